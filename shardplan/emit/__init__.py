@@ -1,0 +1,1 @@
+"""Writes plans into pipeline YAML."""

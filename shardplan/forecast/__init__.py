@@ -1,0 +1,1 @@
+"""Turns observed times into sampled builds. No I/O."""

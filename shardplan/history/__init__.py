@@ -1,0 +1,1 @@
+"""The store of job records, and what they say about one step."""

@@ -1,0 +1,1 @@
+"""Turns Buildkite builds, logs and reports into job records."""

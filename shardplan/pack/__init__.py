@@ -1,0 +1,1 @@
+"""Assigns units to shards and chooses the shard count. No I/O."""

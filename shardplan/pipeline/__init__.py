@@ -1,0 +1,1 @@
+"""Reads steps: YAML spans, dialects, and what each command is."""

@@ -1,0 +1,1 @@
+"""Joins a step, its history and the settings into a plan."""

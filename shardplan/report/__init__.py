@@ -1,0 +1,1 @@
+"""Shows plans in the terminal, as JSON, as Markdown and as HTML."""
