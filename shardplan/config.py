@@ -1,0 +1,72 @@
+"""The settings file, `.buildkite/shardplan.yml`."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PrivateAttr
+
+from shardplan.quantities import parse_duration, parse_share
+from shardplan.schema import Strict, load_model
+
+SETTINGS_PATH = Path(".buildkite/shardplan.yml")
+STORE_PATH = Path("timing_data")
+MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Share = Annotated[float, BeforeValidator(parse_share)]
+ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
+Patterns = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class Common(Strict):
+    """What may be set for all steps and for one."""
+
+    budget: Duration | None = None
+    confidence: Share = 0.9
+    margin: Share = 0.05
+    max_shards: ShardCount = 16
+    budget_includes_setup: bool = True
+    mirror_parallelism: bool = False
+    tests: Patterns = []
+    setup: Patterns = []
+
+
+class StepSettings(Common):
+    gpus: Annotated[int, Field(ge=0)] | None = None
+    queue: str | None = None
+    _own: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def own(self) -> frozenset[str]:
+        """The names that were set for this very step."""
+        return self._own
+
+
+class Settings(Common):
+    format: Literal[1] = 1
+    interpolation: bool = True
+    steps: dict[str, StepSettings] = {}
+
+    def for_step(self, key: str) -> StepSettings:
+        own = self.steps.get(key) or StepSettings.model_construct()
+        inherited = {name: getattr(self, name) for name in Common.model_fields if name not in own.model_fields_set}
+        merged = own.model_copy(update=inherited | {"tests": own.tests + self.tests, "setup": own.setup + self.setup})
+        merged._own = frozenset(own.model_fields_set)
+        return merged
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    if path is None and not SETTINGS_PATH.exists():
+        return Settings()
+    return load_model(path or SETTINGS_PATH, Settings, newest_format=1)
+
+
+def matches(text: str, patterns: list[str]) -> bool:
+    """Whether the text is one of the patterns, or fits one as a glob."""
+    return any(text == pattern.strip() or fnmatchcase(text, pattern.strip()) for pattern in patterns)

@@ -1,0 +1,67 @@
+"""Bounded reads and atomic writes."""
+
+import codecs
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+from shardplan.errors import InputError
+
+MIB = 1 << 20
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})", place=path, hint="Check the path.") from error
+    if too_large or len(data) > limit:
+        raise InputError(f"is larger than the limit of {limit // MIB} MiB", place=path, hint="Split the file.")
+    return data
+
+
+def read_utf8(path: Path, limit: int) -> str:
+    """The file's text exactly, with its BOM and line ends."""
+    data = read_bytes(path, limit)
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("is not UTF-8 text", place=f"{path}:{line}", hint="Save it as UTF-8.") from error
+
+
+def decode_as_saved(data: bytes) -> str:
+    """Text from a file that Windows or a spreadsheet may have saved."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the new one. A symlink and the file's mode are kept."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        path.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(text.encode("utf-8", errors="backslashreplace"))
+                file.flush()
+                os.fsync(file.fileno())
+            if target.is_file():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        hint = "Check the path, its permissions and the free space."
+        raise InputError(f"cannot be written ({error.strerror})", place=path, hint=hint) from error

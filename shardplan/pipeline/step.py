@@ -1,0 +1,104 @@
+"""A step and its commands, as read from a pipeline file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardplan.config import StepSettings
+from shardplan.pipeline.classify import Role
+from shardplan.pipeline.guards import Guarded, Validator
+from shardplan.pipeline.identity import command_id
+from shardplan.yaml_tree import Document, Node
+
+
+@dataclass(eq=False)
+class Command:
+    text: str  # without any guard or sharding flags
+    line: int
+    role: Role
+    why: str = ""  # what makes it unclear
+    nth: int = 1
+    changes_shell: bool = False
+    guard: Guarded | None = None
+    plan_reference: str | None = None  # the frozen plan that splits it today
+    foreign_flags: str | None = None  # the command with another plugin's sharding flags
+
+    @property
+    def id(self) -> str:
+        return command_id(self.text, self.nth)
+
+
+@dataclass(eq=False)
+class Entry:
+    """One list item, or one statement of a script. A `case` can hold many commands; a validator holds none."""
+
+    text: str
+    line: int
+    node: Node
+    span: tuple[int, int]  # within the node's text
+    commands: list[Command] = field(default_factory=list)
+    validator: Validator | None = None
+    is_preflight: bool = False
+
+
+@dataclass(eq=False)
+class Step:
+    key: str
+    label: str
+    document: Document
+    node: Node
+    fields: dict[str, Any]  # a mirror's include those that it inherits
+    settings: StepSettings
+    vllm: bool
+    commands_key: str = "commands"
+    script: Node | None = None  # set where the commands are the lines of one string
+    entries: list[Entry] = field(default_factory=list)
+    unreadable: tuple[int, str] | None = None
+    queue: str = ""
+    env: dict[str, Any] = field(default_factory=dict)  # with the pipeline's
+    automatic_shard: bool = False
+    parent: "Step | None" = None
+    mirrors: list["Step"] = field(default_factory=list)
+    inherits_commands: bool = False
+    group_key: str = ""
+    after: list[str] = field(default_factory=list)  # keys of the steps and groups that it waits for
+
+    @property
+    def commands(self) -> list[Command]:
+        return [command for entry in self.entries for command in entry.commands]
+
+    @property
+    def tests(self) -> list[Command]:
+        return [command for command in self.commands if command.role == "test"]
+
+    @property
+    def count(self) -> int:
+        return self.number("parallelism") or 1
+
+    @property
+    def timeout_minutes(self) -> int | None:
+        return self.number("timeout_in_minutes")
+
+    @property
+    def device(self) -> str:
+        return str(self.fields.get("device") or self.fields.get("gpu") or "") if self.vllm else ""
+
+    @property
+    def gpus(self) -> int:
+        if self.settings.gpus is not None:
+            return self.settings.gpus
+        if self.fields.get("no_gpu") or "cpu" in self.device:
+            return 0
+        return self.number("num_devices") or self.number("num_gpus") or 1
+
+    @property
+    def joined(self) -> bool:
+        """Whether some job runs these commands joined with ` && `."""
+        return self.parent is not None or any(mirror.inherits_commands for mirror in self.mirrors)
+
+    def number(self, name: str) -> int | None:
+        text = str(self.fields.get(name))
+        return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+    def line_of(self, name: str) -> int:
+        entry = self.node.real.entries.get(name)
+        return entry[0].line if entry else self.node.line
