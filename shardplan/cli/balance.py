@@ -1,0 +1,78 @@
+import difflib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shardplan.cli.options import PATH, planning_options
+from shardplan.cli.output import inform, json_option, print_json
+from shardplan.cli.workspace import Workspace
+from shardplan.emit.rewrite import Rewrite, Style, rewrite
+from shardplan.errors import InputError
+from shardplan.files import write_atomically
+from shardplan.planning.plan import StepPlan
+from shardplan.quantities import plural
+from shardplan.report.plan_json import plans_as_json
+from shardplan.report.plan_terminal import show_plans
+from shardplan.report.text import visible
+
+
+@click.command("balance")
+@planning_options
+@click.option("--write", is_flag=True, help="Write the plans into the pipelines, in place.")
+@click.option("--output", type=PATH, help="Write the sharded pipeline to this file instead.")
+@click.option("--diff", is_flag=True, help="Show the change to the pipelines.")
+@json_option
+def command(write: bool, output: Path | None, diff: bool, as_json: bool, **given: Any) -> None:
+    """Plan the fewest shards that meet the budget."""
+    workspace = Workspace(**given)
+    if write and output:
+        raise InputError("--write and --output both name where to write", hint="Give one of them.")
+    if output and len(workspace.paths) > 1:
+        raise InputError(f"--output takes one pipeline, not {len(workspace.paths)}", hint="Name one, or use --write.")
+    plans = workspace.planner().plan_all()
+    rewrites = []
+    if write or output or diff:
+        style = Style(workspace.dollar, over_budget_too=workspace.shards is not None)
+        rewrites = rewrite(workspace.all_steps, plans, workspace.config, style)
+    changes = "".join(map(unified_diff, rewrites)) if diff else None
+    if write or output:
+        _save(rewrites, output, workspace, plans)
+    if as_json:
+        print_json(plans_as_json(plans) | ({"diff": changes} if diff else {}))
+    else:
+        show_plans(plans)
+        _show_diff(changes)
+    raise SystemExit(workspace.exit_code(plans))
+
+
+def unified_diff(result: Rewrite) -> str:
+    document = result.document
+    old, new = ([line + "\n" for line in text.split("\n")] for text in (document.bom + document.text, result.text))
+    for lines in (old, new):
+        last = lines.pop()
+        lines += [last + "\\ No newline at end of file\n"] if last != "\n" else []
+    return "".join(difflib.unified_diff(old, new, f"a/{document.path}", f"b/{document.path}"))
+
+
+def _show_diff(changes: str | None) -> None:
+    if changes is None:
+        return
+    click.echo()
+    for line in changes.split("\n")[:-1] if changes else ["No change to the pipelines."]:
+        shown = "\t".join(map(visible, line.removesuffix("\r").split("\t")))
+        click.echo(shown + "\r" * line.endswith("\r"))
+
+
+def _save(rewrites: list[Rewrite], output: Path | None, workspace: Workspace, plans: list[StepPlan]) -> None:
+    if output:
+        write_atomically(output, rewrites[0].text if rewrites else workspace.paths[0].read_text(encoding="utf-8"))
+        inform(f"Wrote {output}.")
+    else:
+        changed = [result for result in rewrites if result.changed]
+        for result in changed:
+            write_atomically(result.document.path, result.text)
+        names = str(changed[0].document.path) if len(changed) == 1 else plural(len(changed), "file")
+        inform(f"Wrote {names}." if changed else "No file changed.")
+    if left := sum(plan.status == "over_budget" and not plan.written for plan in plans):
+        inform(f"Left {plural(left, 'step')} over budget as they were; --step KEY --shards N writes one anyway.")

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import click
+
+from shardplan.cli.options import PATH
+from shardplan.cli.output import json_option, print_json
+from shardplan.errors import InputError
+from shardplan.files import write_atomically
+from shardplan.report.text import visible
+
+_FILES = (
+    "pipelines/lora.yaml",
+    "timing_data/lora-tp-distributed.jsonl",
+    "timing_data/README.md",
+    "timing_data/held_out/build-86572.csv",
+)
+
+
+@click.command("example")
+@click.argument("folder", type=PATH, metavar="DIR")
+@json_option
+def command(folder: Path, as_json: bool) -> None:
+    """Write the reference case, vLLM's LoRA step, into a folder."""
+    package = Path(__file__).resolve().parents[1]
+    # A wheel carries the files inside the package; a checkout has them at its root.
+    source = package / "example" if (package / "example").is_dir() else package.parent
+    texts = {folder / name: (source / name).read_text(encoding="utf-8") for name in _FILES}
+    for path, text in texts.items():
+        if path.exists() and path.read_bytes() != text.encode():
+            raise InputError("already exists with other content", place=path, hint="Name an empty folder.")
+    for path, text in texts.items():
+        write_atomically(path, text)
+    if as_json:
+        print_json({"files": [str(path) for path in texts]})
+    else:
+        click.echo(f"Wrote the example to {visible(folder)}. In that folder, run:\n  shardplan balance --budget 20m")

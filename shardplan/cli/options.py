@@ -1,0 +1,65 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from shardplan.config import MAX_SHARDS
+from shardplan.errors import InputError
+from shardplan.quantities import parse_duration, parse_share
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            raise InputError(str(error), place=param.opts[0] if param else None) from error
+
+
+DURATION = Parsed("time", parse_duration)
+SHARE = Parsed("share", parse_share)
+COUNT = click.IntRange(1, MAX_SHARDS)
+PATH = click.Path(path_type=Path)
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+    def apply(function: Decorated) -> Decorated:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+settings_option = click.option("--settings", type=PATH, help="Settings file.  [default: .buildkite/shardplan.yml]")
+timings_option = click.option(
+    "--timings", type=PATH, multiple=True, help="A store or any importable file. Repeatable.  [default: timing_data]"
+)
+interpolation_option = click.option(
+    "--no-interpolation", is_flag=True, help="The pipeline is uploaded with --no-interpolation, so it takes $, not $$."
+)
+gate_options = stacked(
+    click.option("--budget", type=DURATION, help="Wall time for each step, such as 20m."),
+    click.option("--confidence", type=SHARE, help="Chance that all shards meet the budget.  [default: 0.9]"),
+    click.option("--margin", type=SHARE, help="Share of the budget kept free on a slow set-up.  [default: 5%]"),
+    click.option("--max-shards", type=COUNT, help="Most shards for a step.  [default: 16]"),
+    click.option("--shards", type=COUNT, help="Use this many shards. 1 restores the plain step."),
+)
+planning_options = stacked(
+    click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]..."),
+    click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable."),
+    gate_options,
+    timings_option,
+    click.option("--take-over", is_flag=True, help="Opt steps out of vLLM's automatic_shard when writing them."),
+    click.option("--fresh", is_flag=True, help="Ignore the present assignment."),
+    interpolation_option,
+    settings_option,
+)

@@ -1,0 +1,30 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+from typing import Any
+
+import click
+
+from shardplan.report.text import visible
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def warn(message: str, *, prefix: str = "warning") -> None:
+    click.echo(f"{prefix}: {visible(message)}", err=True)
+
+
+def inform(message: str) -> None:
+    click.echo(visible(message), err=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    click.echo(json.dumps(_rounded({"format": 1, **result}), indent=2, allow_nan=False))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return round(float(value), 6) if isinstance(value, float) else value

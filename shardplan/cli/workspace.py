@@ -1,0 +1,87 @@
+"""Loads what the planning commands work on: settings, pipelines and history."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from shardplan.cli.output import warn
+from shardplan.config import Settings, load_settings
+from shardplan.errors import InputError
+from shardplan.history.lanes import History
+from shardplan.history.sources import load_timings
+from shardplan.model import Job
+from shardplan.pipeline.reader import find_pipelines, read_pipelines
+from shardplan.pipeline.step import Step
+from shardplan.planning.plan import Options, StepPlan
+from shardplan.planning.planner import Planner, goal_for, select
+from shardplan.schema import did_you_mean
+
+
+@dataclass
+class Workspace:
+    """Built from the options in `planning_options`."""
+
+    pipelines: tuple[Path, ...] = ()
+    steps: tuple[str, ...] = ()
+    budget: float | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    max_shards: int | None = None
+    shards: int | None = None
+    timings: tuple[Path, ...] = ()
+    take_over: bool = False
+    fresh: bool = False
+    no_interpolation: bool = False
+    settings: Path | None = None
+
+    @cached_property
+    def config(self) -> Settings:
+        return load_settings(self.settings)
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return find_pipelines(self.pipelines)
+
+    @cached_property
+    def all_steps(self) -> list[Step]:
+        steps = read_pipelines(self.paths, self.config)
+        keys = [step.key for step in steps]
+        for key in sorted(self.config.steps.keys() - set(keys)) if not self.pipelines else ():
+            warn(f"the settings name a step {key!r} that no pipeline has. {did_you_mean(key, keys)}")
+        return steps
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        return load_timings(self.timings)
+
+    @property
+    def options(self) -> Options:
+        return Options(
+            self.budget,
+            self.confidence,
+            self.margin,
+            self.max_shards,
+            self.shards,
+            self.steps,
+            self.take_over,
+            self.fresh,
+        )
+
+    @property
+    def dollar(self) -> str:
+        return "$" if self.no_interpolation or not self.config.interpolation else "$$"
+
+    @property
+    def has_goal(self) -> bool:
+        steps = select(self.all_steps, self.steps)
+        return self.shards is not None or not steps or any(goal_for(step, self.options).budget_s for step in steps)
+
+    def planner(self) -> Planner:
+        if not self.has_goal:
+            raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
+        return Planner(self.all_steps, History(self.jobs), self.options)
+
+    def exit_code(self, plans: list[StepPlan]) -> int:
+        named = [plan for plan in plans if plan.step.key in self.steps or plan.step.label in self.steps]
+        missed = any(plan.status == "over_budget" for plan in plans)
+        return int(missed or any(plan.status in ("no_history", "refused") for plan in named))

@@ -1,0 +1,83 @@
+"""A step's plan, and the options that shape it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from shardplan.history.evidence import Evidence
+from shardplan.pack.count import Choice
+from shardplan.pack.layout import Layout
+from shardplan.pack.problem import Goal, Problem
+from shardplan.pipeline.step import Command, Step
+
+Status = Literal["ok", "over_budget", "no_history", "refused"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What was asked for. None leaves the choice to the settings."""
+
+    budget_s: float | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    max_shards: int | None = None
+    shards: int | None = None
+    steps: tuple[str, ...] = ()
+    take_over: bool = False
+    fresh: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """What goes to one shard: a whole command, or a file, class, function or case within it."""
+
+    command: Command
+    part: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.part or self.command.text
+
+
+@dataclass(eq=False)
+class StepPlan:
+    step: Step
+    goal: Goal
+    evidence: Evidence
+    status: Status = "ok"
+    reason: str | None = None
+    units: list[Unit] = field(default_factory=list)
+    problem: Problem | None = None
+    choice: Choice | None = None
+    notes: list[str] = field(default_factory=list)
+    follows: "StepPlan | None" = None  # the plan whose count this mirror inherits
+    held_back: str | None = None  # why a sound plan may not be written
+    written: bool = False
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.choice.layout if self.choice else None
+
+    @property
+    def count(self) -> int:
+        return len(self.choice.layout.shards) if self.choice else self.step.count
+
+    @property
+    def unit_seconds(self) -> list[float] | None:
+        forecast = self.problem.forecast if self.problem else None
+        return None if forecast is None else [float(seconds) for seconds in forecast.typical]
+
+    def refuse(self, reason: str) -> None:
+        self.status, self.reason = "refused", reason
+
+    def gpu_minutes(self, layout: Layout) -> float | None:
+        return None if layout.job_seconds is None else layout.job_seconds * self.step.gpus / 60
+
+    def peak_gpus(self, layout: Layout) -> int:
+        return len(layout.shards) * self.step.gpus
+
+    def queue_wait_s(self, layout: Layout) -> float | None:
+        """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
+        waits = self.evidence.waits
+        return float(np.quantile(waits, 0.5 ** (1 / len(layout.shards)))) if waits else None

@@ -1,0 +1,91 @@
+"""Executes what `balance` writes."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness import SHELLS, ran, script_of
+
+SHAPES = [
+    "pytest {0}",
+    "A='x y' pytest {0} -k 'not slow'",
+    "pytest {0} && pytest {1}",
+    "(cd . && pytest {0})",
+    "true | pytest {0}",
+    'pytest {0} "$${{HOME:-x}}" "a: #b"',
+    "pytest {0} # why",
+    "pytest {0} && pytest {1} # why",
+    "pytest {0};",
+    "pytest {0} \\\n  -v",
+]
+NEED_ERREXIT = ["pytest {0}; pytest {1}", "pytest {0}\npytest {1}", "for t in {0} {1}; do pytest $$t; done"]
+
+
+def commands_and_tests(shapes):
+    commands = [shape.format(f"t{at}a", f"t{at}b") for at, shape in enumerate(shapes)]
+    return commands, sorted(f"t{at}{x}" for at, shape in enumerate(shapes) for x in "ab"[: 1 + ("{1}" in shape)])
+
+
+@pytest.mark.parametrize("shell", SHELLS, ids=lambda shell: shell[-1])
+@pytest.mark.parametrize("join", ["\n", " && "], ids=["newline", "and"])
+def test_each_test_runs_once_and_each_failure_shows(project, shell, join):
+    commands, tests = commands_and_tests(SHAPES + NEED_ERREXIT * (join == "\n"))
+    project.pipeline(*commands)
+    project.run("balance", "--shards", 3, "--write")
+    jobs = project.build(project.step(), shell=shell, join=join)
+    assert (ran(jobs), [job.status for job in jobs]) == (tests, [0, 0, 0])
+    for test in tests:
+        failing = project.build(project.step(), shell=shell, join=join, fail=test)
+        assert [job.status for job in failing] == [6 * (test in job.ran) for job in jobs], test
+
+
+@pytest.mark.parametrize("shell", SHELLS, ids=lambda shell: shell[-1])
+@pytest.mark.parametrize("join", ["\n", " && "], ids=["newline", "and"])
+def test_a_wrong_index_or_count_exits_78_before_any_test(project, shell, join):
+    project.pipeline("pytest a", "pytest b", "pytest c")
+    project.run("balance", "--shards", 3, "--write")
+    indexes = [(index, 3) for index in (None, "", 3, -1, "00", "0 ", "*", "x", "0/3|1")]
+    for index, count in [*indexes, (0, None), (0, ""), (0, 2), (0, 4), (0, 33), (None, None)]:
+        job = project.job(script_of(project.step(), join), index, count, shell=shell)
+        assert (job.status, job.ran) == (78, []), (index, count)
+        assert "planned 3 shards" in job.output
+
+
+@given(data=st.data(), shapes=st.lists(st.sampled_from(SHAPES), min_size=1, max_size=7))
+def test_any_step_at_any_series_of_counts(project, data, shapes):
+    commands, tests = commands_and_tests(shapes)
+    exported_at = data.draw(st.integers(0, len(commands)))
+    commands.insert(exported_at, "export STATE=set")
+    project.pipeline(*commands)
+    for count in data.draw(st.lists(st.integers(2, 8), min_size=1, max_size=2)):
+        project.run("balance", "--shards", count, "--write")
+    step = project.step()
+    assert step.get("parallelism", 1) == min(count, len(shapes))
+    if len(shapes) > 1:
+        how = {"shell": data.draw(st.sampled_from(SHELLS)), "join": data.draw(st.sampled_from(["\n", " && "]))}
+        jobs = project.build(step, **how)
+        assert ran(jobs) == [test + " set" * (int(test[1]) >= exported_at) for test in tests]
+        assert all(job.ran and job.status == 0 for job in jobs)
+        assert sum(job.status for job in project.build(step, fail=data.draw(st.sampled_from(tests)), **how)) == 6
+    project.run("balance", "--shards", 1, "--write")
+    assert project.step()["commands"] == commands
+
+
+def test_a_background_test_is_still_waited_for(project):
+    project.pipeline("pytest a &", "pytest b", "wait")
+    project.run("balance", "--shards", 2, "--write")
+    assert ran(project.build(project.step())) == ["a", "b"]
+
+
+def test_without_interpolation_the_text_runs_as_written(project):
+    project.pipeline("pytest a", "pytest b")
+    project.run("balance", "--shards", 2, "--write", "--no-interpolation")
+    script = "\n".join(project.step()["commands"])
+    assert "$$" not in script
+    assert ran([project.job(script, index, 2) for index in (0, 1)]) == ["a", "b"]
+
+
+def test_we_add_no_single_quote(project):
+    project.pipeline("pytest a && pytest b", "pytest c")
+    project.run("balance", "--shards", 2, "--write")
+    assert "'" not in project.read()

@@ -1,0 +1,74 @@
+import pytest
+
+from tests.harness import PIPELINE, SETTINGS, ran
+
+TWO = ("pytest a", "pytest b")
+
+
+@pytest.mark.parametrize(
+    ("commands", "fields", "reason"),
+    [
+        (
+            ("./run.sh", *TWO),
+            {},
+            'pipeline.yml:5: `./run.sh` could be a test or set-up. In .buildkite/shardplan.yml, add "./run.sh" to steps.tests.tests',
+        ),
+        (("cd x && pytest c", *TWO), {}, "changes the shell's state"),
+        (TWO, {"num_nodes": 2}, "multi-node"),
+        (TWO, {"matrix": ["x", "y"]}, "matrix"),
+        (("pytest c --part $$BUILDKITE_PARALLEL_JOB", *TWO), {"parallelism": 2}, "already shards"),
+        (("bktec run", *TWO), {}, "already shards"),
+        (("./run_tests.sh", *TWO), {"parallelism": 2}, "may pick its own tests"),
+        (TWO, {"env": {"BUILDKITE_PARALLEL_JOB": "0"}}, "pins"),
+        (TWO, {"plugins": [{"docker#v5": {"image": "x"}}]}, "propagate-environment"),
+        (TWO, {"parallelism": "$N"}, "not a whole number"),
+        (TWO, {"command": "pytest c"}, "both"),
+        (("pytest a &&", "pytest b"), {}, "runs on into the next"),
+        (("if true; then", "pytest b", "fi"), {}, "not whole shell"),
+        (({"echo a": "b"}, *TWO), {}, "not text"),
+        (('test "$$BUILDKITE_PARALLEL_JOB" != 0 || export A=1', *TWO), {"parallelism": 2}, "set-up behind a guard"),
+        (("pytest c; pytest d", *TWO), {"mirror": {"amd": {"device": "mi300"}}}, "can hide a failure"),
+        (TWO, {"mirror": {"amd": {"commands": ["./run.sh"]}}}, "its mirror amd-tests"),
+        (TWO, {"automatic_shard": True}, "--take-over"),
+        (TWO, {"mirror": {"amd": {"automatic_shard": True}}}, "--take-over"),
+    ],
+)
+def test_refused_with_the_reason_and_left_alone(project, commands, fields, reason):
+    before = project.pipeline(*commands, **fields).read_bytes()
+    plan = project.plan("--shards", 2, "--write", "--step", "tests", status=1)
+    assert plan["status"] == "refused"
+    assert reason in plan["reason"]
+    assert project.read().encode() == before
+
+
+def test_a_script_that_reads_the_index_is_refused(project):
+    project.write("tests/run.sh", "pytest --part $BUILDKITE_PARALLEL_JOB")
+    project.pipeline("bash tests/run.sh", *TWO)
+    assert "already shards" in project.plan("--shards", 2)["reason"]
+
+
+@pytest.mark.parametrize(("setting", "runs"), [("tests", 1), ("setup", 2)])
+def test_the_named_setting_resolves_a_doubt(project, setting, runs):
+    project.write("run.sh", "#!/bin/sh\npytest script").chmod(0o755)
+    project.pipeline("./run.sh", *TWO)
+    project.write(SETTINGS, f"steps: {{tests: {{{setting}: [./run.sh]}}}}")
+    project.run("balance", "--shards", 2, "--write")
+    assert ran(project.build(project.step())) == ["a", "b"] + ["script"] * runs
+
+
+def test_a_test_that_changes_state_keeps_it_to_itself_once_declared(project):
+    before = project.pipeline("export STATE=x && pytest c", *TWO).read_bytes()
+    project.write(SETTINGS, "tests: ['export STATE*']")
+    project.run("balance", "--shards", 2, "--write")
+    assert ran(project.build(project.step())) == ["a", "b", "c x"]
+    project.run("balance", "--shards", 1, "--write")
+    assert project.read().encode() == before
+
+
+def test_automatic_shard_by_default_is_planned_and_can_be_taken_over(project):
+    project.write(".buildkite/ci_config.yaml", "automatic_shard_default: true")
+    project.pipeline(*TWO, mirror={"amd": {"device": "mi300"}})
+    plan = project.plan(PIPELINE, "--shards", 2)
+    assert (len(plan["shards"]), "automatic_shard" in plan["reason"]) == (2, True)
+    project.run("balance", "--shards", 2, "--write", "--take-over")
+    assert project.step()["automatic_shard"] is project.step()["mirror"]["amd"]["automatic_shard"] is False
