@@ -7,8 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
+Draws = NDArray[np.float32]
 
-POOLED_SETUPS_PER_STEP = 50
+RECENT_SETUPS = 100
+# With fewer samples a step's own median hides a slow set-up.
+SETUPS_FOR_A_MEDIAN = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class QueuePool:
 
     setup: Floats
     """Recent set-up samples of every step, ascending."""
+    delay: Floats
+    """The same less each step's median, ascending. Steps install different things, but share the delays."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,13 @@ class Observed:
     """For a unit that timed out recently, how long it had run."""
     queue: QueuePool | None = None
 
+    def recent_setup(self) -> Floats:
+        return np.sort(np.array(self.setup[-RECENT_SETUPS:], dtype=np.float64))
+
 
 def pool(steps: Sequence[Observed]) -> QueuePool:
-    """Gather the evidence of the steps that share a queue."""
-    recent = [sample for step in steps for sample in step.setup[-POOLED_SETUPS_PER_STEP:]]
-    return QueuePool(np.sort(np.array(recent, dtype=float)))
+    """Gathers the evidence of the steps that share a queue."""
+    setups = [step.recent_setup() for step in steps]
+    delays = [setup - np.median(setup) for setup in setups if len(setup) >= SETUPS_FOR_A_MEDIAN]
+    nothing = np.empty(0)
+    return QueuePool(np.sort(np.concatenate([nothing, *setups])), np.sort(np.concatenate([nothing, *delays])))

@@ -1,59 +1,97 @@
-"""Choose the shard count."""
+"""Choose the shard count and its layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardplan.pack.cargo import Cargo
+from shardplan.pack.fresh import Fresh
 from shardplan.pack.layout import Layout
-from shardplan.pack.partition import assign
 from shardplan.pack.problem import Goal, Problem
+from shardplan.pack.scoring import Scorer
+from shardplan.pack.stability import replan
+from shardplan.pack.verdict import Binds, fewest_helping, fewest_passing, most_shards, setup_takes_all, what_binds
+
+FULL_SWEEP = 16
 
 
 @dataclass(frozen=True)
 class Choice:
     layout: Layout
+    """The fewest shards that pass. If none do, the fewest that do about as well as any."""
     sweep: list[Layout]
+    """Ascending counts, from the fewest that the rules allow to one past the chosen. Thinned above 16."""
     fits: bool
-    binds: str | None
+    """Also True without a budget or a forecast."""
+    binds: Binds | None
+    """Why the layout does not fit. A forced count that is too small gives "max-shards"."""
     floor_unit: int | None
+    """The longest unit."""
     moved: list[int]
+    """Units that leave their present shard. A new unit has none to leave."""
     kept: bool
-
-
-def evaluate(problem: Problem, goal: Goal, shards: list[list[int]]) -> Layout:
-    forecast = problem.forecast
-    if forecast is None:
-        return Layout(shards)
-    test_s = [float(forecast.typical[shard].sum()) for shard in shards]
-    loads = np.array([forecast.draws[shard].sum(axis=0) for shard in shards])
-    tail = max(test_s) + forecast.slow_setup_s
-    chance, failed = None, []
-    if goal.budget_s is not None:
-        fits = np.searchsorted(forecast.setup, goal.budget_s - loads) / len(forecast.setup)
-        chance = float(fits.prod(axis=0).mean())
-        failed += ["chance"] * (chance < goal.confidence)
-        failed += ["slow set-up"] * (tail > goal.budget_s * (1 - goal.margin))
-    setup = forecast.typical_setup_s
-    job_seconds = sum(test_s) + setup * len(shards)
-    return Layout(shards, test_s, chance, tail, max(test_s) + setup, tail * 1.2, job_seconds, tuple(failed))
-
-
-def layout_for(problem: Problem, goal: Goal, count: int) -> Layout:
-    units = range(len(problem.names))
-    count = min(count, len(units))
-    place = assign(problem.forecast.typical.tolist() if problem.forecast else [1.0] * len(units), count, quick=True)
-    return evaluate(problem, goal, [[unit for unit in units if place[unit] == shard] for shard in range(count)])
+    """The present plan stands exactly as it is."""
 
 
 def choose(problem: Problem, goal: Goal) -> Choice:
-    most = min((goal.shards or goal.max_shards) + 1, len(problem.names))
-    sweep = [layout_for(problem, goal, count) for count in range(1, most + 1)]
-    allowed = sweep[: goal.max_shards]
-    best = min(allowed, key=lambda layout: layout.tail_wall_s or 0)
-    chosen = sweep[min(goal.shards, most) - 1] if goal.shards else next((x for x in allowed if not x.failed), best)
-    floor = int(problem.forecast.typical.argmax()) if problem.forecast else None
-    place = {unit: index for index, shard in enumerate(chosen.shards) for unit in shard}
-    moved = [unit for unit, shard in enumerate(problem.present) if shard not in (-1, place[unit])]
-    fits = not chosen.failed
-    kept = bool(problem.present) and not moved and -1 not in problem.present
-    return Choice(chosen, sweep[: len(chosen.shards) + 1], fits, None if fits else "unit", floor, moved, kept)
+    """Raises InputError if the rules conflict with each other, or with the count."""
+    cargo = Cargo(problem, goal)
+    fresh = Fresh(cargo)
+    count = _best_count(fresh)
+    sharded = len(problem.present) > 0 and problem.present_count > 0
+    layout = replan(fresh, count) if sharded else fresh.layout(count)
+    count = len(layout.shards)
+
+    moved, kept = [], False
+    if sharded:
+        present = np.array(problem.present)
+        changed = sorted(u for index, shard in enumerate(layout.shards) for u in shard if present[u] != index)
+        moved = [unit for unit in changed if present[unit] >= 0]
+        kept = not changed and count == problem.present_count
+    return Choice(
+        layout=layout,
+        sweep=[layout if other == count else fresh.layout(other) for other in _swept_counts(cargo, count)],
+        fits=not layout.failed,
+        binds=what_binds(fresh, layout) if layout.failed else None,
+        floor_unit=int(problem.forecast.typical.argmax()) if problem.forecast else None,
+        moved=moved,
+        kept=kept,
+    )
+
+
+def layout_for(problem: Problem, goal: Goal, count: int) -> Layout:
+    """What `choose` gives with the count forced."""
+    fresh = Fresh(Cargo(problem, replace(goal, shards=count)))
+    count = _best_count(fresh)
+    return replan(fresh, count) if len(problem.present) and problem.present_count else fresh.layout(count)
+
+
+def evaluate(problem: Problem, goal: Goal, shards: list[list[int]]) -> Layout:
+    """The figures of a given assignment. It may have empty shards, and is not held to the rules."""
+    ordered = [sorted(shard) for shard in shards]
+    if problem.forecast is None:
+        return Layout(ordered)
+    return Scorer(problem, goal, problem.forecast).layout([np.array(shard, dtype=np.intp) for shard in ordered])
+
+
+def _best_count(fresh: Fresh) -> int:
+    cargo, goal = fresh.cargo, fresh.cargo.goal
+    if goal.max_shards < 1 or (goal.shards is not None and goal.shards < 1):
+        raise ValueError("a step needs at least one shard")
+    most = most_shards(cargo)
+    cargo.check_count(most, "the shard count" if goal.shards else "max-shards")
+    if goal.shards:
+        return most
+    if cargo.scorer is None or goal.budget_s is None:
+        raise ValueError("choosing a count needs a forecast and a budget")
+    if count := fewest_passing(fresh):
+        return count
+    if setup_takes_all(cargo):
+        return min(max(cargo.fewest_shards, cargo.problem.present_count), most)
+    return fewest_helping(fresh)
+
+
+def _swept_counts(cargo: Cargo, chosen: int) -> list[int]:
+    counts = {cargo.fewest_shards, chosen - 1, chosen, chosen + 1}
+    counts.update(range(1, chosen) if chosen <= FULL_SWEEP else (2**power for power in range(chosen.bit_length())))
+    return sorted(count for count in counts if cargo.fewest_shards <= count <= len(cargo.blocks))
