@@ -16,9 +16,12 @@ OWN_WOBBLE = 0.22
 SHARED_WOBBLE = 0.4
 SHARED_DRIFT = 0.01
 
-SPIKE_RATE = 0.033
-SPIKE_RATE_HALVED_AT = 190
+SPIKE_RATE = 0.03
+SPIKE_RATE_HALVED_AT = 300
 """The number of build-to-build changes seen in the step, over all its units."""
+QUIET_SPIKE_SHARE = 0.6
+"""A step whose times do not move at all is charged this share of the rate."""
+QUIET_NOISE = 0.005
 SPIKE_SIZE = 0.4
 LARGEST_SPIKE = 2.0
 SEEN_SPIKE = 0.35
@@ -40,8 +43,10 @@ def sample_builds(history: Floats, latest: Floats, now: Levels) -> Draws:
 
     luck = chances.uniform("spike", units)
     rate = SPIKE_RATE / (1 + len(changes_seen) / SPIKE_RATE_HALVED_AT)
+    if len(changes_seen):
+        rate *= 1 - (1 - QUIET_SPIKE_SHARE) / (1 + noise / QUIET_NOISE)
     draws += np.clip(SPIKE_SIZE * np.log(rate / luck), 0, LARGEST_SPIKE)
-    own_rate, own_size = _repeated_spikes(change, noise, explained=np.count_nonzero(slowdowns))
+    own_rate, own_size = _repeated_spikes(change, noise, explained=int(np.count_nonzero(slowdowns)))
     prone = np.flatnonzero(own_rate)
     draws[prone] += (luck[prone] > 1 - own_rate[prone, None]) * own_size[prone, None]
     return draws
@@ -63,7 +68,7 @@ def _slowdowns(history: Floats, level: Floats) -> Floats:
     """For each build that ran most of the work, how much slower it was than the builds around it, or 0."""
     weight = np.exp(level) * ~np.isnan(history)
     broad = weight.sum(axis=1) > np.exp(level).sum() / 2
-    count = np.count_nonzero(broad)
+    count = int(np.count_nonzero(broad))
     if count < 3:
         return np.zeros(count)
     pace = weighted_median((history[broad] - level).T, weight[broad].T)

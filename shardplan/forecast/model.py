@@ -57,7 +57,7 @@ class Forecast:
 
 def forecast(observed: Observed) -> Forecast:
     seconds = np.asarray(observed.seconds, dtype=np.float64)
-    is_known = ~np.isnan(seconds).all(axis=0)
+    is_known = np.asarray(~np.isnan(seconds).all(axis=0))
     known = np.flatnonzero(is_known)
     if not len(known):
         raise ValueError("a forecast needs at least one sample")

@@ -18,7 +18,7 @@ COLD_START_S = 150.0
 COLD_START_SPREAD = 0.45
 COLD_START_SHARE_OF_WORK = 0.1
 """A step with seconds of tests seldom pulls an image for minutes."""
-COLD_START_RATE = 0.3
+COLD_START_RATE = 0.35
 COLD_START_QUARTERED_AT = 6
 
 

@@ -65,6 +65,12 @@ def test_a_unit_that_keeps_spiking_is_expected_to_again() -> None:
     assert share_over(result, 250, 0) > 0.1 > 0.01 > share_over(result, 250, 1)
 
 
+def test_a_steady_unit_is_charged_fewer_spikes_in_a_quiet_step() -> None:
+    quiet = of_columns(*[[100] * 4] * 3)
+    noisy = of_columns([100] * 4, [95, 105] * 2, [105, 95] * 2)
+    assert 0 < share_over(quiet, 120, 0) < 0.75 * share_over(noisy, 120, 0)
+
+
 def test_zero_durations_stay_near_zero() -> None:
     result = of_columns([0, 0, 0], [0, 0.5, 0], [60, 61, 60])
     assert result.typical[0] == 0
