@@ -1,10 +1,11 @@
 """The settings file, `.buildkite/shardplan.yml`."""
 
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from shardplan.quantities import parse_duration, parse_share
 from shardplan.schema import Strict, load_model
@@ -18,6 +19,15 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def exclusion_parts(text: str) -> tuple[str, str]:
+    """`env.NAME` alone means any value."""
+    rule = re.fullmatch(r"(build|branch)=(.+)|(env\.\w+)(?:=(.*))?", text.strip())
+    if not rule:
+        raise ValueError(f"{text!r} is no rule; write build=83851, build=100..120, branch=GLOB or env.NAME=VALUE")
+    return rule[1] or rule[3], rule[2] or ("*" if rule[4] is None else rule[4])
+
+
+Exclude = Annotated[str, AfterValidator(lambda text: "=".join(exclusion_parts(text)))]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Share = Annotated[float, BeforeValidator(parse_share)]
 ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
@@ -51,6 +61,7 @@ class StepSettings(Common):
 class Settings(Common):
     format: Literal[1] = 1
     interpolation: bool = True
+    exclude: Annotated[list[Exclude], BeforeValidator(_as_list)] = []
     steps: dict[str, StepSettings] = {}
 
     def for_step(self, key: str) -> StepSettings:

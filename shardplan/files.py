@@ -4,6 +4,7 @@ import codecs
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from shardplan.errors import InputError
@@ -11,16 +12,22 @@ from shardplan.errors import InputError
 MIB = 1 << 20
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            data = b"" if too_large else file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            read = 0
+            while max(size, read) <= limit and (chunk := file.read(MIB)):
+                read += len(chunk)
+                yield chunk
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})", place=path, hint="Check the path.") from error
-    if too_large or len(data) > limit:
+    if max(size, read) > limit:
         raise InputError(f"is larger than the limit of {limit // MIB} MiB", place=path, hint="Split the file.")
-    return data
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    return b"".join(read_chunks(path, limit))
 
 
 def read_utf8(path: Path, limit: int) -> str:

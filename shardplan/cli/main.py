@@ -10,7 +10,7 @@ from shardplan import __version__
 from shardplan.cli.output import warn
 from shardplan.errors import ShardplanError
 
-_MODULES = {"balance": "balance", "example": "example"}
+_MODULES = {name: name for name in ("balance", "fetch", "history", "example")} | {"import": "import_"}
 
 
 class _LazyGroup(click.Group):

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
-from shardplan.config import MAX_SHARDS
+from shardplan.config import MAX_SHARDS, STORE_PATH
 from shardplan.errors import InputError
+from shardplan.history.exclusions import Exclusion
 from shardplan.quantities import parse_duration, parse_share
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
@@ -43,6 +44,13 @@ settings_option = click.option("--settings", type=PATH, help="Settings file.  [d
 timings_option = click.option(
     "--timings", type=PATH, multiple=True, help="A store or any importable file. Repeatable.  [default: timing_data]"
 )
+store_option = click.option("--timings", "store", type=PATH, default=STORE_PATH, show_default=True, help="The store.")
+exclude_option = click.option(
+    "--exclude",
+    type=Parsed("rule", Exclusion.parse),
+    multiple=True,
+    help="Leave out builds: build=N, build=N..M, branch=GLOB or env.NAME=VALUE. Repeatable.",
+)
 interpolation_option = click.option(
     "--no-interpolation", is_flag=True, help="The pipeline is uploaded with --no-interpolation, so it takes $, not $$."
 )
@@ -58,6 +66,7 @@ planning_options = stacked(
     click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable."),
     gate_options,
     timings_option,
+    exclude_option,
     click.option("--take-over", is_flag=True, help="Opt steps out of vLLM's automatic_shard when writing them."),
     click.option("--fresh", is_flag=True, help="Ignore the present assignment."),
     interpolation_option,

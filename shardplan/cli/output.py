@@ -1,6 +1,8 @@
 """Results go to stdout, and everything else to stderr."""
 
 import json
+import os
+import sys
 from typing import Any
 
 import click
@@ -11,11 +13,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 
 def warn(message: str, *, prefix: str = "warning") -> None:
-    click.echo(f"{prefix}: {visible(message)}", err=True)
+    inform(f"{prefix}: {message}")
 
 
 def inform(message: str) -> None:
-    click.echo(visible(message), err=True)
+    # What Buildkite sends back is quoted in messages, and could hold the token.
+    token = os.environ.get("BUILDKITE_API_TOKEN", "").strip()
+    click.echo(visible(message.replace(token, "[token]") if len(token) >= 8 else message), file=sys.stderr)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -7,10 +7,12 @@ from pathlib import Path
 from shardplan.cli.output import warn
 from shardplan.config import Settings, load_settings
 from shardplan.errors import InputError
+from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
+from shardplan.ingest.importer import Importer
 from shardplan.model import Job
-from shardplan.pipeline.reader import find_pipelines, read_pipelines
+from shardplan.pipeline.reader import default_pipelines, find_pipelines, read_pipelines
 from shardplan.pipeline.step import Step
 from shardplan.planning.plan import Options, StepPlan
 from shardplan.planning.planner import Planner, goal_for, select
@@ -29,6 +31,7 @@ class Workspace:
     max_shards: int | None = None
     shards: int | None = None
     timings: tuple[Path, ...] = ()
+    exclude: tuple[Exclusion, ...] = ()
     take_over: bool = False
     fresh: bool = False
     no_interpolation: bool = False
@@ -52,7 +55,22 @@ class Workspace:
 
     @cached_property
     def jobs(self) -> list[Job]:
-        return load_timings(self.timings)
+        steps = self.all_steps if self.pipelines else self.local_steps if self.timings else []
+        importer = Importer(steps=steps, settings=self.config, warn=warn)
+        return without(load_timings(self.timings, importer), self.exclusions)
+
+    @cached_property
+    def local_steps(self) -> list[Step]:
+        """The steps of the default pipelines, for the commands that can do without any."""
+        try:
+            return self.all_steps if default_pipelines() else []
+        except InputError as error:
+            warn(f"going on without the pipelines here: {error}")
+            return []
+
+    @property
+    def exclusions(self) -> list[Exclusion]:
+        return [*self.exclude, *map(Exclusion.parse, self.config.exclude)]
 
     @property
     def options(self) -> Options:

@@ -4,16 +4,17 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
 from shardplan.history.order import in_build_order
-from shardplan.history.paths import file_of, is_selected, respell, same_path
+from shardplan.history.parts import builds_missing_a_shard, joined_runs
 from shardplan.model import Job, Run
 from shardplan.pipeline import checkout
 from shardplan.pipeline.identity import command_name
+from shardplan.pipeline.paths import file_of, is_selected, respell, same_path
 from shardplan.pipeline.pytest_call import PytestCall, normal_target, pytest_calls
 from shardplan.pipeline.step import Command, Step
 
@@ -43,10 +44,12 @@ def gather(step: Step, lane: Lane) -> Evidence:
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
     evidence = Evidence(lane, builds, {}, setup_samples(jobs, step), waits)
     recorded: dict[str, _Runs] = defaultdict(list)
-    for job in jobs:
-        for run in job.runs:
-            if not job.retried or run.state == "timed_out":
-                recorded[command_name(run.command)].append((position[job.build], _without_samples(run, job)))
+    incomplete = builds_missing_a_shard(jobs)
+    for job, run in joined_runs(jobs):
+        if run.partial and job.build in incomplete:
+            run = replace(run, failed=dict.fromkeys(map(file_of, run.tests), 0.0) | run.failed)
+        if not job.retried or run.state == "timed_out":
+            recorded[command_name(run.command)].append((position[job.build], _without_samples(run, job)))
     loose = recorded.pop("", [])
     current = {command_name(command.text) for command in step.commands}
     former = {name: runs for name, runs in recorded.items() if name not in current}

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shardplan.config import STORE_PATH
-from shardplan.files import MIB, decode_as_saved, read_bytes
-from shardplan.history.store import Store, merged
-from shardplan.ingest.table import read_table
+from shardplan.history.store import Store, is_store_file, merged, read_file
+from shardplan.ingest.importer import Importer
 from shardplan.model import Job
 
 
-def load_timings(paths: Sequence[Path]) -> list[Job]:
-    jobs: list[Job] = []
-    for path in paths or ([STORE_PATH] if STORE_PATH.is_dir() else []):
-        jobs += (
-            Store(path).jobs()
-            if path.is_dir()
-            else read_table(decode_as_saved(read_bytes(path, 256 * MIB)), str(path), path.name)
-        )
-    return merged(jobs)
+def load_timings(paths: Sequence[Path], importer: Importer) -> list[Job]:
+    paths = paths or ([STORE_PATH] if STORE_PATH.is_dir() else [])
+    return merged(job for path in paths for job in read_source(path, importer)[1])
+
+
+def read_source(path: Path, importer: Importer) -> tuple[str, list[Job]]:
+    """Its kind and its records."""
+    if path.is_dir():
+        return "store", Store(path).jobs()
+    return ("store", read_file(path)) if is_store_file(path) else importer.read(path)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,9 +14,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from shardplan.errors import InputError
-from shardplan.files import MIB, read_utf8, write_atomically
+from shardplan.files import MIB, read_chunks, read_utf8, write_atomically
 from shardplan.history.order import in_build_order
-from shardplan.model import MAX_SECONDS, Job, Run
+from shardplan.model import MAX_SECONDS, Job
 from shardplan.schema import first_fault
 
 FORMAT = 1
@@ -113,7 +114,8 @@ def read_file(path: Path) -> list[Job]:
     return merged(jobs)
 
 
-def is_store_file(head: bytes) -> bool:
+def is_store_file(path: Path) -> bool:
+    head = next(read_chunks(path, sys.maxsize), b"") if path.is_file() else b""
     return bool(re.match(rb'(\xef\xbb\xbf)?\{"format": ?\d+, ?"step":[^\n]*\}\r?\n', head))
 
 
@@ -126,8 +128,8 @@ def _combined(earlier: Job, later: Job) -> Job:
             kept = [
                 {k: v for k, v in old.items() if k not in named} for old in (known.tests, known.failed, known.cut_off)
             ]
-            run = Run(
-                nth=run.nth, tests=kept[0] | run.tests, failed=kept[1] | run.failed, cut_off=kept[2] | run.cut_off
+            run = dataclasses.replace(
+                run, tests=kept[0] | run.tests, failed=kept[1] | run.failed, cut_off=kept[2] | run.cut_off
             )
         runs[run.command, run.nth] = run
     given: dict[str, Any] = {name: value for name, value in vars(later).items() if value not in (None, "", {})}

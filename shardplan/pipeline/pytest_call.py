@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from shardplan.pipeline import shell
+from shardplan.pipeline.guards import INDEX
 from shardplan.pipeline.programs import unwrapped
 
 _WITH_VALUE = frozenset(
@@ -58,9 +59,9 @@ def own_flags(reference: str) -> str:
 
 
 def without_foreign_flags(text: str) -> str:
-    """The command less pytest-shard's or pytest-split's flags."""
-    shards_itself = re.search(r"--(shard-id|splits)\b", text) and "pytest" in text
-    return _FOREIGN_FLAGS.sub("", text) if shards_itself else text
+    """The command less pytest-shard's or pytest-split's flags, where they follow the shard index."""
+    by_index = "pytest" in text and any(INDEX in flag for flag in _FOREIGN_FLAGS.findall(text))
+    return _FOREIGN_FLAGS.sub("", text) if by_index and re.search(r"--(shard-id|splits)\b", text) else text
 
 
 def normal_target(word: str) -> str:
@@ -81,7 +82,8 @@ def _read_arguments(words: tuple[str, ...], takes_flags_at_end: bool) -> PytestC
                 value = next(rest, "")
             if option in ("--ignore", "--ignore-glob"):
                 ignored.append(normal_target(value))
-            filtered |= option == "--deselect" or bool(re.match(r"-[vsxq]*[km]", option))
+            takes_flags_at_end &= option not in ("--shard-id", "--splits")
+            filtered |= option in ("--deselect", "--shard-id", "--splits") or bool(re.match(r"-[vsxq]*[km]", option))
             may_be_a_value = option.startswith("--") and not value and option != "--pyargs"
             continue
         # After an option that we do not know, only what looks like a test path is one.

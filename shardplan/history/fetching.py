@@ -1,0 +1,126 @@
+"""Brings the store up to date from Buildkite. What is stored is never downloaded again."""
+
+import dataclasses
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from shardplan.history.exclusions import Exclusion
+from shardplan.history.store import Store
+from shardplan.ingest.buildkite.client import Forbidden, Unavailable
+from shardplan.ingest.buildkite.job_reader import JobReader, is_report
+from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
+from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
+from shardplan.model import Job
+
+DOWNLOADS_AT_ONCE = 4
+_GIVE_UP_AFTER = 3  # logs that fail on every attempt
+_WORK_PER_WRITE = 10  # so that rewriting a large store takes a tenth of the time at most
+_JOB = TypeAdapter(Job)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    builds: int = 20
+    branches: Sequence[str] = ()
+    steps: Sequence[str] = ()
+    exclusions: Sequence[Exclusion] = ()
+
+
+@dataclass
+class Fetched:
+    builds: int = 0
+    new: int = 0
+    known: int = 0
+    keys: set[str] = field(default_factory=set)  # of all the steps in these builds
+    failures: list[Unavailable] = field(default_factory=list)
+
+
+class Fetcher:
+    def __init__(self, reader: JobReader, store: Store, on_progress: Callable[[int, int], None]) -> None:
+        self.reader, self.api, self.store, self.on_progress = reader, reader.api, store, on_progress
+        self.result = Fetched()
+        self._unsaved: list[Job] = []
+        self._next_write = 0.0
+        self._may_read_artifacts = True
+
+    def fetch(self, wanted: Wanted) -> Fetched:
+        stored = {job.job: job for job in self.store.jobs() if job.source == "buildkite"}
+        builds = self.api.builds(wanted.branches, wanted.builds)
+        self.result.builds = len(builds)
+        pool = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
+        futures: list[Future[Job]] = []
+        try:
+            pending = [(build, self._new_jobs(build, wanted, stored)) for build in builds]
+            total = sum(len(jobs) for _, jobs in pending)
+            for build, jobs in pending:
+                reports = self._reports(build, [job for _, job in jobs])
+                futures += [pool.submit(self.reader.read, record, job, reports[job.id]) for record, job in jobs]
+                for future in as_completed(list(futures)):
+                    futures.remove(future)
+                    self._take(future)
+                    self.on_progress(self.result.new + len(self.result.failures), total)
+        except BaseException:
+            self.api.client.pace.stopped.set()
+            self._unsaved += [future.result() for future in futures if future.done() and not future.exception()]
+            raise
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self._save()
+        return self.result
+
+    def _new_jobs(self, build: ApiBuild, wanted: Wanted, stored: dict[str, Job]) -> list[tuple[Job, ApiJob]]:
+        if any(rule.covers(record_of(build, ApiJob(), "")) for rule in wanted.exclusions):
+            return []
+        found = []
+        for job in self.api.jobs(build, wanted.steps[0] if len(wanted.steps) == 1 else ""):
+            if not has_ended(job):
+                continue
+            self.result.keys.add(key := step_key(job, self.reader.steps))
+            if wanted.steps and key not in wanted.steps:
+                continue
+            if known := stored.get(job.id):
+                self.result.known += 1
+                self._unsaved += [dataclasses.replace(known, retried=True)] if job.retried > known.retried else []
+            else:
+                stored[job.id] = record = record_of(build, job, key)
+                found.append((record, job))
+        return found
+
+    def _reports(self, build: ApiBuild, jobs: list[ApiJob]) -> dict[str, list[ApiArtifact]]:
+        by_job: dict[str, list[ApiArtifact]] = defaultdict(list)
+        try:
+            for artifact in self.api.artifacts(build.number, jobs) if jobs and self._may_read_artifacts else ():
+                by_job[artifact.job_id] += [artifact] if is_report(artifact) else []
+        except Forbidden:
+            self._may_read_artifacts = False
+            self.reader.warn("the token lacks the read_artifacts scope, so JUnit reports are left out")
+        return by_job
+
+    def _take(self, future: Future[Job]) -> None:
+        try:
+            self._unsaved.append(future.result())
+            self.result.new += 1
+        except Unavailable as failure:
+            self.result.failures.append(failure)
+            if len(self.result.failures) >= _GIVE_UP_AFTER:
+                raise
+        if time.monotonic() >= self._next_write:
+            self._save()
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        if self._unsaved:
+            self.store.add(map(self._without_token, self._unsaved))
+            self._unsaved = []
+        self._next_write = time.monotonic() + (time.monotonic() - started) * _WORK_PER_WRITE
+
+    def _without_token(self, job: Job) -> Job:
+        """A command or a test's id may hold it. A very short token would match ordinary text."""
+        text, token = json.dumps(dataclasses.asdict(job)), json.dumps(self.api.client.token)[1:-1]
+        return _JOB.validate_json(text.replace(token, "[token]")) if len(token) >= 12 and token in text else job
