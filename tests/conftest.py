@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Project
+from tests.rest_api import TOKEN, RestApi
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -42,3 +43,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data set is not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def api(monkeypatch):
+    monkeypatch.setenv("BUILDKITE_API_TOKEN", TOKEN)
+    monkeypatch.setattr("shardplan.ingest.buildkite.client.BACK_OFF_S", (0.01, 0.01, 0.01))
+    with RestApi() as server:
+        server.options = ["--org", "acme", "--pipeline", "ci", "--api-url", server.url]
+        yield server

@@ -88,6 +88,10 @@ class Project:
     def plan(self, *arguments, **options):
         return self.json("balance", *arguments, **options)["steps"][0]
 
+    def samples(self, *arguments, at=0):
+        """Each unit's passing times, from `history`."""
+        return {unit["unit"]: unit["seconds"] for unit in self.json("history", *arguments)["steps"][at]["units"]}
+
     def error(self, *arguments, status=2, **options):
         """The one line that bad input gets."""
         result = self.run(*arguments, status=status, **options)

@@ -131,6 +131,7 @@ def _share(
     place = 0
     for session in sessions:
         able = [at for at in tests[place:] if len(tests) == 1 or _may_have_started(commands[at], session)]
+        able = [at for at in able if pytest_calls(commands[at].text)] or able  # a script may run anything
         owner = next((at for at in able if len(owned[at]) < max(1, len(pytest_calls(commands[at].text)))), None)
         if owner is None and not able:
             spans.append(_of_session(session))
