@@ -45,11 +45,15 @@ class Common(Strict):
     mirror_parallelism: bool = False
     tests: Patterns = []
     setup: Patterns = []
+    never_split: Patterns = []
 
 
 class StepSettings(Common):
     gpus: Annotated[int, Field(ge=0)] | None = None
     queue: str | None = None
+    together: list[list[str]] = []
+    apart: list[list[str]] = []
+    alone: Patterns = []
     _own: frozenset[str] = PrivateAttr(frozenset())
 
     @property
@@ -67,7 +71,8 @@ class Settings(Common):
     def for_step(self, key: str) -> StepSettings:
         own = self.steps.get(key) or StepSettings.model_construct()
         inherited = {name: getattr(self, name) for name in Common.model_fields if name not in own.model_fields_set}
-        merged = own.model_copy(update=inherited | {"tests": own.tests + self.tests, "setup": own.setup + self.setup})
+        added_up = {name: getattr(own, name) + getattr(self, name) for name in ("tests", "setup", "never_split")}
+        merged = own.model_copy(update=inherited | added_up)
         merged._own = frozenset(own.model_fields_set)
         return merged
 

@@ -1,7 +1,9 @@
 """Bounded reads and atomic writes."""
 
 import codecs
+import hashlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -48,6 +50,14 @@ def decode_as_saved(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
+
+
+def file_name(key: str, suffix: str) -> str:
+    """A name that stays inside its folder, and that no other key has, even where case does not count."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", key):
+        return key + suffix
+    readable = re.sub(r"[^a-z0-9]+", "-", key.lower())[:60].strip("-") or "any-step"
+    return f"{readable}.{hashlib.sha256(key.encode(errors='backslashreplace')).hexdigest()[:10]}{suffix}"
 
 
 def write_atomically(path: Path, text: str) -> None:

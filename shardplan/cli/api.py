@@ -1,6 +1,7 @@
 """What the commands that call Buildkite share."""
 
 import os
+from dataclasses import replace
 
 import click
 
@@ -24,6 +25,7 @@ def client_for(api_url: str) -> Client:
     return Client(api_url, token, lambda seconds: inform(f"Waiting {seconds:.0f}s for Buildkite's rate limit."))
 
 
-def pipeline_api(org: str | None, pipeline: str | None, api_url: str) -> PipelineApi:
+def pipeline_api(org: str | None, pipeline: str | None, api_url: str, build: int | None = None) -> PipelineApi:
     address = address_of(org, pipeline)
+    address = address if build is None else replace(address, build=build)
     return PipelineApi(client_for(api_url), address)

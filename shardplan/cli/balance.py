@@ -1,4 +1,3 @@
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +6,7 @@ import click
 from shardplan.cli.options import PATH, planning_options
 from shardplan.cli.output import inform, json_option, print_json
 from shardplan.cli.workspace import Workspace
+from shardplan.emit.changes import save, unified_diff
 from shardplan.emit.rewrite import Rewrite, Style, rewrite
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
@@ -33,7 +33,7 @@ def command(write: bool, output: Path | None, diff: bool, as_json: bool, **given
     plans = workspace.planner().plan_all()
     rewrites = []
     if write or output or diff:
-        style = Style(workspace.dollar, over_budget_too=workspace.shards is not None)
+        style = Style(workspace.dollar, over_budget_too=workspace.shards is not None, inline_plans=output is not None)
         rewrites = rewrite(workspace.all_steps, plans, workspace.config, style)
     changes = "".join(map(unified_diff, rewrites)) if diff else None
     if write or output:
@@ -44,15 +44,6 @@ def command(write: bool, output: Path | None, diff: bool, as_json: bool, **given
         show_plans(plans)
         _show_diff(changes)
     raise SystemExit(workspace.exit_code(plans))
-
-
-def unified_diff(result: Rewrite) -> str:
-    document = result.document
-    old, new = ([line + "\n" for line in text.split("\n")] for text in (document.bom + document.text, result.text))
-    for lines in (old, new):
-        last = lines.pop()
-        lines += [last + "\\ No newline at end of file\n"] if last != "\n" else []
-    return "".join(difflib.unified_diff(old, new, f"a/{document.path}", f"b/{document.path}"))
 
 
 def _show_diff(changes: str | None) -> None:
@@ -69,10 +60,8 @@ def _save(rewrites: list[Rewrite], output: Path | None, workspace: Workspace, pl
         write_atomically(output, rewrites[0].text if rewrites else workspace.paths[0].read_text(encoding="utf-8"))
         inform(f"Wrote {output}.")
     else:
-        changed = [result for result in rewrites if result.changed]
-        for result in changed:
-            write_atomically(result.document.path, result.text)
-        names = str(changed[0].document.path) if len(changed) == 1 else plural(len(changed), "file")
+        changed = save(rewrites)
+        names = " and ".join(map(str, changed)) if len(changed) <= 2 else plural(len(changed), "file")
         inform(f"Wrote {names}." if changed else "No file changed.")
     if left := sum(plan.status == "over_budget" and not plan.written for plan in plans):
         inform(f"Left {plural(left, 'step')} over budget as they were; --step KEY --shards N writes one anyway.")

@@ -44,7 +44,7 @@ def command(
             warn(f"{path}: its step is not known, so its set-up time counts for every step; pass --step KEY")
         for job in jobs:
             job.queue = job.queue or queue
-    new = Store(store).add(job for _, _, jobs in read for job in jobs)
+    new = Store(store).add(_not_yet_stored([job for _, _, jobs in read for job in jobs], Store(store)))
     results = [_summary(path, kind, jobs, steps) for path, kind, jobs in read]
     if as_json:
         print_json({"files": results, "new_jobs": new})
@@ -55,6 +55,13 @@ def command(
         units = f"{plural(result['units'], 'unit')}{failed}, {show_time(result['total_s'])} in all"
         click.echo(visible(f"{result['file']}: {result['kind']}, {units}{matched}"))
     click.echo(visible(f"{plural(new, 'new job')} in {store}."))
+
+
+def _not_yet_stored(jobs: list[Job], store: Store) -> list[Job]:
+    """A manifest's build can depend on which others come with it, so it is told by its own id."""
+    has_manifests = any(job.source == "manifest" for job in jobs)
+    stored = {(job.step, job.job) for job in store.jobs() if job.source == "manifest"} if has_manifests else set()
+    return [job for job in jobs if (job.step, job.job) not in stored]
 
 
 def _summary(path: Path, kind: str, jobs: list[Job], steps: list[Step]) -> dict[str, Any]:

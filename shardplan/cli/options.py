@@ -54,10 +54,13 @@ exclude_option = click.option(
 interpolation_option = click.option(
     "--no-interpolation", is_flag=True, help="The pipeline is uploaded with --no-interpolation, so it takes $, not $$."
 )
-gate_options = stacked(
-    click.option("--budget", type=DURATION, help="Wall time for each step, such as 20m."),
+strictness_options = stacked(
     click.option("--confidence", type=SHARE, help="Chance that all shards meet the budget.  [default: 0.9]"),
     click.option("--margin", type=SHARE, help="Share of the budget kept free on a slow set-up.  [default: 5%]"),
+)
+gate_options = stacked(
+    click.option("--budget", type=DURATION, help="Wall time for each step, such as 20m."),
+    strictness_options,
     click.option("--max-shards", type=COUNT, help="Most shards for a step.  [default: 16]"),
     click.option("--shards", type=COUNT, help="Use this many shards. 1 restores the plain step."),
 )

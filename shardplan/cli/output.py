@@ -10,6 +10,13 @@ import click
 from shardplan.report.text import visible
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown"]),
+    default="text",
+    help="Markdown fits a pull request.",
+)
 
 
 def warn(message: str, *, prefix: str = "warning") -> None:

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from shardplan import yaml_tree
 from shardplan.config import Settings
+from shardplan.emit.freeze import freeze
 from shardplan.emit.splice import SharedNodeError, Splicer
 from shardplan.emit.step_edit import REMOVED, StepEditor, Target
 from shardplan.errors import InputError
+from shardplan.pipeline.frozen import MAX_INLINE_CHARACTERS, FrozenPlan
 from shardplan.pipeline.reader import read_again
 from shardplan.pipeline.step import Step
 from shardplan.planning.plan import StepPlan
@@ -21,6 +24,7 @@ from shardplan.yaml_tree import Document, Node
 class Rewrite:
     document: Document
     text: str
+    plan_files: dict[Path, str | None] = field(default_factory=dict)  # those that change; None is removed
 
     @property
     def changed(self) -> bool:
@@ -31,6 +35,7 @@ class Rewrite:
 class Style:
     dollar: str = "$$"
     over_budget_too: bool = False
+    inline_plans: bool = False  # frozen plans travel in the step, not in files
 
 
 def rewrite(steps: Sequence[Step], plans: Sequence[StepPlan], settings: Settings, style: Style) -> list[Rewrite]:
@@ -51,6 +56,8 @@ def _writable(plans: Sequence[StepPlan], style: Style) -> dict[Step, StepPlan]:
             # A mirror goes with its step. Alone, it can only be balanced anew at the count that it has.
             alone = sound and not plan.step.inherits_commands and plan.count == plan.step.count
             sound = plan.follows.step in chosen or alone
+        if sound and style.inline_plans and _inline_length(plan) > MAX_INLINE_CHARACTERS:
+            plan.refuse("its frozen plan is too large to travel in the step; check it in with `balance --write`")
         if sound and plan.choice and plan.status != "refused":
             chosen[plan.step] = plan
     for step, plan in list(chosen.items()):
@@ -63,16 +70,31 @@ def _writable(plans: Sequence[StepPlan], style: Style) -> dict[Step, StepPlan]:
     return {step: plan for step, plan in chosen.items() if plan.status != "refused"}
 
 
+def _inline_length(plan: StepPlan) -> int:
+    frozen = freeze(plan)
+    return sum(map(len, frozen.references(inline=True).values())) if frozen else 0
+
+
+def _plan_files(plans: Sequence[StepPlan]) -> dict[Path, str | None]:
+    files: dict[Path, str | None] = {}
+    for plan in plans:
+        frozen = freeze(plan)
+        path = FrozenPlan(plan.step.key, 0, []).path
+        if frozen and not (path.is_file() and path.read_bytes() == frozen.text.encode()):
+            files[path] = frozen.text
+        elif not frozen and path.is_file() and any(f"{path.as_posix()}@" in e.text for e in plan.step.entries):
+            files[path] = None
+    return files
+
+
 def _target(plan: StepPlan, style: Style, opt_out: bool) -> Target:
     assert plan.layout
-    shards_of: dict[str, list[int]] = defaultdict(list)
-    for index, shard in enumerate(plan.layout.shards):
-        for command in {plan.units[unit].command for unit in shard}:
-            shards_of[command.id].append(index)
+    frozen = freeze(plan)
     return Target(
         plan.count,
-        {command: tuple(shards) for command, shards in shards_of.items()},
+        {command.id: tuple(shards) for command, shards in plan.shards_of.items()},
         timeout_minutes(plan),
+        frozen.references(inline=style.inline_plans) if frozen else {},
         inherits_count=plan.follows is not None,
         opt_out=opt_out,
         dollar=style.dollar,
@@ -104,7 +126,8 @@ def _rewrite_document(steps: list[Step], plans: dict[Step, StepPlan], settings: 
         for at in (at for family in landed for at in family):
             plans[steps[at]].written = True
         pending = [family for family, _ in blocked]
-    return Rewrite(original, current[0].document.bom + current[0].document.text)
+    written = [plans[step] for step in steps if step in plans and plans[step].written and not style.inline_plans]
+    return Rewrite(original, current[0].document.bom + current[0].document.text, _plan_files(written))
 
 
 def _edit(

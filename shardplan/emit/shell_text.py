@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
+from shardplan.agent.pytest_plugin import WRONG_SHARD_EXIT
 from shardplan.pipeline import shell
 from shardplan.pipeline.guards import COUNT, INDEX
-
-WRONG_SHARD_EXIT = 78
 
 
 def validator(count: int, dollar: str) -> str:

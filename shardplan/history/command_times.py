@@ -19,6 +19,7 @@ class CommandTimes:
     unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # files that did not all pass
     startups: list[float] = field(default_factory=list)
     cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # the name "" is the whole command
+    own_builds: set[int] = field(default_factory=set)  # whose test times come from runs of this very command
     borrowed: bool = False
     deleted: set[str] = field(default_factory=set)
     exists: bool = False  # the checkout shows which files exist
@@ -62,10 +63,6 @@ class CommandTimes:
         if typical and not summed and not self.measured:
             summed[max(self.files)] = self.startup_s + total
         return summed | self.measured
-
-    def at_least(self, name: str, last_passed: int) -> float:
-        """The longest time-out since the last passing run."""
-        return max((cut.get(name, 0.0) for build, cut in self.cut_off.items() if build >= last_passed), default=0.0)
 
 
 def typical_times(by_build: ByBuild) -> dict[str, float]:

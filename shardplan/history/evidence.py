@@ -119,6 +119,7 @@ class _Matcher:
                 self.times.startups.append(run.startup_s)
             if run.tests or run.failed or run.cut_off:
                 self._add_tests(build, run, ours=whole)
+                self.times.own_builds.add(build)
 
     def _borrow(self, former: dict[str, _Runs]) -> None:
         """From a command that the step no longer has: the same one before an edit, or others on its files."""
@@ -143,7 +144,9 @@ class _Matcher:
                 self.times.measured.setdefault(build, run.tests[name])
             elif name in run.cut_off:
                 self.times.cut_off[build][""] = run.cut_off[name]
-        self._add_tests(build, run, ours=False)
+        # A filter makes the command's own list of tests the only true one.
+        if not (self.times.own_builds and any(call.filtered for call in pytest_calls(self.command.text))):
+            self._add_tests(build, run, ours=False)
 
     def _add_tests(self, build: int, run: Run, *, ours: bool) -> None:
         """`ours`: the run is of this very command, so all of its tests count, and they outrank any others."""

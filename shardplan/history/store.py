@@ -1,7 +1,6 @@
 """`timing_data/`: a JSON Lines file per step, with a header line and then one line per job."""
 
 import dataclasses
-import hashlib
 import json
 import re
 import sys
@@ -14,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from shardplan.errors import InputError
-from shardplan.files import MIB, read_chunks, read_utf8, write_atomically
+from shardplan.files import MIB, file_name, read_chunks, read_utf8, write_atomically
 from shardplan.history.order import in_build_order
 from shardplan.model import MAX_SECONDS, Job
 from shardplan.schema import first_fault
@@ -23,14 +22,6 @@ FORMAT = 1
 MAX_FILE_BYTES = 512 * MIB
 _LOCK_TIMEOUT_S = 120
 _JOB = TypeAdapter(Job)
-
-
-def file_name(key: str, suffix: str) -> str:
-    """A name that stays inside its folder, and that no other key has, even where case does not count."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", key):
-        return key + suffix
-    readable = re.sub(r"[^a-z0-9]+", "-", key.lower())[:60].strip("-") or "any-step"
-    return f"{readable}.{hashlib.sha256(key.encode(errors='backslashreplace')).hexdigest()[:10]}{suffix}"
 
 
 class Store:

@@ -17,6 +17,7 @@ from shardplan.ingest.log import MAX_LOG_BYTES, Log, is_log_reply, scan_log, unw
 from shardplan.ingest.log_job import echoed_script, fill_from_log, state_of
 from shardplan.ingest.log_lines import has_timestamps
 from shardplan.ingest.log_spans import fits
+from shardplan.ingest.manifest import Manifest, add_manifests, is_manifest, job_of, manifests_in, read_manifest
 from shardplan.ingest.table import find_header, read_table
 from shardplan.model import Job, Run
 from shardplan.pipeline.identity import command_name
@@ -38,6 +39,7 @@ class Importer:
     steps: Sequence[Step] = ()
     settings: Settings = field(default_factory=Settings)
     warn: Callable[[str], None] = lambda _: None
+    _unnumbered: dict[str, tuple[str, set[tuple[int, str]]]] = field(default_factory=dict)
 
     def read(self, path: Path) -> tuple[str, list[Job]]:
         """The file's kind and its records."""
@@ -56,6 +58,9 @@ class Importer:
         if text.startswith("<"):
             return "JUnit", self._of_run(read_junit([data.lstrip()], str(path)), digest, "junit")
         text = decode_as_saved(data)
+        if is_manifest(head):
+            manifest = read_manifest(text, str(path))
+            return "manifest", [job_of(manifest, self.step or manifest.step, self.build or self._build_of(manifest))]
         if is_table and not re.match(r'\s*(\{|\[\s*[\[{"\]])', text):
             jobs = read_table(text, str(path), self.build or f"import-{digest}")
             for job in jobs:
@@ -64,6 +69,14 @@ class Importer:
         return "JSON report", self._of_run(
             read_json_report(parse_json(text, str(path)), text, str(path)), digest, "json"
         )
+
+    def _build_of(self, manifest: Manifest) -> str:
+        """Manifests from outside Buildkite are one build until a shard comes again."""
+        name, seen = self._unnumbered.get(manifest.plan, ("", set()))
+        if not name or (manifest.shard, manifest.command) in seen:
+            name, seen = self._unnumbered[manifest.plan] = _iso(manifest.began), set()
+        seen.add((manifest.shard, manifest.command))
+        return manifest.build or name
 
     def _of_run(self, run: Run, digest: str, source: str) -> list[Job]:
         job = Job(self.step, self.build or f"import-{digest}", digest, source=source, runs=[run])
@@ -74,14 +87,15 @@ class Importer:
         log = scan_log(chunks, path)
         if log.first is None:
             raise _no_timestamps(path)
-        began = datetime.fromtimestamp(min(log.first, 2e11), timezone.utc).isoformat(timespec="milliseconds")
+        began = _iso(log.first)
         numbered = re.search(r"_build_(\d+)_", path.name)  # as Buildkite names a download
-        key = self.step or self._step_that_ran(log)
+        key = self.step or self.step_that_ran(log)
         job = Job(key, self.build or (numbered[1] if numbered else began), began, state=state_of(log), source="log")
         settings = self.settings.for_step(key)
         local = [step for step in self.steps if step.key == key]
         echoed = echoed_script(log, local[0].count if local else None, settings)
         fill_from_log(job, log, [echoed, *map(script_of, local)], settings)
+        add_manifests(job, manifests_in(log.manifest_lines, str(path)))
         job.job += "".join(f" {run.seconds}" for run in job.runs[:1])  # two jobs can start in one millisecond
         if job.state == "canceled" and not log.state:
             self.warn(f"{path}: the log is cut off, or its job was stopped; its last command is no sample")
@@ -89,13 +103,17 @@ class Importer:
             self.warn(f"{path}: shows no test command, so only its wall time is kept")
         return job
 
-    def _step_that_ran(self, log: Log) -> str:
+    def step_that_ran(self, log: Log) -> str:
         """Its key, if only one step here can have."""
         echoed = {command_name(c.text) for c in echoed_script(log, None, self.settings.for_step("")).commands}
         heads = [step for step in self.steps if step.tests and not step.inherits_commands]
         able = [step for step in heads if all(command_name(test.text) in echoed for test in step.tests)]
         able = able or [step for step in heads if (log.headers or log.sessions) and fits(script_of(step), log)]
         return able[0].key if len(able) == 1 else ""
+
+
+def _iso(epoch_seconds: float) -> str:
+    return datetime.fromtimestamp(min(epoch_seconds, 2e11), timezone.utc).isoformat(timespec="milliseconds")
 
 
 def _whole(path: Path, chunks: Iterator[bytes]) -> bytes:

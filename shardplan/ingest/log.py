@@ -50,15 +50,16 @@ class Log:
 
 
 def scan_log(chunks: Iterable[bytes], place: object) -> Log:
-    """In a log with no timestamps, `first` is None and every time is 0."""
+    """In a log with no timestamps, `first` is None and times only give the order."""
     log, lines = Log(), LogLines(_bounded(chunks, place))
     manifest_bytes = 0
-    for time, text in lines:
+    for number, (stamped, text) in enumerate(lines):
+        time = number if stamped is None else stamped
         if text.startswith("shardplan-manifest "):
             manifest_bytes += len(text)
             log.manifest_lines += [text] if manifest_bytes <= MAX_MANIFEST_BYTES else []
-        elif not _read_agent_line(log, time or 0.0, text):
-            _read_command_line(log, time or 0.0, text)
+        elif not _read_agent_line(log, time, text):
+            _read_command_line(log, time, text)
         if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
             message = f"shows more than the limit of {MAX_COMMANDS:,} commands"
             raise InputError(message, place=place, hint="Give one job's log in each file.")

@@ -89,7 +89,11 @@ def _run(span: Span, state: State, job: Job, unnamed: int, is_timed: bool) -> Ru
 
 
 def _is_partial(command: Command, job: Job) -> bool:
-    if command.plan_reference or command.foreign_flags or mentions_shard(command.text):
+    if (
+        (command.guard and len(command.guard.shards) > 1 and command.plan_reference)
+        or command.foreign_flags
+        or mentions_shard(command.text)
+    ):
         return True
     picks_its_own = not pytest_calls(command.text) or re.search(r"--(shard-id|splits)\b", command.text)
     return (job.shards or 1) > 1 and not command.guard and bool(picks_its_own)

@@ -1,5 +1,6 @@
 """Finds the part of a log that each test command took."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -55,7 +56,7 @@ def find_shard(log: Log, script: Script | None) -> int | None:
 
 def find_spans(log: Log, script: Script | None, shard: int | None) -> list[Span]:
     """In order. A command that ran, but whose time the log cannot show, has no start."""
-    end = log.commands_end or log.last or 0.0
+    end = log.commands_end or log.last or math.inf
     if script is None:
         return _between_markers(log, None, shard, end) or [_of_session(session) for session in log.sessions]
     if any(header.id for header in log.headers):
@@ -85,7 +86,7 @@ def _active(commands: Sequence[Command], shard: int | None) -> list[Command]:
     return [command for command in commands if not command.guard or shard in command.guard.shards]
 
 
-def _intervals(log: Log, headers: list[Header], end: float) -> list[tuple[Header, float, list[Session]]]:
+def intervals(log: Log, headers: list[Header], end: float) -> list[tuple[Header, float, list[Session]]]:
     sessions, found = list(reversed(log.sessions)), []
     for header, following in zip(headers, [*headers[1:], None], strict=False):
         stop, inside = following.time if following else end, []
@@ -97,7 +98,7 @@ def _intervals(log: Log, headers: list[Header], end: float) -> list[tuple[Header
 
 def _between_headers(log: Log, script: Script, shard: int | None, end: float) -> list[Span]:
     spans = []
-    for header, stop, sessions in _intervals(log, log.headers, end):
+    for header, stop, sessions in intervals(log, log.headers, end):
         entry, is_last = script.entries[header.number - 1], header is log.headers[-1]
         if entry.commands:
             spans += _share(_active(entry.commands, shard), sessions, header.time, stop, is_last=is_last)
@@ -111,7 +112,7 @@ def _between_markers(log: Log, script: Script | None, shard: int | None, end: fl
     position = {command.id: at for at, command in enumerate(commands)}
     markers = [header for header in log.headers if header.id]
     spans = []
-    for marker, stop, sessions in _intervals(log, markers, end):
+    for marker, stop, sessions in intervals(log, markers, end):
         at = position.get(marker.id)
         if at is not None and _set_up_follows(commands, at) and sessions and sessions[-1].end:
             stop = sessions[-1].end

@@ -46,7 +46,7 @@ def is_visible(folder: Path, call: PytestCall) -> bool:
 def selected_files(folder: Path, call: PytestCall) -> list[str]:
     """The files that pytest's default patterns find under the command's targets, as the command spells them."""
     found: set[str] = set()
-    for target in call.targets:
+    for target in call.targets or ["."]:
         path = target.partition("::")[0]
         if located(folder, path).is_file():
             found.add(path)

@@ -1,6 +1,7 @@
 """Reads the script that a job ran back into the commands that its step had."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,8 +37,11 @@ def script_of(step: Step) -> Script:
     return Script(step.entries, stops_at_failure=not step.vllm or step.parent is not None)
 
 
-def read_script(text: str, count: int | None, settings: StepSettings) -> Script:
-    """It has no entries if the text is not whole shell."""
+def read_script(text: str, count: int | None, settings: StepSettings, *, joined: bool = False) -> Script:
+    """It has no entries if the text is not whole shell. `joined`: with ` && `, as in vLLM's AMD lane."""
+    if joined:
+        with suppress(shell.ShellSyntaxError):
+            text = "\n".join(text[start:end] for start, end in shell.statements(text, ("\n", "&&")))
     _, *numbered = _HEADER.split(text)
     written = Node("scalar", 0, 0, 0, text, "|")
     if numbered:

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from shardplan import yaml_tree
+from shardplan.agent.pytest_plugin import PlanError
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.pipeline.commands import read_commands
+from shardplan.pipeline.frozen import follow
 from shardplan.pipeline.identity import key_from_label
 from shardplan.pipeline.step import Step
 from shardplan.yaml_tree import Document, Node
@@ -40,10 +42,19 @@ def read_pipelines(paths: Sequence[Path], settings: Settings) -> list[Step]:
     return read_documents([yaml_tree.load(path) for path in paths], settings)
 
 
-def read_documents(documents: Sequence[Document], settings: Settings) -> list[Step]:
+def read_documents(documents: Sequence[Document], settings: Settings, checkout: Path = Path()) -> list[Step]:
     """Every command step, each mirror after its step. Keys are unique over all the documents."""
     keys: dict[str, str] = {}
-    return [step for document in documents for step in _Reader(document, settings, keys).read()]
+    steps = [step for document in documents for step in _Reader(document, settings, keys).read()]
+    for step in steps:
+        for command in (command for command in step.commands if command.plan_reference):
+            try:
+                command.split = follow(
+                    command.plan_reference or "", [checkout, *(checkout / step.document.path).parents]
+                )
+            except PlanError as error:
+                command.split_problem = str(error)
+    return steps
 
 
 def read_again(edited: Document, settings: Settings, before: Sequence[Step]) -> list[Step]:

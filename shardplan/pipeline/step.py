@@ -5,6 +5,7 @@ from typing import Any
 
 from shardplan.config import StepSettings
 from shardplan.pipeline.classify import Role
+from shardplan.pipeline.frozen import Split
 from shardplan.pipeline.guards import Guarded, Validator
 from shardplan.pipeline.identity import command_id
 from shardplan.yaml_tree import Document, Node
@@ -20,6 +21,8 @@ class Command:
     changes_shell: bool = False
     guard: Guarded | None = None
     plan_reference: str | None = None  # the frozen plan that splits it today
+    split: Split | None = None  # what that reference leads to
+    split_problem: str = ""  # or why it leads nowhere
     foreign_flags: str | None = None  # the command with another plugin's sharding flags
 
     @property

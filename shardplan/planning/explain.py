@@ -1,7 +1,9 @@
 """Says in words why a plan is what it is."""
 
 from shardplan.pack.layout import Layout
+from shardplan.pipeline.pytest_call import pytest_calls
 from shardplan.planning.plan import StepPlan
+from shardplan.planning.units import takes_plugin
 from shardplan.quantities import plural, show_budget, show_time
 
 _THIN_BELOW_SAMPLES = 5
@@ -86,6 +88,23 @@ def gaps(plan: StepPlan) -> list[str]:
     if not plan.evidence.setup and plan.goal.count_setup:
         notes.append("set-up was never measured for this step; `shardplan fetch` reads it from job logs")
     return notes
+
+
+def cuts(plan: StepPlan) -> list[str]:
+    """What splitting a command takes, or why the command that binds was not split."""
+    if plan.needs_plugin:
+        return ["it splits a command, so the tests need shardplan's pytest plugin: pip install --no-deps shardplan"]
+    seconds = plan.unit_seconds
+    if not seconds or not plan.choice or plan.choice.binds != "unit":
+        return []
+    command = plan.units[seconds.index(max(seconds))].command
+    if pytest_calls(command.text) and not takes_plugin(command):
+        return ["only a plain pytest call can be split: no pipe, redirection or second command"]
+    if takes_plugin(command) and not any(
+        "::" in name for names in plan.evidence.times[command].tests.values() for name in names
+    ):
+        return ["times per file or per test, from a log of `pytest -v` or from JUnit, would let it be split"]
+    return []
 
 
 def _at_floor(plan: StepPlan) -> bool:

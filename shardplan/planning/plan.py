@@ -68,6 +68,19 @@ class StepPlan:
         forecast = self.problem.forecast if self.problem else None
         return None if forecast is None else [float(seconds) for seconds in forecast.typical]
 
+    @property
+    def shards_of(self) -> dict[Command, list[int]]:
+        """The shards that run each command, or a part of it."""
+        found: dict[Command, list[int]] = {}
+        for index, shard in enumerate(self.layout.shards if self.layout else []):
+            for command in {self.units[unit].command for unit in shard}:
+                found.setdefault(command, []).append(index)
+        return found
+
+    @property
+    def needs_plugin(self) -> bool:
+        return any(len(shards) > 1 for shards in self.shards_of.values())
+
     def refuse(self, reason: str) -> None:
         self.status, self.reason = "refused", reason
 

@@ -14,8 +14,9 @@ from shardplan.pack.problem import Goal
 from shardplan.pipeline.obstacles import Obstacle, obstacle_to_planning, obstacle_to_sharding
 from shardplan.pipeline.step import Step
 from shardplan.planning import explain
+from shardplan.planning.cutting import Cutter, present_units
 from shardplan.planning.plan import Options, StepPlan, Unit
-from shardplan.planning.problems import build_problem, observe, whole_units
+from shardplan.planning.problems import Problems, whole_units, written_shards
 from shardplan.schema import did_you_mean
 
 
@@ -83,7 +84,7 @@ class Planner:
 
     def _plan(self, step: Step, goal: Goal) -> StepPlan:
         plan = StepPlan(step, goal, self.evidence[step])
-        if obstacle := obstacle_to_planning(step):
+        if (obstacle := obstacle_to_planning(step)) or (obstacle := self._unreplaceable(step, goal)):
             _refuse(plan, obstacle)
         elif goal.shards is None and goal.budget_s is None:
             plan.status, plan.reason = "no_history", "it has no budget; give --budget, or set one for it"
@@ -92,17 +93,47 @@ class Planner:
         elif not step.tests:
             plan.choice, plan.reason = _fixed(Layout([[]])), "it has no test command"
         else:
-            self._choose(plan, whole_units(step))
+            self._choose(plan)
             _conclude(plan)
         return plan
 
-    def _choose(self, plan: StepPlan, units: list[Unit]) -> None:
-        plan.units = units
-        plan.problem = build_problem(plan.step, units, self._observe(plan, units), fresh=self.options.fresh)
-        plan.choice = choose(plan.problem, plan.goal)
+    def as_written(self, step: Step) -> StepPlan:
+        """The forecast for the step as it is checked in. It has no layout unless each test has one shard."""
+        plan = StepPlan(step, goal_for(step, self.options), self.evidence[step])
+        problems = self.problems(step)
+        plan.units = present_units(problems, whole_units(step))
+        shards = written_shards(step, plan.units)
+        if shards is None or not plan.units or not plan.evidence.has_times:
+            plan.status = "no_history"
+            plan.reason = (
+                "its guards do not give each test one shard" if shards is None else explain.missing_history(plan)
+            )
+            return plan
+        plan.goal = dataclasses.replace(plan.goal, shards=step.count)
+        plan.problem = problems.build(plan.units, fresh=True)
+        plan.choice = _fixed(evaluate(plan.problem, plan.goal, shards))
+        _conclude(plan)
+        return plan
 
-    def _observe(self, plan: StepPlan, units: list[Unit]) -> Observed | None:
-        return observe(units, plan.evidence, self._pools.get(plan.evidence.lane.name))
+    def problems(self, step: Step) -> Problems:
+        return Problems(step, self.evidence[step], self._pools.get(self.evidence[step].lane.name))
+
+    def _unreplaceable(self, step: Step, goal: Goal) -> Obstacle | None:
+        """Another plugin's sharding gives way only where we have the times to do as well."""
+        for command in (command for command in step.tests if command.foreign_flags and goal.shards != 1):
+            if not self.problems(step).parts[command].can_split:
+                why = "already shards by the index; to replace that, import its per-file times and make it a plain call"
+                return Obstacle(command.line, f"`{command.foreign_flags}` {why}")
+        return None
+
+    def _choose(self, plan: StepPlan) -> None:
+        cutter = Cutter(self.problems(plan.step), plan.goal, fresh=self.options.fresh)
+        try:
+            best = cutter.best()
+        except InputError as conflict:
+            raise InputError(conflict.message, place=f"the rules of {plan.step.key}", hint=conflict.hint) from conflict
+        plan.units, plan.problem, plan.choice = best.units, best.problem, best.choice
+        plan.notes += [f"the rule for {pattern!r} matches no unit" for pattern in cutter.rules.unmatched(best.units)]
 
     def _plan_mirror(self, mirror: Step, parent: StepPlan) -> StepPlan:
         goal = goal_for(mirror, self.options)
@@ -133,7 +164,7 @@ class Planner:
         else:
             own = dict(zip(parent.step.tests, mirror.tests, strict=True))
             plan.units = [Unit(own[unit.command], unit.part) for unit in parent.units]
-            plan.problem = build_problem(mirror, plan.units, self._observe(plan, plan.units), fresh=True)
+            plan.problem = self.problems(mirror).build(plan.units, fresh=True, weights=parent.unit_seconds)
             plan.choice = _fixed(evaluate(plan.problem, goal, parent.layout.shards))
             _conclude(plan)
         return plan
@@ -144,8 +175,10 @@ class Planner:
             return plan
         if not plan.evidence.has_times and parent.evidence.has_times and plan.units:
             # The step's own times still say which of the mirror's commands are long.
-            observed = observe(plan.units, gather(mirror, parent.evidence.lane))
-            weighted = build_problem(mirror, plan.units, observed, fresh=self.options.fresh)
+            borrowed = Problems(mirror, gather(mirror, parent.evidence.lane))
+            weighted = borrowed.build(
+                plan.units, fresh=self.options.fresh, rules=plan.problem.rules if plan.problem else None
+            )
             choice = choose(weighted, dataclasses.replace(goal, budget_s=None))
             plan.choice = dataclasses.replace(_fixed(Layout(choice.layout.shards)), moved=choice.moved)
         if idle := parent.count - plan.count:
@@ -159,7 +192,7 @@ class Planner:
 def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:
     by_lane: dict[str, list[Observed]] = defaultdict(list)
     for step, known in evidence.items():
-        if known.lane.name and (observed := observe(whole_units(step), known)):
+        if known.lane.name and (observed := Problems(step, known).observe(whole_units(step))):
             by_lane[known.lane.name].append(observed)
     return {lane: pool(steps) for lane, steps in by_lane.items()}
 
@@ -171,7 +204,7 @@ def _fixed(layout: Layout) -> Choice:
 def _conclude(plan: StepPlan) -> None:
     if plan.choice and not plan.choice.fits:
         plan.status, plan.reason = "over_budget", explain.what_binds(plan)
-    plan.notes += explain.gaps(plan)
+    plan.notes += explain.gaps(plan) + explain.cuts(plan)
 
 
 def _refuse(plan: StepPlan, obstacle: Obstacle) -> None:

@@ -36,6 +36,7 @@ def _step(plan: StepPlan) -> dict[str, Any]:
             {"shards": len(option.shards), **_figures(plan, option), "verdict": explain.verdict(plan, option)}
             for option in (plan.choice.sweep if plan.choice else [])
         ],
+        "needs_plugin": plan.needs_plugin,
         "moved": [{"unit": name, "from": old, "to": new} for name, old, new in moves(plan)],
         "notes": plan.notes,
     }

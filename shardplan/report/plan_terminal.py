@@ -48,6 +48,8 @@ def _show_rows(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
     terminal.line()
     for reason, keys in by_reason.items():
         terminal.line((", ".join(keys) if len(keys) <= 3 else f"{len(keys)} steps", "bold"), f": {reason}")
+    if cut := [plan.step.key for plan in plans if plan.needs_plugin]:
+        terminal.line(("These split a command, and need the pytest plugin: ", "bold"), ", ".join(cut))
     terminal.line("--step KEY shows one step in full.")
 
 

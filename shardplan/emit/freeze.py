@@ -1,0 +1,30 @@
+"""Freezes a plan that cuts a command, for the pytest plugin."""
+
+from collections import defaultdict
+
+from shardplan.pipeline.frozen import FrozenPlan, PlannedCommand
+from shardplan.pipeline.step import Command
+from shardplan.planning.plan import StepPlan
+from shardplan.planning.units import takes_plugin
+
+
+def freeze(plan: StepPlan) -> FrozenPlan | None:
+    """None where guards do it all. Otherwise each pytest command gets the plugin, so that each leaves a manifest."""
+    if not plan.needs_plugin or not plan.layout or plan.step.inherits_commands:
+        return None
+    units: dict[Command, dict[str, int]] = defaultdict(dict)
+    for index, shard in enumerate(plan.layout.shards):
+        for at in shard:
+            units[plan.units[at].command][plan.units[at].part] = index
+    commands = [
+        PlannedCommand(
+            id=command.id,
+            command=command.text,
+            nth=command.nth,
+            shards=plan.shards_of[command],
+            plugin=takes_plugin(command),
+            units={part: index for part, index in sorted(units[command].items()) if part},
+        )
+        for command in plan.step.tests
+    ]
+    return FrozenPlan(plan.step.key, plan.count, commands)

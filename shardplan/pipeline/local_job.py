@@ -1,0 +1,58 @@
+"""One shard of a step, as an agent would be given it."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardplan.pipeline.checkout import starting_folder
+from shardplan.pipeline.guards import COUNT, INDEX
+from shardplan.pipeline.pytest_call import own_flags
+from shardplan.pipeline.step import Step
+
+_UPLOAD_EXPANDS = re.compile(r"\$\$|\\\$|\$([A-Za-z]\w*)|\$\{([A-Za-z]\w*)(?:(:?-)([^{}]*))?\}")
+
+
+@dataclass(frozen=True)
+class LocalJob:
+    folder: Path
+    env: dict[str, str]
+    script: str
+    own_commands: list[str]  # those that the guards let this shard run
+
+    @property
+    def preview(self) -> str:
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
+        lines += [f"cd {shlex.quote(str(self.folder))}"] if self.folder != Path() else []
+        return "\n".join([*lines, *self.own_commands])
+
+
+def local_job(step: Step, shard: int, uploader_env: Mapping[str, str] | None) -> LocalJob:
+    """`uploader_env` is None for a pipeline that is uploaded with no interpolation."""
+
+    def uploaded(text: str) -> str:
+        text = text.replace("'", '"') if step.vllm else text
+        return text if uploader_env is None else _UPLOAD_EXPANDS.sub(lambda found: _expanded(found, uploader_env), text)
+
+    env = {name: uploaded(_as_text(value)) for name, value in step.env.items()}
+    env |= {INDEX: str(shard), COUNT: str(step.count)} if step.count > 1 else {}
+    own = [
+        uploaded((c.foreign_flags or c.text) + (own_flags(c.plan_reference) if c.plan_reference else ""))
+        for c in step.commands
+        if not c.guard or shard in c.guard.shards
+    ]
+    script = (" && " if step.parent else "\n").join(entry.text for entry in step.entries)
+    return LocalJob(starting_folder(step), env, uploaded(script), own)
+
+
+def _expanded(found: re.Match[str], env: Mapping[str, str]) -> str:
+    name = found[1] or found[2]
+    if not name:
+        return "$"
+    use_default = found[3] and (name not in env or (found[3] == ":-" and not env[name]))
+    return found[4] if use_default else env.get(name, "")
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Proof that every test runs once: from the pipeline, and from a finished build."""

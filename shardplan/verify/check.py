@@ -1,0 +1,181 @@
+"""Static proof that a sharded step runs each test once. docs/checks.md explains each code."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from shardplan.config import matches
+from shardplan.pipeline import checkout, shell
+from shardplan.pipeline.guards import COUNT, INDEX, has_single_dollar, mentions_shard
+from shardplan.pipeline.obstacles import pinned_variables, plugin_dropping_variables, shards_itself
+from shardplan.pipeline.paths import file_of
+from shardplan.pipeline.pytest_call import pytest_calls
+from shardplan.pipeline.step import Command, Entry, Step
+from shardplan.quantities import plural
+
+REBALANCE = "Run `shardplan balance --write`."
+_STALE_ABOVE = 0.1  # of a plan's files, added or deleted since
+
+_Fault = tuple[str, int, str, str]  # code, line, message, fix
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    file: str
+    line: int
+    code: str
+    message: str
+    fix: str
+
+
+def check_steps(steps: Iterable[Step], dollar: str = "$$") -> list[Finding]:
+    found: dict[tuple[object, ...], Finding] = {}
+    for step in steps:
+        for code, line, message, fix in _faults(step, dollar):
+            # A mirror that runs its step's commands repeats its step's faults.
+            key = step.document.path, line, code, message
+            found.setdefault(key, Finding(str(step.document.path), line, code, f"{step.key}: {message}", fix))
+    return sorted(found.values())
+
+
+def is_sharded(step: Step) -> bool:
+    return step.count > 1 or any(entry.validator or any(c.guard for c in entry.commands) for entry in step.entries)
+
+
+def _faults(step: Step, dollar: str) -> Iterator[_Fault]:
+    if step.unreadable and step.count > 1:
+        yield "unreadable", step.unreadable[0], f"nothing can be proved: {step.unreadable[1]}", "Simplify that command."
+    if not is_sharded(step):
+        return
+    yield from _variables(step, dollar)
+    yield from _validator(step)
+    yield from _coverage(step)
+    for entry in step.entries:
+        for command in entry.commands:
+            yield from _guard(step, entry, command) if command.guard else _unguarded(step, command)
+            yield from _frozen_plan(step, command)
+
+
+def _variables(step: Step, dollar: str) -> Iterator[_Fault]:
+    for entry in step.entries:
+        if dollar == "$$" and has_single_dollar(entry.text):
+            yield "single-dollar", entry.line, f"the upload replaces ${INDEX} with nothing", f"Write $${INDEX}."
+        elif dollar == "$" and re.search(rf"\$\$\{{?{INDEX}", entry.text):
+            yield "double-dollar", entry.line, "with no interpolation, $$ is the shell's process id", f"Write ${INDEX}."
+    for name in pinned_variables(step):
+        line = (step.parent if step.parent and name in step.parent.env else step).line_of("env")
+        yield "pinned-index", line, f"`env` sets {name}, so every job is the same shard", "Remove it from `env`."
+    if not any(mentions_shard(entry.text) for entry in step.entries):
+        return
+    if plugin := plugin_dropping_variables(step):
+        message = f"the {plugin} plugin does not pass the shard variables in"
+        yield "dropped-variables", step.line_of("plugins"), message, "Give it `propagate-environment: true`."
+    if (step.number("num_nodes") or 1) > 1:
+        message = "a multi-node step's containers never get the shard variables"
+        yield "dropped-variables", step.line_of("num_nodes"), message, "Make it several steps instead."
+
+
+def _validator(step: Step) -> Iterator[_Fault]:
+    guarded = [entry for entry in step.entries if any(command.guard for command in entry.commands)]
+    checks = [(entry, entry.validator) for entry in step.entries if entry.validator]
+    if guarded and not checks:
+        message = "no validator: with a wrong index or count, its guards skip tests and the job is green"
+        yield "missing-validator", guarded[0].line, message, REBALANCE
+    if not checks:
+        return
+    line, count = checks[0][0].line, step.count
+    counts = [validator.counts for _, validator in checks if validator.counts is not None]
+    indexes = [validator.indexes for _, validator in checks if validator.indexes is not None]
+    if any(accepted != {count} for accepted in counts) or any(accepted != set(range(count)) for accepted in indexes):
+        yield (
+            "validator-mismatch",
+            line,
+            f"the validator does not accept exactly the {plural(count, 'shard')} that it has",
+            REBALANCE,
+        )
+    elif guarded and not counts:
+        message = f"the validator leaves out {COUNT}, so lowering `parallelism` drops a shard and stays green"
+        yield "validator-mismatch", line, message, REBALANCE
+    elif guarded and step.entries.index(checks[0][0]) > step.entries.index(guarded[0]):
+        yield "validator-mismatch", line, "the validator comes after a guarded command", "Move it to the top."
+
+
+def _coverage(step: Step) -> Iterator[_Fault]:
+    runnable = [command for command in step.commands if command.role != "setup"]
+    # A mirror may have fewer commands than the count that it inherits.
+    must_idle = step.parent is not None and "parallelism" not in step.node.merged()
+    if runnable and all(command.guard for command in runnable) and not must_idle:
+        used = {shard for command in runnable if command.guard for shard in command.guard.shards}
+        if idle := sorted(set(range(min(step.count, 10_000))) - used):
+            message = f"shard {', '.join(map(str, idle[:10]))} holds its GPUs and runs no test"
+            yield "empty-shard", step.line_of("parallelism"), message, REBALANCE
+
+
+def _guard(step: Step, entry: Entry, command: Command) -> Iterator[_Fault]:
+    guard, line, name = command.guard, command.line, f"`{command.text}`"
+    assert guard
+    if not guard.shards or max(guard.shards) >= step.count or step.count == 1:
+        has = f"`parallelism` is {step.count}" if step.count > 1 else "the step is not parallel"
+        shards = ", ".join(map(str, guard.shards)) or "none"
+        yield "guard-beyond-parallelism", line, f"{name} waits for shard {shards}, but {has}", REBALANCE
+    if command.role == "setup" and not matches(command.text, step.settings.tests):
+        if command.changes_shell and not guard.subshell:
+            yield "guarded-setup", line, f"only some shards meet {name}", "Take it out of the guard."
+        return
+    if len(guard.shards) > 1 and not command.plan_reference and not command.foreign_flags:
+        yield "repeated-test", line, f"{name} runs on {len(guard.shards)} shards", REBALANCE
+    is_short_form = guard.form in ("or", "and")
+    operators = set() if guard.subshell else set(shell.operators(guard.body, top_level=True))
+    if (
+        is_short_form
+        and operators & {"&&" if guard.form == "or" else "||", ";", "\n"}
+        and shell.is_compound(guard.body)
+    ):
+        yield (
+            "leaky-guard",
+            line,
+            f"the guard covers only the first part of {name}; the rest runs on every shard",
+            REBALANCE,
+        )
+    elif "&&" in operators and not shell.ends_in_background(guard.body):
+        yield "hidden-failure", line, f"`-e` ignores a failure before the `&&` of {name}", "Put it in parentheses."
+    if is_short_form and step.joined:
+        message = f"joined with ` && `, the `test ... {'||' if guard.form == 'or' else '&&'}` before {name} hides failures or skips tests"
+        yield "guard-in-joined-lane", entry.line, message, REBALANCE
+
+
+def _unguarded(step: Step, command: Command) -> Iterator[_Fault]:
+    if command.foreign_flags:
+        fixed = re.search(r"--(?:num-shards|splits)[= ]+[\"']?(\d{1,6})\b", command.foreign_flags)
+        if fixed and int(fixed[1]) != step.count:
+            message = f"`{command.foreign_flags}` cuts {fixed[1]} parts, but `parallelism` is {step.count}"
+            yield "validator-mismatch", command.line, message, f"Pass $${COUNT}."
+    elif command.role == "test" and step.count > 1 and not command.plan_reference and not shards_itself(step, command):
+        inherited = step.parent and not step.inherits_commands and "parallelism" not in step.node.merged()
+        message = f"`{command.text}` has no guard, so it runs {step.count} times"
+        yield "mirror-repeats-tests" if inherited else "unguarded-test", command.line, message, REBALANCE
+
+
+def _frozen_plan(step: Step, command: Command) -> Iterator[_Fault]:
+    if command.plan_reference and (problem := command.split_problem or _staleness(step, command)):
+        yield "stale-plan", command.line, problem, REBALANCE
+
+
+def _staleness(step: Step, command: Command) -> str:
+    assert command.split
+    planned, shards = command.split.planned, command.guard.shards if command.guard else range(step.count)
+    if command.split.count != step.count or list(shards) != planned.shards:
+        return (
+            f"its plan is for shards {planned.shards} of {command.split.count}, not {list(shards)[:16]} of {step.count}"
+        )
+    if planned.id != command.id:
+        return f"its plan was made for `{planned.command}`"
+    calls, folder = pytest_calls(command.text), checkout.working_folder(step, command)
+    files = set(map(file_of, planned.units))
+    if len(calls) != 1 or not checkout.is_visible(folder, calls[0]):
+        return ""
+    gone = {file for file in files if not checkout.located(folder, file).exists()}
+    new = set() if calls[0].filtered else set(checkout.selected_files(folder, calls[0])) - files
+    if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
+        return f"since its plan was made, {plural(len(new), 'file')} came and {len(gone)} went; no test is lost, but the forecast is off"
+    return ""
