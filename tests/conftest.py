@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.harness import Project
 from tests.rest_api import TOKEN, RestApi
+from tests.suites import Suite
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -52,3 +53,8 @@ def api(monkeypatch):
     with RestApi() as server:
         server.options = ["--org", "acme", "--pipeline", "ci", "--api-url", server.url]
         yield server
+
+
+@pytest.fixture
+def suite(project):
+    return Suite(project)

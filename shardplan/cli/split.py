@@ -50,9 +50,7 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
         _check_index(index, workspace.shards or len(result.shards), result)
     _show(result, index, as_json)
     if not result.fits:
-        warn(
-            f"no count meets the budget; {plural(len(result.shards), 'shard')} give a {show_chance(result.chance)} chance"
-        )
+        warn(f"no count meets the budget; the best has a {show_chance(result.chance)} chance")
     raise SystemExit(int(not result.fits))
 
 
@@ -83,9 +81,9 @@ def _check_index(index: int, count: int, result: BareSplit) -> None:
 
 def _show(result: BareSplit, index: int | None, as_json: bool) -> None:
     chosen = [(at, names) for at, names in enumerate(result.shards) if index in (None, at)]
-    seconds = result.test_s or [None] * len(result.shards)
+    seconds = dict(enumerate(result.test_s or []))
     if as_json:
-        shards = [{"index": at, "units": names, "test_s": seconds[at]} for at, names in chosen]
+        shards = [{"index": at, "units": names, "test_s": seconds.get(at)} for at, names in chosen]
         print_json(
             {
                 "shards": shards,
@@ -97,6 +95,6 @@ def _show(result: BareSplit, index: int | None, as_json: bool) -> None:
         return
     for at, names in chosen:
         if index is None:
-            click.echo(f"# shard {at}: {plural(len(names), 'name')}, {show_time(seconds[at])}")
+            click.echo(f"# shard {at}: {plural(len(names), 'name')}, {show_time(seconds.get(at))}")
         # A runner needs each name to the letter; only a terminal needs protecting.
         sys.stdout.write("".join(f"{visible(name) if sys.stdout.isatty() else name}\n" for name in names))

@@ -140,7 +140,7 @@ def _guard(step: Step, entry: Entry, command: Command) -> Iterator[_Fault]:
     elif "&&" in operators and not shell.ends_in_background(guard.body):
         yield "hidden-failure", line, f"`-e` ignores a failure before the `&&` of {name}", "Put it in parentheses."
     if is_short_form and step.joined:
-        message = f"joined with ` && `, the `test ... {'||' if guard.form == 'or' else '&&'}` before {name} hides failures or skips tests"
+        message = f"joined with ` && `, the bare `test` before {name} hides failures or skips tests"
         yield "guard-in-joined-lane", entry.line, message, REBALANCE
 
 
@@ -177,5 +177,5 @@ def _staleness(step: Step, command: Command) -> str:
     gone = {file for file in files if not checkout.located(folder, file).exists()}
     new = set() if calls[0].filtered else set(checkout.selected_files(folder, calls[0])) - files
     if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
-        return f"since its plan was made, {plural(len(new), 'file')} came and {len(gone)} went; no test is lost, but the forecast is off"
+        return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"
     return ""

@@ -1,0 +1,102 @@
+import shutil
+
+import pytest
+import yaml
+
+from shardplan.emit.shell_text import validator
+from tests.harness import PIPELINE, REPOSITORY
+
+INDEX = "$$BUILDKITE_PARALLEL_JOB"
+VALID = validator(2, "$$")
+
+
+def on(shard, command):
+    return f'if [ "{INDEX}" = "{shard}" ]; then {command}; fi'
+
+
+def unless(shard, command):
+    return f'test "{INDEX}" != "{shard}" || {command}'
+
+
+A, B = on(0, "pytest a.py"), on(1, "pytest b.py")
+PLANTED = [
+    ("missing-validator", [A, B], {}),
+    ("validator-mismatch", [validator(3, "$$"), A, B], {}),
+    ("validator-mismatch", [f'case "{INDEX}" in 0|1) ;; *) exit 1;; esac', A, B], {}),
+    ("validator-mismatch", [A, VALID, B], {}),
+    ("validator-mismatch", [f"pytest t --shard-id={INDEX} --num-shards=3"], {}),
+    ("guard-beyond-parallelism", [VALID, A, B, on(2, "pytest c.py")], {}),
+    ("empty-shard", [VALID, A], {}),
+    ("unguarded-test", ["pytest a.py"], {}),
+    ("repeated-test", [VALID, A, f'case "{INDEX}" in 0|1) pytest b.py;; esac'], {}),
+    ("guarded-setup", [VALID, on(0, "export X=1"), A, B], {}),
+    ("guarded-setup", [VALID, unless(0, "cd tests"), A, B], {}),
+    ("single-dollar", [VALID, A.replace("$$", "$"), B], {}),
+    ("pinned-index", [VALID, A, B], {"env": {"BUILDKITE_PARALLEL_JOB": "0"}}),
+    ("leaky-guard", [VALID, A, unless(1, "pytest b.py && pytest c.py")], {}),
+    ("hidden-failure", [VALID, on(0, "pytest a.py && pytest c.py"), B], {}),
+    ("guard-in-joined-lane", [VALID, A, unless(1, "pytest b.py")], {"mirror": {"amd": {"device": "mi300_1"}}}),
+    ("mirror-repeats-tests", [VALID, A, B], {"mirror": {"amd": {"commands": ["pytest a.py"]}}}),
+    ("dropped-variables", [VALID, A, B], {"plugins": [{"docker#v5.12.0": {"image": "x"}}]}),
+    ("unreadable", ["pytest 'a.py"], {}),
+]
+
+
+@pytest.mark.parametrize(("code", "commands", "fields"), PLANTED)
+def test_a_planted_fault_is_found(project, code, commands, fields):
+    project.pipeline(*commands, parallelism=2, **fields)
+    (finding,) = project.json("check", status=1)["findings"]
+    assert finding["code"] == code and finding["file"] == PIPELINE and finding["line"] > 2 and finding["fix"]
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        [VALID, "export X=1", A, unless(1, "( pytest b.py && pytest c.py )")],
+        [f"pytest t --shard-id={INDEX} --num-shards={INDEX}_COUNT"],
+    ],
+)
+def test_sound_hand_written_steps_pass(project, commands):
+    project.pipeline(*commands, parallelism=2)
+    assert "No findings in 1 sharded step" in project.run("check").stdout
+
+
+def test_double_dollars_without_interpolation(project):
+    project.pipeline(VALID, A, B, parallelism=2)
+    assert {f["code"] for f in project.json("check", "--no-interpolation", status=1)["findings"]} == {"double-dollar"}
+
+
+@pytest.mark.parametrize("edit", ["plan", "no plan", "command", "guard", "files"])
+def test_a_stale_plan(suite, edit):
+    project = suite.project
+    suite.even()
+    plan = project.root / ".buildkite/shardplans/tests.json"
+    {
+        "plan": lambda: plan.write_text(plan.read_text().replace("test_a", "test_z")),
+        "no plan": plan.unlink,
+        "command": lambda: project.write(PIPELINE, project.read().replace("pytest t ", "pytest t u ")),
+        "guard": lambda: project.write(PIPELINE, project.read().replace(f' || [ "{INDEX}" = "1" ]', "")),
+        "files": lambda: suite.add("new", "one"),
+    }[edit]()
+    assert "stale-plan" in [finding["code"] for finding in project.json("check", status=1)["findings"]]
+
+
+def test_a_step_that_no_longer_fits(example):
+    example.run("balance", "--budget", "20m", "--write")
+    example.run("check", "--budget", "20m")
+    assert [finding["code"] for finding in example.json("check", "--budget", "15m", status=1)["findings"]] == [
+        "over-budget"
+    ]
+
+
+@pytest.mark.parametrize("shards", [2, 5])
+def test_it_is_silent_on_all_that_balance_writes(project, shared_data, shards):
+    shutil.copytree(shared_data / "vllm-pipelines", project.root / "pipelines", copy_function=shutil.copyfile)
+    project.run("balance", "--shards", shards, "--write", "--take-over")
+    assert project.json("check")["findings"] == []
+
+
+def test_the_pre_commit_hook_runs_check(project):
+    (hook,) = yaml.safe_load((REPOSITORY / ".pre-commit-hooks.yaml").read_text())
+    project.pipeline("pytest a.py", parallelism=4)
+    assert "runs 4 times" in project.run(*hook["entry"].split()[1:], status=1).stdout
