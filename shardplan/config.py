@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from shardplan.quantities import parse_duration, parse_share
+from shardplan.quantities import parse_duration, parse_memory, parse_share
 from shardplan.schema import Strict, load_model
 
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
@@ -30,8 +30,14 @@ def exclusion_parts(text: str) -> tuple[str, str]:
 Exclude = Annotated[str, AfterValidator(lambda text: "=".join(exclusion_parts(text)))]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Share = Annotated[float, BeforeValidator(parse_share)]
+Memory = Annotated[int, BeforeValidator(parse_memory)]
 ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
 Patterns = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class Preflight(Strict):
+    free_memory: Memory | None = None
+    wait: Duration | None = None
 
 
 class Common(Strict):
@@ -46,6 +52,7 @@ class Common(Strict):
     tests: Patterns = []
     setup: Patterns = []
     never_split: Patterns = []
+    preflight: Preflight | bool | None = None
 
 
 class StepSettings(Common):

@@ -42,6 +42,18 @@ def parse_share(value: object) -> float:
     return share
 
 
+def parse_memory(value: object) -> int:
+    """In bytes."""
+    size = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(ib?|b)?\s*", str(value).lower(), re.ASCII)
+    if not size or not float(size[1]):
+        raise ValueError(f"{value!r} is not a size with a unit; write it like 20GiB or 512MiB")
+    return int(float(size[1]) * (1000 if size[3] == "b" else 1024) ** (2 + "mgt".index(size[2])))
+
+
+def show_memory(size: int | None) -> str:
+    return "n/a" if size is None else f"{round(size / 2**30, 1):g}GiB"
+
+
 def show_time(seconds: float | None) -> str:
     if seconds is None:
         return "n/a"

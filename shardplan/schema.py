@@ -45,7 +45,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def first_fault(error: ValidationError) -> tuple[list[int | str], str]:
     """The keys that lead to the fault, and a sentence about it."""
     fault = error.errors()[0]
-    keys, cause = list(fault["loc"]), fault.get("ctx", {}).get("error")
+    # pydantic puts the name of a union's member among the keys.
+    keys = [key for key in fault["loc"] if not str(key).startswith(("function-", "constrained-"))]
+    cause = fault.get("ctx", {}).get("error")
     where = ".".join(map(str, keys))
     message = (f"{where}: " if where else "") + fault["msg"].removeprefix("Value error, ")
     return [*keys, cause.key] if isinstance(cause, _UnknownKey) else keys, message

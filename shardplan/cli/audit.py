@@ -8,7 +8,7 @@ from shardplan.cli.output import format_option, json_option, print_json, warn
 from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
 from shardplan.ingest.buildkite.job_reader import JobReader
-from shardplan.report.audit_view import audits_as_json, show_audits
+from shardplan.report.audit_view import audits_as_json, audits_as_markdown, show_audits
 from shardplan.verify.audit import audit_step, hold_against
 from shardplan.verify.baseline import read_baseline
 from shardplan.verify.forecasts import add_forecasts
@@ -61,6 +61,8 @@ def command(
     add_forecasts(audits, workspace.local_steps, workspace.jobs)
     if as_json:
         print_json(audits_as_json(audits))
+    elif output_format == "markdown":
+        click.echo(audits_as_markdown(audits))
     else:
         show_audits(audits)
     raise SystemExit(int(any(audit.problems for audit in audits)))

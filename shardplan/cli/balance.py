@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from shardplan.cli.options import PATH, planning_options
-from shardplan.cli.output import inform, json_option, print_json
+from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
+from shardplan.cli.output import format_option, inform, json_option, print_json
 from shardplan.cli.workspace import Workspace
 from shardplan.emit.changes import save, unified_diff
 from shardplan.emit.rewrite import Rewrite, Style, rewrite
@@ -12,8 +12,11 @@ from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.planning.plan import StepPlan
 from shardplan.quantities import plural
+from shardplan.report.fleet_view import build_as_json, build_line
 from shardplan.report.plan_json import plans_as_json
+from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.plan_terminal import show_plans
+from shardplan.report.story import Story
 from shardplan.report.text import visible
 
 
@@ -22,15 +25,19 @@ from shardplan.report.text import visible
 @click.option("--write", is_flag=True, help="Write the plans into the pipelines, in place.")
 @click.option("--output", type=PATH, help="Write the sharded pipeline to this file instead.")
 @click.option("--diff", is_flag=True, help="Show the change to the pipelines.")
+@fleet_option
+@max_gpus_option
+@format_option
 @json_option
-def command(write: bool, output: Path | None, diff: bool, as_json: bool, **given: Any) -> None:
+def command(write: bool, output: Path | None, diff: bool, output_format: str, as_json: bool, **given: Any) -> None:
     """Plan the fewest shards that meet the budget."""
     workspace = Workspace(**given)
     if write and output:
         raise InputError("--write and --output both name where to write", hint="Give one of them.")
     if output and len(workspace.paths) > 1:
         raise InputError(f"--output takes one pipeline, not {len(workspace.paths)}", hint="Name one, or use --write.")
-    plans = workspace.planner().plan_all()
+    planned = workspace.plan()
+    plans, build = planned.plans, planned.build
     rewrites = []
     if write or output or diff:
         style = Style(workspace.dollar, over_budget_too=workspace.shards is not None, inline_plans=output is not None)
@@ -39,11 +46,19 @@ def command(write: bool, output: Path | None, diff: bool, as_json: bool, **given
     if write or output:
         _save(rewrites, output, workspace, plans)
     if as_json:
-        print_json(plans_as_json(plans) | ({"diff": changes} if diff else {}))
+        print_json(
+            plans_as_json(plans)
+            | ({"diff": changes} if diff else {})
+            | ({"build": build_as_json(build)} if build else {})
+        )
+    elif output_format == "markdown":
+        click.echo(plans_as_markdown([Story(plan, planned.planner) for plan in plans], build, diff=changes))
     else:
         show_plans(plans)
+        if build:
+            click.echo(visible(build_line(build)))
         _show_diff(changes)
-    raise SystemExit(workspace.exit_code(plans))
+    raise SystemExit(int(planned.over_cap) or workspace.exit_code(plans))
 
 
 def _show_diff(changes: str | None) -> None:

@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from shardplan.cli.options import (
-    DURATION,
     PATH,
     exclude_option,
     interpolation_option,
@@ -13,6 +12,7 @@ from shardplan.cli.options import (
     timings_option,
 )
 from shardplan.cli.output import json_option, print_json, warn
+from shardplan.cli.parsed import DURATION
 from shardplan.cli.workspace import Workspace
 from shardplan.history.lanes import History
 from shardplan.pipeline.reader import read_pipelines

@@ -10,9 +10,10 @@ from shardplan import __version__
 from shardplan.cli.output import warn
 from shardplan.errors import ShardplanError
 
-_MODULES = {name: name for name in "balance fetch history check run audit split example".split()} | {
-    "import": "import_"
-}
+_MODULES = {
+    name: name
+    for name in "balance fetch history check run audit split backtest report fleet preflight example plugin".split()
+} | {"import": "import_"}
 
 
 class _LazyGroup(click.Group):

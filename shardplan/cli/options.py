@@ -6,27 +6,13 @@ from typing import Any, TypeVar
 
 import click
 
+from shardplan.cli.parsed import DURATION, SHARE, Parsed
 from shardplan.config import MAX_SHARDS, STORE_PATH
-from shardplan.errors import InputError
 from shardplan.history.exclusions import Exclusion
-from shardplan.quantities import parse_duration, parse_share
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value)
-        except ValueError as error:
-            raise InputError(str(error), place=param.opts[0] if param else None) from error
-
-
-DURATION = Parsed("time", parse_duration)
-SHARE = Parsed("share", parse_share)
 COUNT = click.IntRange(1, MAX_SHARDS)
 PATH = click.Path(path_type=Path)
 
@@ -51,6 +37,8 @@ exclude_option = click.option(
     multiple=True,
     help="Leave out builds: build=N, build=N..M, branch=GLOB or env.NAME=VALUE. Repeatable.",
 )
+fleet_option = click.option("--fleet", type=PATH, help="A fleet file: the queues, their agents and their GPUs.")
+max_gpus_option = click.option("--max-gpus", type=click.IntRange(1), help="Most GPUs that the build may hold at once.")
 interpolation_option = click.option(
     "--no-interpolation", is_flag=True, help="The pipeline is uploaded with --no-interpolation, so it takes $, not $$."
 )

@@ -5,15 +5,12 @@ from typing import Any
 
 import click
 
-from shardplan import yaml_tree
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import inform, json_option, print_json, warn
 from shardplan.cli.workspace import Workspace
-from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError
 from shardplan.pipeline.guards import COUNT, INDEX
 from shardplan.pipeline.local_job import local_job
-from shardplan.pipeline.reader import read_again
 from shardplan.pipeline.step import Step
 from shardplan.planning.planner import select
 from shardplan.quantities import plural
@@ -65,16 +62,10 @@ def command(shard: int, dry_run: bool, as_json: bool, **given: Any) -> None:
 
 
 def _as_planned(step: Step, workspace: Workspace) -> Step:
-    workspace.take_over = True  # nothing is written
     plans = workspace.planner().plan_all()
-    siblings = [other for other in workspace.all_steps if other.document is step.document]
-    (result,) = rewrite(
-        siblings, plans, workspace.config, Style(workspace.dollar, over_budget_too=True, inline_plans=True)
-    )
+    planned = workspace.as_planned(plans)[step]
     plan = next(plan for plan in plans if plan.step is step)
     if not plan.written:
         warn(f"{step.key} has no plan: {plan.reason}", prefix="error")
         raise SystemExit(1)
-    return read_again(yaml_tree.parse(result.text, step.document.path), workspace.config, siblings)[
-        siblings.index(step)
-    ]
+    return planned

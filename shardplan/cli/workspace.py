@@ -4,19 +4,34 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from shardplan import yaml_tree
 from shardplan.cli.output import warn
 from shardplan.config import Settings, load_settings
+from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError
+from shardplan.fleet.capacity import load_fleet
+from shardplan.fleet.joint import BuildPlan, plan_build
 from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
 from shardplan.ingest.importer import Importer
 from shardplan.model import Job
-from shardplan.pipeline.reader import default_pipelines, find_pipelines, read_pipelines
+from shardplan.pipeline.reader import default_pipelines, find_pipelines, read_again, read_pipelines
 from shardplan.pipeline.step import Step
 from shardplan.planning.plan import Options, StepPlan
 from shardplan.planning.planner import Planner, goal_for, select
 from shardplan.schema import did_you_mean
+
+
+@dataclass(frozen=True)
+class Planned:
+    planner: Planner
+    plans: list[StepPlan]
+    build: BuildPlan | None = None
+
+    @property
+    def over_cap(self) -> bool:
+        return bool(self.build and self.build.over_cap)
 
 
 @dataclass
@@ -36,6 +51,8 @@ class Workspace:
     fresh: bool = False
     no_interpolation: bool = False
     settings: Path | None = None
+    fleet: Path | None = None
+    max_gpus: int | None = None
 
     @cached_property
     def config(self) -> Settings:
@@ -94,10 +111,32 @@ class Workspace:
         steps = select(self.all_steps, self.steps)
         return self.shards is not None or not steps or any(goal_for(step, self.options).budget_s for step in steps)
 
-    def planner(self) -> Planner:
+    def planner(self, *, whole_build: bool = False) -> Planner:
         if not self.has_goal:
             raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
-        return Planner(self.all_steps, History(self.jobs), self.options)
+        return Planner(self.all_steps, History(self.jobs), self.options, whole_build=whole_build)
+
+    def plan(self) -> Planned:
+        """Each step alone; or all together, where a fleet or a cap on GPUs is given."""
+        fleet = load_fleet(self.fleet) if self.fleet else None
+        planner = self.planner(whole_build=bool(fleet or self.max_gpus))
+        if not fleet and not self.max_gpus:
+            return Planned(planner, planner.plan_all())
+        build = plan_build(planner, fleet, self.max_gpus)
+        return Planned(planner, [plan for plan in build.plans if plan.planned], build)
+
+    def as_planned(self, plans: list[StepPlan]) -> dict[Step, Step]:
+        """Each step as it would read once the plans were written. Nothing is."""
+        for plan in plans:
+            plan.held_back = None
+        found: dict[Step, Step] = {}
+        for result in rewrite(
+            self.all_steps, plans, self.config, Style(self.dollar, over_budget_too=True, inline_plans=True)
+        ):
+            before = [step for step in self.all_steps if step.document is result.document]
+            after = read_again(yaml_tree.parse(result.text, result.document.path), self.config, before)
+            found |= zip(before, after, strict=True)
+        return found
 
     def exit_code(self, plans: list[StepPlan]) -> int:
         named = [plan for plan in plans if plan.step.key in self.steps or plan.step.label in self.steps]

@@ -9,6 +9,7 @@ from typing import Any
 from shardplan import yaml_tree
 from shardplan.config import Settings
 from shardplan.emit.freeze import freeze
+from shardplan.emit.preflight import is_managed
 from shardplan.emit.splice import SharedNodeError, Splicer
 from shardplan.emit.step_edit import REMOVED, StepEditor, Target
 from shardplan.errors import InputError
@@ -168,8 +169,14 @@ def _proved(
     if edited.root.data() != _data_with(document.root, intended):
         raise InputError("could not be edited safely", place=document.path, hint=hint)
     for at, target in (item for family in landed for item in family.items()):
-        commands = [(c.text, c.guard.shards if c.guard else None) for c in after[at].commands]
-        wanted = [(c.text, target.shards_of.get(c.id) if target.count > 1 else None) for c in before[at].commands]
+        commands = [
+            (c.text, c.guard.shards if c.guard else None) for c in after[at].commands if not is_managed(after[at], c)
+        ]
+        wanted = [
+            (c.text, target.shards_of.get(c.id) if target.count > 1 else None)
+            for c in before[at].commands
+            if not is_managed(before[at], c)
+        ]
         if after[at].count != target.count or (commands != wanted and not _only_regrouped(after[at], target)):
             raise InputError("would not read back as planned", place=document.place(before[at].node), hint=hint)
     return after

@@ -101,11 +101,11 @@ class Splicer:
         for start, end, text in changes:
             self._replace(offset(start), offset(end), text.replace("\n", "\n" + " " * indent))
 
-    def insert_item(self, neighbour: Node, text: str, *, after: bool = False) -> None:
-        """Adds a scalar to a list, beside one of its items."""
+    def insert_item(self, neighbour: Node, value: object, *, after: bool = False) -> None:
+        """Adds a value to a list, beside one of its items."""
         assert neighbour.parent
         _must_be_unshared(neighbour.parent)
-        written = as_scalar(text, in_flow=bool(neighbour.parent.style))
+        written = as_scalar(value, in_flow=bool(neighbour.parent.style)) if isinstance(value, str) else as_flow(value)
         if neighbour.parent.style:
             at = neighbour.end if after else neighbour.start
             self._replace(at, at, f", {written}" if after else f"{written}, ")

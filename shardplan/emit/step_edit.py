@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardplan.emit import shell_text
+from shardplan.emit.preflight import RETRY_RULE, is_managed, preflight_command, with_retry
 from shardplan.emit.splice import Splicer, with_changes
 from shardplan.pipeline.identity import without_shard_number
 from shardplan.pipeline.pytest_call import own_flags
@@ -42,6 +43,8 @@ class StepEditor:
             self._set(step, "automatic_shard", False)
         if not step.inherits_commands:
             self._edit_commands(step, target)
+        if step.settings.preflight is not None and not step.parent:
+            self._edit_retry(step, wanted=target.count > 1 and preflight_command(step) is not None)
 
     def _set(self, step: Step, key: str, value: Any) -> None:
         self.splicer.set_key(step.node.real, key, value, before=step.commands_key)
@@ -86,6 +89,28 @@ class StepEditor:
         if target.timeout_minutes and target.timeout_minutes != current and is_plain_number:
             self._set(step, "timeout_in_minutes", target.timeout_minutes)
 
+    def _edit_retry(self, step: Step, *, wanted: bool) -> None:
+        node, retry = step.node.real, step.fields.get("retry")
+        if not wanted:
+            if retry == {"automatic": [RETRY_RULE]} and "retry" in node.entries:
+                self.splicer.remove_key(node, "retry")
+                self.intended.setdefault(node, {})["retry"] = REMOVED
+            return
+        retry = retry if isinstance(retry, dict) else {}
+        rules = with_retry(retry.get("automatic"))
+        if rules == retry.get("automatic"):
+            return
+        own = node.entries["retry"][1] if "retry" in node.entries else None
+        if own is None or own.kind != "map":
+            self._set(step, "retry", retry | {"automatic": rules})
+            return
+        listed = own.entries["automatic"][1].items if "automatic" in own.entries else []
+        if listed:
+            self.splicer.insert_item(listed[0], RETRY_RULE)
+        else:
+            self.splicer.set_key(own, "automatic", rules, before="manual")
+        self.intended.setdefault(own, {})["automatic"] = rules
+
     def _edit_commands(self, step: Step, target: Target) -> None:
         if not step.entries:
             return
@@ -120,7 +145,7 @@ class StepEditor:
                 continue
             new = texts[entry]
             # The item itself becomes the one that holds its command; a validator goes before it.
-            own = len(new) - len(entry.commands) if entry.commands else 0
+            own = max(len(new) - len(entry.commands), 0) if entry.commands else 0
             if new and new[own] != entry.text:
                 new = [*new[:own], with_changes(node.real.text, [(*entry.span, new[own])]), *new[own + 1 :]]
             elif new:
@@ -141,9 +166,15 @@ class StepEditor:
 
 
 def _new_texts(step: Step, target: Target) -> dict[Entry, list[str]]:
-    texts = {entry: [_written(step, command, target) for command in entry.commands] for entry in step.entries}
+    texts = {
+        entry: [_written(step, command, target) for command in entry.commands if not is_managed(step, command)]
+        for entry in step.entries
+    }
     if target.count > 1:
-        texts[step.entries[0]].insert(0, shell_text.validator(target.count, target.dollar))
+        opening = [shell_text.validator(target.count, target.dollar), *filter(None, [preflight_command(step)])]
+        if [entry.text for entry in step.entries[: len(opening)]] == opening:
+            return texts | {entry: [entry.text] for entry in step.entries[: len(opening)]}
+        texts[step.entries[0]][:0] = opening
     return texts
 
 

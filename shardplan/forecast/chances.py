@@ -13,7 +13,7 @@ from shardplan.forecast.observed import Draws
 DRAWS = 1024
 EVEN = (np.arange(DRAWS) + 0.5) / DRAWS
 
-_STREAMS = ("unit", "spike", "build", "set-up", "shard")
+_STREAMS = ("unit", "spike", "build", "set-up", "shard", "wait")
 _SEED = 0
 
 

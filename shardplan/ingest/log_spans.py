@@ -102,7 +102,7 @@ def _between_headers(log: Log, script: Script, shard: int | None, end: float) ->
         entry, is_last = script.entries[header.number - 1], header is log.headers[-1]
         if entry.commands:
             spans += _share(_active(entry.commands, shard), sessions, header.time, stop, is_last=is_last)
-        elif not entry.validator and not entry.is_preflight and (sessions or stop - header.time > 1):
+        elif not entry.validator and (sessions or stop - header.time > 1):
             spans.append(Span(None, header.time, stop, sessions, is_last=is_last))
     return spans
 

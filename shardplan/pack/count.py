@@ -1,9 +1,11 @@
 """Choose the shard count and its layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardplan.forecast import chances
 from shardplan.pack.cargo import Cargo
 from shardplan.pack.fresh import Fresh
 from shardplan.pack.layout import Layout
@@ -72,6 +74,27 @@ def evaluate(problem: Problem, goal: Goal, shards: list[list[int]]) -> Layout:
     if problem.forecast is None:
         return Layout(ordered)
     return Scorer(problem, goal, problem.forecast).layout([np.array(shard, dtype=np.intp) for shard in ordered])
+
+
+def evaluate_with_waits(
+    problem: Problem, goal: Goal, layout: Layout, usual: Sequence[float], own: Sequence[float]
+) -> Layout:
+    """Each shard draws one of the queue's `usual` waits, and then waits its `own` time behind the build's jobs."""
+    forecast = problem.forecast
+    assert forecast
+    drawn = np.sort(np.array(usual or [0.0]))
+    waits = drawn[(chances.uniform("wait", 1)[0] * len(drawn)).astype(np.intp)]
+    typical_s, paid = float(np.median(drawn)), float(goal.count_setup)
+    before = replace(
+        forecast,
+        setup_draws=np.sort(forecast.setup_draws * paid + waits),
+        slow_setup_s=forecast.slow_setup_s * paid + typical_s,
+    )
+    waited = Scorer(problem, replace(goal, count_setup=True), before).layout(
+        [np.array(s, dtype=np.intp) for s in layout.shards], own
+    )
+    # A timeout does not count waiting.
+    return replace(waited, rare_wall_s=layout.rare_wall_s, wait_s=typical_s + max(own))
 
 
 def _best_count(fresh: Fresh) -> int:

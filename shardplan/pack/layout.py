@@ -21,5 +21,7 @@ class Layout:
     """99th percentile of the same."""
     job_seconds: float | None = None
     """Typical set-up and tests, summed over the shards."""
+    wait_s: float | None = None
+    """The longest wait for an agent, where the chance and the slow set-up wall count waiting."""
     failed: tuple[str, ...] = ()
     """The gates missed, of "chance" and "slow set-up"."""

@@ -1,6 +1,7 @@
 """The figures of an assignment, and the two gates."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,10 +44,15 @@ class Scorer:
         """Each shard's test time in every sampled build."""
         return np.array([self.forecast.total(units) + self._startup(units) for units in shards])
 
-    def layout(self, shards: list[Indexes]) -> Layout:
+    def layout(self, shards: list[Indexes], delays: Sequence[float] = ()) -> Layout:
+        """`delays`: how late each shard starts."""
         test_s = [float(self.forecast.typical[units].sum()) + self._startup(units) for units in shards]
         order = sorted(range(len(shards)), key=lambda shard: shards[shard][:1].tolist())
         loads = self.loads([shards[shard] for shard in order])
+        heaviest_s = max(test_s)
+        if delays:
+            loads += np.array([delays[shard] for shard in order], dtype=np.float32)[:, None]
+            heaviest_s = max(tests + delay for tests, delay in zip(test_s, delays, strict=True))
 
         chance, failed = None, []
         if self.goal.budget_s is not None:
@@ -54,7 +60,7 @@ class Scorer:
             chance = round(float(self.fits(loads).prod(axis=0).mean(dtype=np.float64)), 4)
             if chance < self.goal.confidence:
                 failed.append(CHANCE)
-            if max(test_s) > self.room_s:
+            if heaviest_s > self.room_s:
                 failed.append(SLOW_SETUP)
 
         luck = chances.uniform("shard", min(len(shards), SHARD_STREAMS))[np.arange(len(shards)) % SHARD_STREAMS]
@@ -63,7 +69,7 @@ class Scorer:
             shards=[units.tolist() for units in shards],
             test_s=test_s,
             chance=chance,
-            tail_wall_s=max(test_s) + self.slow_setup_s,
+            tail_wall_s=heaviest_s + self.slow_setup_s,
             typical_wall_s=round(float(walls[len(walls) // 2]), 3),
             rare_wall_s=round(float(walls[len(walls) * 99 // 100]), 3),
             job_seconds=math.fsum(test_s) + len(shards) * self.forecast.typical_setup_s,

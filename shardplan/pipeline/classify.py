@@ -120,6 +120,8 @@ def _effect_of_tool(name: str, arguments: tuple[str, ...], piped_into: bool) -> 
         return "test"
     if name in _INSTALLERS or (name == "buildkite-agent" and arguments[:2] == ("artifact", "download")):
         return "install"
+    if (name, *arguments[:1]) == ("shardplan", "preflight"):
+        return "harmless"
     if name == "curl":
         return "install" if any(re.fullmatch(r"-\w*[oO]|--output", word) for word in arguments) else "unknown"
     if name == "find" and {"-exec", "-execdir"} & set(arguments):

@@ -11,6 +11,7 @@ from shardplan.pipeline.guards import COUNT, INDEX
 from shardplan.pipeline.pytest_call import own_flags
 from shardplan.pipeline.step import Step
 
+LEFT_TO_THE_SHELL: Mapping[str, str] = {}  # as the uploader's variables: expand none, since the line is printed
 _UPLOAD_EXPANDS = re.compile(r"\$\$|\\\$|\$([A-Za-z]\w*)|\$\{([A-Za-z]\w*)(?:(:?-)([^{}]*))?\}")
 
 
@@ -26,6 +27,15 @@ class LocalJob:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
         lines += [f"cd {shlex.quote(str(self.folder))}"] if self.folder != Path() else []
         return "\n".join([*lines, *self.own_commands])
+
+    def one_line(self, host: str | None) -> str:
+        """To paste into a shell at the checkout's root. A host is taken to have the checkout at the same path."""
+        line = f"bash -e -c {shlex.quote('; '.join(self.preview.splitlines()) if self._fits_a_line else self.preview)}"
+        return f"ssh {host} {shlex.quote(f'cd {shlex.quote(str(Path.cwd()))} && {line}')}" if host else line
+
+    @property
+    def _fits_a_line(self) -> bool:
+        return not any(re.search(r"[#\n]|[&;]$", text) for text in (*self.own_commands, *self.env.values()))
 
 
 def local_job(step: Step, shard: int, uploader_env: Mapping[str, str] | None) -> LocalJob:
@@ -48,8 +58,8 @@ def local_job(step: Step, shard: int, uploader_env: Mapping[str, str] | None) ->
 
 def _expanded(found: re.Match[str], env: Mapping[str, str]) -> str:
     name = found[1] or found[2]
-    if not name:
-        return "$"
+    if not name or env is LEFT_TO_THE_SHELL:
+        return found[0] if name else "$"
     use_default = found[3] and (name not in env or (found[3] == ":-" and not env[name]))
     return found[4] if use_default else env.get(name, "")
 

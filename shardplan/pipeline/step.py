@@ -40,7 +40,6 @@ class Entry:
     span: tuple[int, int]  # within the node's text
     commands: list[Command] = field(default_factory=list)
     validator: Validator | None = None
-    is_preflight: bool = False
 
 
 @dataclass(eq=False)
@@ -87,11 +86,15 @@ class Step:
 
     @property
     def gpus(self) -> int:
+        return 1 if self.stated_gpus is None else self.stated_gpus
+
+    @property
+    def stated_gpus(self) -> int | None:
         if self.settings.gpus is not None:
             return self.settings.gpus
         if self.fields.get("no_gpu") or "cpu" in self.device:
             return 0
-        return self.number("num_devices") or self.number("num_gpus") or 1
+        return self.number("num_devices") or self.number("num_gpus")
 
     @property
     def joined(self) -> bool:

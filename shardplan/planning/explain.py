@@ -39,7 +39,7 @@ def what_binds(plan: StepPlan) -> str:
     if binds == "unit" and longest:
         with_setup = f", plus up to {setup} of set-up" if plan.goal.count_setup and plan.evidence.setup else ""
         return f"one unit binds: `{longest[0]}` takes {show_time(longest[1])}{with_setup}"
-    if plan.goal.shards:
+    if plan.goal.shards or binds is None:
         return f"at {plural(plan.count, 'shard')}, {misses}"
     if binds == "max-shards":
         return f"--max-shards {plan.goal.max_shards} binds: {misses}"
@@ -54,6 +54,8 @@ def verdict(plan: StepPlan, layout: Layout) -> str:
     assert chosen
     if len(layout.shards) == plan.count:
         return "chosen" if not chosen.failed else f"{'chosen' if plan.goal.shards else 'best'}, but over budget"
+    if len(layout.shards) in plan.verdicts:
+        return plan.verdicts[len(layout.shards)]
     if len(layout.shards) > plan.count and chosen.tail_wall_s and layout.tail_wall_s:
         if layout.tail_wall_s > chosen.tail_wall_s * (1 - _WORTH_A_SHARD):
             return "no faster: at the floor" if _at_floor(plan) else "no faster"

@@ -54,6 +54,9 @@ class StepPlan:
     follows: "StepPlan | None" = None  # the plan whose count this mirror inherits
     held_back: str | None = None  # why a sound plan may not be written
     written: bool = False
+    planned: bool = True  # False: it forecasts the step as it is checked in
+    verdicts: dict[int, str] = field(default_factory=dict)  # by count, where the fleet decided
+    price_per_hour: float | None = None  # of one agent
 
     @property
     def layout(self) -> Layout | None:
@@ -87,10 +90,17 @@ class StepPlan:
     def gpu_minutes(self, layout: Layout) -> float | None:
         return None if layout.job_seconds is None else layout.job_seconds * self.step.gpus / 60
 
+    def cost(self, layout: Layout) -> float | None:
+        if layout.job_seconds is None or self.price_per_hour is None:
+            return None
+        return layout.job_seconds / 3600 * self.price_per_hour
+
     def peak_gpus(self, layout: Layout) -> int:
         return len(layout.shards) * self.step.gpus
 
     def queue_wait_s(self, layout: Layout) -> float | None:
         """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
+        if layout.wait_s is not None:
+            return layout.wait_s
         waits = self.evidence.waits
         return float(np.quantile(waits, 0.5 ** (1 / len(layout.shards)))) if waits else None

@@ -52,12 +52,13 @@ def goal_for(step: Step, options: Options) -> Goal:
 
 
 class Planner:
-    def __init__(self, steps: Sequence[Step], history: History, options: Options) -> None:
+    def __init__(self, steps: Sequence[Step], history: History, options: Options, *, whole_build: bool = False) -> None:
+        """`whole_build`: gather the evidence of the steps that are not planned too."""
         self.options = options
         self.steps = select(steps, options.steps)
         lanes = {step: history.lane_of(step) for step in steps}
         wanted = {lanes[step].name for step in self.steps} - {""}
-        chosen = set(self.steps)
+        chosen = set(steps if whole_build else self.steps)
         self.evidence = {s: gather(s, lane) for s, lane in lanes.items() if s in chosen or lane.name in wanted}
         self._pools = _pools(self.evidence)
 
@@ -65,7 +66,23 @@ class Planner:
         return [plan for step in self.steps if not step.parent for plan in self.plan_family(step)]
 
     def plan_family(self, step: Step, goal: Goal | None = None) -> list[StepPlan]:
-        plan = self._plan(step, goal or goal_for(step, self.options))
+        return self._with_mirrors(self._plan(step, goal or goal_for(step, self.options)))
+
+    def family_at(self, plan: StepPlan, count: int) -> list[StepPlan]:
+        """The same units on another count."""
+        assert plan.problem and plan.choice
+        other = StepPlan(plan.step, plan.goal, plan.evidence, units=plan.units, problem=plan.problem)
+        swept = next(layout for layout in plan.choice.sweep if len(layout.shards) == count)
+        if plan.problem.present:
+            other.choice = choose(plan.problem, dataclasses.replace(plan.goal, shards=count))
+        else:
+            other.choice = _fixed(evaluate(plan.problem, plan.goal, swept.shards) if count >= plan.count else swept)
+        other.choice = dataclasses.replace(other.choice, binds=None)
+        _conclude(other)
+        return self._with_mirrors(other)
+
+    def _with_mirrors(self, plan: StepPlan) -> list[StepPlan]:
+        step = plan.step
         family = [plan, *(self._plan_mirror(mirror, plan) for mirror in step.mirrors)]
         for member in family:
             _refuse_if_unsafe(member)
@@ -99,7 +116,7 @@ class Planner:
 
     def as_written(self, step: Step) -> StepPlan:
         """The forecast for the step as it is checked in. It has no layout unless each test has one shard."""
-        plan = StepPlan(step, goal_for(step, self.options), self.evidence[step])
+        plan = StepPlan(step, goal_for(step, self.options), self.evidence[step], planned=False)
         problems = self.problems(step)
         plan.units = present_units(problems, whole_units(step))
         shards = written_shards(step, plan.units)

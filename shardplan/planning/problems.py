@@ -25,7 +25,9 @@ class Problems:
         self.step, self.evidence, self.queue = step, evidence, queue
         self.parts = {command: Parts(step, command, times) for command, times in evidence.times.items()}
 
-    def observe(self, units: Sequence[Unit], weights: Sequence[float] | None = None) -> Observed | None:
+    def observe(
+        self, units: Sequence[Unit], weights: Sequence[float] | None = None, *, with_empty: bool = False
+    ) -> Observed | None:
         """`weights` share out a command that is cut, but was only timed as a whole."""
         weights = weights or [1.0] * len(units)
         totals: dict[Command, float] = defaultdict(float)
@@ -50,7 +52,7 @@ class Problems:
                 last_passed = max(samples, default=0)
                 if since := [bound for build, bound in cut if build >= last_passed]:
                     at_least[column] = max(since)
-        seconds = seconds[~np.isnan(seconds).all(axis=1)]
+        seconds = seconds if with_empty else seconds[~np.isnan(seconds).all(axis=1)]
         return Observed(seconds, self.evidence.setup, at_least, self.queue) if seconds.size else None
 
     def build(

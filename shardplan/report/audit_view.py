@@ -1,10 +1,11 @@
-"""An audit in the terminal and as JSON."""
+"""An audit in the terminal, as JSON and as Markdown."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from shardplan.quantities import show_time
+from shardplan.quantities import plural, show_time
+from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
 from shardplan.verify.audit import ShardResult, StepAudit, proof_line
 
@@ -52,3 +53,20 @@ def show_audits(audits: Sequence[StepAudit]) -> None:
             terminal.line((f"  {problem.code}: ", "bold"), problem.message)
         if len(audit.problems) > _PROBLEMS_SHOWN:
             terminal.line(f"  and {len(audit.problems) - _PROBLEMS_SHOWN:,} more; --json lists them")
+
+
+def audits_as_markdown(audits: Sequence[StepAudit], room: int = md.MAX_BYTES) -> str:
+    failed = sum(bool(audit.problems) for audit in audits)
+    verdict = f"FAILED in {failed} of {plural(len(audits), 'step')}" if failed else "every test ran exactly once"
+    blocks = [f"### Audit: {verdict}"]
+    for audit in sorted(audits, key=lambda audit: not audit.problems):
+        problems = [
+            f"- **{problem.code}:** {md.prose(problem.message)}" for problem in audit.problems[:_PROBLEMS_SHOWN]
+        ]
+        problems = md.leading(problems, room // 4)
+        left = len(audit.problems) - len(problems)
+        shards = md.table(SHARD_COLUMNS, map(shard_row, audit.shards[:100]), figures=range(6)) if audit.shards else ""
+        body = "\n\n".join(filter(None, ["\n".join(problems + [f"- and {left:,} more"] * bool(left)), shards]))
+        title = f"<b>{md.text(audit_name(audit)[:200])}</b>: {proof_line(audit)}"
+        blocks.append(f"{title}\n\n{body}" if len(audits) <= 3 and len(problems) <= 20 else md.folded(title, body))
+    return md.document(blocks, "The rest is left out for size; `shardplan audit --json` has it all.", room)

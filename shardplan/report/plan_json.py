@@ -48,5 +48,6 @@ def _figures(plan: StepPlan, layout: Layout | None) -> dict[str, float | None]:
         "tail_wall_s": layout.tail_wall_s if layout else None,
         "gpu_minutes": plan.gpu_minutes(layout) if layout else None,
         "peak_gpus": plan.peak_gpus(layout) if layout else None,
+        "cost": plan.cost(layout) if layout else None,
         "queue_wait_s": plan.queue_wait_s(layout) if layout else None,
     }

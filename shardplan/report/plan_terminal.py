@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from shardplan.planning import explain
 from shardplan.planning.plan import StepPlan
 from shardplan.planning.timeouts import timeout_minutes
-from shardplan.quantities import show_budget, show_chance, show_time
+from shardplan.quantities import show_budget, show_time
 from shardplan.report.console import Cell, Terminal
-from shardplan.report.summary import STATUS_WORDS, headline, moves, show_number, tally
+from shardplan.report.summary import OVERVIEW_COLUMNS, headline, moves, overview_row, sweep_table, tally
 from shardplan.report.text import shortened
 
 _IN_FULL_UP_TO = 3
@@ -33,14 +33,10 @@ def show_plans(plans: Sequence[StepPlan]) -> None:
 def _show_rows(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
     rows: list[list[Cell]] = []
     for plan in plans:
-        figures = ["-"] * 5
-        if layout := plan.layout:
-            cost = show_number(plan.gpu_minutes(layout))
-            figures = [str(plan.count), show_chance(layout.chance), show_time(layout.tail_wall_s), cost]
-            figures.append(str(plan.peak_gpus(layout)))
-        rows.append([plan.step.key, *figures, (STATUS_WORDS[plan.status], _STYLES[plan.status])])
+        *cells, status = overview_row(plan)
+        rows.append([*cells, (status, _STYLES[plan.status])])
     terminal.line((tally(plans), "bold"))
-    terminal.table(["step", "shards", "chance", "slow wall", "GPU-min", "GPUs", "status"], rows, left=1)
+    terminal.table(OVERVIEW_COLUMNS, rows, left=1)
     by_reason: dict[str, list[str]] = {}
     for plan in plans:
         for reason in dict.fromkeys(filter(None, (plan.reason, plan.choice and plan.held_back))):
@@ -114,13 +110,6 @@ def _show_shards(terminal: Terminal, plan: StepPlan) -> None:
 
 def _show_sweep(terminal: Terminal, plan: StepPlan) -> None:
     assert plan.choice
-    waits = bool(plan.evidence.waits)
-    rows: list[list[Cell]] = []
-    for layout in plan.choice.sweep:
-        figures = [str(len(layout.shards)), show_chance(layout.chance), show_time(layout.tail_wall_s)]
-        figures += [show_number(plan.gpu_minutes(layout)), str(plan.peak_gpus(layout))]
-        figures += [show_time(plan.queue_wait_s(layout))] if waits else []
-        style = "bold" if len(layout.shards) == plan.count else ""
-        rows.append([(text, style) for text in (*figures, explain.verdict(plan, layout))])
-    header = ["shards", "chance", "slow wall", "GPU-min", "GPUs", *(["wait"] if waits else []), "verdict"]
+    header, figures = sweep_table(plan)
+    rows: list[list[Cell]] = [[(text, "bold" if row[0] == str(plan.count) else "") for text in row] for row in figures]
     terminal.table(header, rows, indent=2)

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from shardplan.planning import explain
 from shardplan.planning.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_chance, show_time
 
 STATUS_WORDS = {"ok": "ok", "over_budget": "over budget", "no_history": "no history", "refused": "refused"}
+OVERVIEW_COLUMNS = ["step", "shards", "chance", "slow wall", "GPU-min", "GPUs", "status"]
 
 
 def headline(plan: StepPlan) -> str:
@@ -21,6 +23,7 @@ def headline(plan: StepPlan) -> str:
         if plan.goal.count_setup
         else f"{show_time(layout.tail_wall_s)} of tests"
     )
+    wall += f" and {show_time(layout.wait_s)} of waiting" if layout.wait_s else ""
     if budget is None:
         return f"{shards}, {wall}"
     chance = f"{show_chance(layout.chance)} chance"
@@ -41,6 +44,32 @@ def moves(plan: StepPlan) -> list[tuple[str, int, int]]:
         return []
     planned = {unit: index for index, shard in enumerate(plan.choice.layout.shards) for unit in shard}
     return [(plan.units[unit].name, plan.problem.present[unit], planned[unit]) for unit in plan.choice.moved]
+
+
+def overview_row(plan: StepPlan) -> list[str]:
+    figures = ["-"] * 5
+    if layout := plan.layout:
+        cost = [show_number(plan.gpu_minutes(layout)), str(plan.peak_gpus(layout))]
+        figures = [str(plan.count), show_chance(layout.chance), show_time(layout.tail_wall_s), *cost]
+    return [plan.step.key, *figures, STATUS_WORDS[plan.status]]
+
+
+def sweep_table(plan: StepPlan) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each count that was tried."""
+    sweep = plan.choice.sweep if plan.choice else []
+    columns = {
+        "shards": [str(len(layout.shards)) for layout in sweep],
+        "chance": [show_chance(layout.chance) for layout in sweep],
+        "slow wall": [show_time(layout.tail_wall_s) for layout in sweep],
+        "GPU-min": [show_number(plan.gpu_minutes(layout)) for layout in sweep],
+        "GPUs": [str(plan.peak_gpus(layout)) for layout in sweep],
+    }
+    if any(plan.queue_wait_s(layout) for layout in sweep):
+        columns["wait"] = [show_time(plan.queue_wait_s(layout)) for layout in sweep]
+    if plan.price_per_hour is not None:
+        columns["cost"] = [f"{plan.cost(layout) or 0:,.2f}" for layout in sweep]
+    columns["verdict"] = [explain.verdict(plan, layout) for layout in sweep]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 def show_number(value: float | None) -> str:

@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from shardplan.cli.api import client_for, organization_options
+from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
+from shardplan.cli.output import json_option, print_json, warn
+from shardplan.cli.workspace import Workspace
+from shardplan.errors import InputError
+from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
+from shardplan.fleet.joint import BuildPlan, plan_build
+from shardplan.history.lanes import History
+from shardplan.ingest.buildkite.replies import ApiAgent, parsed
+from shardplan.pipeline.local_job import LEFT_TO_THE_SHELL, local_job
+from shardplan.planning.planner import Planner
+from shardplan.report.fleet_view import placement_as_json, show_placement, show_status, status_as_json
+
+
+@click.group("fleet")
+def command() -> None:
+    """GPU capacity, and where and when each shard would run."""
+
+
+@command.command("status")
+@click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]...")
+@fleet_option
+@organization_options
+@timings_option
+@settings_option
+@json_option
+def status(fleet: Path | None, org: str | None, api_url: str, as_json: bool, **given: Any) -> None:
+    """Show the queues, and how many shards of each step fit at once. --org asks Buildkite for its agents."""
+    workspace = Workspace(**given)
+    history = History(workspace.jobs)
+    steps = workspace.all_steps if workspace.pipelines else workspace.local_steps
+    result = status_as_json(_fleet(fleet, org, api_url), {step: history.lane_of(step).name for step in steps})
+    if as_json:
+        print_json(result)
+    else:
+        show_status(result)
+
+
+@command.command("place")
+@planning_options
+@fleet_option
+@max_gpus_option
+@organization_options
+@click.option("--commands", is_flag=True, help="Also print the line that runs each shard by hand.")
+@json_option
+def place(
+    fleet: Path | None, max_gpus: int | None, org: str | None, api_url: str, commands: bool, as_json: bool, **given: Any
+) -> None:
+    """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
+    workspace = Workspace(**given)
+    capacity = _fleet(fleet, org, api_url)
+    planner = Planner(workspace.all_steps, History(workspace.jobs), workspace.options, whole_build=True)
+    build = plan_build(planner, capacity, max_gpus, as_written=not workspace.has_goal)
+    homeless = {plan.step.key: capacity.why_not(plan.step, plan.evidence.lane.name) for plan in build.plans}
+    for key, why in homeless.items():
+        if why:
+            warn(f"{key}: {why}")
+    lines = _commands(build, capacity, workspace) if commands else None
+    if as_json:
+        print_json(placement_as_json(build, lines))
+    else:
+        show_placement(build, lines)
+    raise SystemExit(int(build.over_cap or workspace.exit_code([p for p in build.plans if p.step in planner.steps])))
+
+
+def _fleet(path: Path | None, org: str | None, api_url: str) -> Fleet:
+    known = load_fleet(path) if path else None
+    from_environment = click.get_current_context().get_parameter_source("org") == click.core.ParameterSource.ENVIRONMENT
+    if known and (not org or from_environment):
+        return known
+    if not org:
+        raise InputError("no fleet", hint="Pass --fleet FILE, or --org to ask Buildkite.")
+    agents = client_for(api_url).items(f"organizations/{quote(org, '')}/agents", "read_agents")
+    return live_fleet((parsed(ApiAgent, agent) for agent in agents), known)
+
+
+def _commands(build: BuildPlan, fleet: Fleet, workspace: Workspace) -> list[str]:
+    steps = workspace.as_planned([plan for plan in build.plans if workspace.has_goal and plan.planned])
+    queues = {queue.name: queue for queue in fleet.queues}
+    lines = []
+    for job in build.placement.jobs:
+        local = local_job(
+            steps[build.plans[job.step].step], job.shard, None if workspace.dollar == "$" else LEFT_TO_THE_SHELL
+        )
+        lines.append(local.one_line(queues[job.queue].host_of(job.agent) if job.queue else None))
+    return lines
