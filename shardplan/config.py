@@ -15,7 +15,7 @@ STORE_PATH = Path("timing_data")
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -32,7 +32,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Share = Annotated[float, BeforeValidator(parse_share)]
 Memory = Annotated[int, BeforeValidator(parse_memory)]
 ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
-Patterns = Annotated[list[str], BeforeValidator(_as_list)]
+Patterns = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class Preflight(Strict):
@@ -72,7 +72,7 @@ class StepSettings(Common):
 class Settings(Common):
     format: Literal[1] = 1
     interpolation: bool = True
-    exclude: Annotated[list[Exclude], BeforeValidator(_as_list)] = []
+    exclude: Annotated[list[Exclude], BeforeValidator(as_list)] = []
     steps: dict[str, StepSettings] = {}
 
     def for_step(self, key: str) -> StepSettings:

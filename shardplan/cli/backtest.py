@@ -7,12 +7,12 @@ import click
 
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
 from shardplan.planning.backtest import Replay, backtest, mean_outcome
 from shardplan.planning.planner import goal_for
 from shardplan.report.console import Terminal
 from shardplan.report.summary import show_number
+from shardplan.workspace import Workspace
 
 
 @click.command("backtest")

@@ -4,8 +4,7 @@ from typing import Any
 import click
 
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
-from shardplan.cli.output import format_option, inform, json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.emit.changes import save, unified_diff
 from shardplan.emit.rewrite import Rewrite, Style, rewrite
 from shardplan.errors import InputError
@@ -13,11 +12,13 @@ from shardplan.files import write_atomically
 from shardplan.planning.plan import StepPlan
 from shardplan.quantities import plural
 from shardplan.report.fleet_view import build_as_json, build_line
+from shardplan.report.output import inform
 from shardplan.report.plan_json import plans_as_json
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.plan_terminal import show_plans
 from shardplan.report.story import Story
 from shardplan.report.text import visible
+from shardplan.workspace import Workspace
 
 
 @click.command("balance")

@@ -11,16 +11,10 @@ from shardplan.cli.options import (
     strictness_options,
     timings_option,
 )
-from shardplan.cli.output import json_option, print_json, warn
+from shardplan.cli.output import json_option, print_json
 from shardplan.cli.parsed import DURATION
-from shardplan.cli.workspace import Workspace
-from shardplan.history.lanes import History
-from shardplan.pipeline.reader import read_pipelines
-from shardplan.planning.planner import Planner
-from shardplan.quantities import plural
-from shardplan.report.console import Terminal
-from shardplan.verify.check import check_steps, is_sharded
-from shardplan.verify.forecasts import over_budget
+from shardplan.report.findings_view import show_findings
+from shardplan.workspace import Workspace
 
 
 @click.command("check")
@@ -34,22 +28,9 @@ from shardplan.verify.forecasts import over_budget
 @json_option
 def command(as_json: bool, **given: Any) -> None:
     """Prove that sharded steps run each test once, hand-written ones too."""
-    workspace = Workspace(**given)
-    # File by file: two pipelines that are never uploaded together may share a key.
-    steps = [step for path in workspace.paths for step in read_pipelines([path], workspace.config)]
-    findings = check_steps(steps, workspace.dollar)
-    if workspace.budget:
-        if not workspace.jobs:
-            warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
-        findings = sorted([*findings, *over_budget(Planner(steps, History(workspace.jobs), workspace.options))])
+    findings, sharded = Workspace(**given).check()
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     else:
-        terminal = Terminal()
-        for finding in findings:
-            terminal.line(
-                f"{finding.file}:{finding.line}: ", (finding.code, "bold red"), f" {finding.message}. {finding.fix}"
-            )
-        checked = plural(sum(map(is_sharded, steps)), "sharded step")
-        terminal.line(f"{plural(len(findings), 'finding') if findings else 'No findings'} in {checked}.")
+        show_findings(findings, sharded)
     raise SystemExit(int(bool(findings)))

@@ -6,15 +6,16 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import exclude_option, settings_option, store_option
-from shardplan.cli.output import json_option, print_json, warn
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.history.exclusions import Exclusion
 from shardplan.history.fetching import Fetcher, Wanted
 from shardplan.history.store import Store
 from shardplan.ingest.buildkite.job_reader import JobReader
 from shardplan.quantities import plural
+from shardplan.report.output import warn
 from shardplan.report.text import visible
 from shardplan.schema import did_you_mean
+from shardplan.workspace import Workspace
 
 
 @click.command("fetch")

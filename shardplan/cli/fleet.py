@@ -6,8 +6,7 @@ import click
 
 from shardplan.cli.api import client_for, organization_options
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
-from shardplan.cli.output import json_option, print_json, warn
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
 from shardplan.fleet.joint import BuildPlan, plan_build
@@ -16,6 +15,8 @@ from shardplan.ingest.buildkite.replies import ApiAgent, parsed
 from shardplan.pipeline.local_job import LEFT_TO_THE_SHELL, local_job
 from shardplan.planning.planner import Planner
 from shardplan.report.fleet_view import placement_as_json, show_placement, show_status, status_as_json
+from shardplan.report.output import warn
+from shardplan.workspace import Workspace
 
 
 @click.group("fleet")

@@ -4,8 +4,7 @@ from typing import Any
 import click
 
 from shardplan.cli.options import PATH, settings_option, store_option
-from shardplan.cli.output import json_option, print_json, warn
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.history.evidence import gather
 from shardplan.history.lanes import Lane
@@ -15,8 +14,10 @@ from shardplan.ingest.importer import Importer
 from shardplan.model import Job
 from shardplan.pipeline.step import Step
 from shardplan.quantities import plural, show_time
+from shardplan.report.output import warn
 from shardplan.report.text import visible
 from shardplan.schema import did_you_mean
+from shardplan.workspace import Workspace
 
 
 @click.command("import")

@@ -7,8 +7,8 @@ import sys
 import click
 
 from shardplan import __version__
-from shardplan.cli.output import warn
 from shardplan.errors import ShardplanError
+from shardplan.report.output import warn
 
 _MODULES = {
     name: name

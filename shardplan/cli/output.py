@@ -1,13 +1,9 @@
-"""Results go to stdout, and everything else to stderr."""
+"""The forms that a result can be printed in."""
 
 import json
-import os
-import sys
 from typing import Any
 
 import click
-
-from shardplan.report.text import visible
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_option = click.option(
@@ -17,16 +13,6 @@ format_option = click.option(
     default="text",
     help="Markdown fits a pull request.",
 )
-
-
-def warn(message: str, *, prefix: str = "warning") -> None:
-    inform(f"{prefix}: {message}")
-
-
-def inform(message: str) -> None:
-    # What Buildkite sends back is quoted in messages, and could hold the token.
-    token = os.environ.get("BUILDKITE_API_TOKEN", "").strip()
-    click.echo(visible(message.replace(token, "[token]") if len(token) >= 8 else message), file=sys.stderr)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -4,8 +4,7 @@ from typing import Any
 import click
 
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
-from shardplan.cli.output import inform, json_option, print_json, warn
-from shardplan.cli.workspace import Planned, Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.history.lanes import History
@@ -13,12 +12,14 @@ from shardplan.history.sources import load_timings
 from shardplan.ingest.importer import Importer
 from shardplan.planning.planner import Planner
 from shardplan.report.measured import measured_builds
+from shardplan.report.output import inform, warn
 from shardplan.report.page import render_page
 from shardplan.report.plan_json import plans_as_json
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.story import Story
 from shardplan.report.text import visible
 from shardplan.verify.base import Comparison, compare_with
+from shardplan.workspace import Planned, Workspace
 
 _DEFAULT_OUTPUT = Path("shardplan-report.html")
 

@@ -6,15 +6,16 @@ from typing import Any
 import click
 
 from shardplan.cli.options import planning_options
-from shardplan.cli.output import inform, json_option, print_json, warn
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.pipeline.guards import COUNT, INDEX
 from shardplan.pipeline.local_job import local_job
 from shardplan.pipeline.step import Step
 from shardplan.planning.planner import select
 from shardplan.quantities import plural
+from shardplan.report.output import inform, warn
 from shardplan.report.text import visible
+from shardplan.workspace import Workspace
 
 
 @click.command("run")

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from shardplan.cli.options import exclude_option, gate_options, settings_option, timings_option
-from shardplan.cli.output import json_option, print_json, warn
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.history.inventory import StepHistory, inventory
@@ -15,7 +14,9 @@ from shardplan.pack.problem import Goal
 from shardplan.pipeline.guards import COUNT
 from shardplan.planning.bare_names import BareSplit, recorded_names, split_names
 from shardplan.quantities import plural, show_chance, show_time
+from shardplan.report.output import warn
 from shardplan.report.text import visible
+from shardplan.workspace import Workspace
 
 MAX_STDIN_BYTES = 64 * MIB
 

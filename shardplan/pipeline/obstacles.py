@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from shardplan.config import SETTINGS_PATH, matches
 from shardplan.files import MIB
 from shardplan.pipeline import checkout, shell
 from shardplan.pipeline.classify import scripts_run
 from shardplan.pipeline.guards import COUNT, INDEX, mentions_shard
+from shardplan.pipeline.plugins import plugins_in
 from shardplan.pipeline.pytest_call import pytest_calls
 from shardplan.pipeline.step import Command, Step
 
@@ -39,7 +39,7 @@ def pinned_variables(step: Step) -> list[str]:
 
 def plugin_dropping_variables(step: Step) -> str | None:
     """The name of a container plugin that would not pass the shard variables in."""
-    for name, options in _plugins(step.fields.get("plugins")):
+    for name, options in plugins_in(step.fields.get("plugins")):
         kind = re.search(r"(?:^|/)(docker(?:-compose)?)(?:-buildkite-plugin)?(?:\.git)?(?:#|$)", name)
         if not kind or (kind[1] == "docker-compose" and "run" not in options):
             continue
@@ -110,9 +110,3 @@ def _may_shard_unseen(step: Step, command: Command) -> bool:
 
 def _setting(step: Step, command: Command, choices: str) -> str:
     return f"In {SETTINGS_PATH}, add {json.dumps(command.text, ensure_ascii=False)} to steps.{step.key}.{choices}"
-
-
-def _plugins(given: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    for plugin in given if isinstance(given, list) else [given or {}]:
-        for name, options in plugin.items() if isinstance(plugin, dict) else [(plugin, None)]:
-            yield str(name), options if isinstance(options, dict) else {}

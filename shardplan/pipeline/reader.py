@@ -62,6 +62,10 @@ def read_again(edited: Document, settings: Settings, before: Sequence[Step]) -> 
     return _Reader(edited, settings, {}, former_keys=[step.key for step in before]).read()
 
 
+def is_barrier(item: Node) -> bool:
+    return item.real.text in _BARRIERS or any(name in item.merged() for name in _BARRIERS)
+
+
 def _yaml_files(folder: Path) -> list[Path]:
     files = [path for pattern in ("*.yml", "*.yaml") for path in folder.glob(pattern)]
     return sorted(path for path in files if path.name not in ("shardplan.yml", "ci_config.yaml"))
@@ -100,7 +104,7 @@ class _Reader:
                 self._read_list(nodes["steps"], after + barrier + _dependencies(fields), _explicit_key(fields))
             elif "command" in nodes or "commands" in nodes:
                 self._read_step(item, after, barrier, group_key)
-            elif item.real.text in _BARRIERS or any(name in nodes for name in _BARRIERS):
+            elif is_barrier(item):
                 barrier = [step.key for step in self.steps[first:]]
 
     def _read_step(self, node: Node, after: list[str], barrier: list[str], group_key: str) -> None:
@@ -108,7 +112,7 @@ class _Reader:
         label = _label(fields)
         key = self._claim(_explicit_key(fields), key_from_label(label) or f"step-{len(self.steps) + 1}", node)
         step = Step(key, label, self.document, node, fields, self.settings.for_step(key), self.vllm)
-        step.queue = _queue(fields) or _queue(self.top)
+        step.queue = queue_of(fields) or queue_of(self.top)
         step.env = _mapping(self.top.get("env")) | _mapping(fields.get("env"))
         step.automatic_shard = bool(fields.get("automatic_shard", self.automatic_default))
         opts_out = fields.get("depends_on", True) in (None, [])
@@ -171,11 +175,12 @@ def _explicit_key(fields: dict[str, Any]) -> str:
     return next((str(fields[name]) for name in ("key", "id", "identifier") if fields.get(name) is not None), "")
 
 
-def _queue(fields: dict[str, Any]) -> str:
-    agents = fields.get("agents")
-    if isinstance(agents, list):
-        agents = dict(str(rule).partition("=")[::2] for rule in agents)
-    return str(_mapping(agents).get("queue") or "")
+def queue_of(fields: dict[str, Any]) -> str:
+    return str(agent_tags(fields.get("agents")).get("queue") or "")
+
+
+def agent_tags(agents: Any) -> dict[str, Any]:
+    return dict(str(rule).partition("=")[::2] for rule in agents) if isinstance(agents, list) else _mapping(agents)
 
 
 def _dependencies(fields: dict[str, Any]) -> list[str]:

@@ -76,7 +76,7 @@ class Planner:
         if plan.problem.present:
             other.choice = choose(plan.problem, dataclasses.replace(plan.goal, shards=count))
         else:
-            other.choice = _fixed(evaluate(plan.problem, plan.goal, swept.shards) if count >= plan.count else swept)
+            other.choice = _fixed(evaluate(plan.problem, plan.goal, swept.shards))
         other.choice = dataclasses.replace(other.choice, binds=None)
         _conclude(other)
         return self._with_mirrors(other)

@@ -1,4 +1,4 @@
-"""The geometry of the page's charts. Widths are percentages, so that a chart fits any screen and its text stays legible."""
+"""The geometry of the page's charts. Widths are percentages, so that a chart fits any screen with legible text."""
 
 import math
 from collections.abc import Sequence
@@ -93,14 +93,14 @@ def comparison_timeline(shards: Sequence[tuple[str, float | None, float | None]]
         for kind, word, seconds in (("slow", "forecast", forecast), ("unit", "measured", measured)):
             bar = [] if seconds is None else [Segment(0, seconds, kind, f"{word}: {show_time(seconds)}", word)]
             lanes.append(Lane(name if kind == "slow" else "", show_time(seconds), bar))
-    return Timeline(Axis.over([seconds for _, *pair in shards for seconds in pair], budget_s), lanes)  # type: ignore[misc]
+    return Timeline(Axis.over([seconds for _, *pair in shards for seconds in pair], budget_s), lanes)
 
 
 def build_timeline(build: BuildPlan) -> Timeline:
     path, by_agent = set(build.placement.critical_path), dict[str, list[Segment]]()
     for job in sorted(build.placement.jobs, key=lambda job: (job.queue, job.agent, job.start_s)):
         name, is_critical = job_name(build, job), job in path
-        title = f"{name}: waits {show_time(job.start_s - job.ready_s)}, runs {show_time(job.start_s)} to {show_time(job.finish_s)}"
+        title = f"{name}: {show_time(job.start_s)} to {show_time(job.finish_s)}"
         segment = Segment(
             job.start_s,
             job.finish_s - job.start_s,

@@ -76,12 +76,14 @@ def build_line(build: BuildPlan) -> str:
     line += f", {plural(ours.peak_gpus, 'GPU')} at the peak" + ("" if cost is None else f", at a cost of {cost:,.2f}")
     if len(alone.jobs) != len(ours.jobs):
         line += (
-            f". With each step planned alone: {show_time(alone.finish_s)} and {show_number(build.gpu_minutes(alone))}"
+            f". With each step planned alone: {show_time(alone.finish_s)}"
+        line += f" and {show_number(build.gpu_minutes(alone))} GPU-minutes"
         )
     if build.over_cap:
         line += f". No count keeps it under --max-gpus {build.max_gpus}; set `concurrency` on the steps"
     if untimed := build.untimed:
-        line += f". Not counted, for want of times: {', '.join(untimed) if len(untimed) <= 3 else plural(len(untimed), 'step')}"
+        names = ", ".join(untimed) if len(untimed) <= 3 else plural(len(untimed), "step")
+        line += f". Not counted, for want of times: {names}"
     return line + "."
 
 

@@ -67,10 +67,7 @@ def _overview(stories: Sequence[Story], room: int) -> list[str]:
 def _sections(story: Story) -> list[str]:
     plan = story.plan
     said = dict.fromkeys(filter(None, (plan.reason, *plan.notes, plan.held_back)))
-    notes = "\n".join(
-        f"- {md.prose(note[0].upper() + note[1:] if note[0].isalpha() and '/' not in note[:40] else note)}"
-        for note in said
-    )
+    notes = "\n".join(f"- {md.prose(note)}" for note in said)
     if not plan.layout or not plan.units:
         return [notes]
     sections = [notes, _table(*story.before_and_after, range(1, 3)), _shards(story)]
@@ -113,7 +110,8 @@ def _shards(story: Story) -> str:
         rows.append(
             [str(index), show_time(plan.layout.test_s[index] if plan.layout.test_s else None), "<br>".join(names)]
         )
-    table = f"{md.table(['Shard', 'Tests', 'Units'], rows, figures=range(2))}\n\n{_more(plan.count, _ROWS_SHOWN, 'shard')}".strip()
+    table = md.table(["Shard", "Tests", "Units"], rows, figures=range(2))
+    table = f"{table}\n\n{_more(plan.count, _ROWS_SHOWN, 'shard')}".strip()
     return table if len(plan.units) <= 2 * _UNFOLDED_UP_TO else md.folded(f"The {plural(plan.count, 'shard')}", table)
 
 

@@ -73,7 +73,7 @@ class Story:
         if not forecast or not seen:
             return "never measured"
         span = f"{show_time(min(seen))} to {show_time(max(seen))} in {plural(len(seen), 'job')}"
-        return f"typically {show_time(forecast.typical_setup_s)}, and {show_time(forecast.slow_setup_s)} when slow ({span})"
+        return f"usually {show_time(forecast.typical_setup_s)}, {show_time(forecast.slow_setup_s)} when slow ({span})"
 
     @property
     def waste(self) -> list[str]:
@@ -109,7 +109,7 @@ class Story:
             return line, [(f"shard {index}", *pair) for index, pair in enumerate(zip(expected, walls, strict=True))]
         ranked = zip(*(sorted(times, key=lambda s: -(s or 0)) for times in (expected, walls)), strict=True)
         line += " Its jobs name no shard, so they are paired by rank."
-        return line, [(f"rank {rank}", *pair) for rank, pair in enumerate(ranked, 1)]
+        return line, [(f"rank {rank}", ours, theirs) for rank, (ours, theirs) in enumerate(ranked, 1)]
 
 
 def _figures(plan: StepPlan, timeout: int | None) -> dict[str, str]:

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 from shardplan import yaml_tree
-from shardplan.cli.output import warn
 from shardplan.config import Settings, load_settings
 from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError
@@ -20,7 +19,11 @@ from shardplan.pipeline.reader import default_pipelines, find_pipelines, read_ag
 from shardplan.pipeline.step import Step
 from shardplan.planning.plan import Options, StepPlan
 from shardplan.planning.planner import Planner, goal_for, select
+from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
+from shardplan.verify.check import Finding, check_steps, is_sharded
+from shardplan.verify.coordination import planners_on_gpu_queues
+from shardplan.verify.forecasts import over_budget
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Workspace:
     def local_steps(self) -> list[Step]:
         """The steps of the default pipelines, for the commands that can do without any."""
         try:
-            return self.all_steps if default_pipelines() else []
+            return self.all_steps if self.pipelines or default_pipelines() else []
         except InputError as error:
             warn(f"going on without the pipelines here: {error}")
             return []
@@ -137,6 +140,17 @@ class Workspace:
             after = read_again(yaml_tree.parse(result.text, result.document.path), self.config, before)
             found |= zip(before, after, strict=True)
         return found
+
+    def check(self) -> tuple[list[Finding], int]:
+        """The findings, and the number of sharded steps."""
+        # File by file: two pipelines that are never uploaded together may share a key.
+        steps = [step for path in self.paths for step in read_pipelines([path], self.config)]
+        findings = [*check_steps(steps, self.dollar), *planners_on_gpu_queues(self.paths, self.config)]
+        if self.budget:
+            if not self.jobs:
+                warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
+            findings += over_budget(Planner(steps, History(self.jobs), self.options))
+        return sorted(findings), sum(map(is_sharded, steps))
 
     def exit_code(self, plans: list[StepPlan]) -> int:
         named = [plan for plan in plans if plan.step.key in self.steps or plan.step.label in self.steps]

@@ -1,0 +1,1 @@
+"""The Buildkite plugin: one module for each mode."""

@@ -1,0 +1,12 @@
+"""`mode: check`: for pull requests that edit checked-in shards."""
+
+from shardplan.plugin import agent_cli
+from shardplan.plugin.options import PluginOptions
+from shardplan.report.findings_view import findings_as_markdown, show_findings
+
+
+def run(options: PluginOptions) -> int:
+    findings, sharded = options.workspace().check()
+    show_findings(findings, sharded)
+    agent_cli.annotate(findings_as_markdown(findings, sharded), "error" if findings else "success", "check")
+    return int(bool(findings))

@@ -1,0 +1,81 @@
+"""The plugin's options. plugin.yml lists the same."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+
+from shardplan.config import MAX_SHARDS, Duration, Exclude, Patterns, ShardCount, Share, as_list
+from shardplan.errors import InputError
+from shardplan.history.exclusions import Exclusion
+from shardplan.ingest.buildkite.client import DEFAULT_URL
+from shardplan.schema import Strict, first_fault
+from shardplan.workspace import Workspace
+
+Positive = Annotated[int, Field(ge=1)]
+
+
+class PluginOptions(Strict):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+
+    mode: Literal["upload", "audit", "check", "refresh"] = "upload"
+    pipeline: Patterns = []
+    timings: Patterns = []
+    settings: str | None = None
+    step: Patterns = []
+    budget: Duration | None = None
+    confidence: Share | None = None
+    margin: Share | None = None
+    max_shards: ShardCount | None = None
+    shards: ShardCount | None = None
+    exclude: Annotated[list[Exclude], BeforeValidator(as_list)] = []
+    fleet: str | None = None
+    max_gpus: Positive | None = None
+    fresh: bool = False
+    take_over: bool = False
+    no_interpolation: bool = False
+    queue: str | None = None
+    max_jobs: Positive = MAX_SHARDS
+    branch: Patterns = []
+    builds: Positive = 10
+    fetch_timeout: Duration | None = None
+    api_url: str = DEFAULT_URL
+
+    def workspace(self) -> Workspace:
+        same = (
+            "budget",
+            "confidence",
+            "margin",
+            "max_shards",
+            "shards",
+            "max_gpus",
+            "fresh",
+            "take_over",
+            "no_interpolation",
+        )
+        return Workspace(
+            pipelines=tuple(map(Path, self.pipeline)),
+            steps=tuple(self.step),
+            timings=tuple(map(Path, self.timings)),
+            exclude=tuple(map(Exclusion.parse, self.exclude)),
+            settings=Path(self.settings) if self.settings else None,
+            fleet=Path(self.fleet) if self.fleet else None,
+            **{name: getattr(self, name) for name in same},
+        )
+
+
+def read_options() -> PluginOptions:
+    place, text = "the plugin's options", os.environ.get("BUILDKITE_PLUGIN_CONFIGURATION", "")
+    try:
+        given = json.loads(text or "{}") or {}
+    except (ValueError, RecursionError) as error:
+        raise InputError("are not JSON", place=place, hint="Check BUILDKITE_PLUGIN_CONFIGURATION.") from error
+    if not given:
+        hint = "Give `pipeline` and `budget`, or a `mode`. One option with no value makes the agent drop them all."
+        raise InputError("none arrived", place=place, hint=hint)
+    try:
+        return PluginOptions.model_validate(given)
+    except ValidationError as error:
+        raise InputError(first_fault(error)[1], place=place) from error
