@@ -118,3 +118,13 @@ class Project:
 
 def ran(jobs):
     return sorted(test for job in jobs for test in job.ran)
+
+
+def commit_all(folder):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (
+        ["init", "-q", "-b", "main"],
+        ["add", "-A"],
+        [*identity, "commit", "-q", "--allow-empty", "-m", "Change"],
+    ):
+        subprocess.run(["git", *arguments], cwd=folder, check=True)

@@ -57,7 +57,9 @@ def show_audits(audits: Sequence[StepAudit]) -> None:
 
 def audits_as_markdown(audits: Sequence[StepAudit], room: int = md.MAX_BYTES) -> str:
     failed = sum(bool(audit.problems) for audit in audits)
-    verdict = f"FAILED in {failed} of {plural(len(audits), 'step')}" if failed else "every test ran exactly once"
+    verdict = (
+        f"FAILED in {failed} of {plural(len(audits), 'step')}" if failed else "every audited test ran exactly once"
+    )
     blocks = [f"### Audit: {verdict}"]
     for audit in sorted(audits, key=lambda audit: not audit.problems):
         problems = [

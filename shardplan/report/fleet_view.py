@@ -75,10 +75,8 @@ def build_line(build: BuildPlan) -> str:
     line = f"The build takes {show_time(ours.finish_s)}: {show_number(build.gpu_minutes(ours))} GPU-minutes"
     line += f", {plural(ours.peak_gpus, 'GPU')} at the peak" + ("" if cost is None else f", at a cost of {cost:,.2f}")
     if len(alone.jobs) != len(ours.jobs):
-        line += (
-            f". With each step planned alone: {show_time(alone.finish_s)}"
+        line += f". With each step planned alone: {show_time(alone.finish_s)}"
         line += f" and {show_number(build.gpu_minutes(alone))} GPU-minutes"
-        )
     if build.over_cap:
         line += f". No count keeps it under --max-gpus {build.max_gpus}; set `concurrency` on the steps"
     if untimed := build.untimed:

@@ -8,7 +8,7 @@ from shardplan.report.text import shortened, visible
 
 MAX_BYTES = 60_000  # a GitHub comment holds 65,536 characters, and an annotation 1 MiB
 _LONGEST_TEXT = 400
-_ACTIVE = re.compile(r"[\\`*\[\]&|~$@#!]|[<>](?![ \d])|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:|//)|(?<=www)\.")
+_ACTIVE = re.compile(r"[\\`*\[\]&|~$@#!]|[<>](?![ \d])|(?<![^\W_])_|_(?![^\W_])|:(?=[a-z+-][\w+-]*:|//)|(?<=www)\.")
 
 
 def text(value: object) -> str:
