@@ -15,7 +15,8 @@ from statistics import fmean
 from types import ModuleType
 from typing import Any
 
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+from harness import DEFAULT_DATA
+
 DATA_HELP = "the folder with histories/, beside tools/plan_benchmark.py"
 JOB_LIST = "vllm_jobs_with_queue_wait"
 SETUPS_FOR_A_QUEUE = 15

@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
+from harness import DEFAULT_DATA
 from ortools.sat.python import cp_model
 from pytest_split.algorithms import LeastDurationAlgorithm
 
@@ -20,7 +21,6 @@ from shardplan.pack.partition import assign, partition
 
 T = TypeVar("T")
 
-DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ROUNDING = 1e-12
 
 

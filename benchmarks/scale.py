@@ -3,10 +3,8 @@
 import argparse
 import csv
 import json
-import os
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,12 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from calibration import DATA_HELP, DEFAULT_DATA, balance, draw_suites, load_tool
+from harness import SHARDPLAN, measure
 
 STEPS = 1000
 GROWTH = 10
 UNITS, SHARDS, BUILDS = 100_000, 64, 3
 SHAPES = ("files", "commands")
-RSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 def cpu_of_balance(tool: ModuleType, suites: list[Any]) -> float:
@@ -68,18 +66,12 @@ def one_step(shape: str, units: int) -> tuple[float, float]:
         folder = Path(name)
         budget_s = round(1.25 * write_step(folder, shape, units) / SHARDS + 300)
         arguments = f"balance pipeline.yml --timings timings.csv --shards {SHARDS} --budget {budget_s}s --json"
-        with (folder / "plan.json").open("w") as plan:
-            child = subprocess.Popen([sys.executable, "-m", "shardplan", *arguments.split()], cwd=folder, stdout=plan)
-            _, status, usage = os.wait4(child.pid, 0)  # Unlike `wait`, this tells the peak memory of one child.
-            child.returncode = os.waitstatus_to_exitcode(status)
-        printed = (folder / "plan.json").read_text()
-        if child.returncode not in (0, 1) or not printed:  # A plan that misses its budget is still a plan.
-            sys.exit(f"{shape}: balance exited {child.returncode}")
-        shards = json.loads(printed)["steps"][0]["shards"]
+        done = measure(folder, *SHARDPLAN, *arguments.split(), statuses=(0, 1))  # over budget is still a plan
+        shards = json.loads(done.output)["steps"][0]["shards"]
     planned = [unit for shard in shards for unit in shard["units"]]
     if len(shards) != SHARDS or not len(planned) == len(set(planned)) == units:
         sys.exit(f"{shape}: the plan has {len(planned)} units on {len(shards)} shards, not {units} on {SHARDS}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_BYTES / 1e6
+    return done.cpu_s, done.megabytes
 
 
 def many_units(shape: str) -> None:

@@ -13,6 +13,7 @@ from shardplan.fleet.placement import Placement, Work, place
 WORTH_SHARDS = 0.005  # a build must be this much shorter to be worth more shards
 MOST_JOBS_PLACED = 1_200_000  # over all the dry runs, which bounds the time
 _TARGETS = 8
+_MOST_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,8 @@ class Search:
     def best(self, alone: Sequence[int]) -> Trial:
         best = self.trial(alone)
         self._deadline = best.placement.finish_s
-        by_queues: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for family, options in enumerate(self.options):
-            if len(options) > 1:
-                by_queues[self.steps[min(options[0].seconds)].queues].append(family)
-        flexible = [family for families in by_queues.values() for family in families]
-        for families in [flexible, *by_queues.values()] if len(by_queues) > 1 else by_queues.values():
+        flexible = [family for family, options in enumerate(self.options) if len(options) > 1]
+        for families in self._rivals(flexible):
             for picks in self._evenly(best.picks, families):
                 best = self._better(self.trial(picks), best)
         while True:
@@ -96,6 +93,15 @@ class Search:
             self._deadline = finish * (1 + WORTH_SHARDS)
             return new
         return new if finish <= self._deadline + 1e-6 and (new.missed, new.cost) < (old.missed, old.cost) else old
+
+    def _rivals(self, flexible: list[int]) -> list[list[int]]:
+        """Steps that compete for agents may gain only by changing together: all, each queue's, each wave's."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        for depth in range(3):
+            for family in flexible:
+                step = self.steps[min(self.options[family][0].seconds)]
+                groups[(step.queues, step.after)[:depth]].append(family)
+        return [list(group) for group in dict.fromkeys(map(tuple, groups.values())) if len(group) > 1][:_MOST_GROUPS]
 
     def _evenly(self, picks: tuple[int, ...], families: list[int]) -> list[list[int]]:
         """From no shards to the most: for a range of job lengths, the fewest shards that keep each job under it."""

@@ -1,0 +1,53 @@
+"""Measures `import` on very large job logs, beside a Python loop that only strips the timestamps."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import DEFAULT_DATA, SHARDPLAN, measure
+
+MIB = 1 << 20
+STRIP = r"""
+import re, sys
+stamp = re.compile(rb"\x1b_bk;t=\d+\x07")
+for line in open(sys.argv[1], "rb"):
+    stamp.sub(b"", line)
+"""
+
+
+def write_log(path: Path, real: bytes, size: int, *, one_line: bool) -> None:
+    """The real log, with what its tests print repeated."""
+    start = real.index(b"\n", real.index(b"Fork a new process")) + 1
+    end = real.rindex(b"\n", 0, real.index(b"= FAILURES =")) + 1
+    middle = real[start:end].replace(b"\n", b"\r") if one_line else real[start:end]
+    with path.open("wb") as file:
+        file.write(real[:start])
+        for _ in range(size // len(middle)):
+            file.write(middle)
+        file.write(b"\n" + real[end:])
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder with logs/")
+    real = (parser.parse_args(argv).data / "logs" / "vllm_elastic_ep_failed.log").read_bytes()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for one_line in (False, True):
+            for mib in (256, 1024):
+                write_log(folder / "job.log", real, mib * MIB, one_line=one_line)
+                ours = measure(folder, *SHARDPLAN, "import", "job.log", "--step", "big")
+                if "3 units" not in ours.output and not one_line:
+                    sys.exit(f"the log was misread: {ours.output}")
+                peer = measure(folder, sys.executable, "-c", STRIP, "job.log")
+                print(
+                    f"{mib:5} MiB, {'one line' if one_line else 'lines':8}: {ours.cpu_s:4.1f} s in {ours.megabytes:.0f} MB; "
+                    f"the loop {peer.cpu_s:4.1f} s in {peer.megabytes:.0f} MB; {peer.cpu_s / ours.cpu_s:.1f} times as fast",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
