@@ -1,4 +1,4 @@
-"""Runs every benchmark: `python benchmarks [--data FOLDER]`. Each in a process of its own, so that memory is its own."""
+"""Runs every benchmark: `python benchmarks [--data FOLDER]`. Each gets a process of its own."""
 
 import subprocess
 import sys

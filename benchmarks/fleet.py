@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 measure(folder, *BALANCE, *more, statuses=(0, 1)).cpu_s for more in ((), ("--fleet", "fleet.yml"))
             )
             print(
-                f"300 steps, {agents} agents: {joint:.1f} s, {joint / plain:.1f} times the {plain:.1f} s without --fleet"
+                f"300 steps, {agents} agents: {joint:.1f} s, {joint / plain:.1f} times the {plain:.1f} s with no fleet"
             )
 
 

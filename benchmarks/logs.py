@@ -43,8 +43,10 @@ def main(argv: Sequence[str] | None = None) -> None:
                     sys.exit(f"the log was misread: {ours.output}")
                 peer = measure(folder, sys.executable, "-c", STRIP, "job.log")
                 print(
-                    f"{mib:5} MiB, {'one line' if one_line else 'lines':8}: {ours.cpu_s:4.1f} s in {ours.megabytes:.0f} MB; "
-                    f"the loop {peer.cpu_s:4.1f} s in {peer.megabytes:.0f} MB; {peer.cpu_s / ours.cpu_s:.1f} times as fast",
+                    f"{mib:5} MiB, {'one line' if one_line else 'lines':8}: "
+                    f"{ours.cpu_s:4.1f} s in {ours.megabytes:.0f} MB; "
+                    f"the loop {peer.cpu_s:4.1f} s in {peer.megabytes:.0f} MB; "
+                    f"{peer.cpu_s / ours.cpu_s:.1f} times as fast",
                     flush=True,
                 )
 

@@ -1,4 +1,4 @@
-"""Shards real pytest suites: collection beside pytest-split, and networkx's tests with edits. Needs the `bench` extra."""
+"""Shards real suites: collection beside pytest-split, and networkx's tests. Needs the `bench` extra."""
 
 import argparse
 import importlib.util
@@ -37,7 +37,8 @@ def collection(folder: Path) -> None:
     ours = min(measure(folder, "bash", "-c", script).cpu_s for _ in range(3))
     peer = min(measure(folder, *command.split(), "--splits", SHARDS, "--group", 1).cpu_s for _ in range(3))
     print(
-        f"collecting one of {SHARDS} shards of {len(seconds):,} tests: {ours:.1f} s; pytest-split {peer:.1f} s; {peer / ours:.1f} times as fast"
+        f"collecting one of {SHARDS} shards of {len(seconds):,} tests: {ours:.1f} s; "
+        f"pytest-split {peer:.1f} s; {peer / ours:.1f} times as fast"
     )
 
 
@@ -56,7 +57,8 @@ def run_shards(folder: Path, label: str) -> None:
     (folder / "whole.txt").write_text(listed)
     audit = json.loads(measure(folder, *SHARDPLAN, "audit", "--baseline", "whole.txt", "--json").output)
     print(
-        f"{label}: {whole.total():,} tests, {(whole - sharded).total()} lost, {(sharded - whole).total()} doubled; exits {statuses}"
+        f"{label}: {whole.total():,} tests, {(whole - sharded).total()} lost, "
+        f"{(sharded - whole).total()} doubled; exits {statuses}"
     )
     for shard in audit["steps"][0]["shards"]:
         print(

@@ -70,6 +70,8 @@ class _Build:
         self.jobs: list[Placed] = []
         self.events: list[tuple[float, int, int]] = []  # time, then 0 and a job that ends, or 1 and a step that queues
         self.lines: dict[_Line, list[tuple[int, float, int, int]]] = {}
+        self.may_move: set[_Line] = set()  # the lines that are worth a look
+        self.lines_for: dict[str, set[_Line]] = defaultdict(set)  # by queue or group
         self.unfinished = [len(times) for times in seconds]
         self.blockers = [len(step.after) for step in steps]
         self.ready = [(0.0, -1)] * len(steps)
@@ -105,7 +107,10 @@ class _Build:
 
     def _enqueue(self, at: int, now: float) -> None:
         step = self.steps[at]
-        line = self.lines.setdefault((step.queues, step.group), [])
+        line = self.lines.setdefault(name := (step.queues, step.group), [])
+        self.may_move.add(name)
+        for shared in filter(None, (*step.queues, step.group)):
+            self.lines_for[shared].add(name)
         for shard in range(len(self.seconds[at])):
             heapq.heappush(line, (-step.priority, now, at, shard))
 
@@ -115,6 +120,7 @@ class _Build:
         if job.queue:
             heapq.heappush(self.free[job.queue], job.agent)
         self.running[step.group] -= 1
+        self.may_move |= self.lines_for[job.queue] | self.lines_for[step.group]
         self.gpus -= step.gpus if job.finish_s > job.start_s else 0
         self.unfinished[job.step] -= 1
         for other in self.dependents[job.step] if not self.unfinished[job.step] else ():
@@ -125,9 +131,13 @@ class _Build:
 
     def _start_one(self, now: float, ended: list[int]) -> bool:
         best = None
-        for name, line in self.lines.items():
+        for name in list(self.may_move):
+            line = self.lines.get(name)
             queue = next((queue for queue in name[0] if self.free[queue]), None) if name[0] else ""
-            if queue is not None and (head := self._head(line, name[1])) and (best is None or head < best[0]):
+            head = self._head(line, name[1]) if line and queue is not None else None
+            if queue is None or head is None:
+                self.may_move.discard(name)
+            elif best is None or head < best[0]:
                 best = head, name, queue
         if best is None:
             return False
@@ -138,8 +148,6 @@ class _Build:
         else:
             line.remove(head)
             heapq.heapify(line)
-        if not line:
-            del self.lines[name]
         self._start(head, queue, now, ended)
         return True
 
@@ -158,6 +166,7 @@ class _Build:
             behind = next((job for job in ended if self.jobs[job][2:4] == (queue, agent)), ended[0])
         if step.group and step.ordered:
             self.turns[step.group].pop()
+            self.may_move |= self.lines_for[step.group]
         self.running[step.group] += 1
         self.gpus += step.gpus if now + self.seconds[at][shard] > now else 0
         self.peak = max(self.peak, self.gpus)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from shardplan.fleet.placement import Placement, Work, place
 
 WORTH_SHARDS = 0.005  # a build must be this much shorter to be worth more shards
-MOST_JOBS_PLACED = 1_200_000  # over all the dry runs, which bounds the time
+MOST_JOBS_PLACED = 600_000  # over all the dry runs, which bounds the time
 _TARGETS = 8
 _MOST_GROUPS = 40
 
@@ -101,7 +101,11 @@ class Search:
             for family in flexible:
                 step = self.steps[min(self.options[family][0].seconds)]
                 groups[(step.queues, step.after)[:depth]].append(family)
-        return [list(group) for group in dict.fromkeys(map(tuple, groups.values())) if len(group) > 1][:_MOST_GROUPS]
+        return [
+            list(group)
+            for group in dict.fromkeys(map(tuple, groups.values()))
+            if len(group) > 1 or len(groups) < _MOST_GROUPS
+        ][:_MOST_GROUPS]
 
     def _evenly(self, picks: tuple[int, ...], families: list[int]) -> list[list[int]]:
         """From no shards to the most: for a range of job lengths, the fewest shards that keep each job under it."""

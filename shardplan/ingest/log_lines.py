@@ -8,21 +8,27 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-MAX_LINE_BYTES = 256 * 1024  # of a longer line, both ends are read
-MAX_ECHO_BYTES = 1024 * 1024
+from shardplan.files import MIB
 
+MAX_LINE_BYTES = 256 * 1024  # of a longer line, both ends are read
+MAX_ECHO_BYTES = MIB
+
+_SAMPLE_BYTES = 32 * 1024
 _STAMP_OPENING = b"\x1b_bk;t="
 _STAMP = re.compile(rb"\x1b_bk;t=(\d{1,15})\x07")
 _OLD_STAMP_TEXT = rb"\[(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d))\] "
 _OLD_STAMP = re.compile(rb"\n" + _OLD_STAMP_TEXT)
 _ESCAPES = re.compile(rb"\x1b_[^\x07\n]{0,64}\x07|\x1b\[[0-9;?]{0,32}[A-Za-z]|\r|\A" + _OLD_STAMP_TEXT)
-_MATTERS = re.compile(
-    rb"\n(?:\x1b_bk;t=\d+\x07|\[20\d\d-[\d:.TZ+-]{14,34}\] |)(?:\x1b\[[0-9;]*m){0,4}"
+_TEXT_THAT_MATTERS = (
+    # Up to three colours. Nested choices are twice as fast here as a counted repeat.
+    rb"(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m|)|)|)(?=[^\s(\x1b])"
     rb"(?:~~~ |=|PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR(?:\x1b\[0m)?(?: +\[ *\d+%| [^\s:]+\.py|\s*\n)"
     rb"|\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest |created: \d|\d+ workers? \[|gw0 |\[gw\d"
     rb"|[^\s:\x1b]{1,300}(?:::|(?<=\.py) )"
     rb"|(?:[.FEsxXR](?:\x1b\[\d+m){0,4}){1,400} +(?:\x1b\[\d+m){0,4}\[ *\d+%\])"
 )
+_STAMPED_LINE = re.compile(rb"\n\x1b_bk;t=\d+\x07" + _TEXT_THAT_MATTERS)
+_OTHER_LINE = re.compile(rb"\n(?:\[20\d\d-[\d:.TZ+-]{14,34}\] |)" + _TEXT_THAT_MATTERS)
 # A command's header follows the last command's output directly if that did not end its line.
 _HEADER = re.compile(rb"\+\+\+ (?<![\"']....)(?::test_tube: Command \(\d|shardplan run \w+ shard \d)")
 _ECHO_FOLLOWS = (b"~~~ Running commands", b"~~~ Running script")
@@ -77,7 +83,13 @@ class LogLines:
             self.first = self.last = _seconds(found[1]) if found else None
         if self._echo:
             self._echo += block[1 : 1 + MAX_ECHO_BYTES - len(self._echo)]
-        starts = {found.start() + 1 for found in _MATTERS.finditer(block)}
+        starts = {found.start() + 1 for found in _STAMPED_LINE.finditer(block)}
+        # The agent stamps every line, so a large block that is rich in stamps is spared the search for others.
+        if (
+            block.count(_STAMP_OPENING, 0, _SAMPLE_BYTES) * 3 <= block.count(b"\n", 0, _SAMPLE_BYTES)
+            or len(block) < MIB // 2
+        ):
+            starts.update(found.start() + 1 for found in _OTHER_LINE.finditer(block))
         starts.update(found.start() for found in _HEADER.finditer(block))
         searched_to = 0
         for start in sorted(starts):
