@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from shardplan.fleet.placement import Placement, Work, place
 
 WORTH_SHARDS = 0.005  # a build must be this much shorter to be worth more shards
-MOST_JOBS_PLACED = 600_000  # over all the dry runs, which bounds the time
+MOST_JOBS_PLACED = 350_000  # over all the dry runs, which bounds the time
 _TARGETS = 8
 _MOST_GROUPS = 40
 

@@ -13,7 +13,6 @@ from shardplan.files import MIB
 MAX_LINE_BYTES = 256 * 1024  # of a longer line, both ends are read
 MAX_ECHO_BYTES = MIB
 
-_SAMPLE_BYTES = 32 * 1024
 _STAMP_OPENING = b"\x1b_bk;t="
 _STAMP = re.compile(rb"\x1b_bk;t=(\d{1,15})\x07")
 _OLD_STAMP_TEXT = rb"\[(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d))\] "
@@ -84,11 +83,8 @@ class LogLines:
         if self._echo:
             self._echo += block[1 : 1 + MAX_ECHO_BYTES - len(self._echo)]
         starts = {found.start() + 1 for found in _STAMPED_LINE.finditer(block)}
-        # The agent stamps every line, so a large block that is rich in stamps is spared the search for others.
-        if (
-            block.count(_STAMP_OPENING, 0, _SAMPLE_BYTES) * 3 <= block.count(b"\n", 0, _SAMPLE_BYTES)
-            or len(block) < MIB // 2
-        ):
+        # The agent stamps every line, so a large log's middle is spared the search for unstamped ones.
+        if len(block) < MIB // 2 or _STAMP_OPENING not in block:
             starts.update(found.start() + 1 for found in _OTHER_LINE.finditer(block))
         starts.update(found.start() for found in _HEADER.finditer(block))
         searched_to = 0

@@ -95,7 +95,7 @@ def gaps(plan: StepPlan) -> list[str]:
 def cuts(plan: StepPlan) -> list[str]:
     """What splitting a command takes, or why the command that binds was not split."""
     if plan.needs_plugin:
-        return ["it splits a command, so the tests need shardplan's pytest plugin: pip install --no-deps shardplan"]
+        return ["it splits a command, so its test image needs shardplan's pytest plugin; see docs/splitting.md"]
     seconds = plan.unit_seconds
     if not seconds or not plan.choice or plan.choice.binds != "unit":
         return []

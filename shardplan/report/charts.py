@@ -99,6 +99,8 @@ def comparison_timeline(shards: Sequence[tuple[str, float | None, float | None]]
 def build_timeline(build: BuildPlan) -> Timeline:
     path, by_agent = set(build.placement.critical_path), dict[str, list[Segment]]()
     for job in sorted(build.placement.jobs, key=lambda job: (job.queue, job.agent, job.start_s)):
+        if job.finish_s == job.start_s:
+            continue  # its time is unknown, which the sentence above the chart says
         name, is_critical = job_name(build, job), job in path
         title = f"{name}: {show_time(job.start_s)} to {show_time(job.finish_s)}"
         segment = Segment(
@@ -126,7 +128,7 @@ def histogram(samples: Sequence[float]) -> tuple[Axis, list[tuple[float, float, 
 def sparkline(samples: Sequence[float]) -> list[tuple[float, float]]:
     """Points in a box of 100 by 24, on a scale from zero, so that small changes look small."""
     recent = samples[-_SPARK_SAMPLES:]
-    top, gaps = max(recent, default=0) or 1, max(len(recent) - 1, 1)
+    top, gaps = max(max(recent, default=0), 2 * min(recent, default=0)) or 1, max(len(recent) - 1, 1)
     return [
         (round(96 - 92 * (len(recent) - 1 - at) / gaps, 1), round(21 - 18 * s / top, 1)) for at, s in enumerate(recent)
     ]

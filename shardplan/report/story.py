@@ -63,7 +63,7 @@ class Story:
         setup = len(plan.step.commands) - len(plan.step.tests)
         sums = " + ".join(str(len(shard)) for shard in (plan.layout.shards if plan.layout else []))
         said = [f"{commands}{cut}, each on exactly one shard: {sums} = {len(placed):,}."]
-        said += [f"{plural(setup, 'set-up command')} on every shard."] if setup else []
+        said += [f"Set-up ({plural(setup, 'command')}) runs on every shard."] if setup else []
         said += ["A test that the plan does not know goes to one shard, by its name."] if plan.needs_plugin else []
         return " ".join([*said, *["A wrong index or count exits 78 before any test."] * plan.planned])
 
