@@ -1,5 +1,9 @@
 steps:
-  - label: Lint, types and tests
-    key: ci
-    command: bash .ci/run
-    timeout_in_minutes: 15
+  - label: Plan shards
+    key: plan
+    plugins:
+      - ./:
+          pipeline: .buildkite/tests.yml
+          step: tests
+          timings: .buildkite/timings.csv
+          budget: 3m

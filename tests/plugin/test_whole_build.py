@@ -164,3 +164,14 @@ def test_check_and_refresh(ci, new_build, api):
     ci.write("offered.patch", build.artifacts[-1]["content"])
     assert not subprocess.run(["git", "apply", "offered.patch"]).returncode
     ci.run("check", "tests.yml", "--budget", "15m")
+
+
+def test_this_repositorys_own_pipeline_is_sharded(project, new_build):
+    for name in (".buildkite", "hooks"):
+        shutil.copytree(REPOSITORY / name, project.root / name, dirs_exist_ok=True)
+    shutil.copy(REPOSITORY / "plugin.yml", project.root)
+    build = new_build()
+    job = build.run(project.step())
+    assert job.status == 0 and build.steps[0]["parallelism"] > 1 and build.steps[-1]["depends_on"] == ["tests"], (
+        job.text
+    )

@@ -1,0 +1,51 @@
+"""What users stored with a release must open whole in every later one."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+
+from shardplan.history.store import read_file
+from tests.harness import SAMPLES
+
+
+@pytest.fixture
+def stored(project):
+    shutil.copytree(SAMPLES / "format-1", project.root, dirs_exist_ok=True)
+    return project
+
+
+def holds(read, written):
+    if isinstance(written, dict):
+        return all(holds(read[key], value) for key, value in written.items())
+    return (
+        all(map(holds, read, written)) and len(read) == len(written) if isinstance(written, list) else read == written
+    )
+
+
+def test_every_field_of_the_history_is_read(stored):
+    path = stored.root / "timing_data/tests.jsonl"
+    written = [json.loads(line) for line in path.read_text().splitlines()[1:]]
+    assert holds([dataclasses.asdict(job) for job in read_file(path)], written) and len(written) == 4
+
+
+def test_the_settings_the_step_and_its_plan_read_back(stored):
+    plan = stored.plan("--fleet", "fleet.yml")
+    assert sorted(shard["units"] for shard in plan["shards"]) == [["t/a_check.py"], ["t/b_check.py", "true last"]]
+    assert (plan["peak_gpus"], plan["moved"], stored.json("history")["steps"][0]["builds"]) == (4, [], ["0", "1", "2"])
+    assert plan["cost"] == pytest.approx(plan["gpu_minutes"] / 2 / 60 * 1.5, rel=1e-4)
+    stored.run("check")
+
+
+def test_the_manifests_are_audited_and_imported(stored):
+    assert stored.json("audit", status=1)["steps"][0]["tests"] == 4
+    stored.run("import", "shardplan-manifests")
+    assert len(stored.samples()["t/b_check.py::test_two"]) == 1
+
+
+def test_the_step_still_runs_by_its_plan(stored, suite):
+    stored.write("pytest.ini", (SAMPLES / "format-1/pytest.ini").read_bytes())
+    assert sorted(job.ran for job in suite.build()) == [
+        [f"t/{f}_check.py::test_{n}" for n in ("one", "two")] for f in "ab"
+    ]
