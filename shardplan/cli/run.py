@@ -49,7 +49,7 @@ def command(shard: int, dry_run: bool, as_json: bool, **given: Any) -> None:
             )
         if step.fields.get("plugins"):
             warn("the step's plugins, such as docker, are not run")
-        inform(f"Running shard {shard} of {step.key}'s {step.count}.")
+        inform(f"Running {step.key}, shard {shard} of {step.count}.")
         arguments = [shutil.which("bash") or "sh", "-e", "-c", job.script]
         status = subprocess.run(
             arguments, cwd=job.folder, env=outside | job.env, stdout=2 if as_json else None

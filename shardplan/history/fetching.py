@@ -5,7 +5,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
@@ -19,6 +19,7 @@ from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
 from shardplan.model import Job
 
 DOWNLOADS_AT_ONCE = 4
+_QUEUED_AHEAD = 2 * DOWNLOADS_AT_ONCE  # so that builds of one job each still download side by side
 _GIVE_UP_AFTER = 3  # logs that fail on every attempt
 _WORK_PER_WRITE = 10  # so that rewriting a large store takes a tenth of the time at most
 _JOB = TypeAdapter(Job)
@@ -61,10 +62,8 @@ class Fetcher:
             for build, jobs in pending:
                 reports = self._reports(build, [job for _, job in jobs])
                 futures += [pool.submit(self.reader.read, record, job, reports[job.id]) for record, job in jobs]
-                for future in as_completed(list(futures)):
-                    futures.remove(future)
-                    self._take(future)
-                    self.on_progress(self.result.new + len(self.result.failures), total)
+                self._take_until(futures, _QUEUED_AHEAD, total)
+            self._take_until(futures, 0, total)
         except BaseException:
             self.api.client.pace.stopped.set()
             self._unsaved += [future.result() for future in futures if future.done() and not future.exception()]
@@ -101,6 +100,13 @@ class Fetcher:
             self._may_read_artifacts = False
             self.reader.warn("the token lacks the read_artifacts scope, so JUnit reports are left out")
         return by_job
+
+    def _take_until(self, futures: list[Future[Job]], left: int, total: int) -> None:
+        while len(futures) > left:
+            for future in wait(futures, return_when=FIRST_COMPLETED).done:
+                futures.remove(future)
+                self._take(future)
+                self.on_progress(self.result.new + len(self.result.failures), total)
 
     def _take(self, future: Future[Job]) -> None:
         try:

@@ -107,7 +107,12 @@ def read_file(path: Path) -> list[Job]:
 
 def is_store_file(path: Path) -> bool:
     head = next(read_chunks(path, sys.maxsize), b"") if path.is_file() else b""
-    return bool(re.match(rb'(\xef\xbb\xbf)?\{"format": ?\d+, ?"step":[^\n]*\}\r?\n', head))
+    first, _, rest = head.partition(b"\n")
+    return (
+        bool(rest)
+        and all(re.search(rb'[{,]\s*"%b"\s*:' % key, first[:4096]) for key in (b"format", b"step"))
+        and b"shardplan_manifest" not in first
+    )
 
 
 def _combined(earlier: Job, later: Job) -> Job:

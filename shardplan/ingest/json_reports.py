@@ -38,10 +38,12 @@ def _is_duration(pair: Any) -> bool:
 
 def _read_collector(results: list[dict[str, Any]], text: str, name: str) -> Run:
     run = Run()
-    for result in results:
+    for number, result in enumerate(results, 1):
+        if not result.get("name"):
+            raise InputError(f"result {number} names no test", place=name, hint="Correct or remove it.")
         file, scope = str(result.get("file_name") or "").removeprefix("./"), str(result.get("scope") or "")
         parts = (scope,) if scope.startswith(file) else (file, scope)
-        test = "::".join(filter(None, (*parts, str(result.get("name") or ""))))
+        test = "::".join(filter(None, (*parts, str(result["name"]))))
         history = result["history"] if isinstance(result["history"], dict) else {}
         value, start, end = history.get("duration"), history.get("start_at"), history.get("end_at")
         if value is None and isinstance(start, int | float) and isinstance(end, int | float):

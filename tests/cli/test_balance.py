@@ -1,4 +1,8 @@
+import os
+import pty
+import re
 import subprocess
+import sys
 
 import pytest
 
@@ -146,3 +150,20 @@ def test_example_overwrites_nothing(example):
     example.write(LORA, "mine")
     assert "already exists" in example.error("example", ".")
     assert example.read(LORA) == "mine"
+
+
+@pytest.mark.parametrize("no_color", [False, True])
+def test_an_80_column_terminal_reads_the_same_without_colour(example, no_color):
+    reader, writer = pty.openpty()
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1" * no_color}
+    subprocess.run(
+        [sys.executable, "-m", "shardplan", "balance", "--budget", "20m"], stdout=writer, env=env, check=True
+    )
+    os.write(writer, b"\0")
+    shown = b""
+    while not shown.endswith(b"\0"):
+        shown += os.read(reader, 65536)
+    for end in (reader, writer):
+        os.close(end)
+    assert bool(re.search(rb"\x1b\[[\d;]*3\dm", shown)) != no_color
+    assert re.sub(r"\x1b\[[\d;]*m|[\r\0]", "", shown.decode()) == example.run("balance", "--budget", "20m").stdout

@@ -58,6 +58,11 @@ def test_no_key_names_a_path_outside_the_store(tmp_path):
     assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {store.folder}
 
 
+def test_one_store_file_can_be_named_whatever_its_key_order(project):
+    path = project.write("copy", '{"step": "tests", "format": 1}\n{"build": "1", "setup_s": 5}\n')
+    assert project.json("history", "--timings", path)["steps"][0]["setup_s"] == [5]
+
+
 def test_prune_keeps_the_newest_builds_of_each_queue(project):
     project.run("import", project.timings({"pytest t.py": 1}, builds=12, queue="a"))
     project.run("import", project.timings({"pytest t.py": 1}, builds=2, queue="b"))

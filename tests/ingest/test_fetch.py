@@ -1,5 +1,6 @@
 import json
 import re
+import threading
 import time
 from datetime import datetime
 
@@ -174,6 +175,16 @@ def test_it_stays_under_either_rate_limit(project, api, prefix):
     api.gate = gate
     assert "11 new jobs" in project.run("fetch", *api.options).stdout
     assert window["refused"] == 0
+
+
+def test_builds_of_one_job_download_side_by_side(project, api, monkeypatch):
+    for number in (1, 2):
+        api.add_build(number, job(f"j{number}"))
+    both, route = threading.Barrier(2), api.route
+    monkeypatch.setattr(
+        api, "route", lambda request: (request.path.endswith("/log") and both.wait(30), route(request))[1]
+    )
+    assert "2 new jobs" in project.run("fetch", *api.options).stdout and not both.broken
 
 
 def test_no_token_is_bad_usage(project, api, monkeypatch):
