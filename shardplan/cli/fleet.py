@@ -67,7 +67,11 @@ def place(
         print_json(placement_as_json(build, lines))
     else:
         show_placement(build, lines)
-    raise SystemExit(int(build.over_cap or workspace.exit_code([p for p in build.plans if p.step in planner.steps])))
+    # A step on a queue that the fleet does not list may well run; one that its own queue cannot hold never will.
+    stuck = any(homeless[p.step.key] and capacity.serving(p.step, p.evidence.lane.name) for p in build.plans)
+    raise SystemExit(
+        int(stuck or build.over_cap or workspace.exit_code([p for p in build.plans if p.step in planner.steps]))
+    )
 
 
 def _fleet(path: Path | None, org: str | None, api_url: str) -> Fleet:

@@ -39,7 +39,7 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
             Work(
                 step.key,
                 tuple(queue.name for queue in queues),
-                step.gpus if has_gpus and (queues or not fleet) else 0,
+                step.gpus if has_gpus and (queues or step.stated_gpus or not fleet) else 0,
                 tuple(sorted({other for name in step.after for other in named[name]} - {at})),
                 priority if isinstance(priority, int) else 0,
                 str(step.fields.get("concurrency_group") or step.key) if limit else "",

@@ -152,7 +152,7 @@ class _Matcher:
         """`ours`: the run is of this very command, so all of its tests count, and they outrank any others."""
         files = {file_of(name) for names in (run.tests, run.failed, run.cut_off) for name in names}
         for call in _selections(self.command.text):
-            spelled = respell(files, call)
+            spelled = respell(files, call, checkout.working_folder(self.step, self.command).as_posix())
             if ours and not spelled and len(call.targets) == 1 and not call.targets[0].endswith(".py"):
                 spelled = {file: normal_target(f"{call.targets[0]}/{file}") for file in files if "/" not in file}
             by_id = any("::" in target for target in call.targets)

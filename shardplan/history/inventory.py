@@ -114,9 +114,16 @@ def _units(jobs: list[Job]) -> list[UnitHistory]:
     runs = joined_runs(jobs)
     owned = {(job.build, name) for job, run in runs if run.command for name in run.tests}
 
+    commands_of: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    for run in (run for _, run in runs if run.command):
+        for file in set(map(file_of, run.tests)):
+            commands_of[file].add((run.command, run.nth))
+
     def unit(run: Run, name: str) -> UnitHistory:
-        key = run.command, run.nth if run.command else 1, name
-        return units.setdefault(key, UnitHistory(name or run.command, run.command if name else ""))
+        # A report names no command, so its tests join the one command that is known to run their file.
+        known = {(run.command, run.nth)} if run.command else commands_of.get(file_of(name), set())
+        command, nth = next(iter(known)) if len(known) == 1 else ("", 1)
+        return units.setdefault((command, nth, name), UnitHistory(name or command, command if name else ""))
 
     for job, run in runs:
         if run.command and run.state != "passed":

@@ -7,7 +7,7 @@ from shardplan.config import StepSettings
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_spans import Span, find_shard, find_spans, fitting_script
 from shardplan.model import Job, Run, State
-from shardplan.pipeline.guards import mentions_shard
+from shardplan.pipeline.dependence import picks_by_index
 from shardplan.pipeline.job_script import Script, read_script
 from shardplan.pipeline.pytest_call import pytest_calls
 from shardplan.pipeline.step import Command
@@ -92,7 +92,7 @@ def _is_partial(command: Command, job: Job) -> bool:
     if (
         (command.guard and len(command.guard.shards) > 1 and command.plan_reference)
         or command.foreign_flags
-        or mentions_shard(command.text)
+        or picks_by_index(command.text)
     ):
         return True
     picks_its_own = not pytest_calls(command.text) or re.search(r"--(shard-id|splits)\b", command.text)

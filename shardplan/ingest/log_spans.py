@@ -49,7 +49,8 @@ def find_shard(log: Log, script: Script | None) -> int | None:
 
     def explained(shard: int) -> tuple[int, float]:
         spans = [span for span in find_spans(log, script, shard) if span.command and span.end and span.start]
-        return sum(len(span.sessions) for span in spans), sum((span.end or 0) - (span.start or 0) for span in spans)
+        fitting = sum(_may_have_started(s.command, session) for s in spans for session in s.sessions if s.command)
+        return fitting, sum((span.end or 0) - (span.start or 0) for span in spans)
 
     return max(shards, key=explained, default=None)
 

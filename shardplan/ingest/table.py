@@ -100,7 +100,7 @@ class _Table:
 
     def add(self, row: dict[str, str], place: str) -> None:
         unit, step, queue = row.get("unit", ""), row.get("step", ""), row.get("queue", "")
-        if next(filter(None, row.values()), "").lower() in ("total", "sum") and not row.get("build"):
+        if next(filter(None, row.values()), "").lower() in ("total", "sum") and not (row.get("build") and unit):
             return
         kind = _choice(_KINDS, row, "kind", "test, setup, wall or wait", place)
         state = _choice(_STATES, row, "state", "passed, failed, canceled or timed_out", place)

@@ -44,9 +44,12 @@ def is_visible(folder: Path, call: PytestCall) -> bool:
 
 
 def selected_files(folder: Path, call: PytestCall) -> list[str]:
-    """The files that pytest's default patterns find under the command's targets, as the command spells them."""
+    """The files that pytest's default patterns find under the command's targets, as the command spells them.
+
+    None where a filter may leave them empty, or where pytest's `testpaths` may choose the targets.
+    """
     found: set[str] = set()
-    for target in call.targets or ["."]:
+    for target in () if call.filtered else call.targets:
         path = target.partition("::")[0]
         if located(folder, path).is_file():
             found.add(path)

@@ -47,6 +47,7 @@ _HARMLESS = _names(
 _FILE_READERS = _names("cat cp mv tar unzip gzip find head tail grep sed awk sort uniq wc cut tr tee jq")
 _SHELLS = _names("bash sh dash zsh")
 _SETUP_SCRIPT = re.compile(r"(check|install|setup|prepare|download|bootstrap)([-_].*|\.sh)")
+_PREPARES = re.compile(r"(^|[-_:])(setup|prepare|build|generate|start|launch|seed|migrate)($|[-_:.])")
 _TEST_WORD = re.compile(r"(^|[-_./])((py|unit)?tests?|e2e)($|[-_./])")
 
 
@@ -63,6 +64,8 @@ def classify(text: str, *, after_a_test: bool = False) -> Verdict:
     effects = [_effect(call, 0) for call in calls]
     changes_shell = any(e == "shell state" and not c.in_subshell for c, e in zip(calls, effects, strict=True))
     if "test" in effects:
+        if shell.ends_in_background(text) and scripts_run(text):
+            return Verdict("unclear", "runs in the background, so it could be a test or a server", changes_shell)
         if changes_shell:
             return Verdict("unclear", "is a test that also changes the shell's state", True)
         if "install" in effects:
@@ -117,7 +120,7 @@ def _effect_of_tool(name: str, arguments: tuple[str, ...], piped_into: bool) -> 
     if name in _BUILD_TOOLS and any(
         _TEST_VERB.fullmatch(word) for word in ([verb] if name in _PACKAGE_TOOLS else verbs)
     ):
-        return "test"
+        return "unknown" if "--no-run" in arguments or any(map(_PREPARES.search, verbs[-1:])) else "test"
     if name in _INSTALLERS or (name == "buildkite-agent" and arguments[:2] == ("artifact", "download")):
         return "install"
     if (name, *arguments[:1]) == ("shardplan", "preflight"):
@@ -150,6 +153,8 @@ def _effect_of_script(script: str | None, arguments: tuple[str, ...]) -> _Effect
         if in_test_folder:
             return "test" if named[1] == "check" else "unknown"
         return "harmless" if named[1] == "check" else "install"
+    if _PREPARES.match(name) and "examples" not in folders and not name.startswith("test"):
+        return "unknown"
     return "test" if in_test_folder or _TEST_WORD.search(script) or "test" in arguments[:2] else "unknown"
 
 

@@ -15,7 +15,7 @@ def _variable(name: str) -> str:
 
 
 _INDEX, _COUNT = _variable(INDEX), _variable(COUNT)
-_NUMBER = r"""["']?(\d{1,6})["']?"""
+_NUMBER = r"""["']?(0|[1-9]\d{0,5})(?!\d)["']?"""
 _COMPARISON = re.compile(rf"""(?:test|\[\[?)\s+"?{_INDEX}"?\s+(==?|!=|-eq|-ne)\s+{_NUMBER}(?:\s+\]\]?)?\s*""")
 _CASE = re.compile(rf"""case\s+"?{_INDEX}"?\s+in\s""")
 _PAIR_CASE = re.compile(rf"""case\s+"?{_INDEX}"?[/:]"?{_COUNT}"?\s+in\s""")
@@ -181,7 +181,7 @@ def _case_branches(text: str, count: int) -> list[tuple[tuple[int, ...], str]] |
 def _numbers(pattern: str) -> range | None:
     if span := re.fullmatch(r"\[(\d)-(\d)\]", pattern):
         return range(int(span[1]), int(span[2]) + 1)
-    return range(int(pattern), int(pattern) + 1) if re.fullmatch(r"\d{1,6}", pattern) else None
+    return range(int(pattern), int(pattern) + 1) if re.fullmatch(r"0|[1-9]\d{0,5}", pattern) else None
 
 
 def _stops_the_job(body: str) -> bool:

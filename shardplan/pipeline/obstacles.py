@@ -9,6 +9,7 @@ from shardplan.config import SETTINGS_PATH, matches
 from shardplan.files import MIB
 from shardplan.pipeline import checkout, shell
 from shardplan.pipeline.classify import scripts_run
+from shardplan.pipeline.dependence import picks_by_index, reads_the_last_run, variable_for_others
 from shardplan.pipeline.guards import COUNT, INDEX, mentions_shard
 from shardplan.pipeline.plugins import plugins_in
 from shardplan.pipeline.pytest_call import pytest_calls
@@ -52,10 +53,9 @@ def plugin_dropping_variables(step: Step) -> str | None:
 
 def shards_itself(step: Step, command: Command) -> bool:
     """Whether the command, or a script of the checkout that it runs, picks its tests by the index."""
-    if _SELF_SHARDING.search(command.text) or any(mentions_shard(str(value)) for value in step.env.values()):
+    by_env = any(mentions_shard(str(value)) for name, value in step.env.items() if name != "COVERAGE_FILE")
+    if by_env or _SELF_SHARDING.search(command.text) or picks_by_index(command.text):
         return True
-    if mentions_shard(command.text):
-        return not all(call.words[:1] in (("echo",), ("printf",)) for call in shell.calls(command.text))
     for script in scripts_run(command.text) if command.role != "setup" else ():
         try:
             with checkout.located(checkout.working_folder(step, command), script).open("rb") as file:
@@ -98,6 +98,11 @@ def _sharding_obstacles(step: Step) -> Iterator[Obstacle]:
     for command in step.tests:
         if shell.ends_in_background(command.text) and len(shell.statements(command.text, ("\n", ";"))) > 1:
             yield Obstacle(command.line, f"`{command.text}` ends in a background job; list its parts apart")
+        if name := variable_for_others(step, command) if command.changes_shell else None:
+            why = f"sets {name} for another command, which a guard would hide; let it fail by itself instead"
+            yield Obstacle(command.line, f"`{command.text}` {why}")
+        if reads_the_last_run(command) and command is not step.tests[0]:
+            yield Obstacle(command.line, f"`{command.text}` depends on the run before it; join the two with `||`")
         if step.joined and shell.is_sequence(command.text):
             why = "can hide a failure where a mirror joins commands with ` && `; list its parts apart"
             yield Obstacle(command.line, f"`{command.text}` {why}")

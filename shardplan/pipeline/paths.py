@@ -14,10 +14,12 @@ def same_path(one: str, other: str) -> bool:
     return one == other or one.endswith("/" + other) or other.endswith("/" + one)
 
 
-def respell(recorded: Iterable[str], call: PytestCall) -> dict[str, str]:
-    """Each recorded file that the command reaches, and the command's own spelling of it."""
+def respell(recorded: Iterable[str], call: PytestCall, folder: str = ".") -> dict[str, str]:
+    """Each recorded file that the command, run in `folder`, reaches, and the command's own spelling of it."""
     files = {name: posixpath.normpath(name.replace("\\", "/")) for name in recorded}
     if not call.targets or "." in call.targets:
+        from_above = {name: path[len(folder) + 1 :] for name, path in files.items() if path.startswith(folder + "/")}
+        files = from_above or files
         return {name: path for name, path in files.items() if not call.leaves_out(path)}
     spelled: dict[str, str] = {}
     for target in dict.fromkeys(map(file_of, call.targets)):

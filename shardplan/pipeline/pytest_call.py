@@ -60,7 +60,7 @@ def own_flags(reference: str) -> str:
 
 def without_foreign_flags(text: str) -> str:
     """The command less pytest-shard's or pytest-split's flags, where they follow the shard index."""
-    by_index = "pytest" in text and any(INDEX in flag for flag in _FOREIGN_FLAGS.findall(text))
+    by_index = "pytest" in text and any(re.search(rf"{INDEX}(?!_COUNT)", flag) for flag in _FOREIGN_FLAGS.findall(text))
     return _FOREIGN_FLAGS.sub("", text) if by_index and re.search(r"--(shard-id|splits)\b", text) else text
 
 

@@ -42,11 +42,11 @@ class Parts:
 
     @cached_property
     def files(self) -> list[str]:
-        """Those with history, and new ones in the checkout unless a filter may leave them empty."""
+        """Those with history, and new ones in the checkout."""
         names = set(self._file_samples)
         (call,) = pytest_calls(self._command.text)
         folder = checkout.working_folder(self._step, self._command)
-        if not call.filtered and checkout.is_visible(folder, call):
+        if checkout.is_visible(folder, call):
             names.update(checkout.selected_files(folder, call))
         return sorted(names)
 

@@ -98,8 +98,9 @@ def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace
 def _report(audits: list[StepAudit], warning: str) -> int:
     show_audits(audits)
     codes = {problem.code for audit in audits for problem in audit.problems}
-    # A shard that stopped at a failing test has turned the build red already.
-    is_lost = bool(codes - {"not-reached"})
+    # A shard that is known to have failed has turned the build red already. One that just stopped may not have.
+    just_stopped = any(shard.state == "canceled" for audit in audits for shard in audit.shards)
+    is_lost = bool(codes - {"not-reached"}) or (bool(codes) and just_stopped)
     if warning:
         warn(warning)
     blocks = [f"**Warning:** {md.prose(warning)}" if warning else "", audits_as_markdown(audits) if audits else ""]

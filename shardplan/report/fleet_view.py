@@ -123,7 +123,7 @@ def show_placement(build: BuildPlan, commands: Sequence[str] | None) -> None:
         finish = None if build.plans[job.step].step.key in untimed else job.finish_s
         times = map(show_time, (job.start_s - job.ready_s, job.start_s, finish))
         rows.append(
-            [job_name(build, job), agent_name(job) or "(outside the fleet)", *times, "critical" * (job in path)]
+            [job_name(build, job), agent_name(job) or "(none in the fleet)", *times, "critical" * (job in path)]
         )
     terminal.table(["job", "agent", "wait", "start", "finish", ""], rows, left=2)
     terminal.line(("Critical path: ", "bold"), " -> ".join(job_name(build, job) for job in path))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from shardplan.agent.pytest_plugin import function_of
 from shardplan.ingest.manifest import Manifest
-from shardplan.pipeline.guards import mentions_shard
+from shardplan.pipeline.dependence import picks_by_index
 from shardplan.pipeline.paths import same_path
 from shardplan.pipeline.step import Command
 from shardplan.quantities import plural
@@ -136,7 +136,7 @@ def _same_plan(audit: StepAudit, manifests: list[Manifest], logs: list[ShardLog]
         plans = "; ".join(
             f"{plan} on shard {', '.join(map(str, sorted(shards)))}" for plan, shards in shards_of.items()
         )
-        audit.add("different-plans", f"the shards ran different plans: {plans}")
+        audit.add("different-plans", f"the shards ran different plans: {plans}. Did an earlier run leave some?")
     elif len(scripts) > 1:
         audit.add("different-plans", "the shards ran different commands or guards")
     elif len(counts) > 1:
@@ -177,11 +177,12 @@ def _by_manifests(
             audit.add("not-reached", f"shard {shard} failed before it ran its part of `{text}`", text)
         elif states.get(shard) == "passed":
             audit.add("missing-test", f"shard {shard} left no manifest of its part of `{text}`", text)
+    green = {log.job.shard for log in logs if log.job.state == "passed"}
     ran: dict[str, list[int]] = defaultdict(list)
     for manifest in manifests:
         for name, (outcome, _) in manifest.tests.items():
             ran[name].append(manifest.shard)
-            if outcome == "not run" and manifest.state == "passed":
+            if outcome == "not run" and (manifest.state == "passed" or manifest.shard in green):
                 audit.add("missing-test", f"{name} was shard {manifest.shard}'s, which passed without running it", name)
             elif outcome == "not run":
                 audit.add("not-reached", f"{name} did not run: shard {manifest.shard} stopped early", name)
@@ -224,7 +225,10 @@ def _by_logs(audit: StepAudit, logs: list[ShardLog], covered: set[str]) -> None:
             audit.add("not-reached", f"`{command.text}` did not run: its shard failed before it", command.text)
         elif not shards:
             audit.add("missing-test", f"`{command.text}` ran on no shard", command.text)
-        elif (command.plan_reference and len(owners) > 1) or command.foreign_flags or mentions_shard(command.text):
+        elif cut := [log.job for log in logs if command.id in log.cut_short]:
+            code: Code = "missing-test" if cut[0].state == "passed" else "not-reached"
+            audit.add(code, f"`{command.text}` stopped before its end, on shard {cut[0].shard or 0}", command.text)
+        elif (command.plan_reference and len(owners) > 1) or command.foreign_flags or picks_by_index(command.text):
             _doubled(audit, tests)
             audit.add(
                 "no-evidence",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from shardplan.config import matches
 from shardplan.pipeline import checkout, shell
+from shardplan.pipeline.dependence import has_unknown_guard, variable_for_others
 from shardplan.pipeline.guards import COUNT, INDEX, has_single_dollar, mentions_shard
 from shardplan.pipeline.obstacles import pinned_variables, plugin_dropping_variables, shards_itself
 from shardplan.pipeline.paths import file_of
@@ -39,21 +40,31 @@ def check_steps(steps: Iterable[Step], dollar: str = "$$") -> list[Finding]:
 
 
 def is_sharded(step: Step) -> bool:
-    return step.count > 1 or any(entry.validator or any(c.guard for c in entry.commands) for entry in step.entries)
+    return (
+        step.count > 1
+        or any(entry.validator for entry in step.entries)
+        or any(c.guard or c.foreign_flags or has_unknown_guard(c) for c in step.commands)
+    )
 
 
 def _faults(step: Step, dollar: str) -> Iterator[_Fault]:
     if step.unreadable and step.count > 1:
         yield "unreadable", step.unreadable[0], f"nothing can be proved: {step.unreadable[1]}", "Simplify that command."
+    if step.fields.get("parallelism") is not None and step.number("parallelism") is None:
+        if any(not (command.foreign_flags or shards_itself(step, command)) for command in step.tests):
+            yield "unreadable", step.line_of("parallelism"), "its `parallelism` is not known here", "Write a number."
+        return
     if not is_sharded(step):
         return
     yield from _variables(step, dollar)
     yield from _validator(step)
     yield from _coverage(step)
+    yield from _repeats(step)
     for entry in step.entries:
         for command in entry.commands:
             yield from _guard(step, entry, command) if command.guard else _unguarded(step, command)
             yield from _frozen_plan(step, command)
+            yield from _foreign_flags(step, command)
 
 
 def _variables(step: Step, dollar: str) -> Iterator[_Fault]:
@@ -111,6 +122,21 @@ def _coverage(step: Step) -> Iterator[_Fault]:
             yield "empty-shard", step.line_of("parallelism"), message, REBALANCE
 
 
+def _repeats(step: Step) -> Iterator[_Fault]:
+    """In a step that we wrote, a repeated command was repeated before it was sharded."""
+    is_ours = any(entry.validator and "shardplan planned" in entry.text for entry in step.entries)
+    seen: dict[str, tuple[int, ...]] = {}
+    for command in () if is_ours else step.commands:
+        if command.changes_shell:
+            seen = {}
+        elif (
+            command.guard
+            and command.role == "test"
+            and seen.setdefault(command.text, command.guard.shards) != command.guard.shards
+        ):
+            yield "repeated-test", command.line, f"`{command.text}` also runs on another shard", "Remove one of them."
+
+
 def _guard(step: Step, entry: Entry, command: Command) -> Iterator[_Fault]:
     guard, line, name = command.guard, command.line, f"`{command.text}`"
     assert guard
@@ -139,21 +165,49 @@ def _guard(step: Step, entry: Entry, command: Command) -> Iterator[_Fault]:
         )
     elif "&&" in operators and not shell.ends_in_background(guard.body):
         yield "hidden-failure", line, f"`-e` ignores a failure before the `&&` of {name}", "Put it in parentheses."
+    elif guard.subshell and (variable := variable_for_others(step, command)):
+        yield (
+            "hidden-failure",
+            line,
+            f"the {variable} that {name} sets is lost with its subshell",
+            "Let it fail by itself.",
+        )
+    if guard.form == "and" and entry is step.entries[-1] and not step.joined:
+        yield "failing-guard", line, f"on the other shards, the `&&` before {name} fails the job", REBALANCE
     if is_short_form and step.joined:
         message = f"joined with ` && `, the bare `test` before {name} hides failures or skips tests"
         yield "guard-in-joined-lane", entry.line, message, REBALANCE
 
 
 def _unguarded(step: Step, command: Command) -> Iterator[_Fault]:
-    if command.foreign_flags:
-        fixed = re.search(r"--(?:num-shards|splits)[= ]+[\"']?(\d{1,6})\b", command.foreign_flags)
-        if fixed and int(fixed[1]) != step.count:
-            message = f"`{command.foreign_flags}` cuts {fixed[1]} parts, but `parallelism` is {step.count}"
-            yield "validator-mismatch", command.line, message, f"Pass $${COUNT}."
-    elif command.role == "test" and step.count > 1 and not command.plan_reference and not shards_itself(step, command):
+    if has_unknown_guard(command):
+        yield (
+            "unreadable",
+            command.line,
+            f"nothing can be proved of the guard in `{command.text}`",
+            f'Write it as `if [ "$${INDEX}" = "N" ]`.',
+        )
+    elif (
+        command.role == "test"
+        and step.count > 1
+        and not (command.plan_reference or command.foreign_flags or shards_itself(step, command))
+    ):
         inherited = step.parent and not step.inherits_commands and "parallelism" not in step.node.merged()
         message = f"`{command.text}` has no guard, so it runs {step.count} times"
         yield "mirror-repeats-tests" if inherited else "unguarded-test", command.line, message, REBALANCE
+
+
+def _foreign_flags(step: Step, command: Command) -> Iterator[_Fault]:
+    if not (text := command.foreign_flags):
+        return
+    fixed = re.search(r"--(?:num-shards|splits)[= ]+[\"']?(\d{1,6})\b", text)
+    if step.count == 1 or (fixed and int(fixed[1]) != step.count) or not (fixed or COUNT in text):
+        message = f"`{text}` does not cut as many parts as the step's {plural(step.count, 'job')}"
+        yield "validator-mismatch", command.line, message, f"Set `parallelism`, and pass $${COUNT}."
+    elif command.guard and len(command.guard.shards) < step.count:
+        yield "validator-mismatch", command.line, f"the guard keeps parts of `{text}` from running", "Remove the guard."
+    elif re.search(r"--group[= ]+[\"']?[$\\]+\{?" + INDEX, text):
+        yield "validator-mismatch", command.line, "--group counts from 1, and the index from 0", "Add 1 to the index."
 
 
 def _frozen_plan(step: Step, command: Command) -> Iterator[_Fault]:
@@ -175,7 +229,7 @@ def _staleness(step: Step, command: Command) -> str:
     if len(calls) != 1 or not checkout.is_visible(folder, calls[0]):
         return ""
     gone = {file for file in files if not checkout.located(folder, file).exists()}
-    new = set() if calls[0].filtered else set(checkout.selected_files(folder, calls[0])) - files
+    new = set(checkout.selected_files(folder, calls[0])) - files
     if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
         return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"
     return ""

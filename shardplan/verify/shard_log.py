@@ -21,6 +21,7 @@ class ShardLog:
     source: str
     script: Script | None
     ran: set[str] = field(default_factory=set)  # command ids
+    cut_short: set[str] = field(default_factory=set)  # of those, the ones whose pytest never printed its last line
     tests: dict[str, set[str]] = field(default_factory=dict)  # the ids that pytest printed, by command id
 
 
@@ -40,6 +41,7 @@ def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: Step
             or (took is not None and (took >= _NO_PYTEST_IS_FASTER_S or not pytest_calls(span.command.text)))
         ):
             seen.ran.add(span.command.id)
+        seen.cut_short |= {span.command.id} if any(session.is_open for session in span.sessions) else set()
         names = {name for session in span.sessions for name in session.seconds if "::" in name}
         seen.tests[command_id(span.command.text, span.command.nth)] = names
     if script and not marked:

@@ -207,4 +207,6 @@ def test_manifests_become_history_and_show_a_version_change(suite):
     assert "0 new jobs" in suite.project.run("import", "shardplan-manifests").stdout
     assert len(suite.project.samples()["t/test_a.py::test_one"]) == 2
     assert "torch went from 2.9 to 2.10 in build 2" in suite.project.run("history").stdout
+    suite.project.run("import", "durations.json", "--step", "tests")
+    assert suite.project.run("history").stdout.count("t/test_a.py") == 1
     assert suite.project.plan("--shards", 2)["needs_plugin"]

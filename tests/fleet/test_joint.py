@@ -35,6 +35,10 @@ def test_a_cap_a_price_and_a_step_that_fits_nowhere(example):
     )
 
 
+def test_place_fails_on_a_step_that_its_queue_cannot_hold(example):
+    assert "no agent can hold it" in example.run("fleet", "place", *fleet(example, 9, gpus=2), status=1).stderr
+
+
 def test_the_budget_counts_the_queues_usual_wait(project):
     project.pipeline(*(f"pytest {name}.py" for name in "abcd"))
     timings = ["--budget", "22m", "--timings", project.timings({f"pytest {name}.py": 4.5 for name in "abcd"})]

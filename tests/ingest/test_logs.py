@@ -101,6 +101,14 @@ def test_a_hand_guarded_shard_counts_only_what_it_ran(project):
     assert imported(project, vllm_log(commands, [0.001, 50, 0.002]))[1] == {B: [50]}
 
 
+def test_a_plain_hand_guarded_log_is_told_by_its_files(project):
+    script = "\n".join(f'test "$BUILDKITE_PARALLEL_JOB" != "{shard}" || {text}' for shard, text in enumerate((A, B)))
+    assert list(imported(project, log_of((0, echo(script)), *session(1, ("t/test_b.py::t", 4))))[1]) == [
+        B,
+        "t/test_b.py::t",
+    ]
+
+
 def test_a_job_that_goes_on_after_a_failure_gives_no_unproved_sample(project):
     log = vllm_log(
         ["bash tests/a.sh", "bash tests/b.sh"], [5, 9], GOES_ON, ["🚨 Error: The command exited with status 1"]

@@ -72,3 +72,21 @@ def test_automatic_shard_by_default_is_planned_and_can_be_taken_over(project):
     assert (len(plan["shards"]), "automatic_shard" in plan["reason"]) == (2, True)
     project.run("balance", "--shards", 2, "--write", "--take-over")
     assert project.step()["automatic_shard"] is project.step()["mirror"]["amd"]["automatic_shard"] is False
+
+
+@pytest.mark.parametrize(
+    ("commands", "said"),
+    [
+        (["pytest a || FAIL=1", "pytest b || FAIL=1", "exit $${FAIL:-0}"], "sets FAIL"),
+        (["pytest a", "pytest --last-failed"], "depends on the run before it"),
+        (["bash tests/server.sh &", "pytest a"], "a server"),
+        *(
+            ([prepares, "pytest a"], "test or set-up")
+            for prepares in ("python tests/generate_data.py", "npm run test:setup", "cargo test --no-run")
+        ),
+    ],
+)
+def test_commands_that_serve_other_commands_are_not_parted_from_them(project, commands, said):
+    project.pipeline(*commands)
+    project.write(".buildkite/shardplan.yml", "tests: ['*FAIL=1']")
+    assert said in project.plan("--shards", 2)["reason"]

@@ -98,6 +98,15 @@ def test_a_report_from_a_faster_machine_gives_proportions_only(project):
     )
 
 
+def test_a_bare_pytest_after_cd_takes_paths_recorded_from_above(project):
+    project.pipeline("cd t", "pytest")
+    for name in ("test_a", "test_b", "test_c", "test_d", "outside_testpaths/test_e"):
+        project.write(f"t/{name}.py", "")
+    plan = project.plan("--shards", 2, "--write", "--timings", project.write("d.json", json.dumps(FILES)))
+    assert units(plan) == [f"test_{name}.py" for name in "abcd"]
+    project.run("check")
+
+
 def shard_of(plan):
     return {unit.split("_")[-1][0]: shard["index"] for shard in plan["shards"] for unit in shard["units"]}
 

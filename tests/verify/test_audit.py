@@ -112,6 +112,13 @@ def test_logs_carry_the_manifests(suite):
     assert ("missing-shard", None) in found(suite.project, logs[0])
 
 
+def test_a_whole_command_that_stops_short_is_found_in_its_log(suite):
+    suite.even(files=2, command=["pytest t/test_a.py", "pytest t/test_b.py"])
+    suite.project.write("t/test_a.py", "import os\nos._exit(0)\n")
+    logs = [suite.project.write(f"{at}.log", log) for at, log in enumerate(real_logs(suite))]
+    assert found(suite.project, *logs) == [("not-reached", "pytest t/test_a.py")]
+
+
 def test_guards_alone_are_audited_from_logs_and_from_buildkite(suite, api):
     project, commands = suite.project, ["pytest t/test_a.py", "pytest t/test_b.py"]
     suite.even(files=2, command=commands)

@@ -38,6 +38,15 @@ PLANTED = [
     ("guard-in-joined-lane", [VALID, A, unless(1, "pytest b.py")], {"mirror": {"amd": {"device": "mi300_1"}}}),
     ("mirror-repeats-tests", [VALID, A, B], {"mirror": {"amd": {"commands": ["pytest a.py"]}}}),
     ("dropped-variables", [VALID, A, B], {"plugins": [{"docker#v5.12.0": {"image": "x"}}]}),
+    ("unguarded-test", [f"COVERAGE_FILE=.{INDEX} pytest t --junitxml out-{INDEX}.xml | tee {INDEX}.log"], {}),
+    ("unguarded-test", [f"pytest t --num-shards={INDEX}_COUNT"], {}),
+    ("unreadable", [VALID, A, B, f'if [ "{INDEX}" -gt 1 ]; then pytest c.py; fi'], {}),
+    ("unreadable", [VALID, A, B, on("01", "pytest c.py")], {}),
+    ("validator-mismatch", [VALID, on(0, f"pytest t --shard-id={INDEX} --num-shards=2"), B], {}),
+    ("validator-mismatch", [f"pytest t --splits 2 --group {INDEX}"], {}),
+    ("repeated-test", [VALID.replace("shardplan planned", "wants"), A, on(1, "pytest a.py")], {}),
+    ("failing-guard", [VALID, A, f'[ "{INDEX}" = 1 ] && pytest b.py'], {}),
+    ("hidden-failure", [VALID, on(0, "( pytest a.py || FAIL=1 )"), B, "exit $${FAIL:-0}"], {}),
     ("unreadable", ["pytest 'a.py"], {}),
 ]
 
@@ -59,6 +68,11 @@ def test_a_planted_fault_is_found(project, code, commands, fields):
 def test_sound_hand_written_steps_pass(project, commands):
     project.pipeline(*commands, parallelism=2)
     assert "No findings in 1 sharded step" in project.run("check").stdout
+
+
+def test_a_count_from_a_variable_proves_nothing(project):
+    project.pipeline("pytest a.py", parallelism="${N}")
+    assert "unreadable" in project.run("check", status=1).stdout
 
 
 def test_double_dollars_without_interpolation(project):
