@@ -6,9 +6,11 @@ from shardplan.forecast import chances
 from shardplan.forecast.levels import WINDOW, Levels, weighted_median
 from shardplan.forecast.observed import Draws, Floats
 
-REPLAY_DECAY = 0.25
+REPLAY_DECAY = 0.5
 HALF_REPLAY_NOISE = 0.023
 """In a step whose median change is this large, half of the draws replay a recent build."""
+SETTLED_SHARE = 0.7
+"""Of the other draws, these start from the settled level."""
 SLOW_BUILD = 0.18
 NEIGHBOURS = 4
 
@@ -36,7 +38,7 @@ def sample_builds(history: Floats, latest: Floats, now: Levels) -> Draws:
     noise = float(np.median(changes_seen)) if len(changes_seen) else 0.0
     slowdowns = _slowdowns(history[-WINDOW:], now.level)
 
-    draws = _starting_points(latest, now.level, noise, slowdowns)
+    draws = _starting_points(latest, now, noise, slowdowns)
     wobble = now.wobble.astype(np.float32)[:, None]
     draws += OWN_WOBBLE * wobble * chances.laplace("unit", units)
     draws += (SHARED_WOBBLE * wobble + SHARED_DRIFT) * chances.laplace("build", 1)
@@ -52,14 +54,15 @@ def sample_builds(history: Floats, latest: Floats, now: Levels) -> Draws:
     return draws
 
 
-def _starting_points(latest: Floats, level: Floats, noise: float, slowdowns: Floats) -> Draws:
+def _starting_points(latest: Floats, now: Levels, noise: float, slowdowns: Floats) -> Draws:
     """Each draw starts from a past slowdown, from a recent build as it was, or else from the levels."""
-    slow = slowdowns[slowdowns > 0]
+    level, slow = now.level, slowdowns[slowdowns > 0]
     # In a quiet step a change tends to last, and in a noisy one to pass.
     replayed = (1 - len(slow) / (len(slowdowns) + 1)) / (1 + noise / HALF_REPLAY_NOISE)
     recency = REPLAY_DECAY ** np.arange(len(latest))[::-1]
     shares = np.concatenate([np.full(len(slow), 1 / (len(slowdowns) + 1)), replayed * recency / recency.sum()])
-    starts = np.vstack([level + slow[:, None], np.where(np.isnan(latest), level, latest), level])
+    shares = np.append(shares, SETTLED_SHARE * (1 - shares.sum()))
+    starts = np.vstack([level + slow[:, None], np.where(np.isnan(latest), level, latest), now.settled, level])
     draws: Draws = starts.T.astype(np.float32).take(np.searchsorted(np.cumsum(shares), chances.EVEN), axis=1)
     return draws
 

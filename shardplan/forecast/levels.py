@@ -7,9 +7,11 @@ import numpy as np
 from shardplan.forecast.observed import Floats
 
 WINDOW = 40
-DECAY = 0.7
+DECAY = 0.8
 """A sample's weight, against the next newer one."""
-LARGEST_CHANGE = 0.45
+QUICK_DECAY = 0.7
+"""The highest at which the last two samples outweigh all before them."""
+LARGEST_CHANGE = 0.35
 """A larger change is a spike or a new level, and says little about everyday wobble."""
 PRIOR_WOBBLE = 0.06
 PRIOR_WEIGHT = 0.15
@@ -20,6 +22,8 @@ class Levels:
     level: Floats
     wobble: Floats
     """Mean size of the change between two samples."""
+    settled: Floats
+    """A level that takes four builds to follow a change, since some changes pass."""
 
 
 def latest_samples(values: Floats) -> Floats:
@@ -42,11 +46,15 @@ def levels(latest: Floats) -> Levels:
     weight = recency[1:] * ~np.isnan(change)
     wobble = (np.nansum(weight * change, axis=0) + PRIOR_WEIGHT * PRIOR_WOBBLE) / (weight.sum(axis=0) + PRIOR_WEIGHT)
 
-    # A median ignores a spike and follows a new level within two builds. The clipped mean then smooths it.
-    weight = recency * ~np.isnan(latest)
+    return Levels(_level(latest, wobble, QUICK_DECAY), wobble, _level(latest, wobble, DECAY))
+
+
+def _level(latest: Floats, wobble: Floats, decay: float) -> Floats:
+    """A median ignores a spike and follows a new level. The clipped mean then smooths it."""
+    weight = decay ** np.arange(len(latest))[::-1, None] * ~np.isnan(latest)
     median = weighted_median(latest, weight)
-    nudge = np.nansum(weight * np.clip(latest - median, -wobble, wobble), axis=0) / weight.sum(axis=0)
-    return Levels(median + nudge, wobble)
+    level: Floats = median + np.nansum(weight * np.clip(latest - median, -wobble, wobble), axis=0) / weight.sum(axis=0)
+    return level
 
 
 def weighted_median(values: Floats, weight: Floats) -> Floats:

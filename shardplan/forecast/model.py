@@ -79,7 +79,9 @@ def forecast(observed: Observed) -> Forecast:
     old, new = sampled[is_known[sampled]], sampled[~is_known[sampled]]
     if len(old):
         history = np.log(seconds[:, old] + offset)
-        logs = sample_builds(history, latest_samples(history), Levels(now.level[old], now.wobble[old]))
+        logs = sample_builds(
+            history, latest_samples(history), Levels(now.level[old], now.wobble[old], now.settled[old])
+        )
         draws[is_known[sampled]] = np.exp(logs) + (raised_by[old, None] - offset).astype(np.float32)
     if len(new):
         surprise = NEW_UNIT_SPREAD * chances.laplace("unit", len(sampled))[len(old) :]
@@ -94,13 +96,13 @@ def forecast(observed: Observed) -> Forecast:
 
 def _all_levels(seconds: Floats, known: Indexes, offset: float) -> Levels:
     """Per unit, NaN for a new one."""
-    level, wobble = np.full((2, seconds.shape[1]), np.nan)
+    level, wobble, settled = np.full((3, seconds.shape[1]), np.nan)
     width = max(1, CELLS_AT_A_TIME // len(seconds))
     for start in range(0, len(known), width):
         units = known[start : start + width]
         part = levels(np.log(latest_samples(seconds[:, units]) + offset))
-        level[units], wobble[units] = part.level, part.wobble
-    return Levels(level, wobble)
+        level[units], wobble[units], settled[units] = part.level, part.wobble, part.settled
+    return Levels(level, wobble, settled)
 
 
 def _crowd(draws: Draws, typical: Floats) -> Draws:

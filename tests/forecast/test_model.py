@@ -31,10 +31,19 @@ def test_an_old_level_is_forgotten() -> None:
     assert share_over(of_columns([300] * 15 + [100] * 15, [50] * 30), 150, 0) < 0.02
 
 
+def test_a_change_of_two_builds_may_still_pass_but_one_of_five_has_not():
+    assert (
+        0.4
+        < share_over(of_columns([100] * 30 + [200] * 2), 150, 0)
+        < 0.95
+        < share_over(of_columns([100] * 30 + [200] * 5), 150, 0)
+    )
+
+
 def test_a_jump_in_the_last_build_counts_for_more_in_a_quiet_step() -> None:
     quiet = of_columns([100] * 7 + [200], [100] * 8, [100] * 8)
     noisy = of_columns([100] * 7 + [200], [90, 110] * 4, [110, 90] * 4)
-    assert share_over(quiet, 170, 0) > 0.5 > 0.2 > share_over(noisy, 170, 0)
+    assert share_over(quiet, 170, 0) > 0.45 > 0.2 > share_over(noisy, 170, 0)
 
 
 def test_thin_history_is_less_certain() -> None:
