@@ -75,6 +75,12 @@ def test_the_upload_quota_is_kept(project, uploaded):
     assert "parallelism: 3" in text and "within 4 jobs" in annotation
 
 
+def test_a_step_that_cannot_be_depended_on_is_left_whole(project, uploaded):
+    project.write(PIPELINE, "steps: [{label: Prüfung, commands: [pytest a, pytest b]}]")
+    text, annotation = uploaded(shards=2)
+    assert text == project.read() and "no valid key" in annotation
+
+
 def test_a_step_over_budget_gets_its_best_plan(project, uploaded):
     project.pipeline("pytest a", "pytest b")
     text, annotation = uploaded(budget="5m", timings=str(project.timings({"pytest a": 9, "pytest b": 9})))
