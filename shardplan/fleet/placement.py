@@ -97,8 +97,7 @@ class _Build:
                 else:
                     self._finish(at, now)
                     ended.append(at)
-            while self._start_one(now, ended):
-                pass
+            self._start_all(now, ended)
         if len(self.jobs) < self.total:
             stuck = [step.key for step, left in zip(self.steps, self.unfinished, strict=True) if left]
             hint = "Look for a cycle in `depends_on`, or one through a concurrency group."
@@ -129,27 +128,29 @@ class _Build:
                 self.ready[other] = now, position
                 heapq.heappush(self.events, (now + self.steps[other].usual_wait_s, 1, other))
 
-    def _start_one(self, now: float, ended: list[int]) -> bool:
-        best = None
-        for name in list(self.may_move):
-            line = self.lines.get(name)
+    def _start_all(self, now: float, ended: list[int]) -> None:
+        heads: list[tuple[tuple[int, float, int, int], _Line]] = []
+        while self.may_move or heads:
+            while self.may_move:
+                name = self.may_move.pop()
+                if self.lines[name] and (first := self._head(self.lines[name], name[1])):
+                    heapq.heappush(heads, (first, name))
+            if not heads:
+                return
+            head, name = heapq.heappop(heads)
+            line = self.lines[name]
             queue = next((queue for queue in name[0] if self.free[queue]), None) if name[0] else ""
-            head = self._head(line, name[1]) if line and queue is not None else None
-            if queue is None or head is None:
-                self.may_move.discard(name)
-            elif best is None or head < best[0]:
-                best = head, name, queue
-        if best is None:
-            return False
-        head, name, queue = best
-        line = self.lines[name]
-        if head is line[0]:
-            heapq.heappop(line)
-        else:
-            line.remove(head)
-            heapq.heapify(line)
-        self._start(head, queue, now, ended)
-        return True
+            if queue is None or not line:
+                continue
+            self.may_move.add(name)
+            if head != self._head(line, name[1]):
+                continue  # a job that started since has changed its group's turn or room
+            if head is line[0]:
+                heapq.heappop(line)
+            else:
+                line.remove(head)
+                heapq.heapify(line)
+            self._start(head, queue, now, ended)
 
     def _head(self, line: list[tuple[int, float, int, int]], group: str) -> tuple[int, float, int, int] | None:
         if not group:

@@ -153,7 +153,11 @@ def _pipeline_text(options: PluginOptions, workspace: Workspace, plans: list[Ste
         return yaml_tree.load(workspace.paths[0]).text
     for plan in plans:
         # The audit must depend on the step, and a key made from a label may not be one that Buildkite takes.
-        if plan.count > 1 and not re.fullmatch(r"[\w:-]{1,100}", plan.step.key, re.ASCII) and "key" not in plan.step.fields:
+        if (
+            plan.count > 1
+            and not re.fullmatch(r"[\w:-]{1,100}", plan.step.key, re.ASCII)
+            and "key" not in plan.step.fields
+        ):
             plan.refuse("its label makes no valid key; give it a `key`")
     style = Style(workspace.dollar, over_budget_too=True, inline_plans=True)
     try:
