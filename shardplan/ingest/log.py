@@ -53,13 +53,13 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
     """In a log with no timestamps, `first` is None and times only give the order."""
     log, lines = Log(), LogLines(_bounded(chunks, place))
     manifest_bytes = 0
-    for number, (stamped, text) in enumerate(lines):
+    for number, (stamped, text, blank_line_at) in enumerate(lines):
         time = number if stamped is None else stamped
         if text.startswith("shardplan-manifest "):
             manifest_bytes += len(text)
             log.manifest_lines += [text] if manifest_bytes <= MAX_MANIFEST_BYTES else []
         elif not _read_agent_line(log, time, text):
-            _read_command_line(log, time, text)
+            _read_command_line(log, time, text, blank_line_at)
         if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
             message = f"shows more than the limit of {MAX_COMMANDS:,} commands"
             raise InputError(message, place=place, hint="Give one job's log in each file.")
@@ -107,7 +107,7 @@ def _read_agent_line(log: Log, time: float, text: str) -> bool:
     return True
 
 
-def _read_command_line(log: Log, time: float, text: str) -> None:
+def _read_command_line(log: Log, time: float, text: str, blank_line_at: float | None) -> None:
     session = log.sessions[-1] if log.sessions and log.sessions[-1].is_open else None
     after_header = bool(session and log.headers and log.headers[-1].time > session.start)
     if header := _header(time, text):
@@ -117,7 +117,7 @@ def _read_command_line(log: Log, time: float, text: str) -> None:
     elif starts_session(text) and (not session or after_header or not session.may_nest):
         log.sessions.append(Session(time, log.sessions[-1].ids_left if log.sessions else MAX_IDS))
     elif session and not after_header:
-        session.read(time, text)
+        session.read(time, text, blank_line_at)
 
 
 def _header(time: float, text: str) -> Header | None:

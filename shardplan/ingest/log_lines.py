@@ -30,12 +30,14 @@ _STAMPED_LINE = re.compile(rb"\n\x1b_bk;t=\d+\x07" + _TEXT_THAT_MATTERS)
 _OTHER_LINE = re.compile(rb"\n(?:\[20\d\d-[\d:.TZ+-]{14,34}\] |)" + _TEXT_THAT_MATTERS)
 # A command's header follows the last command's output directly if that did not end its line.
 _HEADER = re.compile(rb"\+\+\+ (?<![\"']....)(?::test_tube: Command \(\d|shardplan run \w+ shard \d)")
+_BLANK_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d+\x07-[^\n]*\n)*\Z")
 _ECHO_FOLLOWS = (b"~~~ Running commands", b"~~~ Running script")
 
 
 class Line(NamedTuple):
     time: float | None
     text: str
+    blank_line_at: float | None = None  # of an empty line just above a `===` rule
 
 
 class LogLines:
@@ -96,7 +98,8 @@ class LogLines:
             text = plain(raw)
             if not self._echo and text.encode().startswith(_ECHO_FOLLOWS):
                 self._echo += block[start : start + MAX_ECHO_BYTES]
-            yield Line(self.last, text)
+            blank = _BLANK_ABOVE.search(block, max(start - 1024, 0), start) if text.startswith("=") else None
+            yield Line(self.last, text, _seconds(blank[1]) if blank else None)
         self._advance(block, searched_to, len(block))
 
     def _advance(self, block: bytes, start: int, end: int) -> None:

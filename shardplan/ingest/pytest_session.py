@@ -56,9 +56,9 @@ class Session:
         """Whether a session that starts now may have been started by one of this one's tests."""
         return self.is_open and (bool(self.running) or not self._in_progress)
 
-    def read(self, time: float, text: str) -> None:
+    def read(self, time: float, text: str, blank_line_at: float | None = None) -> None:
         if text.startswith("="):
-            self._read_rule(time, text)
+            self._read_rule(time, text, blank_line_at)
         elif self._nested or self._has_workers:
             return
         elif not self._in_progress:
@@ -80,14 +80,15 @@ class Session:
         all_failures_named = not self.is_open and self._named_in_summary >= self.failures
         return all_failures_named or name in self._passed
 
-    def _read_rule(self, time: float, text: str) -> None:
+    def _read_rule(self, time: float, text: str, blank_line_at: float | None) -> None:
         closing = _CLOSING.fullmatch(text.strip())
         if starts_session(text):
             self._nested += 1
         elif self._nested:
             self._nested -= bool(closing)
         elif closing or _SECTION.fullmatch(text.strip()):
-            self._begin("", time)
+            # pytest prints an empty line when the tests are over, and plugins may then take long over their summaries.
+            self._begin("", min(max(blank_line_at or time, self._since), time))
             self._in_progress = False
             if closing:
                 self.end = time

@@ -147,6 +147,14 @@ def test_a_session_started_by_a_test_is_part_of_that_test(project):
     assert imported(project, log)[1] == {A: [22], "t/test_a.py::outer": [20]}
 
 
+def test_a_slow_summary_is_start_up_and_not_the_last_tests_time(project):
+    lines = session(1, ("t/test_a.py::t", 20))
+    step, samples = imported(
+        project, log_of((0, echo(A)), *lines[:2], (7, ""), (7, "--- generated xml file ---"), lines[2])
+    )
+    assert (samples["t/test_a.py::t"], step["startup_s"]) == ([5], [17])
+
+
 def test_a_cut_off_log_warns_and_its_last_command_is_no_sample(project):
     log = log_of((0, echo(A)), *session(1, ("t/test_a.py::one", 5), ("t/test_a.py::two", 5))[:-1])
     assert "cut off" in project.run("import", project.write("job.log", log), "--step", "tests").stderr
