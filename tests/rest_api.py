@@ -36,9 +36,8 @@ class LoopbackServer:
                 status, body, headers = owner.route(self)
                 body = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.send_response(status)
-                for name, value in (
-                    {"Content-Length": len(body), "Content-Type": "application/json"} | headers
-                ).items():
+                length = {} if "Transfer-Encoding" in headers else {"Content-Length": len(body)}
+                for name, value in (length | {"Content-Type": "application/json"} | headers).items():
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(body)
@@ -73,6 +72,14 @@ class FileHost(LoopbackServer):
 
     def route(self, request):
         return (200, self.files[request.path], {}) if request.path in self.files else (404, {}, {})
+
+
+class TricklingHost(FileHost):
+    """Sends each byte as an HTTP chunk of its own."""
+
+    def route(self, request):
+        chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in self.files[request.path])
+        return 200, chunks + b"0\r\n\r\n", {"Transfer-Encoding": "chunked"}
 
 
 class RestApi(LoopbackServer):

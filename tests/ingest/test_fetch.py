@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from tests.logs import echo, log_of, session
-from tests.rest_api import TOKEN, FileHost, api_job
+from tests.rest_api import TOKEN, FileHost, TricklingHost, api_job
 
 A = "pytest -v t/test_a.py"
 
@@ -143,9 +143,10 @@ def test_a_fetch_that_fails_keeps_its_work_and_resumes(project, api):
     assert [path.split("/")[-2] for path in api.asked("/log")] == ["b"]
 
 
-def test_junit_artifacts_are_read_and_the_token_does_not_follow(project, api):
+@pytest.mark.parametrize("file_host", [FileHost, TricklingHost])
+def test_junit_artifacts_are_read_and_the_token_does_not_follow(project, api, file_host):
     api.add_build(1, job("a"))
-    with FileHost() as host:
+    with file_host() as host:
         host.files["/r"] = b'<testsuite><testcase classname="t.test_z" name="t" time="7"/></testsuite>'
         api.artifacts = [{"id": "r", "job_id": "a", "path": "out/report.xml", "location": f"{host.origin}/r"}]
         project.run("fetch", *api.options)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.harness import script_of
 from tests.logs import echo, log_of, run_stamped, session, vllm_header, vllm_script
-from tests.rest_api import api_job
+from tests.rest_api import TricklingHost, api_job
 
 
 def found(project, *arguments):
@@ -110,6 +110,21 @@ def test_logs_carry_the_manifests(suite):
     shutil.rmtree(suite.project.root / "shardplan-manifests")
     assert "8 tests ran exactly once" in suite.project.run("audit", "logs").stdout
     assert ("missing-shard", None) in found(suite.project, logs[0])
+
+
+def test_manifest_artifacts_are_read_whole_in_however_many_pieces_they_come(suite, api):
+    suite.even()
+    suite.shard(0)
+    suite.shard(1)
+    script = script_of(suite.project.step())
+    jobs = [api_job(f"j{at}", script, 9, parallel_group_index=at, parallel_group_total=2) for at in (0, 1)]
+    api.add_build(1, *((job, None) for job in jobs))
+    with TricklingHost() as host:
+        for job, path in zip(jobs, manifests(suite.project), strict=True):
+            name = f"shardplan-manifests/{path.name}"
+            host.files[f"/{name}"] = path.read_bytes()
+            api.artifacts += [{"id": job["id"], "job_id": job["id"], "path": name, "location": f"{host.origin}/{name}"}]
+        assert "8 tests ran exactly once" in suite.project.run("audit", "--build", 1, *api.options).stdout
 
 
 def test_a_whole_command_that_stops_short_is_found_in_its_log(suite):

@@ -174,10 +174,17 @@ class Client:
             raise ServiceError(f"Buildkite answered {status}", place=place, hint="Check the options and --api-url.")
 
     def _chunks(self, reply: requests.Response) -> Iterator[bytes]:
-        for chunk in reply.iter_content(MIB):
+        """A MiB at a time, as from a file, however the server cuts its reply. Readers judge a format by the first."""
+        held = bytearray()
+        for piece in reply.iter_content(MIB):
             if self.pace.stopped.is_set():
                 raise _TryAgain("stopped")
-            yield chunk
+            held += piece
+            while len(held) >= MIB:
+                yield bytes(held[:MIB])
+                del held[:MIB]
+        if held:
+            yield bytes(held)
 
     def _parsed(self, reply: requests.Response) -> tuple[Any, str | None]:
         body = bytearray()
