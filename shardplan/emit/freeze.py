@@ -16,12 +16,13 @@ def freeze(plan: StepPlan) -> FrozenPlan | None:
     for index, shard in enumerate(plan.layout.shards):
         for at in shard:
             units[plan.units[at].command][plan.units[at].part] = index
+    shards_of = plan.shards_of
     commands = [
         PlannedCommand(
             id=command.id,
             command=command.text,
             nth=command.nth,
-            shards=plan.shards_of[command],
+            shards=shards_of[command],
             plugin=takes_plugin(command),
             units={part: index for part, index in sorted(units[command].items()) if part},
         )

@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from statistics import median
 
 from shardplan.history.command_times import CommandTimes
@@ -93,12 +95,16 @@ class _Matcher:
         self.name = command_name(command.text)
         self.times = CommandTimes()
 
+    @cached_property
+    def folder(self) -> Path:
+        return checkout.working_folder(self.step, self.command)
+
     def match(self, recorded: dict[str, _Runs], former: dict[str, _Runs], loose: _Runs) -> CommandTimes:
         own = recorded.get(self.name, [])
         if any(run.nth > 1 for _, run in own) or self.command.nth > 1:
             repeated = sum(command_name(other.text) == self.name for other in self.step.tests) > 1
             own = [(build, run) for build, run in own if run.nth == self.command.nth or not repeated] or own
-        self._add_runs(own, whole=True)
+        self._add_runs(own)
         if not self.times.measured and not self.times.tests:
             self._borrow(former)
         for build, run in loose:
@@ -107,10 +113,10 @@ class _Matcher:
             self._look_at_checkout()
         return self.times
 
-    def _add_runs(self, runs: _Runs, *, whole: bool) -> None:
+    def _add_runs(self, runs: _Runs) -> None:
         for build, run in runs:
             self.matched.add(run.command)
-            if whole and run.seconds is not None:
+            if run.seconds is not None:
                 if run.state == "passed" and not run.partial:
                     self.times.measured[build] = run.seconds
                 elif run.state == "timed_out":
@@ -118,7 +124,7 @@ class _Matcher:
             if run.startup_s is not None:
                 self.times.startups.append(run.startup_s)
             if run.tests or run.failed or run.cut_off:
-                self._add_tests(build, run, ours=whole)
+                self._add_tests(build, run, ours=True)
                 self.times.own_builds.add(build)
 
     def _borrow(self, former: dict[str, _Runs]) -> None:
@@ -126,7 +132,7 @@ class _Matcher:
         paths = _paths_in(self.name)
         same_files = [name for name in former if paths and _same_paths(paths, _paths_in(name))]
         if closest := difflib.get_close_matches(self.name, same_files, n=1, cutoff=0):
-            self._add_runs(former[closest[0]], whole=True)
+            self._add_runs(former[closest[0]])
         else:
             for name, runs in former.items():
                 targets = [target for call in pytest_calls(name) for target in call.targets]
@@ -152,7 +158,7 @@ class _Matcher:
         """`ours`: the run is of this very command, so all of its tests count, and they outrank any others."""
         files = {file_of(name) for names in (run.tests, run.failed, run.cut_off) for name in names}
         for call in _selections(self.command.text):
-            spelled = respell(files, call, checkout.working_folder(self.step, self.command).as_posix())
+            spelled = respell(files, call, self.folder.as_posix())
             if ours and not spelled and len(call.targets) == 1 and not call.targets[0].endswith(".py"):
                 spelled = {file: normal_target(f"{call.targets[0]}/{file}") for file in files if "/" not in file}
             by_id = any("::" in target for target in call.targets)
@@ -174,10 +180,9 @@ class _Matcher:
 
     def _look_at_checkout(self) -> None:
         calls = pytest_calls(self.command.text)
-        folder = checkout.working_folder(self.step, self.command)
-        if len(calls) == 1 and checkout.is_visible(folder, calls[0]):
+        if len(calls) == 1 and checkout.is_visible(self.folder, calls[0]):
             files = {file_of(name) for names in self.times.tests.values() for name in names}
-            missing = {file for file in files if not checkout.located(folder, file).exists()}
+            missing = {file for file in files if not checkout.located(self.folder, file).exists()}
             if missing != files:
                 self.times.exists, self.times.deleted = True, missing
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
 from pathlib import Path
 
 from shardplan.pipeline import shell
@@ -16,7 +17,7 @@ def starting_folder(step: Step) -> Path:
     """Where the step's first command runs, relative to the checkout."""
     if not step.vllm:
         return Path()
-    return _in_checkout(Path(), str(step.fields.get("working_dir") or f"{_VLLM_ROOT}/tests"))
+    return located(Path(), str(step.fields.get("working_dir") or f"{_VLLM_ROOT}/tests"))
 
 
 def working_folder(step: Step, command: Command) -> Path:
@@ -26,12 +27,8 @@ def working_folder(step: Step, command: Command) -> Path:
             break
         for call in shell.calls(earlier.text) if earlier.changes_shell else ():
             if call.words[:1] == ("cd",) and len(call.words) == 2 and not call.in_subshell:
-                folder = _in_checkout(folder, call.words[1])
+                folder = located(folder, call.words[1])
     return folder
-
-
-def located(folder: Path, path: str) -> Path:
-    return _in_checkout(folder, path)
 
 
 def is_visible(folder: Path, call: PytestCall) -> bool:
@@ -39,7 +36,7 @@ def is_visible(folder: Path, call: PytestCall) -> bool:
     if call.by_package:
         return False
     if not call.targets:
-        return any(True for _ in _walk(folder))
+        return any(_walk(folder))
     return all(located(folder, target.partition("::")[0]).exists() for target in call.targets)
 
 
@@ -59,16 +56,14 @@ def selected_files(folder: Path, call: PytestCall) -> list[str]:
     return sorted(found)
 
 
-def _walk(folder: Path) -> list[str]:
-    found = []
+def _walk(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_SEARCHED]
         tests = (n for n in names if n.endswith(".py") and (n.startswith("test_") or n.endswith("_test.py")))
-        found += [Path(parent, name).relative_to(folder).as_posix() for name in tests]
-    return found
+        yield from (Path(parent, name).relative_to(folder).as_posix() for name in tests)
 
 
-def _in_checkout(folder: Path, path: str) -> Path:
+def located(folder: Path, path: str) -> Path:
     if path == _VLLM_ROOT or path.startswith(_VLLM_ROOT + "/"):
         return Path(path.removeprefix(_VLLM_ROOT).strip("/"))
     return Path(os.path.normpath(folder / path))
