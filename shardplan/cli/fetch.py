@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shardplan.cli.api import pipeline_api, pipeline_options
-from shardplan.cli.options import exclude_option, settings_option, store_option
+from shardplan.cli.options import exclude_option, settings_option, step_option, store_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.history.exclusions import Exclusion
 from shardplan.history.fetching import Fetcher, Wanted
@@ -22,7 +22,7 @@ from shardplan.workspace import Workspace
 @click.argument("url", required=False)
 @pipeline_options
 @click.option("--branch", "branches", multiple=True, help="Only builds of this branch. Repeatable.")
-@click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable.")
+@step_option
 @click.option("--builds", type=click.IntRange(1, 10_000), default=20, show_default=True, help="The newest this many.")
 @exclude_option
 @store_option

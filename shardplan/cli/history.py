@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from shardplan.cli.options import exclude_option, settings_option, store_option, timings_option
+from shardplan.cli.options import exclude_option, settings_option, step_option, store_option, timings_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.history.exclusions import Exclusion, without
@@ -15,8 +15,6 @@ from shardplan.quantities import plural
 from shardplan.report.history_view import history_as_json, show_history
 from shardplan.schema import did_you_mean
 from shardplan.workspace import Workspace
-
-step_option = click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable.")
 
 
 @click.group("history", invoke_without_command=True)

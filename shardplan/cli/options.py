@@ -26,6 +26,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorate
     return apply
 
 
+step_option = click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable.")
 settings_option = click.option("--settings", type=PATH, help="Settings file.  [default: .buildkite/shardplan.yml]")
 timings_option = click.option(
     "--timings", type=PATH, multiple=True, help="A store or any importable file. Repeatable.  [default: timing_data]"
@@ -54,7 +55,7 @@ gate_options = stacked(
 )
 planning_options = stacked(
     click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]..."),
-    click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable."),
+    step_option,
     gate_options,
     timings_option,
     exclude_option,

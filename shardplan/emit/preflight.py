@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardplan.agent.preflight import NOT_READY_EXIT
-from shardplan.config import Preflight
+from shardplan.config import Preflight, as_list
 from shardplan.pipeline.step import Command, Step
 
 RETRY_RULE = {"exit_status": NOT_READY_EXIT, "limit": 1}
@@ -36,5 +36,5 @@ def with_retry(automatic: Any) -> list[Any]:
     )
     rules = rules if isinstance(rules, list) else []
     statuses = [rule.get("exit_status") for rule in rules if isinstance(rule, dict)]
-    is_covered = any(str(NOT_READY_EXIT) in map(str, s if isinstance(s, list) else [s]) for s in statuses)
+    is_covered = any(str(NOT_READY_EXIT) in map(str, as_list(s)) for s in statuses)
     return rules if is_covered else [RETRY_RULE, *rules]

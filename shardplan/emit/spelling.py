@@ -10,16 +10,12 @@ UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def escaped(text: str, style: str) -> str:
-    return _quoted(text)[1:-1] if style == '"' else text.replace("'", "''") if style == "'" else text
-
-
-def _quoted(text: str) -> str:
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text, ensure_ascii=False))
+    return as_flow(text)[1:-1] if style == '"' else text.replace("'", "''") if style == "'" else text
 
 
 def as_scalar(text: str, *, in_flow: bool) -> str:
     stays_text = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)).endswith(":str")  # type: ignore[no-untyped-call]
-    return text if stays_text and not in_flow and not _NOT_PLAIN.search(text) else _quoted(text)
+    return text if stays_text and not in_flow and not _NOT_PLAIN.search(text) else as_flow(text)
 
 
 def as_flow(value: object) -> str:

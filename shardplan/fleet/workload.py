@@ -53,7 +53,7 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
 
 def job_seconds(plan: StepPlan) -> list[float] | None:
     """Each job's typical time, with set-up. A step with no forecast takes as long as its past jobs did."""
-    forecast = plan.problem.forecast if plan.problem else None
+    forecast = plan.forecast
     if plan.layout and plan.layout.test_s and forecast:
         return [seconds + forecast.typical_setup_s for seconds in plan.layout.test_s]
     jobs = [job for job in plan.evidence.lane.jobs if job.step and job.state == "passed" and job.wall_s is not None]

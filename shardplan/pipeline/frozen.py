@@ -73,7 +73,6 @@ class Split:
 
     count: int
     planned: PlannedCommand
-    identity: str
 
     @cached_property
     def owners(self) -> Owners:
@@ -82,9 +81,9 @@ class Split:
 
 def follow(reference: str, folders: Iterable[Path]) -> Split:
     """Raises PlanError."""
-    _, identity, command = plugin.split_reference(reference)
+    _, _, command = plugin.split_reference(reference)
     try:
         plan = _Plan.model_validate(plugin.load_plan(reference, folders))
     except ValidationError as error:
         raise PlanError("the plan is not one that shardplan wrote") from error
-    return Split(plan.count, next(planned for planned in plan.commands if planned.id == command), identity)
+    return Split(plan.count, next(planned for planned in plan.commands if planned.id == command))

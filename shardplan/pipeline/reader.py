@@ -7,7 +7,7 @@ from typing import Any
 
 from shardplan import yaml_tree
 from shardplan.agent.pytest_plugin import PlanError
-from shardplan.config import Settings
+from shardplan.config import Settings, as_list
 from shardplan.errors import InputError
 from shardplan.pipeline.commands import read_commands
 from shardplan.pipeline.frozen import follow
@@ -39,19 +39,14 @@ def find_pipelines(given: Sequence[Path]) -> list[Path]:
 
 
 def read_pipelines(paths: Sequence[Path], settings: Settings) -> list[Step]:
-    return read_documents([yaml_tree.load(path) for path in paths], settings)
-
-
-def read_documents(documents: Sequence[Document], settings: Settings, checkout: Path = Path()) -> list[Step]:
-    """Every command step, each mirror after its step. Keys are unique over all the documents."""
+    """Every command step, each mirror after its step. Keys are unique over all the files."""
+    documents = [yaml_tree.load(path) for path in paths]
     keys: dict[str, str] = {}
     steps = [step for document in documents for step in _Reader(document, settings, keys).read()]
     for step in steps:
         for command in (command for command in step.commands if command.plan_reference):
             try:
-                command.split = follow(
-                    command.plan_reference or "", [checkout, *(checkout / step.document.path).parents]
-                )
+                command.split = follow(command.plan_reference or "", [Path(), *step.document.path.parents])
             except PlanError as error:
                 command.split_problem = str(error)
     return steps
@@ -185,7 +180,7 @@ def agent_tags(agents: Any) -> dict[str, Any]:
 
 def _dependencies(fields: dict[str, Any]) -> list[str]:
     given = fields.get("depends_on") or []
-    return [str(d.get("step") if isinstance(d, dict) else d) for d in (given if isinstance(given, list) else [given])]
+    return [str(d.get("step") if isinstance(d, dict) else d) for d in as_list(given)]
 
 
 def _automatic_by_default(path: Path) -> bool:

@@ -73,6 +73,10 @@ class Step:
         return [command for command in self.commands if command.role == "test"]
 
     @property
+    def leaves_manifests(self) -> bool:
+        return any(command.plan_reference for command in self.commands)
+
+    @property
     def count(self) -> int:
         return self.number("parallelism") or 1
 

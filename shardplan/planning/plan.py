@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from shardplan.forecast.model import Forecast
 from shardplan.history.evidence import Evidence
 from shardplan.pack.count import Choice
 from shardplan.pack.layout import Layout
@@ -67,9 +68,12 @@ class StepPlan:
         return len(self.choice.layout.shards) if self.choice else self.step.count
 
     @property
+    def forecast(self) -> Forecast | None:
+        return self.problem.forecast if self.problem else None
+
+    @property
     def unit_seconds(self) -> list[float] | None:
-        forecast = self.problem.forecast if self.problem else None
-        return None if forecast is None else [float(seconds) for seconds in forecast.typical]
+        return None if self.forecast is None else [float(seconds) for seconds in self.forecast.typical]
 
     @property
     def shards_of(self) -> dict[Command, list[int]]:

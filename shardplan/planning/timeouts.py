@@ -11,7 +11,7 @@ _ROUND_TO_MINUTES = 5
 
 def needed_minutes(plan: StepPlan) -> int | None:
     """From the forecast alone."""
-    layout, forecast = plan.layout, plan.problem.forecast if plan.problem else None
+    layout, forecast = plan.layout, plan.forecast
     if not layout or not layout.test_s or not forecast:
         return None
     seconds = max(_HEADROOM * (max(layout.test_s) + forecast.slow_setup_s), layout.rare_wall_s or 0)

@@ -51,7 +51,7 @@ class Parts:
         return sorted(names)
 
     def below(self, part: str) -> list[str]:
-        """The next finer units, or just the part itself if it has none."""
+        """The next finer units, or none if the part cannot be cut."""
         children = self._tree(file_of(part))[0]
         while len(finer := children.get(part, [])) == 1:
             part = finer[0]

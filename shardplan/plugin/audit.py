@@ -73,7 +73,7 @@ def _uploaded(text: str) -> dict[str, _Expected]:
 
 def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expected]:
     expected = {
-        step.key: _Expected(shards=step.count, manifests=any(command.plan_reference for command in step.commands))
+        step.key: _Expected(shards=step.count, manifests=step.leaves_manifests)
         for step in select(steps, options.step)
         if step.count > 1
     }

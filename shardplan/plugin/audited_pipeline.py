@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from shardplan.agent.pytest_plugin import MANIFEST_FOLDER
+from shardplan.config import as_list
 from shardplan.pipeline.reader import agent_tags, is_barrier
 from shardplan.pipeline.step import Step
 from shardplan.yaml_tree import Document, Node
@@ -101,9 +102,8 @@ class _Builder:
         data |= {"agents": agents} if "agents" in self.defaults else {}
         if step := self.sharded.get(item):
             data |= {} if {"key", "id", "identifier"} & data.keys() else {"key": step.key}
-            if any(command.plan_reference for command in step.commands):
-                paths = data.get("artifact_paths") or []
-                data["artifact_paths"] = [*(paths if isinstance(paths, list) else [paths]), _MANIFESTS]
+            if step.leaves_manifests:
+                data["artifact_paths"] = [*as_list(data.get("artifact_paths") or []), _MANIFESTS]
             conditions = {key: data[key] for key in _CONDITIONS if key in data}
             self._waiting.setdefault(json.dumps([conditions, data.get("depends_on")]), (conditions, []))[1].append(step)
         return data

@@ -128,8 +128,8 @@ def _sharded(options: PluginOptions, workspace: Workspace, warnings: list[str]) 
         planned = _with_fewer_shards(planned, excess)
         text = _pipeline_text(options, workspace, planned.plans)
         warnings.append(f"Shards were given up to keep the upload within {options.max_jobs} jobs; see `max-jobs`.")
-    if count_jobs(text) > options.max_jobs:
-        raise _CannotPlan(f"even with no shards added, they are over {options.max_jobs} jobs; see `max-jobs`")
+        if count_jobs(text) > options.max_jobs:
+            raise _CannotPlan(f"even with no shards added, they are over {options.max_jobs} jobs; see `max-jobs`")
     return text, planned
 
 
@@ -179,7 +179,7 @@ def _audit_step(
     expected = {
         step.key: {
             "shards": step.count,
-            "manifests": any(command.plan_reference for command in step.commands),
+            "manifests": step.leaves_manifests,
             "test_s": forecasts.get(step.key),
         }
         for step in steps

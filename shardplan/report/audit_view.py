@@ -55,7 +55,7 @@ def show_audits(audits: Sequence[StepAudit]) -> None:
             terminal.line(f"  and {len(audit.problems) - _PROBLEMS_SHOWN:,} more; --json lists them")
 
 
-def audits_as_markdown(audits: Sequence[StepAudit], room: int = md.MAX_BYTES) -> str:
+def audits_as_markdown(audits: Sequence[StepAudit]) -> str:
     failed = sum(bool(audit.problems) for audit in audits)
     verdict = (
         f"FAILED in {failed} of {plural(len(audits), 'step')}" if failed else "every audited test ran exactly once"
@@ -65,10 +65,10 @@ def audits_as_markdown(audits: Sequence[StepAudit], room: int = md.MAX_BYTES) ->
         problems = [
             f"- **{problem.code}:** {md.prose(problem.message)}" for problem in audit.problems[:_PROBLEMS_SHOWN]
         ]
-        problems = md.leading(problems, room // 4)
+        problems = md.leading(problems, md.MAX_BYTES // 4)
         left = len(audit.problems) - len(problems)
         shards = md.table(SHARD_COLUMNS, map(shard_row, audit.shards[:100]), figures=range(6)) if audit.shards else ""
         body = "\n\n".join(filter(None, ["\n".join(problems + [f"- and {left:,} more"] * bool(left)), shards]))
         title = f"<b>{md.text(audit_name(audit)[:200])}</b>: {proof_line(audit)}"
         blocks.append(f"{title}\n\n{body}" if len(audits) <= 3 and len(problems) <= 20 else md.folded(title, body))
-    return md.document(blocks, "The rest is left out for size; `shardplan audit --json` has it all.", room)
+    return md.document(blocks, "The rest is left out for size; `shardplan audit --json` has it all.")

@@ -58,7 +58,7 @@ def leading(items: Sequence[str], room: int) -> list[str]:
     return list(items)
 
 
-def document(blocks: Sequence[str], left_out: str, room: int = MAX_BYTES) -> str:
+def document(blocks: Sequence[str], left_out: str) -> str:
     """Drops the last blocks where all would be too long, and says so."""
-    kept = leading([block for block in blocks if block], room - len(left_out) - 2)
+    kept = leading([block for block in blocks if block], MAX_BYTES - len(left_out) - 2)
     return "\n".join(f"{block}\n" for block in kept + [left_out] * (len(kept) < sum(map(bool, blocks)))).rstrip("\n")

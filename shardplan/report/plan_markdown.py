@@ -25,7 +25,6 @@ def plans_as_markdown(
     *,
     diff: str | None = None,
     comparison: Comparison | None = None,
-    room: int = md.MAX_BYTES,
 ) -> str:
     blocks = _comparison(comparison) if comparison else []
     whole_build = md.prose(build_line(build)) if build else ""
@@ -35,17 +34,21 @@ def plans_as_markdown(
         blocks.append(whole_build)
     else:
         ordered = sorted(stories, key=lambda story: story.urgency)
-        blocks += [f"### {tally([story.plan for story in stories])}", whole_build, *_overview(ordered, room * 2 // 3)]
+        blocks += [
+            f"### {tally([story.plan for story in stories])}",
+            whole_build,
+            *_overview(ordered, md.MAX_BYTES * 2 // 3),
+        ]
         used = sum(len(block) for block in blocks)
         for story in ordered:
             summary = f"<b>{md.text(story.plan.step.key[:200])}</b>: {md.text(headline(story.plan))}"
             is_news = story.plan.status != "no_history"
             blocks += [md.folded(summary, "\n\n".join(_sections(story)))] if is_news else []
             used += len(blocks[-1]) * is_news
-            if used > room:
+            if used > md.MAX_BYTES:
                 break
     blocks += [md.folded("The change", md.fenced(diff, "diff"))] if diff else []
-    return md.document(blocks, _LEFT_OUT, room)
+    return md.document(blocks, _LEFT_OUT)
 
 
 def _comparison(comparison: Comparison) -> list[str]:

@@ -81,7 +81,7 @@ def _show_in_full(terminal: Terminal, plan: StepPlan) -> None:
 def _show_shards(terminal: Terminal, plan: StepPlan) -> None:
     layout, seconds, budget = plan.layout, plan.unit_seconds, plan.goal.budget_s
     assert layout
-    forecast = plan.problem.forecast if plan.problem else None
+    forecast = plan.forecast
     setup = forecast.slow_setup_s if forecast and plan.goal.count_setup else 0.0
     tests_mark, setup_mark = "█░" if terminal.has_unicode else "#="
     scale = _BAR_WIDTH / (max(budget or 0, max(layout.test_s or [0]) + setup) or 1)

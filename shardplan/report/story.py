@@ -69,7 +69,7 @@ class Story:
 
     @property
     def setup_line(self) -> str:
-        forecast, seen = self.plan.problem.forecast if self.plan.problem else None, self.plan.evidence.setup
+        forecast, seen = self.plan.forecast, self.plan.evidence.setup
         if not forecast or not seen:
             return "never measured"
         span = f"{show_time(min(seen))} to {show_time(max(seen))} in {plural(len(seen), 'job')}"
@@ -78,7 +78,7 @@ class Story:
     @property
     def waste(self) -> list[str]:
         plan, said = self.plan, []
-        forecast, total = plan.problem.forecast if plan.problem else None, plan.layout and plan.gpu_minutes(plan.layout)
+        forecast, total = plan.forecast, plan.layout and plan.gpu_minutes(plan.layout)
         if forecast and total and forecast.typical_setup_s:
             spent = plan.count * forecast.typical_setup_s * plan.step.gpus / 60
             said.append(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shardplan import yaml_tree
-from shardplan.config import Settings
+from shardplan.config import Settings, as_list
 from shardplan.pipeline.plugins import our_steps
 from shardplan.pipeline.reader import find_pipelines, queue_of, read_pipelines
 from shardplan.verify.check import Finding
@@ -14,10 +14,8 @@ def planners_on_gpu_queues(paths: Sequence[Path], settings: Settings) -> Iterato
     for document in map(yaml_tree.load, paths):
         top = document.root.data() if document.root and document.root.kind == "map" else {}
         for node, options in our_steps(document):
-            named = options.get("pipeline") or []
-            files = [
-                path for name in (named if isinstance(named, list) else [named]) if (path := Path(str(name))).exists()
-            ]
+            named = as_list(options.get("pipeline") or [])
+            files = [path for name in named if (path := Path(str(name))).exists()]
             steps = [
                 step
                 for path in (find_pipelines(files) if files else paths)

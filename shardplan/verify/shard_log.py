@@ -8,7 +8,6 @@ from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import fill_from_log
 from shardplan.ingest.log_spans import find_spans, intervals
 from shardplan.model import Job
-from shardplan.pipeline.identity import command_id
 from shardplan.pipeline.job_script import Script
 from shardplan.pipeline.pytest_call import pytest_calls
 
@@ -43,7 +42,7 @@ def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: Step
             seen.ran.add(span.command.id)
         seen.cut_short |= {span.command.id} if any(session.is_open for session in span.sessions) else set()
         names = {name for session in span.sessions for name in session.seconds if "::" in name}
-        seen.tests[command_id(span.command.text, span.command.nth)] = names
+        seen.tests[span.command.id] = names
     if script and not marked:
         for header, _, sessions in intervals(log, log.headers, 0):
             commands = script.entries[header.number - 1].commands
