@@ -17,7 +17,7 @@ from harness import DEFAULT_DATA
 from ortools.sat.python import cp_model
 from pytest_split.algorithms import LeastDurationAlgorithm
 
-from shardplan.pack.partition import assign, partition
+from shardplan.partitioning.partition import assign, partition
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from calibration import DATA_HELP, DEFAULT_DATA, Build, load_tool, read_history,
 
 from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Floats, Observed
-from shardplan.pack.count import choose
-from shardplan.pack.problem import Goal, Problem
+from shardplan.packing.count import choose
+from shardplan.packing.problem import Goal, Problem
 
 BUDGET_S = 1200
 GOAL = Goal(BUDGET_S, max_shards=10)
@@ -91,13 +91,15 @@ def replay(seconds: Floats, queue: list[float], rng: random.Random, kept: Tally,
     def problem_at(now: int) -> Problem:
         return Problem(names, forecast(Observed(seconds[:now], setups[:now])))
 
-    ours = theirs = choose(problem_at(FIRST_BUILDS), GOAL).layout.shards
+    ours = theirs = choose(problem_at(FIRST_BUILDS), GOAL).assignment.shards
     for now in range(FIRST_BUILDS + 1, len(seconds)):
         problem = problem_at(now)
-        afresh = choose(problem, GOAL).layout.shards
+        afresh = choose(problem, GOAL).assignment.shards
         replanned = afresh
         if len(ours) > 1:  # As in `balance`, a single job has no plan to keep.
-            replanned = choose(replace(problem, present=shard_of(ours), present_count=len(ours)), GOAL).layout.shards
+            replanned = choose(
+                replace(problem, present=shard_of(ours), present_count=len(ours)), GOAL
+            ).assignment.shards
         kept.moved.append(moves(ours, replanned))
         fresh.moved.append(fewest_moves(theirs, afresh))
         ours, theirs = replanned, afresh

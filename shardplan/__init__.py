@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shardplan.pack.partition import Partition, partition
+    from shardplan.partitioning.partition import Partition, partition
 
 __version__ = "0.1.0"
 __all__ = ["Partition", "partition"]
@@ -14,5 +14,5 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         import importlib
 
-        return getattr(importlib.import_module("shardplan.pack.partition"), name)
+        return getattr(importlib.import_module("shardplan.partitioning.partition"), name)
     raise AttributeError(f"module 'shardplan' has no attribute {name!r}")

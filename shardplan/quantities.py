@@ -2,7 +2,7 @@
 
 import re
 
-from shardplan.model import MAX_SECONDS
+from shardplan.model.job import MAX_SECONDS
 
 _UNIT_SECONDS = {
     **dict.fromkeys(["ms"], 0.001),

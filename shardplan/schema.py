@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from shardplan import yaml_tree
 from shardplan.errors import InputError
+from shardplan.yamltext import tree as yaml_tree
 
 
 class Strict(BaseModel):

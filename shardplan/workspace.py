@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from shardplan import yaml_tree
 from shardplan.config import Settings, load_settings
+from shardplan.dialects.reader import default_pipelines, find_pipelines, read_again, read_pipelines
 from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError
 from shardplan.fleet.capacity import load_fleet
@@ -14,16 +14,16 @@ from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
 from shardplan.ingest.importer import Importer
-from shardplan.model import Job
-from shardplan.pipeline.reader import default_pipelines, find_pipelines, read_again, read_pipelines
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import Options, StepPlan
+from shardplan.model.job import Job
+from shardplan.model.plan import Options, StepPlan
+from shardplan.model.step import Step
 from shardplan.planning.planner import Planner, goal_for, select
 from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
 from shardplan.verify.check import Finding, check_steps, is_sharded
 from shardplan.verify.coordination import planners_on_gpu_queues
 from shardplan.verify.forecasts import over_budget
+from shardplan.yamltext import tree as yaml_tree
 
 
 @dataclass(frozen=True)

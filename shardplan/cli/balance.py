@@ -9,14 +9,14 @@ from shardplan.emit.changes import save, unified_diff
 from shardplan.emit.rewrite import Rewrite, Style, rewrite
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural
 from shardplan.report.fleet_view import build_as_json, build_line
 from shardplan.report.output import inform
 from shardplan.report.plan_json import plans_as_json
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.plan_terminal import show_plans
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
 from shardplan.report.text import visible
 from shardplan.workspace import Workspace
 
@@ -53,7 +53,7 @@ def command(write: bool, output: Path | None, diff: bool, output_format: str, as
             | ({"build": build_as_json(build)} if build else {})
         )
     elif output_format == "markdown":
-        click.echo(plans_as_markdown([Story(plan, planned.planner) for plan in plans], build, diff=changes))
+        click.echo(plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], build, diff=changes))
     else:
         show_plans(plans)
         if build:

@@ -7,12 +7,12 @@ import click
 from shardplan.cli.api import client_for, organization_options
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
+from shardplan.dialects.local_job import LEFT_TO_THE_SHELL, local_job
 from shardplan.errors import InputError
 from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
 from shardplan.fleet.joint import BuildPlan, plan_build
 from shardplan.history.lanes import History
 from shardplan.ingest.buildkite.replies import ApiAgent, parsed
-from shardplan.pipeline.local_job import LEFT_TO_THE_SHELL, local_job
 from shardplan.planning.planner import Planner
 from shardplan.report.fleet_view import placement_as_json, show_placement, show_status, status_as_json
 from shardplan.report.output import warn

@@ -10,7 +10,7 @@ from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.inventory import inventory
 from shardplan.history.order import in_build_order
 from shardplan.history.store import Store
-from shardplan.model import Job
+from shardplan.model.job import Job
 from shardplan.quantities import plural
 from shardplan.report.history_view import history_as_json, show_history
 from shardplan.schema import did_you_mean

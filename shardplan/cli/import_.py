@@ -11,8 +11,8 @@ from shardplan.history.lanes import Lane
 from shardplan.history.sources import read_source
 from shardplan.history.store import Store
 from shardplan.ingest.importer import Importer
-from shardplan.model import Job
-from shardplan.pipeline.step import Step
+from shardplan.model.job import Job
+from shardplan.model.step import Step
 from shardplan.quantities import plural, show_time
 from shardplan.report.output import warn
 from shardplan.report.text import visible

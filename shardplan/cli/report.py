@@ -16,7 +16,7 @@ from shardplan.report.output import inform, warn
 from shardplan.report.page import render_page
 from shardplan.report.plan_json import plans_as_json
 from shardplan.report.plan_markdown import plans_as_markdown
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
 from shardplan.report.text import visible
 from shardplan.verify.base import Comparison, compare_with
 from shardplan.workspace import Planned, Workspace
@@ -55,7 +55,7 @@ def command(
         planner = Planner(workspace.all_steps, history, workspace.options)
         planned = Planned(planner, [planner.as_written(step) for step in planner.steps])
     stories = [
-        Story(plan, planned.planner, measured_builds(measured_history.lane_of(plan.step).jobs))
+        StepReport(plan, planned.planner, measured_builds(measured_history.lane_of(plan.step).jobs))
         for plan in planned.plans
     ]
     if actual and not any(story.actual for story in stories):
@@ -76,7 +76,7 @@ def command(
     raise SystemExit(int(bool(pushed) if comparison else planned.over_cap or workspace.exit_code(planned.plans)))
 
 
-def _as_text(stories: list[Story], comparison: Comparison | None) -> str:
+def _as_text(stories: list[StepReport], comparison: Comparison | None) -> str:
     lines = [
         f"{s.plan.step.key}, build {build.name}: {s.held_against(build)[0]}" for s in stories for build in s.actual
     ]
@@ -87,7 +87,7 @@ def _as_text(stories: list[Story], comparison: Comparison | None) -> str:
     return "".join(visible(line) + "\n" for line in lines)
 
 
-def _as_json(stories: list[Story], comparison: Comparison | None) -> dict[str, Any]:
+def _as_json(stories: list[StepReport], comparison: Comparison | None) -> dict[str, Any]:
     result = plans_as_json([story.plan for story in stories])
     for step, story in zip(result["steps"], stories, strict=True):
         step["actual"] = [

@@ -7,10 +7,10 @@ import click
 
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
+from shardplan.dialects.local_job import local_job
 from shardplan.errors import InputError
-from shardplan.pipeline.guards import COUNT, INDEX
-from shardplan.pipeline.local_job import local_job
-from shardplan.pipeline.step import Step
+from shardplan.model.step import Step
+from shardplan.model.variables import COUNT, INDEX
 from shardplan.planning.planner import select
 from shardplan.quantities import plural
 from shardplan.report.output import inform, warn
@@ -35,7 +35,7 @@ def command(shard: int, dry_run: bool, as_json: bool, **given: Any) -> None:
     step = next(step for step in family if workspace.steps[0] in (step.key, step.label))
     step = _as_planned(step, workspace) if workspace.budget or workspace.shards else step
     if step.unreadable:
-        raise InputError(step.unreadable[1], place=f"{step.document.path}:{step.unreadable[0]}")
+        raise InputError(step.unreadable[1], place=f"{step.path}:{step.unreadable[0]}")
     if shard >= step.count:
         hint = "Shards count from 0. To try a plan that is not written yet, pass --budget or --shards."
         raise InputError(f"{step.key} has {plural(step.count, 'shard')}, so no shard {shard}", hint=hint)

@@ -10,8 +10,8 @@ from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.history.inventory import StepHistory, inventory
-from shardplan.pack.problem import Goal
-from shardplan.pipeline.guards import COUNT
+from shardplan.model.variables import COUNT
+from shardplan.packing.problem import Goal
 from shardplan.planning.bare_names import BareSplit, recorded_names, split_names
 from shardplan.quantities import plural, show_chance, show_time
 from shardplan.report.output import warn

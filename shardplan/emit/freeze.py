@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 
-from shardplan.pipeline.frozen import FrozenPlan, PlannedCommand
-from shardplan.pipeline.step import Command
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Command
 from shardplan.planning.units import takes_plugin
+from shardplan.sharding.frozen_plan import FrozenPlan, PlannedCommand
 
 
 def freeze(plan: StepPlan) -> FrozenPlan | None:
     """None where guards do it all. Otherwise each pytest command gets the plugin, so that each leaves a manifest."""
-    if not plan.needs_plugin or not plan.layout or plan.step.inherits_commands:
+    if not plan.needs_plugin or not plan.assignment or plan.step.inherits_commands:
         return None
     units: dict[Command, dict[str, int]] = defaultdict(dict)
-    for index, shard in enumerate(plan.layout.shards):
+    for index, shard in enumerate(plan.assignment.shards):
         for at in shard:
             units[plan.units[at].command][plan.units[at].part] = index
     shards_of = plan.shards_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardplan.agent.preflight import NOT_READY_EXIT
 from shardplan.config import Preflight, as_list
-from shardplan.pipeline.step import Command, Step
+from shardplan.model.step import Command, Step
 
 RETRY_RULE = {"exit_status": NOT_READY_EXIT, "limit": 1}
 _DEFAULT_RULE = {"exit_status": "*", "limit": 2}  # what `automatic: true` stands for

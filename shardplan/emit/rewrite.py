@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardplan import yaml_tree
 from shardplan.config import Settings
+from shardplan.dialects.reader import read_again
 from shardplan.emit.freeze import freeze
 from shardplan.emit.preflight import is_managed
-from shardplan.emit.splice import SharedNodeError, Splicer
 from shardplan.emit.step_edit import REMOVED, StepEditor, Target
 from shardplan.errors import InputError
-from shardplan.pipeline.frozen import MAX_INLINE_CHARACTERS, FrozenPlan
-from shardplan.pipeline.reader import read_again
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
 from shardplan.planning.timeouts import timeout_minutes
-from shardplan.yaml_tree import Document, Node
+from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS, FrozenPlan
+from shardplan.yamltext import tree as yaml_tree
+from shardplan.yamltext.splice import SharedNodeError, Splicer
+from shardplan.yamltext.tree import Document, Node
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _plan_files(plans: Sequence[StepPlan]) -> dict[Path, str | None]:
 
 
 def _target(plan: StepPlan, style: Style, opt_out: bool) -> Target:
-    assert plan.layout
+    assert plan.assignment
     frozen = freeze(plan)
     return Target(
         plan.count,

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardplan.emit import shell_text
 from shardplan.emit.preflight import RETRY_RULE, is_managed, preflight_command, with_retry
-from shardplan.emit.splice import Splicer, with_changes
-from shardplan.pipeline.identity import without_shard_number
-from shardplan.pipeline.pytest_call import own_flags
-from shardplan.pipeline.step import Command, Entry, Step
-from shardplan.yaml_tree import Node
+from shardplan.model.names import without_shard_number
+from shardplan.model.step import Command, Entry, Step
+from shardplan.runners.pytest import own_flags
+from shardplan.sharding.guards import writing as shell_text
+from shardplan.yamltext.splice import Splicer, with_changes
+from shardplan.yamltext.tree import Node
 
 REMOVED: Any = object()
 

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from shardplan.config import Memory
 from shardplan.ingest.buildkite.replies import ApiAgent
-from shardplan.pipeline.step import Step
+from shardplan.model.step import Step
 from shardplan.quantities import parse_memory, plural, show_memory
 from shardplan.schema import Strict, load_model
 

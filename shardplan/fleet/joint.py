@@ -9,10 +9,10 @@ from shardplan.fleet.capacity import Fleet
 from shardplan.fleet.placement import Placement, Work
 from shardplan.fleet.search import Option, Search, Trial, with_pick
 from shardplan.fleet.workload import job_seconds, usual_waits, work_of
-from shardplan.pack.count import evaluate_with_waits
-from shardplan.pack.layout import Layout
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import StepPlan
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.packing.count import evaluate_with_waits
 from shardplan.planning.planner import Planner
 from shardplan.quantities import plural, show_time
 
@@ -106,13 +106,17 @@ def _option(planner: Planner, family: Family, position: dict[Step, int], work: S
     seconds, slack, cost = {}, {}, 0.0
     for plan in family:
         at = position[plan.step]
-        timed = plan if plan.layout else planner.as_written(plan.step)
+        timed = plan if plan.assignment else planner.as_written(plan.step)
         seconds[at] = job_seconds(timed) or [0.0] * plan.count
         cost += (sum(seconds[at]) + len(seconds[at]) * 1e-3) * max(work[at].gpus, 1)
-        layout, budget = plan.layout, plan.goal.budget_s
-        if layout and layout.test_s and layout.tail_wall_s is not None and budget:
-            room = budget * (1 - plan.goal.margin) - work[at].usual_wait_s - (layout.tail_wall_s - max(layout.test_s))
-            slack[at] = [-1.0 if layout.failed else room - tests for tests in layout.test_s]
+        assignment, budget = plan.assignment, plan.goal.budget_s
+        if assignment and assignment.test_s and assignment.tail_wall_s is not None and budget:
+            room = (
+                budget * (1 - plan.goal.margin)
+                - work[at].usual_wait_s
+                - (assignment.tail_wall_s - max(assignment.test_s))
+            )
+            slack[at] = [-1.0 if assignment.failed else room - tests for tests in assignment.test_s]
     return Option(seconds, slack, cost)
 
 
@@ -138,9 +142,9 @@ class _Finisher:
             waited = sweep[pick] if plan is families[pick][0] else self._waited(plan, self.best)
             if not waited or not plan.choice:
                 continue
-            was_fine = not plan.choice.layout.failed
+            was_fine = not plan.choice.assignment.failed
             rows = [row for row in sweep.values() if row] if plan is families[pick][0] else [waited]
-            plan.choice = replace(plan.choice, layout=waited, sweep=rows, fits=not waited.failed)
+            plan.choice = replace(plan.choice, assignment=waited, sweep=rows, fits=not waited.failed)
             plan.price_per_hour = self._price(plan)
             if waited.failed and was_fine:
                 plan.status, plan.reason = (
@@ -158,27 +162,31 @@ class _Finisher:
             head.notes += [why] if head.status == "ok" else []
         return families[pick]
 
-    def _waited(self, plan: StepPlan, trial: Trial) -> Layout | None:
-        if not (plan.layout and plan.problem and plan.problem.forecast):
+    def _waited(self, plan: StepPlan, trial: Trial) -> Assignment | None:
+        if not (plan.assignment and plan.problem and plan.problem.forecast):
             return None
         at, usual = self.position[plan.step], self.usual[plan.step]
         own: dict[int, float] = defaultdict(float)
         for job in (job for job in trial.placement.jobs if job.step == at):
             own[job.shard] = max(job.start_s - job.ready_s - median(usual or [0.0]), 0.0)
         return evaluate_with_waits(
-            plan.problem, plan.goal, plan.layout, usual, [own[shard] for shard in range(plan.count)]
+            plan.problem, plan.goal, plan.assignment, usual, [own[shard] for shard in range(plan.count)]
         )
 
     def _price(self, plan: StepPlan) -> float | None:
         queues = self.fleet.holding(plan.step, plan.evidence.lane.name) if self.fleet else []
         return queues[0].cost_per_hour if queues else None
 
-    def _verdict(self, trial: Trial, layout: Layout | None) -> str:
+    def _verdict(self, trial: Trial, assignment: Assignment | None) -> str:
         if trial.excess_gpus > self.best.excess_gpus:
             return "the build would pass --max-gpus"
         later = trial.placement.finish_s - self.best.placement.finish_s
         if later > 1:
             return f"the build would end {show_time(later)} later"
         if trial.missed > self.best.missed:
-            return "it would miss the budget" if layout and layout.failed else "other steps would miss their budgets"
+            return (
+                "it would miss the budget"
+                if assignment and assignment.failed
+                else "other steps would miss their budgets"
+            )
         return "the build would end no sooner"

@@ -7,8 +7,8 @@ from statistics import median
 from shardplan.fleet.capacity import Fleet
 from shardplan.fleet.placement import Work
 from shardplan.history.evidence import Evidence
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
 
 _RECENT_JOBS = 200
 
@@ -33,7 +33,7 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
     found = []
     for at, step in enumerate(steps):
         queues = fleet.holding(step, evidence[step].lane.name) if fleet else []
-        limit, priority = step.number("concurrency"), step.fields.get("priority")
+        limit, priority = step.concurrency, step.priority
         has_gpus = step.stated_gpus or not fleet or any(queue.gpus_per_agent != 0 for queue in queues)
         found.append(
             Work(
@@ -41,10 +41,10 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
                 tuple(queue.name for queue in queues),
                 step.gpus if has_gpus and (queues or step.stated_gpus or not fleet) else 0,
                 tuple(sorted({other for name in step.after for other in named[name]} - {at})),
-                priority if isinstance(priority, int) else 0,
-                str(step.fields.get("concurrency_group") or step.key) if limit else "",
+                priority,
+                step.concurrency_group if limit else "",
                 limit or 0,
-                step.fields.get("concurrency_method") != "eager",
+                step.starts_in_order,
                 medians[id(waits[step])],
             )
         )
@@ -54,8 +54,8 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
 def job_seconds(plan: StepPlan) -> list[float] | None:
     """Each job's typical time, with set-up. A step with no forecast takes as long as its past jobs did."""
     forecast = plan.forecast
-    if plan.layout and plan.layout.test_s and forecast:
-        return [seconds + forecast.typical_setup_s for seconds in plan.layout.test_s]
+    if plan.assignment and plan.assignment.test_s and forecast:
+        return [seconds + forecast.typical_setup_s for seconds in plan.assignment.test_s]
     jobs = [job for job in plan.evidence.lane.jobs if job.step and job.state == "passed" and job.wall_s is not None]
     if not jobs:
         return None

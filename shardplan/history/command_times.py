@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
-from shardplan.pipeline.paths import file_of
+from shardplan.runners.ids import file_of
 
 ByBuild = dict[int, dict[str, float]]  # build position -> name -> seconds
 

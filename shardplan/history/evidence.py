@@ -6,19 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from statistics import median
 
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
 from shardplan.history.order import in_build_order
 from shardplan.history.parts import builds_missing_a_shard, joined_runs
-from shardplan.model import Job, Run
-from shardplan.pipeline import checkout
-from shardplan.pipeline.identity import command_name
-from shardplan.pipeline.paths import file_of, is_selected, respell, same_path
-from shardplan.pipeline.pytest_call import PytestCall, normal_target, pytest_calls
-from shardplan.pipeline.step import Command, Step
+from shardplan.model.folder import Folder
+from shardplan.model.job import Job, Run
+from shardplan.model.names import command_name
+from shardplan.model.step import Command, Step
+from shardplan.runners import TestCall, calls_in, checkout
+from shardplan.runners.ids import file_of
+from shardplan.runners.paths import is_selected, respell, same_path
+from shardplan.runners.pytest import normal_target
 
 MAX_BUILDS = 100
 
@@ -96,8 +97,8 @@ class _Matcher:
         self.times = CommandTimes()
 
     @cached_property
-    def folder(self) -> Path:
-        return checkout.working_folder(self.step, self.command)
+    def folder(self) -> Folder:
+        return self.command.folder
 
     def match(self, recorded: dict[str, _Runs], former: dict[str, _Runs], loose: _Runs) -> CommandTimes:
         own = recorded.get(self.name, [])
@@ -135,7 +136,7 @@ class _Matcher:
             self._add_runs(former[closest[0]])
         else:
             for name, runs in former.items():
-                targets = [target for call in pytest_calls(name) for target in call.targets]
+                targets = [target for call in calls_in(name) for target in call.targets]
                 one_file = targets[0] if len(targets) == 1 and targets[0].endswith(".py") else None
                 for build, run in runs:
                     if one_file and not run.tests and run.state == "passed" and run.seconds and not run.partial:
@@ -151,14 +152,14 @@ class _Matcher:
             elif name in run.cut_off:
                 self.times.cut_off[build][""] = run.cut_off[name]
         # A filter makes the command's own list of tests the only true one.
-        if not (self.times.own_builds and any(call.filtered for call in pytest_calls(self.command.text))):
+        if not (self.times.own_builds and any(call.filtered for call in calls_in(self.command.text))):
             self._add_tests(build, run, ours=False)
 
     def _add_tests(self, build: int, run: Run, *, ours: bool) -> None:
         """`ours`: the run is of this very command, so all of its tests count, and they outrank any others."""
         files = {file_of(name) for names in (run.tests, run.failed, run.cut_off) for name in names}
         for call in _selections(self.command.text):
-            spelled = respell(files, call, self.folder.as_posix())
+            spelled = respell(files, call, self.folder.path.as_posix())
             if ours and not spelled and len(call.targets) == 1 and not call.targets[0].endswith(".py"):
                 spelled = {file: normal_target(f"{call.targets[0]}/{file}") for file in files if "/" not in file}
             by_id = any("::" in target for target in call.targets)
@@ -179,24 +180,24 @@ class _Matcher:
                         self.times.cut_off[build][name] = seconds
 
     def _look_at_checkout(self) -> None:
-        calls = pytest_calls(self.command.text)
+        calls = calls_in(self.command.text)
         if len(calls) == 1 and checkout.is_visible(self.folder, calls[0]):
             files = {file_of(name) for names in self.times.tests.values() for name in names}
-            missing = {file for file in files if not checkout.located(self.folder, file).exists()}
+            missing = {file for file in files if not self.folder.locate(file).exists()}
             if missing != files:
                 self.times.exists, self.times.deleted = True, missing
 
 
-def _selections(text: str) -> tuple[PytestCall, ...]:
+def _selections(text: str) -> tuple[TestCall, ...]:
     """What a command runs. For other runners, that is the paths on its line."""
-    if calls := pytest_calls(text):
+    if calls := calls_in(text):
         return calls
     paths = _paths_in(command_name(text))
-    return (PytestCall(tuple(paths), (), False, False, False),) if paths else ()
+    return (TestCall(tuple(paths), (), False, False, False),) if paths else ()
 
 
 def _paths_in(name: str) -> list[str]:
-    if calls := pytest_calls(name):
+    if calls := calls_in(name):
         ignored = [f"not/{path}" for call in calls for path in call.ignored]
         return sorted(target for call in calls for target in call.targets or ["."]) + sorted(ignored)
     words = (word.strip('"') for word in name.split())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from shardplan.config import exclusion_parts
-from shardplan.model import Job
+from shardplan.model.job import Job
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from shardplan.ingest.buildkite.client import Forbidden, Unavailable
 from shardplan.ingest.buildkite.job_reader import JobReader, is_report
 from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
-from shardplan.model import Job
+from shardplan.model.job import Job
 
 DOWNLOADS_AT_ONCE = 4
 _QUEUED_AHEAD = 2 * DOWNLOADS_AT_ONCE  # so that builds of one job each still download side by side

@@ -8,8 +8,8 @@ from statistics import median
 from shardplan.history.evidence import setup_samples
 from shardplan.history.order import in_build_order
 from shardplan.history.parts import joined_runs
-from shardplan.model import Job, Run
-from shardplan.pipeline.paths import file_of
+from shardplan.model.job import Job, Run
+from shardplan.runners.ids import file_of
 
 _TREND_NEEDS = 4
 

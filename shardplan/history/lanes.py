@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardplan.model import Job
-from shardplan.pipeline.identity import key_from_label
-from shardplan.pipeline.step import Step
+from shardplan.model.job import Job
+from shardplan.model.names import key_from_label
+from shardplan.model.step import Step
 
 _GPU_MODEL = re.compile(r"(?<![a-z0-9])(g?[abh]\d{2,3}|l4|l40s?|t4|v100|mi\d{3})(?![0-9])")
 

@@ -4,8 +4,8 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shardplan.model import Job, Run
-from shardplan.pipeline.identity import command_name
+from shardplan.model.job import Job, Run
+from shardplan.model.names import command_name
 
 
 def joined_runs(jobs: Sequence[Job]) -> list[tuple[Job, Run]]:

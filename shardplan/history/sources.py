@@ -9,7 +9,7 @@ from shardplan.files import read_chunks
 from shardplan.history.store import Store, is_store_file, merged, read_file
 from shardplan.ingest.importer import Importer
 from shardplan.ingest.manifest import is_manifest
-from shardplan.model import Job
+from shardplan.model.job import Job
 
 
 def load_timings(paths: Sequence[Path], importer: Importer) -> list[Job]:

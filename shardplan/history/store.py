@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from shardplan.errors import InputError
 from shardplan.files import MIB, file_name, read_chunks, read_utf8, write_atomically
 from shardplan.history.order import in_build_order
-from shardplan.model import MAX_SECONDS, Job
+from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.schema import first_fault
 
 FORMAT = 1

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from shardplan.config import Settings
+from shardplan.dialects.job_script import script_of
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved, read_chunks
 from shardplan.ingest.json_reports import parse_json, read_json_report
@@ -19,10 +20,9 @@ from shardplan.ingest.log_lines import has_timestamps
 from shardplan.ingest.log_spans import fits
 from shardplan.ingest.manifest import Manifest, add_manifests, is_manifest, job_of, manifests_in, read_manifest
 from shardplan.ingest.table import find_header, read_table
-from shardplan.model import Job, Run
-from shardplan.pipeline.identity import command_name
-from shardplan.pipeline.job_script import script_of
-from shardplan.pipeline.step import Step
+from shardplan.model.job import Job, Run
+from shardplan.model.names import command_name
+from shardplan.model.step import Step
 
 MAX_REPORT_BYTES = 256 * MIB
 _KINDS = (

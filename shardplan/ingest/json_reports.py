@@ -6,7 +6,7 @@ from typing import Any
 
 from shardplan.errors import InputError
 from shardplan.ingest.seconds import checked_seconds
-from shardplan.model import Run
+from shardplan.model.job import Run
 
 
 def parse_json(text: str, name: str) -> Any:

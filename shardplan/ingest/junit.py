@@ -12,7 +12,7 @@ from defusedxml.expatreader import DefusedExpatParser
 
 from shardplan.errors import InputError
 from shardplan.ingest.seconds import checked_seconds
-from shardplan.model import Run
+from shardplan.model.job import Run
 
 MAX_DEPTH = 64
 

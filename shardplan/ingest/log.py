@@ -9,7 +9,7 @@ from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_reports import parse_json
 from shardplan.ingest.log_lines import LogLines
 from shardplan.ingest.pytest_session import MAX_IDS, Session, starts_session
-from shardplan.model import MAX_SECONDS, State
+from shardplan.model.job import MAX_SECONDS, State
 
 MAX_LOG_BYTES = 2048 * MIB
 MAX_REPLY_BYTES = 256 * MIB  # a log inside JSON cannot be streamed

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from shardplan.config import StepSettings
+from shardplan.dialects.job_script import Script, read_script
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_spans import Span, find_shard, find_spans, fitting_script
-from shardplan.model import Job, Run, State
-from shardplan.pipeline.dependence import picks_by_index
-from shardplan.pipeline.job_script import Script, read_script
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.pipeline.step import Command
+from shardplan.model.job import Job, Run, State
+from shardplan.model.step import Command
+from shardplan.runners import calls_in
+from shardplan.safety.dependence import picks_by_index
 
 
 def echoed_script(log: Log, count: int | None, settings: StepSettings) -> Script:
@@ -95,7 +95,7 @@ def _is_partial(command: Command, job: Job) -> bool:
         or picks_by_index(command.text)
     ):
         return True
-    picks_its_own = not pytest_calls(command.text) or re.search(r"--(shard-id|splits)\b", command.text)
+    picks_its_own = not calls_in(command.text) or re.search(r"--(shard-id|splits)\b", command.text)
     return (job.shards or 1) > 1 and not command.guard and bool(picks_its_own)
 
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardplan.config import StepSettings
+from shardplan.dialects.job_script import Script, preview, read_script
 from shardplan.ingest.log import Header, Log
 from shardplan.ingest.pytest_session import Session
-from shardplan.pipeline.job_script import Script, preview, read_script
-from shardplan.pipeline.paths import file_of, respell
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.pipeline.step import Command, Entry
+from shardplan.model.step import Command, Entry
+from shardplan.runners import calls_in
+from shardplan.runners.ids import file_of
+from shardplan.runners.paths import respell
 
 
 @dataclass
@@ -133,8 +134,8 @@ def _share(
     place = 0
     for session in sessions:
         able = [at for at in tests[place:] if len(tests) == 1 or _may_have_started(commands[at], session)]
-        able = [at for at in able if pytest_calls(commands[at].text)] or able  # a script may run anything
-        owner = next((at for at in able if len(owned[at]) < max(1, len(pytest_calls(commands[at].text)))), None)
+        able = [at for at in able if calls_in(commands[at].text)] or able  # a script may run anything
+        owner = next((at for at in able if len(owned[at]) < max(1, len(calls_in(commands[at].text)))), None)
         if owner is None and not able:
             spans.append(_of_session(session))
             continue
@@ -150,7 +151,7 @@ def _share(
         runs_to_end = at == tests[-1] and not _set_up_follows(commands, at)
         stop = end if runs_to_end or (own and own[-1].is_open) else own[-1].end if own else None
         start = own[0].start if clock is None and own else clock
-        if stop is None or (not own and len(tests) > 1 and pytest_calls(command.text)):
+        if stop is None or (not own and len(tests) > 1 and calls_in(command.text)):
             start = stop = None
         spans.append(Span(command, start, stop, own, shows_startup=clock is not None))
         clock = stop
@@ -177,7 +178,7 @@ def _set_up_follows(commands: Sequence[Command], at: int) -> bool:
 
 
 def _may_have_started(command: Command, session: Session) -> bool:
-    calls = pytest_calls(command.text)
+    calls = calls_in(command.text)
     files = {file_of(name) for name in session.seconds}
     if not calls or not files:
         return command.role == "test" and bool(calls or files)

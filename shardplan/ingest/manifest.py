@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from shardplan.agent.pytest_plugin import FORMAT, unpacked
 from shardplan.errors import InputError
 from shardplan.files import MIB
 from shardplan.ingest.json_reports import parse_json
-from shardplan.model import MAX_SECONDS, Job, Run, State
-from shardplan.pipeline.frozen import PlannedCommand
-from shardplan.pipeline.identity import command_id
-from shardplan.pipeline.paths import file_of
+from shardplan.model.job import MAX_SECONDS, Job, Run, State
+from shardplan.model.names import command_id
+from shardplan.runners.ids import file_of
+from shardplan.runtime.plans import FORMAT, unpacked
 from shardplan.schema import first_fault
+from shardplan.sharding.frozen_plan import PlannedCommand
 
 MAX_BYTES = 256 * MIB
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False)]

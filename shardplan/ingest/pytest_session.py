@@ -6,7 +6,7 @@ A test lasts from its own progress line to the next one, so its fixtures' set-up
 import re
 from dataclasses import dataclass, field
 
-from shardplan.pipeline.paths import file_of
+from shardplan.runners.ids import file_of
 
 MAX_IDS = 200_000  # in one log; later tests count towards their files
 

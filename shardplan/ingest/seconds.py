@@ -1,7 +1,7 @@
 """The one test that every imported time must pass."""
 
 from shardplan.errors import InputError
-from shardplan.model import MAX_SECONDS
+from shardplan.model.job import MAX_SECONDS
 
 
 def checked_seconds(value: object, place: str, written: object = None) -> float:

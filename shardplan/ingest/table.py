@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from shardplan.errors import InputError
 from shardplan.ingest.seconds import checked_seconds
-from shardplan.model import Job, Run, State
+from shardplan.model.job import Job, Run, State
 from shardplan.quantities import seconds_with_units
 
 _Meaning = TypeVar("_Meaning")

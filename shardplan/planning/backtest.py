@@ -9,10 +9,10 @@ import numpy as np
 from shardplan.history.evidence import gather, setup_samples
 from shardplan.history.lanes import History, Lane
 from shardplan.history.order import in_build_order
-from shardplan.model import Job
-from shardplan.pack.greedy import longest_first
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import Options, StepPlan
+from shardplan.model.job import Job
+from shardplan.model.plan import Options, StepPlan
+from shardplan.model.step import Step
+from shardplan.partitioning.greedy import longest_first
 from shardplan.planning.planner import Planner
 from shardplan.planning.problems import Problems
 
@@ -70,8 +70,8 @@ def backtest(steps: Sequence[Step], jobs: Sequence[Job], options: Options, most_
 
 
 def _replay(plan: StepPlan, build: str, later: list[Job]) -> Replay | None:
-    layout, problem, budget = plan.layout, plan.problem, plan.goal.budget_s
-    if not (layout and problem and problem.forecast and budget and layout.chance is not None):
+    assignment, problem, budget = plan.assignment, plan.problem, plan.goal.budget_s
+    if not (assignment and problem and problem.forecast and budget and assignment.chance is not None):
         return None
     own = [job for job in later if job.build == build]
     observed = Problems(plan.step, gather(plan.step, Lane("", own))).observe(
@@ -102,7 +102,7 @@ def _replay(plan: StepPlan, build: str, later: list[Job]) -> Replay | None:
             len(shards), 1 - float(np.prod(fits)), float(sum(loads) + len(shards) * drawn.mean()) * plan.step.gpus / 60
         )
 
-    return Replay(build, 1 - layout.chance, outcome(layout.shards), outcome(_longest_first(plan, budget)))
+    return Replay(build, 1 - assignment.chance, outcome(assignment.shards), outcome(_longest_first(plan, budget)))
 
 
 def _longest_first(plan: StepPlan, budget: float) -> list[list[int]]:

@@ -10,11 +10,11 @@ import numpy as np
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Observed
 from shardplan.history.inventory import StepHistory
-from shardplan.pack.count import choose
-from shardplan.pack.partition import partition
-from shardplan.pack.problem import Goal, Problem
-from shardplan.pipeline.paths import same_path
-from shardplan.planning.units import enclosing
+from shardplan.packing.count import choose
+from shardplan.packing.problem import Goal, Problem
+from shardplan.partitioning.partition import partition
+from shardplan.runners.ids import enclosing
+from shardplan.runners.paths import same_path
 
 _RECENT_SAMPLES = 5
 
@@ -64,11 +64,11 @@ def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareS
             table[row[build], column] = value
     predicted = forecast(Observed(table[~np.isnan(table).all(axis=1)], history.setup_s))
     choice = choose(Problem(ordered, predicted), goal)
-    layout = choice.layout
-    best = partition(dict(zip(ordered, map(float, predicted.typical), strict=True)), len(layout.shards))
-    optimal = best.optimal and max(layout.test_s or [0]) <= best.makespan * (1 + 1e-9)
-    shards = [sorted((ordered[at] for at in shard), key=place.__getitem__) for shard in layout.shards]
-    return BareSplit(shards, layout.test_s, best.lower_bound, optimal, unknown, layout.chance, choice.fits)
+    assignment = choice.assignment
+    best = partition(dict(zip(ordered, map(float, predicted.typical), strict=True)), len(assignment.shards))
+    optimal = best.optimal and max(assignment.test_s or [0]) <= best.makespan * (1 + 1e-9)
+    shards = [sorted((ordered[at] for at in shard), key=place.__getitem__) for shard in assignment.shards]
+    return BareSplit(shards, assignment.test_s, best.lower_bound, optimal, unknown, assignment.chance, choice.fits)
 
 
 def _samples(names: Sequence[str], history: StepHistory) -> dict[str, ByBuild]:

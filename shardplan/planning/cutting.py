@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardplan.pack.count import Choice, choose, evaluate
-from shardplan.pack.problem import Goal, Problem, Rules
-from shardplan.planning.plan import Unit
+from shardplan.model.plan import Unit
+from shardplan.packing.count import Choice, choose, evaluate
+from shardplan.packing.problem import Goal, Problem, Rules
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.rules import StepRules
 from shardplan.planning.units import as_planned
@@ -25,7 +25,7 @@ class Attempt:
 
     @property
     def count(self) -> int:
-        return len(self.choice.layout.shards)
+        return len(self.choice.assignment.shards)
 
 
 class Cutter:
@@ -65,7 +65,7 @@ class Cutter:
     def _is_better(self, new: Attempt, old: Attempt) -> bool:
         if self.goal.shards and new.count != old.count:
             return new.count > old.count
-        new_wall, old_wall = (attempt.choice.layout.tail_wall_s or 0 for attempt in (new, old))
+        new_wall, old_wall = (attempt.choice.assignment.tail_wall_s or 0 for attempt in (new, old))
         return new.count > 1 and (new.choice.fits or new_wall < old_wall * _WORTH_CUTTING)
 
     def _finer(self, attempt: Attempt) -> Iterator[list[Unit]]:

@@ -1,10 +1,10 @@
 """Says in words why a plan is what it is."""
 
-from shardplan.pack.layout import Layout
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.planning.plan import StepPlan
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import StepPlan
 from shardplan.planning.units import takes_plugin
 from shardplan.quantities import plural, show_budget, show_time
+from shardplan.runners import calls_in
 
 _THIN_BELOW_SAMPLES = 5
 _WORTH_A_SHARD = 0.02  # of the wall
@@ -33,7 +33,7 @@ def what_binds(plan: StepPlan) -> str:
     assert plan.choice and plan.problem and plan.problem.forecast
     longest, binds = floor(plan), plan.choice.binds
     setup = show_time(plan.problem.forecast.slow_setup_s)
-    misses = _misses(plan, plan.choice.layout)
+    misses = _misses(plan, plan.choice.assignment)
     if binds == "set-up":
         return f"set-up binds: it alone can take {setup}, and every shard pays it"
     if binds == "unit" and longest:
@@ -48,21 +48,21 @@ def what_binds(plan: StepPlan) -> str:
     return f"times vary too much for any count: at best, {misses}"
 
 
-def verdict(plan: StepPlan, layout: Layout) -> str:
+def verdict(plan: StepPlan, assignment: Assignment) -> str:
     """Why this count was taken, or why it lost."""
-    chosen = plan.layout
+    chosen = plan.assignment
     assert chosen
-    if len(layout.shards) == plan.count:
+    if len(assignment.shards) == plan.count:
         return "chosen" if not chosen.failed else f"{'chosen' if plan.goal.shards else 'best'}, but over budget"
-    if len(layout.shards) in plan.verdicts:
-        return plan.verdicts[len(layout.shards)]
-    if len(layout.shards) > plan.count and chosen.tail_wall_s and layout.tail_wall_s:
-        if layout.tail_wall_s > chosen.tail_wall_s * (1 - _WORTH_A_SHARD):
+    if len(assignment.shards) in plan.verdicts:
+        return plan.verdicts[len(assignment.shards)]
+    if len(assignment.shards) > plan.count and chosen.tail_wall_s and assignment.tail_wall_s:
+        if assignment.tail_wall_s > chosen.tail_wall_s * (1 - _WORTH_A_SHARD):
             return "no faster: at the floor" if _at_floor(plan) else "no faster"
-        if not layout.failed and not plan.goal.shards:
+        if not assignment.failed and not plan.goal.shards:
             return "passes, but needs more GPUs"
-    if layout.failed:
-        return f"fails: {_misses(plan, layout, brief=True)}"
+    if assignment.failed:
+        return f"fails: {_misses(plan, assignment, brief=True)}"
     return "not the count asked for" if plan.goal.shards else "too narrow to change the plan"
 
 
@@ -100,7 +100,7 @@ def cuts(plan: StepPlan) -> list[str]:
     if not seconds or not plan.choice or plan.choice.binds != "unit":
         return []
     command = plan.units[seconds.index(max(seconds))].command
-    if pytest_calls(command.text) and not takes_plugin(command):
+    if calls_in(command.text) and not takes_plugin(command):
         return ["only a plain pytest call can be split: no pipe, redirection or second command"]
     if takes_plugin(command) and not any(
         "::" in name for names in plan.evidence.times[command].tests.values() for name in names
@@ -111,14 +111,16 @@ def cuts(plan: StepPlan) -> list[str]:
 
 def _at_floor(plan: StepPlan) -> bool:
     longest = floor(plan)
-    return bool(longest and plan.layout and longest[1] >= max(plan.layout.test_s or [0]) * (1 - 2 * _WORTH_A_SHARD))
+    return bool(
+        longest and plan.assignment and longest[1] >= max(plan.assignment.test_s or [0]) * (1 - 2 * _WORTH_A_SHARD)
+    )
 
 
-def _misses(plan: StepPlan, layout: Layout, *, brief: bool = False) -> str:
+def _misses(plan: StepPlan, assignment: Assignment, *, brief: bool = False) -> str:
     goal, said = plan.goal, []
-    if "chance" in layout.failed:
+    if "chance" in assignment.failed:
         said.append(f"{'chance <' if brief else 'the chance is under'} {goal.confidence * 100:g}%")
-    if "slow set-up" in layout.failed and goal.budget_s:
+    if "slow set-up" in assignment.failed and goal.budget_s:
         limit = goal.budget_s * (1 - goal.margin)
         shown = show_budget(limit) if limit % 30 == 0 else show_time(limit)
         said.append(f"{'wall >' if brief else 'the slow-set-up wall is over'} {shown}")

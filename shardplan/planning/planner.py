@@ -8,15 +8,15 @@ from shardplan.errors import InputError
 from shardplan.forecast.observed import Observed, QueuePool, pool
 from shardplan.history.evidence import Evidence, gather
 from shardplan.history.lanes import History
-from shardplan.pack.count import Choice, choose, evaluate
-from shardplan.pack.layout import Layout
-from shardplan.pack.problem import Goal
-from shardplan.pipeline.obstacles import Obstacle, obstacle_to_planning, obstacle_to_sharding
-from shardplan.pipeline.step import Step
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import Options, StepPlan, Unit
+from shardplan.model.step import Step
+from shardplan.packing.count import Choice, choose, evaluate
+from shardplan.packing.problem import Goal
 from shardplan.planning import explain
 from shardplan.planning.cutting import Cutter, present_units
-from shardplan.planning.plan import Options, StepPlan, Unit
 from shardplan.planning.problems import Problems, whole_units, written_shards
+from shardplan.safety.obstacles import Obstacle, obstacle_to_planning, obstacle_to_sharding
 from shardplan.schema import did_you_mean
 
 
@@ -25,7 +25,7 @@ def select(steps: Sequence[Step], keys: Sequence[str]) -> list[Step]:
     by_name = {step.label: step for step in steps} | {step.key: step for step in steps}
     for key in keys:
         if key not in by_name:
-            files = sorted({str(step.document.path) for step in steps})
+            files = sorted({str(step.path) for step in steps})
             place = files[0] if len(files) == 1 else None
             raise InputError(f"no step {key!r}", place=place, hint=did_you_mean(key, (step.key for step in steps)))
     heads = {by_name[key].parent or by_name[key] for key in keys}
@@ -72,7 +72,7 @@ class Planner:
         """The same units on another count."""
         assert plan.problem and plan.choice
         other = StepPlan(plan.step, plan.goal, plan.evidence, units=plan.units, problem=plan.problem)
-        swept = next(layout for layout in plan.choice.sweep if len(layout.shards) == count)
+        swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
         if plan.problem.present:
             other.choice = choose(plan.problem, dataclasses.replace(plan.goal, shards=count))
         else:
@@ -108,14 +108,14 @@ class Planner:
         elif goal.shards is None and not plan.evidence.has_times:
             plan.status, plan.reason = "no_history", explain.missing_history(plan)
         elif not step.tests:
-            plan.choice, plan.reason = _fixed(Layout([[]])), "it has no test command"
+            plan.choice, plan.reason = _fixed(Assignment([[]])), "it has no test command"
         else:
             self._choose(plan)
             _conclude(plan)
         return plan
 
     def as_written(self, step: Step) -> StepPlan:
-        """The forecast for the step as it is checked in. It has no layout unless each test has one shard."""
+        """The forecast for the step as it is checked in. It has no assignment unless each test has one shard."""
         plan = StepPlan(step, goal_for(step, self.options), self.evidence[step], planned=False)
         problems = self.problems(step)
         plan.units = present_units(problems, whole_units(step))
@@ -176,13 +176,13 @@ class Planner:
         plan = StepPlan(mirror, goal, self.evidence[mirror])
         if obstacle := obstacle_to_planning(mirror):
             _refuse(plan, obstacle)
-        elif parent.layout is None:
+        elif parent.assignment is None:
             plan.status, plan.reason = "no_history", f"it runs the guards of {parent.step.key}, which has no plan"
         else:
             own = dict(zip(parent.step.tests, mirror.tests, strict=True))
             plan.units = [Unit(own[unit.command], unit.part) for unit in parent.units]
             plan.problem = self.problems(mirror).build(plan.units, fresh=True, weights=parent.unit_seconds)
-            plan.choice = _fixed(evaluate(plan.problem, goal, parent.layout.shards))
+            plan.choice = _fixed(evaluate(plan.problem, goal, parent.assignment.shards))
             _conclude(plan)
         return plan
 
@@ -197,10 +197,10 @@ class Planner:
                 plan.units, fresh=self.options.fresh, rules=plan.problem.rules if plan.problem else None
             )
             choice = choose(weighted, dataclasses.replace(goal, budget_s=None))
-            plan.choice = dataclasses.replace(_fixed(Layout(choice.layout.shards)), moved=choice.moved)
+            plan.choice = dataclasses.replace(_fixed(Assignment(choice.assignment.shards)), moved=choice.moved)
         if idle := parent.count - plan.count:
-            shards = plan.choice.layout.shards + [[] for _ in range(idle)]
-            plan.choice = _fixed(evaluate(plan.problem, goal, shards) if plan.problem else Layout(shards))
+            shards = plan.choice.assignment.shards + [[] for _ in range(idle)]
+            plan.choice = _fixed(evaluate(plan.problem, goal, shards) if plan.problem else Assignment(shards))
             hint = "if the generator accepts mirror.amd.parallelism, set mirror_parallelism: true"
             plan.notes.append(f"{idle} of its {parent.count} inherited shards would run set-up alone; {hint}")
         return plan
@@ -214,8 +214,8 @@ def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:
     return {lane: pool(steps) for lane, steps in by_lane.items()}
 
 
-def _fixed(layout: Layout) -> Choice:
-    return Choice(layout, [layout], not layout.failed, None, None, [], False)
+def _fixed(assignment: Assignment) -> Choice:
+    return Choice(assignment, [assignment], not assignment.failed, None, None, [], False)
 
 
 def _conclude(plan: StepPlan) -> None:
@@ -225,7 +225,7 @@ def _conclude(plan: StepPlan) -> None:
 
 
 def _refuse(plan: StepPlan, obstacle: Obstacle) -> None:
-    plan.refuse(f"{plan.step.document.path}:{obstacle.line}: {obstacle.why}")
+    plan.refuse(f"{plan.step.path}:{obstacle.line}: {obstacle.why}")
     plan.choice = None
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed, QueuePool
 from shardplan.history.evidence import Evidence
-from shardplan.pack.problem import Problem, Rules
-from shardplan.pipeline.step import Command, Step
-from shardplan.planning.plan import Unit
-from shardplan.planning.units import Parts, enclosing
+from shardplan.model.plan import Unit
+from shardplan.model.step import Command, Step
+from shardplan.packing.problem import Problem, Rules
+from shardplan.planning.units import Parts
+from shardplan.runners.ids import enclosing
 
 
 def whole_units(step: Step) -> list[Unit]:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from shardplan.config import matches
-from shardplan.pack.problem import Rules
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.pipeline.step import Command
-from shardplan.planning.plan import Unit
+from shardplan.model.plan import Unit
+from shardplan.model.step import Command
+from shardplan.packing.problem import Rules
 from shardplan.planning.problems import Problems
-from shardplan.planning.units import enclosing
+from shardplan.runners import calls_in
+from shardplan.runners.ids import enclosing
 
 
 class StepRules:
@@ -54,7 +54,7 @@ class StepRules:
 
 def _names_of(command: Command) -> list[str]:
     """Its text, and the one path that it runs."""
-    targets = [target for call in pytest_calls(command.text) for target in call.targets]
+    targets = [target for call in calls_in(command.text) for target in call.targets]
     return [command.text, *targets] if len(targets) == 1 else [command.text]
 
 

@@ -6,27 +6,18 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from shardplan.agent.pytest_plugin import function_of, has_positional_ids
 from shardplan.history.command_times import CommandTimes, typical_times, without_the_gone
-from shardplan.pipeline import checkout
-from shardplan.pipeline.paths import file_of
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.pipeline.step import Command, Step
+from shardplan.model.step import Command, Step
+from shardplan.runners import calls_in, checkout
+from shardplan.runners.ids import enclosing, file_of
+from shardplan.runtime.ownership import has_positional_ids
 
 Samples = dict[int, float]  # by the build's position
 
 
 def takes_plugin(command: Command) -> bool:
-    calls = pytest_calls(command.text)
+    calls = calls_in(command.text)
     return len(calls) == 1 and calls[0].takes_flags_at_end
-
-
-def enclosing(name: str) -> list[str]:
-    """The file, classes and function that hold a test, and the test itself."""
-    file, separator, inside = name.partition("::")
-    scopes = function_of(inside).split("::") if separator else []
-    found = ["::".join((file, *scopes[:depth])) for depth in range(len(scopes) + 1)]
-    return found if found[-1] == name else [*found, name]
 
 
 class Parts:
@@ -44,8 +35,8 @@ class Parts:
     def files(self) -> list[str]:
         """Those with history, and new ones in the checkout."""
         names = set(self._file_samples)
-        (call,) = pytest_calls(self._command.text)
-        folder = checkout.working_folder(self._step, self._command)
+        (call,) = calls_in(self._command.text)
+        folder = self._command.folder
         if checkout.is_visible(folder, call):
             names.update(checkout.selected_files(folder, call))
         return sorted(names)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shardplan.agent.pytest_plugin import MANIFEST_FOLDER, unpacked
 from shardplan.errors import InputError, ServiceError
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
 from shardplan.ingest.buildkite.replies import ApiBuild
-from shardplan.pipeline.step import Step
+from shardplan.model.step import Step
 from shardplan.planning.planner import select
 from shardplan.plugin import agent_cli
 from shardplan.plugin.options import PluginOptions
@@ -20,6 +19,7 @@ from shardplan.plugin.this_pipeline import job_reader
 from shardplan.report import markdown as md
 from shardplan.report.audit_view import audits_as_markdown, show_audits
 from shardplan.report.output import warn
+from shardplan.runtime.plans import MANIFEST_FOLDER, unpacked
 from shardplan.verify.audit import StepAudit, audit_step
 from shardplan.verify.forecasts import add_forecasts
 from shardplan.verify.proofs import Collector

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from shardplan.agent.pytest_plugin import MANIFEST_FOLDER
 from shardplan.config import as_list
-from shardplan.pipeline.reader import agent_tags, is_barrier
-from shardplan.pipeline.step import Step
-from shardplan.yaml_tree import Document, Node
+from shardplan.dialects.reader import agent_tags, is_barrier
+from shardplan.model.step import Step
+from shardplan.runtime.plans import MANIFEST_FOLDER
+from shardplan.yamltext.tree import Document, Node
 
 # Steps that agree in these run together or not at all, so one audit can serve them.
 _CONDITIONS = ("if", "if_changed", "branches", "skip")

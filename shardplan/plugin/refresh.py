@@ -9,14 +9,14 @@ from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.history.store import Store
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
 from shardplan.plugin import agent_cli
 from shardplan.plugin.options import PluginOptions
 from shardplan.plugin.this_pipeline import fetch_into, job_reader
 from shardplan.quantities import plural
 from shardplan.report.output import inform
 from shardplan.report.plan_markdown import plans_as_markdown
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
 from shardplan.verify.check import check_steps
 
 PATCH = Path("shardplan.patch")
@@ -56,6 +56,6 @@ def run(options: PluginOptions) -> int:
         write_atomically(PATCH, patch)
         agent_cli.upload_artifacts(str(PATCH))
         verdict += f' Download <a href="artifact://{PATCH}">{PATCH}</a> and run `git apply {PATCH}`.'
-    evidence = plans_as_markdown([Story(plan, planned.planner) for plan in plans], diff=patch) if plans else ""
+    evidence = plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], diff=patch) if plans else ""
     agent_cli.annotate(f"{verdict}\n\n{evidence}".strip(), "warning" if broken else "success", "refresh")
     return 0

@@ -11,8 +11,8 @@ from shardplan.history.store import Store
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE, Client
 from shardplan.ingest.buildkite.job_reader import JobReader
 from shardplan.ingest.buildkite.pipeline_api import Address, PipelineApi, address_of
-from shardplan.model import MAX_SECONDS
-from shardplan.pipeline.step import Step
+from shardplan.model.job import MAX_SECONDS
+from shardplan.model.step import Step
 from shardplan.planning.planner import select
 from shardplan.plugin.options import PluginOptions
 from shardplan.report.output import warn

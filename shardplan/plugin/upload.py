@@ -8,16 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shardplan import yaml_tree
-from shardplan.agent.pytest_plugin import packed
+from shardplan.dialects.plugins import is_ours, our_steps, plugins_in
+from shardplan.dialects.reader import read_again
 from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError, ServiceError, ShardplanError
 from shardplan.history.exclusions import without
 from shardplan.history.store import Store, merged
-from shardplan.pipeline.plugins import is_ours, our_steps, plugins_in
-from shardplan.pipeline.reader import read_again
-from shardplan.pipeline.step import Step
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
 from shardplan.plugin import agent_cli
 from shardplan.plugin.audit import EXPECTED_VARIABLE
 from shardplan.plugin.audited_pipeline import count_jobs, with_audits
@@ -27,8 +25,10 @@ from shardplan.report import markdown as md
 from shardplan.report.output import inform, warn
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.plan_terminal import show_plans
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
+from shardplan.runtime.plans import packed
 from shardplan.workspace import Planned, Workspace
+from shardplan.yamltext import tree as yaml_tree
 
 _FETCH_TIMEOUT_S = 180.0
 _PASSED_TO_THE_AUDIT = ("api-url", "settings")
@@ -50,7 +50,7 @@ def run(options: PluginOptions) -> int:
         _load_history(options, workspace, warnings)
         text, planned = _sharded(options, workspace, warnings)
         plans = planned.plans
-        projection = plans_as_markdown([Story(plan, planned.planner) for plan in plans], planned.build)
+        projection = plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], planned.build)
     except ShardplanError:
         raise
     except Exception as error:  # whatever went wrong, the tests must still run
@@ -167,7 +167,7 @@ def _pipeline_text(options: PluginOptions, workspace: Workspace, plans: list[Ste
     document = yaml_tree.parse(result.text, result.document.path)
     steps = read_again(document, workspace.config, workspace.all_steps)
     sharded = [step for step in steps if step.count > 1 and any(command.guard for command in step.tests)]
-    forecasts = {plan.step.key: plan.layout.test_s for plan in plans if plan.written and plan.layout}
+    forecasts = {plan.step.key: plan.assignment.test_s for plan in plans if plan.written and plan.assignment}
     if not sharded:
         return document.text
     return with_audits(document, sharded, lambda own: _audit_step(options, own, forecasts, workspace.dollar))

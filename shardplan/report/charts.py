@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardplan.fleet.joint import BuildPlan
-from shardplan.planning.plan import StepPlan
+from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.fleet_view import agent_name, job_name
 
@@ -58,14 +58,14 @@ class Timeline:
 
 def shard_timeline(plan: StepPlan) -> Timeline | None:
     """Set-up, then the units in the order that they run, then what a slow set-up would add."""
-    layout, seconds = plan.layout, plan.unit_seconds
-    if not (layout and layout.test_s and seconds and plan.problem and plan.problem.forecast):
+    assignment, seconds = plan.assignment, plan.unit_seconds
+    if not (assignment and assignment.test_s and seconds and plan.problem and plan.problem.forecast):
         return None
     usual_s, slow_s = (
         getattr(plan.problem.forecast, name) * plan.goal.count_setup for name in ("typical_setup_s", "slow_setup_s")
     )
-    axis, lanes = Axis.over([max(layout.test_s) + slow_s], plan.goal.budget_s), []
-    for index, (shard, test_s) in enumerate(zip(layout.shards, layout.test_s, strict=True)):
+    axis, lanes = Axis.over([max(assignment.test_s) + slow_s], plan.goal.budget_s), []
+    for index, (shard, test_s) in enumerate(zip(assignment.shards, assignment.test_s, strict=True)):
         wide = [unit for unit in shard if axis.at(seconds[unit]) >= _NARROWEST_PERCENT]
         parts = [
             (usual_s, "setup", "set-up"),

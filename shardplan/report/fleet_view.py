@@ -6,7 +6,7 @@ from typing import Any
 from shardplan.fleet.capacity import Fleet
 from shardplan.fleet.joint import BuildPlan
 from shardplan.fleet.placement import Placed
-from shardplan.pipeline.step import Step
+from shardplan.model.step import Step
 from shardplan.quantities import plural, show_memory, show_time
 from shardplan.report.console import Terminal
 from shardplan.report.summary import show_number
@@ -30,7 +30,7 @@ def status_as_json(fleet: Fleet, lanes: Mapping[Step, str]) -> dict[str, Any]:
     steps = []
     for step, lane in lanes.items():
         holding = fleet.holding(step, lane)
-        at_once = min(sum(queue.agents for queue in holding), step.number("concurrency") or 10**9)
+        at_once = min(sum(queue.agents for queue in holding), step.concurrency or 10**9)
         figures = {"gpus": step.gpus, "shards": step.count, "fit_at_once": at_once}
         steps.append(
             {"key": step.key, "queues": [q.name for q in holding], **figures, "reason": fleet.why_not(step, lane)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardplan.history.order import in_build_order
-from shardplan.model import Job
+from shardplan.model.job import Job
 
 _MOST_SHARDS = 500
 

@@ -13,7 +13,7 @@ from shardplan.planning import explain
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report import charts, summary
 from shardplan.report.fleet_view import build_line
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
 from shardplan.report.text import visible
 from shardplan.verify import base
 
@@ -28,7 +28,7 @@ class UnitRow:
     samples: list[float]
 
 
-def render_page(stories: Sequence[Story], build: BuildPlan | None, comparison: base.Comparison | None) -> str:
+def render_page(stories: Sequence[StepReport], build: BuildPlan | None, comparison: base.Comparison | None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("shardplan.report"),
         autoescape=True,
@@ -50,9 +50,11 @@ def render_page(stories: Sequence[Story], build: BuildPlan | None, comparison: b
     )
 
 
-def _unit_rows(story: Story) -> list[UnitRow]:
+def _unit_rows(story: StepReport) -> list[UnitRow]:
     plan, typical = story.plan, story.plan.unit_seconds
-    shard_of = {unit: index for index, shard in enumerate(plan.layout.shards if plan.layout else []) for unit in shard}
+    shard_of = {
+        unit: index for index, shard in enumerate(plan.assignment.shards if plan.assignment else []) for unit in shard
+    }
     shown = sorted(shard_of, key=lambda unit: -typical[unit] if typical else unit)[:MOST_UNITS]
     observed = story.planner.problems(plan.step).observe(plan.units, typical) if typical else None
     columns = {unit: observed.seconds[:, unit] if observed else np.empty(0) for unit in shown}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardplan.pack.layout import Layout
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import StepPlan
 from shardplan.planning import explain
-from shardplan.planning.plan import StepPlan
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.report.summary import moves
 
@@ -15,22 +15,22 @@ def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
 
 
 def _step(plan: StepPlan) -> dict[str, Any]:
-    layout = plan.layout
+    assignment = plan.assignment
     return {
         "key": plan.step.key,
-        "file": str(plan.step.document.path),
+        "file": str(plan.step.path),
         "status": plan.status,
-        "reason": plan.reason or (plan.held_back if layout else None),
-        **_figures(plan, layout),
-        "timeout_minutes": timeout_minutes(plan) if layout else None,
+        "reason": plan.reason or (plan.held_back if assignment else None),
+        **_figures(plan, assignment),
+        "timeout_minutes": timeout_minutes(plan) if assignment else None,
         "shards": [
             {
                 "index": index,
                 "units": [plan.units[unit].name for unit in shard],
-                "test_s": layout.test_s[index] if layout.test_s else None,
+                "test_s": assignment.test_s[index] if assignment.test_s else None,
             }
-            for index, shard in enumerate(layout.shards if layout else [])
-            if layout
+            for index, shard in enumerate(assignment.shards if assignment else [])
+            if assignment
         ],
         "sweep": [
             {"shards": len(option.shards), **_figures(plan, option), "verdict": explain.verdict(plan, option)}
@@ -42,12 +42,12 @@ def _step(plan: StepPlan) -> dict[str, Any]:
     }
 
 
-def _figures(plan: StepPlan, layout: Layout | None) -> dict[str, float | None]:
+def _figures(plan: StepPlan, assignment: Assignment | None) -> dict[str, float | None]:
     return {
-        "chance": layout.chance if layout else None,
-        "tail_wall_s": layout.tail_wall_s if layout else None,
-        "gpu_minutes": plan.gpu_minutes(layout) if layout else None,
-        "peak_gpus": plan.peak_gpus(layout) if layout else None,
-        "cost": plan.cost(layout) if layout else None,
-        "queue_wait_s": plan.queue_wait_s(layout) if layout else None,
+        "chance": assignment.chance if assignment else None,
+        "tail_wall_s": assignment.tail_wall_s if assignment else None,
+        "gpu_minutes": plan.gpu_minutes(assignment) if assignment else None,
+        "peak_gpus": plan.peak_gpus(assignment) if assignment else None,
+        "cost": plan.cost(assignment) if assignment else None,
+        "queue_wait_s": plan.queue_wait_s(assignment) if assignment else None,
     }

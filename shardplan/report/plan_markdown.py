@@ -7,7 +7,7 @@ from shardplan.planning import explain
 from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.fleet_view import build_line
-from shardplan.report.story import Story
+from shardplan.report.step_report import StepReport
 from shardplan.report.summary import OVERVIEW_COLUMNS, headline, moves, overview_row, sweep_table, tally
 from shardplan.verify.base import COLUMNS as CHANGE_COLUMNS
 from shardplan.verify.base import Comparison
@@ -20,7 +20,7 @@ _LEFT_OUT = "The rest is left out for size. `--step KEY` shows one step, and `sh
 
 
 def plans_as_markdown(
-    stories: Sequence[Story],
+    stories: Sequence[StepReport],
     build: BuildPlan | None = None,
     *,
     diff: str | None = None,
@@ -57,7 +57,7 @@ def _comparison(comparison: Comparison) -> list[str]:
     return [f"### {md.text(comparison.verdict)}", shown, _more(len(rows), _ROWS_SHOWN, "step")]
 
 
-def _overview(stories: Sequence[Story], room: int) -> list[str]:
+def _overview(stories: Sequence[StepReport], room: int) -> list[str]:
     rows = [[md.code(key), *map(md.text, rest)] for key, *rest in (overview_row(story.plan) for story in stories)]
     count = len(md.leading([" | ".join(row) + " |  " for row in rows], room))
     table = md.table(OVERVIEW_COLUMNS, rows[:count], figures=range(1, 6))
@@ -67,14 +67,14 @@ def _overview(stories: Sequence[Story], room: int) -> list[str]:
     ]
 
 
-def _sections(story: Story) -> list[str]:
+def _sections(story: StepReport) -> list[str]:
     plan = story.plan
     said = dict.fromkeys(filter(None, (plan.reason, *plan.notes, plan.held_back)))
     notes = "\n".join(f"- {md.prose(note)}" for note in said)
-    if not plan.layout or not plan.units:
+    if not plan.assignment or not plan.units:
         return [notes]
     sections = [notes, _table(*story.before_and_after, range(1, 3)), _shards(story)]
-    if plan.layout.test_s and plan.choice and len(plan.choice.sweep) > 1:
+    if plan.assignment.test_s and plan.choice and len(plan.choice.sweep) > 1:
         header, rows = sweep_table(plan)
         sections += [f"**Why {plural(plan.count, 'shard')}**", _table(header, rows, range(len(header) - 1))]
     facts = [f"**Floor:** {show_time(longest[1])}, {md.code(longest[0])}"] if (longest := explain.floor(plan)) else []
@@ -102,23 +102,27 @@ def _table(header: list[str], rows: list[list[str]], figures: range) -> str:
     )
 
 
-def _shards(story: Story) -> str:
+def _shards(story: StepReport) -> str:
     plan, seconds = story.plan, story.plan.unit_seconds
-    assert plan.layout
+    assert plan.assignment
     rows = []
-    for index, shard in enumerate(plan.layout.shards[:_ROWS_SHOWN]):
+    for index, shard in enumerate(plan.assignment.shards[:_ROWS_SHOWN]):
         shown = (sorted(shard, key=lambda unit: -seconds[unit]) if seconds else shard)[:_UNITS_SHOWN]
         names = [md.code(plan.units[unit].name) + (f" {show_time(seconds[unit])}" if seconds else "") for unit in shown]
         names += [f"and {len(shard) - len(shown):,} more"] if len(shard) > len(shown) else []
         rows.append(
-            [str(index), show_time(plan.layout.test_s[index] if plan.layout.test_s else None), "<br>".join(names)]
+            [
+                str(index),
+                show_time(plan.assignment.test_s[index] if plan.assignment.test_s else None),
+                "<br>".join(names),
+            ]
         )
     table = md.table(["Shard", "Tests", "Units"], rows, figures=range(2))
     table = f"{table}\n\n{_more(plan.count, _ROWS_SHOWN, 'shard')}".strip()
     return table if len(plan.units) <= 2 * _UNFOLDED_UP_TO else md.folded(f"The {plural(plan.count, 'shard')}", table)
 
 
-def _moves(story: Story) -> str:
+def _moves(story: StepReport) -> str:
     moved = moves(story.plan)
     lines = [f"- {md.code(name)}: shard {old} to {new}" for name, old, new in moved[:_ROWS_SHOWN]]
     body = "\n".join([*lines, "", _more(len(moved), _ROWS_SHOWN, "unit")]).strip()
@@ -126,7 +130,7 @@ def _moves(story: Story) -> str:
     return md.folded(f"{plural(len(moved), 'unit')} moved", body) if moved else "No unit moved." * is_sharded
 
 
-def _builds(story: Story) -> str:
+def _builds(story: StepReport) -> str:
     rows = []
     for build in story.builds[-_ROWS_SHOWN:]:
         walls = ", ".join(show_time(shard.wall_s) for shard in build.shards[:16])

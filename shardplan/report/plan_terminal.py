@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from shardplan.model.plan import StepPlan
 from shardplan.planning import explain
-from shardplan.planning.plan import StepPlan
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.quantities import show_budget, show_time
 from shardplan.report.console import Cell, Terminal
@@ -53,11 +53,11 @@ def _show_in_full(terminal: Terminal, plan: StepPlan) -> None:
     terminal.line((f"{plan.step.key}: ", "bold"), (headline(plan), f"bold {_STYLES[plan.status]}"))
     if plan.reason:
         terminal.line("  ", plan.reason)
-    if not plan.layout or not plan.units:
+    if not plan.assignment or not plan.units:
         return
     terminal.line()
     _show_shards(terminal, plan)
-    if plan.layout.test_s:
+    if plan.assignment.test_s:
         terminal.line()
         _show_sweep(terminal, plan)
     terminal.line()
@@ -79,16 +79,16 @@ def _show_in_full(terminal: Terminal, plan: StepPlan) -> None:
 
 
 def _show_shards(terminal: Terminal, plan: StepPlan) -> None:
-    layout, seconds, budget = plan.layout, plan.unit_seconds, plan.goal.budget_s
-    assert layout
+    assignment, seconds, budget = plan.assignment, plan.unit_seconds, plan.goal.budget_s
+    assert assignment
     forecast = plan.forecast
     setup = forecast.slow_setup_s if forecast and plan.goal.count_setup else 0.0
     tests_mark, setup_mark = "█░" if terminal.has_unicode else "#="
-    scale = _BAR_WIDTH / (max(budget or 0, max(layout.test_s or [0]) + setup) or 1)
-    for index, shard in enumerate(layout.shards):
+    scale = _BAR_WIDTH / (max(budget or 0, max(assignment.test_s or [0]) + setup) or 1)
+    for index, shard in enumerate(assignment.shards):
         bar: list[Cell] = []
-        if layout.test_s:
-            tests = layout.test_s[index]
+        if assignment.test_s:
+            tests = assignment.test_s[index]
             marks = (tests_mark * round(tests * scale)).ljust(round((tests + setup) * scale), setup_mark)
             marks = marks.ljust(_BAR_WIDTH)
             at = round(budget * scale) if budget else _BAR_WIDTH
@@ -103,7 +103,7 @@ def _show_shards(terminal: Terminal, plan: StepPlan) -> None:
             terminal.line((f"{show_time(seconds[unit]) if seconds else '':>9}  ", "dim"), name)
         if len(shard) > _UNITS_SHOWN + 1:
             terminal.line((f"{'':11}and {len(shard) - _UNITS_SHOWN:,} more", "dim"))
-    if layout.test_s:
+    if assignment.test_s:
         key = f"{tests_mark} tests" + (f"  {setup_mark} slow set-up" if setup else "")
         terminal.line((f"{'':11}{key}" + (f"  | {show_budget(budget)} budget" if budget else ""), "dim"))
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from shardplan.model.plan import StepPlan
 from shardplan.planning import explain
-from shardplan.planning.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_chance, show_time
 
 STATUS_WORDS = {"ok": "ok", "over_budget": "over budget", "no_history": "no history", "refused": "refused"}
@@ -12,22 +12,22 @@ OVERVIEW_COLUMNS = ["step", "shards", "chance", "slow wall", "GPU-min", "GPUs", 
 
 
 def headline(plan: StepPlan) -> str:
-    layout, budget = plan.layout, plan.goal.budget_s
-    if layout is None:
+    assignment, budget = plan.assignment, plan.goal.budget_s
+    if assignment is None:
         return STATUS_WORDS[plan.status]
     shards = plural(plan.count, "shard")
-    if layout.tail_wall_s is None:
+    if assignment.tail_wall_s is None:
         return f"{shards}, with no times to forecast from"
     wall = (
-        f"{show_time(layout.tail_wall_s)} with a slow set-up"
+        f"{show_time(assignment.tail_wall_s)} with a slow set-up"
         if plan.goal.count_setup
-        else f"{show_time(layout.tail_wall_s)} of tests"
+        else f"{show_time(assignment.tail_wall_s)} of tests"
     )
-    wall += f" and {show_time(layout.wait_s)} of waiting" if layout.wait_s else ""
+    wall += f" and {show_time(assignment.wait_s)} of waiting" if assignment.wait_s else ""
     if budget is None:
         return f"{shards}, {wall}"
-    chance = f"{show_chance(layout.chance)} chance"
-    if layout.failed:
+    chance = f"{show_chance(assignment.chance)} chance"
+    if assignment.failed:
         return f"over the {show_budget(budget)} budget at {shards}: {chance}, {wall}"
     return f"{shards} {'meets' if plan.count == 1 else 'meet'} {show_budget(budget)}: {chance}, {wall}"
 
@@ -42,15 +42,15 @@ def moves(plan: StepPlan) -> list[tuple[str, int, int]]:
     """Each unit that changes shard, with its shard today and in the plan."""
     if not plan.choice or not plan.problem or not plan.problem.present:
         return []
-    planned = {unit: index for index, shard in enumerate(plan.choice.layout.shards) for unit in shard}
+    planned = {unit: index for index, shard in enumerate(plan.choice.assignment.shards) for unit in shard}
     return [(plan.units[unit].name, plan.problem.present[unit], planned[unit]) for unit in plan.choice.moved]
 
 
 def overview_row(plan: StepPlan) -> list[str]:
     figures = ["-"] * 5
-    if layout := plan.layout:
-        cost = [show_number(plan.gpu_minutes(layout)), str(plan.peak_gpus(layout))]
-        figures = [str(plan.count), show_chance(layout.chance), show_time(layout.tail_wall_s), *cost]
+    if assignment := plan.assignment:
+        cost = [show_number(plan.gpu_minutes(assignment)), str(plan.peak_gpus(assignment))]
+        figures = [str(plan.count), show_chance(assignment.chance), show_time(assignment.tail_wall_s), *cost]
     return [plan.step.key, *figures, STATUS_WORDS[plan.status]]
 
 
@@ -58,17 +58,17 @@ def sweep_table(plan: StepPlan) -> tuple[list[str], list[list[str]]]:
     """A header, and a row for each count that was tried."""
     sweep = plan.choice.sweep if plan.choice else []
     columns = {
-        "shards": [str(len(layout.shards)) for layout in sweep],
-        "chance": [show_chance(layout.chance) for layout in sweep],
-        "slow wall": [show_time(layout.tail_wall_s) for layout in sweep],
-        "GPU-min": [show_number(plan.gpu_minutes(layout)) for layout in sweep],
-        "GPUs": [str(plan.peak_gpus(layout)) for layout in sweep],
+        "shards": [str(len(assignment.shards)) for assignment in sweep],
+        "chance": [show_chance(assignment.chance) for assignment in sweep],
+        "slow wall": [show_time(assignment.tail_wall_s) for assignment in sweep],
+        "GPU-min": [show_number(plan.gpu_minutes(assignment)) for assignment in sweep],
+        "GPUs": [str(plan.peak_gpus(assignment)) for assignment in sweep],
     }
-    if any(plan.queue_wait_s(layout) for layout in sweep):
-        columns["wait"] = [show_time(plan.queue_wait_s(layout)) for layout in sweep]
+    if any(plan.queue_wait_s(assignment) for assignment in sweep):
+        columns["wait"] = [show_time(plan.queue_wait_s(assignment)) for assignment in sweep]
     if plan.price_per_hour is not None:
-        columns["cost"] = [f"{plan.cost(layout) or 0:,.2f}" for layout in sweep]
-    columns["verdict"] = [explain.verdict(plan, layout) for layout in sweep]
+        columns["cost"] = [f"{plan.cost(assignment) or 0:,.2f}" for assignment in sweep]
+    columns["verdict"] = [explain.verdict(plan, assignment) for assignment in sweep]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shardplan.agent.pytest_plugin import function_of
 from shardplan.ingest.manifest import Manifest
-from shardplan.pipeline.dependence import picks_by_index
-from shardplan.pipeline.paths import same_path
-from shardplan.pipeline.step import Command
+from shardplan.model.step import Command
 from shardplan.quantities import plural
+from shardplan.runners.paths import same_path
+from shardplan.runtime.ownership import function_of
+from shardplan.safety.dependence import picks_by_index
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import ShardLog
 

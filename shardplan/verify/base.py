@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shardplan.config import Settings
+from shardplan.dialects.reader import read_pipelines
 from shardplan.errors import InputError
 from shardplan.history.lanes import History
-from shardplan.pipeline.frozen import FOLDER
-from shardplan.pipeline.identity import command_name
-from shardplan.pipeline.reader import read_pipelines
-from shardplan.planning.plan import StepPlan
+from shardplan.model.names import command_name
+from shardplan.model.plan import StepPlan
 from shardplan.planning.planner import Planner
 from shardplan.planning.problems import written_shards
 from shardplan.quantities import plural, show_chance, show_time
+from shardplan.sharding.frozen_plan import FOLDER
 
 COLUMNS = ["Step", "Shards", "Chance", "Slow wall", "What changed"]
 
@@ -48,14 +48,14 @@ class Change:
                 ", ".join(f"`{name}`" for name, _ in sorted(names)) if len(names) <= 3 else plural(len(names), "unit")
             )
             said += [f"{verb} {listed}"] if names else []
-        return said + [self.after.reason] * (bool(said) and not self.after.layout) if self.after.reason else said
+        return said + [self.after.reason] * (bool(said) and not self.after.assignment) if self.after.reason else said
 
     @property
     def row(self) -> list[str]:
         plans = (self.before, self.after)
         counts = [str(plan.count) if plan else "n/a" for plan in plans]
-        chances = [show_chance(plan.layout.chance if plan and plan.layout else None) for plan in plans]
-        walls = [show_time(plan.layout.tail_wall_s if plan and plan.layout else None) for plan in plans]
+        chances = [show_chance(plan.assignment.chance if plan and plan.assignment else None) for plan in plans]
+        walls = [show_time(plan.assignment.tail_wall_s if plan and plan.assignment else None) for plan in plans]
         edits = "; ".join(["NOW OVER BUDGET"] * self.pushed_over + self.edits)
         return [self.key, *(" to ".join(dict.fromkeys(pair)) for pair in (counts, chances, walls)), edits]
 

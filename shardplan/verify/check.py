@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from shardplan import shell
 from shardplan.config import matches
-from shardplan.pipeline import checkout, shell
-from shardplan.pipeline.dependence import has_unknown_guard, variable_for_others
-from shardplan.pipeline.guards import COUNT, INDEX, has_single_dollar, mentions_shard
-from shardplan.pipeline.obstacles import pinned_variables, plugin_dropping_variables, shards_itself
-from shardplan.pipeline.paths import file_of
-from shardplan.pipeline.pytest_call import pytest_calls
-from shardplan.pipeline.step import Command, Entry, Step
+from shardplan.model.step import Command, Entry, Step
+from shardplan.model.variables import COUNT, INDEX
 from shardplan.quantities import plural
+from shardplan.runners import calls_in, checkout
+from shardplan.runners.ids import file_of
+from shardplan.safety.dependence import has_unknown_guard, variable_for_others
+from shardplan.safety.obstacles import pinned_variables, plugin_dropping_variables, shards_itself
+from shardplan.sharding.guards.reading import has_single_dollar, mentions_shard
 
 REBALANCE = "Run `shardplan balance --write`."
 _STALE_ABOVE = 0.1  # of a plan's files, added or deleted since
@@ -34,8 +35,8 @@ def check_steps(steps: Iterable[Step], dollar: str = "$$") -> list[Finding]:
     for step in steps:
         for code, line, message, fix in _faults(step, dollar):
             # A mirror that runs its step's commands repeats its step's faults.
-            key = step.document.path, line, code, message
-            found.setdefault(key, Finding(str(step.document.path), line, code, f"{step.key}: {message}", fix))
+            key = step.path, line, code, message
+            found.setdefault(key, Finding(str(step.path), line, code, f"{step.key}: {message}", fix))
     return sorted(found.values())
 
 
@@ -224,11 +225,11 @@ def _staleness(step: Step, command: Command) -> str:
         )
     if planned.id != command.id:
         return f"its plan was made for `{planned.command}`"
-    calls, folder = pytest_calls(command.text), checkout.working_folder(step, command)
+    calls, folder = calls_in(command.text), command.folder
     files = set(map(file_of, planned.units))
     if len(calls) != 1 or not checkout.is_visible(folder, calls[0]):
         return ""
-    gone = {file for file in files if not checkout.located(folder, file).exists()}
+    gone = {file for file in files if not folder.locate(file).exists()}
     new = set(checkout.selected_files(folder, calls[0])) - files
     if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
         return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from shardplan import yaml_tree
 from shardplan.config import Settings, as_list
-from shardplan.pipeline.plugins import our_steps
-from shardplan.pipeline.reader import find_pipelines, queue_of, read_pipelines
+from shardplan.dialects.plugins import our_steps
+from shardplan.dialects.reader import find_pipelines, queue_of, read_pipelines
 from shardplan.verify.check import Finding
+from shardplan.yamltext import tree as yaml_tree
 
 
 def planners_on_gpu_queues(paths: Sequence[Path], settings: Settings) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from shardplan.agent.pytest_plugin import MANIFEST_FOLDER
 from shardplan.config import Settings
+from shardplan.dialects.job_script import script_of
 from shardplan.errors import InputError
 from shardplan.files import decode_as_saved, read_bytes, read_chunks
 from shardplan.history.fetching import DOWNLOADS_AT_ONCE
@@ -23,9 +23,9 @@ from shardplan.ingest.log import MAX_LOG_BYTES, is_log_reply, scan_log, unwrappe
 from shardplan.ingest.log_job import echoed_script, state_of
 from shardplan.ingest.log_lines import has_timestamps
 from shardplan.ingest.manifest import Manifest, is_manifest, manifests_in, read_manifest
-from shardplan.model import Job
-from shardplan.pipeline.job_script import script_of
-from shardplan.pipeline.step import Step
+from shardplan.model.job import Job
+from shardplan.model.step import Step
+from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.verify.shard_log import ShardLog, read_shard_log
 
 

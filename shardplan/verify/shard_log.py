@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardplan.config import StepSettings
+from shardplan.dialects.job_script import Script
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import fill_from_log
 from shardplan.ingest.log_spans import find_spans, intervals
-from shardplan.model import Job
-from shardplan.pipeline.job_script import Script
-from shardplan.pipeline.pytest_call import pytest_calls
+from shardplan.model.job import Job
+from shardplan.runners import calls_in
 
 _NO_PYTEST_IS_FASTER_S = 0.05
 
@@ -36,8 +36,8 @@ def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: Step
         took = span.end - span.start if span.start is not None and span.end is not None else None
         if (
             span.sessions
-            or (took is None and job.state == "passed" and not pytest_calls(span.command.text))
-            or (took is not None and (took >= _NO_PYTEST_IS_FASTER_S or not pytest_calls(span.command.text)))
+            or (took is None and job.state == "passed" and not calls_in(span.command.text))
+            or (took is not None and (took >= _NO_PYTEST_IS_FASTER_S or not calls_in(span.command.text)))
         ):
             seen.ran.add(span.command.id)
         seen.cut_short |= {span.command.id} if any(session.is_open for session in span.sessions) else set()

@@ -4,13 +4,13 @@ import sys
 import pytest
 
 from shardplan.history.store import Store
-from shardplan.model import Job
+from shardplan.model.job import Job
 
 WRITER = """
 import os, sys
 from pathlib import Path
 from shardplan.history.store import Store
-from shardplan.model import Job
+from shardplan.model.job import Job
 if sys.argv[1] == "die":
     os.fsync = lambda _: os.kill(os.getpid(), 9)
 for build in range(15):

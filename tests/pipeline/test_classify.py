@@ -1,7 +1,7 @@
 import pytest
 
-from shardplan.pipeline import shell
-from shardplan.pipeline.classify import classify
+from shardplan import shell
+from shardplan.safety.roles import classify
 
 TESTS = """
 pytest -v -s tests/a.py

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from shardplan.history.store import Store
-from shardplan.model import Job, Run
+from shardplan.model.job import Job, Run
 from tests.harness import PIPELINE, SETTINGS
 
 

@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 import yaml
 
-from shardplan import yaml_tree
-from shardplan.pipeline.plugins import our_steps
+from shardplan.dialects.plugins import our_steps
 from shardplan.plugin.options import PluginOptions
+from shardplan.yamltext import tree as yaml_tree
 from tests.harness import PIPELINE, REPOSITORY
 
 SCHEMA = yaml.safe_load((REPOSITORY / "plugin.yml").read_text())["configuration"]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from shardplan.agent.pytest_plugin import MANIFEST_FOLDER
 from shardplan.config import Settings
+from shardplan.dialects.job_script import Script, read_script, script_of
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.buildkite.client import NotFound, Result
@@ -15,9 +15,9 @@ from shardplan.ingest.buildkite.replies import ApiArtifact, ApiJob
 from shardplan.ingest.junit import read_junit
 from shardplan.ingest.log_job import fill_from_log
 from shardplan.ingest.manifest import Manifest, add_manifests, manifests_in, read_manifest
-from shardplan.model import Job, Run
-from shardplan.pipeline.job_script import Script, read_script, script_of
-from shardplan.pipeline.step import Step
+from shardplan.model.job import Job, Run
+from shardplan.model.step import Step
+from shardplan.runtime.plans import MANIFEST_FOLDER
 
 MAX_ARTIFACT_BYTES = 256 * MIB
 MAX_REPORTS_A_JOB = 50

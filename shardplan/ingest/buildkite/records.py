@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.model import MAX_SECONDS, Job, State
-from shardplan.pipeline.identity import key_from_label
-from shardplan.pipeline.step import Step
+from shardplan.model.job import MAX_SECONDS, Job, State
+from shardplan.model.names import key_from_label
+from shardplan.model.step import Step
 
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed", "canceled": "canceled", "timed_out": "timed_out"}
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CRED|AUTH|COOKIE|SESSION|PRIVATE", re.IGNORECASE)

@@ -1,1 +1,0 @@
-"""Reads steps: YAML spans, dialects, and what each command is."""

@@ -1,0 +1,50 @@
+"""How a test's name is spelled: `folder/file.py::Class::function[case]`.
+
+It is pytest's spelling. The readers of other runners' reports translate into it, so history has only this one.
+"""
+
+from shardplan.model.test_id import TestId
+
+_SEPARATOR = "::"
+
+
+def parse(name: str) -> TestId:
+    file, _, inside = name.partition(_SEPARATOR)
+    return TestId(file, inside)
+
+
+def spell(*parts: str) -> str:
+    """The name made of a file and the scopes within it. Empty parts are left out."""
+    return _SEPARATOR.join(part for part in parts if part)
+
+
+def file_of(name: str) -> str:
+    return name.partition(_SEPARATOR)[0]
+
+
+def is_within_a_file(name: str) -> bool:
+    """Whether it names a class, a function or a case, and not a whole file."""
+    return _SEPARATOR in name
+
+
+def with_file(name: str, file: str) -> str:
+    """The same test under another spelling of its file."""
+    _, separator, inside = name.partition(_SEPARATOR)
+    return file + separator + inside
+
+
+def without_case(name: str) -> str:
+    """The function that a parametrised case belongs to."""
+    file, separator, inside = name.partition(_SEPARATOR)
+    return file + separator + inside.partition("[")[0]
+
+
+def enclosing(name: str) -> list[str]:
+    """The file, classes and function that hold a test, outermost first, and then the test itself."""
+    file, *scopes = without_case(name).split(_SEPARATOR)
+    found = [file]
+    for scope in scopes:
+        found.append(found[-1] + _SEPARATOR + scope)
+    if found[-1] != name:
+        found.append(name)
+    return found

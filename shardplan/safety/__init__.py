@@ -1,0 +1,1 @@
+"""Decides what each command is, and what would make sharding a step unsafe."""
