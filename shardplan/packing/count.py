@@ -27,8 +27,6 @@ class Choice:
     """Also True without a budget or a forecast."""
     binds: Binds | None
     """Why the assignment does not fit. A forced count that is too small gives "max-shards"."""
-    floor_unit: int | None
-    """The longest unit."""
     moved: list[int]
     """Units that leave their present shard. A new unit has none to leave."""
     kept: bool
@@ -55,7 +53,6 @@ def choose(problem: Problem, goal: Goal) -> Choice:
         sweep=[assignment if other == count else fresh.assignment(other) for other in _swept_counts(cargo, count)],
         fits=not assignment.failed,
         binds=what_binds(fresh, assignment) if assignment.failed else None,
-        floor_unit=int(problem.forecast.typical.argmax()) if problem.forecast else None,
         moved=moved,
         kept=kept,
     )

@@ -215,7 +215,7 @@ def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:
 
 
 def _fixed(assignment: Assignment) -> Choice:
-    return Choice(assignment, [assignment], not assignment.failed, None, None, [], False)
+    return Choice(assignment, [assignment], not assignment.failed, None, [], False)
 
 
 def _conclude(plan: StepPlan) -> None:

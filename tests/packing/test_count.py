@@ -28,7 +28,7 @@ def constant(minutes: Sequence[float], setup: Sequence[float] = (1,), builds: in
 
 def test_reference_case_takes_four_shards_with_gptoss_alone() -> None:
     choice = choose(reference(), Goal(1200))
-    assert (choice.fits, choice.binds, choice.floor_unit) == (True, None, GPTOSS)
+    assert (choice.fits, choice.binds) == (True, None)
     assert len(choice.assignment.shards) == 4
     assert [GPTOSS] in choice.assignment.shards
     assert 17 * 60 <= choice.assignment.tail_wall_s <= 17.7 * 60
@@ -48,7 +48,7 @@ def test_reference_case_needs_one_shard_in_an_hour() -> None:
 
 def test_reference_case_misses_ten_minutes_because_of_gptoss() -> None:
     choice = choose(reference(), Goal(600))
-    assert (choice.fits, choice.binds, choice.floor_unit, len(choice.assignment.shards)) == (False, "unit", GPTOSS, 4)
+    assert (choice.fits, choice.binds, len(choice.assignment.shards)) == (False, "unit", 4)
 
 
 @pytest.mark.parametrize("noise", [0, 0.01, 0.03])
@@ -132,12 +132,7 @@ def test_19_units_on_8_shards_leave_none_empty(minutes: list[float] | None) -> N
 def test_without_history_units_count_as_equal_and_figures_are_unknown() -> None:
     choice = choose(Problem("abcde", None), Goal(1200, shards=2))
     assert sorted(map(len, choice.assignment.shards)) == [2, 3]
-    assert (choice.assignment.test_s, choice.assignment.chance, choice.floor_unit, choice.fits) == (
-        None,
-        None,
-        None,
-        True,
-    )
+    assert (choice.assignment.test_s, choice.assignment.chance, choice.fits) == (None, None, True)
 
 
 def test_a_forced_count_is_capped_by_the_units_but_not_by_max_shards() -> None:
