@@ -8,8 +8,9 @@ from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_reports import parse_json
 from shardplan.ingest.log_lines import LogLines
-from shardplan.ingest.pytest_session import MAX_IDS, Session, starts_session
 from shardplan.model.job import MAX_SECONDS, State
+from shardplan.runners.base import MAX_IDS, Session
+from shardplan.runners.table import output_readers
 
 MAX_LOG_BYTES = 2048 * MIB
 MAX_REPLY_BYTES = 256 * MIB  # a log inside JSON cannot be streamed
@@ -114,8 +115,10 @@ def _read_command_line(log: Log, time: float, text: str, blank_line_at: float | 
         _close_session(log, time)
         log.headers.append(header)
         log.commands_end = None
-    elif starts_session(text) and (not session or after_header or not session.may_nest):
-        log.sessions.append(Session(time, log.sessions[-1].ids_left if log.sessions else MAX_IDS))
+    elif output_readers()[0].starts_session(text) and (not session or after_header or not session.may_nest):
+        log.sessions.append(
+            output_readers()[0].new_session(time, log.sessions[-1].ids_left if log.sessions else MAX_IDS)
+        )
     elif session and not after_header:
         session.read(time, text, blank_line_at)
 

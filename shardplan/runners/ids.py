@@ -3,48 +3,60 @@
 It is pytest's spelling. The readers of other runners' reports translate into it, so history has only this one.
 """
 
+import posixpath
+
 from shardplan.model.test_id import TestId
 
-_SEPARATOR = "::"
+SEPARATOR = "::"  # For patterns that look for ids in text. Other code calls the functions below.
 
 
 def parse(name: str) -> TestId:
-    file, _, inside = name.partition(_SEPARATOR)
+    file, _, inside = name.partition(SEPARATOR)
     return TestId(file, inside)
 
 
 def spell(*parts: str) -> str:
     """The name made of a file and the scopes within it. Empty parts are left out."""
-    return _SEPARATOR.join(part for part in parts if part)
+    return SEPARATOR.join(part for part in parts if part)
 
 
 def file_of(name: str) -> str:
-    return name.partition(_SEPARATOR)[0]
+    return name.partition(SEPARATOR)[0]
 
 
 def is_within_a_file(name: str) -> bool:
     """Whether it names a class, a function or a case, and not a whole file."""
-    return _SEPARATOR in name
+    return SEPARATOR in name
 
 
 def with_file(name: str, file: str) -> str:
     """The same test under another spelling of its file."""
-    _, separator, inside = name.partition(_SEPARATOR)
+    _, separator, inside = name.partition(SEPARATOR)
     return file + separator + inside
+
+
+def normal_target(word: str) -> str:
+    """A path or a test id from a command line, with `./` and doubled slashes taken out of its path."""
+    return with_file(word, posixpath.normpath(file_of(word)))
+
+
+def is_part_of(name: str, target: str) -> bool:
+    """Whether the name is the target, or a test or a case within it."""
+    return name == target or name.startswith((target + SEPARATOR, target + "["))
 
 
 def without_case(name: str) -> str:
     """The function that a parametrised case belongs to."""
-    file, separator, inside = name.partition(_SEPARATOR)
+    file, separator, inside = name.partition(SEPARATOR)
     return file + separator + inside.partition("[")[0]
 
 
 def enclosing(name: str) -> list[str]:
     """The file, classes and function that hold a test, outermost first, and then the test itself."""
-    file, *scopes = without_case(name).split(_SEPARATOR)
+    file, *scopes = without_case(name).split(SEPARATOR)
     found = [file]
     for scope in scopes:
-        found.append(found[-1] + _SEPARATOR + scope)
+        found.append(found[-1] + SEPARATOR + scope)
     if found[-1] != name:
         found.append(name)
     return found

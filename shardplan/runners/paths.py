@@ -1,10 +1,13 @@
 """Matches recorded test paths to a command's targets, whatever directory they were recorded from."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable
 
-from shardplan.runners.ids import file_of
-from shardplan.runners.pytest import TestCall
+from shardplan.model.test_call import TestCall
+from shardplan.runners.ids import file_of, is_part_of
+
+_Paths = dict[str, str]  # A path for each name, as the name was recorded.
 
 
 def same_path(one: str, other: str) -> bool:
@@ -15,39 +18,66 @@ def respell(recorded: Iterable[str], call: TestCall, folder: str = ".") -> dict[
     """Each recorded file that the command, run in `folder`, reaches, and the command's own spelling of it."""
     files = {name: posixpath.normpath(name.replace("\\", "/")) for name in recorded}
     if not call.targets or "." in call.targets:
-        from_above = {name: path[len(folder) + 1 :] for name, path in files.items() if path.startswith(folder + "/")}
-        files = from_above or files
+        files = _relative_to(folder, files) or files
         return {name: path for name, path in files.items() if not call.leaves_out(path)}
-    spelled: dict[str, str] = {}
+    spelled: _Paths = {}
     for target in dict.fromkeys(map(file_of, call.targets)):
-        spelled |= _under(target, files)
+        spelled.update(_under(target, files))
     return {name: path for name, path in spelled.items() if path in call.targets or not call.leaves_out(path)}
 
 
 def is_selected(name: str, call: TestCall) -> bool:
     """Whether a file or id in the command's spelling is run, where targets name single tests."""
-    own = [target for target in call.targets if file_of(target) == file_of(name)]
-    return not own or any(name == target or name.startswith((target + "::", target + "[")) for target in own)
+    in_its_file = [target for target in call.targets if file_of(target) == file_of(name)]
+    if not in_its_file:
+        return True
+    return any(is_part_of(name, target) for target in in_its_file)
 
 
-def _under(target: str, files: dict[str, str]) -> dict[str, str]:
-    """Tries the closest reading first: as spelled, recorded from above, recorded from below."""
-    exact = {name: path for name, path in files.items() if path == target or path.startswith(target + "/")}
-    if exact:
-        return exact
-    bare = "/".join(part for part in target.split("/") if part not in ("", ".."))
-    by_prefix: dict[str, dict[str, str]] = {}
+def _relative_to(folder: str, files: _Paths) -> _Paths:
+    prefix = folder + "/"
+    return {name: path.removeprefix(prefix) for name, path in files.items() if path.startswith(prefix)}
+
+
+def _under(target: str, files: _Paths) -> _Paths:
+    """The files under the target, by the closest reading that finds any."""
+    if as_spelled := _starting_with(target, files):
+        return as_spelled
+    if by_prefix := _recorded_from_above(target, files):
+        return _with_shortest_prefix(by_prefix)
+    return _recorded_from_below(target, files)
+
+
+def _starting_with(target: str, files: _Paths) -> _Paths:
+    return {name: path for name, path in files.items() if path == target or path.startswith(target + "/")}
+
+
+def _recorded_from_above(target: str, files: _Paths) -> dict[str, _Paths]:
+    """Finds `tests/lora/test_a.py` for the target `lora`. The files are grouped by what precedes the target."""
+    bare_target = "/".join(part for part in target.split("/") if part not in ("", ".."))
+    by_prefix: dict[str, _Paths] = defaultdict(dict)
     for name, path in files.items():
-        prefix, found, _ = f"/{path}/".partition(f"/{bare}/")
+        prefix, found, _ = f"/{path}/".partition(f"/{bare_target}/")
         if found:
-            by_prefix.setdefault(prefix, {})[name] = target + path[len(prefix) + len(bare) :]
-    if by_prefix:
-        depths = sorted((prefix.count("/"), prefix) for prefix in by_prefix)
-        return by_prefix[depths[0][1]] if len(depths) == 1 or depths[0][0] < depths[1][0] else {}
+            by_prefix[prefix][name] = target + path[len(prefix) + len(bare_target) :]
+    return by_prefix
+
+
+def _with_shortest_prefix(by_prefix: dict[str, _Paths]) -> _Paths:
+    """Two prefixes of the same depth could each be the right one, so neither is taken."""
+    least_depth = min(prefix.count("/") for prefix in by_prefix)
+    shortest = [prefix for prefix in by_prefix if prefix.count("/") == least_depth]
+    if len(shortest) > 1:
+        return {}
+    return by_prefix[shortest[0]]
+
+
+def _recorded_from_below(target: str, files: _Paths) -> _Paths:
+    """Finds `lora/test_a.py` for the target `tests/lora`."""
     parts = target.split("/")
     for dropped in range(1, len(parts)):
-        head, tail = "/".join(parts[:dropped]), "/".join(parts[dropped:])
-        below = {name: f"{head}/{path}" for name, path in files.items() if path == tail or path.startswith(tail + "/")}
-        if below:
-            return below
+        head = "/".join(parts[:dropped])
+        tail = "/".join(parts[dropped:])
+        if found := _starting_with(tail, files):
+            return {name: f"{head}/{path}" for name, path in found.items()}
     return {}

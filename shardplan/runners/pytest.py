@@ -1,96 +1,157 @@
-"""What a pytest command line selects."""
+"""pytest: what its command line selects, and the flags that shard it."""
 
+import os
 import posixpath
 import re
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import lru_cache
+from collections.abc import Iterator
+from pathlib import Path
 
 from shardplan import shell
+from shardplan.model.folder import Folder
+from shardplan.model.test_call import TestCall
 from shardplan.model.variables import INDEX
+from shardplan.runners.base import Runner
+from shardplan.runners.ids import file_of, normal_target
+from shardplan.runners.pytest_output import PytestOutput
 from shardplan.shell.programs import unwrapped
 
-_WITH_VALUE = frozenset(
+__all__ = ["RUNNER", "normal_target", "own_flags", "without_foreign_flags", "without_own_flags"]
+
+_OPTIONS_WITH_A_VALUE = frozenset(
     "-k -m -p -c -o -n -W -r --ignore --ignore-glob --deselect --rootdir --confcutdir --basetemp --junitxml "
     "--junit-xml --junit-prefix --maxfail --tb --durations --durations-min --timeout --dist --numprocesses "
     "--override-ini --import-mode --log-level --log-cli-level --log-file --cov --cov-report --cov-config --reruns "
     "--reruns-delay --color --capture --html --shard-id --num-shards --splits --group --durations-path "
     "--splitting-algorithm".split()
 )
-_VALUE = r"""(?:=|\s+)(?:"[^"]*"|\$+\(\([^()]*\)\)|\$+\([^()]*\)|[^\s;&|])+"""
-_FOREIGN_FLAGS = re.compile(rf"\s+--(?:shard-id|num-shards|splits|group|splitting-algorithm|durations-path){_VALUE}")
+_SHARDING_OPTIONS = ("--shard-id", "--splits")  # Those of pytest-shard and of pytest-split.
+_SHORT_FILTER = re.compile(r"-[vsxq]*[km]")  # -k or -m, perhaps after other letters, as in -vk.
+_LIKE_A_TEST_PATH = re.compile(r"\.py($|::)|(^|/)tests?(/[^.]*)?$|/$")
+_FOLDERS_NOT_SEARCHED = {"build", "dist", "node_modules", "venv", "__pycache__"}
+
+_FLAG_VALUE = r"""(?:=|\s+)(?:"[^"]*"|\$+\(\([^()]*\)\)|\$+\([^()]*\)|[^\s;&|])+"""
+_FOREIGN_FLAGS = re.compile(
+    rf"\s+--(?:shard-id|num-shards|splits|group|splitting-algorithm|durations-path){_FLAG_VALUE}"
+)
 _OWN_FLAGS = re.compile(r" -p shardplan_pytest --shardplan=(\S+)$")
 
 
-@dataclass(frozen=True)
-class TestCall:
-    targets: tuple[str, ...]  # paths and ids, as the command spells them
-    ignored: tuple[str, ...]
-    filtered: bool  # -k, -m or --deselect leave tests out
-    by_package: bool  # --pyargs: the targets are not in the checkout
-    takes_flags_at_end: bool
+class Pytest:
+    name = "pytest"
+    precedence = 10
+    output_reader = PytestOutput()
 
-    def leaves_out(self, path: str) -> bool:
-        return any(path == p or path.startswith(p + "/") or fnmatchcase(path, p) for p in self.ignored)
+    def calls_in(self, text: str) -> tuple[TestCall, ...]:
+        try:
+            shell_calls = [call for call in shell.calls(text) if call.words]
+            is_one_plain_call = all(token.kind == "word" for token in shell.tokens(text))
+        except shell.ShellSyntaxError:
+            return ()
+        found = []
+        for call in shell_calls:
+            words = unwrapped(call.words)
+            if posixpath.basename(words[0]) in ("pytest", "py.test"):
+                ends_with_its_options = is_one_plain_call and "xargs" not in call.words and "--" not in words
+                found.append(_read_arguments(words[1:], ends_with_its_options))
+        return tuple(found)
 
+    def is_visible(self, folder: Folder, call: TestCall) -> bool:
+        if call.by_package:
+            return False
+        if not call.targets:
+            return any(_test_files_under(folder.path))
+        return all(folder.locate(file_of(target)).exists() for target in call.targets)
 
-@lru_cache(maxsize=4096)
-def calls_in(text: str) -> tuple[TestCall, ...]:
-    try:
-        calls = [(call.words, unwrapped(call.words)) for call in shell.calls(text) if call.words]
-        alone = all(token.kind == "word" for token in shell.tokens(text))
-    except shell.ShellSyntaxError:
-        return ()
-    return tuple(
-        _read_arguments(words[1:], alone and "xargs" not in written and "--" not in words)
-        for written, words in calls
-        if posixpath.basename(words[0]) in ("pytest", "py.test")
-    )
-
-
-def without_own_flags(text: str) -> tuple[str, str | None]:
-    """The command as its author wrote it, and the plan that we pointed it at."""
-    flags = _OWN_FLAGS.search(text)
-    return (text[: flags.start()], flags[1]) if flags else (text, None)
+    def selected_files(self, folder: Folder, call: TestCall) -> list[str]:
+        """A filter may leave any file empty, and with no target `testpaths` may choose. Then no file is sure."""
+        if call.filtered:
+            return []
+        found = set()
+        for path in map(file_of, call.targets):
+            if folder.locate(path).is_file():
+                found.add(path)
+                continue
+            for name in _test_files_under(folder.locate(path)):
+                file = posixpath.normpath(f"{path}/{name}")
+                if not call.leaves_out(file):
+                    found.add(file)
+        return sorted(found)
 
 
 def own_flags(reference: str) -> str:
     return f" -p shardplan_pytest --shardplan={reference}"
 
 
+def without_own_flags(text: str) -> tuple[str, str | None]:
+    """The command as its author wrote it, and the plan that we pointed it at."""
+    if flags := _OWN_FLAGS.search(text):
+        return text[: flags.start()], flags[1]
+    return text, None
+
+
+def has_foreign_flags(text: str) -> bool:
+    """Whether pytest-shard or pytest-split chooses the command's tests."""
+    return bool(re.search(r"--(shard-id|splits)\b", text))
+
+
 def without_foreign_flags(text: str) -> str:
     """The command less pytest-shard's or pytest-split's flags, where they follow the shard index."""
-    by_index = "pytest" in text and any(re.search(rf"{INDEX}(?!_COUNT)", flag) for flag in _FOREIGN_FLAGS.findall(text))
-    return _FOREIGN_FLAGS.sub("", text) if by_index and re.search(r"--(shard-id|splits)\b", text) else text
+    if "pytest" not in text or not has_foreign_flags(text):
+        return text
+    if any(re.search(rf"{INDEX}(?!_COUNT)", flag) for flag in _FOREIGN_FLAGS.findall(text)):
+        return _FOREIGN_FLAGS.sub("", text)
+    return text
 
 
-def normal_target(word: str) -> str:
-    path, separator, inside = word.partition("::")
-    return posixpath.normpath(path) + separator + inside
-
-
-def _read_arguments(words: tuple[str, ...], takes_flags_at_end: bool) -> TestCall:
-    targets: list[str] = []
-    ignored: list[str] = []
-    filtered = False
-    rest = iter(words)
-    may_be_a_value = False
-    for word in rest:
-        if word.startswith("-"):
-            option, equals, value = word.partition("=")
-            if not equals and (option in _WITH_VALUE or re.fullmatch(r"-[vsxq]+[km]", option)):
-                value = next(rest, "")
-            if option in ("--ignore", "--ignore-glob"):
-                ignored.append(normal_target(value))
-            takes_flags_at_end &= option not in ("--shard-id", "--splits")
-            filtered |= option in ("--deselect", "--shard-id", "--splits") or bool(re.match(r"-[vsxq]*[km]", option))
-            may_be_a_value = option.startswith("--") and not value and option != "--pyargs"
-            continue
-        # After an option that we do not know, only what looks like a test path is one.
-        if not may_be_a_value or re.search(r"\.py($|::)|(^|/)tests?(/[^.]*)?$|/$", word):
-            targets.append(normal_target(word))
-        may_be_a_value = False
+def _read_arguments(words: tuple[str, ...], ends_with_its_options: bool) -> TestCall:
+    targets, options = _targets_and_options(words)
+    names = [name for name, _ in options]
+    ignored = [normal_target(value) for name, value in options if name in ("--ignore", "--ignore-glob")]
+    is_sharded = any(name in _SHARDING_OPTIONS for name in names)
     by_package = "--pyargs" in words
     if by_package:
-        targets = [target if "/" in target else target.replace(".", "/") for target in targets]
-    return TestCall(tuple(targets), tuple(ignored), filtered, by_package, takes_flags_at_end)
+        targets = [_package_as_path(target) for target in targets]
+    return TestCall(
+        targets=tuple(targets),
+        ignored=tuple(ignored),
+        filtered=is_sharded or "--deselect" in names or any(map(_SHORT_FILTER.match, names)),
+        by_package=by_package,
+        takes_flags_at_end=ends_with_its_options and not is_sharded,
+        runner=Pytest.name,
+    )
+
+
+def _targets_and_options(words: tuple[str, ...]) -> tuple[list[str], list[tuple[str, str]]]:
+    targets = []
+    options = []
+    follows_unknown_option = False
+    rest = iter(words)
+    for word in rest:
+        if word.startswith("-"):
+            name, equals, value = word.partition("=")
+            if not equals and (name in _OPTIONS_WITH_A_VALUE or _SHORT_FILTER.fullmatch(name)):
+                value = next(rest, "")
+            options.append((name, value))
+            follows_unknown_option = name.startswith("--") and not value and name != "--pyargs"
+            continue
+        # The word after an unknown option may be its value, so it must look like a test path to count as one.
+        if not follows_unknown_option or _LIKE_A_TEST_PATH.search(word):
+            targets.append(normal_target(word))
+        follows_unknown_option = False
+    return targets, options
+
+
+def _package_as_path(target: str) -> str:
+    return target if "/" in target else target.replace(".", "/")
+
+
+def _test_files_under(top: Path) -> Iterator[str]:
+    """The files that pytest's default patterns find, relative to `top`."""
+    for parent, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _FOLDERS_NOT_SEARCHED]
+        for name in names:
+            if name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py")):
+                yield Path(parent, name).relative_to(top).as_posix()
+
+
+RUNNER: Runner = Pytest()
