@@ -10,10 +10,10 @@ from shardplan.emit.rewrite import Style, rewrite
 from shardplan.errors import InputError
 from shardplan.fleet.capacity import load_fleet
 from shardplan.fleet.joint import BuildPlan, plan_build
+from shardplan.formats.importer import Importer
 from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
-from shardplan.ingest.importer import Importer
 from shardplan.model.job import Job
 from shardplan.model.plan import Options, StepPlan
 from shardplan.model.step import Step

@@ -6,7 +6,7 @@ from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import PATH, settings_option, timings_option
 from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.errors import InputError
-from shardplan.ingest.buildkite.job_reader import JobReader
+from shardplan.history.job_reader import JobReader
 from shardplan.report.audit_view import audits_as_json, audits_as_markdown, show_audits
 from shardplan.report.output import warn
 from shardplan.verify.audit import audit_step, hold_against

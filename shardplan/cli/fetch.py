@@ -9,8 +9,8 @@ from shardplan.cli.options import exclude_option, settings_option, step_option, 
 from shardplan.cli.output import json_option, print_json
 from shardplan.history.exclusions import Exclusion
 from shardplan.history.fetching import Fetcher, Wanted
+from shardplan.history.job_reader import JobReader
 from shardplan.history.store import Store
-from shardplan.ingest.buildkite.job_reader import JobReader
 from shardplan.quantities import plural
 from shardplan.report.output import warn
 from shardplan.report.text import visible

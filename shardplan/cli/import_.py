@@ -6,11 +6,11 @@ import click
 from shardplan.cli.options import PATH, settings_option, store_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
+from shardplan.formats.importer import Importer
 from shardplan.history.evidence import gather
 from shardplan.history.lanes import Lane
 from shardplan.history.sources import read_source
 from shardplan.history.store import Store
-from shardplan.ingest.importer import Importer
 from shardplan.model.job import Job
 from shardplan.model.step import Step
 from shardplan.quantities import plural, show_time

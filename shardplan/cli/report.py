@@ -7,9 +7,9 @@ from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
+from shardplan.formats.importer import Importer
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
-from shardplan.ingest.importer import Importer
 from shardplan.planning.planner import Planner
 from shardplan.report.measured import measured_builds
 from shardplan.report.output import inform, warn

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from shardplan.history.exclusions import Exclusion
+from shardplan.history.job_reader import JobReader, is_report
 from shardplan.history.store import Store
 from shardplan.ingest.buildkite.client import Forbidden, Unavailable
-from shardplan.ingest.buildkite.job_reader import JobReader, is_report
 from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
 from shardplan.model.job import Job

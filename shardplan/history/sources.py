@@ -6,9 +6,9 @@ from pathlib import Path
 
 from shardplan.config import STORE_PATH
 from shardplan.files import read_chunks
+from shardplan.formats.importer import Importer
+from shardplan.formats.manifest import is_manifest
 from shardplan.history.store import Store, is_store_file, merged, read_file
-from shardplan.ingest.importer import Importer
-from shardplan.ingest.manifest import is_manifest
 from shardplan.model.job import Job
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
-from shardplan.ingest.json_reports import parse_json
+from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.log_lines import LogLines
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.runners.base import MAX_IDS, Session

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from shardplan.errors import ServiceError
 from shardplan.history.fetching import Fetched, Fetcher, Wanted
+from shardplan.history.job_reader import JobReader
 from shardplan.history.store import Store
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE, Client
-from shardplan.ingest.buildkite.job_reader import JobReader
 from shardplan.ingest.buildkite.pipeline_api import Address, PipelineApi, address_of
 from shardplan.model.job import MAX_SECONDS
 from shardplan.model.step import Step

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shardplan.ingest.manifest import Manifest
+from shardplan.formats.manifest import Manifest
 from shardplan.model.step import Command
 from shardplan.quantities import plural
 from shardplan.runners.paths import same_path

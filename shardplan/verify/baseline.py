@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shardplan.errors import InputError
 from shardplan.files import decode_as_saved, read_bytes
-from shardplan.ingest.importer import MAX_REPORT_BYTES, Importer
+from shardplan.formats.importer import MAX_REPORT_BYTES, Importer
 
 _LISTED = re.compile(r"(?m)^([^\s:,;\"<{\x1b]+\.\w+::[^\r\n]+)")
 

@@ -12,17 +12,17 @@ from shardplan.config import Settings
 from shardplan.dialects.job_script import script_of
 from shardplan.errors import InputError
 from shardplan.files import decode_as_saved, read_bytes, read_chunks
+from shardplan.formats import manifest as manifest_format
+from shardplan.formats.importer import Importer
+from shardplan.formats.manifest import Manifest, is_manifest, manifests_in, read_manifest
 from shardplan.history.fetching import DOWNLOADS_AT_ONCE
-from shardplan.ingest import manifest as manifest_format
+from shardplan.history.job_reader import JobReader, is_manifest_artifact
 from shardplan.ingest.buildkite.client import Forbidden
-from shardplan.ingest.buildkite.job_reader import JobReader, is_manifest_artifact
 from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.ingest.importer import Importer
 from shardplan.ingest.log import MAX_LOG_BYTES, is_log_reply, scan_log, unwrapped_reply
 from shardplan.ingest.log_job import echoed_script, state_of
 from shardplan.ingest.log_lines import has_timestamps
-from shardplan.ingest.manifest import Manifest, is_manifest, manifests_in, read_manifest
 from shardplan.model.job import Job
 from shardplan.model.step import Step
 from shardplan.runtime.plans import MANIFEST_FOLDER

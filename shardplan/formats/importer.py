@@ -12,14 +12,14 @@ from shardplan.config import Settings
 from shardplan.dialects.job_script import script_of
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved, read_chunks
-from shardplan.ingest.json_reports import parse_json, read_json_report
-from shardplan.ingest.junit import read_junit
+from shardplan.formats.csv_table import find_header, read_table
+from shardplan.formats.junit import read_junit
+from shardplan.formats.manifest import Manifest, add_manifests, is_manifest, job_of, manifests_in, read_manifest
+from shardplan.ingest.json_text import parse_json, read_json_report
 from shardplan.ingest.log import MAX_LOG_BYTES, Log, is_log_reply, scan_log, unwrapped_reply
 from shardplan.ingest.log_job import echoed_script, fill_from_log, state_of
 from shardplan.ingest.log_lines import has_timestamps
 from shardplan.ingest.log_spans import fits
-from shardplan.ingest.manifest import Manifest, add_manifests, is_manifest, job_of, manifests_in, read_manifest
-from shardplan.ingest.table import find_header, read_table
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_name
 from shardplan.model.step import Step

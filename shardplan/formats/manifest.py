@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from shardplan.errors import InputError
 from shardplan.files import MIB
-from shardplan.ingest.json_reports import parse_json
+from shardplan.ingest.json_text import parse_json
 from shardplan.model.job import MAX_SECONDS, Job, Run, State
 from shardplan.model.names import command_id
 from shardplan.runners.ids import file_of

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from shardplan.errors import InputError
-from shardplan.ingest.seconds import checked_seconds
+from shardplan.formats.seconds import checked_seconds
 from shardplan.model.job import Run
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from shardplan.errors import InputError
-from shardplan.ingest.seconds import checked_seconds
+from shardplan.formats.seconds import checked_seconds
 from shardplan.model.job import Job, Run, State
 from shardplan.quantities import seconds_with_units
 

@@ -11,7 +11,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
 from shardplan.errors import InputError
-from shardplan.ingest.seconds import checked_seconds
+from shardplan.formats.seconds import checked_seconds
 from shardplan.model.job import Run
 
 MAX_DEPTH = 64

@@ -9,12 +9,12 @@ from shardplan.config import Settings
 from shardplan.dialects.job_script import Script, read_script, script_of
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
+from shardplan.formats.junit import read_junit
+from shardplan.formats.manifest import Manifest, add_manifests, manifests_in, read_manifest
 from shardplan.ingest.buildkite.client import NotFound, Result
 from shardplan.ingest.buildkite.pipeline_api import PipelineApi
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiJob
-from shardplan.ingest.junit import read_junit
 from shardplan.ingest.log_job import fill_from_log
-from shardplan.ingest.manifest import Manifest, add_manifests, manifests_in, read_manifest
 from shardplan.model.job import Job, Run
 from shardplan.model.step import Step
 from shardplan.runtime.plans import MANIFEST_FOLDER
