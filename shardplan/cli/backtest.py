@@ -1,3 +1,5 @@
+"""`shardplan backtest`: how often the plans would have missed the budget."""
+
 from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -8,8 +10,9 @@ import click
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
-from shardplan.planning.backtest import Replay, backtest, mean_outcome
+from shardplan.planning.backtest import StepBacktest, backtest
 from shardplan.planning.planner import goal_for
+from shardplan.planning.replay import Outcome, Replay
 from shardplan.report.console import Terminal
 from shardplan.report.summary import show_number
 from shardplan.workspace import Workspace
@@ -25,28 +28,32 @@ def command(builds: int, as_json: bool, **given: Any) -> None:
     if not any(goal_for(step, workspace.options).budget_s for step in workspace.all_steps):
         raise InputError("no budget", hint="Pass --budget 20m, or set `budget` in the settings.")
     results = backtest(workspace.all_steps, workspace.jobs, workspace.options, builds)
-    replays = [replay for result in results for replay in result.replays]
     if as_json:
-        steps = [{"key": r.key, **_summary(r.replays), "replays": [asdict(one) for one in r.replays]} for r in results]
-        print_json({**_summary(replays), "steps": steps})
-    elif replays:
-        rows = [_row(result.key, result.replays) for result in results if result.replays]
-        terminal = Terminal()
-        header = ["step", "builds", "stated", "overruns", "shards", "GPU-min", ""]
-        terminal.table(header, rows + [_row("all", replays)] * (len(rows) > 1), left=1)
-        terminal.line("In brackets: longest-first on medians. Each build is planned from those before it.")
+        print_json(_as_json(results))
     else:
+        _show(results)
+    named_in_vain = any(result.key in workspace.steps and not result.replays for result in results)
+    raise SystemExit(1 if named_in_vain else 0)
+
+
+def _as_json(results: Sequence[StepBacktest]) -> dict[str, Any]:
+    steps = []
+    for result in results:
+        replays = [asdict(replay) for replay in result.replays]
+        steps.append({"key": result.key, **_summary(result.replays), "replays": replays})
+    return {**_summary(_all_replays(results)), "steps": steps}
+
+
+def _show(results: Sequence[StepBacktest]) -> None:
+    rows = [_row(result.key, result.replays) for result in results if result.replays]
+    if not rows:
         click.echo("Nothing to replay: no step has a build that shows most of its tests, after an earlier one.")
-    raise SystemExit(int(any(not result.replays and result.key in workspace.steps for result in results)))
-
-
-def _summary(replays: Sequence[Replay]) -> dict[str, Any]:
-    return {
-        "builds": len(replays),
-        "stated_overrun": fmean(replay.stated_overrun for replay in replays) if replays else None,
-        **mean_outcome([replay.ours for replay in replays]),
-        "longest_first": mean_outcome([replay.longest_first for replay in replays]),
-    }
+        return
+    if len(rows) > 1:
+        rows.append(_row("all", _all_replays(results)))
+    terminal = Terminal()
+    terminal.table(["step", "builds", "stated", "overruns", "shards", "GPU-min", ""], rows, left=1)
+    terminal.line("In brackets: longest-first on medians. Each build is planned from those before it.")
 
 
 def _row(name: str, replays: Sequence[Replay]) -> list[str]:
@@ -61,3 +68,31 @@ def _row(name: str, replays: Sequence[Replay]) -> list[str]:
         f"{show_number(ours['gpu_minutes'])} ({show_number(rule['gpu_minutes'])})",
         "",
     ]
+
+
+def _all_replays(results: Sequence[StepBacktest]) -> list[Replay]:
+    replays = []
+    for result in results:
+        replays += result.replays
+    return replays
+
+
+def _summary(replays: Sequence[Replay]) -> dict[str, Any]:
+    return {
+        "builds": len(replays),
+        "stated_overrun": _mean([replay.stated_overrun for replay in replays]),
+        **_mean_outcome([replay.ours for replay in replays]),
+        "longest_first": _mean_outcome([replay.longest_first for replay in replays]),
+    }
+
+
+def _mean_outcome(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
+    return {
+        "actual_overrun": _mean([outcome.overrun for outcome in outcomes]),
+        "shards": _mean([outcome.shards for outcome in outcomes]),
+        "gpu_minutes": _mean([outcome.gpu_minutes for outcome in outcomes]),
+    }
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None

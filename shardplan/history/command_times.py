@@ -1,83 +1,120 @@
 """What the history says about one command: as a whole, per file and per test."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
 from shardplan.runners.ids import file_of
 
-ByBuild = dict[int, dict[str, float]]  # build position -> name -> seconds
+# In both, a build is its position in the evidence, oldest first.
+Samples = dict[int, float]
+ByBuild = dict[int, dict[str, float]]  # The seconds of each file or test.
 
+WHOLE_COMMAND = ""  # This stands for the command itself, where a file or a test could be named.
+
+# Start-up is the median of this many of the newest samples. Each shard gives one, so they span a few builds.
+RECENT_STARTUPS = 20
+# A recent median takes this many samples: enough to ignore two spikes, and few enough to follow a change.
+_RECENT_SAMPLES = 5
+# A test counts as deleted once this many builds in a row lack it. One or two may just have stopped early.
 _GONE_AFTER_BUILDS = 3
 
 
 @dataclass
 class CommandTimes:
-    measured: dict[int, float] = field(default_factory=dict)  # passing runs of the whole command
-    tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # files or ids, as the command spells them
-    unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # files that did not all pass
+    """It is filled in by `matching`. Read `files` and `whole` only after that, since they are worked out once."""
+
+    measured: Samples = field(default_factory=dict)  # Passing runs of the whole command.
+    tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # Named as the command spells them.
+    unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Files that did not all pass.
     startups: list[float] = field(default_factory=list)
-    cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # the name "" is the whole command
-    own_builds: set[int] = field(default_factory=set)  # whose test times come from runs of this very command
-    borrowed: bool = False
-    deleted: set[str] = field(default_factory=set)
-    exists: bool = False  # the checkout shows which files exist
+    cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # What was still running at a time-out.
+    own_builds: set[int] = field(default_factory=set)  # Their test times come from runs of this very command.
+    borrowed: bool = False  # The times come from a command that the step no longer has.
+    deleted: set[str] | None = None  # The recorded files that the checkout lacks, or None if it cannot tell.
 
     @property
     def startup_s(self) -> float:
-        return median(self.startups[-20:]) if self.startups else 0.0
+        if not self.startups:
+            return 0.0
+        return median(self.startups[-RECENT_STARTUPS:])
 
     @cached_property
     def files(self) -> ByBuild:
         """Each file's time per build. A file that did not all pass counts only while it has no better sample."""
-        totals: ByBuild = {}
-        for build in sorted(self.tests):
-            names = self.tests[build]
-            sums: dict[str, float] = defaultdict(float)
-            for name, seconds in names.items():
-                if (file := file_of(name)) == name or file not in names:
-                    sums[file] += seconds
-            totals[build] = sums
-        finished = {file for build, sums in totals.items() for file in sums if file not in self.unfinished[build]}
-        kept = {
-            build: {
-                file: seconds
-                for file, seconds in sums.items()
-                if file not in self.deleted and (file not in self.unfinished[build] or file not in finished)
-            }
-            for build, sums in totals.items()
-        }
-        return kept if self.exists else without_the_gone(kept)
+        if not self.tests:
+            return {}
+        totals = {build: _file_totals(self.tests[build]) for build in sorted(self.tests)}
+        ever_finished: set[str] = set()
+        for build, files in totals.items():
+            ever_finished |= files.keys() - self.unfinished[build]
+
+        kept = {}
+        for build, files in totals.items():
+            dropped = self.unfinished[build] & ever_finished
+            if self.deleted:
+                dropped |= self.deleted
+            kept[build] = {file: seconds for file, seconds in files.items() if file not in dropped}
+        if self.deleted is None:
+            return without_the_gone(kept)
+        return kept
 
     @cached_property
-    def whole(self) -> dict[int, float]:
-        """Measured where it ran whole; else its files' sum, in builds that show at least half of the work."""
-        typical = typical_times(self.files)
-        total = sum(typical.values())
+    def whole(self) -> Samples:
+        """The command's time per build: as measured where it ran whole, and else summed from its files."""
+        medians = recent_medians(self.files)
+        all_work_s = sum(medians.values())
         summed = {}
         for build, files in self.files.items():
-            shown = sum(typical[file] for file in files)
-            if files and shown * 2 >= total:
-                summed[build] = self.startup_s + sum(files.values()) + total - shown
-        if typical and not summed and not self.measured:
-            summed[max(self.files)] = self.startup_s + total
+            shown_s = sum(medians[file] for file in files)
+            # A build must show half of the work. The files that it lacks count at their medians.
+            if files and shown_s * 2 >= all_work_s:
+                summed[build] = self.startup_s + sum(files.values()) + all_work_s - shown_s
+        if medians and not summed and not self.measured:
+            # No build shows enough alone, so together they make one sample.
+            summed[max(self.files)] = self.startup_s + all_work_s
         return summed | self.measured
 
 
-def typical_times(by_build: ByBuild) -> dict[str, float]:
+def _file_totals(tests: dict[str, float]) -> dict[str, float]:
+    """A file's own time, where it was recorded, outranks the sum of its tests."""
+    totals: dict[str, float] = defaultdict(float)
+    for name, seconds in tests.items():
+        file = file_of(name)
+        if file == name or file not in tests:
+            totals[file] += seconds
+    return totals
+
+
+def recent_median(samples: Sequence[float]) -> float:
+    """The median of the newest samples, for weighing parts against each other. Plans rest on the forecast."""
+    return median(samples[-_RECENT_SAMPLES:])
+
+
+def recent_medians(by_build: ByBuild) -> dict[str, float]:
     samples: dict[str, list[float]] = defaultdict(list)
     for build in sorted(by_build):
         for name, seconds in by_build[build].items():
             samples[name].append(seconds)
-    return {name: median(seconds[-5:]) for name, seconds in samples.items()}
+    return {name: recent_median(seconds) for name, seconds in samples.items()}
 
 
 def without_the_gone(by_build: ByBuild) -> ByBuild:
-    """Drops the names that the last few builds all lack, though each of them shows most of the others."""
-    recent = [by_build[build] for build in sorted(by_build)[-_GONE_AFTER_BUILDS:]]
-    current = {name for names in recent for name in names}
-    before = [by_build[build] for build in sorted(by_build)[:-_GONE_AFTER_BUILDS]]
-    if not before or any(2 * len(names.keys() & before[-1].keys()) < len(before[-1]) for names in recent):
+    """Drops the names that the last few builds all lack, unless one of those builds ran only a small part."""
+    if len(by_build) <= _GONE_AFTER_BUILDS:
         return by_build
-    return {build: {n: s for n, s in names.items() if n in current} for build, names in by_build.items()}
+    builds = sorted(by_build)
+    before = by_build[builds[-_GONE_AFTER_BUILDS - 1]]
+    current: set[str] = set()
+    for build in builds[-_GONE_AFTER_BUILDS:]:
+        still_there = by_build[build].keys() & before.keys()
+        if 2 * len(still_there) < len(before):
+            return by_build
+        current.update(by_build[build])
+
+    kept = {}
+    for build, times in by_build.items():
+        kept[build] = {name: seconds for name, seconds in times.items() if name in current}
+    return kept

@@ -185,7 +185,7 @@ class _Matcher:
             files = {file_of(name) for names in self.times.tests.values() for name in names}
             missing = {file for file in files if not self.folder.locate(file).exists()}
             if missing != files:
-                self.times.exists, self.times.deleted = True, missing
+                self.times.deleted = missing
 
 
 def _selections(text: str) -> tuple[TestCall, ...]:

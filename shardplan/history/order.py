@@ -3,13 +3,27 @@
 import re
 from collections.abc import Iterable
 
+_BUILD_NUMBER = re.compile(r"[0-9]+")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*")
+
 
 def in_build_order(builds: Iterable[str]) -> list[str]:
     """Oldest first. Build numbers and ISO dates are sorted; any other name keeps the place where it was added."""
     ordered = list(dict.fromkeys(builds))
-    for pattern in (r"[0-9]+", r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"):
-        places = [at for at, build in enumerate(ordered) if re.fullmatch(pattern, build)]
-        names = sorted((ordered[at] for at in places), key=lambda name: (len(name) if name.isdigit() else 0, name))
-        for at, name in zip(places, names, strict=True):
-            ordered[at] = name
+    for kind in (_BUILD_NUMBER, _ISO_DATE):
+        places = [place for place, build in enumerate(ordered) if kind.fullmatch(build)]
+        names = sorted((ordered[place] for place in places), key=_age)
+        for place, name in zip(places, names, strict=True):
+            ordered[place] = name
     return ordered
+
+
+def build_positions(builds: Iterable[str]) -> dict[str, int]:
+    """Each build's position in that order, from 0."""
+    return {build: position for position, build in enumerate(in_build_order(builds))}
+
+
+def _age(build: str) -> tuple[int, str]:
+    """Numbers sort by length and then as text, because `int` refuses a very long one."""
+    digits = len(build) if build.isdigit() else 0
+    return digits, build

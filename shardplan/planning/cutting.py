@@ -1,24 +1,35 @@
-"""Chooses the units: whole commands if they do, else files, else parts of the files that are too long alone."""
+"""Chooses the units: whole commands if they meet the goal, else files, else parts of the files that are too long."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
+from shardplan.forecast.model import Forecast
 from shardplan.model.plan import Unit
+from shardplan.model.step import Command
 from shardplan.packing.count import Choice, choose, evaluate
 from shardplan.packing.problem import Goal, Problem, Rules
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.rules import StepRules
-from shardplan.planning.units import as_planned
+from shardplan.planning.units import Parts, as_planned
+from shardplan.runners.ids import file_of
 
-_WORTH_CUTTING = 0.97  # of the wall, where the budget is missed either way
+# Where the budget is missed either way, a finer cut must bring the wall under this share of what it was.
+# A split command needs the plugin and pays its start-up on each shard, which a smaller gain is not worth.
+_WORTH_CUTTING = 0.97
+# Each round cuts one level finer and packs again. This covers command, file, nested classes, function and case.
 _MOST_ROUNDS = 8
+# A round tries this many of the longest units against the budget, which bounds its cost on a large step.
 _LONGEST_LOOKED_AT = 500
+# To reach a forced count, a file is cut only if it holds this share of the work, since files are best kept whole.
+_MOST_OF_THE_WORK = 2 / 3
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Candidate:
+    """One way of cutting a step's commands into units, and what came of packing them."""
+
     units: list[Unit]
     problem: Problem
     choice: Choice
@@ -27,98 +38,165 @@ class Attempt:
     def count(self) -> int:
         return len(self.choice.assignment.shards)
 
+    @property
+    def wall_s(self) -> float:
+        return self.choice.assignment.tail_wall_s or 0
+
 
 class Cutter:
     def __init__(self, problems: Problems, goal: Goal, *, fresh: bool) -> None:
-        self.problems, self.goal, self.fresh = problems, goal, fresh
+        self.problems = problems
+        self.goal = goal
+        self.fresh = fresh
         self.rules = StepRules(problems)
 
-    def best(self) -> Attempt:
-        whole = whole_units(self.problems.step)
+    def best(self) -> Candidate:
+        """The coarsest cut that meets the goal, or else the one that comes closest."""
         if self.goal.shards == 1:
-            return self._attempt(whole, Rules())
-        needed = self._cut(whole, [unit for unit in whole if self.rules.needs_files(unit.command)])
-        present = needed if self.fresh else present_units(self.problems, needed)
-        best = latest = self._attempt(present)
-        if (present != needed and best.count == 1) or (present != needed and self._whole_needs_fewer(needed, best)):
-            best = latest = self._attempt(needed)
+            return self._pack(whole_units(self.problems.step), Rules())
+        latest = self._first_candidate()
+        best = latest
         for _ in range(_MOST_ROUNDS):
-            finer = None if self._is_enough(latest) else next(self._finer(latest), None)
+            if self._is_enough(latest):
+                break
+            finer = self._finer_units(latest)
             if finer is None:
                 break
-            latest = self._attempt(finer)
-            best = latest if self._is_better(latest, best) else best
+            latest = self._pack(finer)
+            if self._is_better(latest, best):
+                best = latest
         return best
 
-    def _attempt(self, units: list[Unit], rules: Rules | None = None) -> Attempt:
-        problem = self.problems.build(units, fresh=self.fresh, rules=rules or self.rules.over(units))
-        return Attempt(units, problem, choose(problem, self.goal))
+    def _first_candidate(self) -> Candidate:
+        """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
+        whole = whole_units(self.problems.step)
+        set_apart = [unit for unit in whole if self.rules.needs_files(unit.command)]
+        coarsest_units = self._cut(whole, set_apart)
+        if self.fresh:
+            return self._pack(coarsest_units)
 
-    def _whole_needs_fewer(self, units: list[Unit], cut: Attempt) -> bool:
-        whole = self._attempt(units) if self.goal.shards is None else None
-        return bool(whole and whole.choice.fits and whole.count < cut.count)
+        present = self._pack(present_units(self.problems, coarsest_units))
+        if present.units == coarsest_units:
+            return present
+        if present.count == 1:
+            return self._pack(coarsest_units)
+        if self.goal.shards is None:
+            coarsest = self._pack(coarsest_units)
+            if coarsest.choice.fits and coarsest.count < present.count:
+                return coarsest
+        return present
 
-    def _is_enough(self, attempt: Attempt) -> bool:
-        has_count = attempt.count >= (self.goal.shards or 0)
-        return has_count and (attempt.choice.fits or attempt.choice.binds == "set-up")
+    def _pack(self, units: list[Unit], rules: Rules | None = None) -> Candidate:
+        if rules is None:
+            rules = self.rules.over(units)
+        problem = self.problems.build(units, fresh=self.fresh, rules=rules)
+        return Candidate(units, problem, choose(problem, self.goal))
 
-    def _is_better(self, new: Attempt, old: Attempt) -> bool:
+    def _is_enough(self, candidate: Candidate) -> bool:
+        if self.goal.shards and candidate.count < self.goal.shards:
+            return False
+        # No cut helps where set-up alone misses the budget.
+        return candidate.choice.fits or candidate.choice.binds == "set-up"
+
+    def _is_better(self, new: Candidate, old: Candidate) -> bool:
         if self.goal.shards and new.count != old.count:
             return new.count > old.count
-        new_wall, old_wall = (attempt.choice.assignment.tail_wall_s or 0 for attempt in (new, old))
-        return new.count > 1 and (new.choice.fits or new_wall < old_wall * _WORTH_CUTTING)
+        if new.count <= 1:
+            return False
+        return new.choice.fits or new.wall_s < old.wall_s * _WORTH_CUTTING
 
-    def _finer(self, attempt: Attempt) -> Iterator[list[Unit]]:
-        """The ways to cut further, the least first."""
-        units, too_long = attempt.units, self._too_long(attempt)
-        commands = [unit for unit in units if not unit.part]
-        for chosen in ([unit for unit in too_long if not unit.part], commands, too_long):
-            if (finer := self._cut(units, chosen)) != units:
-                yield finer
+    def _finer_units(self, candidate: Candidate) -> list[Unit] | None:
+        """The least further cut that changes anything, or None if there is none."""
+        units = candidate.units
+        too_long = self._too_long(candidate)
+        long_commands = [unit for unit in too_long if not unit.part]
+        all_commands = [unit for unit in units if not unit.part]
+        for chosen in (long_commands, all_commands, too_long):
+            finer = self._cut(units, chosen)
+            if finer != units:
+                return finer
+        return None
 
-    def _too_long(self, attempt: Attempt) -> list[Unit]:
-        forecast = attempt.problem.forecast
+    def _too_long(self, candidate: Candidate) -> list[Unit]:
+        forecast = candidate.problem.forecast
         if forecast is None:
             return []
-        longest = [int(at) for at in np.argsort(-forecast.typical, kind="stable")[:_LONGEST_LOOKED_AT]]
+        longest: list[int] = np.argsort(-forecast.typical, kind="stable")[:_LONGEST_LOOKED_AT].tolist()
         found = []
-        for at in longest if self.goal.budget_s else ():
-            if not evaluate(attempt.problem, self.goal, [[at]]).failed:
+        if self.goal.budget_s:
+            found += self._over_budget_alone(candidate, longest)
+        if self.goal.shards and len(candidate.units) < self.goal.shards:
+            found += _too_long_for_count(candidate.units, forecast, longest, self.goal.shards)
+        return found
+
+    def _over_budget_alone(self, candidate: Candidate, longest: list[int]) -> list[Unit]:
+        found = []
+        for index in longest:
+            alone = evaluate(candidate.problem, self.goal, [[index]])
+            if not alone.failed:
                 break
-            found.append(at)
-        if len(attempt.units) < (self.goal.shards or 0):
-            # The count cannot be met as it is. A command gives way if it outlasts an even shard; a file only if it
-            # is most of the work, since files are best kept whole.
-            total, even = float(forecast.typical.sum()), 1 / (self.goal.shards or 1)
-            found += [
-                at for at in longest if forecast.typical[at] > total * (2 / 3 if attempt.units[at].part else even)
-            ]
-        return [attempt.units[at] for at in found]
+            found.append(candidate.units[index])
+        return found
 
     def _cut(self, units: list[Unit], chosen: list[Unit]) -> list[Unit]:
+        """The units, with each chosen one replaced by its pieces."""
         wanted = set(chosen)
-        return [piece for unit in units for piece in (self._pieces(unit) if unit in wanted else [unit])]
+        found = []
+        for unit in units:
+            if unit in wanted:
+                found += self._pieces(unit)
+            else:
+                found.append(unit)
+        return found
 
     def _pieces(self, unit: Unit) -> list[Unit]:
         parts = self.problems.parts[unit.command]
         if not parts.can_split or self.rules.keeps_whole(unit):
             return [unit]
         names = parts.below(unit.part) if unit.part else parts.files
-        return [Unit(unit.command, name) for name in names] or [unit]
+        if not names:
+            return [unit]
+        return [Unit(unit.command, name) for name in names]
+
+
+def _too_long_for_count(units: list[Unit], forecast: Forecast, longest: list[int], count: int) -> list[Unit]:
+    """With fewer units than shards, a command is cut if it outlasts an even shard."""
+    total_s = float(forecast.typical.sum())
+    found = []
+    for index in longest:
+        share = _MOST_OF_THE_WORK if units[index].part else 1 / count
+        if forecast.typical[index] > total_s * share:
+            found.append(units[index])
+    return found
 
 
 def present_units(problems: Problems, units: list[Unit]) -> list[Unit]:
     """The units, with each command that is split today cut as it is today."""
-    rules, found = StepRules(problems), []
-    commands = list(dict.fromkeys(unit.command for unit in units))
-    for command in commands:
+    rules = StepRules(problems)
+    by_command: dict[Command, list[Unit]] = defaultdict(list)
+    for unit in units:
+        by_command[unit.command].append(unit)
+    some_are_cut = len(units) > len(by_command)
+
+    found = []
+    for command, own in by_command.items():
         parts = problems.parts[command]
-        planned = command.split.planned.units if command.split else {}
-        if (planned or command.foreign_flags) and parts.can_split and not rules.keeps_whole(Unit(command)):
-            cut = [name for name in planned if not rules.keeps_whole(Unit(command, name.partition("::")[0]))]
-            found += [Unit(command, name) for name in as_planned(parts, cut)]
+        if _is_split_today(command) and parts.can_split and not rules.keeps_whole(Unit(command)):
+            found += _cut_as_today(command, parts, rules)
+        elif some_are_cut:
+            found += own
         else:
-            found += (
-                [unit for unit in units if unit.command is command] if len(units) > len(commands) else [Unit(command)]
-            )
+            found.append(Unit(command))
     return found
+
+
+def _is_split_today(command: Command) -> bool:
+    if command.foreign_flags:
+        return True
+    return bool(command.split and command.split.planned.units)
+
+
+def _cut_as_today(command: Command, parts: Parts, rules: StepRules) -> list[Unit]:
+    planned = command.split.planned.units if command.split else {}
+    allowed = [name for name in planned if not rules.keeps_whole(Unit(command, file_of(name)))]
+    return [Unit(command, name) for name in as_planned(parts, allowed)]

@@ -2,17 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed, QueuePool
+from shardplan.history.command_times import WHOLE_COMMAND, Samples
 from shardplan.history.evidence import Evidence
 from shardplan.model.plan import Unit
 from shardplan.model.step import Command, Step
 from shardplan.packing.problem import Problem, Rules
 from shardplan.planning.units import Parts
-from shardplan.runners.ids import enclosing
+from shardplan.runners import ids
+
+# The packer's marks for a unit that has no one shard today, and for one that is not a part of a command.
+NO_SHARD = -1
+NO_GROUP = -1
+
+
+class _TimeOut(NamedTuple):
+    build: int
+    seconds: float
 
 
 def whole_units(step: Step) -> list[Unit]:
@@ -23,88 +34,133 @@ class Problems:
     """Builds the problems of one step, however its commands are cut."""
 
     def __init__(self, step: Step, evidence: Evidence, queue: QueuePool | None = None) -> None:
-        self.step, self.evidence, self.queue = step, evidence, queue
-        self.parts = {command: Parts(step, command, times) for command, times in evidence.times.items()}
+        self.step = step
+        self.evidence = evidence
+        self.queue = queue
+        self.parts = {command: Parts(command, times) for command, times in evidence.times.items()}
 
     def observe(
         self, units: Sequence[Unit], weights: Sequence[float] | None = None, *, with_empty: bool = False
     ) -> Observed | None:
-        """`weights` share out a command that is cut, but was only timed as a whole."""
+        """Each unit's time in each build, or None if there is no time at all.
+
+        `weights` share out a command that is cut, but was only timed as a whole.
+        `with_empty` keeps the builds that timed none of the units.
+        """
         weights = weights or [1.0] * len(units)
-        totals: dict[Command, float] = defaultdict(float)
+        command_weights: dict[Command, float] = defaultdict(float)
         for unit, weight in zip(units, weights, strict=True):
-            totals[unit.command] += weight
+            command_weights[unit.command] += weight
+        time_outs = self._time_outs()
+
         seconds = np.full((len(self.evidence.builds), len(units)), np.nan)
-        bounds = {command: self._lower_bounds(command) for command in totals}
         at_least = {}
         for column, unit in enumerate(units):
-            times = self.evidence.times[unit.command]
-            samples: Mapping[int, float]
-            if not unit.part:
-                samples = times.whole
-            elif times.files:
-                samples = self.parts[unit.command].samples(unit.part)
-            else:
-                share = weights[column] / (totals[unit.command] or 1)
-                samples = {build: value * share for build, value in times.whole.items()}
+            share = weights[column] / (command_weights[unit.command] or 1)
+            samples = self._samples(unit, share)
             for build, value in samples.items():
                 seconds[build, column] = value
-            if cut := bounds[unit.command].get(unit.part):
-                last_passed = max(samples, default=0)
-                if since := [bound for build, bound in cut if build >= last_passed]:
-                    at_least[column] = max(since)
-        seconds = seconds if with_empty else seconds[~np.isnan(seconds).all(axis=1)]
-        return Observed(seconds, self.evidence.setup, at_least, self.queue) if seconds.size else None
+            if time_outs and unit in time_outs:
+                bound = _longest_since_passing(time_outs[unit], samples)
+                if bound is not None:
+                    at_least[column] = bound
+
+        if not with_empty:
+            seconds = seconds[~np.isnan(seconds).all(axis=1)]
+        if not seconds.size:
+            return None
+        return Observed(seconds, self.evidence.setup, at_least, self.queue)
 
     def build(
         self, units: Sequence[Unit], *, fresh: bool, rules: Rules | None = None, weights: Sequence[float] | None = None
     ) -> Problem:
         observed = self.observe(units, weights)
         present = [] if fresh else present_shards(self.step, units)
-        cut = {command: at for at, command in enumerate(dict.fromkeys(unit.command for unit in units if unit.part))}
+        # The parts of one command form a group, whose start-up a shard pays once.
+        cut_commands = dict.fromkeys(unit.command for unit in units if unit.part)
+        group_of = {command: group for group, command in enumerate(cut_commands)}
+        groups: Sequence[int] = ()
+        if group_of:
+            groups = [group_of.get(unit.command, NO_GROUP) for unit in units]
         return Problem(
             [unit.name for unit in units],
             forecast(observed) if observed else None,
-            groups=[cut.get(unit.command, -1) for unit in units] if cut else (),
-            startup_s=[self.parts[command].startup_s for command in cut],
+            groups=groups,
+            startup_s=[self.parts[command].startup_s for command in cut_commands],
             rules=rules or Rules(),
             present=present,
             present_count=self.step.count if present else 0,
         )
 
-    def _lower_bounds(self, command: Command) -> dict[str, list[tuple[int, float]]]:
-        """A test that timed out bounds all that holds it."""
-        bounds = defaultdict(list)
-        for build, cut in self.evidence.times[command].cut_off.items():
-            for name, seconds in cut.items():
-                for scope in {"", *enclosing(name)}:
-                    bounds[scope].append((build, seconds))
-        return bounds
+    def _samples(self, unit: Unit, share: float) -> Samples:
+        times = self.evidence.times[unit.command]
+        if not unit.part:
+            return times.whole
+        if times.files:
+            return self.parts[unit.command].samples(unit.part)
+        return {build: seconds * share for build, seconds in times.whole.items()}
+
+    def _time_outs(self) -> Mapping[Unit, list[_TimeOut]]:
+        """A test that timed out is a lower bound for itself, and for each unit that holds it."""
+        found = defaultdict(list)
+        for command, times in self.evidence.times.items():
+            for build, cut_off in times.cut_off.items():
+                for name, seconds in cut_off.items():
+                    for part in {WHOLE_COMMAND, *ids.enclosing(name)}:
+                        found[Unit(command, part)].append(_TimeOut(build, seconds))
+        return found
+
+
+def _longest_since_passing(time_outs: list[_TimeOut], samples: Samples) -> float | None:
+    last_passed = max(samples, default=0)
+    return max((time_out.seconds for time_out in time_outs if time_out.build >= last_passed), default=None)
 
 
 def present_shards(step: Step, units: Sequence[Unit]) -> list[int]:
-    """Each unit's shard today, or -1 if it has no one shard. Empty if the step is not sharded."""
+    """Each unit's shard today, or NO_SHARD. The list is empty if the step is not sharded."""
     count = step.count
-    present = [shard if 0 <= (shard := _present_shard(unit)) < count else -1 for unit in units]
-    return present if count > 1 and max(present, default=-1) >= 0 else []
-
-
-def _present_shard(unit: Unit) -> int:
-    guard, split = unit.command.guard, unit.command.split
-    if guard and len(guard.shards) == 1:
-        return guard.shards[0]
-    planned = split.planned.units if split and unit.part else {}
-    return next((planned[scope] for scope in reversed(enclosing(unit.part)) if scope in planned), -1)
+    if count <= 1:
+        return []
+    present = []
+    for unit in units:
+        shard = _present_shard(unit)
+        present.append(shard if 0 <= shard < count else NO_SHARD)
+    if all(shard == NO_SHARD for shard in present):
+        return []
+    return present
 
 
 def written_shards(step: Step, units: Sequence[Unit]) -> list[list[int]] | None:
-    """Where the checked-in step runs each unit, new files included."""
-    shards: list[list[int]] = [[] for _ in range(step.count)]
-    for at, unit in enumerate(units):
-        shard = _present_shard(unit) if step.count > 1 else 0
-        if shard < 0 and unit.part and unit.command.split:
-            shard = unit.command.split.owners.of_test(*unit.part.partition("::")[::2])
-        if not 0 <= shard < step.count:
+    """The units that each shard of the checked-in step runs, or None if some unit has no one shard."""
+    count = step.count
+    if count == 1:
+        return [list(range(len(units)))]
+    shards: list[list[int]] = [[] for _ in range(count)]
+    for index, unit in enumerate(units):
+        shard = _written_shard(unit)
+        if not 0 <= shard < count:
             return None
-        shards[shard].append(at)
+        shards[shard].append(index)
     return shards
+
+
+def _present_shard(unit: Unit) -> int:
+    """The shard that the command's guard, or its frozen plan, names for the unit."""
+    guard = unit.command.guard
+    if guard and len(guard.shards) == 1:
+        return guard.shards[0]
+    split = unit.command.split
+    if split and unit.part:
+        for scope in reversed(ids.enclosing(unit.part)):
+            if scope in split.planned.units:
+                return split.planned.units[scope]
+    return NO_SHARD
+
+
+def _written_shard(unit: Unit) -> int:
+    """A test that the frozen plan does not name still has the owner that the job will work out."""
+    shard = _present_shard(unit)
+    if shard < 0 and unit.part and unit.command.split:
+        test = ids.parse(unit.part)
+        return unit.command.split.owners.of_test(test.file, test.inside)
+    return shard

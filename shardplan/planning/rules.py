@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from shardplan.config import matches
 from shardplan.model.plan import Unit
@@ -14,53 +15,71 @@ from shardplan.runners.ids import enclosing
 
 class StepRules:
     def __init__(self, problems: Problems) -> None:
-        self._settings, self._parts = problems.step.settings, problems.parts
-        settings = self._settings
-        self._separating = [*settings.alone, *(pattern for group in settings.apart for pattern in group)]
-        self._placing = [*self._separating, *(pattern for group in settings.together for pattern in group)]
+        settings = problems.step.settings
+        self._settings = settings
+        self._parts = problems.parts
+        # The patterns that keep units apart, and all the patterns that say where a unit goes.
+        self._separating = [*settings.alone, *chain.from_iterable(settings.apart)]
+        self._placing = [*self._separating, *chain.from_iterable(settings.together)]
 
     def over(self, units: Sequence[Unit]) -> Rules:
-        return (
-            Rules(
-                together=[self._matching(group, units) for group in self._settings.together],
-                apart=[self._matching(group, units) for group in self._settings.apart],
-                alone=self._matching(self._settings.alone, units),
-            )
-            if self._placing
-            else Rules()
+        """The rules as the packer takes them, by the units' indexes."""
+        if not self._placing:
+            return Rules()
+        return Rules(
+            together=[self._matching(group, units) for group in self._settings.together],
+            apart=[self._matching(group, units) for group in self._settings.apart],
+            alone=self._matching(self._settings.alone, units),
         )
 
     def unmatched(self, units: Sequence[Unit]) -> list[str]:
+        """The patterns that match no unit, which may be mistyped."""
         return [pattern for pattern in self._placing if not self._matching([pattern], units)]
 
     def keeps_whole(self, unit: Unit) -> bool:
+        """Whether a rule names the unit, so that it may not be cut."""
         names = [unit.part] if unit.part else _names_of(unit.command)
-        return _any_fits(names, [*self._settings.never_split, *self._placing])
+        return _any_matches(names, [*self._settings.never_split, *self._placing])
 
     def needs_files(self, command: Command) -> bool:
-        """Whether a rule sets one of its files apart."""
+        """Whether a rule sets one of the command's files apart, so that it must be cut."""
+        if not self._separating:
+            return False
         parts = self._parts[command]
-        return bool(self._separating) and parts.can_split and _any_fits(parts.files, self._separating)
+        return parts.can_split and _any_matches(parts.files, self._separating)
 
     def _matching(self, patterns: list[str], units: Sequence[Unit]) -> list[int]:
-        return [at for at, unit in enumerate(units) if patterns and _any_fits(self._names(unit), patterns)]
+        if not patterns:
+            return []
+        return [index for index, unit in enumerate(units) if _any_matches(self._names(unit), patterns)]
 
     def _names(self, unit: Unit) -> list[str]:
+        """Every name by which a rule may mean the unit."""
         if unit.part:
             return enclosing(unit.part)
+        names = _names_of(unit.command)
         parts = self._parts[unit.command]
-        return _names_of(unit.command) + (parts.files if parts.can_split else [])
+        if parts.can_split:
+            names += parts.files
+        return names
 
 
 def _names_of(command: Command) -> list[str]:
-    """Its text, and the one path that it runs."""
-    targets = [target for call in calls_in(command.text) for target in call.targets]
-    return [command.text, *targets] if len(targets) == 1 else [command.text]
+    """A command goes by its text, and by its path if it runs only one."""
+    targets: list[str] = []
+    for call in calls_in(command.text):
+        targets += call.targets
+    if len(targets) == 1:
+        return [command.text, targets[0]]
+    return [command.text]
 
 
-def _any_fits(names: Iterable[str], patterns: list[str]) -> bool:
+def _any_matches(names: Iterable[str], patterns: list[str]) -> bool:
+    if not patterns:
+        return False
+    return any(matches(name, patterns) or _ending_matches(name, patterns) for name in names)
+
+
+def _ending_matches(name: str, patterns: list[str]) -> bool:
     """A pattern may leave out a path's leading folders."""
-    return bool(patterns) and any(
-        matches(name, patterns) or any(name.endswith("/" + p) or fnmatchcase(name, "*/" + p) for p in patterns)
-        for name in names
-    )
+    return any(name.endswith("/" + pattern) or fnmatchcase(name, "*/" + pattern) for pattern in patterns)

@@ -3,47 +3,61 @@
 import math
 
 from shardplan.model.plan import StepPlan
-from shardplan.planning.problems import present_shards
+from shardplan.planning.problems import NO_SHARD, present_shards
 
-_HEADROOM = 1.4  # over the slow-set-up wall
+# The timeout is at least this many times the wall with a slow set-up, so that it stops a hang and not a slow build.
+_HEADROOM = 1.4
+# Rounding up keeps the pipeline file from changing each time that the forecast moves a little.
 _ROUND_TO_MINUTES = 5
 
 
 def needed_minutes(plan: StepPlan) -> int | None:
-    """From the forecast alone."""
-    assignment, forecast = plan.assignment, plan.forecast
+    """The timeout that the forecast alone calls for."""
+    assignment = plan.assignment
+    forecast = plan.forecast
     if not assignment or not assignment.test_s or not forecast:
         return None
-    seconds = max(_HEADROOM * (max(assignment.test_s) + forecast.slow_setup_s), assignment.rare_wall_s or 0)
+    slow_wall_s = max(assignment.test_s) + forecast.slow_setup_s
+    seconds = max(_HEADROOM * slow_wall_s, assignment.rare_wall_s or 0)
     return _rounded_up(seconds / 60)
 
 
 def timeout_minutes(plan: StepPlan) -> int | None:
-    """What the step should have once the plan is written."""
-    present, needed = plan.step.timeout_minutes, needed_minutes(plan)
+    """The timeout that the step should have once the plan is written."""
+    present = plan.step.timeout_minutes
     if plan.count == plan.step.count == 1:
         return present
-    every_unit_timed = all(times.whole for times in plan.evidence.times.values())
-    if needed and every_unit_timed and plan.evidence.setup:
+
+    needed = needed_minutes(plan)
+    all_are_timed = all(times.whole for times in plan.evidence.times.values())
+    if needed and all_are_timed and plan.evidence.setup:
         return needed
     if not present:
         return present
-    if needed and every_unit_timed and plan.step.count == 1 and plan.assignment and plan.assignment.test_s:
+    if needed and all_are_timed and plan.step.count == 1:
         # Set-up is unknown, but the old timeout had room for it: take off only the tests that leave the job.
-        leaving = sum(plan.unit_seconds or []) - max(plan.assignment.test_s)
-        return max(needed, min(present, _rounded_up(present - leaving / 60)))
+        shortened = _rounded_up(present - _seconds_leaving(plan) / 60)
+        return max(needed, min(present, shortened))
     return max(needed or 0, present * _growth(plan))
 
 
+def _seconds_leaving(plan: StepPlan) -> float:
+    """The test time that the heaviest shard is spared, against one job that runs everything."""
+    assert plan.assignment and plan.assignment.test_s
+    return sum(plan.unit_seconds or []) - max(plan.assignment.test_s)
+
+
 def _growth(plan: StepPlan) -> int:
-    """Without times, a shard may take as long as all the shards that it draws from."""
+    """Without times, a new shard may take as long as all the present shards that it takes units from."""
     if plan.count >= plan.step.count or not plan.assignment:
         return 1
-    even = math.ceil(plan.step.count / plan.count)
+    growth = math.ceil(plan.step.count / plan.count)
     present = present_shards(plan.step, plan.units)
-    if not present:
-        return even
-    return max(even, *(len({present[unit] for unit in shard} - {-1}) for shard in plan.assignment.shards))
+    if present:
+        for shard in plan.assignment.shards:
+            sources = {present[unit] for unit in shard} - {NO_SHARD}
+            growth = max(growth, len(sources))
+    return growth
 
 
 def _rounded_up(minutes: float) -> int:

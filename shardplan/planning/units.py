@@ -4,36 +4,48 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
-from statistics import median
+from typing import NamedTuple
 
-from shardplan.history.command_times import CommandTimes, typical_times, without_the_gone
-from shardplan.model.step import Command, Step
+from shardplan.history.command_times import ByBuild, CommandTimes, Samples, without_the_gone
+from shardplan.model.step import Command
+from shardplan.planning.scaling import Scaling
 from shardplan.runners import calls_in, checkout
-from shardplan.runners.ids import enclosing, file_of
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file, without_case
 from shardplan.runtime.ownership import has_positional_ids
 
-Samples = dict[int, float]  # by the build's position
+
+class _FileTree(NamedTuple):
+    """The classes, functions and cases of one file."""
+
+    children: dict[str, list[str]]
+    samples: dict[str, Samples]
 
 
 def takes_plugin(command: Command) -> bool:
+    """Whether it is one plain call of a runner, which our plugin's flags can be added to."""
     calls = calls_in(command.text)
     return len(calls) == 1 and calls[0].takes_flags_at_end
 
 
 class Parts:
-    """One pytest command's files, classes, functions and cases."""
+    """One command's files, classes, functions and cases. Each is worked out only when it is asked for."""
 
-    def __init__(self, step: Step, command: Command, times: CommandTimes) -> None:
-        self._step, self._command, self._times = step, command, times
-        self._trees: dict[str, tuple[dict[str, list[str]], dict[str, Samples]]] = {}
+    def __init__(self, command: Command, times: CommandTimes) -> None:
+        self._command = command
+        self._times = times
+        self._trees: dict[str, _FileTree] = {}
 
     @property
     def can_split(self) -> bool:
         return takes_plugin(self._command) and any(self._times.files.values())
 
+    @property
+    def startup_s(self) -> float:
+        return self._scaling.startup_s
+
     @cached_property
     def files(self) -> list[str]:
-        """Those with history, and new ones in the checkout."""
+        """The files with history, and the new ones in the checkout."""
         names = set(self._file_samples)
         (call,) = calls_in(self._command.text)
         folder = self._command.folder
@@ -43,31 +55,30 @@ class Parts:
 
     def below(self, part: str) -> list[str]:
         """The next finer units, or none if the part cannot be cut."""
-        children = self._tree(file_of(part))[0]
-        while len(finer := children.get(part, [])) == 1:
+        children = self._tree(file_of(part)).children
+        finer = children.get(part, [])
+        # An only child is the same work under a longer name.
+        while len(finer) == 1:
             part = finer[0]
-        return finer if finer and not (finer[0].startswith(part + "[") and has_positional_ids(finer)) else []
+            finer = children.get(part, [])
+        if not finer:
+            return []
+        # A case that is named by its position may be another case after the next edit.
+        are_cases = without_case(finer[0]) == part
+        if are_cases and has_positional_ids(finer):
+            return []
+        return finer
 
     def samples(self, part: str) -> Samples:
-        own = self._tree(file_of(part))[1].get(part, {}) if "::" in part else self._file_samples.get(part, {})
-        scale, usual = self._scale, self._proportional
-        if not own or not (scale or usual):
-            return own
-        typical = median(list(own.values())[-5:])
-        scaled = {build: seconds * scale.get(build, 1.0) for build, seconds in own.items()}
-        return scaled | {build: typical * factor for build, factor in usual.items()}
+        if is_within_a_file(part):
+            recorded = self._tree(file_of(part)).samples.get(part, {})
+        else:
+            recorded = self._file_samples.get(part, {})
+        return self._scaling.scaled(recorded)
 
     @cached_property
-    def startup_s(self) -> float:
-        """Where no log showed it, it is what the command took beyond its tests."""
-        if self._times.startups:
-            return self._times.startup_s
-        gaps = [
-            self._times.measured[build] - total
-            for build, total in self._totals.items()
-            if build in self._times.measured
-        ]
-        return max(median(gaps[-20:]), 0.0) if gaps else 0.0
+    def _scaling(self) -> Scaling:
+        return Scaling(self._times)
 
     @cached_property
     def _file_samples(self) -> dict[str, Samples]:
@@ -78,67 +89,47 @@ class Parts:
         return samples
 
     @cached_property
-    def _typical(self) -> dict[str, float]:
-        return typical_times(self._times.files)
-
-    @cached_property
-    def _totals(self) -> Samples:
-        """The tests' sum, in the builds that show nearly all of the work."""
-        total = sum(self._typical.values())
-        return {
-            build: sum(files.values())
-            for build, files in self._times.files.items()
-            if sum(self._typical[file] for file in files) >= 0.9 * total and sum(files.values()) > 0
-        }
-
-    @cached_property
-    def _scale(self) -> Samples:
-        """Reports from another machine, or from xdist's workers, give proportions: the command's own time rules."""
-        measured, reported = self._times.measured, self._times.files.keys() - self._times.own_builds
-        both = {
-            build: max(measured[build] - self.startup_s, 0) / self._totals[build]
-            for build in sorted(reported & measured.keys() & self._totals.keys())
-        }
-        factors = list(both.values()) or list(self._proportional.values())
-        return dict.fromkeys(reported, median(factors[-5:])) | both if factors else {}
-
-    @cached_property
-    def _proportional(self) -> Samples:
-        """For the builds that timed the command alone, how its usual parts would add up to that."""
-        total, times = sum(self._typical.values()), self._times
-        alone = sorted(times.measured.keys() - times.files.keys()) if total and not times.own_builds else []
-        return {build: max(times.measured[build] - self.startup_s, 0) / total for build in alone}
-
-    @cached_property
-    def _ids_by_file(self) -> dict[str, dict[int, dict[str, float]]]:
-        found: dict[str, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    def _tests_by_file(self) -> dict[str, ByBuild]:
+        found: dict[str, ByBuild] = defaultdict(lambda: defaultdict(dict))
         for build, files in self._times.files.items():
             for name, seconds in self._times.tests[build].items():
-                if "::" in name and file_of(name) in files:
-                    found[file_of(name)][build][name] = seconds
+                file = file_of(name)
+                if file != name and file in files:
+                    found[file][build][name] = seconds
         return found
 
-    def _tree(self, file: str) -> tuple[dict[str, list[str]], dict[str, Samples]]:
+    def _tree(self, file: str) -> _FileTree:
         if file not in self._trees:
-            children: dict[str, dict[str, None]] = defaultdict(dict)
-            samples: dict[str, Samples] = defaultdict(dict)
-            for build, ids in without_the_gone(self._ids_by_file.get(file, {})).items():
-                for name, seconds in ids.items():
-                    chain = enclosing(name)
-                    for parent, child in pairwise(chain):
-                        children[parent][child] = None
-                        samples[child][build] = samples[child].get(build, 0.0) + seconds
-            self._trees[file] = {parent: sorted(names) for parent, names in children.items()}, samples
+            tests = without_the_gone(self._tests_by_file.get(file, {}))
+            self._trees[file] = _tree_of(tests)
         return self._trees[file]
+
+
+def _tree_of(tests: ByBuild) -> _FileTree:
+    """A class or a function takes the sum of the tests within it."""
+    children: dict[str, set[str]] = defaultdict(set)
+    samples: dict[str, Samples] = defaultdict(dict)
+    for build, times in tests.items():
+        for name, seconds in times.items():
+            for parent, child in pairwise(enclosing(name)):
+                children[parent].add(child)
+                samples[child][build] = samples[child].get(build, 0.0) + seconds
+    return _FileTree({parent: sorted(names) for parent, names in children.items()}, samples)
 
 
 def as_planned(parts: Parts, planned: Iterable[str]) -> list[str]:
     """Today's files, each cut as finely as a frozen plan cuts it."""
-    cut = {scope for name in planned for scope in enclosing(name)[:-1]}
-    pending, found = list(reversed(parts.files)), []
+    cut: set[str] = set()
+    for name in planned:
+        cut.update(enclosing(name)[:-1])
+
+    found = []
+    pending = list(reversed(parts.files))
     while pending:
         part = pending.pop()
         finer = parts.below(part) if part in cut else []
-        pending += reversed(finer)
-        found += [] if finer else [part]
+        if finer:
+            pending += reversed(finer)
+        else:
+            found.append(part)
     return found
