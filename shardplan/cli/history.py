@@ -1,3 +1,5 @@
+"""`shardplan history` and `shardplan history prune`."""
+
 from collections import defaultdict
 from pathlib import Path
 
@@ -7,13 +9,12 @@ from shardplan.cli.options import exclude_option, settings_option, step_option, 
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.history.exclusions import Exclusion, without
-from shardplan.history.inventory import inventory
+from shardplan.history.inventory import inventory, require_steps
 from shardplan.history.order import in_build_order
 from shardplan.history.store import Store
 from shardplan.model.job import Job
 from shardplan.quantities import plural
 from shardplan.report.history_view import history_as_json, show_history
-from shardplan.schema import did_you_mean
 from shardplan.workspace import Workspace
 
 
@@ -38,8 +39,10 @@ def command(
             raise InputError("options come after `prune`", hint="Write `shardplan history prune --keep 50`.")
         return
     jobs = Workspace(timings=timings, exclude=exclude, settings=settings).jobs
-    _check_known(steps, jobs)
-    known = inventory(job for job in jobs if not steps or job.step in steps)
+    require_steps(steps, jobs)
+    if steps:
+        jobs = [job for job in jobs if job.step in steps]
+    known = inventory(jobs)
     if as_json:
         print_json(history_as_json(known))
     else:
@@ -56,11 +59,13 @@ def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], sto
     """Remove old builds from the store, and those that --exclude names."""
     if not store.is_dir():
         raise InputError("is not a store", place=store, hint="Name its folder with --timings.")
-    _check_known(steps, Store(store).jobs())
+    require_steps(steps, Store(store).jobs())
     counts = {"removed": 0, "kept": 0}
 
     def select(jobs: list[Job]) -> list[Job]:
-        kept = _newest(without(jobs, exclude), keep) if jobs and (not steps or jobs[0].step in steps) else jobs
+        kept = jobs
+        if not steps or any(job.step in steps for job in jobs):
+            kept = _newest(without(jobs, exclude), keep)
         counts["kept"] += len(kept)
         counts["removed"] += len(jobs) - len(kept)
         return kept
@@ -73,15 +78,9 @@ def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], sto
 
 
 def _newest(jobs: list[Job], keep: int) -> list[Job]:
+    """The jobs of each queue's newest builds, so that a queue which seldom runs keeps its history."""
     builds: dict[str, list[str]] = defaultdict(list)
     for job in jobs:
         builds[job.queue].append(job.build)
     newest = {queue: set(in_build_order(names)[-keep:]) for queue, names in builds.items()}
     return [job for job in jobs if job.build in newest[job.queue]]
-
-
-def _check_known(keys: tuple[str, ...], jobs: list[Job]) -> None:
-    known = sorted({job.step for job in jobs})
-    for key in keys:
-        if key not in known:
-            raise InputError(f"the history has no step {key!r}", hint=did_you_mean(key, filter(None, known)))

@@ -24,7 +24,7 @@ _GONE_AFTER_BUILDS = 3
 
 @dataclass
 class CommandTimes:
-    """It is filled in by `matching`. Read `files` and `whole` only after that, since they are worked out once."""
+    """It is filled in by `collecting`. Read `files` and `whole` only after that, since they are worked out once."""
 
     measured: Samples = field(default_factory=dict)  # Passing runs of the whole command.
     tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # Named as the command spells them.

@@ -8,26 +8,39 @@ from fnmatch import fnmatchcase
 from shardplan.config import exclusion_parts
 from shardplan.model.job import Job
 
+_NUMBER = re.compile(r"[0-9]{1,12}")
+_SPAN = re.compile(rf"(?P<first>{_NUMBER.pattern})\.\.(?P<last>{_NUMBER.pattern})")
+
 
 @dataclass(frozen=True)
 class Exclusion:
-    field: str  # build, branch or env.NAME
-    pattern: str
+    field: str  # One of build, branch and env.NAME.
+    pattern: str  # A glob, or for builds a span such as 10..20.
 
     @classmethod
     def parse(cls, text: str) -> "Exclusion":
         return cls(*exclusion_parts(text))
 
     def covers(self, job: Job) -> bool:
-        span = re.fullmatch(r"([0-9]{1,12})\.\.([0-9]{1,12})", self.pattern)
-        if self.field == "build" and span:
-            return bool(re.fullmatch(r"[0-9]{1,12}", job.build)) and int(span[1]) <= int(job.build) <= int(span[2])
-        value = {"build": job.build, "branch": job.branch}.get(self.field, job.env.get(self.field[len("env.") :]))
+        if self.field == "build" and (span := _SPAN.fullmatch(self.pattern)):
+            if not _NUMBER.fullmatch(job.build):
+                return False
+            return int(span["first"]) <= int(job.build) <= int(span["last"])
+        value = self._value_in(job)
         return value is not None and fnmatchcase(value, self.pattern)
+
+    def _value_in(self, job: Job) -> str | None:
+        if self.field == "build":
+            return job.build
+        if self.field == "branch":
+            return job.branch
+        return job.env.get(self.field.removeprefix("env."))
 
 
 def without(jobs: Iterable[Job], exclusions: Sequence[Exclusion]) -> list[Job]:
-    """An imported report has no branch or environment, so it goes with the other records of its build."""
+    """Drops whole builds, because an imported report has no branch or environment to be judged by."""
     jobs = list(jobs)
-    builds = {job.build for job in jobs if any(rule.covers(job) for rule in exclusions)}
-    return [job for job in jobs if job.build not in builds]
+    excluded: set[str] = set()
+    for exclusion in exclusions:
+        excluded.update(job.build for job in jobs if exclusion.covers(job))
+    return [job for job in jobs if job.build not in excluded]

@@ -1,35 +1,42 @@
-"""`timing_data/`: a JSON Lines file per step, with a header line and then one line per job."""
+"""The store, `timing_data/` by default: a folder with one file of job records for each step."""
 
-import dataclasses
-import json
-import re
-import sys
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
 
 from shardplan.errors import InputError
-from shardplan.files import MIB, file_name, read_chunks, read_utf8, write_atomically
-from shardplan.history.order import in_build_order
-from shardplan.model.job import MAX_SECONDS, Job
-from shardplan.schema import first_fault
+from shardplan.files import MIB, file_name, write_atomically
+from shardplan.history.merging import merged
+from shardplan.history.store_file import MAX_FILE_BYTES, check_header, is_store_file, read_file, render
+from shardplan.model.job import Job
 
-FORMAT = 1
-MAX_FILE_BYTES = 512 * MIB
+__all__ = ["Store", "is_store_file", "merged", "read_file"]
+
+_SUFFIX = ".jsonl"
+# A writer holds the lock only to merge and save, so one that holds it for this long is taken to be stuck.
 _LOCK_TIMEOUT_S = 120
-_JOB = TypeAdapter(Job)
 
 
 class Store:
+    """A folder that does not exist is an empty store. One that cannot be read raises InputError."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def exists(self) -> bool:
+        return self._names() is not None
+
+    def files(self) -> list[Path]:
+        names = self._names() or []
+        return [self.folder / name for name in sorted(names) if name.endswith(_SUFFIX)]
+
     def jobs(self) -> list[Job]:
-        return [job for path in self._files() for job in read_file(path)]
+        jobs = []
+        for path in self.files():
+            jobs += read_file(path)
+        return jobs
 
     def add(self, jobs: Iterable[Job]) -> int:
         """Merges the jobs in, so that adding one again changes nothing. Returns how many were new."""
@@ -48,123 +55,55 @@ class Store:
             steps = dict.fromkeys(job.step for job in self.jobs())
             self._write({step: select(self._read_step(step)) for step in steps})
 
-    def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.jsonl"))
+    def _names(self) -> list[str] | None:
+        """What the folder holds, or None if there is none. `Path.glob` would show an unreadable folder as empty."""
+        try:
+            # Going through "." also fails for a folder that may be listed, but whose files may not be opened.
+            with os.scandir(f"{self.folder}/.") as entries:
+                return [entry.name for entry in entries]
+        except FileNotFoundError:
+            return None
+        except NotADirectoryError as error:
+            hint = "Move the file out of the way, or name another folder with --timings."
+            raise InputError("is not a folder, so it cannot hold the history", place=self.folder, hint=hint) from error
+        except OSError as error:
+            hint = "Check the folder's permissions, or name another with --timings."
+            raise InputError(f"cannot be read ({error.strerror})", place=self.folder, hint=hint) from error
 
     def _path(self, step: str) -> Path:
-        return self.folder / file_name(step, ".jsonl")
+        return self.folder / file_name(step, _SUFFIX)
 
     def _read_step(self, step: str) -> list[Job]:
-        return read_file(self._path(step)) if self._path(step).exists() else []
+        path = self._path(step)
+        return read_file(path) if path.exists() else []
 
     def _write(self, jobs_by_step: dict[str, list[Job]]) -> None:
-        texts = {self._path(step): _render(step, jobs) if jobs else "" for step, jobs in jobs_by_step.items()}
-        for path, text in texts.items():
+        """Every file's size is checked before any is written. A step with no jobs loses its file."""
+        texts = {step: render(step, jobs) for step, jobs in jobs_by_step.items() if jobs}
+        for step, text in texts.items():
             if len(text.encode(errors="backslashreplace")) > MAX_FILE_BYTES:
-                hint = "Run `shardplan history prune` first."
-                raise InputError(f"would pass the limit of {MAX_FILE_BYTES // MIB} MiB", place=path, hint=hint)
-        for path, text in texts.items():
-            if text:
-                write_atomically(path, text)
+                message = f"would pass the limit of {MAX_FILE_BYTES // MIB} MiB"
+                raise InputError(message, place=self._path(step), hint="Run `shardplan history prune` first.")
+        for step in jobs_by_step:
+            if step in texts:
+                write_atomically(self._path(step), texts[step])
             else:
-                path.unlink(missing_ok=True)
+                self._path(step).unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        # It is imported here so that the commands which only read start sooner.
         import filelock
 
-        for path in self._files():
-            with path.open("rb") as file:
-                _read_header(file.readline(MIB).decode(errors="replace"), path)
-        if not (self.folder / ".gitignore").exists():
-            write_atomically(self.folder / ".gitignore", ".lock\n.*.tmp\n")
+        # A store that a newer release has written is left untouched, even by the lock.
+        for path in self.files():
+            check_header(path)
+        gitignore = self.folder / ".gitignore"
+        if not gitignore.exists():
+            write_atomically(gitignore, ".lock\n.*.tmp\n")
         try:
             with filelock.FileLock(self.folder / ".lock", timeout=_LOCK_TIMEOUT_S):
                 yield
         except OSError as error:
             hint = "Check the folder's permissions, and that no other shardplan is stuck writing it."
             raise InputError(f"cannot be locked ({error})", place=self.folder, hint=hint) from error
-
-
-def merged(jobs: Iterable[Job]) -> list[Job]:
-    """One record per job: a later record of a job adds to an earlier one."""
-    by_identity: dict[object, Job] = {}
-    for job in jobs:
-        earlier = by_identity.get(key := (job.step, job.identity))
-        by_identity[key] = _combined(earlier, job) if earlier else job
-    return list(by_identity.values())
-
-
-def read_file(path: Path) -> list[Job]:
-    header, *lines = read_utf8(path, MAX_FILE_BYTES).split("\n")
-    step = _read_header(header, path)
-    jobs = []
-    for number, line in enumerate(lines, 2):
-        if line.strip():
-            jobs.append(_read_job(line, step, f"{path}:{number}"))
-    return merged(jobs)
-
-
-def is_store_file(path: Path) -> bool:
-    head = next(read_chunks(path, sys.maxsize), b"") if path.is_file() else b""
-    first, _, rest = head.partition(b"\n")
-    return (
-        bool(rest)
-        and all(re.search(rb'[{,]\s*"%b"\s*:' % key, first[:4096]) for key in (b"format", b"step"))
-        and b"shardplan_manifest" not in first
-    )
-
-
-def _combined(earlier: Job, later: Job) -> Job:
-    runs = {(run.command, run.nth): run for run in earlier.runs}
-    for run in later.runs:
-        known = runs.get((run.command, run.nth))
-        if known and not run.command:
-            named = run.tests.keys() | run.failed.keys() | run.cut_off.keys()
-            kept = [
-                {k: v for k, v in old.items() if k not in named} for old in (known.tests, known.failed, known.cut_off)
-            ]
-            run = dataclasses.replace(
-                run, tests=kept[0] | run.tests, failed=kept[1] | run.failed, cut_off=kept[2] | run.cut_off
-            )
-        runs[run.command, run.nth] = run
-    given: dict[str, Any] = {name: value for name, value in vars(later).items() if value not in (None, "", {})}
-    given["runs"] = list(runs.values())
-    return dataclasses.replace(earlier, **given)
-
-
-def _read_header(line: str, path: Path) -> str:
-    try:
-        header = json.loads(line.removeprefix("\ufeff"))
-        version = int(header["format"])
-        step = "" if version > FORMAT else str(header["step"])
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        hint = "Restore it from git, or move it out of the store."
-        raise InputError("does not start with a shardplan history header", place=f"{path}:1", hint=hint) from error
-    if version > FORMAT:
-        raise InputError(f"has format {version}, from a newer shardplan", place=f"{path}:1", hint="Upgrade shardplan.")
-    return step
-
-
-def _read_job(line: str, step: str, place: str) -> Job:
-    hint = "Correct or remove that line."
-    try:
-        job = _JOB.validate_python(json.loads(line) | {"step": step})
-    except ValidationError as error:
-        raise InputError(f"is not a job record ({first_fault(error)[1]})", place=place, hint=hint) from error
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError("is not a whole JSON record", place=place, hint=hint) from error
-    times = [job.wall_s, job.setup_s, job.wait_s]
-    for run in job.runs:
-        times += [run.seconds, run.startup_s, *run.tests.values(), *run.failed.values(), *run.cut_off.values()]
-    if not all(seconds is None or 0 <= seconds <= MAX_SECONDS for seconds in times):
-        raise InputError("holds a time that is negative, too large or not a number", place=place, hint=hint)
-    return job
-
-
-def _render(step: str, jobs: list[Job]) -> str:
-    position = {build: at for at, build in enumerate(in_build_order(job.build for job in jobs))}
-    lines = [{"format": FORMAT, "step": step}]
-    for job in sorted(jobs, key=lambda job: (position[job.build], job.shard or 0)):
-        lines.append(_JOB.dump_python(job, exclude_defaults=True, exclude={"step"}))
-    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)

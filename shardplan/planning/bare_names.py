@@ -1,101 +1,121 @@
 """Splits names that belong to no pipeline, for any runner."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
 
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
-from shardplan.forecast.observed import Observed
+from shardplan.forecast.observed import Floats, Observed
 from shardplan.history.inventory import StepHistory
+from shardplan.history.name_times import NameTimes, times_of_names
 from shardplan.packing.count import choose
 from shardplan.packing.problem import Goal, Problem
 from shardplan.partitioning.partition import partition
-from shardplan.runners.ids import enclosing
-from shardplan.runners.paths import same_path
 
-_RECENT_SAMPLES = 5
-
-ByBuild = dict[str, float]
+# Typical times are packed in whole microseconds. Each job works out the split for itself, and a logarithm's
+# last digits may differ between processors.
+_DECIMALS = 6
+# Two sums of the same times may differ by this share, if they were added in another order.
+_ROUNDING_ERROR = 1e-9
 
 
 @dataclass(frozen=True)
 class BareSplit:
     shards: list[list[str]]
-    test_s: list[float] | None
+    test_s: list[float] | None  # None if no name has a time.
     lower_bound_s: float | None
     optimal: bool
-    unknown: list[str]
+    unknown: list[str]  # The names with no time.
     chance: float | None = None
     fits: bool = True
 
 
-def recorded_names(history: StepHistory) -> list[str]:
-    """The finest that were recorded, so that none holds another."""
-    commands = {unit.command for unit in history.units}
-    holders = {scope for unit in history.units for scope in enclosing(unit.name)[:-1]}
-    return list(
-        dict.fromkeys(unit.name for unit in history.units if unit.name not in commands and unit.name not in holders)
+def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareSplit:
+    """The order of `names` changes no name's shard, so jobs that list them differently still agree."""
+    times = times_of_names(sorted(names), history)
+    if not any(times.values()):
+        split = _split_evenly(times, goal.shards or 1)
+    elif goal.budget_s is None:
+        split = _split_by_count(times, history, goal.shards or 1)
+    else:
+        split = _split_by_budget(times, history, goal)
+    place = {name: index for index, name in enumerate(names)}
+    return replace(split, shards=[sorted(shard, key=place.__getitem__) for shard in split.shards])
+
+
+def _split_evenly(times: NameTimes, count: int) -> BareSplit:
+    best = partition(dict.fromkeys(times, 1.0), count)
+    return BareSplit(best.shards, None, None, best.optimal, _unknown(times))
+
+
+def _split_by_count(times: NameTimes, history: StepHistory, count: int) -> BareSplit:
+    seconds = dict(zip(times, _typical_seconds(times, history), strict=True))
+    best = partition(seconds, count)
+    test_s = [sum(seconds[name] for name in shard) for shard in best.shards]
+    return BareSplit(best.shards, test_s, best.lower_bound, best.optimal, _unknown(times))
+
+
+def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> BareSplit:
+    names = list(times)
+    predicted = forecast(Observed(_table_by_build(times, history), history.setup_s))
+    choice = choose(Problem(names, predicted), goal)
+    assignment = choice.assignment
+    shards = []
+    for shard in assignment.shards:
+        shards.append([names[unit] for unit in shard])
+
+    # The chosen assignment seeks the best chance, which need not be the most even typical times.
+    most_even = partition(dict(zip(names, predicted.typical.tolist(), strict=True)), len(shards))
+    heaviest_s = max(assignment.test_s or [0])
+    optimal = most_even.optimal and heaviest_s <= most_even.makespan * (1 + _ROUNDING_ERROR)
+    return BareSplit(
+        shards, assignment.test_s, most_even.lower_bound, optimal, _unknown(times), assignment.chance, choice.fits
     )
 
 
-def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareSplit:
-    """The order of `names` changes no name's shard, so jobs that list them differently still agree."""
-    ordered = sorted(names)
-    samples = _samples(ordered, history)
-    unknown = [name for name in ordered if not samples[name]]
-    typical = {name: median(list(known.values())[-_RECENT_SAMPLES:]) for name, known in samples.items() if known}
-    guess = min(median(typical.values()), NEW_UNIT_AT_MOST_S) if typical else 1.0
-    seconds = {name: typical.get(name, guess) for name in ordered}
-    place = {name: at for at, name in enumerate(names)}
-    if goal.budget_s is None or not typical:
-        best = partition(seconds, goal.shards or 1)
-        shards = [sorted(shard, key=place.__getitem__) for shard in best.shards if shard]
-        test_s = [sum(seconds[name] for name in shard) for shard in shards]
-        return BareSplit(
-            shards, test_s if typical else None, best.lower_bound if typical else None, best.optimal, unknown
-        )
-    row = {build: at for at, build in enumerate(history.builds)}
-    table = np.full((len(row), len(ordered)), np.nan)
-    for column, name in enumerate(ordered):
-        for build, value in samples[name].items():
-            table[row[build], column] = value
-    predicted = forecast(Observed(table[~np.isnan(table).all(axis=1)], history.setup_s))
-    choice = choose(Problem(ordered, predicted), goal)
-    assignment = choice.assignment
-    best = partition(dict(zip(ordered, map(float, predicted.typical), strict=True)), len(assignment.shards))
-    optimal = best.optimal and max(assignment.test_s or [0]) <= best.makespan * (1 + 1e-9)
-    shards = [sorted((ordered[at] for at in shard), key=place.__getitem__) for shard in assignment.shards]
-    return BareSplit(shards, assignment.test_s, best.lower_bound, optimal, unknown, assignment.chance, choice.fits)
+def _unknown(times: NameTimes) -> list[str]:
+    return [name for name, samples in times.items() if not samples]
 
 
-def _samples(names: Sequence[str], history: StepHistory) -> dict[str, ByBuild]:
-    """A file or a class takes its tests' sum. A path may have been recorded from another directory."""
-    recorded: dict[str, ByBuild] = {}
-    for unit in history.units:
-        recorded[unit.name] = recorded.get(unit.name, {}) | unit.by_build
-    if all(name in recorded for name in names):
-        return {name: recorded[name] for name in names}
-    summed: dict[str, ByBuild] = defaultdict(dict)
-    for name, by_build in recorded.items():
-        for scope in enclosing(name)[:-1]:
-            for build, value in by_build.items():
-                summed[scope][build] = summed[scope].get(build, 0.0) + value
-    known = summed | recorded
-    by_ending: dict[str, list[str]] = defaultdict(list)
-    for name in known:
-        by_ending[_ending(name)].append(name)
-
-    def find(name: str) -> ByBuild:
-        path = name.removeprefix("./")
-        alike = [path] if path in known else [other for other in by_ending[_ending(path)] if same_path(path, other)]
-        return known[alike[0]] if len(alike) == 1 else {}
-
-    return {name: known.get(name) or find(name) for name in names}
+def _typical_seconds(times: NameTimes, history: StepHistory) -> list[float]:
+    """Each name's level in the forecast."""
+    if all(len(samples) <= 1 for samples in times.values()):
+        return _lone_samples(times)
+    predicted = forecast(Observed(_table_without_gaps(times, history)))
+    typical: list[float] = predicted.typical.round(_DECIMALS).tolist()
+    return typical
 
 
-def _ending(name: str) -> str:
-    file, separator, inside = name.partition("::")
-    return file.rpartition("/")[2] + separator + inside
+def _lone_samples(times: NameTimes) -> list[float]:
+    """A lone sample is its own level. Taking it as it is keeps one report's times exact, and needs no forecast."""
+    lone = {name: next(iter(samples.values())) for name, samples in times.items() if samples}
+    guess = min(median(lone.values()), NEW_UNIT_AT_MOST_S)
+    return [lone.get(name, guess) for name in times]
+
+
+def _table_by_build(times: NameTimes, history: StepHistory) -> Floats:
+    """A column for each name, and a row for each build that timed any of them."""
+    row_of = {build: row for row, build in enumerate(history.builds)}
+    table = np.full((len(row_of), len(times)), np.nan)
+    for column, samples in enumerate(times.values()):
+        for build, seconds in samples.items():
+            table[row_of[build], column] = seconds
+    timed: Floats = table[~np.isnan(table).all(axis=1)]
+    return timed
+
+
+def _table_without_gaps(times: NameTimes, history: StepHistory) -> Floats:
+    """A column for each name, with its newest sample in the last row.
+
+    A level depends only on the order of a name's samples. This table stays small where each of many
+    reports holds a few of the names.
+    """
+    position = {build: index for index, build in enumerate(history.builds)}
+    depth = max(map(len, times.values()))
+    columns = []
+    for samples in times.values():
+        oldest_first = [samples[build] for build in sorted(samples, key=position.__getitem__)]
+        columns.append([np.nan] * (depth - len(samples)) + oldest_first)
+    return np.array(columns).T

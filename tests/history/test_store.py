@@ -1,11 +1,16 @@
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
+from shardplan.errors import InputError
 from shardplan.history.store import Store
 from shardplan.model.job import Job
 
+NOBODY = 65534
 WRITER = """
 import os, sys
 from pathlib import Path
@@ -50,6 +55,50 @@ def test_a_newer_format_is_refused_untouched(project, arguments):
     assert [path.name for path in (project.root / "timing_data").iterdir()] == ["other.jsonl"]
 
 
+@contextmanager
+def as_an_ordinary_user():
+    """Root may read any folder, whatever its mode."""
+    user = os.geteuid()
+    os.seteuid(user or NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+USES = {"exists": Store.exists, "read": Store.jobs, "write": lambda store: store.add([Job("tests", "2")])}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("mode", [0o000, 0o111, 0o444], ids=oct)
+def test_a_folder_without_permission_is_an_error_and_not_an_empty_store(project, use, mode):
+    store = Store(Path("timing_data"))
+    store.add([Job("tests", "1")])
+    project.root.chmod(0o755)
+    store.folder.chmod(0o755)
+    with as_an_ordinary_user():
+        assert store.exists()
+    store.folder.chmod(mode)
+    with as_an_ordinary_user(), pytest.raises(InputError, match=r"^timing_data: cannot be read \(Permission denied\)"):
+        USES[use](store)
+    store.folder.chmod(0o755)
+    assert store.jobs() == [Job("tests", "1")]
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_file_in_the_folders_place_is_an_error_and_not_an_empty_store(project, use):
+    project.write("timing_data", "notes")
+    with pytest.raises(InputError, match=r"^timing_data: is not a folder"):
+        USES[use](Store(Path("timing_data")))
+    assert project.read("timing_data") == "notes"
+
+
+def test_a_missing_folder_is_an_empty_store(tmp_path):
+    store = Store(tmp_path / "timing_data")
+    assert not store.exists()
+    assert store.jobs() == []
+
+
 def test_no_key_names_a_path_outside_the_store(tmp_path):
     keys = ["../up", "/abs", "a/b", "a-b", "A-B", "..", "", "x" * 999, "nul\0", "C:\\x"]
     store = Store(tmp_path / "store")
@@ -74,7 +123,8 @@ def test_prune_keeps_the_newest_builds_of_each_queue(project):
     assert [step["builds"] for step in project.json("history")["steps"]] == [["9", "10", "12"], ["1", "2"]]
 
 
-def test_history_shows_typical_worst_and_trend(project):
+def test_history_shows_median_worst_and_trend(project):
     rows = "".join(f"{build},pytest t.py,{seconds}\n" for build, seconds in enumerate([60, 60, 90, 90, 90, 120]))
     shown = project.run("history", "--timings", project.write("t.csv", "build,unit,seconds\n" + rows)).stdout
+    assert shown.splitlines()[1].split() == ["unit", "samples", "median", "worst", "trend"]
     assert shown.splitlines()[2].split() == ["pytest", "t.py", "6", "1.5m", "2.0m", "+50%"]

@@ -1,0 +1,143 @@
+"""What a lane's records hold for each command, file and test, under the names that were recorded."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import median
+
+from shardplan.history.command_times import WHOLE_COMMAND
+from shardplan.history.order import in_build_order
+from shardplan.history.split_runs import JobRun, joined_runs
+from shardplan.model.job import Job, Run
+from shardplan.runners.ids import file_of
+
+# A trend compares two halves of the samples, and each half needs two to be more than one build's luck.
+_TREND_NEEDS = 4
+
+_CommandKey = tuple[str, int]  # A command's text, and which of the commands that read the same it is.
+_UNKNOWN_COMMAND = ("", 1)
+
+
+@dataclass
+class UnitHistory:
+    name: str
+    command: str = ""  # The one that ran this file or test, where that is known.
+    by_build: dict[str, float] = field(default_factory=dict)  # Passing samples, oldest first.
+    not_passed: list[float | None] = field(default_factory=list)
+    at_least_s: float | None = None  # The longest that it had run when a job timed out.
+
+    @property
+    def seconds(self) -> list[float]:
+        return list(self.by_build.values())
+
+    @property
+    def median_s(self) -> float | None:
+        return median(self.seconds) if self.by_build else None
+
+    @property
+    def trend(self) -> float | None:
+        """How much slower the later half of the samples is than the earlier half, as a share."""
+        seconds = self.seconds
+        if len(seconds) < _TREND_NEEDS:
+            return None
+        half = len(seconds) // 2
+        earlier = median(seconds[:half])
+        if not earlier:
+            return None
+        return median(seconds[-half:]) / earlier - 1
+
+    def note_time_out(self, seconds: float) -> None:
+        self.at_least_s = max(self.at_least_s or 0, seconds)
+
+
+def unit_histories(jobs: list[Job]) -> list[UnitHistory]:
+    """`jobs` are oldest first."""
+    runs = joined_runs(jobs)
+    tally = _Tally(runs)
+    for job, run in runs:
+        tally.add(job, run)
+    return list(tally.units.values())
+
+
+def summed_by_file(units: list[UnitHistory]) -> list[UnitHistory]:
+    """The units, with each file's tests added up. A file that has times of its own keeps those."""
+    recorded = {(unit.command, unit.name) for unit in units}
+    totals: dict[tuple[str, str], UnitHistory] = {}
+    for unit in units:
+        name = _file_or_command(unit.name)
+        if name != unit.name and (unit.command, name) in recorded:
+            continue
+        total = totals.setdefault((unit.command, name), UnitHistory(name, unit.command))
+        for build, seconds in unit.by_build.items():
+            total.by_build[build] = total.by_build.get(build, 0.0) + seconds
+        total.not_passed += unit.not_passed
+        if unit.at_least_s:
+            total.note_time_out(unit.at_least_s)
+    for total in totals.values():
+        total.by_build = {build: total.by_build[build] for build in in_build_order(total.by_build)}
+    return list(totals.values())
+
+
+def _file_or_command(name: str) -> str:
+    """A space shows that the name is a command, which stays whole even if it runs a single test."""
+    file = file_of(name)
+    return name if " " in file else file
+
+
+class _Tally:
+    """Sorts what each run shows into units."""
+
+    def __init__(self, runs: list[JobRun]) -> None:
+        self.units: dict[tuple[_CommandKey, str], UnitHistory] = {}
+        self._timed_by_a_command: dict[str, set[str]] = defaultdict(set)  # The names, by build.
+        self._commands_of_file: dict[str, set[_CommandKey]] = defaultdict(set)
+        for job, run in runs:
+            if run.command:
+                self._timed_by_a_command[job.build].update(run.tests)
+                for file in set(map(file_of, run.tests)):
+                    self._commands_of_file[file].add((run.command, run.nth))
+
+    def add(self, job: Job, run: Run) -> None:
+        if run.command:
+            self._add_command(job, run)
+        if not job.retried:
+            self._add_passed_tests(job, run)
+        for name, seconds in run.failed.items():
+            self._unit(run, name).not_passed.append(seconds)
+        for name, seconds in run.cut_off.items():
+            unit = self._unit(run, name)
+            unit.not_passed.append(seconds)
+            unit.note_time_out(seconds)
+
+    def _add_command(self, job: Job, run: Run) -> None:
+        if run.state != "passed":
+            unit = self._unit(run, WHOLE_COMMAND)
+            unit.not_passed.append(run.seconds)
+            if run.state == "timed_out" and run.seconds:
+                unit.note_time_out(run.seconds)
+        elif run.seconds is not None and not run.partial and not job.retried:
+            self._unit(run, WHOLE_COMMAND).by_build[job.build] = run.seconds
+
+    def _add_passed_tests(self, job: Job, run: Run) -> None:
+        """A report's time gives way to the one that a command's own run shows for the same build."""
+        timed_by_a_command = self._timed_by_a_command[job.build]
+        for name, seconds in run.tests.items():
+            if run.command or name not in timed_by_a_command:
+                self._unit(run, name).by_build[job.build] = seconds
+
+    def _unit(self, run: Run, name: str) -> UnitHistory:
+        command = self._command_of(run, name)
+        unit = self.units.get((command, name))
+        if unit is None:
+            text, _ = command
+            unit = UnitHistory(text) if name == WHOLE_COMMAND else UnitHistory(name, text)
+            self.units[command, name] = unit
+        return unit
+
+    def _command_of(self, run: Run, name: str) -> _CommandKey:
+        """A report names no command, so its tests join the one command that is known to run their file."""
+        if run.command:
+            return run.command, run.nth
+        commands = self._commands_of_file.get(file_of(name))
+        if commands and len(commands) == 1:
+            return next(iter(commands))
+        return _UNKNOWN_COMMAND
