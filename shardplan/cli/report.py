@@ -1,3 +1,6 @@
+"""`shardplan report`: the evidence for a plan, as one HTML file or as Markdown."""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,10 @@ from shardplan.files import write_atomically
 from shardplan.formats.importer import Importer
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
+from shardplan.model.job import Job
 from shardplan.planning.planner import Planner
+from shardplan.report.accuracy import accuracy
+from shardplan.report.comparison_view import change_row, comparison_verdict
 from shardplan.report.measured import measured_builds
 from shardplan.report.output import inform, warn
 from shardplan.report.page import render_page
@@ -38,67 +44,108 @@ def command(
 ) -> None:
     """Write the evidence for a plan as one HTML file. With no budget, it shows the steps as they are checked in."""
     workspace = Workspace(**given)
-    output = output or (_DEFAULT_OUTPUT if output_format == "html" else None)
-    if output and output.resolve() in [path.resolve() for path in (*workspace.paths, *workspace.timings, *actual)]:
-        raise InputError("is one of the report's own inputs", place=output, hint="Give --output another name.")
-    measured = (
-        load_timings(actual, Importer(steps=workspace.all_steps, settings=workspace.config, warn=warn))
-        if actual
-        else []
-    )
-    held_out = {job.build for job in measured}
-    workspace.jobs = [job for job in workspace.jobs if job.build not in held_out]
-    history, measured_history = History(workspace.jobs), History(measured)
-    if workspace.has_goal:
-        planned = workspace.plan()
-    else:
-        planner = Planner(workspace.all_steps, history, workspace.options)
-        planned = Planned(planner, [planner.as_written(step) for step in planner.steps])
-    stories = [
-        StepReport(plan, planned.planner, measured_builds(measured_history.lane_of(plan.step).jobs))
-        for plan in planned.plans
-    ]
-    if actual and not any(story.actual for story in stories):
-        warn("--actual holds no build of these steps")
-    comparison = compare_with(base, workspace.paths, planned.planner, workspace.config, history) if base else None
-    if output_format == "html":
-        text = render_page(stories, planned.build, comparison)
-    else:
-        text = plans_as_markdown(stories, planned.build, comparison=comparison) + "\n"
+    if output is None and output_format == "html":
+        output = _DEFAULT_OUTPUT
     if output:
-        write_atomically(output, text)
-        inform(f"Wrote {output}.")
-    if as_json:
-        print_json(_as_json(stories, comparison))
+        _refuse_to_overwrite(output, inputs=[*workspace.paths, *workspace.timings, *actual])
+
+    actual_jobs = _hold_out(actual, workspace)
+    history = History(workspace.jobs)
+    planned = _plan(workspace, history)
+    reports = _step_reports(planned, History(actual_jobs))
+    if actual and not any(report.actual for report in reports):
+        warn("--actual holds no build of these steps")
+    comparison = None
+    if base:
+        comparison = compare_with(base, workspace.paths, planned.planner, workspace.config, history)
+
+    if output_format == "html":
+        document = render_page(reports, planned.build, comparison)
     else:
-        click.echo(_as_text(stories, comparison) if output else text, nl=False)
-    pushed = comparison and any(change.pushed_over for change in comparison.changes)
-    raise SystemExit(int(bool(pushed) if comparison else planned.over_cap or workspace.exit_code(planned.plans)))
+        document = plans_as_markdown(reports, planned.build, comparison=comparison) + "\n"
+    if output:
+        write_atomically(output, document)
+        inform(f"Wrote {output}.")
+
+    if as_json:
+        print_json(_as_json(reports, comparison))
+    elif output:
+        for line in _summary_lines(reports, comparison):
+            click.echo(visible(line))
+    else:
+        click.echo(document, nl=False)
+    raise SystemExit(_exit_code(workspace, planned, comparison))
 
 
-def _as_text(stories: list[StepReport], comparison: Comparison | None) -> str:
-    lines = [
-        f"{s.plan.step.key}, build {build.name}: {s.held_against(build)[0]}" for s in stories for build in s.actual
-    ]
+def _refuse_to_overwrite(output: Path, inputs: Sequence[Path]) -> None:
+    if output.resolve() in [path.resolve() for path in inputs]:
+        raise InputError("is one of the report's own inputs", place=output, hint="Give --output another name.")
+
+
+def _hold_out(actual: Sequence[Path], workspace: Workspace) -> list[Job]:
+    """Reads the jobs of `--actual`, and takes their builds out of the history that the forecast is made from."""
+    if not actual:
+        return []
+    jobs = load_timings(actual, Importer(steps=workspace.all_steps, settings=workspace.config, warn=warn))
+    builds = {job.build for job in jobs}
+    workspace.jobs = [job for job in workspace.jobs if job.build not in builds]
+    return jobs
+
+
+def _plan(workspace: Workspace, history: History) -> Planned:
+    """With no budget and no count to plan for, the steps are forecast as they are checked in."""
+    if workspace.has_goal:
+        return workspace.plan()
+    planner = Planner(workspace.all_steps, history, workspace.options)
+    return Planned(planner, [planner.as_written(step) for step in planner.steps])
+
+
+def _step_reports(planned: Planned, actual: History) -> list[StepReport]:
+    reports = []
+    for plan in planned.plans:
+        builds = measured_builds(actual.lane_of(plan.step).jobs)
+        reports.append(StepReport(plan, planned.planner, builds))
+    return reports
+
+
+def _exit_code(workspace: Workspace, planned: Planned, comparison: Comparison | None) -> int:
+    """With `--base`, a step that was over budget already is not this change's fault."""
     if comparison:
-        lines.append(f"{comparison.verdict}.")
-        for key, shards, chance, wall, edits in (change.row for change in comparison.changes):
-            lines.append(f"  {key}: {edits} (shards {shards}, chance {chance}, slow wall {wall})")
-    return "".join(visible(line) + "\n" for line in lines)
+        return int(any(change.pushed_over for change in comparison.changes))
+    if planned.over_cap:
+        return 1
+    return workspace.exit_code(planned.plans)
 
 
-def _as_json(stories: list[StepReport], comparison: Comparison | None) -> dict[str, Any]:
-    result = plans_as_json([story.plan for story in stories])
-    for step, story in zip(result["steps"], stories, strict=True):
+def _summary_lines(reports: Sequence[StepReport], comparison: Comparison | None) -> list[str]:
+    """What is printed when the report itself goes to a file."""
+    lines = []
+    for report in reports:
+        for build in report.actual:
+            lines.append(f"{report.plan.step.key}, build {build.name}: {accuracy(report.plan, build).summary}")
+    if comparison:
+        lines.append(f"{comparison_verdict(comparison)}.")
+        for change in comparison.changes:
+            row = change_row(change)
+            figures = f"shards {row.shards}, chance {row.chance}, slow wall {row.slow_wall}"
+            lines.append(f"  {row.key}: {row.edits} ({figures})")
+    return lines
+
+
+def _as_json(reports: Sequence[StepReport], comparison: Comparison | None) -> dict[str, Any]:
+    result = plans_as_json([report.plan for report in reports])
+    for step, report in zip(result["steps"], reports, strict=True):
         step["actual"] = [
             {
                 "build": build.name,
                 "wall_s": [shard.wall_s for shard in build.shards],
-                "verdict": build.verdict(story.plan.goal.budget_s),
+                "verdict": build.verdict(report.plan.goal.budget_s),
             }
-            for build in story.actual
+            for build in report.actual
         ]
-    changes = comparison.changes if comparison else []
-    return result | {
-        "changes": [{"key": c.key, "edits": c.edits, "pushed_over_budget": c.pushed_over} for c in changes]
-    }
+    result["changes"] = []
+    if comparison:
+        for change in comparison.changes:
+            fields = {"key": change.key, "edits": change.edits, "pushed_over_budget": change.pushed_over}
+            result["changes"].append(fields)
+    return result

@@ -13,41 +13,49 @@ from shardplan.model.step import Step
 from shardplan.quantities import parse_memory, plural, show_memory
 from shardplan.schema import Strict, load_model
 
+# Bounds on a fleet file's numbers, far above any real fleet, so that a slip of the keyboard is caught.
 MAX_AGENTS = 100_000
+_MAX_GPUS_PER_AGENT = 1024
+
+# The agent tags that may give a number of GPUs. The first that an agent has is used.
 _GPU_COUNT_TAGS = ("gpus", "gpus_per_agent", "gpu_count", "gpu-count", "num_gpus", "num-gpus")
+_CAUSES_SHOWN = 3  # A step may be tried on every queue, and the reason for refusing it must stay short.
 
 Host = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$")]
 
 
 class Queue(Strict):
-    """An agent runs one job at a time."""
+    """A pool of like agents, each of which runs one job at a time."""
 
     name: str
     agents: Annotated[int, Field(ge=0, le=MAX_AGENTS)]
-    gpus_per_agent: Annotated[int, Field(ge=0, le=1024)] | None  # None: its agents do not say
+    gpus_per_agent: Annotated[int, Field(ge=0, le=_MAX_GPUS_PER_AGENT)] | None  # None where its agents do not say.
     gpu: str = ""
-    memory: Memory | None = None  # of one GPU
-    cost_per_hour: Annotated[float, Field(ge=0)] | None = None  # of one agent
+    memory: Memory | None = None  # Of one GPU.
+    cost_per_hour: Annotated[float, Field(ge=0)] | None = None  # Of one agent.
     hosts: list[Host] = []
     devices: list[str] = []
     _busy: int | None = PrivateAttr(None)
 
     @property
     def busy(self) -> int | None:
+        """How many agents are running a job. Only Buildkite knows, so a fleet file cannot set it."""
         return self._busy
 
     def host_of(self, agent: int) -> str | None:
-        return self.hosts[agent % len(self.hosts)] if self.hosts else None
+        if not self.hosts:
+            return None
+        return self.hosts[agent % len(self.hosts)]
 
     def why_not(self, step: Step) -> str | None:
-        """What keeps its agents from holding a job of the step."""
-        wanted = step.settings.preflight.free_memory if not isinstance(step.settings.preflight, bool | None) else None
+        """Why its agents cannot hold a job of the step, or None if they can."""
         if not self.agents:
             return f"{self.name} has no agent"
         if self.gpus_per_agent is not None and step.stated_gpus and step.gpus > self.gpus_per_agent:
             return f"it needs {plural(step.gpus, 'GPU')}, and an agent of {self.name} has {self.gpus_per_agent}"
-        if wanted and self.memory and wanted > self.memory:
-            return f"it needs {show_memory(wanted)} a GPU, and {self.name} has {show_memory(self.memory)}"
+        needed = _memory_needed(step)
+        if needed and self.memory and needed > self.memory:
+            return f"it needs {show_memory(needed)} a GPU, and {self.name} has {show_memory(self.memory)}"
         return None
 
 
@@ -63,35 +71,62 @@ class Fleet(Strict):
         return self
 
     def serving(self, step: Step, lane: str = "") -> list[Queue]:
-        """The queues that Buildkite could send the step to. `lane` is where its history ran."""
-        by_name = {queue.name: [queue] for queue in self.queues}
-        if named := (step.queue if "$" not in step.queue else "") or step.settings.queue:
-            return by_name.get(named, [])
-        by_device = [queue for queue in self.queues if step.device in (*queue.devices, queue.name)]
-        if by_device or lane in by_name:
-            return by_device or by_name[lane]
+        """The queues that Buildkite could send the step to. `lane` names the queue that its history ran on."""
+        if name := _queue_named_by(step):
+            return self._named(name)
+        if for_device := [queue for queue in self.queues if step.device in (*queue.devices, queue.name)]:
+            return for_device
+        if from_history := self._named(lane):
+            return from_history
         if step.device:
-            return [
-                queue for queue in self.queues if not any(other.devices for other in self.queues) and not step.parent
-            ]
-        able = sorted(
-            (queue for queue in self.queues if not queue.why_not(step)), key=lambda q: q.gpus_per_agent or 1024
-        )
-        return by_name.get("default") or able[:1] or self.queues
+            return self._for_unlisted_device(step)
+        return self._named("default") or self._smallest_that_holds(step) or self.queues
 
     def holding(self, step: Step, lane: str = "") -> list[Queue]:
+        """Those of the serving queues whose agents can hold a job of the step."""
         return [queue for queue in self.serving(step, lane) if not queue.why_not(step)]
 
     def why_not(self, step: Step, lane: str = "") -> str | None:
+        """Why the fleet cannot run the step, or None if it can."""
         if self.holding(step, lane):
             return None
         causes = [queue.why_not(step) or "" for queue in self.serving(step, lane)]
-        target = (
-            f"the queue {step.queue or step.settings.queue}"
-            if step.queue or not step.device
-            else f"the device {step.device}"
-        )
-        return "no agent can hold it: " + ("; ".join(causes[:3]) or f"the fleet does not list {target}")
+        if causes:
+            cause = "; ".join(causes[:_CAUSES_SHOWN])
+        elif step.device and not step.queue:
+            cause = f"the fleet does not list the device {step.device}"
+        else:
+            cause = f"the fleet does not list the queue {step.queue or step.settings.queue}"
+        return f"no agent can hold it: {cause}"
+
+    def _named(self, name: str) -> list[Queue]:
+        return [queue for queue in self.queues if queue.name == name]
+
+    def _for_unlisted_device(self, step: Step) -> list[Queue]:
+        """A fleet that lists no devices is taken to serve any step, but not a mirror, which is for other hardware."""
+        if step.parent or any(queue.devices for queue in self.queues):
+            return []
+        return list(self.queues)
+
+    def _smallest_that_holds(self, step: Step) -> list[Queue]:
+        able = [queue for queue in self.queues if not queue.why_not(step)]
+        # Queues with no GPUs, or an unknown number, come last.
+        able.sort(key=lambda queue: queue.gpus_per_agent or _MAX_GPUS_PER_AGENT)
+        return able[:1]
+
+
+def _queue_named_by(step: Step) -> str | None:
+    """A name with a variable in it is not known until the upload, so the step's setting stands in for it."""
+    if step.queue and "$" not in step.queue:
+        return step.queue
+    return step.settings.queue
+
+
+def _memory_needed(step: Step) -> int | None:
+    preflight = step.settings.preflight
+    if preflight is None or isinstance(preflight, bool):
+        return None
+    return preflight.free_memory
 
 
 def load_fleet(path: Path) -> Fleet:
@@ -99,26 +134,44 @@ def load_fleet(path: Path) -> Fleet:
 
 
 def live_fleet(agents: Iterable[ApiAgent], known: Fleet | None) -> Fleet:
-    """Buildkite tells how many agents there are and which are busy. The file, or their tags, tell the rest."""
-    by_queue: dict[str, list[ApiAgent]] = defaultdict(list)
-    for agent in (agent for agent in agents if agent.connection_state == "connected"):
-        by_queue[agent.tags.get("queue") or agent.queue or "default"].append(agent)
-    listed = {queue.name: queue for queue in known.queues} if known else {}
+    """Buildkite tells how many agents there are and which are busy. The fleet file, or their tags, tell the rest."""
+    connected: dict[str, list[ApiAgent]] = defaultdict(list)
+    for agent in agents:
+        if agent.connection_state == "connected":
+            connected[agent.tags.get("queue") or agent.queue or "default"].append(agent)
+
     queues = []
-    for name in [*listed, *sorted(by_queue.keys() - listed.keys())]:
-        own = by_queue[name]
-        queue = listed[name].model_copy(update={"agents": len(own)}) if name in listed else _from_tags(name, own)
-        queue._busy = sum(bool(agent.job) for agent in own)
-        queues.append(queue)
+    if known:
+        for queue in known.queues:
+            queues.append(queue.model_copy(update={"agents": len(connected[queue.name])}))
+    for name in sorted(connected.keys() - {queue.name for queue in queues}):
+        queues.append(_queue_from_tags(name, connected[name]))
+    for queue in queues:
+        queue._busy = sum(1 for agent in connected[queue.name] if agent.job)
+    # This skips validation, since a live fleet may have no queue at all.
     return Fleet.model_construct(queues=queues)
 
 
-def _from_tags(name: str, agents: list[ApiAgent]) -> Queue:
-    counts = [next((agent.tags[tag] for tag in _GPU_COUNT_TAGS if tag in agent.tags), "") for agent in agents]
-    gpus = min(map(int, counts)) if all(count.isdecimal() and len(count) < 4 for count in counts) else None
+def _queue_from_tags(name: str, agents: list[ApiAgent]) -> Queue:
+    """A job may land on any of the agents, so the queue gets the figures of the smallest."""
+    gpu = agents[0].tags.get("gpu", "")
+    queue = Queue(name=name, agents=len(agents), gpus_per_agent=_fewest_gpus(agents), gpu=gpu)
+    # The constructor takes memory only as text with a unit.
+    return queue.model_copy(update={"memory": _least_memory(agents)})
+
+
+def _fewest_gpus(agents: list[ApiAgent]) -> int | None:
+    counts = []
+    for agent in agents:
+        count = next((agent.tags[tag] for tag in _GPU_COUNT_TAGS if tag in agent.tags), "")
+        if not count.isdecimal() or len(count) > 3:
+            return None
+        counts.append(int(count))
+    return min(counts)
+
+
+def _least_memory(agents: list[ApiAgent]) -> int | None:
     try:
-        memory = min(parse_memory(agent.tags.get("gpu_memory", "")) for agent in agents)
+        return min(parse_memory(agent.tags.get("gpu_memory", "")) for agent in agents)
     except ValueError:
-        memory = None
-    queue = Queue(name=name, agents=len(agents), gpus_per_agent=gpus, gpu=agents[0].tags.get("gpu", ""))
-    return queue.model_copy(update={"memory": memory})
+        return None

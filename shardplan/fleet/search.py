@@ -1,36 +1,54 @@
-"""Chooses every step's count together, on dry runs of the build.
+"""Chooses every step's shard count together, by trying counts in dry runs of the build.
 
-In order: stay under the cap on GPUs; finish the build no later; have the most steps meet their budgets; spend the
-least. Planning each step alone is one of the starting points, so with no cap the result never finishes later.
+In order, it keeps under the cap on GPUs, finishes the build early, has the most steps meet their budgets, and
+spends the least. It starts from each step planned alone, so with no cap the result never finishes later than that.
+
+A *family* is a step with its mirrors, which all take one count. A *pick* is a position in a family's options.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardplan.fleet.placement import Placement, Work, place
+from shardplan.fleet.dry_run import place
+from shardplan.fleet.placement import Placement, Work
 
-WORTH_SHARDS = 0.005  # a build must be this much shorter to be worth more shards
-MOST_JOBS_PLACED = 350_000  # over all the dry runs, which bounds the time
-_TARGETS = 8
+# Finish times within this share count as equal, so that a tiny gain buys no shard. A gain must be twice this, 1%.
+_FINISH_TOLERANCE = 0.005
+# The search stops changing single families once its dry runs have placed this many jobs. That bounds its time,
+# and unlike a clock it gives the same plan on every machine.
+_MOST_JOBS_PLACED = 350_000
+# Each group of competing families costs one dry run more than _LENGTH_STEPS, so these two bound the first phase.
+_LENGTH_STEPS = 8
 _MOST_GROUPS = 40
+# A trial holds every job of the build, so only this many are remembered.
+_MOST_CACHED_TRIALS = 64
+
+_ROUNDING_S = 1e-6  # Sums of the same times in another order may differ by less than this.
+_SHORTEST_JOB_S = 1e-3  # Stands in for zero in a ratio of job lengths.
 
 
 @dataclass(frozen=True)
 class Option:
-    """One count for a step and its mirrors."""
+    """One shard count that a family could take. The keys are the positions of the family's steps."""
 
-    seconds: Mapping[int, Sequence[float]]  # job times, by the step's position
-    slack_s: Mapping[int, Sequence[float]]  # how long each job may wait behind the build's others
+    seconds: Mapping[int, Sequence[float]]  # How long each job takes.
+    slack_s: Mapping[int, Sequence[float]]  # How long each job may wait behind others and still meet its budget.
     cost: float
+
+    @property
+    def longest_job_s(self) -> float:
+        return max(max(times) for times in self.seconds.values())
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of a dry run with one pick for each family."""
+
     picks: tuple[int, ...]
     placement: Placement
-    excess_gpus: int
-    missed: int
+    excess_gpus: int  # How far the peak is over the cap.
+    missed: int  # How many steps miss their budgets.
     cost: float
 
 
@@ -42,93 +60,140 @@ class Search:
         agents: Mapping[str, int],
         max_gpus: int | None,
     ) -> None:
-        """Each family's options are in the order of their counts."""
-        self.steps, self.options, self.agents, self.max_gpus = steps, options, agents, max_gpus
-        self._tried: dict[tuple[int, ...], Trial] = {}
-        self._placed = 0
+        """`options` has a list for each family, from the fewest shards to the most."""
+        self.options = options
+        self._steps = steps
+        self._agents = agents
+        self._max_gpus = max_gpus
+        self._cache: dict[tuple[int, ...], Trial] = {}
+        self._jobs_placed = 0
+        self._deadline_s = 0.0  # A trial that finishes by then is as early as the best so far.
 
     def best(self, alone: Sequence[int]) -> Trial:
+        """`alone` has the picks that planning each step alone gives."""
         best = self.trial(alone)
-        self._deadline = best.placement.finish_s
+        self._deadline_s = best.placement.finish_s
         flexible = [family for family, options in enumerate(self.options) if len(options) > 1]
-        for families in self._rivals(flexible):
-            for picks in self._evenly(best.picks, families):
+        for families in self._competing_groups(flexible):
+            for picks in self._picks_with_even_jobs(best.picks, families):
                 best = self._better(self.trial(picks), best)
         while True:
-            before = best
-            for family in self._by_urgency(best, flexible):
-                now = best.picks[family]
-                for pick in dict.fromkeys((0, now - 1, now + 1, alone[family], len(self.options[family]) - 1)):
-                    if 0 <= pick < len(self.options[family]) and self._placed < MOST_JOBS_PLACED:
-                        best = self._better(self.trial(with_pick(best.picks, family, pick)), best)
-            if best is before:
+            improved = self._change_each_family(best, flexible, alone)
+            if improved is best:
                 return best
+            best = improved
 
     def trial(self, picks: Sequence[int]) -> Trial:
-        if (key := tuple(picks)) not in self._tried:
-            chosen = [options[pick] for options, pick in zip(self.options, key, strict=True)]
-            seconds = {at: times for option in chosen for at, times in option.seconds.items()}
-            slack = {at: waits for option in chosen for at, waits in option.slack_s.items()}
-            placement = place(self.steps, [seconds[at] for at in range(len(self.steps))], self.agents)
-            missed = {
-                job.step
-                for job in placement.jobs
-                if job.step in slack
-                and job.start_s - job.ready_s - self.steps[job.step].usual_wait_s > slack[job.step][job.shard] + 1e-6
-            }
-            excess = max(placement.peak_gpus - self.max_gpus, 0) if self.max_gpus is not None else 0
-            self._placed += len(placement.jobs)
-            self._tried = self._tried if len(self._tried) < 64 else {}
-            self._tried[key] = Trial(key, placement, excess, len(missed), sum(option.cost for option in chosen))
-        return self._tried[key]
+        key = tuple(picks)
+        if key not in self._cache:
+            if len(self._cache) >= _MOST_CACHED_TRIALS:
+                self._cache.clear()
+            self._cache[key] = self._dry_run(key)
+        return self._cache[key]
+
+    def _dry_run(self, picks: tuple[int, ...]) -> Trial:
+        chosen = [options[pick] for options, pick in zip(self.options, picks, strict=True)]
+        seconds: dict[int, Sequence[float]] = {}
+        slack_s: dict[int, Sequence[float]] = {}
+        for option in chosen:
+            seconds.update(option.seconds)
+            slack_s.update(option.slack_s)
+        placement = place(self._steps, [seconds[step] for step in range(len(self._steps))], self._agents)
+        self._jobs_placed += len(placement.jobs)
+
+        excess_gpus = 0
+        if self._max_gpus is not None:
+            excess_gpus = max(placement.peak_gpus - self._max_gpus, 0)
+        missed = self._count_missed_budgets(placement, slack_s)
+        return Trial(picks, placement, excess_gpus, missed, cost=sum(option.cost for option in chosen))
+
+    def _count_missed_budgets(self, placement: Placement, slack_s: Mapping[int, Sequence[float]]) -> int:
+        missed = set()
+        for job in placement.jobs:
+            step = job.step
+            if step in slack_s:
+                behind_others_s = job.start_s - job.ready_s - self._steps[step].usual_wait_s
+                if behind_others_s > slack_s[step][job.shard] + _ROUNDING_S:
+                    missed.add(step)
+        return len(missed)
 
     def _better(self, new: Trial, old: Trial) -> Trial:
-        finish, before = new.placement.finish_s, old.placement.finish_s
+        """Prefers `old` in a tie. A winner that finishes at a clearly different time sets the deadline."""
+        finish_s = new.placement.finish_s
         if new.excess_gpus or old.excess_gpus:
-            self._deadline = (
-                finish if (new.excess_gpus, finish, new.cost) < (old.excess_gpus, before, old.cost) else self._deadline
-            )
-            return new if (new.excess_gpus, finish, new.cost) < (old.excess_gpus, before, old.cost) else old
-        if finish < self._deadline / (1 + WORTH_SHARDS) ** 2:
-            self._deadline = finish * (1 + WORTH_SHARDS)
+            if (new.excess_gpus, finish_s, new.cost) < (old.excess_gpus, old.placement.finish_s, old.cost):
+                self._deadline_s = finish_s
+                return new
+            return old
+        if finish_s < self._deadline_s / (1 + _FINISH_TOLERANCE) ** 2:
+            self._deadline_s = finish_s * (1 + _FINISH_TOLERANCE)
             return new
-        return new if finish <= self._deadline + 1e-6 and (new.missed, new.cost) < (old.missed, old.cost) else old
+        if finish_s <= self._deadline_s + _ROUNDING_S and (new.missed, new.cost) < (old.missed, old.cost):
+            return new
+        return old
 
-    def _rivals(self, flexible: list[int]) -> list[list[int]]:
-        """Steps that compete for agents may gain only by changing together: all, each queue's, each wave's."""
-        groups: dict[object, list[int]] = defaultdict(list)
-        for depth in range(3):
-            for family in flexible:
-                step = self.steps[min(self.options[family][0].seconds)]
-                groups[(step.queues, step.after)[:depth]].append(family)
-        return [
-            list(group)
-            for group in dict.fromkeys(map(tuple, groups.values()))
-            if len(group) > 1 or len(groups) < _MOST_GROUPS
-        ][:_MOST_GROUPS]
+    def _competing_groups(self, families: list[int]) -> list[tuple[int, ...]]:
+        """Families that compete for agents may gain only if they all change together.
 
-    def _evenly(self, picks: tuple[int, ...], families: list[int]) -> list[list[int]]:
-        """From no shards to the most: for a range of job lengths, the fewest shards that keep each job under it."""
-        longest = {
-            family: [max(max(times) for times in o.seconds.values()) for o in self.options[family]]
-            for family in families
-        }
-        low, high = min(min(times) for times in longest.values()), max(max(times) for times in longest.values())
+        The groups are all of them, those on the same queues, and those that also become ready at the same time.
+        """
+        by_queues = defaultdict(list)
+        by_queues_and_dependencies = defaultdict(list)
+        for family in families:
+            step = self._steps[min(self._steps_of(family))]
+            by_queues[step.queues].append(family)
+            by_queues_and_dependencies[step.queues, step.after].append(family)
+        groups = [families, *by_queues.values(), *by_queues_and_dependencies.values()]
+        distinct = list(dict.fromkeys(tuple(group) for group in groups if group))
+        if len(groups) >= _MOST_GROUPS:
+            distinct = [group for group in distinct if len(group) > 1]
+        return distinct[:_MOST_GROUPS]
+
+    def _picks_with_even_jobs(self, picks: Sequence[int], families: Sequence[int]) -> list[list[int]]:
+        """For each of a range of job lengths, the fewest shards that keep every job of these families within it."""
+        lengths = {family: [option.longest_job_s for option in self.options[family]] for family in families}
+        shortest_s = min(map(min, lengths.values()))
+        longest_s = max(map(max, lengths.values()))
+        ratio = max(shortest_s, _SHORTEST_JOB_S) / max(longest_s, _SHORTEST_JOB_S)
         found = []
-        for target in [high * (max(low, 1e-3) / max(high, 1e-3)) ** (step / _TARGETS) for step in range(_TARGETS + 1)]:
-            fewest = {
-                f: next((at for at, s in enumerate(times) if s <= target), len(times) - 1)
-                for f, times in longest.items()
-            }
-            found.append([fewest.get(family, pick) for family, pick in enumerate(picks)])
+        for step in range(_LENGTH_STEPS + 1):
+            limit_s = longest_s * ratio ** (step / _LENGTH_STEPS)
+            changed = list(picks)
+            for family in families:
+                changed[family] = _first_within(lengths[family], limit_s)
+            found.append(changed)
         return found
 
-    def _by_urgency(self, trial: Trial, families: list[int]) -> list[int]:
-        """Those on the critical path first, then those that finish last."""
-        urgency = {job.step: job.finish_s for job in trial.placement.jobs}
-        urgency |= {job.step: trial.placement.finish_s + job.finish_s for job in trial.placement.critical_path}
-        return sorted(families, key=lambda family: -max(urgency[at] for at in self.options[family][0].seconds))
+    def _change_each_family(self, best: Trial, families: list[int], alone: Sequence[int]) -> Trial:
+        """Tries a few other counts for one family at a time, and keeps each change that helps."""
+        for family in self._most_urgent_first(families, best.placement):
+            present = best.picks[family]
+            last = len(self.options[family]) - 1
+            for pick in dict.fromkeys((0, present - 1, present + 1, alone[family], last)):
+                if 0 <= pick <= last and self._jobs_placed < _MOST_JOBS_PLACED:
+                    best = self._better(self.trial(with_pick(best.picks, family, pick)), best)
+        return best
+
+    def _most_urgent_first(self, families: list[int], placement: Placement) -> list[int]:
+        """Those on the critical path come first, and then those that finish last."""
+        urgency = {job.step: job.finish_s for job in placement.jobs}
+        for job in placement.critical_path:
+            urgency[job.step] = placement.finish_s + job.finish_s
+        return sorted(families, key=lambda family: -max(urgency[step] for step in self._steps_of(family)))
+
+    def _steps_of(self, family: int) -> list[int]:
+        return list(self.options[family][0].seconds)
 
 
 def with_pick(picks: Sequence[int], family: int, pick: int) -> list[int]:
-    return [*picks[:family], pick, *picks[family + 1 :]]
+    changed = list(picks)
+    changed[family] = pick
+    return changed
+
+
+def _first_within(lengths: Sequence[float], limit_s: float) -> int:
+    """The first pick whose longest job is within the limit, or else the one with the most shards."""
+    for pick, seconds in enumerate(lengths):
+        if seconds <= limit_s:
+            return pick
+    return len(lengths) - 1

@@ -4,50 +4,40 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from shardplan.fleet.capacity import Fleet
+from shardplan.fleet.capacity import Fleet, Queue
 from shardplan.fleet.placement import Work
 from shardplan.history.evidence import Evidence
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 
+# How many of a step's newest jobs are sampled. Older ones say less about the queue and the step as they are now.
 _RECENT_JOBS = 200
 
 
 def usual_waits(evidence: Mapping[Step, Evidence]) -> dict[Step, list[float]]:
-    """Each step's sample of waits for an agent: its queue's, where the history names one."""
-    by_lane: dict[str, list[float]] = defaultdict(list)
-    for known in evidence.values():
-        by_lane[known.lane.name] += known.waits[-_RECENT_JOBS:]
-    return {step: by_lane[known.lane.name] if known.lane.name else known.waits for step, known in evidence.items()}
+    """Each step's past waits for an agent. Steps whose history ran on the same queue pool theirs."""
+    by_queue = _waits_by_queue(evidence)
+    return {step: by_queue.get(known.lane.name, known.waits) for step, known in evidence.items()}
 
 
 def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fleet | None) -> list[Work]:
-    named: dict[str, list[int]] = defaultdict(list)
-    for at, step in enumerate(steps):
-        for name in {step.key, step.group_key} - {""}:
-            named[name].append(at)
-    waits = usual_waits(evidence)
-    medians = {
-        id(sample): median(sample or [0.0]) for sample in {id(sample): sample for sample in waits.values()}.values()
-    }
+    dependencies = _dependencies(steps)
+    median_waits = _median_waits(evidence)
     found = []
-    for at, step in enumerate(steps):
+    for step, after in zip(steps, dependencies, strict=True):
         queues = fleet.holding(step, evidence[step].lane.name) if fleet else []
-        limit, priority = step.concurrency, step.priority
-        has_gpus = step.stated_gpus or not fleet or any(queue.gpus_per_agent != 0 for queue in queues)
-        found.append(
-            Work(
-                step.key,
-                tuple(queue.name for queue in queues),
-                step.gpus if has_gpus and (queues or step.stated_gpus or not fleet) else 0,
-                tuple(sorted({other for name in step.after for other in named[name]} - {at})),
-                priority,
-                step.concurrency_group if limit else "",
-                limit or 0,
-                step.starts_in_order,
-                medians[id(waits[step])],
-            )
+        work = Work(
+            key=step.key,
+            queues=tuple(queue.name for queue in queues),
+            gpus=_gpus_held(step, queues) if fleet else step.gpus,
+            after=after,
+            priority=step.priority,
+            group=step.concurrency_group if step.concurrency else "",
+            limit=step.concurrency or 0,
+            ordered=step.starts_in_order,
+            usual_wait_s=median_waits[step],
         )
+        found.append(work)
     return found
 
 
@@ -56,8 +46,56 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
     forecast = plan.forecast
     if plan.assignment and plan.assignment.test_s and forecast:
         return [seconds + forecast.typical_setup_s for seconds in plan.assignment.test_s]
-    jobs = [job for job in plan.evidence.lane.jobs if job.step and job.state == "passed" and job.wall_s is not None]
-    if not jobs:
+
+    past_totals = []
+    for job in plan.evidence.lane.jobs:
+        if job.step and job.state == "passed" and job.wall_s is not None:
+            past_totals.append(job.wall_s * (job.shards or 1))
+    if not past_totals:
         return None
-    total = median((job.wall_s or 0) * (job.shards or 1) for job in jobs[-_RECENT_JOBS:])
-    return [total / plan.count] * plan.count
+    return [median(past_totals[-_RECENT_JOBS:]) / plan.count] * plan.count
+
+
+def _waits_by_queue(evidence: Mapping[Step, Evidence]) -> dict[str, list[float]]:
+    by_queue: dict[str, list[float]] = defaultdict(list)
+    for known in evidence.values():
+        if known.lane.name:
+            by_queue[known.lane.name] += known.waits[-_RECENT_JOBS:]
+    return by_queue
+
+
+def _median_waits(evidence: Mapping[Step, Evidence]) -> dict[Step, float]:
+    """The medians of `usual_waits`. A queue's pool is large, so it is sorted once and not for each step."""
+    by_queue = {queue: median(waits or [0.0]) for queue, waits in _waits_by_queue(evidence).items()}
+    medians = {}
+    for step, known in evidence.items():
+        if known.lane.name:
+            medians[step] = by_queue[known.lane.name]
+        else:
+            medians[step] = median(known.waits or [0.0])
+    return medians
+
+
+def _dependencies(steps: Sequence[Step]) -> list[tuple[int, ...]]:
+    """For each step, the positions of those that it waits for. A group's key stands for all of its steps."""
+    positions_of: dict[str, set[int]] = defaultdict(set)
+    for position, step in enumerate(steps):
+        for key in (step.key, step.group_key):
+            if key:
+                positions_of[key].add(position)
+
+    found = []
+    for position, step in enumerate(steps):
+        others: set[int] = set()
+        for key in step.after:
+            others |= positions_of[key]
+        others.discard(position)
+        found.append(tuple(sorted(others)))
+    return found
+
+
+def _gpus_held(step: Step, queues: Sequence[Queue]) -> int:
+    """A step that states no number of GPUs is counted as using one only on a queue that may have some."""
+    if step.stated_gpus or any(queue.gpus_per_agent != 0 for queue in queues):
+        return step.gpus
+    return 0

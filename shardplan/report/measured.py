@@ -1,4 +1,4 @@
-"""Builds as they were measured, shard by shard. What is missing stays missing."""
+"""Builds as they were measured, shard by shard. A time that is missing is never shown as zero."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from shardplan.history.order import in_build_order
 from shardplan.model.job import Job
 
-_MOST_SHARDS = 500
+_MOST_SHARDS = 500  # Each is a column of a table, and an imported file can state any count.
 
 
 @dataclass(frozen=True)
 class MeasuredShard:
-    wall_s: float | None = None  # only of a job that passed or timed out
+    wall_s: float | None = None  # Only a job that passed or timed out has one.
     state: str = "missing"
 
 
@@ -22,43 +22,91 @@ class MeasuredBuild:
     url: str
     shards: list[MeasuredShard]
     setups: list[float]
-    numbered: bool  # its source says which job was which shard
+    numbered: bool  # Whether its source says which job was which shard.
 
     @property
     def worst_s(self) -> float | None:
         return max((shard.wall_s for shard in self.shards if shard.wall_s is not None), default=None)
 
     def verdict(self, budget_s: float | None) -> str:
-        """By the worst shard. One that is unknown might have been worse still."""
-        if budget_s and (self.worst_s or 0) > budget_s:
+        """A build is "within" its budget only if every shard is known to be. One slow shard makes it "over"."""
+        if not budget_s:
+            return "n/a"
+        if self.worst_s is not None and self.worst_s > budget_s:
             return "over"
-        is_whole = all(shard.state == "passed" and shard.wall_s is not None for shard in self.shards)
-        return "within" if budget_s and is_whole else "n/a"
+        if all(shard.state == "passed" and shard.wall_s is not None for shard in self.shards):
+            return "within"
+        return "n/a"
 
 
 def measured_builds(jobs: Iterable[Job]) -> list[MeasuredBuild]:
-    """Oldest first."""
-    by_build: dict[str, list[Job]] = defaultdict(list)
+    """The builds of these jobs, oldest first. An attempt that was retried is left out."""
+    by_build: dict[str, list[Job]] = {}
     for job in jobs:
-        by_build[job.build] += [job] if not job.retried else []
-    return [_build(name, by_build[name]) for name in in_build_order(by_build)]
+        final_attempts = by_build.setdefault(job.build, [])
+        if not job.retried:
+            final_attempts.append(job)
+    return [_measured_build(name, by_build[name]) for name in in_build_order(by_build)]
 
 
-def _build(name: str, jobs: list[Job]) -> MeasuredBuild:
-    whole = [job for job in jobs if job.wall_s is not None or job.shard is not None or job.state != "passed"]
-    whole = whole or [job for job in jobs if len(jobs) == 1]
-    samples: dict[int, list[MeasuredShard]] = defaultdict(list)
-    for job in sorted(whole, key=lambda job: job.shard is None):
-        free = next(index for index in range(len(whole) + 1) if index not in samples)
-        samples[free if job.shard is None else job.shard].append(_shard(job))
-    count = min(max(1, *(job.shards or 0 for job in jobs), *(index + 1 for index in samples), 1), _MOST_SHARDS)
-    shards = [max(samples[index], key=lambda s: s.wall_s or -1, default=MeasuredShard()) for index in range(count)]
-    url = next((job.url for job in jobs if job.url.startswith(("https://", "http://"))), "")
-    setups = [job.setup_s for job in jobs if job.setup_s is not None]
-    return MeasuredBuild(name, url, shards, setups, numbered=count == 1 or all(job.shard is not None for job in whole))
+def _measured_build(name: str, jobs: list[Job]) -> MeasuredBuild:
+    whole_jobs = _whole_jobs(jobs)
+    by_index = _by_shard_index(whole_jobs)
+    count = _shard_count(jobs, by_index)
+    return MeasuredBuild(
+        name=name,
+        url=next((job.url for job in jobs if job.url.startswith(("https://", "http://"))), ""),
+        shards=[_slowest(by_index.get(index, [])) for index in range(count)],
+        setups=[job.setup_s for job in jobs if job.setup_s is not None],
+        numbered=count == 1 or all(job.shard is not None for job in whole_jobs),
+    )
 
 
-def _shard(job: Job) -> MeasuredShard:
-    times = [job.setup_s, *(run.seconds if run.command else sum(run.tests.values()) for run in job.runs)]
-    wall_s = job.wall_s if job.wall_s is not None or not job.runs or None in times else sum(filter(None, times))
-    return MeasuredShard(wall_s if job.state in ("passed", "timed_out") else None, job.state.replace("_", " "))
+def _whole_jobs(jobs: list[Job]) -> list[Job]:
+    """The records that each stand for one shard. The rest hold only loose times of tests or of set-up."""
+    if len(jobs) == 1:
+        return jobs
+    return [job for job in jobs if job.wall_s is not None or job.shard is not None or job.state != "passed"]
+
+
+def _by_shard_index(jobs: list[Job]) -> dict[int, list[Job]]:
+    """A job that names no shard takes the lowest index that is left."""
+    by_index: dict[int, list[Job]] = defaultdict(list)
+    for job in jobs:
+        if job.shard is not None:
+            by_index[job.shard].append(job)
+    free_index = 0
+    for job in jobs:
+        if job.shard is None:
+            while free_index in by_index:
+                free_index += 1
+            by_index[free_index].append(job)
+    return by_index
+
+
+def _shard_count(jobs: list[Job], indexes: Iterable[int]) -> int:
+    stated = max((job.shards or 0 for job in jobs), default=0)
+    seen = max(indexes, default=0) + 1
+    return min(max(stated, seen), _MOST_SHARDS)
+
+
+def _slowest(jobs: list[Job]) -> MeasuredShard:
+    shards = [MeasuredShard(_wall_s(job), job.state.replace("_", " ")) for job in jobs]
+    return max(shards, key=lambda shard: shard.wall_s or -1, default=MeasuredShard())
+
+
+def _wall_s(job: Job) -> float | None:
+    """The wall that was recorded, or else the sum of the job's parts if all of them are known."""
+    if job.state not in ("passed", "timed_out"):
+        return None  # It stopped early, so its time says nothing about the budget.
+    if job.wall_s is not None:
+        return job.wall_s
+    if job.setup_s is None or not job.runs:
+        return None
+    parts = [job.setup_s]
+    for run in job.runs:
+        seconds = run.seconds if run.command else sum(run.tests.values())
+        if seconds is None:
+            return None
+        parts.append(seconds)
+    return sum(parts)

@@ -7,6 +7,8 @@ import click
 
 from shardplan.report.text import visible
 
+_SHORTEST_TOKEN = 8  # A shorter value is no real token, and hiding it would garble ordinary words.
+
 
 def warn(message: str, *, prefix: str = "warning") -> None:
     inform(f"{prefix}: {message}")
@@ -19,4 +21,6 @@ def inform(message: str) -> None:
 def without_token(text: str) -> str:
     """What Buildkite sends back is quoted in messages, and could hold the token."""
     token = os.environ.get("BUILDKITE_API_TOKEN", "").strip()
-    return text.replace(token, "[token]") if len(token) >= 8 else text
+    if len(token) < _SHORTEST_TOKEN:
+        return text
+    return text.replace(token, "[token]")

@@ -11,13 +11,14 @@ from shardplan import __version__
 from shardplan.fleet.joint import BuildPlan
 from shardplan.planning import explain
 from shardplan.quantities import plural, show_budget, show_time
-from shardplan.report import charts, summary
+from shardplan.report import charts, comparison_view, summary, timelines
+from shardplan.report.accuracy import accuracy
 from shardplan.report.fleet_view import build_line
-from shardplan.report.step_report import StepReport
-from shardplan.report.text import visible
-from shardplan.verify import base
+from shardplan.report.step_report import StepReport, worst_first
+from shardplan.report.text import capitalized, visible
+from shardplan.verify.base import Comparison
 
-MOST_UNITS = 500  # listed for one step, longest first
+_MOST_UNITS = 500  # Listed for one step. A step may have 100,000, which would make the page too large to open.
 
 
 @dataclass(frozen=True)
@@ -25,42 +26,69 @@ class UnitRow:
     name: str
     shard: int
     typical_s: float | None
-    samples: list[float]
+    samples: list[float]  # Its time in each build that measured it.
+
+    @property
+    def worst_s(self) -> float | None:
+        return max(self.samples, default=None)
 
 
-def render_page(stories: Sequence[StepReport], build: BuildPlan | None, comparison: base.Comparison | None) -> str:
+def render_page(reports: Sequence[StepReport], build: BuildPlan | None, comparison: Comparison | None) -> str:
+    template = _environment().get_template("page.html")
+    return template.render(
+        reports=worst_first(reports),
+        tally=summary.tally([report.plan for report in reports]),
+        build=build,
+        comparison=comparison,
+        version=__version__,
+    )
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("shardplan.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else visible(value),
+        finalize=_visible_unless_markup,
     )
-    environment.filters |= {"time": show_time, "budget": show_budget, "plural": plural}
-    environment.globals |= {"charts": charts, "summary": summary, "explain": explain, "unit_rows": _unit_rows}
-    return environment.get_template("page.html").render(
-        stories=sorted(stories, key=lambda story: story.urgency),
-        tally=summary.tally([story.plan for story in stories]),
-        build=build,
-        build_line=build_line(build) if build else "",
-        comparison=comparison,
-        change_columns=base.COLUMNS,
-        version=__version__,
+    environment.filters.update(time=show_time, budget=show_budget, plural=plural, capitalized=capitalized)
+    environment.globals.update(
+        accuracy=accuracy,
+        build_line=build_line,
+        charts=charts,
+        comparison_view=comparison_view,
+        explain=explain,
+        summary=summary,
+        timelines=timelines,
+        unit_rows=_unit_rows,
+        most_units=_MOST_UNITS,
     )
+    return environment
 
 
-def _unit_rows(story: StepReport) -> list[UnitRow]:
-    plan, typical = story.plan, story.plan.unit_seconds
-    shard_of = {
-        unit: index for index, shard in enumerate(plan.assignment.shards if plan.assignment else []) for unit in shard
-    }
-    shown = sorted(shard_of, key=lambda unit: -typical[unit] if typical else unit)[:MOST_UNITS]
-    observed = story.planner.problems(plan.step).observe(plan.units, typical) if typical else None
-    columns = {unit: observed.seconds[:, unit] if observed else np.empty(0) for unit in shown}
-    return [
-        UnitRow(
-            plan.units[unit].name, shard_of[unit], typical[unit] if typical else None, seen[~np.isnan(seen)].tolist()
-        )
-        for unit, seen in columns.items()
-    ]
+def _visible_unless_markup(value: object) -> str:
+    """Every value that a template prints passes through here. Markup is what our own macros return."""
+    return value if isinstance(value, Markup) else visible(value)
+
+
+def _unit_rows(report: StepReport) -> list[UnitRow]:
+    """The step's longest units, or its first ones if it has no times."""
+    plan = report.plan
+    if not plan.assignment:
+        return []
+    shard_of = summary.shard_of_each_unit(plan.assignment.shards)
+    typical = plan.unit_seconds
+    if not typical:
+        return [UnitRow(plan.units[unit].name, shard_of[unit], None, []) for unit in sorted(shard_of)[:_MOST_UNITS]]
+
+    observed = report.planner.problems(plan.step).observe(plan.units, typical)
+    rows = []
+    for unit in summary.longest_first(list(shard_of), typical)[:_MOST_UNITS]:
+        samples = []
+        if observed:
+            by_build = observed.seconds[:, unit]
+            samples = by_build[~np.isnan(by_build)].tolist()
+        rows.append(UnitRow(plan.units[unit].name, shard_of[unit], typical[unit], samples))
+    return rows

@@ -9,6 +9,8 @@ from shardplan.planning import explain
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.report.summary import moves
 
+_NO_FIGURES = dict.fromkeys(["chance", "tail_wall_s", "gpu_minutes", "peak_gpus", "cost", "queue_wait_s"])
+
 
 def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
     return {"steps": [_step(plan) for plan in plans]}
@@ -16,38 +18,52 @@ def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
 
 def _step(plan: StepPlan) -> dict[str, Any]:
     assignment = plan.assignment
+    figures = _figures(plan, assignment) if assignment else _NO_FIGURES
     return {
         "key": plan.step.key,
         "file": str(plan.step.path),
         "status": plan.status,
-        "reason": plan.reason or (plan.held_back if assignment else None),
-        **_figures(plan, assignment),
+        "reason": plan.reason or None,
+        **figures,
         "timeout_minutes": timeout_minutes(plan) if assignment else None,
-        "shards": [
-            {
-                "index": index,
-                "units": [plan.units[unit].name for unit in shard],
-                "test_s": assignment.test_s[index] if assignment.test_s else None,
-            }
-            for index, shard in enumerate(assignment.shards if assignment else [])
-            if assignment
-        ],
-        "sweep": [
-            {"shards": len(option.shards), **_figures(plan, option), "verdict": explain.verdict(plan, option)}
-            for option in (plan.choice.sweep if plan.choice else [])
-        ],
+        "shards": _shards(plan, assignment) if assignment else [],
+        "sweep": _sweep(plan),
         "needs_plugin": plan.needs_plugin,
-        "moved": [{"unit": name, "from": old, "to": new} for name, old, new in moves(plan)],
-        "notes": plan.notes,
+        "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
+        "notes": list(plan.notes),
     }
 
 
-def _figures(plan: StepPlan, assignment: Assignment | None) -> dict[str, float | None]:
+def _shards(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:
+    return [
+        {
+            "index": index,
+            "units": [plan.units[unit].name for unit in shard],
+            "test_s": assignment.test_s[index] if assignment.test_s else None,
+        }
+        for index, shard in enumerate(assignment.shards)
+    ]
+
+
+def _sweep(plan: StepPlan) -> list[dict[str, Any]]:
+    if not plan.choice:
+        return []
+    return [
+        {
+            "shards": len(assignment.shards),
+            **_figures(plan, assignment),
+            "verdict": explain.verdict(plan, assignment),
+        }
+        for assignment in plan.choice.sweep
+    ]
+
+
+def _figures(plan: StepPlan, assignment: Assignment) -> dict[str, float | None]:
     return {
-        "chance": assignment.chance if assignment else None,
-        "tail_wall_s": assignment.tail_wall_s if assignment else None,
-        "gpu_minutes": plan.gpu_minutes(assignment) if assignment else None,
-        "peak_gpus": plan.peak_gpus(assignment) if assignment else None,
-        "cost": plan.cost(assignment) if assignment else None,
-        "queue_wait_s": plan.queue_wait_s(assignment) if assignment else None,
+        "chance": assignment.chance,
+        "tail_wall_s": assignment.tail_wall_s,
+        "gpu_minutes": plan.gpu_minutes(assignment),
+        "peak_gpus": plan.peak_gpus(assignment),
+        "cost": plan.cost(assignment),
+        "queue_wait_s": plan.queue_wait_s(assignment),
     }

@@ -1,76 +1,148 @@
-"""The sentences that every rendering of a plan shares."""
+"""The sentences and tables that every form of a plan shares."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from shardplan.model.plan import StepPlan
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import Status, StepPlan
 from shardplan.planning import explain
 from shardplan.quantities import plural, show_budget, show_chance, show_time
 
-STATUS_WORDS = {"ok": "ok", "over_budget": "over budget", "no_history": "no history", "refused": "refused"}
-OVERVIEW_COLUMNS = ["step", "shards", "chance", "slow wall", "GPU-min", "GPUs", "status"]
+STATUS_WORDS: dict[Status, str] = {
+    "ok": "ok",
+    "over_budget": "over budget",
+    "no_history": "no history",
+    "refused": "refused",
+}
+FIGURE_COLUMNS = ["shards", "chance", "slow wall", "GPU-min", "GPUs"]
+OVERVIEW_COLUMNS = ["step", *FIGURE_COLUMNS, "status"]
+MOST_STEPS_IN_FULL = 3  # More than this would not fit on a screen or two, so they get a row each.
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Move(NamedTuple):
+    unit: str
+    old_shard: int
+    new_shard: int
 
 
 def headline(plan: StepPlan) -> str:
-    assignment, budget = plan.assignment, plan.goal.budget_s
+    """The verdict on one step, such as "4 shards meet 20m: 99% chance, 17.2m with a slow set-up"."""
+    assignment = plan.assignment
     if assignment is None:
         return STATUS_WORDS[plan.status]
     shards = plural(plan.count, "shard")
     if assignment.tail_wall_s is None:
         return f"{shards}, with no times to forecast from"
-    wall = (
-        f"{show_time(assignment.tail_wall_s)} with a slow set-up"
-        if plan.goal.count_setup
-        else f"{show_time(assignment.tail_wall_s)} of tests"
-    )
-    wall += f" and {show_time(assignment.wait_s)} of waiting" if assignment.wait_s else ""
-    if budget is None:
+    wall = _slow_wall(plan, assignment)
+    if plan.goal.budget_s is None:
         return f"{shards}, {wall}"
-    chance = f"{show_chance(assignment.chance)} chance"
+
+    budget = show_budget(plan.goal.budget_s)
+    figures = f"{show_chance(assignment.chance)} chance, {wall}"
     if assignment.failed:
-        return f"over the {show_budget(budget)} budget at {shards}: {chance}, {wall}"
-    return f"{shards} {'meets' if plan.count == 1 else 'meet'} {show_budget(budget)}: {chance}, {wall}"
+        return f"over the {budget} budget at {shards}: {figures}"
+    verb = "meets" if plan.count == 1 else "meet"
+    return f"{shards} {verb} {budget}: {figures}"
+
+
+def _slow_wall(plan: StepPlan, assignment: Assignment) -> str:
+    if plan.goal.count_setup:
+        wall = f"{show_time(assignment.tail_wall_s)} with a slow set-up"
+    else:
+        wall = f"{show_time(assignment.tail_wall_s)} of tests"
+    if assignment.wait_s:
+        wall += f" and {show_time(assignment.wait_s)} of waiting"
+    return wall
 
 
 def tally(plans: Sequence[StepPlan]) -> str:
+    """The verdict on many steps, such as "5 steps: 4 ok, 1 refused"."""
     counts = Counter(plan.status for plan in plans)
-    parts = [f"{counts[status]} {word}" for status, word in STATUS_WORDS.items() if status in counts]  # type: ignore[index]
+    parts = [f"{counts[status]} {word}" for status, word in STATUS_WORDS.items() if status in counts]
     return f"{plural(len(plans), 'step')}: {', '.join(parts)}"
 
 
-def moves(plan: StepPlan) -> list[tuple[str, int, int]]:
-    """Each unit that changes shard, with its shard today and in the plan."""
+def remarks(plan: StepPlan) -> list[str]:
+    """The reason for the plan's status, and then its notes, with no repeats."""
+    return list(dict.fromkeys(remark for remark in (plan.reason, *plan.notes) if remark))
+
+
+def shard_of_each_unit(shards: Sequence[Sequence[int]]) -> dict[int, int]:
+    shard_of = {}
+    for index, shard in enumerate(shards):
+        for unit in shard:
+            shard_of[unit] = index
+    return shard_of
+
+
+def longest_first(units: Sequence[int], seconds: Sequence[float] | None) -> list[int]:
+    """With no times, the units keep their order."""
+    if not seconds:
+        return list(units)
+    return sorted(units, key=lambda unit: -seconds[unit])
+
+
+def moves(plan: StepPlan) -> list[Move]:
+    """The units that the plan puts on another shard than they have today."""
     if not plan.choice or not plan.problem or not plan.problem.present:
         return []
-    planned = {unit: index for index, shard in enumerate(plan.choice.assignment.shards) for unit in shard}
-    return [(plan.units[unit].name, plan.problem.present[unit], planned[unit]) for unit in plan.choice.moved]
+    old = plan.problem.present
+    new = shard_of_each_unit(plan.choice.assignment.shards)
+    return [Move(plan.units[unit].name, old[unit], new[unit]) for unit in plan.choice.moved]
 
 
 def overview_row(plan: StepPlan) -> list[str]:
-    figures = ["-"] * 5
-    if assignment := plan.assignment:
-        cost = [show_number(plan.gpu_minutes(assignment)), str(plan.peak_gpus(assignment))]
-        figures = [str(plan.count), show_chance(assignment.chance), show_time(assignment.tail_wall_s), *cost]
+    """One cell for each of OVERVIEW_COLUMNS."""
+    figures = _figures(plan, plan.assignment) if plan.assignment else ["-"] * len(FIGURE_COLUMNS)
     return [plan.step.key, *figures, STATUS_WORDS[plan.status]]
 
 
-def sweep_table(plan: StepPlan) -> tuple[list[str], list[list[str]]]:
-    """A header, and a row for each count that was tried."""
+def sweep_table(plan: StepPlan) -> Table:
+    """A row for each shard count that was tried."""
     sweep = plan.choice.sweep if plan.choice else []
-    columns = {
-        "shards": [str(len(assignment.shards)) for assignment in sweep],
-        "chance": [show_chance(assignment.chance) for assignment in sweep],
-        "slow wall": [show_time(assignment.tail_wall_s) for assignment in sweep],
-        "GPU-min": [show_number(plan.gpu_minutes(assignment)) for assignment in sweep],
-        "GPUs": [str(plan.peak_gpus(assignment)) for assignment in sweep],
-    }
-    if any(plan.queue_wait_s(assignment) for assignment in sweep):
-        columns["wait"] = [show_time(plan.queue_wait_s(assignment)) for assignment in sweep]
-    if plan.price_per_hour is not None:
-        columns["cost"] = [f"{plan.cost(assignment) or 0:,.2f}" for assignment in sweep]
-    columns["verdict"] = [explain.verdict(plan, assignment) for assignment in sweep]
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+    has_waits = any(plan.queue_wait_s(assignment) for assignment in sweep)
+    has_price = plan.price_per_hour is not None
+
+    header = list(FIGURE_COLUMNS)
+    if has_waits:
+        header.append("wait")
+    if has_price:
+        header.append("cost")
+    header.append("verdict")
+
+    rows = []
+    for assignment in sweep:
+        row = _figures(plan, assignment)
+        if has_waits:
+            row.append(show_time(plan.queue_wait_s(assignment)))
+        if has_price:
+            row.append(f"{plan.cost(assignment) or 0:,.2f}")
+        row.append(explain.verdict(plan, assignment))
+        rows.append(row)
+    return Table(header, rows)
+
+
+def _figures(plan: StepPlan, assignment: Assignment) -> list[str]:
+    """One cell for each of FIGURE_COLUMNS."""
+    return [
+        str(len(assignment.shards)),
+        show_chance(assignment.chance),
+        show_time(assignment.tail_wall_s),
+        show_number(plan.gpu_minutes(assignment)),
+        str(plan.peak_gpus(assignment)),
+    ]
 
 
 def show_number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}"
+    """A number gets a decimal place only if it would read as less than 10."""
+    if value is None:
+        return "n/a"
+    if value >= 9.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}"

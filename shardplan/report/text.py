@@ -2,14 +2,29 @@
 
 import re
 
+# Control characters, line separators, marks that reverse the direction of text, and lone surrogates.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ELLIPSIS = "..."
 
 
 def visible(text: object) -> str:
-    """One line, with terminal escapes and other control characters spelled out."""
-    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    """The text as one line, with terminal escapes and other control characters spelled out."""
+    return _INVISIBLE.sub(_spelled_out, str(text))
 
 
 def shortened(text: str, width: int) -> str:
-    """Cut in the middle, since commands differ at both ends."""
-    return text if len(text) <= width else text[: width // 3] + "..." + text[width // 3 + 3 - width :]
+    """Cuts out the middle, since commands differ at both ends."""
+    if len(text) <= width:
+        return text
+    head = width // 3
+    tail = width - head - len(_ELLIPSIS)
+    return text[:head] + _ELLIPSIS + text[-tail:]
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the capitals in words such as GPU."""
+    return text[:1].upper() + text[1:]
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return found[0].encode("unicode_escape").decode()

@@ -1,12 +1,10 @@
 """What a change does to the checked-in shards: both versions of each step, forecast from the same history."""
 
 import os
-import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from shardplan.config import Settings
 from shardplan.dialects.reader import read_pipelines
@@ -14,116 +12,125 @@ from shardplan.errors import InputError
 from shardplan.history.lanes import History
 from shardplan.model.names import command_name
 from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
 from shardplan.planning.problems import written_shards
-from shardplan.quantities import plural, show_chance, show_time
-from shardplan.sharding.frozen_plan import FOLDER
+from shardplan.quantities import plural
+from shardplan.verify.old_checkout import old_checkout
 
-COLUMNS = ["Step", "Shards", "Chance", "Slow wall", "What changed"]
+_MOST_UNITS_NAMED = 3  # More than this are only counted, so that a change fits in a table's cell.
+
+
+class _UnitKey(NamedTuple):
+    """What identifies a unit in both versions of a step."""
+
+    name: str
+    nth: int  # Tells apart commands that read the same.
 
 
 @dataclass(frozen=True)
 class Change:
+    """One step's two versions. A new step has no `before`, and a removed one has no `after`."""
+
+    key: str
     before: StepPlan | None
     after: StepPlan | None
 
     @property
-    def key(self) -> str:
-        return next(plan.step.key for plan in (self.after, self.before) if plan)
-
-    @property
     def pushed_over(self) -> bool:
-        was_over = self.before is not None and self.before.status == "over_budget"
-        return self.after is not None and self.after.status == "over_budget" and not was_over
+        return _is_over_budget(self.after) and not _is_over_budget(self.before)
 
     @property
     def edits(self) -> list[str]:
-        if not self.before or not self.after:
-            return ["new step" if self.after else "step removed"]
-        old, new = _places(self.before), _places(self.after)
-        moved = {name for name in old.keys() & new.keys() if old[name] != new[name]}
-        said = [f"count {self.before.count} to {self.after.count}"] if self.before.count != self.after.count else []
-        for verb, names in (("added", new.keys() - old.keys()), ("removed", old.keys() - new.keys()), ("moved", moved)):
-            listed = (
-                ", ".join(f"`{name}`" for name, _ in sorted(names)) if len(names) <= 3 else plural(len(names), "unit")
-            )
-            said += [f"{verb} {listed}"] if names else []
-        return said + [self.after.reason] * (bool(said) and not self.after.assignment) if self.after.reason else said
-
-    @property
-    def row(self) -> list[str]:
-        plans = (self.before, self.after)
-        counts = [str(plan.count) if plan else "n/a" for plan in plans]
-        chances = [show_chance(plan.assignment.chance if plan and plan.assignment else None) for plan in plans]
-        walls = [show_time(plan.assignment.tail_wall_s if plan and plan.assignment else None) for plan in plans]
-        edits = "; ".join(["NOW OVER BUDGET"] * self.pushed_over + self.edits)
-        return [self.key, *(" to ".join(dict.fromkeys(pair)) for pair in (counts, chances, walls)), edits]
+        """A phrase for each kind of difference."""
+        if not self.after:
+            return ["step removed"]
+        if not self.before:
+            return ["new step"]
+        edits = []
+        if self.before.count != self.after.count:
+            edits.append(f"count {self.before.count} to {self.after.count}")
+        edits += _unit_edits(self.before, self.after)
+        if edits and self.after.reason and not self.after.assignment:
+            edits.append(self.after.reason)  # It says why the new version has no figures.
+        return edits
 
 
 @dataclass(frozen=True)
 class Comparison:
     ref: str
-    changes: list[Change]
-
-    @property
-    def verdict(self) -> str:
-        if pushed := [change.key for change in self.changes if change.pushed_over]:
-            return f"Since {self.ref}, this pushes {', '.join(pushed[:5])}{' and more' * (len(pushed) > 5)} over budget"
-        if not self.changes:
-            return f"Since {self.ref}, no step's tests or shards changed"
-        return f"Since {self.ref}, {plural(len(self.changes), 'step')} changed, and none went over budget"
+    changes: list[Change]  # The steps that were pushed over budget come first.
 
 
 def compare_with(ref: str, paths: Sequence[Path], planner: Planner, settings: Settings, history: History) -> Comparison:
+    """Compares the planner's steps, as they are checked in, with those of the commit `ref`."""
     after = {step.key: planner.as_written(step) for step in planner.steps}
-    relative = [Path(os.path.relpath(path)) for path in paths]
-    if outside := [path for path in relative if ".." in path.parts]:
-        raise InputError("is outside this folder", place=outside[0], hint="Run --base from the checkout's root.")
-    with _checked_out(ref, relative):
-        try:
-            steps = read_pipelines([path for path in relative if path.is_file()], settings)
-        except InputError as error:
-            raise InputError(error.message, place=f"{ref}:{error.place}", hint="Choose another --base.") from error
-        named = tuple(step.key for step in steps if step.key in planner.options.steps)
-        old = Planner(steps, history, replace(planner.options, steps=named), whole_build=True)
-        before = {step.key: old.as_written(step) for step in steps if step.key in after or not planner.options.steps}
-    changes = [Change(before.get(key), after.get(key)) for key in {**after, **before}]
-    return Comparison(ref, sorted((c for c in changes if c.edits or c.pushed_over), key=lambda c: not c.pushed_over))
+    pipelines = [_within_this_folder(path) for path in paths]
+    before = {}
+    with old_checkout(ref, pipelines):
+        old_steps = _read_old_steps(ref, pipelines, settings)
+        # `--step` may name a step that the old commit did not have.
+        named = tuple(step.key for step in old_steps if step.key in planner.options.steps)
+        old_planner = Planner(old_steps, history, replace(planner.options, steps=named), whole_build=True)
+        for step in old_steps:
+            if step.key in after or not planner.options.steps:
+                before[step.key] = old_planner.as_written(step)
+
+    changes = []
+    for key in after | before:
+        change = Change(key, before.get(key), after.get(key))
+        if change.edits or change.pushed_over:
+            changes.append(change)
+    changes.sort(key=lambda change: not change.pushed_over)
+    return Comparison(ref, changes)
 
 
-def _places(plan: StepPlan) -> dict[tuple[str, int], int | None]:
-    shard_of = {
-        unit: index for index, shard in enumerate(written_shards(plan.step, plan.units) or []) for unit in shard
-    }
-    return {
-        (unit.part or command_name(unit.name), unit.command.nth): shard_of.get(at) for at, unit in enumerate(plan.units)
-    }
+def _within_this_folder(path: Path) -> Path:
+    relative = Path(os.path.relpath(path))
+    if ".." in relative.parts:
+        raise InputError("is outside this folder", place=relative, hint="Run --base from the checkout's root.")
+    return relative
 
 
-@contextmanager
-def _checked_out(ref: str, pipelines: Sequence[Path]) -> Iterator[None]:
-    """Works in a scratch copy of that commit. Planning reads only the names of test files, so those are empty."""
-    commit = _git(ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
-    names = [
-        Path(os.fsdecode(name)) for name in _git(ref, "ls-tree", "-r", "-z", "--name-only", commit).split(b"\0") if name
-    ]
-    here = Path.cwd()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in (name for name in names if ".." not in name.parts):
-            is_read = name in pipelines or name.parent == FOLDER or name.name == "ci_config.yaml"
-            if is_read or name.suffix == ".py":
-                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                (scratch / name).write_bytes(_git(ref, "cat-file", "blob", f"{commit}:./{name}") if is_read else b"")
-        os.chdir(scratch)
-        try:
-            yield
-        finally:
-            os.chdir(here)
+def _read_old_steps(ref: str, pipelines: Sequence[Path], settings: Settings) -> list[Step]:
+    try:
+        return read_pipelines([path for path in pipelines if path.is_file()], settings)
+    except InputError as error:
+        raise InputError(error.message, place=f"{ref}:{error.place}", hint="Choose another --base.") from error
 
 
-def _git(ref: str, *arguments: str) -> bytes:
-    done = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"git cannot read {ref!r} ({cause})", place="--base", hint="Name a commit that is fetched.")
-    return done.stdout
+def _is_over_budget(plan: StepPlan | None) -> bool:
+    return plan is not None and plan.status == "over_budget"
+
+
+def _unit_edits(before: StepPlan, after: StepPlan) -> list[str]:
+    old = _shard_of_each_unit(before)
+    new = _shard_of_each_unit(after)
+    edits = []
+    if added := new.keys() - old.keys():
+        edits.append(f"added {_named_or_counted(added)}")
+    if removed := old.keys() - new.keys():
+        edits.append(f"removed {_named_or_counted(removed)}")
+    if moved := {unit for unit in old.keys() & new.keys() if old[unit] != new[unit]}:
+        edits.append(f"moved {_named_or_counted(moved)}")
+    return edits
+
+
+def _named_or_counted(units: Set[_UnitKey]) -> str:
+    if len(units) > _MOST_UNITS_NAMED:
+        return plural(len(units), "unit")
+    return ", ".join(f"`{unit.name}`" for unit in sorted(units))
+
+
+def _shard_of_each_unit(plan: StepPlan) -> dict[_UnitKey, int | None]:
+    """A unit has None where the step, as it is written, does not show its shard."""
+    shard_of = {}
+    for index, shard in enumerate(written_shards(plan.step, plan.units) or []):
+        for position in shard:
+            shard_of[position] = index
+
+    found = {}
+    for position, unit in enumerate(plan.units):
+        name = unit.part or command_name(unit.name)
+        found[_UnitKey(name, unit.command.nth)] = shard_of.get(position)
+    return found

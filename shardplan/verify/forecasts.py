@@ -13,26 +13,38 @@ from shardplan.verify.check import REBALANCE, Finding
 
 
 def over_budget(planner: Planner) -> Iterator[Finding]:
+    """A finding for each step that misses its budget with the shards that it has today."""
     for step in planner.steps:
         plan = planner.as_written(step)
-        if plan.assignment and plan.assignment.failed and plan.goal.budget_s:
-            figures = f"{show_chance(plan.assignment.chance)} chance, {show_time(plan.assignment.tail_wall_s)} with a slow set-up"
-            message = (
-                f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: {figures}"
-            )
-            yield Finding(str(step.path), step.line_of("parallelism"), "over-budget", message, REBALANCE)
+        assignment = plan.assignment
+        if not assignment or not assignment.failed or not plan.goal.budget_s:
+            continue
+        message = (
+            f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: "
+            f"{show_chance(assignment.chance)} chance, {show_time(assignment.tail_wall_s)} with a slow set-up"
+        )
+        yield Finding(str(step.path), step.line_of("parallelism"), "over-budget", message, REBALANCE)
 
 
 def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], jobs: Sequence[Job]) -> None:
-    """From the history without the audited build."""
+    """Gives each audited shard its forecast test time, made from the history without the audited build."""
+    if not jobs:
+        return
     for audit in audits:
-        step = next((step for step in steps if step.key == audit.key and step.count == len(audit.shards)), None)
-        if step and jobs:
-            history = History(job for job in jobs if job.build != audit.build)
-            assignment = (
-                Planner([step.parent or step, *(step.parent or step).mirrors], history, Options())
-                .as_written(step)
-                .assignment
-            )
-            for shard, seconds in zip(audit.shards, assignment.test_s or [] if assignment else [], strict=False):
+        step = _audited_step(audit, steps)
+        if step is None:
+            continue
+        history = History(job for job in jobs if job.build != audit.build)
+        with_mirrors = [other for other in steps if other.head is step.head]
+        assignment = Planner(with_mirrors, history, Options()).as_written(step).assignment
+        if assignment and assignment.test_s:
+            for shard, seconds in zip(audit.shards, assignment.test_s, strict=False):
                 shard.forecast_s = seconds
+
+
+def _audited_step(audit: StepAudit, steps: Sequence[Step]) -> Step | None:
+    """A step whose count has changed since the build ran has no forecast for that build's shards."""
+    for step in steps:
+        if step.key == audit.key and step.count == len(audit.shards):
+            return step
+    return None

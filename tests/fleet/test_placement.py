@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardplan.errors import InputError
-from shardplan.fleet.placement import Work, place
+from shardplan.fleet.dry_run import place
+from shardplan.fleet.placement import Work
 
 Q = ("q",)
 
