@@ -1,3 +1,5 @@
+"""`shardplan check`: looks for faults in the sharded steps, without running them."""
+
 from dataclasses import asdict
 from typing import Any
 
@@ -28,9 +30,9 @@ from shardplan.workspace import Workspace
 @json_option
 def command(as_json: bool, **given: Any) -> None:
     """Prove that sharded steps run each test once, hand-written ones too."""
-    findings, sharded = Workspace(**given).check()
+    findings, sharded_steps = Workspace(**given).check()
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     else:
-        show_findings(findings, sharded)
-    raise SystemExit(int(bool(findings)))
+        show_findings(findings, sharded_steps)
+    raise SystemExit(1 if findings else 0)

@@ -1,3 +1,5 @@
+"""`shardplan example`: writes a small real pipeline and its history, to try the other commands on."""
+
 from pathlib import Path
 
 import click
@@ -21,10 +23,9 @@ _FILES = (
 @json_option
 def command(folder: Path, as_json: bool) -> None:
     """Write the reference case, vLLM's LoRA step, into a folder."""
-    package = Path(__file__).resolve().parents[1]
-    # A wheel carries the files inside the package; a checkout has them at its root.
-    source = package / "example" if (package / "example").is_dir() else package.parent
+    source = _source_folder()
     texts = {folder / name: (source / name).read_text(encoding="utf-8") for name in _FILES}
+    # Every file is checked before any is written, so that a refusal leaves the folder as it was.
     for path, text in texts.items():
         if path.exists() and path.read_bytes() != text.encode():
             raise InputError("already exists with other content", place=path, hint="Name an empty folder.")
@@ -34,3 +35,11 @@ def command(folder: Path, as_json: bool) -> None:
         print_json({"files": [str(path) for path in texts]})
     else:
         click.echo(f"Wrote the example to {visible(folder)}. In that folder, run:\n  shardplan balance --budget 20m")
+
+
+def _source_folder() -> Path:
+    """A wheel carries the files inside the package, and a checkout has them at its root."""
+    package = Path(__file__).resolve().parents[1]
+    if (package / "example").is_dir():
+        return package / "example"
+    return package.parent

@@ -10,20 +10,36 @@ from shardplan import __version__
 from shardplan.errors import ShardplanError
 from shardplan.report.output import warn
 
+# The module in this package that defines each subcommand as `command`. `--help` lists them in this order.
 _MODULES = {
-    name: name
-    for name in "balance fetch history check run audit split backtest report fleet preflight example plugin".split()
-} | {"import": "import_"}
+    "balance": "balance",
+    "fetch": "fetch",
+    "history": "history",
+    "check": "check",
+    "run": "run",
+    "audit": "audit",
+    "split": "split",
+    "backtest": "backtest",
+    "report": "report",
+    "fleet": "fleet",
+    "preflight": "preflight",
+    "example": "example",
+    "plugin": "plugin",
+    "import": "import_",
+}
 
 
 class _LazyGroup(click.Group):
+    """Imports only the subcommand that is run, so that none waits for another's libraries to load."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = importlib.import_module(f"shardplan.cli.{_MODULES[cmd_name]}").command
+        module = importlib.import_module(f"shardplan.cli.{_MODULES[cmd_name]}")
+        command: click.Command = module.command
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -33,9 +49,10 @@ class _LazyGroup(click.Group):
             warn(error.with_hint(), prefix="error")
             ctx.exit(error.exit_code)
         except BrokenPipeError:
-            raise
+            raise  # click ends quietly when a reader such as `head` closes the pipe.
         except OSError as error:
-            warn(f"{error.filename or 'input or output'}: {error.strerror or error}", prefix="error")
+            place = error.filename or "input or output"
+            warn(f"{place}: {error.strerror or error}", prefix="error")
             ctx.exit(2)
 
 
@@ -46,6 +63,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    # A name that the terminal's encoding cannot show is printed with escapes, and does not end the run.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

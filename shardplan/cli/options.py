@@ -12,12 +12,13 @@ from shardplan.history.exclusions import Exclusion
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
-
 COUNT = click.IntRange(1, MAX_SHARDS)
 PATH = click.Path(path_type=Path)
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+    """One decorator that does the same as these, written one above the other."""
+
     def apply(function: Decorated) -> Decorated:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -53,6 +54,7 @@ gate_options = stacked(
     click.option("--max-shards", type=COUNT, help="Most shards for a step.  [default: 16]"),
     click.option("--shards", type=COUNT, help="Use this many shards. 1 restores the plain step."),
 )
+# Each of these reaches the command under the name of a field of `Workspace`.
 planning_options = stacked(
     click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]..."),
     step_option,

@@ -5,6 +5,9 @@ from typing import Any
 
 import click
 
+_JSON_FORMAT = 1  # Scripts check this number, so it changes only if a field is removed or changes its meaning.
+_DECIMAL_PLACES = 6  # Further digits are only floating-point noise.
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_option = click.option(
     "--format",
@@ -16,7 +19,8 @@ format_option = click.option(
 
 
 def print_json(result: dict[str, Any]) -> None:
-    click.echo(json.dumps(_rounded({"format": 1, **result}), indent=2, allow_nan=False))
+    document = _rounded({"format": _JSON_FORMAT, **result})
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
 def _rounded(value: Any) -> Any:
@@ -24,4 +28,6 @@ def _rounded(value: Any) -> Any:
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_rounded(item) for item in value]
-    return round(float(value), 6) if isinstance(value, float) else value
+    if isinstance(value, float):
+        return round(float(value), _DECIMAL_PLACES)
+    return value

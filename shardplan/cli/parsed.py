@@ -11,14 +11,18 @@ from shardplan.quantities import parse_duration, parse_memory, parse_share
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """An option's type, made from a function that raises ValueError. `name` is what `--help` calls the value."""
+
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value)
         except ValueError as error:
-            raise InputError(str(error), place=param.opts[0] if param else None) from error
+            flag = param.opts[0] if param else None
+            raise InputError(str(error), place=flag) from error
 
 
 DURATION = Parsed("time", parse_duration)

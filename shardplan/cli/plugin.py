@@ -1,3 +1,5 @@
+"""`shardplan plugin`: hands over to the module of `shardplan.plugin` that the `mode` option names."""
+
 import importlib
 
 import click
@@ -9,4 +11,5 @@ from shardplan.plugin.options import read_options
 def command() -> None:
     """What the Buildkite plugin's hook runs."""
     options = read_options()
-    raise SystemExit(importlib.import_module(f"shardplan.plugin.{options.mode}").run(options))
+    mode = importlib.import_module(f"shardplan.plugin.{options.mode}")
+    raise SystemExit(mode.run(options))

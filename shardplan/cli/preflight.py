@@ -1,3 +1,5 @@
+"""`shardplan preflight`: checks an agent's GPUs before a job starts its tests."""
+
 from dataclasses import asdict
 
 import click
@@ -18,19 +20,32 @@ from shardplan.report.text import visible
 @json_option
 def command(gpus: int, free_memory: int | None, wait: float, probe_timeout: float, as_json: bool) -> None:
     """On the agent, before any test: exit 75 unless the GPUs are ready."""
-
-    def found_in(probe: Probe) -> str:
-        cards = [
-            f"{gpu.name} with {show_memory(gpu.free_bytes)} free of {show_memory(gpu.total_bytes)}"
-            for gpu in probe.gpus
-        ]
-        return probe.problem or f"{probe.source} sees {'; '.join(cards) or 'no GPU'}"
-
-    probe = wait_until_ready(gpus, free_memory, wait, probe_timeout, lambda busy: inform(f"Waiting: {found_in(busy)}."))
+    probe = wait_until_ready(gpus, free_memory, wait, probe_timeout, _say_waiting)
     is_ready = probe.ready(free_memory) >= gpus
-    needs = plural(gpus, "GPU") + (f" with {show_memory(free_memory)} free" if free_memory else "")
     if as_json:
         print_json({"ready": is_ready, **asdict(probe), "problem": probe.problem or None})
     else:
-        click.echo(visible(f"GPUs {'ready' if is_ready else 'NOT ready'}: the job needs {needs}; {found_in(probe)}."))
+        verdict = "ready" if is_ready else "NOT ready"
+        click.echo(visible(f"GPUs {verdict}: the job needs {_needed(gpus, free_memory)}; {_found(probe)}."))
     raise SystemExit(0 if is_ready else NOT_READY_EXIT)
+
+
+def _say_waiting(probe: Probe) -> None:
+    inform(f"Waiting: {_found(probe)}.")
+
+
+def _needed(gpus: int, free_memory: int | None) -> str:
+    if free_memory:
+        return f"{plural(gpus, 'GPU')} with {show_memory(free_memory)} free"
+    return plural(gpus, "GPU")
+
+
+def _found(probe: Probe) -> str:
+    if probe.problem:
+        return probe.problem
+    if not probe.gpus:
+        return f"{probe.source} sees no GPU"
+    cards = []
+    for gpu in probe.gpus:
+        cards.append(f"{gpu.name} with {show_memory(gpu.free_bytes)} free of {show_memory(gpu.total_bytes)}")
+    return f"{probe.source} sees {'; '.join(cards)}"

@@ -10,18 +10,32 @@ from shardplan.report.output import warn, without_token
 
 Style = Literal["success", "info", "warning", "error"]
 
+_LONGEST_CONTEXT = 100  # Buildkite's limit on the name of an annotation.
+# The cause of a failure is at the end of the agent's log, so only that much of it is quoted.
+_LOG_LINES_QUOTED = 3
+_LOG_CHARACTERS_QUOTED = 1000
+
 
 def upload_pipeline(text: str, *, interpolate: bool) -> None:
-    _call("pipeline", "upload", *([] if interpolate else ["--no-interpolation"]), stdin=text)
+    arguments = ["pipeline", "upload"]
+    if not interpolate:
+        arguments.append("--no-interpolation")
+    _call(*arguments, stdin=text)
 
 
 def annotate(markdown: str, style: Style, topic: str) -> None:
-    """A step that does its work but cannot annotate has not failed."""
-    context = f"shardplan-{topic}-{os.environ.get('BUILDKITE_STEP_ID') or os.environ.get('BUILDKITE_STEP_KEY', '')}"
+    """A failure is only a warning, since the step has still done its work."""
     try:
-        _call("annotate", "--style", style, "--context", context[:100].rstrip("-"), stdin=without_token(markdown))
+        _call("annotate", "--style", style, "--context", _context(topic), stdin=without_token(markdown))
     except ServiceError as error:
         warn(str(error))
+
+
+def _context(topic: str) -> str:
+    """An annotation replaces an earlier one with the same context, so each step and topic has its own."""
+    step = os.environ.get("BUILDKITE_STEP_ID") or os.environ.get("BUILDKITE_STEP_KEY", "")
+    context = f"shardplan-{topic}-{step}"
+    return context[:_LONGEST_CONTEXT].rstrip("-")
 
 
 def get_meta_data(key: str) -> str:
@@ -33,7 +47,7 @@ def set_meta_data(key: str, value: str) -> None:
 
 
 def download_artifacts(pattern: str, folder: Path) -> None:
-    """Finding none is no failure."""
+    """The agent fails if no artifact matches, but here that is not an error."""
     try:
         _call("artifact", "download", pattern, str(folder))
     except ServiceError as error:
@@ -46,14 +60,21 @@ def upload_artifacts(pattern: str) -> None:
 
 
 def _call(*arguments: str, stdin: str = "") -> str:
-    name, hint = f"buildkite-agent {arguments[0]}", "Retry the job once Buildkite answers."
+    """Returns what the agent printed."""
+    place = f"buildkite-agent {arguments[0]}"
     try:
         done = subprocess.run(
             ["buildkite-agent", *arguments], input=stdin.encode(errors="replace"), capture_output=True
         )
     except OSError as error:
-        raise ServiceError(f"cannot be run ({error.strerror})", place=name, hint="Put it on the job's PATH.") from error
+        message = f"cannot be run ({error.strerror})"
+        raise ServiceError(message, place=place, hint="Put it on the job's PATH.") from error
     if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").strip().splitlines()[-3:])
-        raise ServiceError(f"exited with {done.returncode}: {said[-1000:]}", place=name, hint=hint)
+        message = f"exited with {done.returncode}: {_end_of_log(done.stderr)}"
+        raise ServiceError(message, place=place, hint="Retry the job once Buildkite answers.")
     return done.stdout.decode(errors="replace")
+
+
+def _end_of_log(log: bytes) -> str:
+    lines = log.decode(errors="replace").strip().splitlines()
+    return " ".join(lines[-_LOG_LINES_QUOTED:])[-_LOG_CHARACTERS_QUOTED:]

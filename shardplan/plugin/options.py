@@ -1,4 +1,4 @@
-"""The plugin's options. plugin.yml lists the same."""
+"""The plugin's options. plugin.yml must list the same ones, with dashes for the underscores."""
 
 import json
 import os
@@ -44,17 +44,6 @@ class PluginOptions(Strict):
     api_url: str = DEFAULT_URL
 
     def workspace(self) -> Workspace:
-        same = (
-            "budget",
-            "confidence",
-            "margin",
-            "max_shards",
-            "shards",
-            "max_gpus",
-            "fresh",
-            "take_over",
-            "no_interpolation",
-        )
         return Workspace(
             pipelines=tuple(map(Path, self.pipeline)),
             steps=tuple(self.step),
@@ -62,14 +51,24 @@ class PluginOptions(Strict):
             exclude=tuple(map(Exclusion.parse, self.exclude)),
             settings=Path(self.settings) if self.settings else None,
             fleet=Path(self.fleet) if self.fleet else None,
-            **{name: getattr(self, name) for name in same},
+            budget=self.budget,
+            confidence=self.confidence,
+            margin=self.margin,
+            max_shards=self.max_shards,
+            shards=self.shards,
+            max_gpus=self.max_gpus,
+            fresh=self.fresh,
+            take_over=self.take_over,
+            no_interpolation=self.no_interpolation,
         )
 
 
 def read_options() -> PluginOptions:
-    place, text = "the plugin's options", os.environ.get("BUILDKITE_PLUGIN_CONFIGURATION", "")
+    """The agent passes a plugin's options as JSON in one variable."""
+    place = "the plugin's options"
+    text = os.environ.get("BUILDKITE_PLUGIN_CONFIGURATION", "")
     try:
-        given = json.loads(text or "{}") or {}
+        given = json.loads(text or "{}")
     except (ValueError, RecursionError) as error:
         raise InputError("are not JSON", place=place, hint="Check BUILDKITE_PLUGIN_CONFIGURATION.") from error
     if not given:
@@ -78,4 +77,5 @@ def read_options() -> PluginOptions:
     try:
         return PluginOptions.model_validate(given)
     except ValidationError as error:
-        raise InputError(first_fault(error)[1], place=place) from error
+        _, message = first_fault(error)
+        raise InputError(message, place=place) from error
