@@ -10,9 +10,10 @@ __all__ = ["Partition", "partition"]
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because pytest imports this package on GPU agents and must not pay for numpy.
+    # These names load on first use, because pytest imports this package on GPU agents and must not pay for numpy.
     if name in __all__:
         import importlib
 
-        return getattr(importlib.import_module("shardplan.partitioning.partition"), name)
+        module = importlib.import_module("shardplan.partitioning.partition")
+        return getattr(module, name)
     raise AttributeError(f"module 'shardplan' has no attribute {name!r}")

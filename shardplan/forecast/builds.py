@@ -1,95 +1,131 @@
-"""Sample future builds. All values are logarithms of times; docs/forecast.md explains each term."""
+"""Samples future builds: a starting point, plus wobble, plus spikes. docs/forecast.md explains each term.
+
+All values are logarithms of times, so adding 0.01 makes a time about 1% longer. A step's *noise* is the median size
+of its units' changes from one build to the next.
+"""
 
 import numpy as np
 
-from shardplan.forecast import chances
-from shardplan.forecast.levels import WINDOW, Levels, weighted_median
+from shardplan.forecast import random_numbers
+from shardplan.forecast.levels import WINDOW, Levels, recency_weights
 from shardplan.forecast.observed import Draws, Floats
+from shardplan.forecast.slowdowns import past_slowdowns
 
 REPLAY_DECAY = 0.5
+"""A build is replayed this often against the next newer one. More keeps old times alive for longer."""
 HALF_REPLAY_NOISE = 0.023
-"""In a step whose median change is this large, half of the draws replay a recent build."""
+"""At this noise, half of the draws replay a recent build. More takes a noisy step's last build more seriously."""
 SETTLED_SHARE = 0.7
-"""Of the other draws, these start from the settled level."""
-SLOW_BUILD = 0.18
-NEIGHBOURS = 4
+"""The share of the other draws that start from the settled level, in case a recent change passes.
 
+Without it, the stated chance was too low after two slow builds. More is slower to believe a real change.
+"""
+
+# Raising any of these three lowers the stated chance and buys more shards.
 OWN_WOBBLE = 0.22
+"""The noise that each unit draws for itself, as a share of its wobble. It partly cancels out over a shard's units."""
 SHARED_WOBBLE = 0.4
+"""The noise that all units of a build draw together, as a share of each one's wobble. It does not cancel out."""
 SHARED_DRIFT = 0.01
+"""More shared noise, of 1% whatever the wobble, so that even times which never moved are not taken as certain."""
 
 SPIKE_RATE = 0.03
+"""The share of draws in which a unit with no history spikes. More guards against first spikes, and costs shards."""
 SPIKE_RATE_HALVED_AT = 300
-"""The number of build-to-build changes seen in the step, over all its units."""
+"""The rate halves once the step has shown this many changes, over all its units. Less trusts a history sooner."""
 QUIET_SPIKE_SHARE = 0.6
-"""A step whose times do not move at all is charged this share of the rate."""
+"""A step with no noise is charged this share of the rate.
+
+In the real histories the quietest steps spike least, and one rate for all bought them a needless shard.
+"""
 QUIET_NOISE = 0.005
+"""At this noise, a step gets half of that discount. More extends the discount to noisier steps."""
 SPIKE_SIZE = 0.4
+"""The mean size of a spike, which makes a unit about 1.5 times as long. More asks for more slack beside long units."""
 LARGEST_SPIKE = 2.0
-SEEN_SPIKE = 0.35
-SEEN_SPIKE_NOISES = 5
+"""No spike is larger than this, about 7 times as long, so that one extreme draw does not rule a unit's mean."""
+LEAST_PAST_SPIKE = 0.35
+"""A past sample is a spike if it tops both its neighbours by this, about 40%. Less would count wobble as spikes."""
+LEAST_PAST_SPIKE_NOISES = 5
+"""That threshold rises by this many times the noise, since a noisy step makes large jumps by chance."""
 
 
 def sample_builds(history: Floats, latest: Floats, now: Levels) -> Draws:
-    """Units by draws. `history` has one row per build; `latest` is the same with its gaps closed up."""
-    units = len(now.level)
+    """Returns one row for each unit, and one column for each sampled build.
+
+    `history` has one row for each past build. `latest` is the same with its gaps closed up.
+    """
     change = np.diff(latest, axis=0)
-    changes_seen = np.abs(change[~np.isnan(change)])
-    noise = float(np.median(changes_seen)) if len(changes_seen) else 0.0
-    slowdowns = _slowdowns(history[-WINDOW:], now.level)
+    change_sizes = np.abs(change[~np.isnan(change)])
+    noise = float(np.median(change_sizes)) if len(change_sizes) else 0.0
+    slowdowns = past_slowdowns(history[-WINDOW:], now.level)
 
     draws = _starting_points(latest, now, noise, slowdowns)
-    wobble = now.wobble.astype(np.float32)[:, None]
-    draws += OWN_WOBBLE * wobble * chances.laplace("unit", units)
-    draws += (SHARED_WOBBLE * wobble + SHARED_DRIFT) * chances.laplace("build", 1)
-
-    luck = chances.uniform("spike", units)
-    rate = SPIKE_RATE / (1 + len(changes_seen) / SPIKE_RATE_HALVED_AT)
-    if len(changes_seen):
-        rate *= 1 - (1 - QUIET_SPIKE_SHARE) / (1 + noise / QUIET_NOISE)
-    draws += np.clip(SPIKE_SIZE * np.log(rate / luck), 0, LARGEST_SPIKE)
-    own_rate, own_size = _repeated_spikes(change, noise, explained=int(np.count_nonzero(slowdowns)))
-    prone = np.flatnonzero(own_rate)
-    draws[prone] += (luck[prone] > 1 - own_rate[prone, None]) * own_size[prone, None]
+    _add_wobble(draws, now.wobble)
+    _add_unforeseen_spikes(draws, noise, changes_seen=len(change_sizes))
+    _add_repeated_spikes(draws, change, noise, slow_builds=int(np.count_nonzero(slowdowns)))
     return draws
 
 
 def _starting_points(latest: Floats, now: Levels, noise: float, slowdowns: Floats) -> Draws:
-    """Each draw starts from a past slowdown, from a recent build as it was, or else from the levels."""
-    level, slow = now.level, slowdowns[slowdowns > 0]
-    # In a quiet step a change tends to last, and in a noisy one to pass.
-    replayed = (1 - len(slow) / (len(slowdowns) + 1)) / (1 + noise / HALF_REPLAY_NOISE)
-    recency = REPLAY_DECAY ** np.arange(len(latest))[::-1]
-    shares = np.concatenate([np.full(len(slow), 1 / (len(slowdowns) + 1)), replayed * recency / recency.sum()])
-    shares = np.append(shares, SETTLED_SHARE * (1 - shares.sum()))
-    starts = np.vstack([level + slow[:, None], np.where(np.isnan(latest), level, latest), now.settled, level])
-    draws: Draws = starts.T.astype(np.float32).take(np.searchsorted(np.cumsum(shares), chances.EVEN), axis=1)
+    """Each draw starts from a past slowdown, a recent build as it was, the settled level, or the level."""
+    # Each past slowdown comes back about as often as it was seen.
+    slowdown_sizes = slowdowns[slowdowns > 0]
+    slowed_starts = now.level + slowdown_sizes[:, None]
+    slowed_shares = np.full(len(slowdown_sizes), 1 / (len(slowdowns) + 1))
+    not_slowed_share = 1 - len(slowdown_sizes) / (len(slowdowns) + 1)
+
+    # In a quiet step a change tends to last, and in a noisy one to pass. So a quiet step replays more.
+    replayed_starts = np.where(np.isnan(latest), now.level, latest)
+    replayed_share = not_slowed_share / (1 + noise / HALF_REPLAY_NOISE)
+    recency = recency_weights(REPLAY_DECAY, len(latest))
+    replayed_shares = replayed_share * recency / recency.sum()
+
+    shares = np.concatenate([slowed_shares, replayed_shares])
+    settled_share = SETTLED_SHARE * (1 - shares.sum())
+    shares = np.append(shares, settled_share)
+
+    # The last start, the level, has no entry in `shares`. It gets the draws that are left.
+    starts = np.vstack([slowed_starts, replayed_starts, now.settled, now.level])
+    start_of_draw = np.searchsorted(np.cumsum(shares), random_numbers.EVEN_PROBABILITIES)
+    draws: Draws = starts.T.astype(np.float32).take(start_of_draw, axis=1)
     return draws
 
 
-def _slowdowns(history: Floats, level: Floats) -> Floats:
-    """For each build that ran most of the work, how much slower it was than the builds around it, or 0."""
-    weight = np.exp(level) * ~np.isnan(history)
-    broad = weight.sum(axis=1) > np.exp(level).sum() / 2
-    count = int(np.count_nonzero(broad))
-    if count < 3:
-        return np.zeros(count)
-    pace = weighted_median((history[broad] - level).T, weight[broad].T)
-    width = min(count, 2 * NEIGHBOURS + 1)
-    first = np.clip(np.arange(count) - NEIGHBOURS, 0, count - width)
-    around = np.sort(pace[first[:, None] + np.arange(width)], axis=1)[:, (width - 1) // 2]
-    # Only a build with a faster one after it has shown itself to be a passing slowdown, not a new level.
-    fastest_since = np.minimum.accumulate(pace[::-1])[::-1]
-    fastest_before = np.minimum.accumulate(pace)
-    passing = pace - np.maximum(around, np.maximum(fastest_since, fastest_before)) > SLOW_BUILD
-    return np.where(passing, pace - around, 0.0)
+def _add_wobble(draws: Draws, wobble: Floats) -> None:
+    wobble_column = wobble.astype(np.float32)[:, None]
+    draws += OWN_WOBBLE * wobble_column * random_numbers.laplace("unit", len(draws))
+    draws += (SHARED_WOBBLE * wobble_column + SHARED_DRIFT) * random_numbers.laplace("build", 1)
 
 
-def _repeated_spikes(change: Floats, noise: float, explained: int) -> tuple[Floats, Floats]:
-    """Per unit, the rate and mean size of its spikes. A first one is bad luck, which all units are charged."""
-    height = np.minimum(change[:-1], -change[1:])
-    spiked = height > SEEN_SPIKE + SEEN_SPIKE_NOISES * noise
-    count = spiked.sum(axis=0)
+def _add_unforeseen_spikes(draws: Draws, noise: float, changes_seen: int) -> None:
+    """Every unit spikes in a few draws, because a unit's first spike is never in its history."""
+    rate = SPIKE_RATE / (1 + changes_seen / SPIKE_RATE_HALVED_AT)
+    if changes_seen:
+        quiet_discount = (1 - QUIET_SPIKE_SHARE) / (1 + noise / QUIET_NOISE)
+        rate *= 1 - quiet_discount
+    # The size is positive only where the quantile is under the rate, and there it is exponentially distributed.
+    quantiles = random_numbers.uniform("spike", len(draws))
+    sizes = SPIKE_SIZE * np.log(rate / quantiles)
+    draws += np.clip(sizes, 0, LARGEST_SPIKE)
+
+
+def _add_repeated_spikes(draws: Draws, change: Floats, noise: float, slow_builds: int) -> None:
+    """A unit that keeps spiking goes on doing so, at the rate and the mean size that it has shown."""
+    rise = change[:-1]
+    fall = -change[1:]
+    height = np.minimum(rise, fall)
+    is_spike = height > LEAST_PAST_SPIKE + LEAST_PAST_SPIKE_NOISES * noise
+    spikes = is_spike.sum(axis=0)
+    mean_size = np.where(is_spike, height, 0).sum(axis=0) / np.maximum(spikes, 1)
+
+    # Whole-build slowdowns are already charged, and so is one unforeseen spike.
+    repeats = np.maximum(spikes - slow_builds - 1, 0)
     samples = 1 + (~np.isnan(change)).sum(axis=0)
-    rate = np.maximum(count - explained - 1, 0) / samples
-    return rate, np.where(spiked, height, 0).sum(axis=0) / np.maximum(count, 1)
+    rate = repeats / samples
+
+    # These spikes take the highest quantiles, and unforeseen ones the lowest, so that the two do not pile up.
+    spiky_units = np.flatnonzero(rate)
+    quantiles = random_numbers.uniform("spike", len(draws))[spiky_units]
+    spikes_again = quantiles > 1 - rate[spiky_units, None]
+    draws[spiky_units] += spikes_again * mean_size[spiky_units, None]

@@ -1,113 +1,164 @@
-"""Turn a step's history into typical times and sampled builds."""
+"""Turns a step's history into typical times and sampled builds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from shardplan.forecast import chances
+from shardplan.forecast import random_numbers
 from shardplan.forecast.builds import LARGEST_SPIKE, sample_builds
 from shardplan.forecast.levels import Levels, latest_samples, levels
-from shardplan.forecast.observed import Draws, Floats, Indexes, Observed
+from shardplan.forecast.observed import Draws, Flags, Floats, Indexes, Observed
 from shardplan.forecast.setup import forecast_setup
 
 SAMPLED_UNITS = 1024
-"""Only the longest units get draws of their own, which bounds the memory. The rest move as a crowd."""
+"""Only this many of the longest units get draws of their own, which holds the draws to 4 MB. The rest move as one."""
 CELLS_AT_A_TIME = 500_000
+"""The history is read in slices of this many samples, 4 MB each. Larger slices need more memory, and fewer passes."""
 NEW_UNIT_AT_MOST_S = 300.0
+"""A new unit gets the step's median time up to this, so that one beside an hour-long unit is not charged an hour."""
 NEW_UNIT_SPREAD = 0.4
+"""The mean error of that guess, as a logarithm: a factor of about 1.5. More leaves more slack beside new units."""
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a step's units and set-up are expected to take, in seconds."""
+
     typical: Floats
+    """Each unit's typical time."""
     typical_setup_s: float
     slow_setup_s: float
     setup_draws: Floats
     """Equally likely set-up times of one job, ascending."""
     draws: Draws
-    """Times of the sampled units: one row each, one column per sampled build."""
+    """The times of the longest units: one row for each, and one column for each sampled build."""
     row: Indexes
-    """Per unit, its row in `draws`, or -1 if it is one of the crowd."""
-    crowd: Draws
-    """Per sampled build, the factor on the typical time of the crowd."""
+    """For each unit, its row in `draws`, or -1 if it is too short to have one."""
+    short_unit_factor: Draws
+    """For each sampled build, the factor on the typical time of every unit that has no row."""
 
     def sample(self, units: Indexes) -> Draws:
         """Each unit's time in every sampled build."""
         rows = self.row[units]
         draws = self.draws[rows]
-        if len(self.draws) < len(self.row):
-            draws[rows < 0] = self.typical[units[rows < 0], None] * self.crowd
+        if self._has_short_units():
+            is_short = rows < 0
+            draws[is_short] = self.typical[units[is_short], None] * self.short_unit_factor
         return draws
 
     def total(self, units: Indexes) -> Draws:
         """The units' summed time in every sampled build."""
         rows = self.row[units]
         total: Draws = self.draws[rows[rows >= 0]].sum(axis=0)
-        if len(self.draws) < len(self.row):
-            total += float(self.typical[units[rows < 0]].sum()) * self.crowd
+        if self._has_short_units():
+            short_units_s = float(self.typical[units[rows < 0]].sum())
+            total += short_units_s * self.short_unit_factor
         return total
 
     def cautious(self, deviations: float) -> Floats:
-        """Each unit's mean, plus so many standard deviations."""
-        seconds = self.typical * float(self.crowd.mean() + deviations * self.crowd.std())
-        sampled = self.row >= 0
-        seconds[sampled] = (self.draws.mean(axis=1) + deviations * self.draws.std(axis=1))[self.row[sampled]]
+        """Each unit's mean time, plus so many standard deviations."""
+        factor = self.short_unit_factor
+        seconds = self.typical * float(factor.mean() + deviations * factor.std())
+        seconds_by_row = self.draws.mean(axis=1) + deviations * self.draws.std(axis=1)
+        has_row = self.row >= 0
+        seconds[has_row] = seconds_by_row[self.row[has_row]]
         return seconds
+
+    def _has_short_units(self) -> bool:
+        return len(self.draws) < len(self.row)
 
 
 def forecast(observed: Observed) -> Forecast:
-    seconds = np.asarray(observed.seconds, dtype=np.float64)
-    is_known = np.asarray(~np.isnan(seconds).all(axis=0))
-    known = np.flatnonzero(is_known)
-    if not len(known):
-        raise ValueError("a forecast needs at least one sample")
-    # Times vary in proportion, so the model works on logarithms. The offset keeps 0 s finite.
-    offset = 0.01 * float(np.fmin.reduce(seconds, axis=0)[known].mean()) + 0.001
-    now = _all_levels(seconds, known, offset)
+    """Raises ValueError if no unit has a sample."""
+    history = _UnitHistory(np.asarray(observed.seconds, dtype=np.float64))
+    typical = history.typical_times()
 
-    typical = np.empty(len(is_known))
-    typical[known] = np.maximum(np.exp(now.level[known]) - offset, 0).round(9)
-    if len(known) < len(typical):
-        typical[~is_known] = min(float(np.median(typical[known])), NEW_UNIT_AT_MOST_S)
+    # A unit that timed out takes at least as long as it had run.
     at_least = np.zeros(len(typical))
     at_least[list(observed.at_least)] = list(observed.at_least.values())
     raised_by = np.maximum(at_least - typical, 0)
     typical += raised_by
 
-    sampled = np.sort(np.argsort(-typical, kind="stable")[:SAMPLED_UNITS])
-    draws = np.empty((len(sampled), chances.DRAWS), dtype=np.float32)
-    old, new = sampled[is_known[sampled]], sampled[~is_known[sampled]]
-    if len(old):
-        history = np.log(seconds[:, old] + offset)
-        logs = sample_builds(
-            history, latest_samples(history), Levels(now.level[old], now.wobble[old], now.settled[old])
-        )
-        draws[is_known[sampled]] = np.exp(logs) + (raised_by[old, None] - offset).astype(np.float32)
-    if len(new):
-        surprise = NEW_UNIT_SPREAD * chances.laplace("unit", len(sampled))[len(old) :]
-        draws[~is_known[sampled]] = typical[new, None] * np.exp(np.minimum(surprise, LARGEST_SPIKE))
+    longest_first = np.argsort(-typical, kind="stable")
+    sampled = np.sort(longest_first[:SAMPLED_UNITS])
+    draws = history.sample(sampled, typical, raised_by)
     np.maximum(draws, at_least[sampled, None].astype(np.float32), out=draws)
-
     row = np.full(len(typical), -1)
     row[sampled] = np.arange(len(sampled))
-    setup = forecast_setup(observed, float(typical.sum()))
-    return Forecast(typical, setup.typical_s, setup.slow_s, setup.draws, draws, row, _crowd(draws, typical[sampled]))
+
+    setup = forecast_setup(observed, work_s=float(typical.sum()))
+    return Forecast(
+        typical=typical,
+        typical_setup_s=setup.typical_s,
+        slow_setup_s=setup.slow_s,
+        setup_draws=setup.draws,
+        draws=draws,
+        row=row,
+        short_unit_factor=_short_unit_factor(draws, typical[sampled]),
+    )
 
 
-def _all_levels(seconds: Floats, known: Indexes, offset: float) -> Levels:
-    """Per unit, NaN for a new one."""
-    level, wobble, settled = np.full((3, seconds.shape[1]), np.nan)
-    width = max(1, CELLS_AT_A_TIME // len(seconds))
-    for start in range(0, len(known), width):
-        units = known[start : start + width]
-        part = levels(np.log(latest_samples(seconds[:, units]) + offset))
-        level[units], wobble[units], settled[units] = part.level, part.wobble, part.settled
-    return Levels(level, wobble, settled)
+class _UnitHistory:
+    """Converts between seconds and the logarithms that the model works on, since times vary in proportion."""
+
+    def __init__(self, seconds: Floats) -> None:
+        self._seconds = seconds
+        self._is_known: Flags = np.asarray(~np.isnan(seconds).all(axis=0))
+        self._known = np.flatnonzero(self._is_known)
+        if not len(self._known):
+            raise ValueError("a forecast needs at least one sample")
+        # The offset keeps the logarithm of 0 s finite. At about 1% of a unit's time, it hardly changes the others.
+        shortest_s = np.fmin.reduce(seconds, axis=0)[self._known]
+        self._offset_s = 0.01 * float(shortest_s.mean()) + 0.001
+        self._levels = self._find_levels()
+
+    def typical_times(self) -> Floats:
+        known_s = np.exp(self._levels.level[self._known]) - self._offset_s
+        # Rounding removes the error of the logarithms, so that a constant time comes back exactly.
+        known_s = np.maximum(known_s, 0).round(9)
+        typical = np.empty(len(self._is_known))
+        typical[self._known] = known_s
+        if not self._is_known.all():
+            typical[~self._is_known] = min(float(np.median(known_s)), NEW_UNIT_AT_MOST_S)
+        return typical
+
+    def sample(self, units: Indexes, typical: Floats, raised_by: Floats) -> Draws:
+        """The units' times in every sampled build. `raised_by` is what time-outs added to the `typical` times."""
+        draws = np.empty((len(units), random_numbers.DRAWS), dtype=np.float32)
+        is_known = self._is_known[units]
+        known = units[is_known]
+        new = units[~is_known]
+        if len(known):
+            history = np.log(self._seconds[:, known] + self._offset_s)
+            logarithms = sample_builds(history, latest_samples(history), self._levels.of(known))
+            shift_s = raised_by[known, None] - self._offset_s
+            draws[is_known] = np.exp(logarithms) + shift_s.astype(np.float32)
+        if len(new):
+            # The known units have used the first rows of this stream.
+            error = NEW_UNIT_SPREAD * random_numbers.laplace("unit", len(units))[len(known) :]
+            draws[~is_known] = typical[new, None] * np.exp(np.minimum(error, LARGEST_SPIKE))
+        return draws
+
+    def _find_levels(self) -> Levels:
+        """The levels of all units, with NaN for a new one."""
+        build_count, unit_count = self._seconds.shape
+        level, wobble, settled = np.full((3, unit_count), np.nan)
+        units_at_a_time = max(1, CELLS_AT_A_TIME // build_count)
+        for start in range(0, len(self._known), units_at_a_time):
+            units = self._known[start : start + units_at_a_time]
+            latest_s = latest_samples(self._seconds[:, units])
+            found = levels(np.log(latest_s + self._offset_s))
+            level[units] = found.level
+            wobble[units] = found.wobble
+            settled[units] = found.settled
+        return Levels(level, wobble, settled)
 
 
-def _crowd(draws: Draws, typical: Floats) -> Draws:
+def _short_unit_factor(draws: Draws, typical: Floats) -> Draws:
     """The shorter half of the sampled units stands in for the units that are shorter still."""
-    shorter = np.argsort(typical, kind="stable")[: len(typical) // 2]
-    usual = float(typical[shorter].sum())
-    factor: Draws = draws[shorter].sum(axis=0) / usual if usual else np.ones(chances.DRAWS, dtype=np.float32)
+    shorter_half = np.argsort(typical, kind="stable")[: len(typical) // 2]
+    typical_s = float(typical[shorter_half].sum())
+    if not typical_s:
+        return np.ones(random_numbers.DRAWS, dtype=np.float32)
+    factor: Draws = draws[shorter_half].sum(axis=0) / typical_s
     return factor

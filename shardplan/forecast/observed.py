@@ -8,21 +8,24 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 Draws = NDArray[np.float32]
+"""One column for each sampled build. Single precision halves the memory."""
 
 RECENT_SETUPS = 100
-# With fewer samples a step's own median hides a slow set-up.
+"""The set-up samples that count. More would show rarer delays, but be slower to forget an old image or queue."""
 SETUPS_FOR_A_MEDIAN = 3
+"""A step lends its delays to its queue from this many samples on. With fewer, its median hides a slow set-up."""
 
 
 @dataclass(frozen=True)
 class QueuePool:
-    """What all steps on one named queue show."""
+    """The set-up times of all steps on one named queue."""
 
     setup: Floats
-    """Recent set-up samples of every step, ascending."""
+    """The recent set-up samples of every step, ascending."""
     delay: Floats
-    """The same less each step's median, ascending. Steps install different things, but share the delays."""
+    """Each sample less its step's median, ascending. Steps install different things, but meet the same delays."""
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,31 @@ class Observed:
     """One step's history. At least one unit has a sample."""
 
     seconds: Floats
-    """Builds by units, oldest build first. NaN where a build did not run a unit."""
+    """One row for each build, oldest first, and one column for each unit. NaN where a build did not run a unit."""
     setup: Sequence[float] = ()
-    """This step's own set-up samples, one per job, oldest first."""
+    """This step's own set-up samples, one for each job, oldest first."""
     at_least: Mapping[int, float] = field(default_factory=dict)
-    """For a unit that timed out recently, how long it had run."""
+    """For each unit that timed out recently, how long it had run."""
     queue: QueuePool | None = None
 
     def recent_setup(self) -> Floats:
+        """The latest set-up samples, ascending."""
         return np.sort(np.array(self.setup[-RECENT_SETUPS:], dtype=np.float64))
 
 
 def pool(steps: Sequence[Observed]) -> QueuePool:
-    """Gathers the evidence of the steps that share a queue."""
-    setups = [step.recent_setup() for step in steps]
-    delays = [setup - np.median(setup) for setup in setups if len(setup) >= SETUPS_FOR_A_MEDIAN]
-    nothing = np.empty(0)
-    return QueuePool(np.sort(np.concatenate([nothing, *setups])), np.sort(np.concatenate([nothing, *delays])))
+    """Gathers the set-up times of the steps that share a queue."""
+    setups = []
+    delays = []
+    for step in steps:
+        samples = step.recent_setup()
+        setups.append(samples)
+        if len(samples) >= SETUPS_FOR_A_MEDIAN:
+            delays.append(samples - np.median(samples))
+    return QueuePool(setup=_merged(setups), delay=_merged(delays))
+
+
+def _merged(arrays: list[Floats]) -> Floats:
+    if not arrays:
+        return np.empty(0)
+    return np.sort(np.concatenate(arrays))

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Assignment:
-    """Times are None without a forecast."""
+    """Which units each shard runs, and how long that is expected to take. Without history, every time is None."""
 
     shards: list[list[int]]
-    """Ascending unit indexes per shard."""
+    """The indexes of each shard's units, ascending."""
     test_s: list[float] | None = None
-    """Typical test time per shard, with the start-up of its commands."""
+    """Each shard's typical test time, with the start-up of its commands."""
     chance: float | None = None
-    """That every shard meets the budget. None without a budget."""
+    """The chance that every shard meets the budget. None without a budget."""
     tail_wall_s: float | None = None
-    """The heaviest shard's typical test time plus a slow set-up, if the budget counts set-up."""
+    """The heaviest shard's typical test time, plus a slow set-up if the budget counts set-up."""
     typical_wall_s: float | None = None
-    """Median of the slowest shard's wall, always with set-up."""
+    """The median of the slowest shard's wall over the sampled builds. It always counts set-up."""
     rare_wall_s: float | None = None
-    """99th percentile of the same."""
+    """The 99th percentile of that wall."""
     job_seconds: float | None = None
-    """Typical set-up and tests, summed over the shards."""
+    """The typical set-up and test time, summed over the shards."""
     wait_s: float | None = None
-    """The longest wait for an agent, where the chance and the slow set-up wall count waiting."""
+    """The longest wait for an agent. It is set only where `chance` and `tail_wall_s` count waiting."""
     failed: tuple[str, ...] = ()
-    """The gates missed, of "chance" and "slow set-up"."""
+    """The gates that the assignment fails: "chance", "slow set-up", both or neither."""

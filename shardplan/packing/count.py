@@ -1,117 +1,156 @@
-"""Choose the shard count and its assignment."""
+"""Chooses the shard count and its assignment, or scores a given one. Other packages enter here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardplan.forecast import chances
+from shardplan.forecast import random_numbers
+from shardplan.forecast.observed import Indexes
 from shardplan.model.assignment import Assignment
-from shardplan.packing.cargo import Cargo
-from shardplan.packing.fresh import Fresh
+from shardplan.packing.binds import Binds, what_binds
+from shardplan.packing.by_count import BestByCount
+from shardplan.packing.fewest import fewest_helping, fewest_passing, setup_dominates
+from shardplan.packing.prepared import PreparedProblem
 from shardplan.packing.problem import Goal, Problem
 from shardplan.packing.scoring import Scorer
 from shardplan.packing.stability import replan
-from shardplan.packing.verdict import Binds, fewest_helping, fewest_passing, most_shards, setup_takes_all, what_binds
 
-FULL_SWEEP = 16
+FULL_SWEEP_UP_TO = 16
+"""Up to this count, the default `max_shards`, the sweep shows every smaller one. Each costs a packing."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The chosen assignment, with the evidence for it."""
+
     assignment: Assignment
-    """The fewest shards that pass. If none do, the fewest that do about as well as any."""
+    """The fewest shards that pass. If no count passes, the fewest that do about as well as any."""
     sweep: list[Assignment]
-    """Ascending counts, from the fewest that the rules allow to one past the chosen. Thinned above 16."""
+    """The counts compared, from the fewest that the rules allow to one past the chosen. Some are left out above 16."""
     fits: bool
-    """Also True without a budget or a forecast."""
+    """Whether the assignment passes both gates. It is also True without a budget or a forecast."""
     binds: Binds | None
     """Why the assignment does not fit. A forced count that is too small gives "max-shards"."""
     moved: list[int]
-    """Units that leave their present shard. A new unit has none to leave."""
+    """The units that leave their present shard. A new unit has none to leave."""
     kept: bool
-    """The present plan stands exactly as it is."""
+    """Whether the present assignment stands exactly as it is."""
 
 
 def choose(problem: Problem, goal: Goal) -> Choice:
     """Raises InputError if the rules conflict with each other, or with the count."""
-    cargo = Cargo(problem, goal)
-    fresh = Fresh(cargo)
-    count = _best_count(fresh)
-    sharded = len(problem.present) > 0 and problem.present_count > 0
-    assignment = replan(fresh, count) if sharded else fresh.assignment(count)
-    count = len(assignment.shards)
+    by_count = BestByCount(PreparedProblem(problem, goal))
+    best_count = _best_count(by_count)
 
-    moved, kept = [], False
-    if sharded:
-        present = np.array(problem.present)
-        changed = sorted(u for index, shard in enumerate(assignment.shards) for u in shard if present[u] != index)
-        moved = [unit for unit in changed if present[unit] >= 0]
-        kept = not changed and count == problem.present_count
+    is_sharded = len(problem.present) > 0 and problem.present_count > 0
+    if is_sharded:
+        assignment = replan(by_count, best_count)
+        changed = _units_on_another_shard(problem, assignment)
+        moved = [unit for unit in changed if problem.present[unit] >= 0]
+        kept = not changed and len(assignment.shards) == problem.present_count
+    else:
+        assignment = by_count.assignment(best_count)
+        moved = []
+        kept = False
+
+    binds = None
+    if assignment.failed:
+        binds = what_binds(by_count, assignment)
     return Choice(
         assignment=assignment,
-        sweep=[assignment if other == count else fresh.assignment(other) for other in _swept_counts(cargo, count)],
+        sweep=_sweep(by_count, assignment),
         fits=not assignment.failed,
-        binds=what_binds(fresh, assignment) if assignment.failed else None,
+        binds=binds,
         moved=moved,
         kept=kept,
     )
 
 
-def layout_for(problem: Problem, goal: Goal, count: int) -> Assignment:
-    """What `choose` gives with the count forced."""
-    fresh = Fresh(Cargo(problem, replace(goal, shards=count)))
-    count = _best_count(fresh)
-    return replan(fresh, count) if len(problem.present) and problem.present_count else fresh.assignment(count)
-
-
 def evaluate(problem: Problem, goal: Goal, shards: list[list[int]]) -> Assignment:
-    """The figures of a given assignment. It may have empty shards, and is not held to the rules."""
-    ordered = [sorted(shard) for shard in shards]
+    """Works out the figures of a given assignment. It may have empty shards, and is not held to the rules."""
+    ordered = [sorted(units) for units in shards]
     if problem.forecast is None:
         return Assignment(ordered)
-    return Scorer(problem, goal, problem.forecast).assignment([np.array(shard, dtype=np.intp) for shard in ordered])
+    return Scorer(problem, goal, problem.forecast).assignment(_as_arrays(ordered))
 
 
 def evaluate_with_waits(
     problem: Problem, goal: Goal, assignment: Assignment, usual: Sequence[float], own: Sequence[float]
 ) -> Assignment:
-    """Each shard draws one of the queue's `usual` waits, and then waits its `own` time behind the build's jobs."""
+    """Scores an assignment with the wait for an agent counted in.
+
+    Each shard draws one of the queue's `usual` waits. It then waits behind other jobs of the same build, for as many
+    seconds as its entry in `own` says.
+    """
     forecast = problem.forecast
     assert forecast
-    drawn = np.sort(np.array(usual or [0.0]))
-    waits = drawn[(chances.uniform("wait", 1)[0] * len(drawn)).astype(np.intp)]
-    typical_s, paid = float(np.median(drawn)), float(goal.count_setup)
-    before = replace(
-        forecast,
-        setup_draws=np.sort(forecast.setup_draws * paid + waits),
-        slow_setup_s=forecast.slow_setup_s * paid + typical_s,
-    )
-    waited = Scorer(problem, replace(goal, count_setup=True), before).assignment(
-        [np.array(s, dtype=np.intp) for s in assignment.shards], own
-    )
-    # A timeout does not count waiting.
-    return replace(waited, rare_wall_s=assignment.rare_wall_s, wait_s=typical_s + max(own))
+    usual_waits = np.sort(np.array(usual or [0.0]))
+    typical_wait_s = float(np.median(usual_waits))
+    quantiles = random_numbers.uniform("wait", 1)[0]
+    wait_draws = usual_waits[(quantiles * len(usual_waits)).astype(np.intp)]
+
+    # A wait comes before the tests just as set-up does, so it is scored as a part of set-up.
+    if goal.count_setup:
+        setup_draws = forecast.setup_draws + wait_draws
+        slow_setup_s = forecast.slow_setup_s + typical_wait_s
+    else:
+        setup_draws = wait_draws.astype(np.float64)
+        slow_setup_s = typical_wait_s
+    with_waits = replace(forecast, setup_draws=np.sort(setup_draws), slow_setup_s=slow_setup_s)
+    scorer = Scorer(problem, replace(goal, count_setup=True), with_waits)
+    waited = scorer.assignment(_as_arrays(assignment.shards), own)
+
+    # The rare wall sets the step's timeout, and a timeout does not count waiting.
+    return replace(waited, rare_wall_s=assignment.rare_wall_s, wait_s=typical_wait_s + max(own))
 
 
-def _best_count(fresh: Fresh) -> int:
-    cargo, goal = fresh.cargo, fresh.cargo.goal
+def _best_count(by_count: BestByCount) -> int:
+    prepared = by_count.prepared
+    goal = prepared.goal
     if goal.max_shards < 1 or (goal.shards is not None and goal.shards < 1):
         raise ValueError("a step needs at least one shard")
-    most = most_shards(cargo)
-    cargo.check_count(most, "the shard count" if goal.shards else "max-shards")
+    prepared.check_rules_fit()
     if goal.shards:
-        return most
-    if cargo.scorer is None or goal.budget_s is None:
+        return prepared.most_shards
+    if prepared.scorer is None or goal.budget_s is None:
         raise ValueError("choosing a count needs a forecast and a budget")
-    if count := fewest_passing(fresh):
+
+    count = fewest_passing(by_count)
+    if count is not None:
         return count
-    if setup_takes_all(cargo):
-        return min(max(cargo.fewest_shards, cargo.problem.present_count), most)
-    return fewest_helping(fresh)
+    if setup_dominates(prepared):
+        # More shards would be of little use, so the count stays as near to today's as the limits allow.
+        count = max(prepared.fewest_shards, prepared.problem.present_count)
+        return min(count, prepared.most_shards)
+    return fewest_helping(by_count)
 
 
-def _swept_counts(cargo: Cargo, chosen: int) -> list[int]:
-    counts = {cargo.fewest_shards, chosen - 1, chosen, chosen + 1}
-    counts.update(range(1, chosen) if chosen <= FULL_SWEEP else (2**power for power in range(chosen.bit_length())))
-    return sorted(count for count in counts if cargo.fewest_shards <= count <= len(cargo.blocks))
+def _units_on_another_shard(problem: Problem, assignment: Assignment) -> list[int]:
+    """The units that are not on their present shard, new ones included, in ascending order."""
+    changed: list[int] = []
+    for shard, units in enumerate(assignment.shards):
+        changed.extend(unit for unit in units if problem.present[unit] != shard)
+    return sorted(changed)
+
+
+def _sweep(by_count: BestByCount, chosen: Assignment) -> list[Assignment]:
+    prepared = by_count.prepared
+    chosen_count = len(chosen.shards)
+    counts = {prepared.fewest_shards, chosen_count - 1, chosen_count, chosen_count + 1}
+    if chosen_count <= FULL_SWEEP_UP_TO:
+        counts.update(range(1, chosen_count))
+    else:
+        counts.update(2**power for power in range(chosen_count.bit_length()))
+
+    sweep = []
+    for count in sorted(counts):
+        if count == chosen_count:
+            sweep.append(chosen)
+        elif prepared.fewest_shards <= count <= len(prepared.blocks):
+            sweep.append(by_count.assignment(count))
+    return sweep
+
+
+def _as_arrays(shards: list[list[int]]) -> list[Indexes]:
+    return [np.array(units, dtype=np.intp) for units in shards]

@@ -8,36 +8,43 @@ from shardplan.forecast.model import Forecast
 
 @dataclass(frozen=True)
 class Rules:
-    """Constraints on the assignment, over unit indexes."""
+    """The user's rules on which units may share a shard. Units are given by their indexes."""
 
     together: Sequence[Sequence[int]] = ()
     """The units of each entry share a shard."""
     apart: Sequence[Sequence[int]] = ()
     """No two units of an entry share a shard."""
     alone: Sequence[int] = ()
-    """Each has a shard to itself."""
+    """Each of these units has a shard to itself."""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The units of one step, and all that is known about them."""
+
     names: Sequence[str]
     forecast: Forecast | None
-    """None without history: units then count as equal, and the count must be forced."""
+    """None without history. Units then count as equal, and the goal must force the shard count."""
     groups: Sequence[int] = ()
-    """Per unit, an index into `startup_s`, or -1. The units of a group are parts of one command."""
+    """For each unit, an index into `startup_s`, or -1. The units of a group are parts of one command."""
     startup_s: Sequence[float] = ()
-    """Per group, the time paid once by each shard that holds any of its units."""
+    """For each group, the start-up that a shard pays once if it holds any of the group's units."""
     rules: Rules = Rules()
     present: Sequence[int] = ()
-    """Per unit, its shard today, or -1 if it is new. Empty to plan afresh."""
+    """For each unit, its shard today, or -1 if it is new. Leave it empty to plan from scratch."""
     present_count: int = 0
+    """The number of shards today."""
 
 
 @dataclass(frozen=True)
 class Goal:
+    """The budget, and the two gates that an assignment must pass to meet it."""
+
     budget_s: float | None
     confidence: float = 0.9
+    """The chance gate: the least chance that every shard meets the budget."""
     margin: float = 0.05
+    """The slow set-up gate: the share of the budget that typical tests and a slow set-up must leave unused."""
     max_shards: int = 16
     shards: int | None = None
     """Forces the count, whatever the gates and `max_shards` say."""

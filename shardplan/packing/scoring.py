@@ -1,52 +1,76 @@
-"""The figures of an assignment, and the two gates."""
+"""Works out the figures of an assignment, and holds it against the two gates."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from shardplan.forecast import chances
+from shardplan.forecast import random_numbers
 from shardplan.forecast.model import Forecast
-from shardplan.forecast.observed import Draws, Indexes
+from shardplan.forecast.observed import Draws, Floats, Indexes
 from shardplan.model.assignment import Assignment
 from shardplan.packing.problem import Goal, Problem
 
-CHANCE, SLOW_SETUP = "chance", "slow set-up"
-TICKS = 1024
-SHARD_STREAMS = 256
+CHANCE_GATE = "chance"
+SLOW_SETUP_GATE = "slow set-up"
+
+ROUNDING = 1e-9
+"""Limits are widened by this share, so that a sum which is exactly at one passes despite floating-point error."""
+SETUP_TABLE_SIZE = 1024
+"""The entries in the table of set-up chances. One entry spans about a thousandth of the longest set-up."""
+SHARDS_WITH_OWN_SETUP_DRAWS = 256
+"""For the typical and the rare wall, further shards reuse the set-up draws of these. That bounds the memory."""
 
 
 class Scorer:
     """Judges assignments of one problem against one goal. The order of the shards changes no figure."""
 
     def __init__(self, problem: Problem, goal: Goal, forecast: Forecast) -> None:
-        self.goal, self.forecast = goal, forecast
-        self.slow_setup_s = forecast.slow_setup_s if goal.count_setup else 0.0
-        self.tail_limit_s = math.inf if goal.budget_s is None else goal.budget_s * (1 - goal.margin)
-        # The most typical test time that passes the slow set-up gate. A sum that is exactly at the limit passes.
-        self.room_s = self.tail_limit_s * (1 + 1e-9) - self.slow_setup_s
+        self.goal = goal
+        self.forecast = forecast
         self._groups = np.array(problem.groups, dtype=np.intp)
         self._startup_s = np.array(problem.startup_s, dtype=np.float64)
 
-        setup = forecast.setup_draws if goal.count_setup else np.zeros(1)
-        self._tick_s = max(float(setup[-1]), 0.001) / (TICKS - 2)
-        # Entry i is for i - 1 to i ticks of slack, so entry 0 is for tests that overrun by themselves.
-        slack = (np.arange(TICKS) - 0.5) * self._tick_s
-        self._setup_fits = (np.searchsorted(setup, slack, side="right") / len(setup)).astype(np.float32)
+        if goal.count_setup:
+            self.slow_setup_s = forecast.slow_setup_s
+            setup_draws = forecast.setup_draws
+        else:
+            self.slow_setup_s = 0.0
+            setup_draws = np.zeros(1)
 
-    def fits(self, loads: Draws) -> Draws:
-        """For each test time, the chance that a job with it meets the budget."""
-        assert self.goal.budget_s is not None
-        ticks = (self.goal.budget_s - loads) / self._tick_s + 1
-        return self._setup_fits.take(ticks.clip(0, TICKS - 1, out=ticks).astype(np.intp))
+        # The slow set-up gate holds typical tests plus a slow set-up under this limit.
+        self.tail_limit_s = math.inf
+        if goal.budget_s is not None:
+            self.tail_limit_s = goal.budget_s * (1 - goal.margin)
+        # This is the most typical test time that passes that gate.
+        self.room_s = self.tail_limit_s * (1 + ROUNDING) - self.slow_setup_s
+
+        # Entry i of the table is the chance that set-up fits in i - 1 to i ticks of spare time.
+        # Entry 0 is therefore for tests that overrun the budget by themselves.
+        self._tick_s = max(float(setup_draws[-1]), 0.001) / (SETUP_TABLE_SIZE - 2)
+        spare_s = (np.arange(SETUP_TABLE_SIZE) - 0.5) * self._tick_s
+        draws_that_fit = np.searchsorted(setup_draws, spare_s, side="right")
+        self._setup_fits = (draws_that_fit / len(setup_draws)).astype(np.float32)
 
     def loads(self, shards: list[Indexes]) -> Draws:
         """Each shard's test time in every sampled build."""
-        return np.array([self.forecast.total(units) + self._startup(units) for units in shards])
+        return np.array([self.forecast.total(units) + self._startup_of(units) for units in shards])
+
+    def fits(self, loads: Draws) -> Draws:
+        """For each test time, the chance that the job's set-up is short enough for it to meet the budget."""
+        assert self.goal.budget_s is not None
+        entries = (self.goal.budget_s - loads) / self._tick_s + 1
+        entries.clip(0, SETUP_TABLE_SIZE - 1, out=entries)
+        return self._setup_fits.take(entries.astype(np.intp))
+
+    def chance(self, shards: list[Indexes]) -> float:
+        """The chance that every shard meets the budget, unrounded, for searches that need no other figure."""
+        return float(self.fits(self.loads(shards)).prod(axis=0).mean())
 
     def assignment(self, shards: list[Indexes], delays: Sequence[float] = ()) -> Assignment:
-        """`delays`: how late each shard starts."""
-        test_s = [float(self.forecast.typical[units].sum()) + self._startup(units) for units in shards]
+        """Works out every figure. `delays`, if given, says how many seconds late each shard starts."""
+        test_s = [float(self.forecast.typical[units].sum()) + self._startup_of(units) for units in shards]
+        # Shards are scored in the order of their first units, so that renumbering them changes no figure.
         order = sorted(range(len(shards)), key=lambda shard: shards[shard][:1].tolist())
         loads = self.loads([shards[shard] for shard in order])
         heaviest_s = max(test_s)
@@ -54,17 +78,18 @@ class Scorer:
             loads += np.array([delays[shard] for shard in order], dtype=np.float32)[:, None]
             heaviest_s = max(tests + delay for tests, delay in zip(test_s, delays, strict=True))
 
-        chance, failed = None, []
+        chance = None
+        failed = []
         if self.goal.budget_s is not None:
-            # Shards share the sampled build, and each draws its own set-up.
-            chance = round(float(self.fits(loads).prod(axis=0).mean(dtype=np.float64)), 4)
+            # Shards share the sampled build, but their set-ups are independent, so their chances multiply.
+            all_shards_fit = self.fits(loads).prod(axis=0)
+            chance = round(float(all_shards_fit.mean(dtype=np.float64)), 4)
             if chance < self.goal.confidence:
-                failed.append(CHANCE)
+                failed.append(CHANCE_GATE)
             if heaviest_s > self.room_s:
-                failed.append(SLOW_SETUP)
+                failed.append(SLOW_SETUP_GATE)
 
-        luck = chances.uniform("shard", min(len(shards), SHARD_STREAMS))[np.arange(len(shards)) % SHARD_STREAMS]
-        walls = np.sort((loads + self.forecast.setup_draws[(luck * chances.DRAWS).astype(np.intp)]).max(axis=0))
+        walls = self._sampled_walls(loads)
         return Assignment(
             shards=[units.tolist() for units in shards],
             test_s=test_s,
@@ -76,7 +101,15 @@ class Scorer:
             failed=tuple(failed),
         )
 
-    def _startup(self, units: Indexes) -> float:
+    def _sampled_walls(self, loads: Draws) -> Floats:
+        """The slowest shard's wall in each sampled build, ascending."""
+        shard_count = len(loads)
+        table = random_numbers.uniform("shard", min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
+        quantiles = table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]
+        setups = self.forecast.setup_draws[(quantiles * random_numbers.DRAWS).astype(np.intp)]
+        return np.sort((loads + setups).max(axis=0))
+
+    def _startup_of(self, units: Indexes) -> float:
         if not len(self._groups):
             return 0.0
         groups = np.unique(self._groups[units])

@@ -36,20 +36,23 @@ def partition(seconds: Mapping[str, float], shards: int) -> Partition:
     times = np.fromiter(seconds.values(), np.float64, len(names))
     _check(times, shards, names)
     if not names:
-        return Partition([], 0.0, 0.0, True)
+        return Partition(shards=[], makespan=0.0, lower_bound=0.0, optimal=True)
 
     order = _longest_then_by_name(times, names)
     ticks = to_ticks(times[order])
-    shard_in_order, bound = _place(ticks.counts, shards, quick=False)
-    shard_of = np.empty_like(order)
-    shard_of[order] = shard_in_order
+    shard_in_order, bound_ticks = _assign_ticks(ticks.counts, shards, quick=False)
+    units_by_shard = _units_by_shard(_in_input_order(shard_in_order, order))
 
-    members = np.split(np.argsort(shard_of, kind="stable"), np.cumsum(np.bincount(shard_of))[:-1])
+    makespan = max(math.fsum(times[units].tolist()) for units in units_by_shard)
+    makespan_ticks = int(np.bincount(shard_in_order, ticks.counts).max())
+    lower_bound = max(ticks.seconds_at_most(bound_ticks), float(times.max()))
     name_array = np.array(names, dtype=object)
-    makespan = max(math.fsum(times[units].tolist()) for units in members)
-    lower_bound = max(ticks.seconds_at_most(bound), float(times.max()))
-    optimal = makespan <= lower_bound or int(np.bincount(shard_in_order, ticks.counts).max()) == bound
-    return Partition([name_array[units].tolist() for units in members], makespan, lower_bound, optimal)
+    return Partition(
+        shards=[name_array[units].tolist() for units in units_by_shard],
+        makespan=makespan,
+        lower_bound=lower_bound,
+        optimal=makespan <= lower_bound or makespan_ticks == bound_ticks,
+    )
 
 
 def assign(seconds: Sequence[float] | NDArray[np.float64], shards: int, *, quick: bool = False) -> list[int]:
@@ -60,10 +63,10 @@ def assign(seconds: Sequence[float] | NDArray[np.float64], shards: int, *, quick
     times = np.asarray(seconds, dtype=np.float64)
     _check(times, shards, range(len(times)))
     order = np.argsort(-times, kind="stable")
-    shard_of = np.empty_like(order)
-    shard_of[order], _ = _place(to_ticks(times[order]).counts, shards, quick=quick)
-    result: list[int] = shard_of.tolist()
-    return result
+    ticks = to_ticks(times[order])
+    shard_in_order, _ = _assign_ticks(ticks.counts, shards, quick=quick)
+    shard_of: list[int] = _in_input_order(shard_in_order, order).tolist()
+    return shard_of
 
 
 def _check(times: NDArray[np.float64], shards: int, labels: Sequence[object]) -> None:
@@ -78,39 +81,63 @@ def _check(times: NDArray[np.float64], shards: int, labels: Sequence[object]) ->
 
 
 def _longest_then_by_name(times: NDArray[np.float64], names: Sequence[str]) -> NDArray[np.intp]:
-    """Sorting names is slow, so only those whose times tie are compared."""
+    """The units, longest first. Sorting names is slow, so only those whose times tie are compared."""
     order = np.argsort(-times)
-    same = np.diff(times[order]) == 0
-    tied = np.append(same, False) | np.append(False, same)
-    by_name = np.array(sorted(np.sort(order[tied]).tolist(), key=names.__getitem__), dtype=np.intp)
-    order[tied] = by_name[np.argsort(-times[by_name], kind="stable")]
+    same_as_next = np.diff(times[order]) == 0
+    is_tied = np.append(same_as_next, False) | np.append(False, same_as_next)
+    tied_units = np.sort(order[is_tied]).tolist()
+    by_name = np.array(sorted(tied_units, key=names.__getitem__), dtype=np.intp)
+    order[is_tied] = by_name[np.argsort(-times[by_name], kind="stable")]
     return order
 
 
-def _place(sizes: NDArray[np.int64], shards: int, *, quick: bool) -> tuple[NDArray[np.intp], int]:
+def _in_input_order(shard_in_order: NDArray[np.intp], order: NDArray[np.intp]) -> NDArray[np.intp]:
+    shard_of = np.empty_like(order)
+    shard_of[order] = shard_in_order
+    return shard_of
+
+
+def _units_by_shard(shard_of: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    units = np.argsort(shard_of, kind="stable")
+    ends = np.cumsum(np.bincount(shard_of))
+    return np.split(units, ends[:-1])
+
+
+def _assign_ticks(sizes: NDArray[np.int64], shards: int, *, quick: bool) -> tuple[NDArray[np.intp], int]:
     """The shard of each unit, and a lower bound. Sizes come largest first, and may end in zeros."""
     shards = min(shards, len(sizes))
-    timed = sizes[: np.count_nonzero(sizes)]
-    if len(timed) > shards:
-        solution, bound = solve(timed, shards, quick=quick)
+    positive = sizes[: np.count_nonzero(sizes)]
+    if len(positive) > shards:
+        solution, bound = solve(positive, shards, quick=quick)
         shard_of = _renumber(np.array(solution), shards)
     else:
-        shard_of, bound = np.arange(len(timed)), int(timed.max(initial=0))
-    if len(timed) < len(sizes):
+        shard_of = np.arange(len(positive))
+        bound = int(positive.max(initial=0))
+
+    zeros = len(sizes) - len(positive)
+    if zeros:
         # A time of zero is seldom quite true, so such units are dealt out evenly, to the lightest shards first.
-        lightest_first = np.argsort(np.bincount(shard_of, timed, shards), kind="stable")
-        shard_of = np.append(shard_of, np.resize(lightest_first, len(sizes) - len(timed)))
+        loads = np.bincount(shard_of, positive, shards)
+        lightest_first = np.argsort(loads, kind="stable")
+        shard_of = np.append(shard_of, np.resize(lightest_first, zeros))
     return shard_of, bound
 
 
 def _renumber(shard_of: NDArray[np.intp], shards: int) -> NDArray[np.intp]:
     """Numbers the shards by their first unit, and gives any empty shard a unit from one that has several."""
     units = np.arange(len(shard_of))
-    first = np.full(shards, len(units))
-    np.minimum.at(first, shard_of, units)
-    leader = first[shard_of]
-    if empty := np.count_nonzero(first == len(units)):
-        moved = np.flatnonzero(leader != units)[-empty:]
-        leader[moved] = moved
-    numbers: NDArray[np.intp] = np.cumsum(leader == units)[leader] - 1
+    no_unit = len(units)
+    first_unit = np.full(shards, no_unit)
+    np.minimum.at(first_unit, shard_of, units)
+
+    # A unit's leader is the first unit of its shard. Making a unit its own leader gives it a new shard.
+    leader = first_unit[shard_of]
+    empty_shards = np.count_nonzero(first_unit == no_unit)
+    if empty_shards:
+        followers = np.flatnonzero(leader != units)
+        smallest_followers = followers[-empty_shards:]
+        leader[smallest_followers] = smallest_followers
+
+    leaders_so_far = np.cumsum(leader == units)
+    numbers: NDArray[np.intp] = leaders_so_far[leader] - 1
     return numbers

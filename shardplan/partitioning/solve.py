@@ -1,78 +1,95 @@
-"""Runs the searches from the cheapest to the dearest, and stops once the makespan meets the bound."""
+"""Runs the searches from the cheapest to the dearest, and stops once the makespan meets the lower bound.
+
+The limits here, and the settings in `tabu`, were tuned on the published instances that docs/packing.md names.
+Each trades time for a smaller makespan, or for a proof. They count steps and not seconds, so that results repeat.
+"""
 
 import math
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardplan.partitioning.bounds import counting_bound
 from shardplan.partitioning.exact import ExactSearch, OutOfSteps
-from shardplan.partitioning.greedy import level, longest_first
-from shardplan.partitioning.tabu import trade
+from shardplan.partitioning.greedy import even_out, longest_first
+from shardplan.partitioning.tabu import tabu_search
 
 ALWAYS_EXACT_UNITS = 16
-
+"""Up to this many units, the exhaustive search has no step limit. Its worst case grows exponentially with more."""
 _MAX_EXACT_UNITS = 200
+"""With more units, the exhaustive search is skipped, as it would be unlikely to finish within its steps."""
 _MAX_TABU_UNITS = 5000
-_CLOSE_ENOUGH = 1_000_000  # One part in this many above the bound is not worth a search.
+"""With more units, the tabu search is skipped, as its steps would buy too few trades to matter."""
+_CLOSE_ENOUGH = 1_000_000
+"""One part in this many above the bound is not worth a search: that is under 4 ms in an hour."""
 
-# Each search counts its own kind of step.
-_QUICK_LEVEL_STEPS = 400
-_LEVEL_STEPS = 20_000
+# Each search counts its own kind of step. A case that uses all of them takes about a second.
+_QUICK_SWAP_STEPS = 400
+"""Single swaps, where they run many times: for each shard count tried, and after each exhaustive find."""
+_SWAP_STEPS = 20_000
+"""Single swaps, where they run once."""
 _FIRST_EXACT_STEPS = 10_000
-_LAST_EXACT_STEPS = 100_000
+"""A short exhaustive search, which settles easy cases before the tabu search spends its steps on them."""
 _TABU_STEPS = 80_000_000
+"""The tabu search. One step is the scoring of one possible trade."""
+_LAST_EXACT_STEPS = 100_000
+"""A longer exhaustive search, which tries to beat the tabu search's result or to prove it the best."""
 
 
 def solve(sizes: NDArray[np.int64], shards: int, *, quick: bool) -> tuple[list[int], int]:
     """The shard of each unit, and a lower bound. Sizes are positive, largest first, and outnumber the shards."""
-    best = _Best(sizes, shards)
+    best = _BestSoFar(sizes, shards)
     if quick:
-        best.level(_QUICK_LEVEL_STEPS)
+        best.even_out(_QUICK_SWAP_STEPS)
     elif len(sizes) <= ALWAYS_EXACT_UNITS:
-        best.level(_LEVEL_STEPS)
+        best.even_out(_SWAP_STEPS)
         best.search_exactly(math.inf)
     else:
-        best.level(_LEVEL_STEPS)
-        if len(sizes) <= _MAX_EXACT_UNITS and not best.close_enough():
+        best.even_out(_SWAP_STEPS)
+        if len(sizes) <= _MAX_EXACT_UNITS and not best.is_close_enough():
             best.search_exactly(_FIRST_EXACT_STEPS)
-        if len(sizes) <= _MAX_TABU_UNITS and not best.close_enough():
-            best.trade(_TABU_STEPS)
-        if len(sizes) <= _MAX_EXACT_UNITS and not best.close_enough():
+        if len(sizes) <= _MAX_TABU_UNITS and not best.is_close_enough():
+            best.search_with_tabu(_TABU_STEPS)
+        if len(sizes) <= _MAX_EXACT_UNITS and not best.is_close_enough():
             best.search_exactly(_LAST_EXACT_STEPS)
     return best.shard_of, best.bound
 
 
-class _Best:
-    """The best assignment and the best bound so far. No method makes either worse."""
+class _BestSoFar:
+    """The best assignment and the best lower bound so far. No method makes either worse."""
 
     def __init__(self, sizes: NDArray[np.int64], shards: int) -> None:
-        self._size_array, self._shards = sizes, shards
+        self._size_array = sizes
         self._sizes: list[int] = sizes.tolist()
+        self._shards = shards
         self.shard_of = longest_first(self._sizes, shards)
         self.bound = counting_bound(sizes, shards)
         self._goal = self.bound + self.bound // _CLOSE_ENOUGH
 
-    def close_enough(self) -> bool:
+    def is_close_enough(self) -> bool:
         return self._makespan() <= max(self._goal, self.bound)
 
-    def level(self, steps: int) -> None:
-        if not self.close_enough():
-            self.shard_of = level(self._sizes, self.shard_of, self._shards, goal=self._goal, steps=steps)
+    def even_out(self, steps: int) -> None:
+        if not self.is_close_enough():
+            self.shard_of = even_out(self._sizes, self.shard_of, self._shards, goal=self._goal, steps=steps)
 
-    def trade(self, steps: int) -> None:
-        self.shard_of = trade(self._sizes, self.shard_of, self._shards, goal=self._goal, steps=steps)
+    def search_with_tabu(self, steps: int) -> None:
+        self.shard_of = tabu_search(self._sizes, self.shard_of, self._shards, goal=self._goal, steps=steps)
 
     def search_exactly(self, steps: float) -> None:
+        """Asks for one tick less than the makespan, again and again. If nothing fits, the makespan is the bound."""
         search = ExactSearch(self._sizes, self._shards, steps)
-        with suppress(OutOfSteps):
-            while (makespan := self._makespan()) > self.bound:
-                if (lighter := search.fit(makespan - 1)) is None:
-                    self.bound = makespan
-                else:
-                    self.shard_of = lighter
-                    self.level(_QUICK_LEVEL_STEPS)
+        while (makespan := self._makespan()) > self.bound:
+            try:
+                lighter = search.fit(makespan - 1)
+            except OutOfSteps:
+                return
+            if lighter is None:
+                self.bound = makespan
+            else:
+                self.shard_of = lighter
+                self.even_out(_QUICK_SWAP_STEPS)
 
     def _makespan(self) -> int:
-        return int(np.bincount(self.shard_of, self._size_array).max())
+        loads = np.bincount(self.shard_of, self._size_array)
+        return int(loads.max())

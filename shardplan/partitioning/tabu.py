@@ -1,37 +1,54 @@
-"""Tabu search: trades bundles of up to two units between shards until no shard is over a target load."""
+"""A tabu search, which trades bundles of up to two units between shards until no shard is over a target load.
 
+It accepts a loss in order to leave a dead end. Units that have just arrived are *tabu*: they may not leave for a
+while, so the next trade cannot simply undo the last.
+"""
+
+import math
 import random
 from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 Bundle = tuple[int, ...]
 
-_MAX_BUNDLES = 24  # For each shard. One with many units offers a fresh sample each time.
+_MAX_BUNDLES = 24
+"""The bundles that each shard offers, as a new sample each time if it has more. Scoring grows with the square."""
+_TARGET_DIVISOR = 8
+"""The target lies an eighth of the way from the best makespan to the goal. One tick at a time would crawl."""
 _PENALTY_GROWTH = 1.5
+"""A stuck shard's penalty grows by this factor. More leaves a dead end sooner, but undoes more good work."""
 _MAX_PENALTY = 1000.0
-_TIE_BREAK = 1e-3  # Well under one tick.
-_FIXED_COST = 6000  # Of a trade, in the time that it takes to price one candidate.
-_UNIT_COST = 20  # Of each unit on a shard that trades, likewise.
+"""Once a penalty passes this, all shrink to their square roots, so that old dead ends fade."""
+_TIE_BREAK = 1e-3
+"""The most random noise that is added to a trade's cost. It is well under one tick, so it only breaks ties."""
+_STEPS_PER_TRADE = 6000
+"""The fixed work of making a trade, in steps. One step is the time that it takes to score one possible trade."""
+_STEPS_PER_UNIT = 20
+"""The further work for each unit on a shard that trades. Both keep the steps in proportion to time."""
 
 
-def trade(sizes: Sequence[int], shard_of: Sequence[int], shards: int, *, goal: int, steps: int) -> list[int]:
+def tabu_search(sizes: Sequence[int], shard_of: Sequence[int], shards: int, *, goal: int, steps: int) -> list[int]:
     """The best assignment met on the way from `shard_of`. Stops at a makespan of `goal`, or after `steps`."""
-    market = _Market(sizes, shard_of, shards)
-    best, makespan = list(shard_of), market.makespan()
-    for _ in range(steps // market.cost_of_trade):
-        if makespan <= goal:
+    search = _TabuSearch(sizes, shard_of, shards)
+    best = list(shard_of)
+    best_makespan = search.makespan()
+    for _ in range(steps // search.steps_per_trade):
+        if best_makespan <= goal:
             break
-        # Aiming just one tick lower would crawl where ticks are fine.
-        market.relieve(target=makespan - max(1, (makespan - goal) // 8))
-        if (reached := market.makespan()) < makespan:
-            best, makespan = market.shard_of.copy(), reached
+        wanted_gain = max(1, (best_makespan - goal) // _TARGET_DIVISOR)
+        search.trade(target=best_makespan - wanted_gain)
+        makespan = search.makespan()
+        if makespan < best_makespan:
+            best = search.shard_of.copy()
+            best_makespan = makespan
     return best
 
 
-class _Market:
-    """The bundles that each shard offers, with their sizes in one table so that numpy prices all trades at once."""
+class _TabuSearch:
+    """Holds the bundles that each shard offers. Their sizes are in one table, so numpy scores all trades at once."""
 
     def __init__(self, sizes: Sequence[int], shard_of: Sequence[int], shards: int) -> None:
         self.shard_of = list(shard_of)
@@ -41,50 +58,71 @@ class _Market:
         for unit, shard in enumerate(shard_of):
             self._members[shard].append(unit)
 
-        crowd = -(-len(sizes) // shards) + 1
-        self._width = min(_MAX_BUNDLES, 1 + crowd * (crowd + 1) // 2)
-        candidates = self._width**2 * shards
-        self.cost_of_trade = _FIXED_COST + candidates + _UNIT_COST * max(map(len, self._members))
-        self._noise = np.random.RandomState(0).random_sample(2 * candidates) * _TIE_BREAK
+        # There is room for the empty bundle, each unit and each pair, on a shard with one unit more than its share.
+        units_per_shard = math.ceil(len(sizes) / shards) + 1
+        self._bundles_per_shard = min(_MAX_BUNDLES, 1 + _singles_and_pairs(units_per_shard))
+        possible_trades = self._bundles_per_shard**2 * shards
+        most_units = max(len(units) for units in self._members)
+        self.steps_per_trade = _STEPS_PER_TRADE + possible_trades + _STEPS_PER_UNIT * most_units
+        # Each trade takes a slice of this at a random offset, which is faster than drawing new noise.
+        self._noise = np.random.RandomState(0).random_sample(2 * possible_trades) * _TIE_BREAK
 
+        # A shard's penalty is the cost of each tick by which it is over the target.
         self._penalty = np.ones(shards)
         self._loads = np.zeros(shards)
         self._bundles: list[list[Bundle]] = [[] for _ in range(shards)]
-        self._bundle_sizes = np.zeros((self._width, shards))
+        self._bundle_sizes = np.zeros((self._bundles_per_shard, shards))
         for shard in range(shards):
-            self._offer(shard)
+            self._list_bundles(shard)
 
     def makespan(self) -> int:
         return int(self._loads.max())
 
-    def relieve(self, target: int) -> None:
+    def trade(self, target: int) -> None:
         """Makes the cheapest trade that lightens one shard over `target`, even if it overloads another."""
         excess = self._loads - target
-        heavy = self._random.choice((excess > 0).nonzero()[0].tolist())
-        moved = self._bundle_sizes[:, heavy, None, None] - self._bundle_sizes
-        cost = (np.maximum(excess + moved, 0) - np.maximum(excess, 0)) * self._penalty
-        cost += np.maximum(excess[heavy] - moved, 0) * self._penalty[heavy]
-        cost[moved <= 0] = np.inf
-        cost[:, :, heavy] = np.inf
-        costs = cost.ravel()
-        offset = self._random.randrange(len(costs))
-        costs += self._noise[offset : offset + len(costs)]
+        (overloaded,) = (excess > 0).nonzero()
+        heavy = self._random.choice(overloaded.tolist())
+        costs = self._trade_costs(heavy, excess)
         cheapest = int(costs.argmin())
 
-        if costs[cheapest] >= excess[heavy] * self._penalty[heavy]:
+        cost_of_no_trade = excess[heavy] * self._penalty[heavy]
+        if costs[cheapest] >= cost_of_no_trade:
             self._raise_penalty(heavy)
         if costs[cheapest] == np.inf:
-            self._offer(heavy)
+            self._list_bundles(heavy)
             return
-        pair, other = divmod(cheapest, len(excess))
-        given, taken = self._bundles[heavy][pair // self._width], self._bundles[other][pair % self._width]
-        self._move(given, heavy, other)
-        self._move(taken, other, heavy)
-        self._offer(heavy)
-        self._offer(other, tabu=given)
-        # One more shard takes a turn to lift its tabu and renew its sample.
-        if (bystander := self._random.randrange(len(excess))) != other:
-            self._offer(bystander)
+
+        shards = len(self._members)
+        bundle_pair, partner = divmod(cheapest, shards)
+        given_index, taken_index = divmod(bundle_pair, self._bundles_per_shard)
+        given = self._bundles[heavy][given_index]
+        taken = self._bundles[partner][taken_index]
+        self._move(given, heavy, partner)
+        self._move(taken, partner, heavy)
+        self._list_bundles(heavy)
+        self._list_bundles(partner, tabu=given)
+
+        # One more shard takes a turn to lift its tabu and renew its sample of bundles.
+        bystander = self._random.randrange(shards)
+        if bystander != partner:
+            self._list_bundles(bystander)
+
+    def _trade_costs(self, heavy: int, excess: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The cost of every trade out of `heavy`, as a flattened table of bundle given, bundle taken and partner.
+
+        A trade costs the penalty for what it adds to the partner's excess, and for the excess that stays on `heavy`.
+        """
+        shifted = self._bundle_sizes[:, heavy, None, None] - self._bundle_sizes
+        table = (np.maximum(excess + shifted, 0) - np.maximum(excess, 0)) * self._penalty
+        table += np.maximum(excess[heavy] - shifted, 0) * self._penalty[heavy]
+        table[shifted <= 0] = np.inf
+        table[:, :, heavy] = np.inf
+
+        costs: NDArray[np.float64] = table.ravel()
+        offset = self._random.randrange(len(costs))
+        costs += self._noise[offset : offset + len(costs)]
+        return costs
 
     def _raise_penalty(self, shard: int) -> None:
         """Makes a stuck shard's excess dearer, until passing it on is worth a loss elsewhere."""
@@ -98,16 +136,27 @@ class _Market:
             self._members[target].append(unit)
             self.shard_of[unit] = target
 
-    def _offer(self, shard: int, tabu: Bundle = ()) -> None:
-        """Lists a shard's bundles, padded with empty ones. Units in `tabu` have just come and may not leave."""
+    def _list_bundles(self, shard: int, tabu: Bundle = ()) -> None:
+        """Updates a shard's load and its bundles: single units, then pairs, then at least one empty bundle."""
         sizes = self._sizes
-        self._loads[shard] = sum([sizes[unit] for unit in self._members[shard]])
-        free = [unit for unit in self._members[shard] if unit not in tabu]
-        if len(free) * (len(free) + 1) // 2 >= self._width:
-            free = self._random.sample(free, min(len(free), self._width // 2))
-        pairs = [*combinations(free, 2)][: self._width - 1 - len(free)]
-        padding = self._width - len(free) - len(pairs)
-        self._bundles[shard] = [*zip(free), *pairs, *[()] * padding]
-        self._bundle_sizes[:, shard] = (
-            [sizes[unit] for unit in free] + [sizes[first] + sizes[second] for first, second in pairs] + [0] * padding
-        )
+        members = self._members[shard]
+        slots = self._bundles_per_shard
+        self._loads[shard] = sum([sizes[unit] for unit in members])
+
+        offered = [unit for unit in members if unit not in tabu]
+        if _singles_and_pairs(len(offered)) >= slots:
+            offered = self._random.sample(offered, min(len(offered), slots // 2))
+        slots_for_pairs = slots - 1 - len(offered)
+        pairs = list(combinations(offered, 2))[:slots_for_pairs]
+        empty_slots = slots - len(offered) - len(pairs)
+
+        singles = zip(offered)
+        empties = [()] * empty_slots
+        self._bundles[shard] = [*singles, *pairs, *empties]
+        single_sizes = [sizes[unit] for unit in offered]
+        pair_sizes = [sizes[first] + sizes[second] for first, second in pairs]
+        self._bundle_sizes[:, shard] = single_sizes + pair_sizes + [0] * empty_slots
+
+
+def _singles_and_pairs(units: int) -> int:
+    return units * (units + 1) // 2

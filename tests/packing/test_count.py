@@ -6,7 +6,7 @@ import pytest
 
 from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed
-from shardplan.packing.count import choose, evaluate, layout_for
+from shardplan.packing.count import choose, evaluate
 from shardplan.packing.problem import Goal, Problem
 
 FILES = ["chatglm3", "llama", "qwen3_with_multi", "olmoe", "gptoss", "qwen35", "gemma4"]
@@ -109,7 +109,7 @@ def test_a_volatile_unit_gets_slack() -> None:
     seconds = np.full((20, 13), 120.0)
     seconds[:, 0] = [340, 500, 420, 300, 540] * 4
     problem = Problem([str(unit) for unit in range(13)], forecast(Observed(seconds, [30.0] * 20)))
-    assignment = layout_for(problem, Goal(1150), 2)
+    assignment = choose(problem, Goal(1150, shards=2)).assignment
     even = evaluate(problem, Goal(1150), [list(range(5)), list(range(5, 13))])
     assert assignment.test_s[0] < assignment.test_s[1]
     assert assignment.chance >= even.chance
@@ -140,7 +140,7 @@ def test_a_forced_count_is_capped_by_the_units_but_not_by_max_shards() -> None:
 
 
 def test_packing_beats_longest_first() -> None:
-    assert layout_for(constant([3, 3, 2, 2, 2]), Goal(None), 2).test_s == [360, 360]
+    assert choose(constant([3, 3, 2, 2, 2]), Goal(None, shards=2)).assignment.test_s == [360, 360]
 
 
 def test_startup_is_paid_by_each_shard_that_holds_the_group() -> None:
@@ -150,7 +150,8 @@ def test_startup_is_paid_by_each_shard_that_holds_the_group() -> None:
 
 def test_packing_keeps_groups_whole_where_startup_is_dear() -> None:
     problem = replace(constant([1, 1.1, 1.2] * 4), groups=[0, 1, 2, 3] * 3, startup_s=[120] * 4)
-    assert layout_for(problem, Goal(None), 4).shards == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
+    assignment = choose(problem, Goal(None, shards=4)).assignment
+    assert assignment.shards == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
 
 
 def test_evaluate_gives_the_chosen_figures_in_any_shard_order() -> None:

@@ -62,7 +62,7 @@ def shard_of_each(assignment: Assignment) -> list[int]:
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_layouts_are_sound_and_planning_again_changes_nothing(seed: int) -> None:
+def test_assignments_are_sound_and_planning_again_changes_nothing(seed: int) -> None:
     problem, goal = random_case(random.Random(seed))
     choice = choose(problem, goal)
 

@@ -30,7 +30,7 @@ def test_alone() -> None:
     assert choose(six_units(Rules(alone=[2])), Goal(1200)).assignment.shards == [[0, 1, 3, 4, 5], [2]]
 
 
-def test_apart_finds_the_one_seating_on_two_shards() -> None:
+def test_apart_finds_the_one_way_onto_two_shards() -> None:
     apart = [(one, other) for one, other in combinations(range(6), 2) if (other - one) % 2 and other - one != 3]
     assert choose(six_units(Rules(apart=apart)), Goal(1200)).assignment.shards == [[0, 2, 4], [1, 3, 5]]
 

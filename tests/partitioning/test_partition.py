@@ -15,7 +15,7 @@ from shardplan.partitioning.exact import ExactSearch, OutOfSteps
 from shardplan.partitioning.greedy import longest_first
 from shardplan.partitioning.partition import Partition, assign, partition
 from shardplan.partitioning.solve import ALWAYS_EXACT_UNITS
-from shardplan.partitioning.tabu import trade
+from shardplan.partitioning.tabu import tabu_search
 
 PCMAX = Path(__file__).resolve().parents[3] / "shared" / "data" / "pcmax" / "instances.jsonl"
 KINDS_OF_TIME = [st.integers(0, 30), st.integers(0, 300).map(lambda n: n / 10), st.floats(0, 1e3), st.floats(0, 1e300)]
@@ -138,7 +138,7 @@ def test_tabu_search_finds_a_planted_even_split() -> None:
     sizes = sorted((int(size) for size in np.diff(cuts).ravel()), reverse=True)
     start = longest_first(sizes, 12)
     assert makespan(sizes, start) > 300
-    assert makespan(sizes, trade(sizes, start, 12, goal=300, steps=10**8)) == 300
+    assert makespan(sizes, tabu_search(sizes, start, 12, goal=300, steps=10**8)) == 300
 
 
 def test_an_unfinished_search_claims_no_proof() -> None:
