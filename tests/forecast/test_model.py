@@ -31,13 +31,11 @@ def test_an_old_level_is_forgotten() -> None:
     assert share_over(of_columns([300] * 15 + [100] * 15, [50] * 30), 150, 0) < 0.02
 
 
-def test_a_change_of_two_builds_may_still_pass_but_one_of_five_has_not():
-    assert (
-        0.4
-        < share_over(of_columns([100] * 30 + [200] * 2), 150, 0)
-        < 0.95
-        < share_over(of_columns([100] * 30 + [200] * 5), 150, 0)
-    )
+def test_a_change_of_two_builds_may_still_pass_but_one_of_five_is_believed() -> None:
+    after_two = of_columns([100] * 30 + [200] * 2)
+    after_five = of_columns([100] * 30 + [200] * 5)
+    assert 0.4 < share_over(after_two, 150, 0) < 0.95
+    assert share_over(after_five, 150, 0) > 0.95
 
 
 def test_a_jump_in_the_last_build_counts_for_more_in_a_quiet_step() -> None:
@@ -53,6 +51,15 @@ def test_thin_history_is_less_certain() -> None:
 def test_units_of_one_build_move_together() -> None:
     result = forecast(Observed(100 * np.exp(np.random.default_rng(0).normal(0, 0.1, (10, 20)))))
     assert result.draws.sum(axis=0).var() > 2 * result.draws.var(axis=1).sum()
+
+
+@pytest.mark.parametrize("wobble", [0.05, 0.2])
+def test_units_with_the_same_history_still_vary_apart_in_proportion_to_their_wobble(wobble: float) -> None:
+    history = [100, 100 * np.exp(wobble)] * 15
+    first, second = of_columns(history, history).draws
+    # The median leaves out spikes, so only each unit's own noise can part the two.
+    usual_gap = np.median(np.abs(np.log(first / second)))
+    assert 0.15 * wobble < usual_gap < 0.4 * wobble
 
 
 @pytest.mark.parametrize("slow_builds", [[2, 6, 11, 14], [4, 5, 12, 13]])
