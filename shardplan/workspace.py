@@ -1,29 +1,34 @@
 """Loads what the planning commands work on: settings, pipelines and history."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from shardplan.config import Settings, load_settings
-from shardplan.dialects.reader import default_pipelines, find_pipelines, read_again, read_pipelines
-from shardplan.emit.rewrite import Style, rewrite
+from shardplan.dialects.pipelines import Pipelines, default_pipelines, find_pipelines, read_pipelines
+from shardplan.emit.rewrite import Rewrite, rewrite
+from shardplan.emit.writable import settle
 from shardplan.errors import InputError
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import load_fleet
-from shardplan.fleet.joint import BuildPlan, plan_build
+from shardplan.fleet.joint import plan_build
 from shardplan.formats.importer import Importer
 from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
+from shardplan.model.finding import Finding
 from shardplan.model.job import Job
-from shardplan.model.plan import Options, StepPlan
+from shardplan.model.options import Options, WriteOptions
+from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
-from shardplan.planning.planner import Planner, goal_for, select
+from shardplan.planning.goals import goal_for, is_named, select
+from shardplan.planning.planner import Planner
 from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
-from shardplan.verify.check import Finding, check_steps, is_sharded
+from shardplan.verify.check import check_steps, is_sharded
 from shardplan.verify.coordination import planners_on_gpu_queues
 from shardplan.verify.forecasts import over_budget
-from shardplan.yamltext import tree as yaml_tree
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Planned:
 
 @dataclass
 class Workspace:
-    """Built from the options in `planning_options`."""
+    """Its fields are the options that the planning commands share."""
 
     pipelines: tuple[Path, ...] = ()
     steps: tuple[str, ...] = ()
@@ -66,18 +71,17 @@ class Workspace:
         return find_pipelines(self.pipelines)
 
     @cached_property
-    def all_steps(self) -> list[Step]:
-        steps = read_pipelines(self.paths, self.config)
-        keys = [step.key for step in steps]
-        for key in sorted(self.config.steps.keys() - set(keys)) if not self.pipelines else ():
-            warn(f"the settings name a step {key!r} that no pipeline has. {did_you_mean(key, keys)}")
-        return steps
+    def read(self) -> Pipelines:
+        pipelines = read_pipelines(self.paths, self.config)
+        if not self.pipelines:
+            keys = [step.key for step in pipelines.steps]
+            for key in sorted(self.config.steps.keys() - set(keys)):
+                warn(f"the settings name a step {key!r} that no pipeline has. {did_you_mean(key, keys)}")
+        return pipelines
 
-    @cached_property
-    def jobs(self) -> list[Job]:
-        steps = self.all_steps if self.pipelines else self.local_steps if self.timings else []
-        importer = Importer(steps=steps, settings=self.config, warn=warn)
-        return without(load_timings(self.timings, importer), self.exclusions)
+    @property
+    def all_steps(self) -> list[Step]:
+        return self.read.steps
 
     @cached_property
     def local_steps(self) -> list[Step]:
@@ -88,26 +92,32 @@ class Workspace:
             warn(f"going on without the pipelines here: {error}")
             return []
 
+    @cached_property
+    def jobs(self) -> list[Job]:
+        steps = []
+        if self.pipelines:
+            steps = self.all_steps
+        elif self.timings:
+            steps = self.local_steps
+        importer = Importer(steps=steps, settings=self.config, warn=warn)
+        return without(load_timings(self.timings, importer), self.exclusions)
+
     @property
     def exclusions(self) -> list[Exclusion]:
         return [*self.exclude, *map(Exclusion.parse, self.config.exclude)]
 
     @property
     def options(self) -> Options:
-        return Options(
-            self.budget,
-            self.confidence,
-            self.margin,
-            self.max_shards,
-            self.shards,
-            self.steps,
-            self.take_over,
-            self.fresh,
-        )
+        return Options(self.budget, self.confidence, self.margin, self.max_shards, self.shards, self.steps, self.fresh)
 
     @property
     def dollar(self) -> str:
         return "$" if self.no_interpolation or not self.config.interpolation else "$$"
+
+    @property
+    def write_options(self) -> WriteOptions:
+        """Those of `balance --write`."""
+        return WriteOptions(self.dollar, take_over=self.take_over, over_budget_too=self.shards is not None)
 
     @property
     def has_goal(self) -> bool:
@@ -119,40 +129,43 @@ class Workspace:
             raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
         return Planner(self.all_steps, History(self.jobs), self.options, whole_build=whole_build)
 
-    def plan(self) -> Planned:
-        """Each step alone; or all together, where a fleet or a cap on GPUs is given."""
+    def plan(self, write_options: WriteOptions | None = None) -> Planned:
+        """Plans each step alone, or all together where a fleet or a cap on GPUs is given."""
         fleet = load_fleet(self.fleet) if self.fleet else None
-        planner = self.planner(whole_build=bool(fleet or self.max_gpus))
-        if not fleet and not self.max_gpus:
-            return Planned(planner, planner.plan_all())
-        build = plan_build(planner, fleet, self.max_gpus)
-        return Planned(planner, [plan for plan in build.plans if plan.planned], build)
+        together = bool(fleet or self.max_gpus)
+        planner = self.planner(whole_build=together)
+        build = plan_build(planner, fleet, self.max_gpus) if together else None
+        plans = [plan for plan in build.plans if plan.planned] if build else planner.plan_all()
+        return Planned(planner, settle(plans, self.read, write_options or self.write_options), build)
 
-    def as_planned(self, plans: list[StepPlan]) -> dict[Step, Step]:
-        """Each step as it would read once the plans were written. Nothing is."""
-        for plan in plans:
-            plan.held_back = None
-        found: dict[Step, Step] = {}
-        for result in rewrite(
-            self.all_steps, plans, self.config, Style(self.dollar, over_budget_too=True, inline_plans=True)
-        ):
-            before = [step for step in self.all_steps if step.document is result.document]
-            after = read_again(yaml_tree.parse(result.text, result.document.path), self.config, before)
-            found |= zip(before, after, strict=True)
-        return found
+    def rewrite(self, plans: Sequence[StepPlan], write_options: WriteOptions) -> list[Rewrite]:
+        return rewrite(self.read, plans, write_options)
+
+    @property
+    def rehearsal_options(self) -> WriteOptions:
+        """For running plans without saving them, so that nothing but safety holds one back."""
+        return replace(self.write_options, take_over=True, over_budget_too=True, inline_plans=True)
+
+    def as_planned(self, plans: Sequence[StepPlan]) -> dict[str, Step]:
+        """Each step, by key, as it would read once the plans were written. Nothing is saved."""
+        rewrites = self.rewrite(settle(plans, self.read, self.rehearsal_options), self.rehearsal_options)
+        return {step.key: step for result in rewrites for step in result.after.steps}
 
     def check(self) -> tuple[list[Finding], int]:
         """The findings, and the number of sharded steps."""
-        # File by file: two pipelines that are never uploaded together may share a key.
-        steps = [step for path in self.paths for step in read_pipelines([path], self.config)]
-        findings = [*check_steps(steps, self.dollar), *planners_on_gpu_queues(self.paths, self.config)]
+        # Files are read one by one, since two pipelines that are never uploaded together may share a key.
+        files = [file for path in self.paths for file in read_pipelines([path], self.config).files]
+        steps = [step for file in files for step in file.steps]
+        findings = [*check_steps(steps, self.dollar), *planners_on_gpu_queues(files, self.config)]
         if self.budget:
             if not self.jobs:
                 warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
             findings += over_budget(Planner(steps, History(self.jobs), self.options))
         return sorted(findings), sum(map(is_sharded, steps))
 
-    def exit_code(self, plans: list[StepPlan]) -> int:
-        named = [plan for plan in plans if plan.step.key in self.steps or plan.step.label in self.steps]
-        missed = any(plan.status == "over_budget" for plan in plans)
-        return int(missed or any(plan.status in ("no_history", "refused") for plan in named))
+    def exit_code(self, plans: Sequence[StepPlan]) -> int:
+        for plan in plans:
+            has_no_plan = plan.status in ("no_history", "refused")
+            if plan.status == "over_budget" or (has_no_plan and is_named(plan.step, self.steps)):
+                return 1
+        return 0

@@ -11,7 +11,7 @@ from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.planning.backtest import StepBacktest, backtest
-from shardplan.planning.planner import goal_for
+from shardplan.planning.goals import goal_for
 from shardplan.planning.replay import Outcome, Replay
 from shardplan.report.console import Terminal
 from shardplan.report.summary import show_number

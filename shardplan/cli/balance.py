@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -6,7 +7,7 @@ import click
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
 from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.emit.changes import save, unified_diff
-from shardplan.emit.rewrite import Rewrite, Style, rewrite
+from shardplan.emit.rewrite import Rewrite
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.model.plan import StepPlan
@@ -18,7 +19,7 @@ from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.plan_terminal import show_plans
 from shardplan.report.step_report import StepReport
 from shardplan.report.text import visible
-from shardplan.workspace import Workspace
+from shardplan.workspace import Planned, Workspace
 
 
 @click.command("balance")
@@ -37,47 +38,66 @@ def command(write: bool, output: Path | None, diff: bool, output_format: str, as
         raise InputError("--write and --output both name where to write", hint="Give one of them.")
     if output and len(workspace.paths) > 1:
         raise InputError(f"--output takes one pipeline, not {len(workspace.paths)}", hint="Name one, or use --write.")
-    planned = workspace.plan()
-    plans, build = planned.plans, planned.build
-    rewrites = []
-    if write or output or diff:
-        style = Style(workspace.dollar, over_budget_too=workspace.shards is not None, inline_plans=output is not None)
-        rewrites = rewrite(workspace.all_steps, plans, workspace.config, style)
+    write_options = replace(workspace.write_options, inline_plans=output is not None)
+    planned = workspace.plan(write_options)
+    rewrites = workspace.rewrite(planned.plans, write_options) if write or output or diff else []
     changes = "".join(map(unified_diff, rewrites)) if diff else None
     if write or output:
-        _save(rewrites, output, workspace, plans)
+        _save(rewrites, output)
+        _say_what_was_left(planned.plans)
     if as_json:
-        print_json(
-            plans_as_json(plans)
-            | ({"diff": changes} if diff else {})
-            | ({"build": build_as_json(build)} if build else {})
-        )
+        print_json(_as_json(planned, changes))
     elif output_format == "markdown":
-        click.echo(plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], build, diff=changes))
+        reports = [StepReport(plan, planned.planner) for plan in planned.plans]
+        click.echo(plans_as_markdown(reports, planned.build, diff=changes))
     else:
-        show_plans(plans)
-        if build:
-            click.echo(visible(build_line(build)))
-        _show_diff(changes)
-    raise SystemExit(int(planned.over_cap) or workspace.exit_code(plans))
+        _show(planned, changes)
+    raise SystemExit(int(planned.over_cap) or workspace.exit_code(planned.plans))
 
 
-def _show_diff(changes: str | None) -> None:
+def _save(rewrites: list[Rewrite], output: Path | None) -> None:
+    if output:
+        write_atomically(output, rewrites[0].after.text)
+        inform(f"Wrote {output}.")
+        return
+    changed = save(rewrites)
+    if not changed:
+        inform("No file changed.")
+    elif len(changed) <= 2:
+        inform(f"Wrote {' and '.join(map(str, changed))}.")
+    else:
+        inform(f"Wrote {plural(len(changed), 'file')}.")
+
+
+def _say_what_was_left(plans: list[StepPlan]) -> None:
+    left = sum(plan.status == "over_budget" and not plan.writable for plan in plans)
+    if left:
+        inform(f"Left {plural(left, 'step')} over budget as they were; --step KEY --shards N writes one anyway.")
+
+
+def _as_json(planned: Planned, changes: str | None) -> dict[str, Any]:
+    result = plans_as_json(planned.plans)
+    if changes is not None:
+        result["diff"] = changes
+    if planned.build:
+        result["build"] = build_as_json(planned.build)
+    return result
+
+
+def _show(planned: Planned, changes: str | None) -> None:
+    show_plans(planned.plans)
+    if planned.build:
+        click.echo(visible(build_line(planned.build)))
     if changes is None:
         return
     click.echo()
-    for line in changes.split("\n")[:-1] if changes else ["No change to the pipelines."]:
-        shown = "\t".join(map(visible, line.removesuffix("\r").split("\t")))
-        click.echo(shown + "\r" * line.endswith("\r"))
+    if not changes:
+        click.echo("No change to the pipelines.")
+    for line in changes.split("\n")[:-1]:
+        click.echo(_visible_diff_line(line))
 
 
-def _save(rewrites: list[Rewrite], output: Path | None, workspace: Workspace, plans: list[StepPlan]) -> None:
-    if output:
-        write_atomically(output, rewrites[0].text if rewrites else workspace.paths[0].read_text(encoding="utf-8"))
-        inform(f"Wrote {output}.")
-    else:
-        changed = save(rewrites)
-        names = " and ".join(map(str, changed)) if len(changed) <= 2 else plural(len(changed), "file")
-        inform(f"Wrote {names}." if changed else "No file changed.")
-    if left := sum(plan.status == "over_budget" and not plan.written for plan in plans):
-        inform(f"Left {plural(left, 'step')} over budget as they were; --step KEY --shards N writes one anyway.")
+def _visible_diff_line(line: str) -> str:
+    """Tabs and a final carriage return stay as they are, so that the printed diff still applies."""
+    text = line.removesuffix("\r")
+    return "\t".join(map(visible, text.split("\t"))) + line[len(text) :]

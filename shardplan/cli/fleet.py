@@ -7,12 +7,14 @@ import click
 from shardplan.cli.api import client_for, organization_options
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
-from shardplan.dialects.local_job import LEFT_TO_THE_SHELL, local_job
+from shardplan.dialects.local_job import Upload, local_job
 from shardplan.errors import InputError
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
-from shardplan.fleet.joint import BuildPlan, plan_build
+from shardplan.fleet.joint import plan_build
 from shardplan.history.lanes import History
 from shardplan.ingest.buildkite.replies import ApiAgent, parsed
+from shardplan.model.plan import StepPlan
 from shardplan.planning.planner import Planner
 from shardplan.report.fleet_view import placement_as_json, show_placement, show_status, status_as_json
 from shardplan.report.output import warn
@@ -58,20 +60,26 @@ def place(
     capacity = _fleet(fleet, org, api_url)
     planner = Planner(workspace.all_steps, History(workspace.jobs), workspace.options, whole_build=True)
     build = plan_build(planner, capacity, max_gpus, as_written=not workspace.has_goal)
-    homeless = {plan.step.key: capacity.why_not(plan.step, plan.evidence.lane.name) for plan in build.plans}
-    for key, why in homeless.items():
-        if why:
-            warn(f"{key}: {why}")
+    homeless = _warn_of_homeless_steps(build, capacity)
     lines = _commands(build, capacity, workspace) if commands else None
     if as_json:
         print_json(placement_as_json(build, lines))
     else:
         show_placement(build, lines)
-    # A step on a queue that the fleet does not list may well run; one that its own queue cannot hold never will.
-    stuck = any(homeless[p.step.key] and capacity.serving(p.step, p.evidence.lane.name) for p in build.plans)
-    raise SystemExit(
-        int(stuck or build.over_cap or workspace.exit_code([p for p in build.plans if p.step in planner.steps]))
-    )
+    # A step on a queue that the fleet does not list may well run. One that its own queue cannot hold never will.
+    is_stuck = any(capacity.serving(plan.step, plan.evidence.lane.name) for plan in homeless)
+    asked_for = [plan for plan in build.plans if plan.step in planner.steps]
+    raise SystemExit(int(is_stuck or build.over_cap or workspace.exit_code(asked_for)))
+
+
+def _warn_of_homeless_steps(build: BuildPlan, fleet: Fleet) -> list[StepPlan]:
+    """Returns the plans of the steps that no agent of the fleet can hold."""
+    homeless = []
+    for plan in build.plans:
+        if why := fleet.why_not(plan.step, plan.evidence.lane.name):
+            warn(f"{plan.step.key}: {why}")
+            homeless.append(plan)
+    return homeless
 
 
 def _fleet(path: Path | None, org: str | None, api_url: str) -> Fleet:
@@ -86,12 +94,13 @@ def _fleet(path: Path | None, org: str | None, api_url: str) -> Fleet:
 
 
 def _commands(build: BuildPlan, fleet: Fleet, workspace: Workspace) -> list[str]:
-    steps = workspace.as_planned([plan for plan in build.plans if workspace.has_goal and plan.planned])
+    """The line that runs each job of the dry run by hand."""
+    steps = workspace.as_planned([plan for plan in build.plans if plan.planned])
     queues = {queue.name: queue for queue in fleet.queues}
+    upload = Upload(interpolates=workspace.dollar == "$$")
     lines = []
     for job in build.placement.jobs:
-        local = local_job(
-            steps[build.plans[job.step].step], job.shard, None if workspace.dollar == "$" else LEFT_TO_THE_SHELL
-        )
-        lines.append(local.one_line(queues[job.queue].host_of(job.agent) if job.queue else None))
+        step = steps[build.plans[job.step].step.key]
+        host = queues[job.queue].host_of(job.agent) if job.queue else None
+        lines.append(local_job(step, job.shard, upload).one_line(host))
     return lines

@@ -1,24 +1,23 @@
 """Reads the script that a job ran back into the commands that its step had."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from shardplan import shell
 from shardplan.config import StepSettings
-from shardplan.dialects.commands import read_commands
-from shardplan.model.step import Command, Entry, Step
-from shardplan.yamltext.tree import Document, Node
+from shardplan.dialects.base import JobText
+from shardplan.dialects.reading.commands import EntryReader, Unreadable, WrittenEntry
+from shardplan.dialects.table import dialects
+from shardplan.model.command import Command, Entry
+from shardplan.model.step import Step
 
-_HEADER = re.compile(r'(?ms)^echo "\+\+\+ :test_tube: Command \(\d+/\d+\): [^"]*"$')
-_GOES_ON = " || CI_OVERALL_STATUS=1"
-_NOT_THE_COMMAND = re.compile(r"(?m)^(.*(ci_otel_|_CI_INFRA_OTEL_).*|exit \$+CI_OVERALL_STATUS)$\n?")
+_TURNS_OFF_ERREXIT = re.compile(r"(?m)^\s*set \+\w*e")
 
 
 @dataclass(frozen=True)
 class Script:
-    entries: list[Entry]
+    entries: Sequence[Entry]
     stops_at_failure: bool
 
     @property
@@ -28,41 +27,51 @@ class Script:
     @property
     def count(self) -> int | None:
         """The number of shards that its validator accepts."""
-        counts = [count for entry in self.entries if entry.validator for count in entry.validator.counts or ()]
-        return counts[0] if counts else None
+        for entry in self.entries:
+            if entry.validator and entry.validator.counts:
+                return next(iter(entry.validator.counts))
+        return None
 
 
 def script_of(step: Step) -> Script:
-    # Whether vLLM's generator goes on after a failure depends on the build.
-    return Script(step.entries, stops_at_failure=not step.vllm or step.parent is not None)
+    return Script(step.entries, step.stops_at_failure)
 
 
-def read_script(text: str, count: int | None, settings: StepSettings, *, joined: bool = False) -> Script:
-    """It has no entries if the text is not whole shell. `joined`: with ` && `, as in vLLM's AMD lane."""
-    if joined:
-        with suppress(shell.ShellSyntaxError):
-            text = "\n".join(text[start:end] for start, end in shell.statements(text, ("\n", "&&")))
-    _, *numbered = _HEADER.split(text)
-    written = Node("scalar", 0, 0, 0, text, "|")
-    if numbered:
-        written = Node("list", 0, 0, 0, items=[Node("scalar", 0, 0, 0, _unwrapped(part)) for part in numbered])
-    step = Step("", "", Document(Path(), "", "", None), written, {"parallelism": count}, settings, bool(numbered))
-    read_commands(step, written)
-    goes_on = _GOES_ON in text or re.search(r"(?m)^\s*set \+\w*e", text)
-    return Script(step.entries, stops_at_failure=not goes_on)
+def read_script(text: str, count: int | None, settings: StepSettings) -> Script:
+    """It has no entries if the text is not whole shell."""
+    return _script(_job_text(text, {}), count, settings)
+
+
+def scripts_of_job(
+    command: str, env: Mapping[str, object], count: int | None, settings: StepSettings, local_steps: Iterable[Step]
+) -> list[Script]:
+    """What a job of one of these steps may have run, the likeliest first."""
+    text = _job_text(command, env)
+    own = _script(text, count, settings)
+    local = [script_of(step) for step in local_steps]
+    if text.is_only_a_launcher:
+        return [*local, own]
+    return [own, *local]
 
 
 def preview(command: str) -> str:
-    """What vLLM's header shows of a command, with blanks left out since uploads change their number."""
-    return re.sub(r"""[\s"'$\\]""", "", command.split("\n")[0])[:50]
+    """What a generator's header shows of a command, with blanks left out since uploads change their number."""
+    first_line = command.split("\n")[0]
+    return re.sub(r"""[\s"'$\\]""", "", first_line)[:50]
 
 
-def _unwrapped(part: str) -> str:
-    text = _NOT_THE_COMMAND.sub("", part).strip()
-    if not text.endswith(_GOES_ON):
-        return text
-    text = text.removesuffix(_GOES_ON)
+def _job_text(command: str, env: Mapping[str, object]) -> JobText:
+    for dialect in dialects():
+        if text := dialect.read_job(command, env):
+            return text
+    return JobText(command)
+
+
+def _script(text: JobText, count: int | None, settings: StepSettings) -> Script:
+    stops_at_failure = text.stops_at_failure and not _TURNS_OFF_ERREXIT.search(text.script)
     try:
-        return (shell.unwrap(text, "(") or shell.unwrap(text, "{") or text).strip()
-    except shell.ShellSyntaxError:
-        return text[1:-1].strip()
+        items = text.items or [text.script[start:end] for start, end in shell.statements(text.script)]
+        written = [WrittenEntry(item, line=0) for item in items if item]
+        return Script(EntryReader(settings, count or 1).read(written), stops_at_failure)
+    except (shell.ShellSyntaxError, Unreadable):
+        return Script((), stops_at_failure)

@@ -6,12 +6,39 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardplan.dialects.table import dialect_of
+from shardplan.model.command import Command
 from shardplan.model.step import Step
 from shardplan.model.variables import COUNT, INDEX
 from shardplan.runners.pytest import own_flags
 
-LEFT_TO_THE_SHELL: Mapping[str, str] = {}  # as the uploader's variables: expand none, since the line is printed
-_UPLOAD_EXPANDS = re.compile(r"\$\$|\\\$|\$([A-Za-z]\w*)|\$\{([A-Za-z]\w*)(?:(:?-)([^{}]*))?\}")
+_EXPANDED_BY_AN_UPLOAD = re.compile(
+    r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
+)
+_NEEDS_A_LINE_OF_ITS_OWN = re.compile(r"[#\n]|[&;]$")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """What `pipeline upload` does to the `$` signs of a step."""
+
+    interpolates: bool
+    env: Mapping[str, str] | None = None  # The uploader's variables. With None, they are left for the shell.
+
+    def passed_on(self, text: str) -> str:
+        if not self.interpolates:
+            return text
+        return _EXPANDED_BY_AN_UPLOAD.sub(self._expanded, text)
+
+    def _expanded(self, found: re.Match[str]) -> str:
+        name = found["bare"] or found["braced"]
+        if not name:
+            return "$"
+        if self.env is None:
+            return found[0]
+        if found["operator"] == "-":
+            return self.env.get(name, found["default"])
+        return self.env.get(name) or found["default"] or ""
 
 
 @dataclass(frozen=True)
@@ -19,49 +46,47 @@ class LocalJob:
     folder: Path
     env: dict[str, str]
     script: str
-    own_commands: list[str]  # those that the guards let this shard run
+    own_commands: list[str]  # Those that the guards let this shard run.
 
     @property
     def preview(self) -> str:
         lines = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
-        lines += [f"cd {shlex.quote(str(self.folder))}"] if self.folder != Path() else []
+        if self.folder != Path():
+            lines.append(f"cd {shlex.quote(str(self.folder))}")
         return "\n".join([*lines, *self.own_commands])
 
     def one_line(self, host: str | None) -> str:
         """To paste into a shell at the checkout's root. A host is taken to have the checkout at the same path."""
-        line = f"bash -e -c {shlex.quote('; '.join(self.preview.splitlines()) if self._fits_a_line else self.preview)}"
-        return f"ssh {host} {shlex.quote(f'cd {shlex.quote(str(Path.cwd()))} && {line}')}" if host else line
-
-    @property
-    def _fits_a_line(self) -> bool:
-        return not any(re.search(r"[#\n]|[&;]$", text) for text in (*self.own_commands, *self.env.values()))
-
-
-def local_job(step: Step, shard: int, uploader_env: Mapping[str, str] | None) -> LocalJob:
-    """`uploader_env` is None for a pipeline that is uploaded with no interpolation."""
-
-    def uploaded(text: str) -> str:
-        text = text.replace("'", '"') if step.vllm else text
-        return text if uploader_env is None else _UPLOAD_EXPANDS.sub(lambda found: _expanded(found, uploader_env), text)
-
-    env = {name: uploaded(_as_text(value)) for name, value in step.env.items()}
-    env |= {INDEX: str(shard), COUNT: str(step.count)} if step.count > 1 else {}
-    own = [
-        uploaded((c.foreign_flags or c.text) + (own_flags(c.plan_reference) if c.plan_reference else ""))
-        for c in step.commands
-        if not c.guard or shard in c.guard.shards
-    ]
-    script = (" && " if step.parent else "\n").join(entry.text for entry in step.entries)
-    return LocalJob(step.folder.path, env, uploaded(script), own)
+        script = self.preview
+        if not any(_NEEDS_A_LINE_OF_ITS_OWN.search(text) for text in (*self.own_commands, *self.env.values())):
+            script = "; ".join(script.splitlines())
+        line = f"bash -e -c {shlex.quote(script)}"
+        if not host:
+            return line
+        in_the_checkout = f"cd {shlex.quote(str(Path.cwd()))} && {line}"
+        return f"ssh {host} {shlex.quote(in_the_checkout)}"
 
 
-def _expanded(found: re.Match[str], env: Mapping[str, str]) -> str:
-    name = found[1] or found[2]
-    if not name or env is LEFT_TO_THE_SHELL:
-        return found[0] if name else "$"
-    use_default = found[3] and (name not in env or (found[3] == ":-" and not env[name]))
-    return found[4] if use_default else env.get(name, "")
+def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
+    dialect = dialect_of(step)
+
+    def in_the_job(text: str) -> str:
+        return upload.passed_on(dialect.as_generated(text))
+
+    env = {name: in_the_job(value) for name, value in step.env.items()}
+    if step.count > 1:
+        env |= {INDEX: str(shard), COUNT: str(step.count)}
+    own_commands = []
+    for command in step.commands:
+        if not command.guard or shard in command.guard.shards:
+            own_commands.append(in_the_job(_without_guard(command)))
+    separator = " && " if step.parent else "\n"
+    script = separator.join(entry.text for entry in step.entries)
+    return LocalJob(step.folder.path, env, in_the_job(script), own_commands)
 
 
-def _as_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+def _without_guard(command: Command) -> str:
+    text = command.foreign_flags or command.text
+    if command.plan_reference:
+        text += own_flags(command.plan_reference)
+    return text

@@ -13,28 +13,36 @@ def save(rewrites: Sequence[Rewrite]) -> list[Path]:
     written: list[Path] = []
     for result in rewrites:
         texts = {path: text for path, text in result.plan_files.items() if text is not None}
-        texts |= {result.document.path: result.text} if result.changed else {}
+        if result.changed:
+            texts[result.before.path] = result.after.text
         for path, text in texts.items():
             write_atomically(path, text)
+            written.append(path)
         for path in result.plan_files.keys() - texts.keys():
             path.unlink(missing_ok=True)
-        written += texts
     return written
 
 
 def unified_diff(result: Rewrite) -> str:
     """As `git apply` takes it."""
-    document = result.document
-    changes = [_diff(document.path, document.bom + document.text, result.text)]
+    diff = _diff(result.before.path, result.before.text, result.after.text)
     for path, text in result.plan_files.items():
-        changes.append(_diff(path, path.read_bytes().decode(errors="replace") if path.is_file() else None, text))
-    return "".join(changes)
+        present = path.read_bytes().decode(errors="replace") if path.is_file() else None
+        diff += _diff(path, present, text)
+    return diff
 
 
 def _diff(path: Path, before: str | None, after: str | None) -> str:
-    old, new = ([line + "\n" for line in (text or "").split("\n")] for text in (before, after))
-    for lines in (old, new):
-        last = lines.pop()
-        lines += [last + "\\ No newline at end of file\n"] if last != "\n" else []
-    old_name, new_name = "/dev/null" if before is None else f"a/{path}", "/dev/null" if after is None else f"b/{path}"
-    return "".join(difflib.unified_diff(old, new, old_name, new_name))
+    """None stands for a file that does not exist."""
+    old_name = "/dev/null" if before is None else f"a/{path}"
+    new_name = "/dev/null" if after is None else f"b/{path}"
+    return "".join(difflib.unified_diff(_lines(before or ""), _lines(after or ""), old_name, new_name))
+
+
+def _lines(text: str) -> list[str]:
+    """To git, only a line feed ends a line."""
+    *whole, rest = text.split("\n")
+    lines = [line + "\n" for line in whole]
+    if rest:
+        lines.append(rest + "\n\\ No newline at end of file\n")
+    return lines

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 
+from shardplan.model.command import Command
+from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.plan import StepPlan
-from shardplan.model.step import Command
 from shardplan.planning.units import takes_plugin
-from shardplan.sharding.frozen_plan import FrozenPlan, PlannedCommand
+from shardplan.sharding.frozen_plan import FrozenPlan
 
 
 def freeze(plan: StepPlan) -> FrozenPlan | None:

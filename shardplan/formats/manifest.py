@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from shardplan.errors import InputError
 from shardplan.files import MIB
 from shardplan.ingest.json_text import parse_json
+from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.job import MAX_SECONDS, Job, Run, State
 from shardplan.model.names import command_id
 from shardplan.runners.ids import file_of
 from shardplan.runtime.plans import FORMAT, unpacked
 from shardplan.schema import first_fault
-from shardplan.sharding.frozen_plan import PlannedCommand
 
 MAX_BYTES = 256 * MIB
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False)]

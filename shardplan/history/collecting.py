@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from shardplan.history.command_times import WHOLE_COMMAND, CommandTimes
+from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
-from shardplan.model.step import Command
 from shardplan.runners import TestCall, calls_in, selections
 from shardplan.runners.ids import file_of, is_within_a_file, normal_target, with_file
 from shardplan.runners.paths import is_selected, respell

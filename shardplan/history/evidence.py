@@ -11,9 +11,10 @@ from shardplan.history.lanes import Lane
 from shardplan.history.matching import Matcher
 from shardplan.history.order import in_build_order
 from shardplan.history.split_runs import builds_missing_a_shard, joined_runs
+from shardplan.model.command import Command
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_name
-from shardplan.model.step import Command, Step
+from shardplan.model.step import Step
 from shardplan.runners.ids import file_of
 
 # Only this many of the newest builds are used, so that a long history does not slow planning.

@@ -7,9 +7,10 @@ from itertools import chain
 
 from shardplan.history.collecting import BuildRun, Collector, is_test_file, passed_whole
 from shardplan.history.command_times import CommandTimes
+from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
-from shardplan.model.step import Command, Step
+from shardplan.model.step import Step
 from shardplan.runners import calls_in, checkout, selections
 from shardplan.runners.ids import file_of
 from shardplan.runners.paths import same_path

@@ -7,8 +7,8 @@ from shardplan.config import StepSettings
 from shardplan.dialects.job_script import Script, read_script
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_spans import Span, find_shard, find_spans, fitting_script
+from shardplan.model.command import Command
 from shardplan.model.job import Job, Run, State
-from shardplan.model.step import Command
 from shardplan.runners import calls_in
 from shardplan.safety.dependence import picks_by_index
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from shardplan.config import StepSettings
 from shardplan.dialects.job_script import Script, preview, read_script
 from shardplan.ingest.log import Header, Log
-from shardplan.model.step import Command, Entry
+from shardplan.model.command import Command, Entry
 from shardplan.runners import calls_in
 from shardplan.runners.base import Session
 from shardplan.runners.ids import file_of

@@ -1,63 +1,44 @@
-"""A step's plan, and the options that shape it."""
+"""A step's plan."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from shardplan.forecast.model import Forecast
-from shardplan.history.evidence import Evidence
 from shardplan.model.assignment import Assignment
-from shardplan.model.step import Command, Step
-from shardplan.packing.count import Choice
-from shardplan.packing.problem import Goal, Problem
+from shardplan.model.command import Command
+from shardplan.model.step import Step
+from shardplan.model.unit import Unit
+
+if TYPE_CHECKING:
+    from shardplan.forecast.model import Forecast
+    from shardplan.history.evidence import Evidence
+    from shardplan.packing.count import Choice
+    from shardplan.packing.problem import Goal, Problem
 
 Status = Literal["ok", "over_budget", "no_history", "refused"]
 
 
-@dataclass(frozen=True)
-class Options:
-    """What was asked for. None leaves the choice to the settings."""
-
-    budget_s: float | None = None
-    confidence: float | None = None
-    margin: float | None = None
-    max_shards: int | None = None
-    shards: int | None = None
-    steps: tuple[str, ...] = ()
-    take_over: bool = False
-    fresh: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Unit:
-    """What goes to one shard: a whole command, or a file, class, function or case within it."""
-
-    command: Command
-    part: str = ""
-
-    @property
-    def name(self) -> str:
-        return self.part or self.command.text
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class StepPlan:
+    """It is never edited. The planner, the fleet and the check of what can be written each return a new one."""
+
     step: Step
-    goal: Goal
-    evidence: Evidence
+    goal: "Goal"
+    evidence: "Evidence"
     status: Status = "ok"
     reason: str | None = None
-    units: list[Unit] = field(default_factory=list)
-    problem: Problem | None = None
-    choice: Choice | None = None
-    notes: list[str] = field(default_factory=list)
-    follows: "StepPlan | None" = None  # the plan whose count this mirror inherits
-    held_back: str | None = None  # why a sound plan may not be written
-    written: bool = False
-    planned: bool = True  # False: it forecasts the step as it is checked in
-    verdicts: dict[int, str] = field(default_factory=dict)  # by count, where the fleet decided
-    price_per_hour: float | None = None  # of one agent
+    units: Sequence[Unit] = ()
+    problem: "Problem | None" = None
+    choice: "Choice | None" = None
+    notes: tuple[str, ...] = ()
+    follows: Step | None = None  # The step whose count this mirror takes.
+    writable: bool = False  # `--write` would write it.
+    planned: bool = True  # False means that it forecasts the step as it is checked in.
+    verdicts: Mapping[int, str] = field(default_factory=dict)  # Why the fleet passed over each other count.
+    price_per_hour: float | None = None  # Of one agent.
 
     @property
     def assignment(self) -> Assignment | None:
@@ -65,34 +46,49 @@ class StepPlan:
 
     @property
     def count(self) -> int:
-        return len(self.choice.assignment.shards) if self.choice else self.step.count
+        return len(self.assignment.shards) if self.assignment else self.step.count
 
     @property
-    def forecast(self) -> Forecast | None:
+    def forecast(self) -> "Forecast | None":
         return self.problem.forecast if self.problem else None
 
-    @property
+    @cached_property
     def unit_seconds(self) -> list[float] | None:
-        return None if self.forecast is None else [float(seconds) for seconds in self.forecast.typical]
+        if self.forecast is None:
+            return None
+        return [float(seconds) for seconds in self.forecast.typical]
 
-    @property
+    @cached_property
     def shards_of(self) -> dict[Command, list[int]]:
         """The shards that run each command, or a part of it."""
         found: dict[Command, list[int]] = {}
-        for index, shard in enumerate(self.assignment.shards if self.assignment else []):
+        if self.assignment is None:
+            return found
+        for index, shard in enumerate(self.assignment.shards):
             for command in {self.units[unit].command for unit in shard}:
                 found.setdefault(command, []).append(index)
         return found
 
     @property
     def needs_plugin(self) -> bool:
+        """Whether some command is cut across shards."""
         return any(len(shards) > 1 for shards in self.shards_of.values())
 
-    def refuse(self, reason: str) -> None:
-        self.status, self.reason = "refused", reason
+    def refused(self, reason: str) -> "StepPlan":
+        """The plan of a step that must not be sharded. It has no assignment."""
+        return replace(self, status="refused", reason=reason, choice=None, writable=False)
+
+    def unwritable(self, reason: str) -> "StepPlan":
+        """A sound plan that cannot be written. It keeps its assignment, to show what is at stake."""
+        return replace(self, status="refused", reason=reason, writable=False)
+
+    def with_notes(self, *notes: str) -> "StepPlan":
+        return replace(self, notes=(*self.notes, *notes))
 
     def gpu_minutes(self, assignment: Assignment) -> float | None:
-        return None if assignment.job_seconds is None else assignment.job_seconds * self.step.gpus / 60
+        if assignment.job_seconds is None:
+            return None
+        return assignment.job_seconds * self.step.gpus / 60
 
     def cost(self, assignment: Assignment) -> float | None:
         if assignment.job_seconds is None or self.price_per_hour is None:
@@ -106,5 +102,6 @@ class StepPlan:
         """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
         if assignment.wait_s is not None:
             return assignment.wait_s
-        waits = self.evidence.waits
-        return float(np.quantile(waits, 0.5 ** (1 / len(assignment.shards)))) if waits else None
+        if not self.evidence.waits:
+            return None
+        return float(np.quantile(self.evidence.waits, 0.5 ** (1 / len(assignment.shards))))

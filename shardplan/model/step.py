@@ -1,77 +1,90 @@
-"""A step and its commands, as read from a pipeline file."""
+"""A command step, in terms that are the same in every dialect."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardplan.config import StepSettings
+from shardplan.model.command import Command, Entry
 from shardplan.model.folder import Folder
-from shardplan.model.names import command_id
-from shardplan.safety.roles import Role
-from shardplan.sharding.frozen_plan import Split
-from shardplan.sharding.guards.reading import Guarded, Validator
-from shardplan.yamltext.tree import Document, Node
+
+if TYPE_CHECKING:
+    from shardplan.config import StepSettings
 
 
-@dataclass(eq=False)
-class Command:
-    text: str  # without any guard or sharding flags
+@dataclass(frozen=True)
+class Obstacle:
+    """Something in a step that rules out planning or sharding it."""
+
     line: int
-    role: Role
-    why: str = ""  # what makes it unclear
-    nth: int = 1
-    folder: Folder = field(default_factory=Folder)
-    changes_shell: bool = False
-    guard: Guarded | None = None
-    plan_reference: str | None = None  # the frozen plan that splits it today
-    split: Split | None = None  # what that reference leads to
-    split_problem: str = ""  # or why it leads nowhere
-    foreign_flags: str | None = None  # the command with another plugin's sharding flags
-
-    @property
-    def id(self) -> str:
-        return command_id(self.text, self.nth)
+    why: str
 
 
-@dataclass(eq=False)
-class Entry:
-    """One list item, or one statement of a script. A `case` can hold many commands; a validator holds none."""
+@dataclass(frozen=True)
+class Plugin:
+    """A Buildkite plugin that a step uses."""
 
-    text: str
-    line: int
-    node: Node
-    span: tuple[int, int]  # within the node's text
-    commands: list[Command] = field(default_factory=list)
-    validator: Validator | None = None
+    name: str
+    options: Mapping[str, Any]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Step:
+    """Steps compare by identity, so they are cheap keys."""
+
     key: str
     label: str
-    document: Document
-    node: Node
-    fields: dict[str, Any]  # a mirror's include those that it inherits
-    settings: StepSettings
-    vllm: bool
-    commands_key: str = "commands"
-    script: Node | None = None  # set where the commands are the lines of one string
-    entries: list[Entry] = field(default_factory=list)
-    unreadable: tuple[int, str] | None = None
-    queue: str = ""
-    env: dict[str, Any] = field(default_factory=dict)  # with the pipeline's
-    automatic_shard: bool = False
-    parent: "Step | None" = None
-    mirrors: list["Step"] = field(default_factory=list)
-    inherits_commands: bool = False
-    group_key: str = ""
-    after: list[str] = field(default_factory=list)  # keys of the steps and groups that it waits for
+    settings: "StepSettings"
+    dialect: str
 
-    @property
+    # Where it is written.
+    path: Path
+    line: int
+    field_lines: Mapping[str, int]
+    has_key: bool  # False means that `key` was derived from the label.
+
+    # What it runs.
+    entries: tuple[Entry, ...] = ()
+    unreadable: Obstacle | None = None
+    folder: Folder = field(default_factory=Folder)
+    env: Mapping[str, str] = field(default_factory=dict)  # With the pipeline's own.
+    plugins: tuple[Plugin, ...] = ()
+
+    # How its commands reach the shell.
+    joined: bool = False  # Some job runs them joined with ` && `.
+    prints_headers: bool = False  # A generator prints a header before each.
+    stops_at_failure: bool = True  # False where that depends on the build.
+
+    # How it is sharded today.
+    count: int = 1
+    count_is_known: bool = True  # False where `parallelism` is not a whole number.
+    timeout_minutes: int | None = None
+    cannot_be_parallel: Obstacle | None = None
+    drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
+    other_sharder: str = ""  # The name of the sharder that owns it.
+
+    # Where and when it runs.
+    queue: str = ""
+    device: str = ""
+    stated_gpus: int | None = None
+    group_key: str = ""
+    after: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
+    priority: int = 0
+    concurrency: int | None = None
+    concurrency_group: str = ""
+    starts_in_order: bool = True
+
+    # These are set for a mirror alone.
+    parent: "Step | None" = None
+    inherits_commands: bool = False
+    inherits_count: bool = False
+
+    @cached_property
     def commands(self) -> list[Command]:
         return [command for entry in self.entries for command in entry.commands]
 
-    @property
+    @cached_property
     def tests(self) -> list[Command]:
         return [command for command in self.commands if command.role == "test"]
 
@@ -80,69 +93,22 @@ class Step:
         return any(command.plan_reference for command in self.commands)
 
     @property
-    def count(self) -> int:
-        return self.number("parallelism") or 1
-
-    @property
-    def timeout_minutes(self) -> int | None:
-        return self.number("timeout_in_minutes")
-
-    @property
-    def device(self) -> str:
-        return str(self.fields.get("device") or self.fields.get("gpu") or "") if self.vllm else ""
+    def head(self) -> "Step":
+        """The step itself, or for a mirror the step that it mirrors."""
+        return self.parent or self
 
     @property
     def gpus(self) -> int:
         return 1 if self.stated_gpus is None else self.stated_gpus
 
-    @property
-    def stated_gpus(self) -> int | None:
-        if self.settings.gpus is not None:
-            return self.settings.gpus
-        if self.fields.get("no_gpu") or "cpu" in self.device:
-            return 0
-        return self.number("num_devices") or self.number("num_gpus")
-
-    @property
-    def joined(self) -> bool:
-        """Whether some job runs these commands joined with ` && `."""
-        return self.parent is not None or any(mirror.inherits_commands for mirror in self.mirrors)
-
-    @property
-    def folder(self) -> Folder:
-        if not self.vllm:
-            return Folder()
-        return Folder(mount="/vllm-workspace").entered(str(self.fields.get("working_dir") or "tests"))
-
-    @property
-    def path(self) -> Path:
-        return self.document.path
-
-    @property
-    def head(self) -> "Step":
-        return self.parent or self
-
-    @property
-    def concurrency(self) -> int | None:
-        return self.number("concurrency")
-
-    @property
-    def concurrency_group(self) -> str:
-        return str(self.fields.get("concurrency_group") or self.key)
-
-    @property
-    def starts_in_order(self) -> bool:
-        return self.fields.get("concurrency_method") != "eager"
-
-    @property
-    def priority(self) -> int:
-        given = self.fields.get("priority")
-        return given if isinstance(given, int) else 0
-
-    def number(self, name: str) -> int | None:
-        text = str(self.fields.get(name))
-        return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
-
     def line_of(self, name: str) -> int:
-        entry = self.node.real.entries.get(name)
-        return entry[0].line if entry else self.node.line
+        """The line of one of its fields, or its own line if the field is inherited or absent."""
+        return self.field_lines.get(name, self.line)
+
+
+def families(steps: Iterable[Step]) -> dict[Step, list[Step]]:
+    """Each step that is no mirror, with the list of itself and then its mirrors."""
+    found: dict[Step, list[Step]] = {}
+    for step in steps:
+        found.setdefault(step.head, []).append(step)
+    return found

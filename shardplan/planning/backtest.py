@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from shardplan.history.lanes import History
 from shardplan.history.order import build_positions
 from shardplan.model.job import Job
-from shardplan.model.plan import Options, StepPlan
+from shardplan.model.options import Options
+from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
 from shardplan.planning.replay import Replay, replay

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardplan.forecast.model import Forecast
-from shardplan.model.plan import Unit
-from shardplan.model.step import Command
+from shardplan.model.command import Command
+from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose, evaluate
 from shardplan.packing.problem import Goal, Problem, Rules
 from shardplan.planning.problems import Problems, whole_units

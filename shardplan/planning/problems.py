@@ -10,8 +10,9 @@ from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed, QueuePool
 from shardplan.history.command_times import WHOLE_COMMAND, Samples
 from shardplan.history.evidence import Evidence
-from shardplan.model.plan import Unit
-from shardplan.model.step import Command, Step
+from shardplan.model.command import Command
+from shardplan.model.step import Step
+from shardplan.model.unit import Unit
 from shardplan.packing.problem import Problem, Rules
 from shardplan.planning.units import Parts
 from shardplan.runners import ids

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from itertools import chain
 
 from shardplan.config import matches
-from shardplan.model.plan import Unit
-from shardplan.model.step import Command
+from shardplan.model.command import Command
+from shardplan.model.unit import Unit
 from shardplan.packing.problem import Rules
 from shardplan.planning.problems import Problems
 from shardplan.runners import calls_in

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from shardplan.history.command_times import ByBuild, CommandTimes, Samples, without_the_gone
-from shardplan.model.step import Command
+from shardplan.model.command import Command
 from shardplan.planning.scaling import Scaling
 from shardplan.runners import calls_in, checkout
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file, without_case

@@ -12,7 +12,7 @@ from shardplan.errors import InputError, ServiceError
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
 from shardplan.ingest.buildkite.replies import ApiBuild
 from shardplan.model.step import Step
-from shardplan.planning.planner import select
+from shardplan.planning.goals import select
 from shardplan.plugin import agent_cli
 from shardplan.plugin.options import PluginOptions
 from shardplan.plugin.this_pipeline import job_reader

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from shardplan.config import STORE_PATH
 from shardplan.emit.changes import unified_diff
-from shardplan.emit.rewrite import Style, rewrite
+from shardplan.emit.writable import settle
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.history.store import Store
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
-from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.planning.planner import Planner
 from shardplan.plugin import agent_cli
 from shardplan.plugin.options import PluginOptions
 from shardplan.plugin.this_pipeline import fetch_into, job_reader
@@ -18,44 +19,57 @@ from shardplan.report.output import inform
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.step_report import StepReport
 from shardplan.verify.check import check_steps
+from shardplan.workspace import Workspace
 
 PATCH = Path("shardplan.patch")
 
 
 def run(options: PluginOptions) -> int:
     workspace = options.workspace()
-    store = Store(workspace.timings[0] if workspace.timings else STORE_PATH)
-    reader = job_reader(options, workspace, workspace.all_steps)
-    if reader is None:
-        raise InputError(
-            f"`mode: refresh` needs {TOKEN_VARIABLE}", hint="Give the step a token that can read builds and logs."
-        )
-    if store.folder.is_file():
-        raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
-    fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout)
-    if fetched.new:
-        agent_cli.upload_artifacts(f"{store.folder}/*.jsonl")
-    workspace.timings = tuple(path for path in workspace.timings if path != store.folder or path.exists())
+    new_jobs = _update_the_store(options, workspace)
     planned = workspace.plan()
+    broken = {plan.step.head for plan in planned.plans if not _still_holds(plan.step, planned.planner, workspace)}
+    plans = [plan for plan in planned.plans if plan.step.head in broken]
+    plans = settle(plans, workspace.read, workspace.write_options)
+    patch = "".join(map(unified_diff, workspace.rewrite(plans, workspace.write_options)))
 
-    def holds(plan: StepPlan) -> bool:
-        is_stale = any(finding.code == "stale-plan" for finding in check_steps([plan.step], workspace.dollar))
-        return not is_stale and planned.planner.as_written(plan.step).status != "over_budget"
-
-    broken = {plan.step.parent or plan.step for plan in planned.plans if not holds(plan)}
-    plans = [plan for plan in planned.plans if (plan.step.parent or plan.step) in broken]
-    patch = "".join(map(unified_diff, rewrite(workspace.all_steps, plans, workspace.config, Style(workspace.dollar))))
-    verdict = f"Added {plural(fetched.new, 'job')} to the history. "
-    verdict += (
-        f"{plural(len(broken), 'plan')} no longer {'holds' if len(broken) == 1 else 'hold'}."
-        if broken
-        else "Every plan still holds."
-    )
+    verdict = f"Added {plural(new_jobs, 'job')} to the history. {_say_how_many_broke(len(broken))}"
     inform(verdict)
     if patch:
         write_atomically(PATCH, patch)
         agent_cli.upload_artifacts(str(PATCH))
         verdict += f' Download <a href="artifact://{PATCH}">{PATCH}</a> and run `git apply {PATCH}`.'
-    evidence = plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], diff=patch) if plans else ""
-    agent_cli.annotate(f"{verdict}\n\n{evidence}".strip(), "warning" if broken else "success", "refresh")
+    if plans:
+        verdict += "\n\n" + plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], diff=patch)
+    agent_cli.annotate(verdict, "warning" if broken else "success", "refresh")
     return 0
+
+
+def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
+    """Returns the number of new jobs."""
+    store = Store(workspace.timings[0] if workspace.timings else STORE_PATH)
+    reader = job_reader(options, workspace, workspace.all_steps)
+    if reader is None:
+        hint = "Give the step a token that can read builds and logs."
+        raise InputError(f"`mode: refresh` needs {TOKEN_VARIABLE}", hint=hint)
+    if store.folder.is_file():
+        raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
+    fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout)
+    if fetched.new:
+        agent_cli.upload_artifacts(f"{store.folder}/*.jsonl")
+    if not store.folder.exists():
+        workspace.timings = tuple(path for path in workspace.timings if path != store.folder)
+    return fetched.new
+
+
+def _still_holds(step: Step, planner: Planner, workspace: Workspace) -> bool:
+    is_stale = any(finding.code == "stale-plan" for finding in check_steps([step], workspace.dollar))
+    return not is_stale and planner.as_written(step).status != "over_budget"
+
+
+def _say_how_many_broke(count: int) -> str:
+    if count == 0:
+        return "Every plan still holds."
+    if count == 1:
+        return "1 plan no longer holds."
+    return f"{plural(count, 'plan')} no longer hold."

@@ -14,7 +14,7 @@ from shardplan.ingest.buildkite.client import TOKEN_VARIABLE, Client
 from shardplan.ingest.buildkite.pipeline_api import Address, PipelineApi, address_of
 from shardplan.model.job import MAX_SECONDS
 from shardplan.model.step import Step
-from shardplan.planning.planner import select
+from shardplan.planning.goals import select
 from shardplan.plugin.options import PluginOptions
 from shardplan.report.output import warn
 from shardplan.workspace import Workspace

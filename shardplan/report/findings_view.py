@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from shardplan.model.finding import Finding
 from shardplan.quantities import plural
 from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
-from shardplan.verify.check import Finding
 
 
 def show_findings(findings: Sequence[Finding], sharded: int) -> None:

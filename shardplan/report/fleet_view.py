@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import Fleet, Queue
-from shardplan.fleet.joint import BuildPlan
 from shardplan.fleet.placement import PlacedJob
 from shardplan.model.step import Step
 from shardplan.quantities import plural, show_memory, show_time

@@ -8,7 +8,7 @@ import numpy as np
 from markupsafe import Markup
 
 from shardplan import __version__
-from shardplan.fleet.joint import BuildPlan
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.planning import explain
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report import charts, comparison_view, summary, timelines

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardplan.fleet.joint import BuildPlan
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.report import markdown as md
 from shardplan.report.comparison_view import CHANGE_COLUMNS, change_row, comparison_verdict
 from shardplan.report.fleet_view import build_line

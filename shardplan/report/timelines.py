@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from shardplan.fleet.joint import BuildPlan
+from shardplan.fleet.build_plan import BuildPlan
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.accuracy import ShardWalls

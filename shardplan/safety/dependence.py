@@ -3,7 +3,8 @@
 import re
 
 from shardplan import shell
-from shardplan.model.step import Command, Step
+from shardplan.model.command import Command
+from shardplan.model.step import Step
 from shardplan.model.variables import INDEX
 
 _INDEX = re.compile(rf"{INDEX}(?!_COUNT)")

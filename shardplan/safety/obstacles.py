@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from shardplan import shell
 from shardplan.config import SETTINGS_PATH, matches
-from shardplan.dialects.plugins import plugins_in
 from shardplan.files import MIB
-from shardplan.model.step import Command, Step
+from shardplan.model.command import Command
+from shardplan.model.step import Obstacle, Step
 from shardplan.model.variables import COUNT, INDEX
 from shardplan.runners import calls_in
 from shardplan.safety.dependence import picks_by_index, reads_the_last_run, variable_for_others
@@ -17,12 +16,6 @@ from shardplan.safety.roles import scripts_run
 from shardplan.sharding.guards.reading import mentions_shard
 
 _SELF_SHARDING = re.compile(r"\b(bktec|knapsack(_pro)?|shardplan split)\b")
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    line: int
-    why: str
 
 
 def obstacle_to_planning(step: Step) -> Obstacle | None:
@@ -41,7 +34,8 @@ def pinned_variables(step: Step) -> list[str]:
 
 def plugin_dropping_variables(step: Step) -> str | None:
     """The name of a container plugin that would not pass the shard variables in."""
-    for name, options in plugins_in(step.fields.get("plugins")):
+    for plugin in step.plugins:
+        name, options = plugin.name, plugin.options
         kind = re.search(r"(?:^|/)(docker(?:-compose)?)(?:-buildkite-plugin)?(?:\.git)?(?:#|$)", name)
         if not kind or (kind[1] == "docker-compose" and "run" not in options):
             continue
@@ -68,14 +62,12 @@ def shards_itself(step: Step, command: Command) -> bool:
 
 
 def _planning_obstacles(step: Step) -> Iterator[Obstacle]:
-    if (step.number("num_nodes") or 1) > 1:
-        yield Obstacle(step.line_of("num_nodes"), "a multi-node step's containers never get the shard variables")
-    if "matrix" in step.fields:
-        yield Obstacle(step.line_of("matrix"), "Buildkite allows no `parallelism` on a matrix step")
-    if step.fields.get("parallelism") is not None and step.number("parallelism") is None:
+    if step.cannot_be_parallel:
+        yield step.cannot_be_parallel
+    if not step.count_is_known:
         yield Obstacle(step.line_of("parallelism"), "its `parallelism` is not a whole number")
     if step.unreadable:
-        yield Obstacle(*step.unreadable)
+        yield step.unreadable
     for command in step.commands:
         if shards_itself(step, command):
             yield Obstacle(command.line, f"`{command.text}` already shards by {INDEX}; remove that to plan the step")

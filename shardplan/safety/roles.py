@@ -6,9 +6,9 @@ from posixpath import basename
 from typing import Literal
 
 from shardplan import shell
+from shardplan.model.command import Role
 from shardplan.shell.programs import past_options, unwrapped
 
-Role = Literal["test", "setup", "unclear"]
 _Effect = Literal["test", "shell state", "install", "harmless", "reads files", "unknown"]
 
 

@@ -5,26 +5,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from shardplan.files import file_name
+from shardplan.model.frozen_plan import PlannedCommand, Split
 from shardplan.runtime import plans as plugin
-from shardplan.runtime.ownership import Owners
 from shardplan.runtime.plans import PlanError
 
 FOLDER = Path(".buildkite/shardplans")
 MAX_INLINE_CHARACTERS = 96_000  # a step's script reaches the job in one variable, and Linux allows 128 KiB
 
 
-class PlannedCommand(BaseModel):
-    id: str
-    command: str
-    nth: int = 1
-    shards: Annotated[list[int], Field(min_length=1)]
-    plugin: bool = True  # False: it is no plain pytest call, so it leaves no manifest
-    units: dict[str, int] = {}
+def path_of(step: str) -> Path:
+    return FOLDER / file_name(step, ".json")
 
 
 class _Plan(BaseModel):
@@ -41,7 +36,7 @@ class FrozenPlan:
 
     @property
     def path(self) -> Path:
-        return FOLDER / file_name(self.step, ".json")
+        return path_of(self.step)
 
     @property
     def text(self) -> str:
@@ -66,18 +61,6 @@ class FrozenPlan:
             for command in self.commands
         ]
         return {"format": plugin.FORMAT, "step": self.step, "count": self.count, "commands": commands}
-
-
-@dataclass(frozen=True)
-class Split:
-    """What a command's reference leads to."""
-
-    count: int
-    planned: PlannedCommand
-
-    @cached_property
-    def owners(self) -> Owners:
-        return Owners(self.planned.shards, self.planned.units)
 
 
 def follow(reference: str, folders: Iterable[Path]) -> Split:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shardplan.formats.manifest import Manifest
-from shardplan.model.step import Command
+from shardplan.model.command import Command
 from shardplan.quantities import plural
 from shardplan.runners.paths import same_path
 from shardplan.runtime.ownership import function_of
 from shardplan.safety.dependence import picks_by_index
+from shardplan.sharding import SHARDING
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import ShardLog
 
@@ -220,7 +221,7 @@ def _by_logs(audit: StepAudit, logs: list[ShardLog], covered: set[str]) -> None:
             for name in log.tests.get(command.id, ()):
                 tests[name].append(log.job.shard or 0)
         audit.names |= tests.keys()
-        owners = set(command.guard.shards if command.guard else range(len(audit.shards)))
+        owners = SHARDING.expected_shards(command, len(audit.shards))
         if not shards and failed & (owners | {None}):
             audit.add("not-reached", f"`{command.text}` did not run: its shard failed before it", command.text)
         elif not shards:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardplan.config import Settings
-from shardplan.dialects.reader import read_pipelines
+from shardplan.dialects.pipelines import read_pipelines
 from shardplan.errors import InputError
 from shardplan.history.lanes import History
 from shardplan.model.names import command_name
@@ -94,7 +94,7 @@ def _within_this_folder(path: Path) -> Path:
 
 def _read_old_steps(ref: str, pipelines: Sequence[Path], settings: Settings) -> list[Step]:
     try:
-        return read_pipelines([path for path in pipelines if path.is_file()], settings)
+        return read_pipelines([path for path in pipelines if path.is_file()], settings).steps
     except InputError as error:
         raise InputError(error.message, place=f"{ref}:{error.place}", hint="Choose another --base.") from error
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from shardplan import shell
 from shardplan.config import matches
-from shardplan.model.step import Command, Entry, Step
+from shardplan.model.command import Command, Entry
+from shardplan.model.finding import Finding
+from shardplan.model.step import Step
 from shardplan.model.variables import COUNT, INDEX
 from shardplan.quantities import plural
 from shardplan.runners import calls_in, checkout
@@ -19,15 +20,6 @@ REBALANCE = "Run `shardplan balance --write`."
 _STALE_ABOVE = 0.1  # of a plan's files, added or deleted since
 
 _Fault = tuple[str, int, str, str]  # code, line, message, fix
-
-
-@dataclass(frozen=True, order=True)
-class Finding:
-    file: str
-    line: int
-    code: str
-    message: str
-    fix: str
 
 
 def check_steps(steps: Iterable[Step], dollar: str = "$$") -> list[Finding]:
@@ -50,8 +42,13 @@ def is_sharded(step: Step) -> bool:
 
 def _faults(step: Step, dollar: str) -> Iterator[_Fault]:
     if step.unreadable and step.count > 1:
-        yield "unreadable", step.unreadable[0], f"nothing can be proved: {step.unreadable[1]}", "Simplify that command."
-    if step.fields.get("parallelism") is not None and step.number("parallelism") is None:
+        yield (
+            "unreadable",
+            step.unreadable.line,
+            f"nothing can be proved: {step.unreadable.why}",
+            "Simplify that command.",
+        )
+    if not step.count_is_known:
         if any(not (command.foreign_flags or shards_itself(step, command)) for command in step.tests):
             yield "unreadable", step.line_of("parallelism"), "its `parallelism` is not known here", "Write a number."
         return
@@ -82,9 +79,8 @@ def _variables(step: Step, dollar: str) -> Iterator[_Fault]:
     if plugin := plugin_dropping_variables(step):
         message = f"the {plugin} plugin does not pass the shard variables in"
         yield "dropped-variables", step.line_of("plugins"), message, "Give it `propagate-environment: true`."
-    if (step.number("num_nodes") or 1) > 1:
-        message = "a multi-node step's containers never get the shard variables"
-        yield "dropped-variables", step.line_of("num_nodes"), message, "Make it several steps instead."
+    if step.drops_variables:
+        yield "dropped-variables", step.drops_variables.line, step.drops_variables.why, "Make it several steps instead."
 
 
 def _validator(step: Step) -> Iterator[_Fault]:
@@ -115,7 +111,7 @@ def _validator(step: Step) -> Iterator[_Fault]:
 def _coverage(step: Step) -> Iterator[_Fault]:
     runnable = [command for command in step.commands if command.role != "setup"]
     # A mirror may have fewer commands than the count that it inherits.
-    must_idle = step.parent is not None and "parallelism" not in step.node.merged()
+    must_idle = step.inherits_count
     if runnable and all(command.guard for command in runnable) and not must_idle:
         used = {shard for command in runnable if command.guard for shard in command.guard.shards}
         if idle := sorted(set(range(min(step.count, 10_000))) - used):
@@ -193,7 +189,7 @@ def _unguarded(step: Step, command: Command) -> Iterator[_Fault]:
         and step.count > 1
         and not (command.plan_reference or command.foreign_flags or shards_itself(step, command))
     ):
-        inherited = step.parent and not step.inherits_commands and "parallelism" not in step.node.merged()
+        inherited = step.inherits_count and not step.inherits_commands
         message = f"`{command.text}` has no guard, so it runs {step.count} times"
         yield "mirror-repeats-tests" if inherited else "unguarded-test", command.line, message, REBALANCE
 

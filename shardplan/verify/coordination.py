@@ -4,32 +4,35 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shardplan.config import Settings, as_list
-from shardplan.dialects.plugins import our_steps
-from shardplan.dialects.reader import find_pipelines, queue_of, read_pipelines
-from shardplan.verify.check import Finding
-from shardplan.yamltext import tree as yaml_tree
+from shardplan.dialects.pipelines import find_pipelines, read_pipelines
+from shardplan.dialects.reading.plugins import OwnStep, own_steps
+from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.model.finding import Finding
 
 
-def planners_on_gpu_queues(paths: Sequence[Path], settings: Settings) -> Iterator[Finding]:
-    for document in map(yaml_tree.load, paths):
-        top = document.root.data() if document.root and document.root.kind == "map" else {}
-        for node, options in our_steps(document):
-            named = as_list(options.get("pipeline") or [])
-            files = [path for name in named if (path := Path(str(name))).exists()]
-            steps = [
-                step
-                for path in (find_pipelines(files) if files else paths)
-                for step in read_pipelines([path], settings)
-            ]
-            may_shard = bool(files) and options.get("mode", "upload") == "upload"
-            used = {
-                step.queue: step.key for step in steps if step.gpus and step.tests and (may_shard or step.count > 1)
-            }
-            own = queue_of(node.data()) or queue_of(top)
-            for queue in sorted({own, str(options.get("queue") or "")} & used.keys() - {""}):
-                message = (
-                    f"shardplan's own step runs on {queue}, where it holds an agent that {used[queue]}'s shards need"
-                )
+def planners_on_gpu_queues(files: Sequence[PipelineFile], settings: Settings) -> Iterator[Finding]:
+    for file in files:
+        for own in own_steps(file):
+            step_on = _queues_of_shards(own, files, settings)
+            own_queues = {own.queue, str(own.options.get("queue") or "")} - {""}
+            for queue in sorted(own_queues & step_on.keys()):
+                key = step_on[queue]
+                message = f"shardplan's own step runs on {queue}, where it holds an agent that {key}'s shards need"
                 yield Finding(
-                    str(document.path), node.line, "planner-on-shard-queue", message, "Give it a queue with no GPUs."
+                    str(file.path), own.line, "planner-on-shard-queue", message, "Give it a queue with no GPUs."
                 )
+
+
+def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Settings) -> dict[str, str]:
+    """Each GPU queue that the plugin's step sends shards to, or finds them on, with the key of such a step."""
+    named = [Path(str(name)) for name in as_list(own.options.get("pipeline") or [])]
+    named = [path for path in named if path.exists()]
+    if named:
+        files = [file for path in find_pipelines(named) for file in read_pipelines([path], settings).files]
+    may_shard = bool(named) and own.options.get("mode", "upload") == "upload"
+    step_on = {}
+    for file in files:
+        for step in file.steps:
+            if step.gpus and step.tests and (may_shard or step.count > 1):
+                step_on[step.queue] = step.key
+    return step_on

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardplan.history.lanes import History
+from shardplan.model.finding import Finding
 from shardplan.model.job import Job
-from shardplan.model.plan import Options
+from shardplan.model.options import Options
 from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
 from shardplan.quantities import plural, show_budget, show_chance, show_time
 from shardplan.verify.audit import StepAudit
-from shardplan.verify.check import REBALANCE, Finding
+from shardplan.verify.check import REBALANCE
 
 
 def over_budget(planner: Planner) -> Iterator[Finding]:

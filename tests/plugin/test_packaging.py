@@ -8,7 +8,10 @@ import jsonschema
 import pytest
 import yaml
 
-from shardplan.dialects.plugins import our_steps
+from shardplan.config import Settings
+from shardplan.dialects.reading.keys import Keys
+from shardplan.dialects.reading.plugins import own_steps
+from shardplan.dialects.reading.steps import read_file
 from shardplan.plugin.options import PluginOptions
 from shardplan.yamltext import tree as yaml_tree
 from tests.harness import PIPELINE, REPOSITORY
@@ -24,7 +27,12 @@ def test_plugin_yml_lists_the_options_that_there_are():
 def test_each_example_is_valid(name):
     text = (REPOSITORY / name).read_text()
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", text) if name.endswith(".md") else [text]
-    examples = [options for block in blocks for _, options in our_steps(yaml_tree.parse(block, REPOSITORY / name))]
+    files = [
+        read_file(yaml_tree.parse(block, REPOSITORY / name), Settings(), Keys())
+        for block in blocks
+        if "plugins:" in block
+    ]
+    examples = [step.options for file in files for step in own_steps(file)]
     assert examples
     for options in examples:
         jsonschema.validate(options, SCHEMA)

@@ -1,10 +1,10 @@
 """Reads guards and validators back, ours and hand-written ones."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from shardplan import shell
+from shardplan.model.command import Guard, Validator
 from shardplan.model.variables import COUNT, INDEX
 
 
@@ -20,24 +20,6 @@ _PAIR_CASE = re.compile(rf"""case\s+"?{_INDEX}"?[/:]"?{_COUNT}"?\s+in\s""")
 _MARKER = re.compile(rf"""echo "\+\+\+ shardplan run \w+ shard {_INDEX}"[;\n]\s*""")
 _SINGLE_DOLLAR = re.compile(rf"(?<![$\\])(?:\$\$)*\$\{{?{INDEX}")
 _ONLY_DECIDES = {"test", "[", "[[", "echo", "printf", "exit", ":", "true", "false"}
-
-
-@dataclass(frozen=True)
-class Guarded:
-    """A command, and the shards that its guard lets through."""
-
-    body: str
-    shards: tuple[int, ...]
-    form: Literal["if", "case", "or", "and"]
-    subshell: bool = False  # the body was in parentheses
-
-
-@dataclass(frozen=True)
-class Validator:
-    """What a check of the shard variables accepts; None where it does not say."""
-
-    indexes: frozenset[int] | None
-    counts: frozenset[int] | None
 
 
 def mentions_shard(text: str) -> bool:
@@ -74,7 +56,7 @@ def read_validator(text: str) -> Validator | None:
     )
 
 
-def read_guards(text: str, count: int) -> list[Guarded] | None:
+def read_guards(text: str, count: int) -> list[Guard] | None:
     """The commands behind a guard, or None if the text is no guard that we know."""
     if not mentions_shard(text):
         return None
@@ -91,12 +73,12 @@ def read_guards(text: str, count: int) -> list[Guarded] | None:
     return [_guarded(part, shards, form) for shards, body in branches for part in _parts(body)]
 
 
-def _guarded(body: str, shards: tuple[int, ...], form: Literal["if", "case", "or", "and"]) -> Guarded:
+def _guarded(body: str, shards: tuple[int, ...], form: Literal["if", "case", "or", "and"]) -> Guard:
     if (inner := shell.unwrap(body, "(")) is not None:
-        return Guarded(inner, shards, form, subshell=True)
+        return Guard(inner, shards, form, subshell=True)
     if form in ("or", "and") and (inner := shell.unwrap(body, "{")) is not None:
-        return Guarded(inner, shards, form, subshell=True)
-    return Guarded(body, shards, form)
+        return Guard(inner, shards, form, subshell=True)
+    return Guard(body, shards, form)
 
 
 def _parts(body: str) -> list[str]:

@@ -1,0 +1,68 @@
+"""Finds pipeline files, and reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from shardplan.config import SETTINGS_PATH, Settings
+from shardplan.dialects.reading.keys import Keys
+from shardplan.dialects.reading.steps import PipelineFile, read_file
+from shardplan.dialects.table import dialects, side_files
+from shardplan.errors import InputError
+from shardplan.model.step import Step
+from shardplan.yamltext import tree
+
+
+@dataclass(frozen=True)
+class Pipelines:
+    """Files that were read together, so that their steps' keys are unique over all of them."""
+
+    files: list[PipelineFile]
+    settings: Settings
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step for file in self.files for step in file.steps]
+
+
+def default_pipelines() -> list[Path]:
+    if found := _yaml_files(Path("pipelines")):
+        return found
+    # Plain Buildkite is the last dialect, and its file comes first.
+    usual = [path for dialect in reversed(dialects()) for path in dialect.default_paths() if path.exists()]
+    return _files_in(usual)
+
+
+def find_pipelines(given: Sequence[Path]) -> list[Path]:
+    paths = _files_in(given) if given else default_pipelines()
+    if not paths:
+        where = ", ".join(map(str, given)) or "pipelines/, .buildkite/pipeline.yml or .buildkite/test_areas/"
+        raise InputError(f"no pipeline in {where}", hint="Name a file, or try `shardplan example demo`.")
+    return paths
+
+
+def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
+    documents = [tree.load(path) for path in paths]
+    keys = Keys()
+    return Pipelines([read_file(document, settings, keys) for document in documents], settings)
+
+
+def read_edited(text: str, before: PipelineFile, settings: Settings) -> PipelineFile:
+    """A file's new text. Its steps keep their keys, even where an edit has changed a label."""
+    return read_file(tree.parse(text, before.path), settings, Keys(step.key for step in before.steps))
+
+
+def _files_in(paths: Sequence[Path]) -> list[Path]:
+    """The files, and those in the folders, each once."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        files = _yaml_files(path) if path.is_dir() else [path]
+        found |= {file.resolve(): file for file in files}
+    return list(found.values())
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    not_pipelines = (SETTINGS_PATH.name, *side_files())
+    files = [*folder.glob("*.yml"), *folder.glob("*.yaml")]
+    return sorted(path for path in files if path.name not in not_pipelines)

@@ -1,0 +1,1 @@
+"""Reads pipeline files into steps."""

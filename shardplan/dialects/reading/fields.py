@@ -1,0 +1,83 @@
+"""Buildkite's fields, each of which can be written in several ways."""
+
+from typing import Any
+
+from shardplan.config import as_list
+from shardplan.dialects.base import Fields
+from shardplan.model.step import Plugin
+from shardplan.yamltext.tree import Node
+
+KEY_NAMES = ("key", "id", "identifier")
+_BARRIERS = ("wait", "waiter", "block")
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def whole_number(fields: Fields, name: str) -> int | None:
+    text = str(fields.get(name))
+    if text.isascii() and text.isdigit() and len(text) < 10:
+        return int(text)
+    return None
+
+
+def label_of(fields: Fields) -> str:
+    return str(fields.get("label") or fields.get("name") or "")
+
+
+def explicit_key(fields: Fields) -> str:
+    for name in KEY_NAMES:
+        if fields.get(name) is not None:
+            return str(fields[name])
+    return ""
+
+
+def agent_tags(agents: Any) -> dict[str, Any]:
+    """`agents` is a mapping, or a list of `name=value`."""
+    if not isinstance(agents, list):
+        return mapping(agents)
+    tags = {}
+    for rule in agents:
+        name, _, value = str(rule).partition("=")
+        tags[name] = value
+    return tags
+
+
+def queue_of(fields: Fields) -> str:
+    return str(agent_tags(fields.get("agents")).get("queue") or "")
+
+
+def env_of(fields: Fields) -> dict[str, str]:
+    return {name: _as_text(value) for name, value in mapping(fields.get("env")).items()}
+
+
+def dependencies(fields: Fields) -> tuple[str, ...]:
+    return tuple(dependency_key(item) for item in as_list(fields.get("depends_on") or []))
+
+
+def dependency_key(item: Any) -> str:
+    """An item of `depends_on` is a key, or a mapping that has the key as `step`."""
+    return str(item.get("step") if isinstance(item, dict) else item)
+
+
+def plugins_in(given: Any) -> tuple[Plugin, ...]:
+    """`plugins` is a list of names and mappings, or one mapping."""
+    found = []
+    for item in as_list(given or []):
+        if isinstance(item, dict):
+            found += [Plugin(str(name), mapping(options)) for name, options in item.items()]
+        else:
+            found.append(Plugin(str(item), {}))
+    return tuple(found)
+
+
+def is_barrier(item: Node) -> bool:
+    """Whether the steps after this one wait for all those before it."""
+    return item.real.text in _BARRIERS or any(name in item.merged() for name in _BARRIERS)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)

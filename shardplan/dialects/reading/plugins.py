@@ -1,0 +1,48 @@
+"""Finds the steps that run shardplan's own Buildkite plugin. They have no commands, so they are not `Step`s."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardplan.dialects.reading.fields import mapping, plugins_in, queue_of
+from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.model.step import Plugin
+from shardplan.yamltext.tree import Node
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    line: int
+    queue: str
+    options: Mapping[str, Any]
+
+
+def is_ours(plugin: Plugin) -> bool:
+    if re.search(r"(^|/)shardplan[^/]*/?(#.*)?$", plugin.name):
+        return True
+    # A vendored copy may have any name, so it is told by its options.
+    is_vendored = plugin.name.startswith((".", "file:"))
+    return is_vendored and bool(plugin.options.get("mode") or {"pipeline", "budget"} <= plugin.options.keys())
+
+
+def own_steps(file: PipelineFile) -> Iterator[OwnStep]:
+    root = file.document.root
+    assert root
+    top_queue = ""
+    if "agents" in root.merged():
+        top_queue = queue_of({"agents": root.merged()["agents"].data()})
+    for node in _steps_within(root):
+        if "plugins" not in node.merged():
+            continue
+        fields = mapping(node.data())
+        for plugin in plugins_in(fields["plugins"]):
+            if is_ours(plugin):
+                yield OwnStep(node.line, queue_of(fields) or top_queue, plugin.options)
+
+
+def _steps_within(node: Node) -> Iterator[Node]:
+    listed = node.merged().get("steps", node)
+    for item in listed.real.items:
+        yield item
+        yield from _steps_within(item)

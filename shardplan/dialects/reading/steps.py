@@ -1,0 +1,183 @@
+"""Reads one pipeline file's command steps, in whichever dialect it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shardplan.config import Settings, StepSettings
+from shardplan.dialects.base import Dialect, Fields, WrittenMirror
+from shardplan.dialects.reading import fields as field
+from shardplan.dialects.reading.commands import EntryReader, Unreadable
+from shardplan.dialects.reading.keys import Keys
+from shardplan.dialects.reading.source import StepSource, written_commands
+from shardplan.dialects.table import dialects
+from shardplan.errors import InputError
+from shardplan.model.names import key_from_label
+from shardplan.model.step import Obstacle, Step
+from shardplan.yamltext.tree import Document, Node
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineFile:
+    document: Document
+    dialect: Dialect
+    steps: list[Step]  # Each mirror comes after its step.
+    sources: Mapping[str, StepSource]  # By step key.
+
+    @property
+    def path(self) -> Path:
+        return self.document.path
+
+    @property
+    def text(self) -> str:
+        """The file's whole text, with any byte order mark."""
+        return self.document.bom + self.document.text
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    """What a list of steps gives to each of them."""
+
+    group_key: str
+    waits_for: tuple[str, ...]
+    before_last_barrier: tuple[str, ...] = ()
+
+
+def read_file(document: Document, settings: Settings, keys: Keys) -> PipelineFile:
+    listed = _list_of_steps(document)
+    assert document.root
+    top = _fields_but_steps(document.root)
+    step_keys = {key for item in listed.real.items for key in item.merged()}
+    dialect = next(dialect for dialect in dialects() if dialect.recognises(top, step_keys))
+    reader = _StepReader(document, dialect, top, settings, keys)
+    reader.read_list(listed, _Surroundings("", field.dependencies(top)))
+    return PipelineFile(document, dialect, reader.steps, reader.sources)
+
+
+def _list_of_steps(document: Document) -> Node:
+    listed = document.root
+    if listed and listed.kind != "list":
+        listed = listed.merged().get("steps")
+    if listed is None or listed.real.kind != "list":
+        place = f"{document.path}:{listed.line if listed else 1}"
+        raise InputError("has no list of `steps`", place=place, hint="Name a Buildkite pipeline file.")
+    return listed
+
+
+def _fields_but_steps(node: Node) -> Fields:
+    return {key: value.data() for key, value in node.merged().items() if key != "steps"}
+
+
+class _StepReader:
+    def __init__(self, document: Document, dialect: Dialect, top: Fields, settings: Settings, keys: Keys) -> None:
+        self.document = document
+        self.dialect = dialect
+        self.top = top
+        self.settings = settings
+        self.keys = keys
+        self.steps: list[Step] = []
+        self.sources: dict[str, StepSource] = {}
+
+    def read_list(self, listed: Node, around: _Surroundings) -> None:
+        first = len(self.steps)
+        for item in listed.real.items:
+            nodes = item.merged()
+            if "steps" in nodes:
+                group = _fields_but_steps(item)
+                waits_for = around.waits_for + around.before_last_barrier + field.dependencies(group)
+                self.read_list(nodes["steps"], _Surroundings(field.explicit_key(group), waits_for))
+            elif "command" in nodes or "commands" in nodes:
+                self._read_step(item, around)
+            elif field.is_barrier(item):
+                around = replace(around, before_last_barrier=tuple(step.key for step in self.steps[first:]))
+
+    def _read_step(self, node: Node, around: _Surroundings) -> None:
+        fields = node.data()
+        derived = key_from_label(field.label_of(fields)) or f"step-{len(self.steps) + 1}"
+        key = self.keys.claim(field.explicit_key(fields), derived, self.document.place(node))
+        ignores_barriers = fields.get("depends_on", True) in (None, [])
+        barriers = () if ignores_barriers else around.before_last_barrier
+        step = replace(
+            self._plain_step(key, node, fields, self.settings.for_step(key)),
+            queue=field.queue_of(fields) or field.queue_of(self.top),
+            env=field.env_of(self.top) | field.env_of(fields),
+            group_key=around.group_key,
+            after=around.waits_for + barriers + field.dependencies(fields),
+        )
+        step = self._add(step, StepSource(node, fields), holder=node)
+        for mirror in self.dialect.mirrors(key, node):
+            self._read_mirror(mirror, step)
+
+    def _read_mirror(self, written: WrittenMirror, parent: Step) -> None:
+        own = written.own_fields
+        key = self.keys.claim(written.key, "", self.document.place(written.node))
+        inherits_commands = not (own.get("commands") or own.get("command"))
+        settings = _mirror_settings(self.settings.for_step(key), parent.settings, inherits_commands)
+        mirror = replace(
+            self._plain_step(key, written.node, written.fields, settings),
+            label=field.label_of(own) or parent.label,
+            env={**parent.env, **field.env_of(own)},
+            after=field.dependencies(own) or parent.after,
+            parent=parent,
+            inherits_commands=inherits_commands,
+            inherits_count="parallelism" not in own,
+        )
+        holder = self.sources[parent.key].node if inherits_commands else written.node
+        self._add(mirror, StepSource(written.node, written.fields), holder)
+
+    def _plain_step(self, key: str, node: Node, fields: Fields, settings: StepSettings) -> Step:
+        """The step as Buildkite's own fields describe it, with no commands yet."""
+        lines = {name: written.line for name, (written, _) in node.real.entries.items()}
+        count = field.whole_number(fields, "parallelism")
+        priority = fields.get("priority")
+        matrix = None
+        if "matrix" in fields:
+            matrix = Obstacle(lines.get("matrix", node.line), "Buildkite allows no `parallelism` on a matrix step")
+        return Step(
+            key,
+            field.label_of(fields),
+            settings,
+            self.dialect.name,
+            self.document.path,
+            node.line,
+            lines,
+            has_key=bool(field.explicit_key(fields)),
+            plugins=field.plugins_in(fields.get("plugins")),
+            count=count or 1,
+            count_is_known=count is not None or fields.get("parallelism") is None,
+            timeout_minutes=field.whole_number(fields, "timeout_in_minutes"),
+            cannot_be_parallel=matrix,
+            stated_gpus=settings.gpus,
+            priority=priority if isinstance(priority, int) else 0,
+            concurrency=field.whole_number(fields, "concurrency"),
+            concurrency_group=str(fields.get("concurrency_group") or key),
+            starts_in_order=fields.get("concurrency_method") != "eager",
+        )
+
+    def _add(self, step: Step, source: StepSource, holder: Node) -> Step:
+        """Finishes the step with the commands that `holder` has."""
+        step = self.dialect.describe(step, source.fields)
+        try:
+            step, source = self._with_commands(step, source, holder.merged())
+        except Unreadable as fault:
+            step = replace(step, unreadable=fault.obstacle)
+        self.steps.append(step)
+        self.sources[step.key] = source
+        return step
+
+    def _with_commands(self, step: Step, source: StepSource, nodes: Mapping[str, Node]) -> tuple[Step, StepSource]:
+        if "commands" in nodes and "command" in nodes:
+            raise Unreadable(Obstacle(nodes["command"].line, "it has both `command` and `commands`; keep one"))
+        key = "commands" if "commands" in nodes else "command"
+        written = written_commands(nodes[key], lone_block_is_a_script=self.dialect.lone_block_is_a_script)
+        reader = EntryReader(step.settings, step.count, step.folder, plan_folders=[Path(), *step.path.parents])
+        step = replace(step, entries=reader.read(written.entries))
+        return step, replace(source, commands_key=key, script=written.script, entries=tuple(written.sources))
+
+
+def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands: bool) -> StepSettings:
+    """A command that a mirror shares with its step must have the same role in both."""
+    roles = {"tests": parent.tests, "setup": parent.setup}
+    if not inherits_commands:
+        roles = {"tests": parent.tests + own.tests, "setup": parent.setup + own.setup}
+    return own.model_copy(update=roles)

@@ -1,0 +1,26 @@
+"""All the dialects."""
+
+from functools import cache
+
+from shardplan.dialects.base import CommandHeader, Dialect
+from shardplan.discovery import members
+from shardplan.model.step import Step
+
+
+@cache
+def dialects() -> list[Dialect]:
+    """Plain Buildkite comes last, and recognises everything."""
+    return members("shardplan.dialects", "DIALECT")
+
+
+def dialect_of(step: Step) -> Dialect:
+    return next(dialect for dialect in dialects() if dialect.name == step.dialect)
+
+
+def command_headers() -> tuple[CommandHeader, ...]:
+    return tuple(dialect.command_header for dialect in dialects() if dialect.command_header)
+
+
+def side_files() -> tuple[str, ...]:
+    """The names of the files, besides pipelines, that some dialect reads."""
+    return tuple(name for dialect in dialects() for name in dialect.side_files)

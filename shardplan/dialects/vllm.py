@@ -1,0 +1,154 @@
+"""vLLM's step files, which a generator of its own expands into Buildkite YAML."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from types import MappingProxyType
+
+from shardplan import shell
+from shardplan.dialects.base import CommandHeader, Fields, JobText, WrittenMirror
+from shardplan.dialects.buildkite import Buildkite
+from shardplan.dialects.reading.fields import mapping, whole_number
+from shardplan.model.folder import Folder
+from shardplan.model.step import Obstacle, Step
+from shardplan.yamltext import tree
+from shardplan.yamltext.tree import Node
+
+_OWN_KEYS = frozenset(
+    "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
+)
+_NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", "automatic_shard", "mirror", "label")
+_CONFIG_FILE = "ci_config.yaml"
+_CHECKOUT = Folder(mount="/vllm-workspace")
+
+# What the generator puts round each command in a job's script.
+_HEADER_COMMAND = re.compile(r'(?ms)^echo "\+\+\+ :test_tube: Command \(\d+/\d+\): [^"]*"$')
+_GOES_ON_AFTER_FAILURE = " || CI_OVERALL_STATUS=1"
+_TRACING_OR_FINAL_EXIT = re.compile(r"(?m)^(.*(ci_otel_|_CI_INFRA_OTEL_).*|exit \$+CI_OVERALL_STATUS)$\n?")
+
+
+class Vllm(Buildkite):
+    name = "vLLM"
+    precedence = 10
+    side_files = (_CONFIG_FILE,)
+    command_header = CommandHeader(
+        "+++ :test_tube: Command (", re.compile(r"\+\+\+ :test_tube: Command \((\d{1,6})/(\d{1,6})\): ?(.*)")
+    )
+    upload_hint = "Run `shardplan balance --write` before vLLM's generator instead."
+    lone_block_is_a_script = False
+    take_over_fields: Fields = MappingProxyType({"automatic_shard": False})
+
+    def default_paths(self) -> list[Path]:
+        return [Path(".buildkite/test_areas")]
+
+    def recognises(self, top: Fields, step_keys: set[str]) -> bool:
+        return "group" in top or bool(_OWN_KEYS & step_keys)
+
+    def describe(self, step: Step, fields: Fields) -> Step:
+        device = str(fields.get("device") or fields.get("gpu") or "")
+        is_mirror = step.parent is not None
+        multi_node = _multi_node(step, fields)
+        is_automatic = fields.get("automatic_shard", _automatic_by_default(step.path))
+        return replace(
+            step,
+            device=device,
+            stated_gpus=_stated_gpus(step, fields, device),
+            folder=_CHECKOUT.entered(str(fields.get("working_dir") or "tests")),
+            joined=is_mirror or _has_inheriting_mirror(fields),
+            prints_headers=not is_mirror,
+            stops_at_failure=is_mirror,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
+            cannot_be_parallel=multi_node or step.cannot_be_parallel,
+            drops_variables=multi_node,
+            other_sharder="vLLM's automatic_shard" if is_automatic else "",
+        )
+
+    def mirrors(self, key: str, node: Node) -> list[WrittenMirror]:
+        nodes = node.merged()
+        if "mirror" not in nodes:
+            return []
+        inherited = {name: value.data() for name, value in nodes.items() if name not in _NOT_INHERITED_BY_MIRRORS}
+        found = []
+        for name, mirror in nodes["mirror"].merged().items():
+            if mirror.real.kind == "map":
+                own = mirror.data()
+                found.append(WrittenMirror(f"{name}-{key}", mirror, own, inherited | own))
+        return found
+
+    def as_generated(self, text: str) -> str:
+        return text.replace("'", '"')
+
+    def read_job(self, command: str, env: Mapping[str, object]) -> JobText | None:
+        if joined := str(env.get("VLLM_TEST_COMMANDS") or ""):
+            return _job_text(_one_statement_a_line(joined))
+        if "run-amd-test" in command:
+            return replace(_job_text(command), is_only_a_launcher=True)
+        if _HEADER_COMMAND.search(command) or _GOES_ON_AFTER_FAILURE in command:
+            return _job_text(command)
+        return None
+
+
+def _stated_gpus(step: Step, fields: Fields, device: str) -> int | None:
+    if step.settings.gpus is not None:
+        return step.settings.gpus
+    if fields.get("no_gpu") or "cpu" in device:
+        return 0
+    return whole_number(fields, "num_devices") or whole_number(fields, "num_gpus")
+
+
+def _multi_node(step: Step, fields: Fields) -> Obstacle | None:
+    if (whole_number(fields, "num_nodes") or 1) == 1:
+        return None
+    return Obstacle(step.line_of("num_nodes"), "a multi-node step's containers never get the shard variables")
+
+
+def _has_inheriting_mirror(fields: Fields) -> bool:
+    for mirror in mapping(fields.get("mirror")).values():
+        if isinstance(mirror, dict) and not (mirror.get("commands") or mirror.get("command")):
+            return True
+    return False
+
+
+def _automatic_by_default(pipeline: Path) -> bool:
+    for folder in (pipeline.parent / "..", pipeline.parent, Path(".buildkite")):
+        config = folder / _CONFIG_FILE
+        if config.is_file():
+            return _sets_automatic_default(config.read_bytes(), config)
+    return False
+
+
+@lru_cache(maxsize=8)
+def _sets_automatic_default(content: bytes, config: Path) -> bool:
+    """Every step asks, so the answer is kept for as long as the file has this content."""
+    root = tree.load(config).root
+    return bool(root and mapping(root.data()).get("automatic_shard_default"))
+
+
+def _one_statement_a_line(joined: str) -> str:
+    """An AMD job has its commands joined with ` && `."""
+    try:
+        spans = shell.statements(joined, ("\n", "&&"))
+    except shell.ShellSyntaxError:
+        return joined
+    return "\n".join(joined[start:end] for start, end in spans)
+
+
+def _job_text(script: str) -> JobText:
+    _before_the_first, *parts = _HEADER_COMMAND.split(script)
+    return JobText(script, [_as_written(part) for part in parts], _GOES_ON_AFTER_FAILURE not in script)
+
+
+def _as_written(part: str) -> str:
+    """The command that stands between two of the generator's headers."""
+    text = _TRACING_OR_FINAL_EXIT.sub("", part).strip()
+    if not text.endswith(_GOES_ON_AFTER_FAILURE):
+        return text
+    text = text.removesuffix(_GOES_ON_AFTER_FAILURE)
+    try:
+        return (shell.unwrap(text, "(") or shell.unwrap(text, "{") or text).strip()
+    except shell.ShellSyntaxError:
+        return text[1:-1].strip()
+
+
+DIALECT = Vllm()

@@ -1,0 +1,1 @@
+"""Writes targets back into pipeline files."""

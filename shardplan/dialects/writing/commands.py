@@ -1,0 +1,105 @@
+"""Edits a step's `commands`, touching only the entries that change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shardplan.dialects.reading.source import EntrySource, StepSource
+from shardplan.dialects.writing.editor import Editor
+from shardplan.model.command import Entry
+from shardplan.model.step import Step
+from shardplan.model.target import Target
+from shardplan.sharding import SHARDING
+from shardplan.sharding.preflight import is_managed
+from shardplan.yamltext.splice import Splicer, with_changes
+from shardplan.yamltext.tree import Node
+
+
+@dataclass(frozen=True)
+class _Change:
+    """The entries that take one entry's place. With none, it is removed."""
+
+    source: EntrySource
+    texts: list[str]
+    own: int  # Which of them holds the entry's command, and so keeps its quoting and comments.
+
+
+def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
+    changes = _changes(step, source, target)
+    if not changes:
+        return
+    key = source.commands_key
+    written = source.node.merged()[key]
+    # Commands that come through an alias or a merge are overridden in the step, and their anchor is left alone.
+    in_place = key in source.node.real.entries and written.kind != "alias"
+    script = source.script
+    is_one_plain_command = script is written and written.real.style != "|" and len(step.entries) == 1
+    value: Any
+    if script and not is_one_plain_command:
+        spans = [_script_span(change) for change in changes]
+        text = with_changes(script.real.text, spans)
+        value = text if script is written else [text]
+        if in_place:
+            editor.splicer.set_spans(script, spans)
+    else:
+        in_place = in_place and not is_one_plain_command
+        value = _edit_items(editor.splicer if in_place else None, written, changes)
+    if in_place:
+        editor.intend(source.node, key, value)
+    else:
+        editor.set(source.node, key, value, before=key)
+
+
+def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
+    texts = [_new_texts(step, entry, target) for entry in step.entries]
+    opening = SHARDING.opening(step, target)
+    if [entry.text for entry in step.entries[: len(opening)]] == opening:
+        texts[: len(opening)] = [[text] for text in opening]
+    elif texts:
+        texts[0] = opening + texts[0]
+    changes = []
+    for entry, entry_source, new in zip(step.entries, source.entries, texts, strict=True):
+        if new != [entry.text]:
+            own = max(len(new) - len(entry.commands), 0) if entry.commands else 0
+            changes.append(_Change(entry_source, new, own))
+    return changes
+
+
+def _new_texts(step: Step, entry: Entry, target: Target) -> list[str]:
+    return [SHARDING.written(step, command, target) for command in entry.commands if not is_managed(step, command)]
+
+
+def _script_span(change: _Change) -> tuple[int, int, str]:
+    start, end = change.source.span
+    if not change.texts and change.source.node.real.text[end : end + 1] == "\n":
+        end += 1
+    return start, end, "\n".join(change.texts)
+
+
+def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change]) -> list[Any]:
+    """Returns the new list. With a splicer, it also edits the old one in place."""
+    change_at = {change.source.node: change for change in changes}
+    items: list[Any] = []
+    for node in written.real.items or [written]:
+        unchanged = node.data() if splicer else node.real.text
+        change = change_at.get(node)
+        if change is None:
+            items.append(unchanged)
+            continue
+        new: list[Any] = list(change.texts)
+        if new:
+            text = with_changes(node.real.text, [(*change.source.span, new[change.own])])
+            new[change.own] = unchanged if text == node.real.text else text
+        items += new
+        if splicer:
+            _splice_item(splicer, node, new, change.own)
+    return items
+
+
+def _splice_item(splicer: Splicer, node: Node, texts: list[Any], own: int) -> None:
+    if not texts:
+        splicer.remove_item(node)
+    for at, text in enumerate(texts):
+        if at != own:
+            splicer.insert_item(node, text, after=at > own)
+        elif text != node.data():
+            splicer.set_text(node, text)

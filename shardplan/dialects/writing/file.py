@@ -1,0 +1,106 @@
+"""Writes targets into a pipeline file's text, and proves the result before anyone saves it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shardplan.config import Settings
+from shardplan.dialects.pipelines import read_edited
+from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.editor import Editor
+from shardplan.dialects.writing.step import StepEdit
+from shardplan.errors import InputError
+from shardplan.model.step import Step, families
+from shardplan.model.target import Target
+from shardplan.sharding.preflight import is_managed
+from shardplan.yamltext.splice import SharedNodeError
+
+Targets = Mapping[str, Target]  # By step key.
+
+_MAY_BE_AN_ANCHOR = re.compile(r"(?<![&<>])&[^\s&>]")
+_HINT = "Nothing was written. Put that step's commands in a plain block list, and please report this."
+
+
+@dataclass(frozen=True)
+class Edited:
+    file: PipelineFile
+    blocked: Mapping[str, str]  # Why each of these steps, by key, was left as it was.
+
+
+def may_block_edits(file: PipelineFile) -> bool:
+    """Whether `edit_file` could find a step blocked. This is far cheaper than trying."""
+    return bool(_MAY_BE_AN_ANCHOR.search(file.document.text))
+
+
+def edit_file(file: PipelineFile, targets: Targets, settings: Settings) -> Edited:
+    """A step and its mirrors are edited together or not at all."""
+    current = file
+    pending = {step.key: targets[step.key] for step in file.steps if step.key in targets}
+    # Expanding one step's alias can free the step that holds the anchor, so go on while any edit lands.
+    while pending:
+        editor, reused_at = _try_edits(current, pending)
+        landed = {key: target for key, target in pending.items() if key not in reused_at}
+        if not landed:
+            return Edited(current, _why_blocked(file, reused_at))
+        if editor.splicer.edits:
+            current = _proved(current, editor, landed, settings)
+        pending = {key: pending[key] for key in reused_at}
+    return Edited(current, {})
+
+
+def _try_edits(file: PipelineFile, targets: Targets) -> tuple[Editor, dict[str, int]]:
+    """The edits that can be made, and for each other step the line of the alias that is in its way."""
+    editor = Editor(file.document)
+    reused_at: dict[str, int] = {}
+    for family in families(file.steps).values():
+        members = [step for step in family if step.key in targets]
+        family_editor = Editor(file.document)
+        try:
+            for step in members:
+                StepEdit(family_editor, file, step, targets[step.key]).make()
+        except SharedNodeError as shared:
+            reused_at |= {step.key: shared.node.reused_at for step in members}
+        else:
+            editor.take_edits_of(family_editor)
+    return editor, reused_at
+
+
+def _why_blocked(file: PipelineFile, reused_at: Mapping[str, int]) -> dict[str, str]:
+    reasons = {}
+    for step in file.steps:
+        if step.key in reused_at:
+            why = f"line {reused_at[step.key]} reuses it through an anchor; write that place out, or shard both"
+            reasons[step.key] = f"{step.path}:{step.line}: {why}"
+    return reasons
+
+
+def _proved(before: PipelineFile, editor: Editor, targets: Targets, settings: Settings) -> PipelineFile:
+    """The edited file, which must hold the intended data and read back as the same commands on the planned shards."""
+    try:
+        after = read_edited(editor.splicer.result(), before, settings)
+    except InputError as error:
+        raise InputError(f"could not be edited safely ({error.message})", place=error.place, hint=_HINT) from error
+    assert before.document.root and after.document.root
+    if after.document.root.data() != editor.intended_data(before.document.root):
+        raise InputError("could not be edited safely", place=before.path, hint=_HINT)
+    for old, new in zip(before.steps, after.steps, strict=True):
+        if old.key in targets and not _reads_back(old, new, targets[old.key]):
+            raise InputError("would not read back as planned", place=f"{old.path}:{old.line}", hint=_HINT)
+    return after
+
+
+def _reads_back(old: Step, new: Step, target: Target) -> bool:
+    if new.count != target.count or new.unreadable:
+        return False
+    if target.count == 1:
+        # With no guard round it, a script's compound command reads back as its several lines.
+        return not any(command.guard for command in new.commands)
+    wanted = []
+    for command in old.commands:
+        if not is_managed(old, command):
+            wanted.append((command.text, target.shards_of.get(command.id)))
+    found = []
+    for command in new.commands:
+        if not is_managed(new, command):
+            found.append((command.text, command.guard.shards if command.guard else None))
+    return found == wanted

@@ -1,0 +1,107 @@
+"""Edits one step's fields so that it runs as a target says."""
+
+import re
+from typing import Any
+
+from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.commands import edit_commands
+from shardplan.dialects.writing.editor import Editor
+from shardplan.dialects.writing.retry import add_preflight_retry, remove_preflight_retry
+from shardplan.model.names import without_shard_number
+from shardplan.model.step import Step
+from shardplan.model.target import Target
+from shardplan.sharding.preflight import preflight_command
+from shardplan.yamltext.tree import Node
+
+
+class StepEdit:
+    """Raises SharedNodeError where another place reuses, through an anchor, what it would edit."""
+
+    def __init__(self, editor: Editor, file: PipelineFile, step: Step, target: Target) -> None:
+        self.editor = editor
+        self.file = file
+        self.step = step
+        self.target = target
+        self.source = file.sources[step.key]
+        self.node = self.source.node.real
+
+    def make(self) -> None:
+        self._edit_count()
+        self._edit_label()
+        self._edit_timeout()
+        if self.target.takes_over:
+            self._take_over()
+        if not self.step.inherits_commands:
+            edit_commands(self.editor, self.step, self.source, self.target)
+        if self.step.settings.preflight is not None and not self.step.parent:
+            self._edit_retry()
+
+    def _set(self, key: str, value: Any) -> None:
+        self.editor.set(self.node, key, value, before=self.source.commands_key)
+
+    def _edit_count(self) -> None:
+        target = self.target
+        written = self.node.merged().get("parallelism")
+        if written is None:
+            has_its_own = target.count > 1 or self.step.parent is not None
+            if has_its_own and not target.inherits_count:
+                self._set("parallelism", target.count)
+        elif written.data() != target.count:
+            if target.count == 1 and self._can_drop_the_count():
+                self.editor.remove(self.node, "parallelism")
+            else:
+                self._set("parallelism", target.count)
+
+    def _can_drop_the_count(self) -> bool:
+        """Whether the step would run as one job with no `parallelism` of its own."""
+        if self.step.parent and not self.target.inherits_count:
+            return False
+        is_merged_in = any("parallelism" in source.merged() for source in _merge_sources(self.node))
+        return not is_merged_in and len(self.node.entries) > 1
+
+    def _edit_label(self) -> None:
+        nodes = self.node.merged()
+        keys = [key for key in ("label", "name") if key in nodes and nodes[key].real.text]
+        if not keys:
+            return
+        label = nodes[keys[0]].real.text
+        if self.target.count > 1 and not re.search("%[Nn]", label):
+            words = label.rstrip()
+            self._set(keys[0], f"{words} %N{label[len(words) :]}")
+        elif self.target.count == 1 and self.step.count > 1:
+            plain = without_shard_number(label)
+            if plain.strip() not in ("", label.strip()):
+                self._set(keys[0], plain)
+
+    def _edit_timeout(self) -> None:
+        step = self.step
+        wanted = self.target.timeout_minutes
+        is_a_variable = self.source.fields.get("timeout_in_minutes") is not None and step.timeout_minutes is None
+        if not wanted or is_a_variable:
+            return
+        current = step.timeout_minutes
+        if step.parent and "timeout_in_minutes" not in self.node.merged():
+            # Whatever the step's own timeout becomes, the mirror must not be left with too short a one.
+            parent = self.file.sources[step.parent.key].node
+            current = self.editor.intended_value(parent, "timeout_in_minutes", current)
+        if wanted != current:
+            self._set("timeout_in_minutes", wanted)
+
+    def _take_over(self) -> None:
+        present = self.node.data()
+        for key, value in self.file.dialect.take_over_fields.items():
+            if present.get(key) is not value:
+                self._set(key, value)
+
+    def _edit_retry(self) -> None:
+        if self.target.count > 1 and preflight_command(self.step):
+            add_preflight_retry(self.editor, self.source)
+        else:
+            remove_preflight_retry(self.editor, self.source)
+
+
+def _merge_sources(node: Node) -> list[Node]:
+    if "<<" not in node.entries:
+        return []
+    _, value = node.entries["<<"]
+    return value.real.items or [value]

@@ -1,0 +1,99 @@
+"""The last stage of planning: which plans can be written, and why not the others.
+
+It runs whether or not anything is then written, so that a plan says the same with and without `--write`.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from shardplan.dialects.pipelines import Pipelines
+from shardplan.dialects.writing.file import edit_file, may_block_edits
+from shardplan.emit.freeze import freeze
+from shardplan.emit.targets import targets_of
+from shardplan.errors import InputError
+from shardplan.model.options import WriteOptions
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS
+
+_VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
+
+
+def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOptions) -> list[StepPlan]:
+    """The plans, each marked as writable, left as it is, or refused. Each mirror must follow its step."""
+    by_family: dict[Step, list[StepPlan]] = {}
+    for plan in plans:
+        by_family.setdefault(plan.step.head, []).append(plan)
+    settled = [plan for family in by_family.values() for plan in _settle_family(family, options)]
+    blocked = _blocked_by_anchors(settled, pipelines, options)
+    return [plan.unwritable(blocked[plan.step.key]) if plan.step.key in blocked else plan for plan in settled]
+
+
+def _settle_family(family: list[StepPlan], options: WriteOptions) -> list[StepPlan]:
+    settled: list[StepPlan] = []
+    for plan in family:
+        head_is_written = bool(settled) and settled[0].writable
+        if not _is_wanted(plan, options, head_is_written):
+            settled.append(replace(plan, writable=False))
+        elif reason := _why_not_alone(plan, options):
+            settled.append(plan.unwritable(reason))
+        else:
+            settled.append(replace(plan, writable=True))
+    reason = _why_not_together(settled, options)
+    if not reason:
+        return settled
+    return [plan.unwritable(reason) if plan.writable else plan for plan in settled]
+
+
+def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> bool:
+    if not plan.choice or plan.status == "refused":
+        return False
+    is_sound = plan.status == "ok" or (plan.status == "over_budget" and options.over_budget_too)
+    if not plan.follows:
+        return is_sound
+    # A mirror goes with its step. Alone, it can only be balanced anew at the count that it has.
+    can_go_alone = is_sound and not plan.step.inherits_commands and plan.count == plan.step.count
+    return head_is_written or can_go_alone
+
+
+def _why_not_alone(plan: StepPlan, options: WriteOptions) -> str | None:
+    step = plan.step
+    if options.adds_audits and plan.count > 1 and not step.has_key and not _VALID_KEY.fullmatch(step.key):
+        return "its label makes no valid key; give it a `key`"
+    if options.inline_plans and _inline_length(plan) > MAX_INLINE_CHARACTERS:
+        return "its frozen plan is too large to travel in the step; check it in with `balance --write`"
+    return None
+
+
+def _why_not_together(family: list[StepPlan], options: WriteOptions) -> str | None:
+    head, *mirrors = family
+    owners = [plan.step.other_sharder for plan in family if plan.step.other_sharder]
+    is_sharded = any(plan.count > 1 or plan.step.count > 1 for plan in family)
+    if owners and is_sharded and not options.take_over:
+        return f"{owners[0]} owns it; pass --take-over to opt it out and write it"
+    if head.writable and head.count != head.step.count:
+        for mirror in mirrors:
+            if mirror.step.inherits_count and not mirror.writable:
+                return f"its mirror {mirror.step.key} would inherit the count, and has no plan to write"
+    return None
+
+
+def _inline_length(plan: StepPlan) -> int:
+    frozen = freeze(plan)
+    if frozen is None:
+        return 0
+    return sum(map(len, frozen.references(inline=True).values()))
+
+
+def _blocked_by_anchors(plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions) -> dict[str, str]:
+    files = [file for file in pipelines.files if may_block_edits(file)]
+    paths = {file.path for file in files}
+    targets = targets_of((plan for plan in plans if plan.step.path in paths), options)
+    blocked: dict[str, str] = {}
+    for file in files:
+        # An edit that cannot be proved is an error of its own, which writing reports.
+        with suppress(InputError):
+            blocked |= edit_file(file, targets, pipelines.settings).blocked
+    return blocked

@@ -1,0 +1,102 @@
+"""The counts that the joint search may choose among, for one step and its mirrors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from shardplan.fleet.capacity import Fleet
+from shardplan.fleet.placement import Work
+from shardplan.fleet.search import Option
+from shardplan.fleet.workload import job_seconds
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.planning.planner import Planner
+
+Family = list[StepPlan]  # A step's plan, and then its mirrors'.
+
+# Each job costs this much more than its time, so that of two counts that cost the same the lower wins.
+_TIE_BREAK_S = 1e-3
+
+
+@dataclass(frozen=True)
+class Candidates:
+    families: list[Family]  # One for each count, ascending.
+    alone: int = 0  # Which of them planning the step alone gives.
+
+
+def as_written(planner: Planner, step: Step) -> Candidates:
+    return Candidates([[planner.as_written(member) for member in planner.families[step]]])
+
+
+def candidates_for(planner: Planner, step: Step, usual_wait_s: float, fleet: Fleet | None) -> Candidates:
+    alone = planner.plan_family(step)
+    if fleet:
+        alone = [_refused_if_homeless(plan, fleet) for plan in alone]
+    head = alone[0]
+    if head.status == "refused":
+        return Candidates([[_refused_with(plan, step) for plan in alone]])
+    if not head.choice or not head.unit_seconds or head.goal.shards or not head.goal.budget_s:
+        return Candidates([alone])
+    fewer = []
+    for count in _swept_counts(head):
+        if count < head.count:
+            family = planner.family_at(head, count)
+            if family[0].status != "refused":
+                fewer.append(family)
+    return Candidates([*fewer, alone, *_making_up_for_the_wait(planner, head, usual_wait_s)], alone=len(fewer))
+
+
+def option_for(planner: Planner, family: Family, position: Mapping[Step, int], work: Sequence[Work]) -> Option:
+    """The family as the plain numbers that the search takes."""
+    seconds = {}
+    slack = {}
+    cost = 0.0
+    for plan in family:
+        at = position[plan.step]
+        timed = plan if plan.assignment else planner.as_written(plan.step)
+        seconds[at] = job_seconds(timed) or [0.0] * plan.count
+        cost += (sum(seconds[at]) + len(seconds[at]) * _TIE_BREAK_S) * max(work[at].gpus, 1)
+        if waits := _affordable_waits(plan, work[at].usual_wait_s):
+            slack[at] = waits
+    return Option(seconds, slack, cost)
+
+
+def _refused_if_homeless(plan: StepPlan, fleet: Fleet) -> StepPlan:
+    why = fleet.why_not(plan.step, plan.evidence.lane.name)
+    if why and plan.status != "refused":
+        return plan.unwritable(why)
+    return plan
+
+
+def _refused_with(plan: StepPlan, head: Step) -> StepPlan:
+    if plan.status == "refused" and plan.reason:
+        return plan.refused(plan.reason)
+    return plan.refused(f"it goes with {head.key}, which is refused")
+
+
+def _swept_counts(plan: StepPlan) -> list[int]:
+    if plan.choice is None:
+        return []
+    return [len(assignment.shards) for assignment in plan.choice.sweep]
+
+
+def _making_up_for_the_wait(planner: Planner, plan: StepPlan, usual_wait_s: float) -> list[Family]:
+    """The higher counts, up to the one that meets the budget even after the queue's usual wait."""
+    goal = plan.goal
+    if not goal.budget_s or not 0 < usual_wait_s < goal.budget_s:
+        return []
+    hurried = planner.plan_family(plan.step, replace(goal, budget_s=goal.budget_s - usual_wait_s))[0]
+    hurried = replace(hurried, goal=goal)
+    counts = [count for count in _swept_counts(hurried) if plan.count < count <= hurried.count]
+    return [planner.family_at(hurried, count) for count in counts]
+
+
+def _affordable_waits(plan: StepPlan, usual_wait_s: float) -> list[float]:
+    """How long each shard may wait behind the build's other jobs and still meet the budget."""
+    assignment = plan.assignment
+    if not assignment or not assignment.test_s or assignment.tail_wall_s is None or not plan.goal.budget_s:
+        return []
+    if assignment.failed:
+        return [-1.0] * len(assignment.test_s)
+    slow_setup_s = assignment.tail_wall_s - max(assignment.test_s)
+    room = plan.goal.budget_s * (1 - plan.goal.margin) - usual_wait_s - slow_setup_s
+    return [room - tests for tests in assignment.test_s]

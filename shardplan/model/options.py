@@ -1,0 +1,27 @@
+"""What the user asked for."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to plan. None leaves the choice to the settings."""
+
+    budget_s: float | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    max_shards: int | None = None
+    shards: int | None = None
+    steps: tuple[str, ...] = ()
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How plans would be written. Planning needs them too, since some plans cannot be written."""
+
+    dollar: str = "$$"  # What reaches the job's shell as `$`.
+    take_over: bool = False  # Steps that another sharder owns may be written.
+    over_budget_too: bool = False
+    inline_plans: bool = False  # Frozen plans travel in the step, not in files.
+    adds_audits: bool = False  # An audit step will depend on each sharded step.

@@ -1,0 +1,91 @@
+"""Plans one step, with no regard to its mirrors or to other steps."""
+
+from dataclasses import replace
+
+from shardplan.errors import InputError
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Obstacle
+from shardplan.packing.count import Choice, choose, evaluate
+from shardplan.packing.problem import Goal
+from shardplan.planning import explain
+from shardplan.planning.cutting import Cutter, present_units
+from shardplan.planning.problems import Problems, whole_units, written_shards
+from shardplan.safety.obstacles import obstacle_to_planning
+
+
+def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
+    step = problems.step
+    plan = StepPlan(step, goal, problems.evidence)
+    if obstacle := obstacle_to_planning(step) or _irreplaceable_sharding(problems, goal):
+        return refused_for(plan, obstacle)
+    if goal.shards is None and goal.budget_s is None:
+        return replace(plan, status="no_history", reason="it has no budget; give --budget, or set one for it")
+    if goal.shards is None and not plan.evidence.has_times:
+        return replace(plan, status="no_history", reason=explain.missing_history(plan))
+    if not step.tests:
+        return replace(plan, choice=only_choice(Assignment([[]])), reason="it has no test command")
+
+    cutter = Cutter(problems, goal, fresh=fresh)
+    try:
+        best = cutter.best()
+    except InputError as conflict:
+        raise InputError(conflict.message, place=f"the rules of {step.key}", hint=conflict.hint) from conflict
+    notes = tuple(f"the rule for {pattern!r} matches no unit" for pattern in cutter.rules.unmatched(best.units))
+    return explained(replace(plan, units=best.units, problem=best.problem, choice=best.choice, notes=notes))
+
+
+def at_another_count(plan: StepPlan, count: int) -> StepPlan:
+    """The same units on one of the other counts that the plan's sweep holds."""
+    assert plan.problem and plan.choice
+    if plan.problem.present:
+        choice = choose(plan.problem, replace(plan.goal, shards=count))
+    else:
+        swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
+        choice = only_choice(evaluate(plan.problem, plan.goal, swept.shards))
+    choice = replace(choice, binds=None)
+    return explained(
+        StepPlan(plan.step, plan.goal, plan.evidence, units=plan.units, problem=plan.problem, choice=choice)
+    )
+
+
+def forecast_as_written(problems: Problems, goal: Goal) -> StepPlan:
+    """The forecast for the step as it is checked in. It has no assignment unless each test has one shard."""
+    step = problems.step
+    units = present_units(problems, whole_units(step))
+    plan = StepPlan(step, goal, problems.evidence, units=units, planned=False)
+    shards = written_shards(step, units)
+    if shards is None:
+        return replace(plan, status="no_history", reason="its guards do not give each test one shard")
+    if not units or not plan.evidence.has_times:
+        return replace(plan, status="no_history", reason=explain.missing_history(plan))
+    goal = replace(goal, shards=step.count)
+    problem = problems.build(units, fresh=True)
+    return explained(replace(plan, goal=goal, problem=problem, choice=only_choice(evaluate(problem, goal, shards))))
+
+
+def only_choice(assignment: Assignment) -> Choice:
+    """The choice where the assignment was given, so that no other count was tried."""
+    return Choice(assignment, sweep=[assignment], fits=not assignment.failed, binds=None, moved=[], kept=False)
+
+
+def explained(plan: StepPlan) -> StepPlan:
+    """The plan with its status, and with notes on what it had to assume."""
+    if plan.choice and not plan.choice.fits:
+        plan = replace(plan, status="over_budget", reason=explain.what_binds(plan))
+    return plan.with_notes(*explain.gaps(plan), *explain.cuts(plan))
+
+
+def refused_for(plan: StepPlan, obstacle: Obstacle) -> StepPlan:
+    return plan.refused(f"{plan.step.path}:{obstacle.line}: {obstacle.why}")
+
+
+def _irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:
+    """Another plugin's sharding gives way only where we have the times to do as well."""
+    if goal.shards == 1:
+        return None
+    for command in problems.step.tests:
+        if command.foreign_flags and not problems.parts[command].can_split:
+            why = "already shards by the index; to replace that, import its per-file times and make it a plain call"
+            return Obstacle(command.line, f"`{command.foreign_flags}` {why}")
+    return None
