@@ -4,11 +4,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-failed = []
-for name in ("calibration", "stability", "packing", "scale", "logs", "suites", "fleet"):
-    print(f"\n#### {name}", flush=True)
-    options = [] if name == "suites" else sys.argv[1:]
-    failed += (
-        [name] if subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), *options]).returncode else []
-    )
-sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+BENCHMARKS = ("calibration", "stability", "packing", "scale", "logs", "suites", "fleet")
+NEED_NO_DATA = ("suites",)
+
+
+def main() -> None:
+    failed = []
+    for name in BENCHMARKS:
+        print(f"\n#### {name}", flush=True)
+        command = [sys.executable, str(Path(__file__).with_name(f"{name}.py"))]
+        if name not in NEED_NO_DATA:
+            command += sys.argv[1:]
+        if subprocess.run(command).returncode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,12 @@
-"""Holds `shardplan balance` against unseen builds: overruns and shards beside the p80 rule, and the stated chance."""
+"""Holds `shardplan balance` against unseen builds: overruns and shards beside the p80 rule, and the stated chance.
+
+An overrun is a build whose slowest shard misses the budget. The p80 rule is the simple planner of plan_benchmark.py.
+"""
 
 import argparse
 import csv
 import importlib.util
+import math
 import random
 import shlex
 import sys
@@ -13,27 +17,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness import DEFAULT_DATA
 
 DATA_HELP = "the folder with histories/, beside tools/plan_benchmark.py"
-JOB_LIST = "vllm_jobs_with_queue_wait"
-SETUPS_FOR_A_QUEUE = 15
-LIMITS_S = range(700, 1301, 10)
-GROUPS = {"under 90%": (0.0, 0.9), "90 to 97%": (0.9, 0.97), "97% and above": (0.97, 2.0)}
-STRICT = 0.99
+JOB_LIST = "vllm_jobs_with_queue_wait"  # This history has whole jobs, which stand in for units.
+FEWEST_SETUPS = 15  # A queue with fewer set-up times than this is too thin to draw from.
+P80_LIMITS_S = range(700, 1301, 10)  # The limits tried in tuning the p80 rule to use as many shards as we do.
+STRICT_CONFIDENCE = 0.99
+# Plans are grouped by their stated chance, from the first figure up to but not including the second.
+CHANCE_GROUPS = {"under 90%": (0.0, 0.9), "90 to 97%": (0.9, 0.97), "97% and above": (0.97, math.inf)}
 
-Build = dict[str, float]
+Build = dict[str, float]  # The seconds that each unit took.
 
 
 @dataclass(frozen=True)
 class Outcome:
     """One suite's plan."""
 
-    chance: float
-    overruns: float
+    chance: float  # Of meeting the budget, as the planner states it.
+    overruns: float  # The share of unseen builds that missed the budget.
     shards: int
+
+
+class Figures(NamedTuple):
+    """One row of the table. The ratios are ours over the p80 rule's."""
+
+    p80_overruns: float
+    overruns: float
+    stated_overruns: float
+    overrun_ratio: float
+    shard_ratio: float
+    tuned_overrun_ratio: float
 
 
 def load_tool(data: Path) -> ModuleType:
@@ -44,7 +60,8 @@ def load_tool(data: Path) -> ModuleType:
             sys.exit(f"{needed} is missing; --data names {DATA_HELP}")
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec and spec.loader
-    tool = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    tool = importlib.util.module_from_spec(spec)
+    sys.modules[path.stem] = tool
     sys.dont_write_bytecode = True  # The folder is not ours.
     spec.loader.exec_module(tool)
     return tool
@@ -66,22 +83,29 @@ def read_history(data: Path, name: str) -> list[Build]:
 
 
 def read_queues(data: Path) -> list[list[float]]:
+    """The set-up times of each queue."""
     queues = defaultdict(list)
     for row in read_rows(data, "vllm_setup_overhead"):
         queues[row["queue"]].append(float(row["overhead_seconds"]))
-    return [setups for setups in queues.values() if len(setups) >= SETUPS_FOR_A_QUEUE]
+    return [setups for setups in queues.values() if len(setups) >= FEWEST_SETUPS]
 
 
 def draw_suites(tool: ModuleType, data: Path, names: Sequence[str], seed: int, count: int) -> list[Any]:
     """The suites that plan_benchmark.py draws with this seed."""
-    histories, queues, rng = [read_history(data, name) for name in names], read_queues(data), random.Random(seed)
-    return [tool.draw_suite(f"suite-{i}", histories[i % len(histories)], queues, rng) for i in range(count)]
+    histories = [read_history(data, name) for name in names]
+    queues = read_queues(data)
+    rng = random.Random(seed)
+    suites = []
+    for number in range(count):
+        history = histories[number % len(histories)]
+        suites.append(tool.draw_suite(f"suite-{number}", history, queues, rng))
+    return suites
 
 
 def balance(tool: ModuleType, suites: list[Any], *options: str) -> dict[str, Any]:
     """The steps that `balance` prints, by key."""
     with tempfile.TemporaryDirectory() as folder:
-        # The tool takes a program, and no further options.
+        # The tool takes a program but no options for it, so a script adds them.
         program = Path(folder, "shardplan")
         program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m shardplan "$@" {shlex.join(options)}\n')
         program.chmod(0o700)
@@ -91,18 +115,52 @@ def balance(tool: ModuleType, suites: list[Any], *options: str) -> dict[str, Any
 
 def outcomes(tool: ModuleType, suites: list[Any], *options: str) -> list[Outcome]:
     steps = balance(tool, suites, *options)
-    plans = [(suite, [shard["units"] for shard in steps[suite.key]["shards"]]) for suite in suites]
-    return [Outcome(steps[suite.key]["chance"], tool.overrun_chance(suite, plan), len(plan)) for suite, plan in plans]
+    found = []
+    for suite in suites:
+        step = steps[suite.key]
+        shards = [shard["units"] for shard in step["shards"]]
+        found.append(Outcome(step["chance"], tool.overrun_chance(suite, shards), len(shards)))
+    return found
 
 
-def figures(tool: ModuleType, suites: list[Any], ours: list[Outcome]) -> list[float]:
-    """One value for each column of `print_header`."""
-    overruns, shards = fmean(o.overruns for o in ours), fmean(o.shards for o in ours)
-    peer_overruns, peer_shards = tool.score(suites, [tool.p80_rule(suite) for suite in suites])
-    margins = ([tool.p80_rule(suite, limit) for suite in suites] for limit in LIMITS_S)
-    tuned, _ = tool.score(suites, min(margins, key=lambda plans: abs(fmean(map(len, plans)) - shards)))
-    stated = 1 - fmean(o.chance for o in ours)
-    return [peer_overruns, overruns, stated, overruns / peer_overruns, shards / peer_shards, overruns / tuned]
+def mean_overruns(plans: Sequence[Outcome]) -> float:
+    return fmean(plan.overruns for plan in plans)
+
+
+def mean_chance(plans: Sequence[Outcome]) -> float:
+    return fmean(plan.chance for plan in plans)
+
+
+def mean_shards(plans: Sequence[Outcome]) -> float:
+    return fmean(plan.shards for plan in plans)
+
+
+def tuned_p80_overruns(tool: ModuleType, suites: list[Any], shards: float) -> float:
+    """The p80 rule's overruns at the limit that brings its mean number of shards closest to `shards`."""
+
+    def plans_at(limit_s: int) -> list[Any]:
+        return [tool.p80_rule(suite, limit_s) for suite in suites]
+
+    def distance(plans: list[Any]) -> float:
+        return abs(fmean(len(plan) for plan in plans) - shards)
+
+    closest = min(map(plans_at, P80_LIMITS_S), key=distance)
+    overruns, _ = tool.score(suites, closest)
+    return overruns
+
+
+def figures(tool: ModuleType, suites: list[Any], ours: list[Outcome]) -> Figures:
+    overruns = mean_overruns(ours)
+    shards = mean_shards(ours)
+    p80_overruns, p80_shards = tool.score(suites, [tool.p80_rule(suite) for suite in suites])
+    return Figures(
+        p80_overruns=p80_overruns,
+        overruns=overruns,
+        stated_overruns=1 - mean_chance(ours),
+        overrun_ratio=overruns / p80_overruns,
+        shard_ratio=shards / p80_shards,
+        tuned_overrun_ratio=overruns / tuned_p80_overruns(tool, suites, shards),
+    )
 
 
 def print_header() -> None:
@@ -110,38 +168,55 @@ def print_header() -> None:
     print(f"{'':27}{'p80 rule':>9}{'actual':>9}{'stated':>9}{'overruns':>10}{'shards':>8}{'overruns':>12}")
 
 
-def print_row(label: str, row: Sequence[float]) -> None:
-    print(f"{label:27}{row[0]:9.2%}{row[1]:9.2%}{row[2]:9.2%}{row[3]:10.3f}{row[4]:8.3f}{row[5]:12.3f}", flush=True)
+def print_row(label: str, row: Figures) -> None:
+    print(
+        f"{label:27}{row.p80_overruns:9.2%}{row.overruns:9.2%}{row.stated_overruns:9.2%}"
+        f"{row.overrun_ratio:10.3f}{row.shard_ratio:8.3f}{row.tuned_overrun_ratio:12.3f}",
+        flush=True,
+    )
 
 
 def print_groups(ours: list[Outcome]) -> None:
-    for label, (low, high) in GROUPS.items():
-        if group := [o for o in ours if low <= o.chance < high]:
-            stated, actual = fmean(o.chance for o in group), 1 - fmean(o.overruns for o in group)
-            print(
-                f"  chance {label:14}{len(group):5} plans: stated {stated:.1%}, met {actual:.1%}, "
-                f"{100 * (actual - stated):+.1f} points"
-            )
+    for label, (low, high) in CHANCE_GROUPS.items():
+        group = [plan for plan in ours if low <= plan.chance < high]
+        if not group:
+            continue
+        stated = mean_chance(group)
+        met = 1 - mean_overruns(group)
+        print(
+            f"  chance {label:14}{len(group):5} plans: stated {stated:.1%}, met {met:.1%}, "
+            f"{100 * (met - stated):+.1f} points"
+        )
+
+
+def print_strict(strict: list[Outcome], default: list[Outcome]) -> None:
+    overruns = mean_overruns(strict)
+    reached = fmean(plan.chance >= STRICT_CONFIDENCE for plan in strict)
+    print(
+        f"  --confidence {STRICT_CONFIDENCE}: overruns {overruns:.2%} (stated {1 - mean_chance(strict):.2%}), "
+        f"{overruns / mean_overruns(default):.2f} of the default's, "
+        f"with {mean_shards(strict) / mean_shards(default):.2f} of its shards; "
+        f"{reached:.0%} of the plans reach it"
+    )
 
 
 def by_seed(tool: ModuleType, data: Path, seeds: Sequence[int], count: int) -> None:
     print_header()
-    rows, usual, strict = [], [], []
+    rows = []
+    default = []
+    strict = []
     for seed in seeds:
         suites = draw_suites(tool, data, tool.HISTORIES, seed, count)
-        usual += (ours := outcomes(tool, suites))
-        strict += outcomes(tool, suites, "--confidence", str(STRICT))
-        rows.append(figures(tool, suites, ours))
-        print_row(f"seed {seed}", rows[-1])
-    print_row("mean", [fmean(column) for column in zip(*rows, strict=True)])
-    print_groups(usual)
-    overruns, stated = fmean(o.overruns for o in strict), 1 - fmean(o.chance for o in strict)
-    print(
-        f"  --confidence {STRICT}: overruns {overruns:.2%} (stated {stated:.2%}), "
-        f"{overruns / fmean(o.overruns for o in usual):.2f} of the default's, "
-        f"with {sum(o.shards for o in strict) / sum(o.shards for o in usual):.2f} of its shards; "
-        f"{fmean(o.chance >= STRICT for o in strict):.0%} of the plans reach it"
-    )
+        ours = outcomes(tool, suites)
+        default += ours
+        strict += outcomes(tool, suites, "--confidence", str(STRICT_CONFIDENCE))
+        row = figures(tool, suites, ours)
+        rows.append(row)
+        print_row(f"seed {seed}", row)
+    means = [fmean(column) for column in zip(*rows, strict=True)]
+    print_row("mean", Figures(*means))
+    print_groups(default)
+    print_strict(strict, default)
 
 
 def by_history(tool: ModuleType, data: Path, seed: int, count: int) -> None:

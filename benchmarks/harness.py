@@ -9,7 +9,10 @@ from pathlib import Path
 
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SHARDPLAN = (sys.executable, "-m", "shardplan")
-_RSS_BYTES = 1 if sys.platform == "darwin" else 1024
+PLAN_STATUSES = (0, 1)  # `balance` exits 1 for a step that is over budget, but still prints its plan.
+
+_RSS_BYTES = 1 if sys.platform == "darwin" else 1024  # The unit in which the system reports peak memory.
+_OUTPUT_QUOTED = 1500  # How many characters of a failed command's output are shown.
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,34 @@ class Measured:
 
 
 def measure(folder: Path, *command: object, statuses: tuple[int, ...] = (0,), **env: object) -> Measured:
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    given = {**os.environ, "PATH": path, **{name: str(value) for name, value in env.items()}}
+    """Runs a command in the folder, and ends the benchmark unless it exits with one of `statuses`."""
+    stdout = folder / "stdout.txt"
+    stderr = folder / "stderr.txt"
+    arguments = [str(word) for word in command]
     began = time.monotonic()
-    with (folder / "stdout.txt").open("w") as output, (folder / "stderr.txt").open("w") as errors:
-        child = subprocess.Popen(list(map(str, command)), cwd=folder, env=given, stdout=output, stderr=errors)
+    with stdout.open("w") as stdout_file, stderr.open("w") as stderr_file:
+        child = subprocess.Popen(arguments, cwd=folder, env=_environment(env), stdout=stdout_file, stderr=stderr_file)
         _, status, usage = os.wait4(child.pid, 0)  # Unlike `wait`, this tells the peak memory of one child.
         child.returncode = os.waitstatus_to_exitcode(status)
-    wall_s, printed = time.monotonic() - began, (folder / "stdout.txt").read_text(errors="replace")
+    wall_s = time.monotonic() - began
+
+    output = stdout.read_text(errors="replace")
     if child.returncode not in statuses:
-        sys.exit(f"{command} exited {child.returncode}: {printed[-1500:]}{(folder / 'stderr.txt').read_text()[-1500:]}")
+        errors = stderr.read_text(errors="replace")
+        sys.exit(f"{command} exited {child.returncode}: {output[-_OUTPUT_QUOTED:]}{errors[-_OUTPUT_QUOTED:]}")
     return Measured(
-        child.returncode, printed, wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_BYTES / 1e6
+        status=child.returncode,
+        output=output,
+        wall_s=wall_s,
+        cpu_s=usage.ru_utime + usage.ru_stime,
+        megabytes=usage.ru_maxrss * _RSS_BYTES / 1e6,
     )
+
+
+def _environment(extra: dict[str, object]) -> dict[str, str]:
+    """This Python's own commands, such as pytest, come first on the PATH."""
+    environment = dict(os.environ)
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for name, value in extra.items():
+        environment[name] = str(value)
+    return environment

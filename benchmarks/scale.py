@@ -14,73 +14,102 @@ from types import ModuleType
 from typing import Any
 
 from calibration import DATA_HELP, DEFAULT_DATA, balance, draw_suites, load_tool
-from harness import SHARDPLAN, measure
+from harness import PLAN_STATUSES, SHARDPLAN, Measured, measure
 
 STEPS = 1000
-GROWTH = 10
-UNITS, SHARDS, BUILDS = 100_000, 64, 3
-SHAPES = ("files", "commands")
+UNITS = 100_000
+GROWTH = 10  # The ratio between the large and the small run of each input.
+SHARDS = 64
+BUILDS = 3
+SHAPES = ("files", "commands")  # A unit is a file of one pytest command, or a command of its own.
+
+
+def children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def cpu_of_balance(tool: ModuleType, suites: list[Any]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    before_s = children_cpu_s()
     balance(tool, suites)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return children_cpu_s() - before_s
+
+
+def with_longer_history(suite: Any) -> Any:
+    """No real history is long enough, so the suite's own is repeated."""
+    return replace(suite, seen=suite.seen * GROWTH, setups_seen=suite.setups_seen * GROWTH)
 
 
 def many_steps(data: Path) -> None:
     tool = load_tool(data)
     suites = draw_suites(tool, data, tool.HISTORIES, seed=1, count=STEPS * GROWTH)
-    # No real history is long enough, so each suite's own is repeated.
-    longer = [replace(s, seen=s.seen * GROWTH, setups_seen=s.setups_seen * GROWTH) for s in suites[:STEPS]]
-    baseline = cpu_of_balance(tool, suites[:STEPS])
-    print(f"{f'{STEPS:,} steps':24}{baseline:7.1f} s", flush=True)
-    for label, grown in (("steps", suites), ("history", longer)):
-        cpu = cpu_of_balance(tool, grown)
-        print(f"{f'{GROWTH} times the {label}':24}{cpu:7.1f} s, {cpu / baseline:.1f} times the cost", flush=True)
+    longer = [with_longer_history(suite) for suite in suites[:STEPS]]
+
+    baseline_s = cpu_of_balance(tool, suites[:STEPS])
+    label = f"{STEPS:,} steps"
+    print(f"{label:24}{baseline_s:7.1f} s", flush=True)
+    for what, grown in (("steps", suites), ("history", longer)):
+        cpu_s = cpu_of_balance(tool, grown)
+        label = f"{GROWTH} times the {what}"
+        print(f"{label:24}{cpu_s:7.1f} s, {cpu_s / baseline_s:.1f} times the cost", flush=True)
 
 
-def write_step(folder: Path, shape: str, units: int) -> float:
-    """One step, with a unit for each file of one command or for each command. Returns its work in seconds."""
-    rng = random.Random(1)
-    files = [f"tests/area_{unit // 100}/test_{unit}.py" for unit in range(units)]
-    names = files if shape == "files" else [f"pytest {file}" for file in files]
-    commands = ["pytest tests/"] if shape == "files" else names
-    lines = ["steps:", "- label: large", "  key: large", "  commands:", *(f"  - {command}" for command in commands)]
+def write_pipeline(folder: Path, shape: str, unit_count: int) -> list[str]:
+    """Writes one step, and returns the names of its units."""
+    files = [f"tests/area_{unit // 100}/test_{unit}.py" for unit in range(unit_count)]
+    if shape == "files":
+        commands = ["pytest tests/"]
+        units = files
+    else:
+        commands = [f"pytest {file}" for file in files]
+        units = commands
+    lines = ["steps:", "- label: large", "  key: large", "  commands:"]
+    lines += [f"  - {command}" for command in commands]
     (folder / "pipeline.yml").write_text("\n".join(lines) + "\n")
-    typical = [rng.lognormvariate(0, 1) for _ in names]
+    return units
+
+
+def write_history(folder: Path, units: Sequence[str]) -> float:
+    """Makes up times for the units, and returns the sum of their typical ones."""
+    rng = random.Random(1)
+    typical = [rng.lognormvariate(0, 1) for _ in units]
     with (folder / "timings.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["step", "build", "kind", "unit", "seconds"])
         for build in range(1, BUILDS + 1):
             table.writerow(["large", build, "setup", "", round(rng.uniform(60, 120))])
-            for name, seconds in zip(names, typical, strict=True):
-                table.writerow(["large", build, "test", name, round(seconds * rng.lognormvariate(0, 0.05), 3)])
+            for unit, typical_s in zip(units, typical, strict=True):
+                seconds = typical_s * rng.lognormvariate(0, 0.05)
+                table.writerow(["large", build, "test", unit, round(seconds, 3)])
     return sum(typical)
 
 
-def one_step(shape: str, units: int) -> tuple[float, float]:
-    """CPU seconds and peak megabytes."""
+def balance_one_step(shape: str, unit_count: int) -> Measured:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        budget_s = round(1.25 * write_step(folder, shape, units) / SHARDS + 300)
+        total_s = write_history(folder, write_pipeline(folder, shape, unit_count))
+        budget_s = round(1.25 * total_s / SHARDS + 300)  # An even share, with room for noise and for set-up.
         arguments = f"balance pipeline.yml --timings timings.csv --shards {SHARDS} --budget {budget_s}s --json"
-        done = measure(folder, *SHARDPLAN, *arguments.split(), statuses=(0, 1))  # over budget is still a plan
-        shards = json.loads(done.output)["steps"][0]["shards"]
-    planned = [unit for shard in shards for unit in shard["units"]]
-    if len(shards) != SHARDS or not len(planned) == len(set(planned)) == units:
-        sys.exit(f"{shape}: the plan has {len(planned)} units on {len(shards)} shards, not {units} on {SHARDS}")
-    return done.cpu_s, done.megabytes
+        done = measure(folder, *SHARDPLAN, *arguments.split(), statuses=PLAN_STATUSES)
+
+    shards = json.loads(done.output)["steps"][0]["shards"]
+    planned = []
+    for shard in shards:
+        planned += shard["units"]
+    has_each_unit_once = len(planned) == len(set(planned)) == unit_count
+    if len(shards) != SHARDS or not has_each_unit_once:
+        sys.exit(f"{shape}: the plan has {len(planned)} units on {len(shards)} shards, not {unit_count} on {SHARDS}")
+    return done
 
 
 def many_units(shape: str) -> None:
-    base_cpu, base_mb = one_step(shape, UNITS // GROWTH)
-    print(f"{UNITS // GROWTH:7,} {shape} on {SHARDS} shards: {base_cpu:5.1f} s, {base_mb:4.0f} MB", flush=True)
-    cpu, mb = one_step(shape, UNITS)
+    fewer = UNITS // GROWTH
+    small = balance_one_step(shape, fewer)
+    print(f"{fewer:7,} {shape} on {SHARDS} shards: {small.cpu_s:5.1f} s, {small.megabytes:4.0f} MB", flush=True)
+    large = balance_one_step(shape, UNITS)
     print(
-        f"{UNITS:7,} {shape} on {SHARDS} shards: {cpu:5.1f} s, {mb:4.0f} MB, "
-        f"{cpu / base_cpu:.1f} times the cost and {mb / base_mb:.1f} times the memory"
+        f"{UNITS:7,} {shape} on {SHARDS} shards: {large.cpu_s:5.1f} s, {large.megabytes:4.0f} MB, "
+        f"{large.cpu_s / small.cpu_s:.1f} times the cost and {large.megabytes / small.megabytes:.1f} times the memory"
     )
 
 
@@ -89,14 +118,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help=DATA_HELP)
     parser.add_argument("--only", choices=[*SHAPES, "steps"], help="run one part")
     options = parser.parse_args(argv)
-    # Memory comes first: a child's peak is never under its parent's, which the suites make large.
-    for name in (*SHAPES, "steps"):
-        if options.only in (None, name):
-            print(f"\n== {name}", flush=True)
-            if name == "steps":
-                many_steps(options.data)
-            else:
-                many_units(name)
+    # Memory is measured first, since a child's peak is never under its parent's, and the suites make that large.
+    for shape in SHAPES:
+        if options.only in (None, shape):
+            print(f"\n== {shape}", flush=True)
+            many_units(shape)
+    if options.only in (None, "steps"):
+        print("\n== steps", flush=True)
+        many_steps(options.data)
 
 
 if __name__ == "__main__":

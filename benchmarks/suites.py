@@ -12,48 +12,80 @@ from pathlib import Path
 
 from harness import SHARDPLAN, measure
 
+from shardplan.runners import ids
+
 SHARDS = 4
-FILES, TESTS_A_FILE = 1000, 50
+FILES = 1000
+TESTS_PER_FILE = 50
+REPEATS = 3  # The fastest run counts, since other load on the machine can only add time.
+PASSED_OR_FAILED = (0, 1)  # A test that fails still shows which shard ran it.
 PYTEST = "pytest -p no:cacheprovider -p no:hypothesispytest"
 
 
 def plan(folder: Path, command: str, timings: str) -> None:
+    """Writes a pipeline whose one step runs the command, and shards it."""
     (folder / ".buildkite").mkdir()
     (folder / ".buildkite/pipeline.yml").write_text(f"steps:\n- key: tests\n  command: {command}\n")
     measure(folder, *SHARDPLAN, "import", timings, "--step", "tests")
     measure(folder, *SHARDPLAN, "balance", "--shards", SHARDS, "--write")
 
 
-def collection(folder: Path) -> None:
+def write_empty_tests(folder: Path) -> dict[str, int]:
+    """Returns a made-up time for each test."""
     (folder / "t").mkdir()
-    for file in range(FILES):
-        (folder / f"t/test_{file}.py").write_text("".join(f"def test_{test}(): pass\n" for test in range(TESTS_A_FILE)))
-    seconds = {f"t/test_{file}.py::test_{test}": 1 + file % 7 for file in range(FILES) for test in range(TESTS_A_FILE)}
+    functions = [f"test_{number}" for number in range(TESTS_PER_FILE)]
+    source = "".join(f"def {function}(): pass\n" for function in functions)
+    seconds = {}
+    for number in range(FILES):
+        file = f"t/test_{number}.py"
+        (folder / file).write_text(source)
+        for function in functions:
+            seconds[ids.spell(file, function)] = 1 + number % 7
+    return seconds
+
+
+def least_cpu_s(folder: Path, *command: object) -> float:
+    return min(measure(folder, *command).cpu_s for _ in range(REPEATS))
+
+
+def collection(folder: Path) -> None:
+    seconds = write_empty_tests(folder)
     (folder / ".test_durations").write_text(json.dumps(seconds))
     command = f"{PYTEST} t --collect-only -qq"
     plan(folder, command, ".test_durations")
-    measure(folder, *command.split())  # compiles the files for both
+    measure(folder, *command.split())  # This compiles the files, so that neither tool pays for it.
     script = measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", 0, "--dry-run").output
-    ours = min(measure(folder, "bash", "-c", script).cpu_s for _ in range(3))
-    peer = min(measure(folder, *command.split(), "--splits", SHARDS, "--group", 1).cpu_s for _ in range(3))
+    ours = least_cpu_s(folder, "bash", "-c", script)
+    peer = least_cpu_s(folder, *command.split(), "--splits", SHARDS, "--group", 1)
     print(
         f"collecting one of {SHARDS} shards of {len(seconds):,} tests: {ours:.1f} s; "
         f"pytest-split {peer:.1f} s; {peer / ours:.1f} times as fast"
     )
 
 
+def tests_run_by_shards(folder: Path) -> Counter[str]:
+    """How many times each test ran, by the shards' manifests."""
+    runs: Counter[str] = Counter()
+    for path in (folder / "shardplan-manifests").iterdir():
+        manifest = json.loads(path.read_text())
+        for name, (outcome, _) in manifest["tests"].items():
+            if outcome != "not run":
+                runs[name] += 1
+    return runs
+
+
 def run_shards(folder: Path, label: str) -> None:
+    """Runs every shard, and ends the benchmark unless together they ran each test once."""
     shutil.rmtree(folder / "shardplan-manifests", ignore_errors=True)
-    statuses = [
-        measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", index, statuses=(0, 1)).status
-        for index in range(SHARDS)
-    ]
+    statuses = []
+    for index in range(SHARDS):
+        done = measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", index, statuses=PASSED_OR_FAILED)
+        statuses.append(done.status)
+    sharded = tests_run_by_shards(folder)
+
     listed = measure(folder, *PYTEST.split(), "networkx", "--collect-only", "-q").output
-    whole = Counter(line for line in listed.partition("\n\n")[0].splitlines())
-    manifests = [json.loads(path.read_text()) for path in (folder / "shardplan-manifests").iterdir()]
-    sharded = Counter(
-        name for manifest in manifests for name, (outcome, _) in manifest["tests"].items() if outcome != "not run"
-    )
+    names, _, _summary = listed.partition("\n\n")
+    whole = Counter(names.splitlines())
     (folder / "whole.txt").write_text(listed)
     audit = json.loads(measure(folder, *SHARDPLAN, "audit", "--baseline", "whole.txt", "--json").output)
     print(
@@ -74,11 +106,12 @@ def networkx(folder: Path) -> None:
     assert spec and spec.origin
     shutil.copytree(Path(spec.origin).parent, folder / "networkx")
     (folder / "pytest.ini").write_text("[pytest]\n")
-    measure(folder, *PYTEST.split(), "networkx", "--collect-only", "-qq")  # compiles the files
-    whole = measure(folder, *PYTEST.split(), "networkx", "--junitxml=whole.xml", statuses=(0, 1))
+    measure(folder, *PYTEST.split(), "networkx", "--collect-only", "-qq")  # This compiles the files.
+    whole = measure(folder, *PYTEST.split(), "networkx", "--junitxml=whole.xml", statuses=PASSED_OR_FAILED)
     print(f"unsharded: {whole.wall_s:.0f} s, exit {whole.status}", flush=True)
     plan(folder, f"{PYTEST} networkx", "whole.xml")
     run_shards(folder, "as planned")
+
     tests = folder / "networkx/algorithms/tests"
     (tests / "test_cluster.py").rename(tests / "test_renamed.py")
     (tests / "test_core.py").unlink()

@@ -50,7 +50,9 @@ def test_a_browser_draws_it_with_no_sideways_scrolling(example, tmp_path, width)
     example.run("report", "--budget", "20m", *ACTUAL)
     quiet = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
     options = [*quiet.split(), "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
-    options += ["--no-sandbox"] * (os.getuid() == 0) + ["--allow-file-access-from-files", "--dump-dom"]
+    options += ["--allow-file-access-from-files", "--dump-dom"]
+    if os.getuid() == 0:
+        options.append("--no-sandbox")
     done = subprocess.run(
         [BROWSER, *options, example.write("frame.html", FRAME % width).as_uri()],
         capture_output=True,
