@@ -105,11 +105,11 @@ def draw_suites(tool: ModuleType, data: Path, names: Sequence[str], seed: int, c
 def balance(tool: ModuleType, suites: list[Any], *options: str) -> dict[str, Any]:
     """The steps that `balance` prints, by key."""
     with tempfile.TemporaryDirectory() as folder:
-        # The tool takes a program but no options for it, so a script adds them.
+        # The tool takes one program, so a script stands for this Python's `-m shardplan`.
         program = Path(folder, "shardplan")
-        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m shardplan "$@" {shlex.join(options)}\n')
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m shardplan "$@"\n')
         program.chmod(0o700)
-        steps: dict[str, Any] = tool.run_shardplan(str(program), suites)
+        steps: dict[str, Any] = tool.run_shardplan(str(program), suites, list(options))
     return steps
 
 
