@@ -66,7 +66,9 @@ def levels(latest: Floats) -> Levels:
 
 def recency_weights(decay: float, samples: int) -> Floats:
     """A weight for each sample, oldest first. The newest weighs 1."""
-    return decay ** np.arange(samples)[::-1]
+    ages = np.arange(samples)[::-1]
+    weights: Floats = np.power(decay, ages)
+    return weights
 
 
 def weighted_median(values: Floats, weight: Floats) -> Floats:
