@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from shardplan.dialects.table import side_files
 from shardplan.errors import InputError
 from shardplan.sharding.frozen_plan import FOLDER
 
@@ -26,7 +27,7 @@ def old_checkout(ref: str, pipelines: Sequence[Path]) -> Iterator[None]:
 
 def _copy_commit(ref: str, pipelines: Sequence[Path], folder: Path) -> None:
     commit = _git(ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
-    read_by_dialects = ["ci_config.yaml"]
+    read_by_dialects = side_files()
     for path in _files_in(ref, commit):
         if path in pipelines or path.parent == FOLDER or path.name in read_by_dialects:
             content = _git(ref, "cat-file", "blob", f"{commit}:./{path}")
