@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from shardplan.dialects.table import side_files
+from shardplan.dialects import side_files
 from shardplan.errors import InputError
 from shardplan.sharding.frozen_plan import FOLDER
 
