@@ -27,5 +27,6 @@ def client_for(api_url: str) -> Client:
 
 def pipeline_api(org: str | None, pipeline: str | None, api_url: str, build: int | None = None) -> PipelineApi:
     address = address_of(org, pipeline)
-    address = address if build is None else replace(address, build=build)
+    if build is not None:
+        address = replace(address, build=build)
     return PipelineApi(client_for(api_url), address)

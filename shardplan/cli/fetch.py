@@ -1,3 +1,5 @@
+"""`shardplan fetch`."""
+
 from pathlib import Path
 
 import click
@@ -8,7 +10,7 @@ from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import exclude_option, settings_option, step_option, store_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.history.exclusions import Exclusion
-from shardplan.history.fetching import Fetcher, Wanted
+from shardplan.history.fetching import Fetched, Fetcher, Wanted
 from shardplan.history.job_reader import JobReader
 from shardplan.history.store import Store
 from shardplan.quantities import plural
@@ -45,12 +47,7 @@ def command(
     workspace = Workspace(settings=settings, exclude=exclude)
     api = pipeline_api(org, url or pipeline, api_url)
     reader = JobReader(api, workspace.local_steps, workspace.config, warn)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Job logs", total=None)
-        fetcher = Fetcher(reader, Store(store), lambda done, total: progress.update(task, completed=done, total=total))
-        fetched = fetcher.fetch(Wanted(builds, branches, steps, workspace.exclusions))
+    fetched = _fetch_with_progress(reader, Store(store), Wanted(builds, branches, steps, workspace.exclusions))
     if as_json:
         print_json({"builds": fetched.builds, "new_jobs": fetched.new, "known_jobs": fetched.known})
     else:
@@ -61,4 +58,16 @@ def command(
     unseen = [key for key in steps if key not in fetched.keys]
     for key in unseen:
         warn(f"these builds have no finished job of a step {key!r}. {did_you_mean(key, sorted(fetched.keys))}")
-    raise SystemExit(int(bool(unseen)))
+    raise SystemExit(1 if unseen else 0)
+
+
+def _fetch_with_progress(reader: JobReader, store: Store, wanted: Wanted) -> Fetched:
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Job logs", total=None)
+
+        def show(done: int, total: int) -> None:
+            progress.update(task, completed=done, total=total)
+
+        return Fetcher(reader, store, show).fetch(wanted)

@@ -1,23 +1,39 @@
+"""`shardplan import`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import click
 
 from shardplan.cli.options import PATH, settings_option, store_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
-from shardplan.formats.importer import Importer
+from shardplan.formats import job_log
+from shardplan.formats.importer import Imported, Importer
 from shardplan.history.evidence import gather
 from shardplan.history.lanes import Lane
 from shardplan.history.sources import read_source
 from shardplan.history.store import Store
-from shardplan.model.job import Job
+from shardplan.model.job import Job, Run
 from shardplan.model.step import Step
 from shardplan.quantities import plural, show_time
 from shardplan.report.output import warn
 from shardplan.report.text import visible
 from shardplan.schema import did_you_mean
 from shardplan.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """What one file held. These fields are those of `--json`."""
+
+    file: str
+    kind: str
+    units: int
+    not_passed: int
+    total_s: float
+    matched: int | None  # None where the checkout has no pipeline to match them to.
 
 
 @click.command("import")
@@ -34,51 +50,86 @@ def command(
     """Add job logs and test reports to the history."""
     workspace = Workspace(settings=settings)
     steps = workspace.local_steps
-    if step and steps and step not in (keys := [known.key for known in steps]):
+    keys = [known.key for known in steps]
+    if step and keys and step not in keys:
         warn(f"no pipeline here has a step {step!r}. {did_you_mean(step, keys)}")
+
+    # Every file is read before any is stored, so that one bad file stores nothing.
     importer = Importer(step, build, steps, workspace.config, warn)
-    read = [(path, *read_source(path, importer)) for path in files]
-    for path, kind, jobs in read:
-        if not jobs and path.is_dir():
-            raise InputError("is a folder with no history in it", place=path, hint="Name the files.")
-        if kind == "job log" and not jobs[0].step:
-            warn(f"{path}: its step is not known, so its set-up time counts for every step; pass --step KEY")
-        for job in jobs:
-            job.queue = job.queue or queue
-    new = Store(store).add(_not_yet_stored([job for _, _, jobs in read for job in jobs], Store(store)))
-    results = [_summary(path, kind, jobs, steps) for path, kind, jobs in read]
+    sources = [_on_queue(read_source(path, importer), queue) for path in files]
+    jobs = []
+    for path, source in zip(files, sources, strict=True):
+        _check(path, source)
+        jobs += source.jobs
+    new = Store(store).add(_not_yet_stored(jobs, Store(store)))
+
+    summaries = [_summary(path, source, steps) for path, source in zip(files, sources, strict=True)]
     if as_json:
-        print_json({"files": results, "new_jobs": new})
+        print_json({"files": [asdict(summary) for summary in summaries], "new_jobs": new})
         return
-    for result in results:
-        matched = "" if result["matched"] is None else f"; {result['matched']:,} matched a step's commands"
-        failed = f", {result['not_passed']:,} not passed" if result["not_passed"] else ""
-        units = f"{plural(result['units'], 'unit')}{failed}, {show_time(result['total_s'])} in all"
-        click.echo(visible(f"{result['file']}: {result['kind']}, {units}{matched}"))
+    for summary in summaries:
+        click.echo(visible(_line(summary)))
     click.echo(visible(f"{plural(new, 'new job')} in {store}."))
+
+
+def _on_queue(source: Imported, queue: str) -> Imported:
+    return Imported(source.kind, [replace(job, queue=job.queue or queue) for job in source.jobs])
+
+
+def _check(path: Path, source: Imported) -> None:
+    if not source.jobs and path.is_dir():
+        raise InputError("is a folder with no history in it", place=path, hint="Name the files.")
+    if source.kind == job_log.FORMAT.name and not source.jobs[0].step:
+        warn(f"{path}: its step is not known, so its set-up time counts for every step; pass --step KEY")
 
 
 def _not_yet_stored(jobs: list[Job], store: Store) -> list[Job]:
     """A manifest's build can depend on which others come with it, so it is told by its own id."""
-    has_manifests = any(job.source == "manifest" for job in jobs)
-    stored = {(job.step, job.job) for job in store.jobs() if job.source == "manifest"} if has_manifests else set()
+    if not any(job.source == "manifest" for job in jobs):
+        return jobs
+    stored = {(job.step, job.job) for job in store.jobs() if job.source == "manifest"}
     return [job for job in jobs if (job.step, job.job) not in stored]
 
 
-def _summary(path: Path, kind: str, jobs: list[Job], steps: list[Step]) -> dict[str, Any]:
-    runs = [run for job in jobs for run in job.runs]
-    unpassed = {name for run in runs for name in (*run.failed, *run.cut_off)}
-    unpassed |= {run.command for run in runs if run.command and run.state != "passed"}
-    names = unpassed | {name for run in runs for name in (run.command, *run.tests) if name}
-    total = sum(run.seconds or sum((*run.tests.values(), *run.failed.values(), *run.cut_off.values())) for run in runs)
+def _summary(path: Path, source: Imported, steps: Sequence[Step]) -> _Summary:
+    runs: list[Run] = []
+    for job in source.jobs:
+        runs += job.runs
+    names: set[str] = set()
+    not_passed: set[str] = set()
+    for run in runs:
+        names.update(filter(None, [run.command, *run.tests]))
+        not_passed.update(run.failed, run.cut_off)
+        if run.command and run.state != "passed":
+            not_passed.add(run.command)
+    names.update(not_passed)
+    return _Summary(
+        file=str(path),
+        kind=source.kind,
+        units=len(names),
+        not_passed=len(not_passed),
+        total_s=sum(map(_seconds_of, runs)),
+        matched=len(names & _matched_names(source.jobs, steps)) if steps else None,
+    )
+
+
+def _seconds_of(run: Run) -> float:
+    return run.seconds or sum([*run.tests.values(), *run.failed.values(), *run.cut_off.values()])
+
+
+def _matched_names(jobs: list[Job], steps: Sequence[Step]) -> set[str]:
     matched: set[str] = set()
     for step in steps:
-        matched |= gather(step, Lane("", [job for job in jobs if job.step in ("", step.key)])).matched
-    return {
-        "file": str(path),
-        "kind": kind,
-        "units": len(names),
-        "not_passed": len(unpassed),
-        "total_s": total,
-        "matched": len(names & matched) if steps else None,
-    }
+        own = [job for job in jobs if job.step in ("", step.key)]
+        matched.update(gather(step, Lane("", own)).matched)
+    return matched
+
+
+def _line(summary: _Summary) -> str:
+    line = f"{summary.file}: {summary.kind}, {plural(summary.units, 'unit')}"
+    if summary.not_passed:
+        line += f", {summary.not_passed:,} not passed"
+    line += f", {show_time(summary.total_s)} in all"
+    if summary.matched is not None:
+        line += f"; {summary.matched:,} matched a step's commands"
+    return line

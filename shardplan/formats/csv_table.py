@@ -1,170 +1,176 @@
-"""Timings as CSV, also as spreadsheets and people save it."""
+"""Timings as CSV. A row is one time: of a unit, or of a job's set-up, wall or wait."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from shardplan.errors import InputError
-from shardplan.formats.seconds import checked_seconds
+from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.csv_rows import Row, find_header, read_rows
+from shardplan.formats.csv_times import TimeReader
 from shardplan.model.job import Job, Run, State
-from shardplan.quantities import seconds_with_units
+from shardplan.runners.ids import is_within_a_file
 
-_Meaning = TypeVar("_Meaning")
-_HEADER_WITHIN_LINES = 30
-_COLUMNS = ("step", "build", "kind", "unit", "seconds", "minutes", "shard", "queue", "state", "source")
-_KINDS = {"": "test", "test": "test", "setup": "setup_s", "wall": "wall_s", "wait": "wait_s"}
+_KINDS = {"": "test", "test": "test", "setup": "setup", "wall": "wall", "wait": "wait"}
 _STATES: dict[str, State] = {
     **dict.fromkeys(["", "passed", "pass"], "passed"),
     **dict.fromkeys(["failed", "fail", "broken", "error"], "failed"),
     **dict.fromkeys(["canceled", "cancelled", "canceling", "skipped", "expired"], "canceled"),
     **dict.fromkeys(["timedout", "timeout", "timingout"], "timed_out"),
 }
-_COMMAND = re.compile(r"(?:(?!::)\S)+\s")
-_LIKE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_LIKE_JSON = re.compile(r'\{|\[\s*[\[{"\]]')
+_BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
+_SHARD_NUMBER = re.compile(r"([0-9]{1,6})(?:[.,]0+)?")
+
+_Meaning = TypeVar("_Meaning")
 
 
-def find_header(text: str) -> tuple[int, str] | None:
-    """The header's line index and the delimiter."""
-    for index, line in enumerate(text[:65536].splitlines()[:_HEADER_WITHIN_LINES]):
-        for delimiter in ",;\t|":
-            names = {_column_name(cell) for cell in line.split(delimiter)}
-            if "unit" in names and names & {"seconds", "minutes"}:
-                return index, delimiter
-    return None
-
-
-def read_table(text: str, name: str, build: str) -> list[Job]:
-    """`build` names the rows that name none. A unit repeated in those is a sample of a further build."""
-    found = find_header(text)
-    if found is None:
-        hint = "The header needs `unit` and `seconds` (or `minutes`), as in step,build,kind,unit,seconds."
-        raise InputError("has no header that we know", place=f"{name}:1", hint=hint)
-    table = _Table(name, build, found[1], decimal_commas=found[1] != "," and _has_decimal_commas(text, found[1]))
-    for line, row in _rows(text, name, *found):
-        table.add(row, f"{name}:{line}")
-    return list(table.jobs.values())
-
-
-def _has_decimal_commas(text: str, delimiter: str) -> bool:
-    edge = re.escape(delimiter)
-    return bool(re.search(rf'(?m)(?:^|{edge})[" ]*[\d.]+,(?:\d{{1,2}}|\d{{4,}})[" ]*(?:{edge}|\r?$)', text))
-
-
-def _column_name(cell: str) -> str:
-    return cell.strip().strip("\"'").strip().lower()
-
-
-def _rows(text: str, name: str, header_at: int, delimiter: str) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = io.StringIO(text, newline=None)
-    for _ in range(header_at):
-        lines.readline()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        header = [_column_name(cell) for cell in next(reader)]
-        if repeated := [column for column in _COLUMNS if header.count(column) > 1]:
-            raise InputError(f"two columns are named {repeated[0]}", place=f"{name}:{header_at + 1}", hint="Keep one.")
-        width = max(i for i, column in enumerate(header) if column) + 1
-        needed = max(i for i, column in enumerate(header) if column in ("unit", "seconds", "minutes")) + 1
-        for raw in reader:
-            line = header_at + reader.line_num
-            cells = [cell.strip() for cell in raw]
-            if not any(cells) or (cells[0].startswith("#") and len(cells) < needed):
-                continue
-            is_last = len(cells) < width and not text.endswith(("\n", "\r")) and lines.tell() >= len(lines.getvalue())
-            if len(cells) < needed or is_last:
-                message = f"the row is cut off: it has {len(cells)} of {width} columns"
-                raise InputError(message, place=f"{name}:{line}", hint="Complete or remove it.")
-            if any(cells[width:]):
-                hint = "Quote a unit that holds the delimiter, and write decimals with a point."
-                raise InputError("the row has more columns than the header", place=f"{name}:{line}", hint=hint)
-            if cells[0].lower() != header[0] or [cell.lower() for cell in cells[:width]] != header[:width]:
-                yield line, dict(zip(header, cells, strict=False))
-    except (csv.Error, ValueError) as error:
-        place = f"{name}:{header_at + reader.line_num}"
-        raise InputError(f"is not valid CSV ({error})", place=place, hint="Look for an unclosed quote.") from error
+class _JobKey(NamedTuple):
+    step: str
+    build: str
+    queue: str
+    shard: int | None
+    job: str = ""
 
 
 @dataclass
-class _Table:
-    name: str
-    build: str
-    delimiter: str
-    decimal_commas: bool
-    jobs: dict[tuple[object, ...], Job] = field(default_factory=dict)
-    repeats: Counter[tuple[object, ...]] = field(default_factory=Counter)
-    loose_runs: dict[tuple[int, int], Run] = field(default_factory=dict)
+class _JobRows:
+    """What the rows have said of one job so far."""
 
-    def add(self, row: dict[str, str], place: str) -> None:
-        unit, step, queue = row.get("unit", ""), row.get("step", ""), row.get("queue", "")
-        if next(filter(None, row.values()), "").lower() in ("total", "sum") and not (row.get("build") and unit):
+    state: State = "passed"
+    source: str = ""
+    times: dict[str, float] = field(default_factory=dict)  # By kind.
+    runs: list[Run] = field(default_factory=list)
+    runs_of_tests: dict[int, Run] = field(default_factory=dict)  # Those with no command, by their `nth`.
+
+    def add_source(self, source: str) -> None:
+        if source not in self.source:
+            self.source = f"{self.source}; {source}" if self.source else source
+
+    def add_unit(self, unit: str, nth: int, state: State, seconds: float) -> None:
+        if _is_command(unit):
+            self.runs.append(Run(unit, nth, state, seconds))
             return
-        kind = _choice(_KINDS, row, "kind", "test, setup, wall or wait", place)
-        state = _choice(_STATES, row, "state", "passed, failed, canceled or timed_out", place)
-        if kind == "test" and not unit:
-            raise InputError("the row names no unit", place=place, hint="Name one, or set its kind to setup.")
-        seconds, shard = self._seconds(row, place), _shard(row.get("shard", ""), place)
-        build = re.sub(r"^#?(\d+)(?:[.,]0+)?$", r"\1", row.get("build", ""))
-        self.repeats[slot := (step, build, queue, shard, kind, unit if kind == "test" else "")] += 1
-        repeat = self.repeats[slot]
-        if not build:
-            build, repeat = self.build + (f".{repeat}" if repeat > 1 else ""), 1
-        further_job = f"row-{repeat}" if kind != "test" and repeat > 1 else ""
-        job = self.jobs.get(key := (step, build, queue, shard, further_job))
-        if job is None:
-            job = self.jobs[key] = Job(step, build, further_job, shard, queue=queue)
-        if (source := row.get("source")) and source not in job.source:
-            job.source = f"{job.source}; {source}" if job.source else source
-        job.state = state if state != "passed" else job.state
-        if kind != "test":
-            setattr(job, kind if state == "passed" or kind == "wait_s" else "wall_s", seconds)
-        elif _COMMAND.match(unit):
-            job.runs.append(Run(unit, repeat, state, seconds))
+        if nth not in self.runs_of_tests:
+            self.runs_of_tests[nth] = Run(nth=nth)
+            self.runs.append(self.runs_of_tests[nth])
+        run = self.runs_of_tests[nth]
+        if state == "passed":
+            run.tests[unit] = seconds
+        elif state == "timed_out":
+            run.cut_off[unit] = seconds
         else:
-            run = self.loose_runs.get((id(job), repeat))
-            if run is None:
-                job.runs.append(run := self.loose_runs.setdefault((id(job), repeat), Run(nth=repeat)))
-            (run.tests if state == "passed" else run.cut_off if state == "timed_out" else run.failed)[unit] = seconds
-
-    def _seconds(self, row: dict[str, str], place: str) -> float:
-        column = "minutes" if row.get("minutes") and not row.get("seconds") else "seconds"
-        text, scale = row.get(column, ""), 60 if column == "minutes" else 1
-        if "," in text or (self.decimal_commas and "." in text):
-            text = self._with_decimal_point(text, place)
-        try:
-            return checked_seconds(float(text) * scale, place, text)
-        except ValueError:
-            pass
-        if clock := re.fullmatch(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d+)?)", text):
-            return checked_seconds(float(clock[1] or 0) * 3600 + float(clock[2]) * 60 + float(clock[3]), place, text)
-        if re.fullmatch(r"\d{1,3}([ \u00a0\u202f']\d{3})+(\.\d+)?", text):
-            return checked_seconds(float(re.sub(r"[^\d.]", "", text)) * scale, place, text)
-        return checked_seconds(seconds_with_units(text), place, text)
-
-    def _with_decimal_point(self, text: str, place: str) -> str:
-        comma_is_decimal = self.delimiter == ";" or self.decimal_commas
-        if _LIKE_THOUSANDS.fullmatch(text) and ("." in text or not comma_is_decimal):
-            hint = "Write it with no thousands separator and a decimal point."
-            raise InputError(f"{text!r} could mean thousands or a decimal", place=place, hint=hint)
-        if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):
-            return text.replace(",", "")
-        return (text.replace(".", "") if re.fullmatch(r"\d{1,3}(\.\d{3})+,\d+", text) else text).replace(",", ".")
+            run.failed[unit] = seconds
 
 
-def _choice(known: dict[str, _Meaning], row: dict[str, str], column: str, names: str, place: str) -> _Meaning:
-    given = row.get(column, "")
+class _Table:
+    def __init__(self, times: TimeReader, default_build: str) -> None:
+        self._times = times
+        self._default_build = default_build
+        self._jobs: dict[_JobKey, _JobRows] = defaultdict(_JobRows)
+        self._repeats: Counter[tuple[_JobKey, str, str]] = Counter()
+
+    def add(self, row: Row) -> None:
+        kind = _choice(_KINDS, row, "kind", "test, setup, wall or wait")
+        state = _choice(_STATES, row, "state", "passed, failed, canceled or timed_out")
+        if kind == "test" and not row.get("unit"):
+            raise InputError("the row names no unit", place=row.place, hint="Name one, or set its kind to setup.")
+        seconds = self._times.seconds(row)
+        key, nth = self._place(row, kind)
+        job = self._jobs[key]
+        job.add_source(row.get("source"))
+        if state != "passed":
+            job.state = state
+        if kind == "test":
+            job.add_unit(row.get("unit"), nth, state, seconds)
+        elif kind == "setup" and state != "passed":
+            job.times["wall"] = seconds  # Set-up that did not finish is no sample of it.
+        else:
+            job.times[kind] = seconds
+
+    def jobs(self, default_step: str) -> list[Job]:
+        return [
+            Job(
+                step=key.step or default_step,
+                build=key.build,
+                job=key.job,
+                shard=key.shard,
+                queue=key.queue,
+                state=rows.state,
+                wall_s=rows.times.get("wall"),
+                setup_s=rows.times.get("setup"),
+                wait_s=rows.times.get("wait"),
+                source=rows.source,
+                runs=rows.runs,
+            )
+            for key, rows in self._jobs.items()
+        ]
+
+    def _place(self, row: Row, kind: str) -> tuple[_JobKey, int]:
+        """The row's job, and which run of its unit in that job it is."""
+        key = _JobKey(row.get("step"), _build(row), row.get("queue"), _shard(row))
+        measured = (key, kind, row.get("unit") if kind == "test" else "")
+        self._repeats[measured] += 1
+        nth = self._repeats[measured]
+        if not key.build:
+            # Where rows name no build, a repeat is a sample from a further build.
+            build = self._default_build if nth == 1 else f"{self._default_build}.{nth}"
+            return key._replace(build=build), 1
+        if kind != "test" and nth > 1:
+            # A job has one set-up, wall and wait, so a repeat is of a further job.
+            return key._replace(job=f"row-{nth}"), nth
+        return key, nth
+
+
+def _is_command(unit: str) -> bool:
+    """A command has several words. A test id has blanks only within its case."""
+    first_word, *more = unit.split(maxsplit=1)
+    return bool(more) and not is_within_a_file(first_word)
+
+
+def _is_total(row: Row) -> bool:
+    first_cell = next(filter(None, row.cells.values()), "")
+    return first_cell.lower() in ("total", "sum") and not (row.get("build") and row.get("unit"))
+
+
+def _choice(known: dict[str, _Meaning], row: Row, column: str, names: str) -> _Meaning:
+    given = row.get(column)
     word = given if given in known else re.sub(r"[-_ ]", "", given.lower())
     if word not in known:
-        raise InputError(f"unknown {column} {given!r}", place=place, hint=f"Write {names}.")
+        raise InputError(f"unknown {column} {given!r}", place=row.place, hint=f"Write {names}.")
     return known[word]
 
 
-def _shard(text: str, place: str) -> int | None:
+def _build(row: Row) -> str:
+    number = _BUILD_NUMBER.fullmatch(row.get("build"))
+    return number[1] if number else row.get("build")
+
+
+def _shard(row: Row) -> int | None:
+    text = row.get("shard")
     if not text:
         return None
-    if number := re.fullmatch(r"([0-9]{1,6})(?:[.,]0+)?", text):
+    if number := _SHARD_NUMBER.fullmatch(text):
         return int(number[1])
-    raise InputError(f"the shard {text!r} is not a whole number", place=place, hint="Number shards from 0.")
+    raise InputError(f"the shard {text!r} is not a whole number", place=row.place, hint="Number shards from 0.")
+
+
+def _recognise(file: TimingFile) -> bool:
+    return find_header(file.opening) is not None and not _LIKE_JSON.match(file.opening)
+
+
+def _read(file: TimingFile, context: Context) -> list[Job]:
+    # It is sought again, since the file's opening leaves out any empty lines above it.
+    header = find_header(file.text)
+    if header is None:
+        hint = "The header needs `unit` and `seconds` (or `minutes`), as in step,build,kind,unit,seconds."
+        raise InputError("has no header that we know", place=f"{file.name}:1", hint=hint)
+    table = _Table(TimeReader(file.text, header.delimiter), context.build_of(file))
+    for row in read_rows(file.text, file.name, header):
+        if not _is_total(row):
+            table.add(row)
+    return table.jobs(context.step)
+
+
+FORMAT = Format("CSV", "CSV with `unit` and `seconds`", precedence=60, recognise=_recognise, read=_read)

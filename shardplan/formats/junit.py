@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler
 from xml.sax.xmlreader import AttributesImpl
@@ -11,10 +12,18 @@ from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
 from shardplan.errors import InputError
+from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.seconds import checked_seconds
-from shardplan.model.job import Run
+from shardplan.model.job import Job, Run
+from shardplan.runners import ids
 
-MAX_DEPTH = 64
+MAX_DEPTH = 64  # Far more than any runner nests its suites.
+# These bound the search for a module on the disk. Most file systems refuse a name of over 255 bytes.
+_MAX_DOTTED_PARTS = 19
+_MAX_PATH_CHARACTERS = 249
+
+_OTHER_LANGUAGES_FILE = re.compile(r"\w\.([cm]?[jt]sx?|rb|php)$")
+_TEST_MODULE = re.compile(r"test_\w*|\w+_tests?")
 
 
 def read_junit(chunks: Iterable[bytes], name: str) -> Run:
@@ -33,18 +42,26 @@ def read_junit(chunks: Iterable[bytes], name: str) -> Run:
         raise InputError(message, place=f"{name}:{error.getLineNumber()}", hint="Get the report again.") from error
     except (LookupError, ValueError) as error:
         raise InputError(f"has an unknown encoding ({error})", place=f"{name}:1", hint="Save it as UTF-8.") from error
-    if report.untimed and not (report.run.tests or report.run.failed):
+    if report.has_untimed_case and not report.passed and not report.failed:
         raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
-    return report.run
+    return Run(tests=report.passed, failed=report.failed)
+
+
+class _Case(NamedTuple):
+    test: str
+    seconds: float
 
 
 class _Report(ContentHandler):
     def __init__(self, name: str, parser: DefusedExpatParser) -> None:
         super().__init__()
-        self.run, self.untimed = Run(), 0
-        self._name, self._parser = name, parser
-        self._open: list[dict[str, str]] = []
-        self._case: tuple[str, float] | None = None
+        self.passed: dict[str, float] = {}
+        self.failed: dict[str, float] = {}
+        self.has_untimed_case = False
+        self._name = name
+        self._parser = parser
+        self._open_elements: list[dict[str, str]] = []  # The attributes of each.
+        self._case: _Case | None = None
         self._case_failed = False
 
     @property
@@ -52,64 +69,118 @@ class _Report(ContentHandler):
         return f"{self._name}:{self._parser.getLineNumber()}"
 
     def startElement(self, name: str, attrs: AttributesImpl) -> None:
-        if not self._open and name not in ("testsuites", "testsuite"):
+        if not self._open_elements and name not in ("testsuites", "testsuite"):
             raise InputError(f"is XML, but <{name[:40]}> is not JUnit", place=self.place, hint="Name a JUnit report.")
-        if len(self._open) >= MAX_DEPTH:
+        if len(self._open_elements) >= MAX_DEPTH:
             raise InputError(f"nests deeper than the limit of {MAX_DEPTH} levels", place=self.place, hint="Flatten it.")
-        given = dict(attrs.items())
-        if name == "testcase" and given.get("time", "").strip():
-            self._case, self._case_failed = (_test_id(given, self._open[-1]), self._seconds(given["time"])), False
-        self.untimed += name == "testcase" and not self._case
-        self._case_failed |= name in ("failure", "error")
-        self._open.append(given)
+        attributes = dict(attrs.items())
+        if name == "testcase":
+            self._start_case(attributes)
+        elif name in ("failure", "error"):
+            self._case_failed = True
+        self._open_elements.append(attributes)
 
     def endElement(self, name: str) -> None:
-        self._open.pop()
+        self._open_elements.pop()
         if name == "testcase" and self._case:
-            test, seconds = self._case
-            outcome = self.run.failed if self._case_failed else self.run.tests
-            outcome[test] = checked_seconds(round(outcome.get(test, 0.0) + seconds, 9), self.place)
+            outcome = self.failed if self._case_failed else self.passed
+            total = outcome.get(self._case.test, 0.0) + self._case.seconds
+            outcome[self._case.test] = checked_seconds(round(total, 9), self.place)
             self._case = None
 
-    def _seconds(self, written: str) -> float:
-        text = written.strip()
-        # Surefire groups thousands, and some locales write a decimal comma.
-        text = text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text) else text.replace(",", ".")
-        try:
-            return checked_seconds(float(text), self.place, written)
-        except ValueError:
-            return checked_seconds(None, self.place, written)
+    def _start_case(self, attributes: dict[str, str]) -> None:
+        if not attributes.get("time", "").strip():
+            self.has_untimed_case = True
+            return
+        test = _test_id(attributes, suite=self._open_elements[-1])
+        self._case = _Case(test, checked_seconds(_number(attributes["time"]), self.place, attributes["time"]))
+        self._case_failed = False
+
+
+def _number(written: str) -> float | None:
+    text = written.strip()
+    # Surefire groups thousands, and some locales write a decimal comma.
+    if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):
+        text = text.replace(",", "")
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return None
 
 
 def _test_id(case: dict[str, str], suite: dict[str, str]) -> str:
-    name, classname = case.get("name", ""), case.get("classname", "")
-    suite_file = suite.get("file") or suite.get("name", "")
-    file = case.get("file") or (suite_file if re.search(r"\w\.([cm]?[jt]sx?|rb|php)$", suite_file) else "")
-    file = file.replace("\\", "/").removeprefix("./")
-    parts = classname.split(".") if classname else []
+    name = case.get("name", "")
+    classname = case.get("classname", "")
+    file = _file_of(case, suite)
     if file and not file.endswith(".py"):
-        is_the_file = classname.replace(".", "/") == file.rpartition(".")[0]
-        return "::".join(filter(None, (file, "" if is_the_file else classname, name)))
-    module = file.removesuffix(".py").split("/")
-    if file and (module[-1] in parts or len(parts) < 2):
-        inside = parts[len(parts) - parts[::-1].index(module[-1]) :] if module[-1] in parts else parts
-        return "::".join((file, *inside, name))
+        classname_repeats_file = classname.replace(".", "/") == file.rpartition(".")[0]
+        return ids.spell(file, "" if classname_repeats_file else classname, name)
+
+    parts = classname.split(".") if classname else []
+    module = file.removesuffix(".py").rpartition("/")[2]
+    if file and module in parts:
+        last_mention = max(at for at, part in enumerate(parts) if part == module)
+        return ids.spell(file, *parts[last_mention + 1 :], name)
+    if file and len(parts) < 2:
+        return ids.spell(file, *parts, name)
     # With no `file`, or one that names the base class of an inherited test, the classname tells the module.
-    length = _module_length(parts, is_pytest=suite.get("name") == "pytest" or bool(file))
-    if length:
-        return "::".join(("/".join(parts[:length]) + ".py", *parts[length:], name))
-    return "::".join(filter(None, (file or classname or suite.get("name", ""), name)))
+    if length := _module_length(parts, is_pytest=suite.get("name") == "pytest" or bool(file)):
+        return ids.spell(_module_path(parts[:length]), *parts[length:], name)
+    return ids.spell(file or classname or suite.get("name", ""), name)
+
+
+def _file_of(case: dict[str, str], suite: dict[str, str]) -> str:
+    file = case.get("file", "")
+    suite_file = suite.get("file") or suite.get("name", "")
+    if not file and _OTHER_LANGUAGES_FILE.search(suite_file):
+        file = suite_file
+    return file.replace("\\", "/").removeprefix("./")
 
 
 def _module_length(parts: list[str], *, is_pytest: bool) -> int:
-    """How many of the dotted parts name a Python module, or 0."""
+    """How many of a classname's dotted parts name a Python module, or 0."""
     if not parts or not all(re.fullmatch(r"[\w -]+", part) for part in parts):
         return 0
-    named = [at + 1 for at, part in enumerate(parts) if re.fullmatch(r"test_\w*|\w+_tests?", part)]
-    if named and (named[-1] == len(parts) or parts[named[-1]][0].isupper()):
-        return named[-1]
-    for length in range(len(parts), 0, -1) if len(parts) < 20 else ():
-        if len(path := "/".join(parts[:length]) + ".py") < 250 and Path(path).is_file():
+    if length := _length_by_name(parts) or _length_on_disk(parts):
+        return length
+    if not is_pytest:
+        return 0
+    return max((at + 1 for at, part in enumerate(parts) if not _is_class_name(part)), default=0)
+
+
+def _length_by_name(parts: list[str]) -> int:
+    """The last part that is named like a test module is one, if a class or nothing follows it."""
+    length = max((at + 1 for at, part in enumerate(parts) if _TEST_MODULE.fullmatch(part)), default=0)
+    if length == len(parts) or _is_class_name(parts[length]):
+        return length
+    return 0
+
+
+def _length_on_disk(parts: list[str]) -> int:
+    if len(parts) > _MAX_DOTTED_PARTS:
+        return 0
+    for length in range(len(parts), 0, -1):
+        path = _module_path(parts[:length])
+        if len(path) <= _MAX_PATH_CHARACTERS and Path(path).is_file():
             return length
-    lower = [at + 1 for at, part in enumerate(parts) if not part[0].isupper()]
-    return lower[-1] if is_pytest and lower else 0
+    return 0
+
+
+def _module_path(parts: list[str]) -> str:
+    return "/".join(parts) + ".py"
+
+
+def _is_class_name(part: str) -> bool:
+    return part[0].isupper()
+
+
+def _recognise(file: TimingFile) -> bool:
+    # Other XML is taken too, so that its message can name its root element.
+    return file.opening.startswith("<")
+
+
+def _read(file: TimingFile, context: Context) -> list[Job]:
+    return context.jobs_of_report(file, read_junit([file.data.lstrip()], file.name), "junit")
+
+
+FORMAT = Format("JUnit", "JUnit XML", precedence=20, recognise=_recognise, read=_read)

@@ -5,6 +5,7 @@ from shardplan.model.job import MAX_SECONDS
 
 
 def checked_seconds(value: object, place: str, written: object = None) -> float:
+    """`written` is what the file holds, where `value` was worked out from that."""
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= MAX_SECONDS:
         return float(value)
     shown = repr(value if written is None else written)[:60]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -19,9 +20,10 @@ from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
 from shardplan.model.job import Job
 
 DOWNLOADS_AT_ONCE = 4
-_QUEUED_AHEAD = 2 * DOWNLOADS_AT_ONCE  # so that builds of one job each still download side by side
-_GIVE_UP_AFTER = 3  # logs that fail on every attempt
-_WORK_PER_WRITE = 10  # so that rewriting a large store takes a tenth of the time at most
+_QUEUED_AHEAD = 2 * DOWNLOADS_AT_ONCE  # So that builds of one job each still download side by side.
+_GIVE_UP_AFTER = 3  # Once this many logs have failed on every attempt, Buildkite is taken to be down.
+_WORK_PER_WRITE = 10  # So that rewriting a large store takes a tenth of the time at most.
+_SHORTEST_HIDDEN_TOKEN = 12  # A shorter token would match ordinary text.
 _JOB = TypeAdapter(Job)
 
 
@@ -38,13 +40,21 @@ class Fetched:
     builds: int = 0
     new: int = 0
     known: int = 0
-    keys: set[str] = field(default_factory=set)  # of all the steps in these builds
+    keys: set[str] = field(default_factory=set)  # Of all the steps in these builds.
     failures: list[Unavailable] = field(default_factory=list)
+
+
+class _NewJob(NamedTuple):
+    record: Job
+    reply: ApiJob
 
 
 class Fetcher:
     def __init__(self, reader: JobReader, store: Store, on_progress: Callable[[int, int], None]) -> None:
-        self.reader, self.api, self.store, self.on_progress = reader, reader.api, store, on_progress
+        self.reader = reader
+        self.api = reader.api
+        self.store = store
+        self.on_progress = on_progress
         self.result = Fetched()
         self._unsaved: list[Job] = []
         self._next_write = 0.0
@@ -60,11 +70,13 @@ class Fetcher:
             pending = [(build, self._new_jobs(build, wanted, stored)) for build in builds]
             total = sum(len(jobs) for _, jobs in pending)
             for build, jobs in pending:
-                reports = self._reports(build, [job for _, job in jobs])
-                futures += [pool.submit(self.reader.read, record, job, reports[job.id]) for record, job in jobs]
+                reports = self._reports(build, [job.reply for job in jobs])
+                for record, reply in jobs:
+                    futures.append(pool.submit(self.reader.read, record, reply, reports[reply.id]))
                 self._take_until(futures, _QUEUED_AHEAD, total)
             self._take_until(futures, 0, total)
         except BaseException:
+            # After Ctrl-C too, what has been downloaded is saved, so that the next run resumes.
             self.api.client.pace.stopped.set()
             self._unsaved += [future.result() for future in futures if future.done() and not future.exception()]
             raise
@@ -73,35 +85,40 @@ class Fetcher:
             self._save()
         return self.result
 
-    def _new_jobs(self, build: ApiBuild, wanted: Wanted, stored: dict[str, Job]) -> list[tuple[Job, ApiJob]]:
+    def _new_jobs(self, build: ApiBuild, wanted: Wanted, stored: dict[str, Job]) -> list[_NewJob]:
         if any(rule.covers(record_of(build, ApiJob(), "")) for rule in wanted.exclusions):
             return []
+        only_step = wanted.steps[0] if len(wanted.steps) == 1 else ""
         found = []
-        for job in self.api.jobs(build, wanted.steps[0] if len(wanted.steps) == 1 else ""):
-            if not has_ended(job):
-                continue
-            self.result.keys.add(key := step_key(job, self.reader.steps))
+        for job in filter(has_ended, self.api.jobs(build, only_step)):
+            key = step_key(job, self.reader.steps)
+            self.result.keys.add(key)
             if wanted.steps and key not in wanted.steps:
                 continue
-            if known := stored.get(job.id):
-                self.result.known += 1
-                self._unsaved += [dataclasses.replace(known, retried=True)] if job.retried > known.retried else []
-            else:
-                stored[job.id] = record = record_of(build, job, key)
-                found.append((record, job))
+            if job.id not in stored:
+                stored[job.id] = record_of(build, job, key)
+                found.append(_NewJob(stored[job.id], job))
+                continue
+            self.result.known += 1
+            if job.retried and not stored[job.id].retried:
+                self._unsaved.append(dataclasses.replace(stored[job.id], retried=True))
         return found
 
     def _reports(self, build: ApiBuild, jobs: list[ApiJob]) -> dict[str, list[ApiArtifact]]:
+        """The artifacts that hold times, by their job's id."""
         by_job: dict[str, list[ApiArtifact]] = defaultdict(list)
+        if not jobs or not self._may_read_artifacts:
+            return by_job
         try:
-            for artifact in self.api.artifacts(build.number, jobs) if jobs and self._may_read_artifacts else ():
-                by_job[artifact.job_id] += [artifact] if is_report(artifact) else []
+            for artifact in filter(is_report, self.api.artifacts(build.number, jobs)):
+                by_job[artifact.job_id].append(artifact)
         except Forbidden:
             self._may_read_artifacts = False
             self.reader.warn("the token lacks the read_artifacts scope, so JUnit reports are left out")
         return by_job
 
     def _take_until(self, futures: list[Future[Job]], left: int, total: int) -> None:
+        """Takes finished downloads until at most `left` are under way."""
         while len(futures) > left:
             for future in wait(futures, return_when=FIRST_COMPLETED).done:
                 futures.remove(future)
@@ -127,6 +144,9 @@ class Fetcher:
         self._next_write = time.monotonic() + (time.monotonic() - started) * _WORK_PER_WRITE
 
     def _without_token(self, job: Job) -> Job:
-        """A command or a test's id may hold it. A very short token would match ordinary text."""
-        text, token = json.dumps(dataclasses.asdict(job)), json.dumps(self.api.client.token)[1:-1]
-        return _JOB.validate_json(text.replace(token, "[token]")) if len(token) >= 12 and token in text else job
+        """A command or a test's id may hold the token, and the store goes into git."""
+        text = json.dumps(dataclasses.asdict(job))
+        token = json.dumps(self.api.client.token)[1:-1]
+        if len(token) < _SHORTEST_HIDDEN_TOKEN or token not in text:
+            return job
+        return _JOB.validate_json(text.replace(token, "[token]"))

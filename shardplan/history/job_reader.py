@@ -1,26 +1,28 @@
 """Reads one finished job: its log, and its reports among the artifacts."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from shardplan.config import Settings
-from shardplan.dialects.job_script import Script, read_script, script_of
+from shardplan.dialects.job_script import Script, scripts_of_job
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
+from shardplan.formats.base import MAX_REPORT_BYTES
 from shardplan.formats.junit import read_junit
-from shardplan.formats.manifest import Manifest, add_manifests, manifests_in, read_manifest
+from shardplan.formats.manifest import Manifest, manifests_in, read_manifest, with_manifests
 from shardplan.ingest.buildkite.client import NotFound, Result
 from shardplan.ingest.buildkite.pipeline_api import PipelineApi
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiJob
-from shardplan.ingest.log_job import fill_from_log
+from shardplan.ingest.log import Log
+from shardplan.ingest.log_job import job_with_log
 from shardplan.model.job import Job, Run
 from shardplan.model.step import Step
 from shardplan.runtime.plans import MANIFEST_FOLDER
 
-MAX_ARTIFACT_BYTES = 256 * MIB
-MAX_REPORTS_A_JOB = 50
+MAX_REPORTS_A_JOB = 50  # Each costs a request, and Buildkite allows a user 50 a minute.
 
 
 def is_manifest_artifact(artifact: ApiArtifact) -> bool:
@@ -28,16 +30,15 @@ def is_manifest_artifact(artifact: ApiArtifact) -> bool:
 
 
 def is_report(artifact: ApiArtifact) -> bool:
+    """Whether the artifact is worth downloading for its times."""
+    if artifact.state != "finished" or artifact.file_size > MAX_REPORT_BYTES:
+        return False
     name = (artifact.path or artifact.filename).lower()
-    is_junit = name.endswith(".xml") and not re.search(r"(coverage|cobertura)[^/]*$", name)
-    return (
-        (is_junit or is_manifest_artifact(artifact))
-        and artifact.state == "finished"
-        and artifact.file_size <= MAX_ARTIFACT_BYTES
-    )
+    may_be_junit = name.endswith(".xml") and not re.search(r"(coverage|cobertura)[^/]*$", name)
+    return may_be_junit or is_manifest_artifact(artifact)
 
 
-@dataclass
+@dataclass(frozen=True)
 class JobReader:
     api: PipelineApi
     steps: Sequence[Step]
@@ -45,41 +46,60 @@ class JobReader:
     warn: Callable[[str], None]
 
     def read(self, record: Job, job: ApiJob, reports: Sequence[ApiArtifact]) -> Job:
-        where = f"build {record.build}, {record.step}"
+        """The record with what the job's log and reports add to it."""
         try:
             log = self.api.log(int(record.build), job)
         except InputError as error:
-            self.warn(f"{where}: {error}; kept the job's wall time alone")
+            self._warn_of_wall_alone(record, str(error))
             return record
-        if log is None:
-            self.warn(f"{where}: the log is missing; kept the job's wall time alone")
-        else:
-            fill_from_log(record, log, self.scripts(record, job), self.settings.for_step(record.step))
-            if log.first is None:
-                self.warn(f"{where}: the log has no timestamps; kept the job's wall time alone")
+        record = self._with_log(record, job, log)
+
         reports = reports[:MAX_REPORTS_A_JOB]
-        manifests = manifests_in(log.manifest_lines, where) if log else []
-        listed = filter(is_manifest_artifact, reports)
-        add_manifests(record, manifests or [found for report in listed if (found := self.manifest(record, report))])
-        for report in (report for report in reports if not is_manifest_artifact(report)):
-            self._add_report(record, report)
+        printed = manifests_in(log.manifest_lines, _place(record)) if log else []
+        record = with_manifests(record, printed or self.manifests(record, reports))
+        for report in reports:
+            if not is_manifest_artifact(report):
+                record = _with_new_tests(record, self._junit(record, report))
         return record
 
     def scripts(self, record: Job, job: ApiJob) -> list[Script]:
         """What the job may have run, the likeliest first."""
-        joined = str(job.env.get("VLLM_TEST_COMMANDS") or "")
-        own = read_script(
-            joined or job.command, record.shards, self.settings.for_step(record.step), joined=bool(joined)
-        )
-        local = [script_of(step) for step in self.steps if step.key == record.step]
-        # An AMD job's own command is only the script that starts its container.
-        return [*local, own] if "run-amd-test" in job.command and not joined else [own, *local]
+        local_steps = [step for step in self.steps if step.key == record.step]
+        return scripts_of_job(job.command, job.env, record.shards, self.settings.for_step(record.step), local_steps)
 
-    def manifest(self, record: Job, artifact: ApiArtifact) -> Manifest | None:
+    def manifests(self, record: Job, artifacts: Sequence[ApiArtifact]) -> list[Manifest]:
+        """Downloads those of the artifacts that are manifests."""
+        found = []
+        for artifact in filter(is_manifest_artifact, artifacts):
+            if manifest := self._manifest(record, artifact):
+                found.append(manifest)
+        return found
+
+    def _with_log(self, record: Job, job: ApiJob, log: Log | None) -> Job:
+        if log is None:
+            self._warn_of_wall_alone(record, "the log is missing")
+            return record
+        if log.first is None:
+            self._warn_of_wall_alone(record, "the log has no timestamps")
+        return job_with_log(record, log, self.scripts(record, job), self.settings.for_step(record.step)).job
+
+    def _manifest(self, record: Job, artifact: ApiArtifact) -> Manifest | None:
         def read(chunks: Iterator[bytes]) -> Manifest:
-            return read_manifest(decode_as_saved(b"".join(islice(chunks, MAX_ARTIFACT_BYTES // MIB))), artifact.path)
+            data = b"".join(islice(chunks, MAX_REPORT_BYTES // MIB))
+            return read_manifest(decode_as_saved(data), artifact.path)
 
         return self._downloaded(record, artifact, read)
+
+    def _junit(self, record: Job, artifact: ApiArtifact) -> Run:
+        """An empty run if the artifact is some other XML, or cannot be read."""
+
+        def read(chunks: Iterator[bytes]) -> Run:
+            head = next(chunks, b"")
+            if b"<testsuite" not in head:
+                return Run()
+            return read_junit(chain([head], chunks), artifact.path)
+
+        return self._downloaded(record, artifact, read) or Run()
 
     def _downloaded(
         self, record: Job, artifact: ApiArtifact, read: Callable[[Iterator[bytes]], Result]
@@ -87,17 +107,24 @@ class JobReader:
         try:
             return self.api.download(int(record.build), artifact, read)
         except (InputError, NotFound) as error:
-            self.warn(f"build {record.build}, {record.step}: left out an artifact: {error}")
+            self.warn(f"{_place(record)}: left out an artifact: {error}")
             return None
 
-    def _add_report(self, record: Job, report: ApiArtifact) -> None:
-        def read(chunks: Iterator[bytes]) -> Run:
-            head = next(chunks, b"")
-            return read_junit(chain([head], chunks), report.path) if b"<testsuite" in head else Run()
+    def _warn_of_wall_alone(self, record: Job, cause: str) -> None:
+        self.warn(f"{_place(record)}: {cause}; kept the job's wall time alone")
 
-        run = self._downloaded(record, report, read) or Run()
-        shown = {name.rpartition("/")[2] for known in record.runs for name in known.tests}
-        run.tests = {name: seconds for name, seconds in run.tests.items() if name.rpartition("/")[2] not in shown}
-        if run.tests:
-            run.nth = 1 + sum(not known.command for known in record.runs)
-            record.runs.append(run)
+
+def _with_new_tests(record: Job, report: Run) -> Job:
+    """Adds the report's tests that the record lacks. Folders are not compared, since each source spells its own."""
+    known: set[str] = set()
+    for run in record.runs:
+        known.update(map(posixpath.basename, run.tests))
+    tests = {name: seconds for name, seconds in report.tests.items() if posixpath.basename(name) not in known}
+    if not tests:
+        return record
+    unnamed_runs = [run for run in record.runs if not run.command]
+    return replace(record, runs=[*record.runs, replace(report, tests=tests, nth=len(unnamed_runs) + 1)])
+
+
+def _place(record: Job) -> str:
+    return f"build {record.build}, {record.step}"

@@ -1,1 +1,1 @@
-"""Turns Buildkite builds, logs and reports into job records."""
+"""Reads what Buildkite keeps of a job: its log, and the replies of its API."""

@@ -1,32 +1,40 @@
-"""What happened when in one job log: commands' headers, pytest sessions and the end."""
+"""What happened when in one job log: commands' headers, test runners' sessions and the end."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
+from shardplan.dialects import command_headers
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_text import parse_json
-from shardplan.ingest.log_lines import LogLines
+from shardplan.ingest.log_lines import MARKER_START, LogLines
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.runners.base import MAX_IDS, Session
 from shardplan.runners.table import output_readers
 
+# These bound the time and the memory that one log can take.
 MAX_LOG_BYTES = 2048 * MIB
-MAX_REPLY_BYTES = 256 * MIB  # a log inside JSON cannot be streamed
-MAX_COMMANDS = 20_000  # headers and pytest sessions in one log
+MAX_REPLY_BYTES = 256 * MIB  # A log inside JSON cannot be streamed.
+MAX_COMMANDS = 20_000  # Headers and sessions together.
 MAX_MANIFEST_BYTES = 32 * MIB
+_MAX_PREVIEW_CHARACTERS = 200
+_MAX_ID_CHARACTERS = 64
 
-_NUMBERED = re.compile(r"\+\+\+ :test_tube: Command \((\d{1,6})/(\d{1,6})\): ?(.*)")
-_MARKER = re.compile(r"\+\+\+ shardplan run (\w+) shard (\d{1,6})")
+_MARKER = re.compile(re.escape(MARKER_START) + r"(?P<id>\w+) shard (?P<shard>\d{1,6})")
+_ERROR_SIGN = "\N{POLICE CARS REVOLVING LIGHT}"
+_AGENT_LINE_STARTS = ("~~~ ", _ERROR_SIGN, "# Received cancel")
 _COMMANDS_BEGIN = re.compile(r"~~~ Running (commands|script|.*(?<!-)\bcommand hook)")
 _COMMANDS_END = re.compile(r"~~~ (Running .*(post-command|pre-artifact|pre-exit) hook|Uploading artifacts)")
-_EXITED = re.compile(r"Error: The command exited with status (-?\d+)")
+_KILLED = re.compile(r"Error: The command exited with status -1(?!\d)")
+# A JSON object in which only plain fields come before "content".
+_LOG_REPLY = re.compile(rb'(\xef\xbb\xbf)?\s*\{(\s*"\w+":\s*("[^"]*"|\d+|\[[\d,\s]*\]),)*\s*"content":\s*"')
 
 
 @dataclass(frozen=True)
 class Header:
-    """vLLM's header has a number, a total and a preview; our marker has an id and a shard."""
+    """The line before a command. A dialect's has a number, a total and a preview; our marker has an id and a shard."""
 
     time: float
     number: int = 0
@@ -38,52 +46,71 @@ class Header:
 
 @dataclass
 class Log:
+    """In a log with no timestamps, `first` and `last` are None, and the other times only give the order."""
+
     first: float | None = None
     last: float | None = None
-    script: str = ""
+    script: str = ""  # As the agent printed it.
     headers: list[Header] = field(default_factory=list)
     sessions: list[Session] = field(default_factory=list)
     commands_begin: float | None = None
-    runs_directly: bool = False  # no plugin's hook, which may pull an image first
+    runs_directly: bool = False  # No plugin's hook runs the commands. Such a hook may pull an image first.
     commands_end: float | None = None
-    state: State | None = None  # None: the log shows no failure
+    state: State | None = None  # None where the agent reports no failure.
     manifest_lines: list[str] = field(default_factory=list)
 
-
-def scan_log(chunks: Iterable[bytes], place: object) -> Log:
-    """In a log with no timestamps, `first` is None and times only give the order."""
-    log, lines = Log(), LogLines(_bounded(chunks, place))
-    manifest_bytes = 0
-    for number, (stamped, text, blank_line_at) in enumerate(lines):
-        time = number if stamped is None else stamped
-        if text.startswith("shardplan-manifest "):
-            manifest_bytes += len(text)
-            log.manifest_lines += [text] if manifest_bytes <= MAX_MANIFEST_BYTES else []
-        elif not _read_agent_line(log, time, text):
-            _read_command_line(log, time, text, blank_line_at)
-        if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
-            message = f"shows more than the limit of {MAX_COMMANDS:,} commands"
-            raise InputError(message, place=place, hint="Give one job's log in each file.")
-    log.first, log.last, log.script = lines.first, lines.last, lines.echo
-    if (log.last or 0) - (log.first or 0) > MAX_SECONDS:
-        raise InputError("has timestamps more than 30 days apart", place=place, hint="Download the log again.")
-    _close_session(log, log.commands_end or log.last or 0.0)
-    return log
+    @property
+    def markers(self) -> list[Header]:
+        return [header for header in self.headers if header.id]
 
 
 def is_log_reply(head: bytes) -> bool:
-    return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{(\s*"\w+":\s*("[^"]*"|\d+|\[[\d,\s]*\]),)*\s*"content":\s*"', head))
+    """Whether these are the first bytes of the API's JSON reply that holds a log."""
+    return bool(_LOG_REPLY.match(head))
 
 
-def unwrapped_reply(head: bytes, chunks: Iterable[bytes], place: object) -> Iterable[bytes]:
-    """The log itself, where it came inside the API's JSON reply."""
+def read_log(chunks: Iterable[bytes], place: object) -> Log:
+    """Scans a raw log, or one inside the API's JSON reply. The first chunk must be large enough to tell which."""
+    rest = iter(chunks)
+    head = next(rest, b"")
     if not is_log_reply(head):
-        return chunks
-    reply = parse_json(decode_as_saved(b"".join(_bounded(chunks, place, MAX_REPLY_BYTES))), str(place))
-    return [str(reply["content"]).encode(errors="replace")]
+        return scan_log(chain([head], rest), place)
+    data = b"".join(_bounded(chain([head], rest), place, MAX_REPLY_BYTES))
+    reply = parse_json(decode_as_saved(data), str(place))
+    return scan_log([str(reply["content"]).encode(errors="replace")], place)
 
 
-def _bounded(chunks: Iterable[bytes], place: object, limit: int = MAX_LOG_BYTES) -> Iterator[bytes]:
+def scan_log(chunks: Iterable[bytes], place: object) -> Log:
+    log = Log()
+    lines = LogLines(_bounded(chunks, place, MAX_LOG_BYTES))
+    manifest_bytes = 0
+    for number, (stamped_at, text, blank_line_at) in enumerate(lines):
+        time = number if stamped_at is None else stamped_at
+        if text.startswith("shardplan-manifest "):
+            manifest_bytes += len(text)
+            if manifest_bytes <= MAX_MANIFEST_BYTES:
+                log.manifest_lines.append(text)
+        elif text.startswith(_AGENT_LINE_STARTS):
+            _read_agent_line(log, time, text)
+        elif header := _header(time, text):
+            _stop_session(log, time)
+            log.headers.append(header)
+            log.commands_end = None
+        else:
+            _read_runner_line(log, time, text, blank_line_at)
+        if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
+            message = f"shows more than the limit of {MAX_COMMANDS:,} commands"
+            raise InputError(message, place=place, hint="Give one job's log in each file.")
+    log.first = lines.first
+    log.last = lines.last
+    log.script = lines.echo
+    if (log.last or 0) - (log.first or 0) > MAX_SECONDS:
+        raise InputError("has timestamps more than 30 days apart", place=place, hint="Download the log again.")
+    _stop_session(log, log.commands_end or log.last or 0.0)
+    return log
+
+
+def _bounded(chunks: Iterable[bytes], place: object, limit: int) -> Iterator[bytes]:
     size = 0
     for chunk in chunks:
         size += len(chunk)
@@ -92,50 +119,53 @@ def _bounded(chunks: Iterable[bytes], place: object, limit: int = MAX_LOG_BYTES)
         yield chunk
 
 
-def _read_agent_line(log: Log, time: float, text: str) -> bool:
-    if not text.startswith(("~~~ ", "\N{POLICE CARS REVOLVING LIGHT}", "# Received cancel")):
-        return False
-    ends = bool(_COMMANDS_END.match(text))
+def _read_agent_line(log: Log, time: float, text: str) -> None:
+    ends_commands = bool(_COMMANDS_END.match(text))
     if begins := _COMMANDS_BEGIN.match(text):
-        log.commands_begin, log.runs_directly = time, begins[1] in ("commands", "script")
+        log.commands_begin = time
+        log.runs_directly = begins[1] in ("commands", "script")
     elif text.startswith("#") or "interrupted by a signal" in text:
-        log.state, ends = "canceled", True
-    elif "Error" in text and not text.startswith("~"):
-        exited = _EXITED.search(text)
-        log.state, ends = log.state or ("canceled" if exited and exited[1] == "-1" else "failed"), True
-    if ends and log.commands_end is None:
+        log.state = "canceled"
+        ends_commands = True
+    elif text.startswith(_ERROR_SIGN) and "Error" in text:
+        if log.state is None:
+            log.state = "canceled" if _KILLED.search(text) else "failed"
+        ends_commands = True
+    if ends_commands and log.commands_end is None:
         log.commands_end = time
-    return True
-
-
-def _read_command_line(log: Log, time: float, text: str, blank_line_at: float | None) -> None:
-    session = log.sessions[-1] if log.sessions and log.sessions[-1].is_open else None
-    after_header = bool(session and log.headers and log.headers[-1].time > session.start)
-    if header := _header(time, text):
-        _close_session(log, time)
-        log.headers.append(header)
-        log.commands_end = None
-    elif output_readers()[0].starts_session(text) and (not session or after_header or not session.may_nest):
-        log.sessions.append(
-            output_readers()[0].new_session(time, log.sessions[-1].ids_left if log.sessions else MAX_IDS)
-        )
-    elif session and not after_header:
-        session.read(time, text, blank_line_at)
 
 
 def _header(time: float, text: str) -> Header | None:
-    if not text.startswith("+++ "):
+    if marker := _MARKER.match(text):
+        return Header(time, id=marker["id"][:_MAX_ID_CHARACTERS], shard=int(marker["shard"]))
+    for header in command_headers():
+        if found := header.pattern.match(text):
+            number, total, preview = found.groups()
+            return Header(time, int(number), int(total), preview[:_MAX_PREVIEW_CHARACTERS].strip())
+    return None
+
+
+def _read_runner_line(log: Log, time: float, text: str, blank_line_at: float | None) -> None:
+    session = _running_session(log)
+    for reader in output_readers():
+        if reader.starts_session(text) and not (session and session.may_nest):
+            ids_left = log.sessions[-1].ids_left if log.sessions else MAX_IDS
+            log.sessions.append(reader.new_session(time, ids_left))
+            return
+    if session:
+        session.read(time, text, blank_line_at)
+
+
+def _running_session(log: Log) -> Session | None:
+    """The last session, unless it has closed or a later command has begun."""
+    if not log.sessions or not log.sessions[-1].is_open:
         return None
-    if numbered := _NUMBERED.match(text):
-        return Header(time, int(numbered[1]), int(numbered[2]), numbered[3][:200].strip())
-    marker = _MARKER.match(text)
-    return Header(time, id=marker[1][:64], shard=int(marker[2])) if marker else None
+    session = log.sessions[-1]
+    if log.headers and log.headers[-1].time > session.start:
+        return None
+    return session
 
 
-def _close_session(log: Log, time: float) -> None:
-    if (
-        log.sessions
-        and log.sessions[-1].is_open
-        and not (log.headers and log.headers[-1].time > log.sessions[-1].start)
-    ):
-        log.sessions[-1].stop(time)
+def _stop_session(log: Log, time: float) -> None:
+    if session := _running_session(log):
+        session.stop(time)

@@ -1,137 +1,171 @@
 """Streams a job log and picks out the few lines that matter, each with its time.
 
-One regular expression runs over whole chunks, so the other lines never reach Python.
+Regular expressions run over whole chunks, so the other lines never reach Python.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
+from shardplan.dialects import command_headers
 from shardplan.files import MIB
+from shardplan.ingest import log_stamps as stamps
+from shardplan.runners.table import output_readers
 
-MAX_LINE_BYTES = 256 * 1024  # of a longer line, both ends are read
+MAX_LINE_BYTES = 256 * 1024  # Of a longer line, both ends are read.
 MAX_ECHO_BYTES = MIB
+MARKER_START = "+++ shardplan run "
 
-_STAMP_OPENING = b"\x1b_bk;t="
-_STAMP = re.compile(rb"\x1b_bk;t=(\d{1,15})\x07")
-_OLD_STAMP_TEXT = rb"\[(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d))\] "
-_OLD_STAMP = re.compile(rb"\n" + _OLD_STAMP_TEXT)
-_ESCAPES = re.compile(rb"\x1b_[^\x07\n]{0,64}\x07|\x1b\[[0-9;?]{0,32}[A-Za-z]|\r|\A" + _OLD_STAMP_TEXT)
-_TEXT_THAT_MATTERS = (
-    # Up to three colours. Nested choices are twice as fast here as a counted repeat.
-    rb"(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m|)|)|)(?=[^\s(\x1b])"
-    rb"(?:~~~ |=|PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR(?:\x1b\[0m)?(?: +\[ *\d+%| [^\s:]+\.py|\s*\n)"
-    rb"|\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest |created: \d|\d+ workers? \[|gw0 |\[gw\d"
-    rb"|[^\s:\x1b]{1,300}(?:::|(?<=\.py) )"
-    rb"|(?:[.FEsxXR](?:\x1b\[\d+m){0,4}){1,400} +(?:\x1b\[\d+m){0,4}\[ *\d+%\])"
-)
-_STAMPED_LINE = re.compile(rb"\n\x1b_bk;t=\d+\x07" + _TEXT_THAT_MATTERS)
-_OTHER_LINE = re.compile(rb"\n(?:\[20\d\d-[\d:.TZ+-]{14,34}\] |)" + _TEXT_THAT_MATTERS)
-# A command's header follows the last command's output directly if that did not end its line.
-_HEADER = re.compile(rb"\+\+\+ (?<![\"']....)(?::test_tube: Command \(\d|shardplan run \w+ shard \d)")
-_BLANK_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d+\x07-[^\n]*\n)*\Z")
-_ECHO_FOLLOWS = (b"~~~ Running commands", b"~~~ Running script")
+# Up to three colours. Nested choices are twice as fast here as a counted repeat.
+_COLOURS = rb"(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m|)|)|)"
+_AGENT_LINE_STARTS = rb"~~~ |\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest "
+_BLANK_LINE_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d+\x07-[^\n]*\n)*\Z")
+_BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lines that may come between.
+_ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
+_ECHO_ENDS = ("+++", "---", "~~~", "===")
+_AGENTS_TRAP = "trap 'kill -- $$' INT TERM QUIT; "
 
 
 class Line(NamedTuple):
     time: float | None
     text: str
-    blank_line_at: float | None = None  # of an empty line just above a `===` rule
+    blank_line_at: float | None = None  # The time of an empty line just above a `===` rule.
+
+
+class _Patterns(NamedTuple):
+    stamped_line: re.Pattern[bytes]
+    other_line: re.Pattern[bytes]  # With the older stamp, or with none.
+    header: re.Pattern[bytes]
+
+
+@cache
+def _patterns() -> _Patterns:
+    line_starts = b"|".join([_AGENT_LINE_STARTS, *(reader.line_starts for reader in output_readers())])
+    # The look-ahead turns away indented lines and `(worker pid=1)` prefixes before any alternative is tried.
+    text = _COLOURS + rb"(?=[^\s(\x1b])(?:" + line_starts + b")"
+    return _Patterns(
+        stamped_line=re.compile(rb"\n\x1b_bk;t=\d+\x07" + text),
+        other_line=re.compile(rb"\n(?:\[20\d\d-[\d:.TZ+-]{14,34}\] |)" + text),
+        header=_header_pattern([MARKER_START, *(header.start for header in command_headers())]),
+    )
+
+
+def _header_pattern(starts: list[str]) -> re.Pattern[bytes]:
+    """Matches in mid-line too, since the last command's output may not have ended its line."""
+    # `re` searches fast only for a pattern that begins with literal text.
+    shared = os.path.commonprefix(starts)
+    rests = "|".join(re.escape(start.removeprefix(shared)) for start in starts)
+    # A header that follows a quote is the `echo` that will print it.
+    not_quoted = rf"""(?<!["']{re.escape(shared)})"""
+    return re.compile(f"{re.escape(shared)}{not_quoted}(?:{rests})".encode())
 
 
 class LogLines:
     """Iterate once. Afterwards `first`, `last` and `echo` are set."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = chunks
         self.first: float | None = None
         self.last: float | None = None
+        self._chunks = chunks
         self._echo = bytearray()
-        self._old_form = False
+        self._has_old_stamps = False
 
     def __iter__(self) -> Iterator[Line]:
-        rest = b"\n"
+        unfinished = b"\n"
         for chunk in self._chunks:
             end = chunk.rfind(b"\n")
             if end < 0:
-                rest = _without_middle(rest + chunk)
+                unfinished = _without_middle(unfinished + chunk)
                 continue
-            yield from self._read_block(rest + chunk[: end + 1])
-            rest = chunk[end:]
-        yield from self._read_block(rest + b"\n")
+            yield from self._read_block(unfinished + chunk[: end + 1])
+            unfinished = chunk[end:]
+        yield from self._read_block(unfinished + b"\n")
 
     @property
     def echo(self) -> str:
         """The script, which the agent prints in one write before it runs it."""
-        lines: list[str] = []
-        printed_at = None
-        for raw in bytes(self._echo).split(b"\n")[1:]:
-            text, stamp = plain(raw), _STAMP.match(raw) or _OLD_STAMP.match(b"\n" + raw)
-            if not lines and text.startswith("$ "):
-                lines, printed_at = [text[2:]], stamp and stamp[1]
-            elif lines and (not stamp or stamp[1] == printed_at) and not re.match(r"(\+\+\+|---|~~~|===)", text):
-                lines.append(text)
-            elif lines or not text.startswith("#"):
+        lines = iter(bytes(self._echo).split(b"\n")[1:])
+        first = next((line for line in lines if not stamps.plain(line).startswith("#")), b"")
+        if not stamps.plain(first).startswith("$ "):
+            return ""
+        script = [stamps.plain(first).removeprefix("$ ").removeprefix(_AGENTS_TRAP)]
+        printed_at = stamps.stamp_of(first)
+        for line in lines:
+            text = stamps.plain(line)
+            if stamps.stamp_of(line) not in (None, printed_at) or text.startswith(_ECHO_ENDS):
                 break
-        return re.sub(r"\Atrap 'kill -- \$\$' INT TERM QUIT; ", "", "\n".join(lines))
+            script.append(text)
+        return "\n".join(script)
 
     def _read_block(self, block: bytes) -> Iterator[Line]:
         """`block` starts and ends with a line feed."""
         if self.first is None:
-            found = _STAMP.search(block) or _OLD_STAMP.search(block)
-            self._old_form = bool(found and found.re is _OLD_STAMP)
-            self.first = self.last = _seconds(found[1]) if found else None
+            self._find_first_stamp(block)
         if self._echo:
             self._echo += block[1 : 1 + MAX_ECHO_BYTES - len(self._echo)]
-        starts = {found.start() + 1 for found in _STAMPED_LINE.finditer(block)}
-        # The agent stamps every line, so a large log's middle is spared the search for unstamped ones.
-        if len(block) < MIB // 2 or _STAMP_OPENING not in block:
-            starts.update(found.start() + 1 for found in _OTHER_LINE.finditer(block))
-        starts.update(found.start() for found in _HEADER.finditer(block))
         searched_to = 0
-        for start in sorted(starts):
-            end = block.find(b"\n", start, start + MAX_LINE_BYTES)
-            raw = block[start : end if end >= 0 else start + MAX_LINE_BYTES]
-            self._advance(block, searched_to, start + (40 if self._old_form else 24 * raw.startswith(_STAMP_OPENING)))
+        for start in _starts_of_lines_that_matter(block):
+            raw = _line_at(block, start)
+            self._advance(block, searched_to, start + self._room_for_stamp(raw))
             searched_to = start
-            text = plain(raw)
-            if not self._echo and text.encode().startswith(_ECHO_FOLLOWS):
+            text = stamps.plain(raw)
+            if not self._echo and text.startswith(_ECHO_FOLLOWS):
                 self._echo += block[start : start + MAX_ECHO_BYTES]
-            blank = _BLANK_ABOVE.search(block, max(start - 1024, 0), start) if text.startswith("=") else None
-            yield Line(self.last, text, _seconds(blank[1]) if blank else None)
+            blank_line_at = _time_of_blank_line_above(block, start) if text.startswith("=") else None
+            yield Line(self.last, text, blank_line_at)
         self._advance(block, searched_to, len(block))
 
+    def _find_first_stamp(self, block: bytes) -> None:
+        found = stamps.STAMP.search(block) or stamps.OLD_STAMP.search(block)
+        self._has_old_stamps = found is not None and found.re is stamps.OLD_STAMP
+        self.first = stamps.epoch_seconds(found[1]) if found else None
+        self.last = self.first
+
+    def _room_for_stamp(self, line: bytes) -> int:
+        if self._has_old_stamps:
+            return stamps.OLD_STAMP_BYTES
+        return stamps.STAMP_BYTES if line.startswith(stamps.STAMP_OPENING) else 0
+
     def _advance(self, block: bytes, start: int, end: int) -> None:
-        """Takes the last stamp that starts in the span. A clock that was set back stands still."""
-        opening, stamp = (b"\n[20", _OLD_STAMP) if self._old_form else (_STAMP_OPENING, _STAMP)
+        """Moves the clock to the last stamp that starts in the span. A clock that was set back stands still."""
+        opening = stamps.OLD_STAMP_OPENING if self._has_old_stamps else stamps.STAMP_OPENING
+        pattern = stamps.OLD_STAMP if self._has_old_stamps else stamps.STAMP
         while (end := block.rfind(opening, start, end)) >= 0:
-            if (found := stamp.match(block, end)) and (seconds := _seconds(found[1])) is not None:
+            found = pattern.match(block, end)
+            seconds = stamps.epoch_seconds(found[1]) if found else None
+            if seconds is not None:
                 self.last = max(self.last or 0.0, seconds)
                 return
 
 
-def plain(raw: bytes) -> str:
-    return _ESCAPES.sub(b"", raw).decode(errors="replace")
+def _starts_of_lines_that_matter(block: bytes) -> list[int]:
+    patterns = _patterns()
+    starts = {found.start() + 1 for found in patterns.stamped_line.finditer(block)}
+    # The agent stamps every line, so a large log's middle is spared the search for unstamped ones.
+    if len(block) < MIB // 2 or stamps.STAMP_OPENING not in block:
+        starts.update(found.start() + 1 for found in patterns.other_line.finditer(block))
+    starts.update(found.start() for found in patterns.header.finditer(block))
+    return sorted(starts)
 
 
-def has_timestamps(head: bytes) -> bool:
-    return bool(_STAMP.search(head) or _OLD_STAMP.search(b"\n" + head))
+def _line_at(block: bytes, start: int) -> bytes:
+    limit = start + MAX_LINE_BYTES
+    end = block.find(b"\n", start, limit)
+    return block[start:end] if end >= 0 else block[start:limit]
 
 
-def _seconds(stamp: bytes) -> float | None:
-    if stamp.isdigit():
-        return int(stamp) / 1000
-    whole, fraction, zone = re.split(r"(\.\d+|)(?=Z|[+-]\d\d:\d\d$)", stamp.decode(), maxsplit=1)
-    try:
-        return datetime.fromisoformat(whole + zone.replace("Z", "+00:00")).timestamp() + float(fraction or 0)
-    except ValueError:
-        return None
+def _time_of_blank_line_above(block: bytes, start: int) -> float | None:
+    blank = _BLANK_LINE_ABOVE.search(block, max(start - _BLANK_LINE_WITHIN_BYTES, 0), start)
+    return stamps.epoch_seconds(blank[1]) if blank else None
 
 
 def _without_middle(line: bytes) -> bytes:
+    """Both ends of a very long line, and the last stamp of what is dropped."""
     if len(line) <= MAX_LINE_BYTES:
         return line
     half = MAX_LINE_BYTES // 2
-    stamp = _STAMP.match(line, max(line.rfind(_STAMP_OPENING, half, len(line) - half + 24), 0))
+    last_stamp_at = line.rfind(stamps.STAMP_OPENING, half, len(line) - half + stamps.STAMP_BYTES)
+    stamp = stamps.STAMP.match(line, max(last_stamp_at, 0))
     return line[:half] + b" " + (stamp[0] if stamp else b"") + line[-half:]

@@ -1,185 +1,208 @@
 """Finds the part of a log that each test command took."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from shardplan.config import StepSettings
-from shardplan.dialects.job_script import Script, preview, read_script
+from shardplan.dialects.job_script import Script
 from shardplan.ingest.log import Header, Log
-from shardplan.model.command import Command, Entry
+from shardplan.ingest.log_script import may_have_started
+from shardplan.model.command import Command
 from shardplan.runners import calls_in
 from shardplan.runners.base import Session
-from shardplan.runners.ids import file_of
-from shardplan.runners.paths import respell
+
+_INSTANT_COMMANDS = ("export ", "cd ", "set ", "unset ", "echo ")
+# An unknown command that started no session, and took no longer than this, is taken for one of those.
+_INSTANT_S = 1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Span:
-    command: Command | None  # None: pytest ran, but nothing tells which command started it
-    start: float | None
+    command: Command | None  # None where something ran, but nothing tells which command started it.
+    start: float | None  # None where the log cannot show the command's time.
     end: float | None
-    sessions: list[Session] = field(default_factory=list)
-    shows_startup: bool = True
-    is_last: bool = False  # nothing is known to have run after it
+    sessions: Sequence[Session] = ()
+    shows_startup: bool = True  # It starts where the command did, and not only at the runner's first line.
+    is_last: bool = False  # Nothing is known to have run after it.
+
+    @property
+    def seconds(self) -> float | None:
+        if self.start is None or self.end is None:
+            return None
+        return self.end - self.start
 
 
-def fitting_script(log: Log, candidates: Sequence[Script], settings: StepSettings) -> Script | None:
-    """The first candidate that agrees with the log. vLLM's headers alone give the commands that are short."""
-    for script in candidates:
-        if fits(script, log):
-            return script
-    previews = {header.number: header.preview for header in log.headers if header.number}
-    if not previews or max(previews) > len(log.headers):
-        return None
-    entries: list[Entry] = []
-    for number in range(1, max(previews) + 1):
-        text = previews.get(number, "")
-        read = read_script(text, None, settings).entries if len(text) < 76 and "BUILDKITE" not in text else []
-        entries += read if len(read) == 1 else read_script("unknown-command", None, settings).entries
-        entries[-1].commands = entries[-1].commands if len(read) == 1 else []
-    return Script(entries, stops_at_failure=False)
+class Section(NamedTuple):
+    """The log from one header to the next."""
+
+    header: Header
+    end: float
+    sessions: list[Session]
 
 
 def find_shard(log: Log, script: Script | None) -> int | None:
-    """From our markers, or else the shard whose commands explain most of the log."""
-    if marked := [header.shard for header in log.headers if header.id]:
-        return marked[0]
-    guards = [command.guard for command in (script.commands if script else []) if command.guard]
-    shards = sorted({shard for guard in guards for shard in guard.shards})
-
-    def explained(shard: int) -> tuple[int, float]:
-        spans = [span for span in find_spans(log, script, shard) if span.command and span.end and span.start]
-        fitting = sum(_may_have_started(s.command, session) for s in spans for session in s.sessions if s.command)
-        return fitting, sum((span.end or 0) - (span.start or 0) for span in spans)
-
-    return max(shards, key=explained, default=None)
+    """The shard that our markers name, or else the one whose commands explain most of the log."""
+    if log.markers:
+        return log.markers[0].shard
+    if script is None:
+        return None
+    shards: set[int] = set()
+    for command in script.commands:
+        if command.guard:
+            shards.update(command.guard.shards)
+    return max(sorted(shards), key=lambda shard: _explained_by(find_spans(log, script, shard)), default=None)
 
 
 def find_spans(log: Log, script: Script | None, shard: int | None) -> list[Span]:
-    """In order. A command that ran, but whose time the log cannot show, has no start."""
+    """The spans of the test commands that this shard ran, in order."""
     end = log.commands_end or log.last or math.inf
+    if log.markers:
+        commands = _on_shard(script.commands, shard) if script else []
+        return _between_markers(log, commands, end)
     if script is None:
-        return _between_markers(log, None, shard, end) or [_of_session(session) for session in log.sessions]
-    if any(header.id for header in log.headers):
-        return _between_markers(log, script, shard, end)
+        return [_span_of_session(session) for session in log.sessions]
     if log.headers:
         return _between_headers(log, script, shard, end)
     begin = log.commands_begin if log.runs_directly else None
-    return _share(_active(script.commands, shard), log.sessions, begin, end, is_last=True)
+    return _divide(_on_shard(script.commands, shard), log.sessions, begin, end, is_last=True)
 
 
-def fits(script: Script, log: Log) -> bool:
-    ids = {command.id for command in script.commands}
-    if markers := [header.id for header in log.headers if header.id]:
-        return set(markers) <= ids
-    if log.headers:
-        return all(
-            header.total == len(script.entries)
-            and 0 < header.number <= header.total
-            and preview(script.entries[header.number - 1].text).startswith(preview(header.preview))
-            for header in log.headers
-        )
-    tests = [command for command in script.commands if command.role == "test"]
-    return bool(tests) and all(any(_may_have_started(test, session) for test in tests) for session in log.sessions[:50])
-
-
-def _active(commands: Sequence[Command], shard: int | None) -> list[Command]:
-    return [command for command in commands if not command.guard or shard in command.guard.shards]
-
-
-def intervals(log: Log, headers: list[Header], end: float) -> list[tuple[Header, float, list[Session]]]:
-    sessions, found = list(reversed(log.sessions)), []
-    for header, following in zip(headers, [*headers[1:], None], strict=False):
-        stop, inside = following.time if following else end, []
-        while sessions and (not following or sessions[-1].start < stop):
-            inside.append(sessions.pop())
-        found.append((header, max(stop, header.time), [session for session in inside if session.start >= header.time]))
+def sections(log: Log, headers: Sequence[Header], end: float) -> list[Section]:
+    waiting = deque(log.sessions)
+    found = []
+    for at, header in enumerate(headers):
+        is_last = at == len(headers) - 1
+        stop = end if is_last else headers[at + 1].time
+        inside = []
+        while waiting and (is_last or waiting[0].start < stop):
+            session = waiting.popleft()
+            if session.start >= header.time:
+                inside.append(session)
+        found.append(Section(header, max(stop, header.time), inside))
     return found
+
+
+def _explained_by(spans: list[Span]) -> tuple[int, float]:
+    """How many sessions fit their command, and, to break a tie, how much time the commands cover."""
+    fitting = 0
+    seconds = 0.0
+    for span in spans:
+        if span.command and span.start and span.end:
+            fitting += sum(may_have_started(span.command, session) for session in span.sessions)
+            seconds += span.end - span.start
+    return fitting, seconds
+
+
+def _on_shard(commands: Sequence[Command], shard: int | None) -> list[Command]:
+    return [command for command in commands if not command.guard or shard in command.guard.shards]
 
 
 def _between_headers(log: Log, script: Script, shard: int | None, end: float) -> list[Span]:
     spans = []
-    for header, stop, sessions in intervals(log, log.headers, end):
-        entry, is_last = script.entries[header.number - 1], header is log.headers[-1]
+    for header, stop, sessions in sections(log, log.headers, end):
+        entry = script.entries[header.number - 1]
+        is_last = header is log.headers[-1]
         if entry.commands:
-            spans += _share(_active(entry.commands, shard), sessions, header.time, stop, is_last=is_last)
-        elif not entry.validator and (sessions or stop - header.time > 1):
+            spans += _divide(_on_shard(entry.commands, shard), sessions, header.time, stop, is_last=is_last)
+        elif not entry.validator and (sessions or stop - header.time > _INSTANT_S):
             spans.append(Span(None, header.time, stop, sessions, is_last=is_last))
     return spans
 
 
-def _between_markers(log: Log, script: Script | None, shard: int | None, end: float) -> list[Span]:
-    commands = _active(script.commands, shard) if script else []
+def _between_markers(log: Log, commands: Sequence[Command], end: float) -> list[Span]:
     position = {command.id: at for at, command in enumerate(commands)}
-    markers = [header for header in log.headers if header.id]
+    markers = log.markers
     spans = []
-    for marker, stop, sessions in intervals(log, markers, end):
-        at = position.get(marker.id)
-        if at is not None and _set_up_follows(commands, at) and sessions and sessions[-1].end:
-            stop = sessions[-1].end
-        spans.append(
-            Span(None if at is None else commands[at], marker.time, stop, sessions, is_last=marker is markers[-1])
-        )
+    for marker, stop, sessions in sections(log, markers, end):
+        command = None
+        if marker.id in position:
+            command = commands[position[marker.id]]
+            # Set-up has no marker, so the runner's closing line is the only sign of where it begins.
+            if sessions and _set_up_follows(commands, position[marker.id]):
+                stop = sessions[-1].end or stop
+        spans.append(Span(command, marker.time, stop, sessions, is_last=marker is markers[-1]))
     return spans
 
 
-def _share(
+def _divide(
     commands: Sequence[Command], sessions: Sequence[Session], begin: float | None, end: float, *, is_last: bool
 ) -> list[Span]:
-    """Shares a stretch of the log among the commands that ran in it, by their pytest sessions."""
-    tests = [at for at, command in enumerate(commands) if command.role != "setup"]
-    owned: dict[int, list[Session]] = {at: [] for at in tests}
-    spans: list[Span] = []
-    place = 0
-    for session in sessions:
-        able = [at for at in tests[place:] if len(tests) == 1 or _may_have_started(commands[at], session)]
-        able = [at for at in able if calls_in(commands[at].text)] or able  # a script may run anything
-        owner = next((at for at in able if len(owned[at]) < max(1, len(calls_in(commands[at].text)))), None)
-        if owner is None and not able:
-            spans.append(_of_session(session))
-            continue
-        owner = able[0] if owner is None else owner
-        owned[owner].append(session)
-        place = tests.index(owner)
-    clock = begin  # where the next command starts, if that is known
+    """Divides a stretch of the log among the commands that ran in it, by their sessions."""
+    started_by, unexplained = _match_sessions(commands, sessions)
+    spans = [_span_of_session(session) for session in unexplained]
+    last_test = max(started_by, default=None)
+    clock = begin  # Where the next command starts, if that is known.
     for at, command in enumerate(commands):
-        if at not in owned:
-            clock = clock if _takes_no_time(command) else None
+        if at not in started_by:
+            if not _takes_no_time(command):
+                clock = None
             continue
-        own = owned[at]
-        runs_to_end = at == tests[-1] and not _set_up_follows(commands, at)
-        stop = end if runs_to_end or (own and own[-1].is_open) else own[-1].end if own else None
-        start = own[0].start if clock is None and own else clock
-        if stop is None or (not own and len(tests) > 1 and calls_in(command.text)):
+        own = started_by[at]
+        runs_to_end = at == last_test and not _set_up_follows(commands, at)
+        start = own[0].start if own and clock is None else clock
+        stop = end if runs_to_end else _end_of_sessions(own, end)
+        may_not_have_run = not own and len(started_by) > 1 and calls_in(command.text)
+        if stop is None or may_not_have_run:
             start = stop = None
         spans.append(Span(command, start, stop, own, shows_startup=clock is not None))
         clock = stop
-    started = [span for span in spans if span.sessions]
-    for span in spans[spans.index(started[-1]) if started else 0 :]:
-        span.is_last = is_last
-    return spans
+    return _with_last_marked(spans) if is_last else spans
 
 
-def _of_session(session: Session) -> Span:
+def _match_sessions(
+    commands: Sequence[Command], sessions: Sequence[Session]
+) -> tuple[dict[int, list[Session]], list[Session]]:
+    """The sessions of each test command, by its position, and the sessions that no command explains."""
+    tests = [at for at, command in enumerate(commands) if command.role != "setup"]
+    started_by: dict[int, list[Session]] = {at: [] for at in tests}
+    unexplained = []
+    remaining = tests
+    for session in sessions:
+        able = [at for at in remaining if len(tests) == 1 or may_have_started(commands[at], session)]
+        if not able:
+            unexplained.append(session)
+            continue
+        # A script may run anything, so a runner's own call is the better guess.
+        able = [at for at in able if calls_in(commands[at].text)] or able
+        with_room = [at for at in able if len(started_by[at]) < _sessions_expected(commands[at])]
+        owner = (with_room or able)[0]
+        started_by[owner].append(session)
+        remaining = remaining[remaining.index(owner) :]
+    return started_by, unexplained
+
+
+def _sessions_expected(command: Command) -> int:
+    return len(calls_in(command.text)) or 1
+
+
+def _end_of_sessions(sessions: Sequence[Session], end_of_stretch: float) -> float | None:
+    if not sessions:
+        return None
+    return end_of_stretch if sessions[-1].is_open else sessions[-1].end
+
+
+def _with_last_marked(spans: list[Span]) -> list[Span]:
+    """The last command that started a session, or any after it, may be the one at which the job stopped."""
+    first = max((at for at, span in enumerate(spans) if span.sessions), default=0)
+    return spans[:first] + [replace(span, is_last=True) for span in spans[first:]]
+
+
+def _span_of_session(session: Session) -> Span:
     end = session.end or session.start + sum(session.seconds.values())
     return Span(None, session.start, end, [session], shows_startup=False)
 
 
 def _takes_no_time(command: Command) -> bool:
-    return command.text.startswith(("export ", "cd ", "set ", "unset ", "echo ")) and "&&" not in command.text
+    return command.text.startswith(_INSTANT_COMMANDS) and "&&" not in command.text
 
 
 def _set_up_follows(commands: Sequence[Command], at: int) -> bool:
+    """Whether set-up that takes time comes between this command and the next test."""
     for command in commands[at + 1 :]:
-        if command.role != "setup" or not _takes_no_time(command):
-            return command.role == "setup"
+        if command.role != "setup":
+            return False
+        if not _takes_no_time(command):
+            return True
     return False
-
-
-def _may_have_started(command: Command, session: Session) -> bool:
-    calls = calls_in(command.text)
-    files = {file_of(name) for name in session.seconds}
-    if not calls or not files:
-        return command.role == "test" and bool(calls or files)
-    return any(call.by_package or respell(files, call) for call in calls)

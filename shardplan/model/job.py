@@ -5,41 +5,41 @@ from typing import Literal
 
 State = Literal["passed", "failed", "canceled", "timed_out"]
 
-MAX_SECONDS = 30 * 24 * 3600.0
+MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a fault in the input.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
-    """One command's run in a job. Only a passed run's `seconds`, and `tests`, are duration samples."""
+    """One command's run in a job. Its `tests` are samples of their times, and so is `seconds` if the run passed."""
 
-    command: str = ""  # empty where the source names tests alone
-    nth: int = 1  # tells apart commands of one step that read the same
+    command: str = ""  # Empty where the source names tests alone.
+    nth: int = 1  # Tells apart commands of one step that read the same.
     state: State = "passed"
     seconds: float | None = None
-    startup_s: float | None = None  # interpreter start, imports and collection
-    partial: bool = False  # other shards ran the rest of this command
-    tests: dict[str, float] = field(default_factory=dict)  # passing files or test ids
+    startup_s: float | None = None  # Paid once a command: the interpreter's start, imports and collection.
+    partial: bool = False  # Other shards ran the rest of this command.
+    tests: dict[str, float] = field(default_factory=dict)  # The files or test ids that passed.
     failed: dict[str, float] = field(default_factory=dict)
-    cut_off: dict[str, float] = field(default_factory=dict)  # still running at a time-out: lower bounds
+    cut_off: dict[str, float] = field(default_factory=dict)  # Still running at a time-out, so lower bounds.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     """One job of one build. Whatever its source could not show is None or empty."""
 
-    step: str  # empty: applies to any step that runs these units
+    step: str  # If empty, the record applies to any step that runs these units.
     build: str
     job: str = ""
     shard: int | None = None
     shards: int | None = None
     queue: str = ""
     state: State = "passed"
-    retried: bool = False  # a later attempt replaced this one
+    retried: bool = False  # A later attempt replaced this one.
     branch: str = ""
     env: dict[str, str] = field(default_factory=dict)
     url: str = ""
     wall_s: float | None = None
-    setup_s: float | None = None  # paid once a job: set-up and teardown
+    setup_s: float | None = None  # Paid once a job. It includes teardown.
     wait_s: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
     source: str = ""
@@ -47,4 +47,5 @@ class Job:
 
     @property
     def identity(self) -> tuple[str, str, int | None, str]:
+        """Records of one step that agree in this are of the same job."""
         return self.build, self.queue, self.shard, self.job

@@ -25,6 +25,7 @@ _SECTION = re.compile(
 )
 _CLOSING = re.compile(r"=+ (?P<counts>(?:\d+ \w[\w ]*(?:, )?)+|no tests ran) in [\d.]+(?:s| seconds)(?: \(.*\))? =+")
 _FAILURE_COUNT = re.compile(r"(\d{1,9}) (?:failed|errors?)\b")
+_COLLECTED_ID = re.compile(r"(?m)^[^\s:,;\"<{\x1b]+\.\w+::[^\r\n]+")
 _XDIST_WORKERS = re.compile(r"created: \d+/\d+ worker|\d+ workers? \[|gw0 [I\[C]|\[gw\d")
 
 # Tests may print very long lines, so only this much of one is searched.
@@ -182,6 +183,12 @@ class PytestSession:
         # An error in collecting a file names the file, and fails none of the tests that ran.
         if failed or not is_within_a_file(possible_ids[0]):
             self._failures_named += 1
+
+
+def collected_ids(output: str) -> set[str]:
+    """The ids that `pytest --collect-only -q` lists. Warnings, which come after a rule, name tests too."""
+    listing = re.split(r"(?m)^=", output)[0]
+    return set(_COLLECTED_ID.findall(listing))
 
 
 def _is_opening_rule(text: str) -> bool:

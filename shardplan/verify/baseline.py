@@ -1,24 +1,31 @@
 """The tests of an unsharded run, for an audit to be held against."""
 
-import re
 from pathlib import Path
 
 from shardplan.errors import InputError
 from shardplan.files import decode_as_saved, read_bytes
-from shardplan.formats.importer import MAX_REPORT_BYTES, Importer
-
-_LISTED = re.compile(r"(?m)^([^\s:,;\"<{\x1b]+\.\w+::[^\r\n]+)")
+from shardplan.formats.base import MAX_REPORT_BYTES
+from shardplan.formats.importer import Importer
+from shardplan.runners.ids import is_within_a_file
+from shardplan.runners.pytest_output import collected_ids
 
 
 def read_baseline(path: Path) -> set[str]:
     """From what `pytest --collect-only -q` prints, or from any importable file."""
     try:
-        runs = [run for job in Importer().read(path)[1] for run in job.runs]
-        names = {name for run in runs for name in (*run.tests, *run.failed) if "::" in name}
+        names = _imported_ids(path)
     except InputError:
-        listing = re.split(r"(?m)^=", decode_as_saved(read_bytes(path, MAX_REPORT_BYTES)))[0]
-        if not (names := set(_LISTED.findall(listing))):
+        names = collected_ids(decode_as_saved(read_bytes(path, MAX_REPORT_BYTES)))
+        if not names:
             raise
     if not names:
         raise InputError("names no test", place=path, hint="Give JUnit XML, or what `pytest --collect-only -q` prints.")
     return names
+
+
+def _imported_ids(path: Path) -> set[str]:
+    names: set[str] = set()
+    for job in Importer().read(path).jobs:
+        for run in job.runs:
+            names.update(run.tests, run.failed)
+    return set(filter(is_within_a_file, names))

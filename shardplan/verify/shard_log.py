@@ -1,50 +1,73 @@
 """What a shard's log shows that it ran."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from shardplan.config import StepSettings
 from shardplan.dialects.job_script import Script
 from shardplan.ingest.log import Log
-from shardplan.ingest.log_job import fill_from_log
-from shardplan.ingest.log_spans import find_spans, intervals
+from shardplan.ingest.log_job import job_with_log
+from shardplan.ingest.log_spans import Span, sections
+from shardplan.model.command import Command
 from shardplan.model.job import Job
 from shardplan.runners import calls_in
+from shardplan.runners.ids import is_within_a_file
 
-_NO_PYTEST_IS_FASTER_S = 0.05
+# No test runner starts and ends this fast, so a call that took less was skipped.
+_FASTEST_RUNNER_S = 0.05
 
 
-@dataclass
+@dataclass(frozen=True)
 class ShardLog:
-    job: Job  # its shard is the one that the job took itself for
+    job: Job  # Its shard is the one that the job took itself for.
     source: str
     script: Script | None
-    ran: set[str] = field(default_factory=set)  # command ids
-    cut_short: set[str] = field(default_factory=set)  # of those, the ones whose pytest never printed its last line
-    tests: dict[str, set[str]] = field(default_factory=dict)  # the ids that pytest printed, by command id
+    ran: set[str]  # Command ids.
+    cut_short: set[str]  # Of those, the ones whose runner never printed its closing line.
+    tests: dict[str, set[str]]  # The test ids that were printed, by command id.
 
 
 def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSettings, source: str) -> ShardLog:
-    marked = [header for header in log.headers if header.id]
-    job.shard = marked[0].shard if marked else job.shard
-    script = fill_from_log(job, log, scripts, settings)
-    seen = ShardLog(job, source, script, {header.id for header in marked})
-    for span in find_spans(log, script, job.shard):
+    if log.markers:
+        job = replace(job, shard=log.markers[0].shard)
+    job, script, spans = job_with_log(job, log, scripts, settings)
+    ran = {marker.id for marker in log.markers}
+    cut_short = set()
+    tests = {}
+    for span in spans:
         if span.command is None:
             continue
-        # vLLM prints a header even where the guard then skips the command.
-        took = span.end - span.start if span.start is not None and span.end is not None else None
-        if (
-            span.sessions
-            or (took is None and job.state == "passed" and not calls_in(span.command.text))
-            or (took is not None and (took >= _NO_PYTEST_IS_FASTER_S or not calls_in(span.command.text)))
-        ):
-            seen.ran.add(span.command.id)
-        seen.cut_short |= {span.command.id} if any(session.is_open for session in span.sessions) else set()
-        names = {name for session in span.sessions for name in session.seconds if "::" in name}
-        seen.tests[span.command.id] = names
-    if script and not marked:
-        for header, _, sessions in intervals(log, log.headers, 0):
-            commands = script.entries[header.number - 1].commands
-            seen.ran |= {commands[0].id} if sessions and len(commands) == 1 else set()
-    return seen
+        if _shows_a_run(span, span.command, job):
+            ran.add(span.command.id)
+        if any(session.is_open for session in span.sessions):
+            cut_short.add(span.command.id)
+        tests[span.command.id] = _test_ids(span)
+    if script and not log.markers:
+        ran.update(_commands_with_a_session(log, script))
+    return ShardLog(job, source, script, ran, cut_short, tests)
+
+
+def _shows_a_run(span: Span, command: Command, job: Job) -> bool:
+    """A header is no proof, since it is printed even where a guard then skips the command."""
+    if span.sessions:
+        return True
+    if calls_in(command.text):
+        return span.seconds is not None and span.seconds >= _FASTEST_RUNNER_S
+    return span.seconds is not None or job.state == "passed"
+
+
+def _test_ids(span: Span) -> set[str]:
+    names: set[str] = set()
+    for session in span.sessions:
+        names.update(filter(is_within_a_file, session.seconds))
+    return names
+
+
+def _commands_with_a_session(log: Log, script: Script) -> set[str]:
+    """A session under a command's header shows that it ran, even if its guard names another shard."""
+    ran = set()
+    for section in sections(log, log.headers, 0):
+        commands = script.entries[section.header.number - 1].commands
+        if section.sessions and len(commands) == 1:
+            ran.add(commands[0].id)
+    return ran

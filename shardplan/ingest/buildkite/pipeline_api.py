@@ -3,17 +3,21 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from urllib.parse import quote, unquote
 
 from shardplan.errors import InputError, ServiceError
 from shardplan.ingest.buildkite.client import Client, NotFound, Result
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob, parsed
-from shardplan.ingest.log import Log, scan_log, unwrapped_reply
+from shardplan.ingest.log import Log, read_log
 
 _URL = re.compile(
-    r"(?:https?://)?[^/\s]+[.:][^/\s]+/(?:v2/organizations/([^/]+)/pipelines|([^/]+))/([^/?#]+)(?:/builds/(\d+))?(?:[/?#].*)?"
+    r"(?:https?://)?[^/\s]+[.:][^/\s]+/"
+    r"(?:v2/organizations/(?P<api_org>[^/]+)/pipelines|(?P<web_org>[^/]+))/(?P<pipeline>[^/?#]+)"
+    r"(?:/builds/(?P<build>\d+))?(?:[/?#].*)?"
 )
+# Listing a build's artifacts can take many pages, so up to this many jobs are asked for theirs one by one.
+_MOST_JOBS_ASKED_SINGLY = 10
 _WITH_RETRIES = {"include_retried_jobs": "true", "exclude_jobs": "true", "exclude_pipeline": "true"}
 
 
@@ -27,7 +31,8 @@ class Address:
 def address_of(org: str | None, pipeline: str | None) -> Address:
     """`pipeline` is a slug, ORG/SLUG, or the URL of a pipeline or of a build."""
     if url := _URL.fullmatch(pipeline or ""):
-        return Address(unquote(url[1] or url[2]), unquote(url[3]), int(url[4]) if url[4] else None)
+        build = int(url["build"]) if url["build"] else None
+        return Address(unquote(url["api_org"] or url["web_org"]), unquote(url["pipeline"]), build)
     if pipeline and pipeline.count("/") == 1:
         org, pipeline = pipeline.split("/")
     if not org or not pipeline or not all(re.fullmatch(r"\w[\w.-]*", slug) for slug in (org, pipeline)):
@@ -38,7 +43,8 @@ def address_of(org: str | None, pipeline: str | None) -> Address:
 
 class PipelineApi:
     def __init__(self, client: Client, address: Address) -> None:
-        self.client, self.address = client, address
+        self.client = client
+        self.address = address
         self._builds = f"organizations/{quote(address.org, '')}/pipelines/{quote(address.pipeline, '')}/builds"
 
     def builds(self, branches: Sequence[str], most: int) -> list[ApiBuild]:
@@ -47,40 +53,49 @@ class PipelineApi:
             path = f"{self._builds}/{self.address.build}"
             return [parsed(ApiBuild, self.client.json(path, "read_builds", _WITH_RETRIES))]
         query: dict[str, object] = {**_WITH_RETRIES, "per_page": min(most, 100)}
-        query |= {"branch" if len(branches) == 1 else "branch[]": branches} if branches else {}
-        return [parsed(ApiBuild, item) for item in islice(self.client.items(self._builds, "read_builds", query), most)]
+        if len(branches) == 1:
+            query["branch"] = branches
+        elif branches:
+            query["branch[]"] = branches
+        items = self.client.items(self._builds, "read_builds", query)
+        return [parsed(ApiBuild, item) for item in islice(items, most)]
 
     def jobs(self, build: ApiBuild, step_key: str = "") -> list[ApiJob]:
         """`step_key` only saves requests: other steps' jobs may come too."""
         if build.jobs:
             return build.jobs
         path = f"{self._builds}/{build.number}"
+        query = {"step_key": step_key} if step_key else {}
         try:
-            items = list(self.client.items(f"{path}/jobs", "read_builds", {"step_key": step_key} if step_key else {}))
+            items = list(self.client.items(f"{path}/jobs", "read_builds", query))
         except NotFound:
-            return parsed(ApiBuild, self.client.json(path, "read_builds", {"include_retried_jobs": "true"})).jobs or []
-        return [parsed(ApiJob, item) for item in items] if items or not step_key else self.jobs(build)
+            whole_build = self.client.json(path, "read_builds", {"include_retried_jobs": "true"})
+            return parsed(ApiBuild, whole_build).jobs or []
+        if step_key and not items:
+            # The key may be one that we made from a label, which Buildkite does not know.
+            return self.jobs(build)
+        return [parsed(ApiJob, item) for item in items]
 
     def log(self, build: int, job: ApiJob) -> Log | None:
         """None if Buildkite no longer has it."""
-
-        def scan(chunks: Iterator[bytes]) -> Log:
-            head, place = next(chunks, b""), f"the log of job {job.id}"
-            return scan_log(unwrapped_reply(head, chain([head], chunks), place), place)
-
+        path = f"{self._job(build, job.id)}/log"
+        place = f"the log of job {job.id}"
         try:
-            return self.client.stream(f"{self._job(build, job.id)}/log", "read_build_logs", scan, "text/plain")
+            return self.client.stream(path, "read_build_logs", lambda chunks: read_log(chunks, place), "text/plain")
         except NotFound:
             return None
 
     def artifacts(self, build: int, jobs: Sequence[ApiJob]) -> list[ApiArtifact]:
-        if len(jobs) > 10 and (found := self._artifacts(f"{self._builds}/{build}")) is not None:
-            return found
-        return [
-            artifact.model_copy(update={"job_id": job.id})
-            for job in jobs
-            for artifact in self._artifacts(self._job(build, job.id)) or []
-        ]
+        """Those of these jobs. Other jobs' artifacts may come too."""
+        if len(jobs) > _MOST_JOBS_ASKED_SINGLY:
+            of_build = self._artifacts(f"{self._builds}/{build}")
+            if of_build is not None:
+                return of_build
+        found = []
+        for job in jobs:
+            for artifact in self._artifacts(self._job(build, job.id)) or []:
+                found.append(artifact.model_copy(update={"job_id": job.id}))
+        return found
 
     def download(self, build: int, artifact: ApiArtifact, read: Callable[[Iterator[bytes]], Result]) -> Result:
         path = f"{self._job(build, artifact.job_id)}/artifacts/{_segment(artifact.id)}/download"

@@ -12,7 +12,8 @@ from shardplan.model.step import Step
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed", "canceled": "canceled", "timed_out": "timed_out"}
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CRED|AUTH|COOKIE|SESSION|PRIVATE", re.IGNORECASE)
 _MIRROR_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
-_MOST_VARIABLES = 50
+_LIKE_A_SWITCH = re.compile(r"[\w.+-]{0,16}")
+_MOST_VARIABLES = 50  # Every job's line in the store repeats them.
 
 
 def has_ended(job: ApiJob) -> bool:
@@ -24,31 +25,29 @@ def step_key(job: ApiJob, steps: Sequence[Step]) -> str:
     if job.step_key:
         return job.step_key
     mirror = _MIRROR_NAME.fullmatch(job.name)
-    label = mirror[1] if mirror else job.name
-    if job.parallel_group_index is not None:
-        numbers = f"({job.parallel_group_index + 1}|{job.parallel_group_index})"
-        label = re.sub(rf"\(?(?<!\w){numbers}(/{job.parallel_group_total})?(?!\w)\)?(?=\D*$)", "", label, count=1)
+    label = _without_shard_number(mirror[1] if mirror else job.name, job)
     key = key_from_label(label) or key_from_label(job.command[:80]) or "unnamed"
-    key = next((step.key for step in steps if not step.parent and key_from_label(step.label) == key), key)
+    for step in steps:
+        if not step.parent and key_from_label(step.label) == key:
+            key = step.key
+            break
     return f"amd-{key}" if mirror else key
 
 
 def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
-    state = _STATES.get(job.state, "passed")
-    if state == "passed" and (job.soft_failed or str(job.exit_status or 0) != "0"):
-        state = "failed"
-    rules = dict(rule.partition("=")[::2] for rule in job.agent_query_rules)
+    """What the API's reply alone says of the job."""
+    variables = sorted(build.env.items())[:_MOST_VARIABLES]
     return Job(
-        key,
-        str(build.number),
-        job.id,
-        job.parallel_group_index,
-        job.parallel_group_total,
-        queue=rules.get("queue") or job.agent.tags.get("queue") or job.agent.queue,
-        state=state,
+        step=key,
+        build=str(build.number),
+        job=job.id,
+        shard=job.parallel_group_index,
+        shards=job.parallel_group_total,
+        queue=job.queue,
+        state=_state(job),
         retried=job.retried,
         branch=build.branch,
-        env={name: _safe_value(name, str(value)) for name, value in sorted(build.env.items())[:_MOST_VARIABLES]},
+        env={name: _safe_value(name, str(value)) for name, value in variables},
         url=build.web_url,
         wall_s=_between(job.started_at, job.finished_at),
         wait_s=_between(job.runnable_at, job.started_at),
@@ -56,11 +55,31 @@ def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
     )
 
 
+def _without_shard_number(label: str, job: ApiJob) -> str:
+    """Takes out what `%n`, `%N` or `(%N/%t)` became, if it is the label's last number."""
+    index = job.parallel_group_index
+    if index is None:
+        return label
+    number = rf"({index + 1}|{index})(/{job.parallel_group_total})?"
+    return re.sub(rf"\(?(?<!\w){number}(?!\w)\)?(?=\D*$)", "", label, count=1)
+
+
+def _state(job: ApiJob) -> State:
+    state = _STATES.get(job.state, "passed")
+    if state == "passed" and (job.soft_failed or str(job.exit_status or 0) != "0"):
+        return "failed"
+    return state
+
+
 def _safe_value(name: str, value: str) -> str:
     """The history goes into git, so it keeps only what looks like a switch."""
-    return value if re.fullmatch(r"[\w.+-]{0,16}", value) and not _SECRET_NAME.search(name) else "(hidden)"
+    if _LIKE_A_SWITCH.fullmatch(value) and not _SECRET_NAME.search(name):
+        return value
+    return "(hidden)"
 
 
 def _between(start: datetime | None, end: datetime | None) -> float | None:
-    seconds = end.timestamp() - start.timestamp() if start and end else -1
+    if start is None or end is None:
+        return None
+    seconds = end.timestamp() - start.timestamp()
     return round(seconds, 3) if 0 <= seconds <= MAX_SECONDS else None

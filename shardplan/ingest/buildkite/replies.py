@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError, model_validator
 
 from shardplan.errors import ServiceError
+from shardplan.model.tags import tags_in
 from shardplan.schema import first_fault
 
 
@@ -13,12 +14,12 @@ class _Reply(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
 
 
 class ApiAgent(_Reply):
-    name: str = ""
-    hostname: str = ""
     queue: str = ""
     connection_state: str = "connected"
     meta_data: list[str] = []
@@ -26,7 +27,7 @@ class ApiAgent(_Reply):
 
     @property
     def tags(self) -> dict[str, str]:
-        return dict(tag.partition("=")[::2] for tag in self.meta_data)
+        return tags_in(self.meta_data)
 
 
 class ApiJob(_Reply):
@@ -39,7 +40,6 @@ class ApiJob(_Reply):
     exit_status: int | str | None = None
     soft_failed: bool = False
     retried: bool = False
-    web_url: str = ""
     agent_query_rules: list[str] = []
     agent: ApiAgent = ApiAgent()
     env: dict[str, Any] = {}
@@ -48,6 +48,11 @@ class ApiJob(_Reply):
     finished_at: datetime | None = None
     parallel_group_index: int | None = None
     parallel_group_total: int | None = None
+
+    @property
+    def queue(self) -> str:
+        """The queue that the job asked for, or else its agent's."""
+        return tags_in(self.agent_query_rules).get("queue") or self.agent.tags.get("queue") or self.agent.queue
 
 
 class ApiBuild(_Reply):
