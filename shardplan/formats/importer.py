@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from shardplan import discovery
 from shardplan.errors import InputError
@@ -34,7 +34,7 @@ class Importer(Context):
         for known in all_formats():
             if known.recognise(file):
                 return Imported(known.name, known.read(file, self))
-        _refuse(file)
+        raise _unknown_kind(file)
 
 
 def _hint() -> str:
@@ -42,15 +42,15 @@ def _hint() -> str:
     return f"Name {', '.join(others)}, or {last}."
 
 
-def _refuse(file: TimingFile) -> NoReturn:
+def _unknown_kind(file: TimingFile) -> InputError:
     """Says what the file seems to be, since that tells the user what to do."""
     first_line = f"{file.name}:1"
     if file.opening.startswith(("{", "[")):
         parse_json(file.text, file.name)  # Broken JSON is refused here, with its line.
         hint = "We read pytest-split's durations, test-collector results, manifests and Buildkite's log replies."
-        raise InputError("is JSON of no kind that we know", place=first_line, hint=hint)
+        return InputError("is JSON of no kind that we know", place=first_line, hint=hint)
     if _LIKE_A_LOG.search(file.opening):
-        raise no_timestamps(file)
+        return no_timestamps(file)
     if file.opening.startswith(_ZIP_OR_GZIP):
-        raise InputError("is compressed, or a workbook", place=file.path, hint="Unpack it, or save it as CSV.")
-    raise InputError("has no header or content that we know", place=first_line, hint=_hint())
+        return InputError("is compressed, or a workbook", place=file.path, hint="Unpack it, or save it as CSV.")
+    return InputError("has no header or content that we know", place=first_line, hint=_hint())

@@ -55,7 +55,7 @@ def _patterns() -> _Patterns:
 def _header_pattern(starts: list[str]) -> re.Pattern[bytes]:
     """Matches in mid-line too, since the last command's output may not have ended its line."""
     # `re` searches fast only for a pattern that begins with literal text.
-    shared = os.path.commonprefix(starts)
+    shared = os.path.commonprefix(starts)  # noqa: RUF071
     rests = "|".join(re.escape(start.removeprefix(shared)) for start in starts)
     # A header that follows a quote is the `echo` that will print it.
     not_quoted = rf"""(?<!["']{re.escape(shared)})"""

@@ -1,6 +1,6 @@
 """One call of a test runner, as read from a command line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 
@@ -11,7 +11,7 @@ class TestCall:
     filtered: bool = False  # An option, such as pytest's -k, leaves out some tests of the targets.
     by_package: bool = False  # The targets are installed packages, so they are not in the checkout.
     takes_flags_at_end: bool = False  # Our pytest plugin's flags can be appended to the command.
-    runner: str = "names"  # The name of the runner that read the call.
+    runner: str = field(kw_only=True)  # The name of the runner that read the call.
 
     def leaves_out(self, path: str) -> bool:
         for ignored in self.ignored:

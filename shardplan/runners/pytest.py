@@ -15,8 +15,6 @@ from shardplan.runners.ids import file_of, normal_target
 from shardplan.runners.pytest_output import PytestOutput
 from shardplan.shell.programs import unwrapped
 
-__all__ = ["RUNNER", "normal_target", "own_flags", "without_foreign_flags", "without_own_flags"]
-
 _OPTIONS_WITH_A_VALUE = frozenset(
     "-k -m -p -c -o -n -W -r --ignore --ignore-glob --deselect --rootdir --confcutdir --basetemp --junitxml "
     "--junit-xml --junit-prefix --maxfail --tb --durations --durations-min --timeout --dist --numprocesses "
