@@ -185,3 +185,10 @@ def test_a_log_finds_its_step_and_one_with_no_timestamps_is_refused(project):
     )
     assert [(step["key"], step["builds"]) for step in project.json("history")["steps"]] == [("unit", ["7"])]
     assert "no timestamps" in project.error("import", project.write("copied.log", "~~~ Running commands\n"))
+
+
+def test_a_test_that_starts_after_the_commands_end_has_no_negative_time(project):
+    opening, test, _ = session(10, ("t/test_a.py::t", 5))
+    log = log_of((0, echo(A)), opening, (10, "~~~ Uploading artifacts"), test)
+    step, _ = imported(project, log)
+    assert {unit["unit"]: unit["not_passed_s"] for unit in step["units"]}["t/test_a.py::t"] == [0]
