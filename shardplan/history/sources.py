@@ -14,7 +14,7 @@ from shardplan.model.job import Job
 
 def load_timings(paths: Sequence[Path], importer: Importer) -> list[Job]:
     """With no paths, the default store is read, if there is one."""
-    if not paths and STORE_PATH.is_dir():
+    if not paths and Store(STORE_PATH).exists():
         paths = [STORE_PATH]
     jobs = []
     for path in paths:
@@ -24,7 +24,7 @@ def load_timings(paths: Sequence[Path], importer: Importer) -> list[Job]:
 
 def read_source(path: Path, importer: Importer) -> Imported:
     if path.is_dir():
-        if any(path.glob("*.jsonl")):
+        if Store(path).files():
             return Imported("store", Store(path).jobs())
         return Imported("manifests", _read_manifests(path, importer))
     if is_store_file(path):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 @lru_cache(maxsize=8192)
 def command_name(text: str) -> str:
-    """A command as a job shows it: after interpolation, and after vLLM's generator has changed its quotes."""
+    """A command as a job shows it: after interpolation, and after a generator has changed its quotes."""
     return " ".join(text.replace("\\\n", " ").replace("$$", "$").replace("\\$", "$").replace("'", '"').split())
 
 

@@ -128,3 +128,8 @@ def test_history_shows_median_worst_and_trend(project):
     shown = project.run("history", "--timings", project.write("t.csv", "build,unit,seconds\n" + rows)).stdout
     assert shown.splitlines()[1].split() == ["unit", "samples", "median", "worst", "trend"]
     assert shown.splitlines()[2].split() == ["pytest", "t.py", "6", "1.5m", "2.0m", "+50%"]
+
+
+def test_a_file_in_place_of_the_default_store_is_an_error_and_not_an_empty_history(project):
+    project.write("timing_data", "left by mistake")
+    assert "timing_data" in project.error("history")
