@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from shardplan.dialects import CommandHeader, command_headers
+from shardplan.dialects import command_headers
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_text import parse_json
-from shardplan.ingest.log_lines import MARKER_START, LogLines
+from shardplan.ingest.log_lines import MARKER_START, LogLines, header_starts
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.runners.base import MAX_IDS, Session
 from shardplan.runners.table import output_readers
@@ -83,7 +83,7 @@ def read_log(chunks: Iterable[bytes], place: object) -> Log:
 def scan_log(chunks: Iterable[bytes], place: object) -> Log:
     log = Log()
     lines = LogLines(_bounded(chunks, place, MAX_LOG_BYTES))
-    dialect_headers = command_headers()
+    starts_of_headers = header_starts()
     manifest_bytes = 0
     for number, (stamped_at, text, blank_line_at) in enumerate(lines):
         time = number if stamped_at is None else stamped_at
@@ -93,7 +93,7 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
                 log.manifest_lines.append(text)
         elif text.startswith(_AGENT_LINE_STARTS):
             _read_agent_line(log, time, text)
-        elif header := _header(time, text, dialect_headers):
+        elif text.startswith(starts_of_headers) and (header := _header(time, text)):
             _stop_session(log, time)
             log.headers.append(header)
             log.commands_end = None
@@ -136,10 +136,10 @@ def _read_agent_line(log: Log, time: float, text: str) -> None:
         log.commands_end = time
 
 
-def _header(time: float, text: str, dialect_headers: Iterable[CommandHeader]) -> Header | None:
+def _header(time: float, text: str) -> Header | None:
     if marker := _MARKER.match(text):
         return Header(time, id=marker["id"][:_MAX_ID_CHARACTERS], shard=int(marker["shard"]))
-    for header in dialect_headers:
+    for header in command_headers():
         if found := header.pattern.match(text):
             number, total, preview = found.groups()
             return Header(time, int(number), int(total), preview[:_MAX_PREVIEW_CHARACTERS].strip())

@@ -40,6 +40,11 @@ class _Patterns(NamedTuple):
     header: re.Pattern[bytes]
 
 
+def header_starts() -> tuple[str, ...]:
+    """How the lines that announce a command begin: our marker, and each dialect's header."""
+    return (MARKER_START, *(header.start for header in command_headers()))
+
+
 @cache
 def _patterns() -> _Patterns:
     line_starts = b"|".join([_AGENT_LINE_STARTS, *(reader.line_starts for reader in output_readers())])
@@ -48,11 +53,11 @@ def _patterns() -> _Patterns:
     return _Patterns(
         stamped_line=re.compile(rb"\n\x1b_bk;t=\d+\x07" + text),
         other_line=re.compile(rb"\n(?:\[20\d\d-[\d:.TZ+-]{14,34}\] |)" + text),
-        header=_header_pattern([MARKER_START, *(header.start for header in command_headers())]),
+        header=_header_pattern(header_starts()),
     )
 
 
-def _header_pattern(starts: list[str]) -> re.Pattern[bytes]:
+def _header_pattern(starts: tuple[str, ...]) -> re.Pattern[bytes]:
     """Matches in mid-line too, since the last command's output may not have ended its line."""
     # `re` searches fast only for a pattern that begins with literal text.
     shared = os.path.commonprefix(starts)  # noqa: RUF071
@@ -71,6 +76,7 @@ class LogLines:
         self._chunks = chunks
         self._echo = bytearray()
         self._has_old_stamps = False
+        self._gave_a_line = False
 
     def __iter__(self) -> Iterator[Line]:
         unfinished = b"\n"
@@ -101,7 +107,8 @@ class LogLines:
 
     def _read_block(self, block: bytes) -> Iterator[Line]:
         """`block` starts and ends with a line feed."""
-        if self.first is None:
+        # Once a line has gone out with no time, the log stays untimed. Later times could not be compared with it.
+        if self.first is None and not self._gave_a_line:
             self._find_first_stamp(block)
         if self._echo:
             self._echo += block[1 : 1 + MAX_ECHO_BYTES - len(self._echo)]
@@ -114,6 +121,7 @@ class LogLines:
             if not self._echo and text.startswith(_ECHO_FOLLOWS):
                 self._echo += block[start : start + MAX_ECHO_BYTES]
             blank_line_at = _time_of_blank_line_above(block, start) if text.startswith("=") else None
+            self._gave_a_line = True
             yield Line(self.last, text, blank_line_at)
         self._advance(block, searched_to, len(block))
 
@@ -130,6 +138,8 @@ class LogLines:
 
     def _advance(self, block: bytes, start: int, end: int) -> None:
         """Moves the clock to the last stamp that starts in the span. A clock that was set back stands still."""
+        if self.first is None:
+            return
         opening = stamps.OLD_STAMP_OPENING if self._has_old_stamps else stamps.STAMP_OPENING
         pattern = stamps.OLD_STAMP if self._has_old_stamps else stamps.STAMP
         while (end := block.rfind(opening, start, end)) >= 0:

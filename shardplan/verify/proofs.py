@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardplan.config import Settings
-from shardplan.dialects import command_headers
 from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
 from shardplan.formats.manifest import Manifest, is_manifest, manifests_in, read_manifest
@@ -20,7 +19,7 @@ from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
 from shardplan.ingest.log import Log, is_log_reply, read_log
 from shardplan.ingest.log_job import state_of
-from shardplan.ingest.log_lines import MARKER_START
+from shardplan.ingest.log_lines import header_starts
 from shardplan.ingest.log_script import scripts_of_log, step_that_ran
 from shardplan.ingest.log_stamps import has_timestamps
 from shardplan.model.job import Job
@@ -172,7 +171,7 @@ def _is_log(head: bytes) -> bool:
     """An audit needs no times, so a log without timestamps will do."""
     if is_log_reply(head) or has_timestamps(head) or head.startswith((b"+++ ", b"~~~ ")):
         return True
-    line_starts = ["~~~ ", MARKER_START, *(header.start for header in command_headers())]
+    line_starts = ["~~~ ", *header_starts()]
     return any(f"\n{start}".encode() in head for start in line_starts)
 
 

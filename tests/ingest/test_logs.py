@@ -192,3 +192,8 @@ def test_a_test_that_starts_after_the_commands_end_has_no_negative_time(project)
     log = log_of((0, echo(A)), opening, (10, "~~~ Uploading artifacts"), test)
     step, _ = imported(project, log)
     assert {unit["unit"]: unit["not_passed_s"] for unit in step["units"]}["t/test_a.py::t"] == [0]
+
+
+def test_a_stamp_that_comes_only_after_the_tests_gives_them_no_time(project):
+    log = f"== test session starts ==\nt/test_a.py::t PASSED\n{stamp(0)}cut off in mid-line"
+    assert "no timestamps" in project.error("import", project.write("job.log", log.encode()))
