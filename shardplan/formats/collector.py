@@ -25,7 +25,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         test = _test_id(result)
         seconds = seconds_of(str(result["name"]), _duration(result["history"]), file)
         outcome = passed if result.get("result") in ("passed", "skipped") else failed
-        outcome[test] = outcome.get(test, 0.0) + seconds
+        outcome[test] = seconds_of(str(result["name"]), outcome.get(test, 0.0) + seconds, file)
     return context.jobs_of_report(file, Run(tests=passed, failed=failed), "json")
 
 
@@ -43,11 +43,10 @@ def _duration(history: Any) -> Any:
         return None
     if history.get("duration") is not None:
         return history["duration"]
-    start = history.get("start_at")
-    end = history.get("end_at")
-    if isinstance(start, int | float) and isinstance(end, int | float):
-        return end - start
-    return None
+    try:
+        return history["end_at"] - history["start_at"]
+    except (KeyError, TypeError, OverflowError):
+        return None
 
 
 FORMAT = Format("JSON report", "test-collector JSON", precedence=40, recognise=_recognise, read=_read)

@@ -49,6 +49,8 @@ def test_files_as_people_save_them_are_told_by_content(project, saved):
         ('{"a": 1,\n"b": NaN}', "bad:2: nan is not a time"),
         ('{"a": 1,\n"b": -1}', "bad:2: -1 is not a time"),
         ('{"a": 1,\n"b', "bad:2: is cut off"),
+        (json.dumps([{"name": "a", "history": {"start_at": 0.5, "end_at": 10**400}}]), "is not a time (a)"),
+        (json.dumps([{"name": "a", "history": {"duration": 2_000_000}}] * 2), "4000000.0 is not a time (a)"),
         ("[" * 100_000, "nests too deeply"),
         ('<testsuite>\n<testcase name="a" time="-1"/></testsuite>', "bad:2: '-1' is not a time"),
         ('<testsuite>\n<testcase name="a" time="1"/>\n<testca', "bad:3: is cut off"),
