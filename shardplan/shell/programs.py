@@ -4,6 +4,7 @@ import re
 from posixpath import basename
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_OPTION_OR_ASSIGNMENT = re.compile(r"-|\w+=")
 # Each wrapper, with its options that take a value.
 _WRAPPERS: dict[tuple[str, ...], set[str]] = {
     ("env",): {"-u", "-C"},
@@ -36,27 +37,53 @@ def is_python(word: str) -> bool:
 
 
 def unwrapped(words: tuple[str, ...]) -> tuple[str, ...]:
-    """The words from the real program on. `python script.py` and `python -c` stay as they are."""
+    """The words from the real program on. `python script.py` and `python -c` stay as they are.
+
+    A wrapper that names no program, as in `xargs python -m`, is the program itself.
+    """
     while words:
         name = basename(words[0])
         if is_python(name):
-            rest = past_options(words[1:], {"-W", "-X"}, stop_at=("-m", "-c"))
-            if not rest or not rest[0].startswith("-m"):
-                return ("python", *rest)
-            words = rest[1:] if rest[0] == "-m" else (rest[0][2:], *rest[1:])
-            continue
-        wrapper = next((key for key in ((name,), (name, *words[1:2])) if key in _WRAPPERS), None)
-        rest = past_options(words[len(wrapper) :], _WRAPPERS[wrapper]) if wrapper else ()
-        if name == "timeout":
-            rest = rest[1:]
-        if not rest:
-            break
-        words = rest
+            arguments = past_options(words[1:], {"-W", "-X"}, stop_at=("-m", "-c"))
+            wrapped = _module_call(arguments)
+            if not wrapped:
+                return ("python", *arguments)
+        else:
+            wrapped = _wrapped_call(name, words[1:])
+            if not wrapped:
+                return words
+        words = wrapped
     return words
 
 
 def past_options(words: tuple[str, ...], with_value: set[str], stop_at: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The words from the first that is neither an option, an option's value nor an assignment."""
     at = 0
-    while at < len(words) and not words[at].startswith(stop_at) and re.match(r"-|\w+=", words[at]):
-        at += 2 if words[at] in with_value else 1
+    while at < len(words):
+        word = words[at]
+        if word.startswith(stop_at) or not _OPTION_OR_ASSIGNMENT.match(word):
+            break
+        at += 2 if word in with_value else 1
     return words[at:]
+
+
+def _module_call(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    """The module and its arguments, for `-m module` and `-mmodule`."""
+    if not arguments or not arguments[0].startswith("-m"):
+        return ()
+    if arguments[0] == "-m":
+        return arguments[1:]
+    return (arguments[0].removeprefix("-m"), *arguments[1:])
+
+
+def _wrapped_call(name: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
+    """What a wrapper runs. Nothing, if the program is no wrapper."""
+    if (name,) in _WRAPPERS:
+        wrapped = past_options(arguments, _WRAPPERS[(name,)])
+        if name == "timeout":
+            return wrapped[1:]  # The duration comes first.
+        return wrapped
+    with_verb = (name, *arguments[:1])
+    if with_verb in _WRAPPERS:
+        return past_options(arguments[1:], _WRAPPERS[with_verb])
+    return ()
