@@ -5,25 +5,58 @@ import re
 
 import yaml
 
-_NOT_PLAIN = re.compile(r"^[\s\-?:,\[\]{}#&*!|>'\"%@`]|:(\s|$)|\s#|\s$|[\x00-\x1f\x7f-\xa0\u2028\u2029\ufeff]")
+# Characters that JSON leaves as they are, but that YAML refuses or reads as a line break.
 UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+_NEEDS_QUOTES = re.compile(
+    r"""
+      ^[\s\-?:,\[\]{}\#&*!|>'"%@`]                # It starts with a blank or an indicator.
+    | :(\s|$)                                     # It would read as a key.
+    | \s\#                                        # It would start a comment.
+    | \s$                                         # Its last blank would be dropped.
+    | [\x00-\x1f\x7f-\xa0\u2028\u2029\ufeff\ufffe\uffff]
+    """,
+    re.VERBOSE,
+)
+_RESOLVER = yaml.resolver.Resolver()
 
 
 def escaped(text: str, style: str) -> str:
-    return as_flow(text)[1:-1] if style == '"' else text.replace("'", "''") if style == "'" else text
+    """The text as it is written inside a scalar of that style."""
+    if style == '"':
+        return as_flow(text)[1:-1]
+    if style == "'":
+        return text.replace("'", "''")
+    return text
 
 
 def as_scalar(text: str, *, in_flow: bool) -> str:
-    stays_text = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)).endswith(":str")  # type: ignore[no-untyped-call]
-    return text if stays_text and not in_flow and not _NOT_PLAIN.search(text) else as_flow(text)
+    """Without quotes, where that reads back as the same text."""
+    if in_flow or _NEEDS_QUOTES.search(text) or not _reads_as_text(text):
+        return as_flow(text)
+    return text
 
 
 def as_flow(value: object) -> str:
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+    as_json = json.dumps(value, ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
+
+
+def as_inline(value: object, *, in_flow: bool) -> str:
+    """Any value, on one line."""
+    if isinstance(value, str):
+        return as_scalar(value, in_flow=in_flow)
+    return as_flow(value)
 
 
 def as_block(value: object, indent: str) -> str:
     """What follows a key's colon in a block mapping."""
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return "".join(f"\n{indent}  - {as_scalar(item, in_flow=False)}" for item in value)
-    return " " + (as_scalar(value, in_flow=False) if isinstance(value, str) else as_flow(value))
+    return " " + as_inline(value, in_flow=False)
+
+
+def _reads_as_text(plain: str) -> bool:
+    """Whether it is no number, date, boolean or null."""
+    tag: str = _RESOLVER.resolve(yaml.ScalarNode, plain, (True, False))  # type: ignore[no-untyped-call]
+    return tag.endswith(":str")

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -20,13 +21,21 @@ FORMS = {
     "bare list": "- label: Tests\n  commands:\n  - pytest a\n  - pytest b\n  - pytest c\n",
     "merged defaults": "x: &x\n  agents: {queue: gpu}\nsteps:\n- <<: *x\n  commands:\n  - &setup set -u\n  - pytest a\n  - pytest b\n  - pytest c\n  - *setup\n",
 }
-SAVED_AS = {"lf": lambda text: text, "crlf and bom": lambda text: "\ufeff" + text.replace("\n", "\r\n")}
+SAVED_AS = {
+    "lf": lambda text: text,
+    "crlf and bom": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+}
 
 
 def first_step(text):
     found = yaml.safe_load(text)
     step = (found if isinstance(found, list) else found["steps"])[0]
     return step["steps"][0] if "steps" in step else step
+
+
+def line_ends(text):
+    return set(re.findall(r"\r\n|\r|\n", text))
 
 
 def comments(text):
@@ -44,11 +53,19 @@ def test_every_form_shards_and_comes_back_byte_for_byte(project, form, saved_as)
         assert first_step(written)["parallelism"] == count
         assert ran(project.build(first_step(written))) == ["a", "b", "c"]
         assert comments(written) == comments(original)
-        assert written.count("\r\n") in (0, written.count("\n"))
+        assert line_ends(written) == line_ends(original)
         project.run("balance", "--shards", count, "--write")
         assert project.read() == written
     project.run("balance", "--shards", 1, "--write")
     assert project.read() == original
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\x85", "\u2028"])
+def test_git_applies_the_diff_of_a_file_with_unusual_line_ends(project, line_end):
+    project.write(PIPELINE, FORMS["bare list"].replace("\n", line_end).encode())
+    diff = project.run("balance", "--shards", 2, "--diff").stdout_bytes
+    subprocess.run(["git", "apply"], input=diff, cwd=project.root, check=True)
+    assert ran(project.build(first_step(project.read()))) == ["a", "b", "c"]
 
 
 def test_plain_output_passes_the_official_schema(project):
