@@ -2,10 +2,14 @@
 
 
 class ShardplanError(Exception):
+    """`place` is a file, often with its line. `hint` is a sentence that says what to do."""
+
     exit_code = 2
 
     def __init__(self, message: str, *, place: object = None, hint: str | None = None) -> None:
-        self.message, self.place, self.hint = message, place, hint
+        self.message = message
+        self.place = place
+        self.hint = hint
         super().__init__(f"{place}: {message}" if place else message)
 
     def with_hint(self) -> str:

@@ -15,16 +15,21 @@ MIB = 1 << 20
 
 
 def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
+    """A file over the limit is refused before it is read. A pipe has no size, so it is refused on passing the limit."""
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
-            read = 0
-            while max(size, read) <= limit and (chunk := file.read(MIB)):
-                read += len(chunk)
+            _check_size(os.fstat(file.fileno()).st_size, limit, path)
+            size_so_far = 0
+            while chunk := file.read(MIB):
+                size_so_far += len(chunk)
                 yield chunk
+                _check_size(size_so_far, limit, path)
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})", place=path, hint="Check the path.") from error
-    if max(size, read) > limit:
+
+
+def _check_size(size: int, limit: int, path: Path) -> None:
+    if size > limit:
         raise InputError(f"is larger than the limit of {limit // MIB} MiB", place=path, hint="Split the file.")
 
 
@@ -57,28 +62,34 @@ def file_name(key: str, suffix: str) -> str:
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", key):
         return key + suffix
     readable = re.sub(r"[^a-z0-9]+", "-", key.lower())[:60].strip("-") or "any-step"
-    return f"{readable}.{hashlib.sha256(key.encode(errors='backslashreplace')).hexdigest()[:10]}{suffix}"
+    digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:10]
+    return f"{readable}.{digest}{suffix}"
 
 
 def write_atomically(path: Path, text: str) -> None:
     """Readers see the old file or the new one. A symlink and the file's mode are kept."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        path.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
+    is_pipe_or_device = path.exists() and not path.is_file() and not path.is_dir()
+    if is_pipe_or_device:
+        path.write_text(text, encoding="utf-8")  # It cannot be replaced.
         return
-    target = path.resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("xb") as file:
-                file.write(text.encode("utf-8", errors="backslashreplace"))
-                file.flush()
-                os.fsync(file.fileno())
-            if target.is_file():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        _replace_file(path.resolve(), text.encode("utf-8", errors="backslashreplace"))
     except OSError as error:
         hint = "Check the path, its permissions and the free space."
         raise InputError(f"cannot be written ({error.strerror})", place=path, hint=hint) from error
+
+
+def _replace_file(target: Path, data: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A rename is atomic only within one file system, so the draft goes beside the target.
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,6 +10,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from shardplan.errors import InputError
 from shardplan.yamltext import tree as yaml_tree
 
+# Below difflib's default of 0.6, so that a short key with one wrong letter in two still finds its match.
+_LEAST_SIMILARITY = 0.5
+# About what fits on one line of a message.
+_MOST_NAMES_LISTED = 12
+
 
 class Strict(BaseModel):
     """A model that names a mistyped key."""
@@ -19,8 +24,10 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _know_every_key(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
+        for key in given:
             if key not in known:
                 raise _UnknownKey(key, f"unknown option {key!r}. {did_you_mean(key, known)}")
         return given
@@ -36,10 +43,14 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
     names = list(known)
-    if close := difflib.get_close_matches(word, names, n=1, cutoff=0.5):
+    if close := difflib.get_close_matches(word, names, n=1, cutoff=_LEAST_SIMILARITY):
         return f"Did you mean {close[0]!r}?"
-    return f"Known: {', '.join(names[:12]) or 'none'}{', ...' if len(names) > 12 else '.'}"
+    listed = ", ".join(names[:_MOST_NAMES_LISTED]) or "none"
+    if len(names) > _MOST_NAMES_LISTED:
+        return f"Known: {listed}, ..."
+    return f"Known: {listed}."
 
 
 def first_fault(error: ValidationError) -> tuple[list[int | str], str]:
@@ -47,31 +58,39 @@ def first_fault(error: ValidationError) -> tuple[list[int | str], str]:
     fault = error.errors()[0]
     # pydantic puts the name of a union's member among the keys.
     keys = [key for key in fault["loc"] if not str(key).startswith(("function-", "constrained-"))]
+    message = fault["msg"].removeprefix("Value error, ")
+    if where := ".".join(map(str, keys)):
+        message = f"{where}: {message}"
     cause = fault.get("ctx", {}).get("error")
-    where = ".".join(map(str, keys))
-    message = (f"{where}: " if where else "") + fault["msg"].removeprefix("Value error, ")
-    return [*keys, cause.key] if isinstance(cause, _UnknownKey) else keys, message
+    if isinstance(cause, _UnknownKey):
+        keys.append(cause.key)
+    return keys, message
 
 
 def load_model(path: Path, model: type[Model], newest_format: int) -> Model:
+    """An empty file gives the model's defaults."""
     root = yaml_tree.load(path).root
-    data = (root.data() if root else None) or {}
-    if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > newest_format:
-        raise InputError(f"has format {data['format']}, from a newer shardplan", place=path, hint="Upgrade shardplan.")
+    data = root.data() if root else None
+    file_format = data.get("format") if isinstance(data, dict) else None
+    if isinstance(file_format, int) and file_format > newest_format:
+        raise InputError(f"has format {file_format}, from a newer shardplan", place=path, hint="Upgrade shardplan.")
     try:
-        return model.model_validate(data)
+        return model.model_validate(data or {})
     except ValidationError as error:
         keys, message = first_fault(error)
-        raise InputError(message, place=f"{path}:{_line_of(root, keys)}") from error
+        line = _line_of(root, keys) if root else 1
+        raise InputError(message, place=f"{path}:{line}") from error
 
 
-def _line_of(node: yaml_tree.Node | None, keys: list[int | str]) -> int:
+def _line_of(node: yaml_tree.Node, keys: list[int | str]) -> int:
+    """The line of the last of the keys that the file holds."""
     line = 1
     for key in keys:
-        if node and isinstance(key, int) and key < len(node.real.items):
+        if isinstance(key, int) and key < len(node.real.items):
             node = node.real.items[key]
             line = node.line
-        elif node and key in node.real.entries:
-            name, node = node.real.entries[str(key)]
-            line = name.line
+        elif isinstance(key, str) and key in node.real.entries:
+            pair = node.real.entries[key]
+            node = pair.value
+            line = pair.key.line
     return line

@@ -48,9 +48,8 @@ class _Builder:
         self._unfinished: list[_Unfinished] = []
 
     def add_scalar(self, event: Any) -> None:
-        node = _node_at(event, "scalar")
-        node.text = event.value
-        node.style = event.style or ""
+        start = event.start_mark
+        node = Node("scalar", start.index, event.end_mark.index, start.line + 1, event.value, event.style or "")
         node.weight += len(event.value)
         self._attach(node, event.anchor, node.line)
 
@@ -71,7 +70,7 @@ class _Builder:
         if event.flow_style:
             node.style = "flow"
         self._unfinished.append(_Unfinished(node, event.anchor))
-        self._check_limits(node, node.line)
+        self._check_depth(node, node.line)
 
     def end_collection(self, event: Any) -> None:
         node, anchor = self._unfinished.pop()
@@ -92,25 +91,26 @@ class _Builder:
             node.parent = parent
             parent.items.append(node)
             parent.weight += node.weight
-            parent.height = max(parent.height, node.height + 1)
-            self._check_limits(parent, line)
+            if node.height >= parent.height:
+                parent.height = node.height + 1
+                self._check_depth(parent, line)
+            if parent.weight > MAX_EXPANDED_BYTES:
+                message = f"aliases expand past the limit of {MAX_EXPANDED_BYTES // MIB} MiB"
+                raise self._error(message, line, "Nest fewer aliases in one another.")
         elif self.root is None:
             self.root = node
         elif node.kind != "scalar" or node.text:
             raise self._error("a second YAML document starts", node.line, "Keep one in a file.")
 
-    def _check_limits(self, innermost: Node, line: int) -> None:
+    def _check_depth(self, innermost: Node, line: int) -> None:
         levels_above = len(self._unfinished) - 1
         if levels_above + innermost.height > MAX_DEPTH:
             raise self._error(f"nests deeper than the limit of {MAX_DEPTH} levels", line, "Flatten it.")
-        if innermost.weight > MAX_EXPANDED_BYTES:
-            message = f"aliases expand past the limit of {MAX_EXPANDED_BYTES // MIB} MiB"
-            raise self._error(message, line, "Nest fewer aliases in one another.")
 
     def _pair_up(self, mapping: Node) -> None:
         """Until now, a mapping's keys and values have taken turns in its `items`."""
         mapping.pairs = list(map(Pair, mapping.items[::2], mapping.items[1::2]))
-        mapping.items = []
+        mapping.items.clear()
         for pair in mapping.pairs:
             key = pair.key.real
             if key.kind != "scalar":
@@ -126,6 +126,6 @@ class _Builder:
         return InputError(message, place=f"{self._path}:{line}", hint=hint)
 
 
-def _node_at(event: Any, kind: Literal["scalar", "list", "map", "alias"]) -> Node:
+def _node_at(event: Any, kind: Literal["list", "map", "alias"]) -> Node:
     start = event.start_mark
     return Node(kind, start.index, event.end_mark.index, start.line + 1)

@@ -63,7 +63,7 @@ def test_every_form_shards_and_comes_back_byte_for_byte(project, form, saved_as)
 @pytest.mark.parametrize("line_end", ["\r", "\x85", "\u2028"])
 def test_git_applies_the_diff_of_a_file_with_unusual_line_ends(project, line_end):
     project.write(PIPELINE, FORMS["bare list"].replace("\n", line_end).encode())
-    diff = project.run("balance", "--shards", 2, "--diff").stdout_bytes
+    diff = project.json("balance", "--shards", 2, "--diff")["diff"].encode()
     subprocess.run(["git", "apply"], input=diff, cwd=project.root, check=True)
     assert ran(project.build(first_step(project.read()))) == ["a", "b", "c"]
 
