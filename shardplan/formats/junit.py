@@ -1,9 +1,10 @@
 """JUnit XML, as pytest and other runners write it."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler
 from xml.sax.xmlreader import AttributesImpl
@@ -14,7 +15,7 @@ from defusedxml.expatreader import DefusedExpatParser
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.seconds import checked_seconds
-from shardplan.model.job import Job, Run
+from shardplan.model.job import MAX_SECONDS, Job, Run
 from shardplan.runners import ids
 
 MAX_DEPTH = 64  # Far more than any runner nests its suites.
@@ -26,7 +27,43 @@ _OTHER_LANGUAGES_FILE = re.compile(r"\w\.([cm]?[jt]sx?|rb|php)$")
 _TEST_MODULE = re.compile(r"test_\w*|\w+_tests?")
 
 
-def read_junit(chunks: Iterable[bytes], name: str) -> Run:
+class Case(NamedTuple):
+    test: str
+    time: str  # As it is written. It is empty where the report gives none.
+    place: str
+    outcome: Literal["passed", "failed", "skipped", "xfailed"] = "passed"
+
+
+def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
+    cases = read_cases(chunks, name)
+    timed = [case for case in cases if case.time]
+    if cases and not timed:
+        raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
+    run = Run()
+    for case in _without_impossible_times(timed, warn):
+        times = run.failed if case.outcome == "failed" else run.tests
+        total = times.get(case.test, 0.0) + checked_seconds(_number(case.time), case.place, case.time)
+        times[case.test] = checked_seconds(round(total, 9), case.place)
+    return run
+
+
+def _without_impossible_times(cases: list[Case], warn: Callable[[str], None]) -> list[Case]:
+    """A test that freezes the clock spoils only its own time. A report with no other time is refused."""
+    impossible = [case for case in cases if _is_impossible(case.time)]
+    if len(impossible) in (0, len(cases)):
+        return cases
+    first = impossible[0]
+    others = f", and {len(impossible) - 1:,} more like it" if len(impossible) > 1 else ""
+    warn(f"{first.place}: left out the impossible time {first.time[:60]} of {first.test[:200]}{others}")
+    return [case for case in cases if not _is_impossible(case.time)]
+
+
+def _is_impossible(time: str) -> bool:
+    seconds = _number(time)
+    return seconds is not None and math.isfinite(seconds) and not 0 <= seconds <= MAX_SECONDS
+
+
+def read_cases(chunks: Iterable[bytes], name: str) -> list[Case]:
     parser = DefusedExpatParser()
     report = _Report(name, parser)
     parser.setContentHandler(report)
@@ -42,27 +79,17 @@ def read_junit(chunks: Iterable[bytes], name: str) -> Run:
         raise InputError(message, place=f"{name}:{error.getLineNumber()}", hint="Get the report again.") from error
     except (LookupError, ValueError) as error:
         raise InputError(f"has an unknown encoding ({error})", place=f"{name}:1", hint="Save it as UTF-8.") from error
-    if report.has_untimed_case and not report.passed and not report.failed:
-        raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
-    return Run(tests=report.passed, failed=report.failed)
-
-
-class _Case(NamedTuple):
-    test: str
-    seconds: float
+    return report.cases
 
 
 class _Report(ContentHandler):
     def __init__(self, name: str, parser: DefusedExpatParser) -> None:
         super().__init__()
-        self.passed: dict[str, float] = {}
-        self.failed: dict[str, float] = {}
-        self.has_untimed_case = False
+        self.cases: list[Case] = []
         self._name = name
         self._parser = parser
         self._open_elements: list[dict[str, str]] = []  # The attributes of each.
-        self._case: _Case | None = None
-        self._case_failed = False
+        self._case: Case | None = None
 
     @property
     def place(self) -> str:
@@ -75,26 +102,20 @@ class _Report(ContentHandler):
             raise InputError(f"nests deeper than the limit of {MAX_DEPTH} levels", place=self.place, hint="Flatten it.")
         attributes = dict(attrs.items())
         if name == "testcase":
-            self._start_case(attributes)
-        elif name in ("failure", "error"):
-            self._case_failed = True
+            test = _test_id(attributes, suite=self._open_elements[-1])
+            self._case = Case(test, attributes.get("time", "").strip(), self.place)
+        elif self._case and name in ("failure", "error"):
+            self._case = self._case._replace(outcome="failed")
+        elif self._case and name == "skipped" and self._case.outcome == "passed":
+            is_xfail = attributes.get("type") == "pytest.xfail"
+            self._case = self._case._replace(outcome="xfailed" if is_xfail else "skipped")
         self._open_elements.append(attributes)
 
     def endElement(self, name: str) -> None:
         self._open_elements.pop()
         if name == "testcase" and self._case:
-            outcome = self.failed if self._case_failed else self.passed
-            total = outcome.get(self._case.test, 0.0) + self._case.seconds
-            outcome[self._case.test] = checked_seconds(round(total, 9), self.place)
+            self.cases.append(self._case)
             self._case = None
-
-    def _start_case(self, attributes: dict[str, str]) -> None:
-        if not attributes.get("time", "").strip():
-            self.has_untimed_case = True
-            return
-        test = _test_id(attributes, suite=self._open_elements[-1])
-        self._case = _Case(test, checked_seconds(_number(attributes["time"]), self.place, attributes["time"]))
-        self._case_failed = False
 
 
 def _number(written: str) -> float | None:
@@ -180,7 +201,7 @@ def _recognise(file: TimingFile) -> bool:
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    return context.jobs_of_report(file, read_junit([file.data.lstrip()], file.name), "junit")
+    return context.jobs_of_report(file, read_junit([file.data.lstrip()], file.name, context.warn), "junit")
 
 
 FORMAT = Format("JUnit", "JUnit XML", precedence=20, recognise=_recognise, read=_read)

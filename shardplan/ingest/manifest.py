@@ -1,0 +1,106 @@
+"""A manifest's fields, in formats 1 and 2. docs/runtime.md says what each means."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from shardplan.model.frozen_plan import PlannedCommand
+from shardplan.model.job import MAX_SECONDS, State
+
+NEWEST_FORMAT = 2
+MOST_SHARDS = 10_000  # Far more than Buildkite allows a build. It bounds what a damaged count can cost.
+_NOTHING_SELECTED = 5  # pytest's exit status when no test is left to run.
+_ROUNDING_S = 1.0  # A test and its session are timed apart, so the test may seem this much longer.
+
+Outcome = Literal["passed", "failed", "skipped", "xfailed", "crashed", "not run"]
+
+
+def _if_possible(seconds: float | None) -> float | None:
+    """A test that patches the clock gives a negative time, or one of decades. The rest of its manifest is good."""
+    if seconds is not None and 0 <= seconds <= MAX_SECONDS:
+        return seconds
+    return None
+
+
+Seconds = Annotated[float | None, AfterValidator(_if_possible)]
+
+
+class Result(NamedTuple):
+    outcome: Outcome
+    seconds: Seconds
+
+
+class Manifest(BaseModel):
+    """What one session ran on one shard, and what it left to the others. Format 1 has one session for a command."""
+
+    format: int = Field(1, alias="shardplan_manifest")
+    run: str
+    attempt: str = ""
+    step: str
+    build: str = ""
+    job: str = ""
+    retry: int = 0
+    queue: str = ""
+    shard: int
+    count: Annotated[int, Field(ge=1, le=MOST_SHARDS)]
+    plan: str
+    command: str
+    commands: list[PlannedCommand]
+    session: int = 1
+    session_key: str = ""
+    args: list[str] = []
+    folder: str = ""
+    rerun: bool = False
+    after_failure: bool = False
+    began: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    versions: dict[str, str] = {}
+    exit_status: int | None = None  # None where the session never finished.
+    seconds: Seconds = None
+    startup_s: Seconds = None
+    names: bool = False  # `shardplan exec` wrote it, so it holds files or packages and not test ids.
+    collect: Literal["all", "own"] = "all"
+    collected: bool = False
+    collection: dict[str, int] | None = None  # Each function's number of cases. Format 1 has none.
+    tests: dict[str, Result] = {}
+    own_files: list[str] = []
+    left_files: list[str] = []
+    left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.
+
+    @model_validator(mode="after")
+    def _holds_its_command(self) -> "Manifest":
+        if all(planned.id != self.command for planned in self.commands):
+            raise ValueError("its command is not among its plan's")
+        return self
+
+    @model_validator(mode="after")
+    def _holds_its_collection(self) -> "Manifest":
+        if self.format > 1 and self.collected and self.collection is None:
+            raise ValueError("it has no `collection`")
+        return self
+
+    @model_validator(mode="after")
+    def _forget_times_longer_than_the_session(self) -> "Manifest":
+        if self.seconds is None:
+            return self
+        for name, result in self.tests.items():
+            if result.seconds is not None and result.seconds > self.seconds + _ROUNDING_S:
+                self.tests[name] = Result(result.outcome, None)
+        return self
+
+    @property
+    def planned(self) -> PlannedCommand:
+        return next(planned for planned in self.commands if planned.id == self.command)
+
+    @property
+    def command_run(self) -> str:
+        """The same for all sessions of one run of the command, and for no others."""
+        return self.attempt or self.run
+
+    @property
+    def state(self) -> State:
+        if self.exit_status is None:
+            return "canceled"
+        # A script may allow one of its sessions to select nothing. That is the same on every shard.
+        if self.exit_status == _NOTHING_SELECTED and self.format > 1 and not self.names:
+            return "passed"
+        return "passed" if self.exit_status == 0 else "failed"
