@@ -1,1 +1,4 @@
-"""The formats and rules that the planner shares with test jobs. It needs the standard library alone."""
+"""What runs in a test job, and the rules that the planner shares with it. See docs/runtime.md.
+
+Jobs get it as `shardplan_runtime`, so it has relative imports only. It needs Python 3.9, and its hooks pytest 7.0.
+"""

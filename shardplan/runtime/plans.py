@@ -11,9 +11,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 1  # Plans and manifests of steps that pass `--shardplan`.
+RUNTIME_FORMAT = 2  # Those of steps that bring the runtime with them.
 MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"
+COVERAGE_FOLDER = "shardplan-coverage"
 WRONG_SHARD_EXIT = 78
 
 

@@ -1,0 +1,110 @@
+"""What start.sh tells a session about its job, and the files by which sessions tell finish.sh about themselves."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError, identity_of
+
+
+class Session(NamedTuple):
+    number: int
+    key: str
+    stem: Path  # Its files have this path, each with a suffix of its own.
+
+    def file(self, suffix: str) -> Path:
+        return self.stem.with_suffix(suffix)
+
+
+class Job:
+    """One run of one command."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.attempt = folder.name
+        self.sessions = folder / "sessions"
+        self.facts = {path.name: os.fsdecode(path.read_bytes()) for path in (folder / "facts").iterdir()}
+        self.root = Path(self.facts["root"])
+        self.combines = self.facts["mode"] == "combine"
+        self.fault = ""  # Why no test may run.
+        self.retry = int(re.sub(r"[^0-9]", "", self.facts["retry"]) or 0)
+
+    def read_plan(self) -> None:
+        """Raises PlanError unless the plan agrees with the step, and so with every other shard."""
+        try:
+            with (self.folder / "plan.json").open("rb") as file:
+                self.plan = json.loads(file.read(MAX_PLAN_BYTES))
+            self._check_plan()
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise PlanError(f"the plan cannot be read ({error!r})") from error
+        self.plan_digest = identity_of(self.plan)
+
+    def _check_plan(self) -> None:
+        facts = self.facts
+        if self.plan["format"] != RUNTIME_FORMAT:
+            raise PlanError(f"the plan has format {self.plan['format']}, and this runtime reads {RUNTIME_FORMAT}")
+        entries = [entry for entry in self.plan["commands"] if entry["id"] == facts["command"]]
+        if len(entries) != 1:
+            raise PlanError(f"the plan does not hold the command {facts['command']} once")
+        self.command: dict[str, Any] = entries[0]
+        self.step: str = self.plan["step"]
+        self.shards: list[int] = sorted(self.command["shards"])
+        if not all(isinstance(shard, int) and 0 <= shard < self.plan["count"] for shard in self.shards):
+            raise PlanError("the plan names a shard that the step does not have")
+        if not set(self.command.get("units", {}).values()) <= set(self.shards):
+            raise PlanError("the plan gives tests to a shard that does not run this command")
+        if self.combines:
+            if not self.command.get("coverage"):
+                raise PlanError("the plan saves no coverage for this command")
+            return
+        planned = f"the plan has this command on shards {self.shards} of {self.plan['count']}"
+        if sorted(facts["shards"].split(",")) != sorted(map(str, self.shards)):
+            raise PlanError(f"{planned}, but the step has it on {facts['shards']}")
+        if facts["count"] != str(self.plan["count"]) or facts["shard"] not in map(str, self.shards):
+            raise PlanError(f"{planned}, but this job is {facts['shard']}/{facts['count']}")
+
+    @property
+    def shard(self) -> int:
+        return int(self.facts["shard"])
+
+    def claim_session(self, selection: list[Any]) -> Session:
+        """Numbers a new session. Sessions may start side by side."""
+        number = _claim_next(self.sessions, "{:04}.claim")
+        digest = digest_of(selection)
+        occurrence = _claim_next(self.sessions, digest + "-{}.key")
+        return Session(number, f"{digest}-{occurrence}", self.sessions / f"{number:04}")
+
+    def note(self, name: str, text: str = "") -> None:
+        """Leaves word for finish.sh."""
+        write(self.sessions / name, text)
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def write(path: Path, text: str) -> None:
+    """Writes atomically, for any user to read."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    draft.chmod(0o644)
+    draft.replace(path)
+
+
+def file_name(*words: object) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", "-".join(str(word)[:60] for word in words if word != ""))
+
+
+def _claim_next(folder: Path, pattern: str) -> int:
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder / pattern.format(number)).touch(exist_ok=False)
+            break
+    return number

@@ -1,0 +1,194 @@
+"""Records what a session did. Under xdist, this runs in the controller."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Generator
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+import pytest
+
+from . import manifest, reruns
+from .clock import Stopwatch
+from .job import Job, Session, digest_of, write
+from .plans import RUNTIME_FORMAT
+
+# The variables whose values Buildkite's agent redacts by default. It cannot see into a packed manifest.
+_SECRET_NAME = re.compile(r"_(PASSWORD|SECRET|TOKEN|(PRIVATE|ACCESS|SECRET|API)_KEY|CONNECTION_STRING)$")
+_MIN_SECRET_LENGTH = 6  # The agent's own limit.
+
+
+class Result:
+    def __init__(self) -> None:
+        self.outcome = "passed"
+        self.seconds: float | None = 0.0
+        self.is_running = False
+
+    def add(self, report: Any, session_seconds: float) -> None:
+        is_subtest = hasattr(report, "context")
+        if report.failed:
+            # xdist reports in this phase for a worker that died.
+            self.outcome = "crashed" if report.when == "???" else "failed"
+        elif report.skipped and self.outcome == "passed" and not is_subtest:
+            self.outcome = "xfailed" if hasattr(report, "wasxfail") else "skipped"
+        if report.when in ("teardown", "???"):
+            self.is_running = False
+        if is_subtest or self.seconds is None:
+            return  # A subtest's time is part of its test's.
+        if 0 <= report.duration <= session_seconds:
+            self.seconds = round(self.seconds + report.duration, 6)
+        else:
+            self.seconds = None
+
+    def entry(self) -> list[Any]:
+        return ["crashed" if self.is_running else self.outcome, self.seconds]
+
+
+class Recorder:
+    def __init__(self, config: Any, job: Job, session: Session, stopwatch: Stopwatch, folder: str) -> None:
+        self.config = config
+        self.job = job
+        self.session = session
+        self.stopwatch = stopwatch
+        self.names: dict[str, str] = {}  # The manifest's id of each of this shard's tests, by pytest's.
+        self.results: dict[str, Result] = {}
+        self.failures: set[str] = set()
+        self.others_have_tests = False
+        self.earlier_failures = reruns.failed_sessions(job)
+        self.manifest = self._heading(folder)
+        # Tests may patch open() and json, so what the journal needs is at hand before any runs.
+        self.encode = json.JSONEncoder().encode
+        write(session.file(".journal"), "")
+        write(session.file(".python"), sys.executable)
+        self.journal = session.file(".journal").open("ab", buffering=0)
+        config.add_cleanup(self.journal.close)
+        self._save()
+
+    def _heading(self, folder: str) -> dict[str, Any]:
+        job = self.job
+        commands = [{key: entry[key] for key in entry if key != "units"} for entry in job.plan["commands"]]
+        return {
+            "shardplan_manifest": RUNTIME_FORMAT,
+            "run": digest_of([job.attempt, self.session.number]) + digest_of(self.stopwatch.began),
+            "attempt": job.attempt,
+            "step": job.facts["step"] or job.step,
+            "build": job.facts["build"],
+            "job": job.facts["job"],
+            "retry": job.retry,
+            "queue": job.facts["queue"],
+            "shard": job.shard,
+            "count": job.plan["count"],
+            "plan": job.plan_digest,
+            "command": job.command["id"],
+            "commands": commands,
+            "session": self.session.number,
+            "session_key": self.session.key,
+            "args": _without_secrets([str(argument) for argument in self.config.invocation_params.args]),
+            "folder": folder,
+            "rerun": reruns.is_rerun(self.config),
+            "after_failure": bool(self.earlier_failures),
+            "began": self.stopwatch.began,
+            "versions": _versions(),
+            "collect": job.command.get("collect", "all"),
+            "collected": False,
+        }
+
+    def pytest_collection_finish(self) -> None:
+        self._read_collection()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if not self.session.file(".collection").exists():
+            self.job.note("fault", "an xdist worker ran without the runtime, so its tests were not split.")
+        self._read_collection()
+
+    def _read_collection(self) -> None:
+        path = self.session.file(".collection")
+        if self.manifest["collected"] or not path.exists():
+            return
+        found = json.loads(path.read_text())
+        self.names = found.pop("names")
+        self.others_have_tests = found.pop("others_have_tests")
+        self.manifest.update(found, collected=True, collection_digest=digest_of(found["collection"]))
+        reruns.note_doubt(self.job, self.manifest, self.earlier_failures)
+        self._save()
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            self.failures.add(report.nodeid)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.manifest.setdefault("startup_s", self.stopwatch.seconds())
+        self.results.setdefault(nodeid, Result()).is_running = True
+        self._add_to_journal(nodeid)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        result = self.results.setdefault(report.nodeid, Result())
+        result.add(report, self.stopwatch.seconds())
+        if report.failed:
+            self.failures.add(report.nodeid)
+        if not result.is_running:
+            self._add_to_journal(report.nodeid)
+
+    def _add_to_journal(self, nodeid: str) -> None:
+        line = self.encode([self.names.get(nodeid, nodeid), self.results[nodeid].entry()])
+        with suppress(OSError):  # A test may have closed every file.
+            self.journal.write(line.encode() + b"\n")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
+        yield
+        # pytest exits 5 if this is 0. An emptied shard passes, unless the command selects nothing at all.
+        if self.others_have_tests and not session.testscollected:
+            session.testscollected = 1
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
+        # Some conftests end the process in this hook, and others change the status in it.
+        with suppress(OSError):  # A fake file system may still be in place.
+            self._finish(session)
+        yield
+        self._finish(session)
+
+    def _finish(self, session: Any) -> None:
+        self.manifest.update(exit_status=int(session.exitstatus), seconds=self.stopwatch.seconds())
+        self._save()
+        reruns.remember(self.job, self.session, self.config, self.failures)
+        if session.exitstatus:
+            self.job.note("failed")
+        write(self.session.file(".finished"), "")
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        left = f"{sum(self.manifest.get('left_tests', {}).values())} tests"
+        if self.manifest.get("left_files"):
+            left = f"{len(self.manifest['left_files'])} files and {left}"
+        terminalreporter.write_line(
+            f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others"
+        )
+
+    def _save(self) -> None:
+        tests = {name: ["not run", 0] for name in self.names.values()}
+        for nodeid, result in self.results.items():
+            tests[self.names.get(nodeid, nodeid)] = result.entry()
+        self.manifest["tests"] = tests
+        manifest.save(self.job, self.session.stem, self.manifest)
+
+
+def _without_secrets(arguments: list[str]) -> list[str]:
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH:
+            arguments = [argument.replace(value, "[REDACTED]") for argument in arguments]
+    return arguments
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in ("torch", "vllm"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

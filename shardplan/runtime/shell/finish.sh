@@ -1,0 +1,82 @@
+# shellcheck shell=sh
+# The EXIT trap of a command. It hands on what the sessions left, and exits with the command's status,
+# unless that would hide tests that were lost or doubled.
+set +e +x +f +C
+status=$1
+folder=${0%/*}
+cd "$folder" || exit 78
+root=$(cat facts/root)
+
+say() { printf 'shardplan: %s\n' "$*" >&2; }
+
+fail() {
+  say "$@"
+  if [ "$status" = 0 ]; then status=78; fi
+}
+
+# shellcheck disable=SC2016
+what_to_pass='Pass PYTEST_PLUGINS and PYTHONPATH on to pytest. Where PYTHONPATH is set anew, end it with
+  ${SHARDPLAN_PATH:+:$SHARDPLAN_PATH}. A container also needs the folder $SHARDPLAN_PATH/../.. at the same path.'
+
+# A copy may replace a file that another user wrote from a container.
+copy_into() {
+  mkdir -p "$2" && cp "$1" "$2/.draft$$" && mv -f "$2/.draft$$" "$2/${1##*/}"
+}
+
+# A session that died left a journal, and any Python can bring its manifest up to date.
+complete_manifest() {
+  for python in "$(cat "$1.python")" python3; do
+    if PYTHONPATH=path "$python" -S -m shardplan_runtime.manifest "$1" 2>/dev/null; then return; fi
+  done
+}
+
+sessions=0 unfinished=0
+for claim in sessions/*.claim; do
+  [ -f "$claim" ] || continue
+  session=${claim%.claim}
+  sessions=$((sessions + 1))
+  if [ ! -f "$session.finished" ]; then
+    unfinished=1
+    complete_manifest "$session"
+  fi
+  if [ -f "$session.log" ]; then echo && cat "$session.log"; fi
+done
+
+for manifest in manifests/*.json; do
+  [ -f "$manifest" ] || continue
+  copy_into "$manifest" "$(cat facts/manifests)" 2>/dev/null ||
+    say "no manifest in $(cat facts/manifests); set SHARDPLAN_MANIFEST_DIR to a folder that can be written."
+done
+
+# processes.py makes the same search before each pytest.
+set -- sessions/*.running
+if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ]; then
+  find "$root" -maxdepth 7 -name .git -prune -o -path '*/.pytest_cache/v/cache/nodeids' -newer sessions/quiet -print \
+    >sessions/stray 2>/dev/null
+fi
+
+if [ -f sessions/fault ]; then
+  fail "$(cat sessions/fault)"
+elif [ "$sessions" = 0 ]; then
+  fail "no pytest session of this command reported. If one ran, it was not split. $what_to_pass"
+elif [ -s sessions/stray ]; then
+  fail "a pytest ran without the runtime, so every shard ran all of it. It wrote $(head -n 1 sessions/stray). $what_to_pass"
+elif [ "$unfinished" = 1 ]; then
+  fail "a pytest session never finished, so some of its tests may not have run. Its manifest marks the last one as crashed."
+elif [ "$status" = 0 ] && [ -f sessions/doubt ]; then
+  fail "$(cat sessions/doubt)"
+elif [ "$status" != 0 ] && [ ! -f sessions/failed ]; then
+  say "the command failed, but none of its $sessions reported pytest sessions did." \
+    "If another could not import shardplan_runtime: $what_to_pass"
+fi
+
+# Only a command that passed hands on its coverage, so a failed attempt's data is never combined.
+if [ "$status" = 0 ]; then
+  for data in coverage/*; do
+    [ -f "$data" ] || continue
+    copy_into "$data" "$root/shardplan-coverage/$(cat facts/command)" || fail "cannot save coverage data in $root."
+  done
+fi
+
+cd / && rm -rf "$folder" 2>/dev/null
+exit "$status"

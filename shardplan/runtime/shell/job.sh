@@ -1,0 +1,35 @@
+# shellcheck shell=sh disable=SC2154
+# A step sources this, with SHARDPLAN_PLAN set. It runs under the step's own shell options, so the work is left to
+# start.sh and finish.sh.
+
+_shardplan_start() {
+  SHARDPLAN_PATH=$(/bin/sh "${_shardplan_plan%/*}/runtime/start.sh" "$_shardplan_job" "$_shardplan_plan" \
+    "$_shardplan_root" "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$@") || return 78
+  _shardplan_command=${SHARDPLAN_PATH%/*}
+  trap '/bin/sh "$_shardplan_command/finish.sh" "$?"; exit "$?"' EXIT
+  # dash and ash skip the EXIT trap when a signal ends them.
+  trap 'exit 130' INT
+  trap 'exit 143' TERM
+  # The trailing slash says that the folder stands in for an empty PYTHONPATH.
+  case ${PYTHONPATH-} in
+    '') PYTHONPATH=$SHARDPLAN_PATH/ ;;
+    *) PYTHONPATH=$PYTHONPATH:$SHARDPLAN_PATH ;;
+  esac
+  PYTEST_PLUGINS=${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}shardplan_runtime.plugin
+  PATH=$_shardplan_command/docker-shims:$_shardplan_command/shims:$PATH
+  export SHARDPLAN_PATH PYTHONPATH PYTEST_PLUGINS PATH
+}
+
+# shardplan_split ID SHARDS: each pytest that this subshell starts runs this shard's part.
+shardplan_split() { _shardplan_start split "$1" "$2"; }
+
+# shardplan_combine ID: each pytest that this subshell starts runs no test, and loads the shards' coverage.
+shardplan_combine() { _shardplan_start combine "$1" ''; }
+
+unset SHARDPLAN_BUNDLE
+_shardplan_root=$(pwd -P)
+case $SHARDPLAN_PLAN in
+  /*) _shardplan_plan=$SHARDPLAN_PLAN ;;
+  *) _shardplan_plan=$_shardplan_root/$SHARDPLAN_PLAN ;;
+esac
+_shardplan_job=$(mktemp -d) && _shardplan_job=$(CDPATH='' cd "$_shardplan_job" && pwd -P)

@@ -1,0 +1,85 @@
+# shellcheck shell=sh
+# Makes the folder of one command, outside the checkout, and prints what must be on PYTHONPATH.
+# The folder holds all that a session needs to know, so a wrapper has only PYTHONPATH and PYTEST_PLUGINS to pass.
+set -eu +x +f +C
+job=$1 plan=$2 root=$3 shard=$4 count=$5 mode=$6 command=$7 shards=$8
+runtime=${0%/*}
+directory=$(pwd -P)
+
+refuse() {
+  printf 'shardplan: %s\n' "$1" >&2
+  exit 78
+}
+
+[ -f "$plan" ] || refuse "the plan $plan is missing. Run \`shardplan balance --write\`, and commit the plan."
+[ -d "$job" ] || refuse "the job's temporary folder is missing. Set TMPDIR to a folder that lasts for the job."
+case $job in *:*) refuse "PYTHONPATH cannot hold $job. Set TMPDIR to a folder with no colon in its name." ;; esac
+
+case ${SHARDPLAN_MANIFEST_DIR:-} in
+  /*) manifests=$SHARDPLAN_MANIFEST_DIR ;;
+  *) manifests=$root/${SHARDPLAN_MANIFEST_DIR:-shardplan-manifests} ;;
+esac
+if [ "$mode" = split ]; then mkdir -p "$manifests" 2>/dev/null || :; fi
+
+# A container gets `mounted`, and may run as any user. On this machine, the private folder above it keeps others out.
+umask 022
+mkdir -p "$job/mounted/failures"
+folder=$(mktemp -d "$job/mounted/XXXXXXXXXX")
+cd "$folder"
+mkdir sessions manifests coverage shims docker-shims path path/shardplan_runtime-2.dist-info
+cp -R "$runtime/shardplan_runtime" path/
+cp "$runtime/finish.sh" .
+cp "$plan" plan.json
+mkdir -p path/shardplan_runtime/__pycache__
+if [ "$mode" = split ] && grep -q '"coverage"' plan.json; then
+  cp path/shardplan_runtime/no_coverage_reports.py path/sitecustomize.py
+fi
+if [ "$mode" = combine ] && [ -d "$root/shardplan-coverage/$command" ]; then
+  cp -R "$root/shardplan-coverage/$command/." downloaded
+fi
+
+# tox finds its plugin by this. So does a pytest whose PYTEST_PLUGINS was replaced.
+printf 'Metadata-Version: 2.1\nName: shardplan-runtime\nVersion: 2\n' >path/shardplan_runtime-2.dist-info/METADATA
+printf '%s\n' '[tox]' 'shardplan_runtime = shardplan_runtime.tox_plugin' \
+  '[pytest11]' 'shardplan_runtime.plugin = shardplan_runtime.plugin' >path/shardplan_runtime-2.dist-info/entry_points.txt
+
+mkdir facts
+fact() { printf %s "$2" >"facts/$1"; }
+fact mode "$mode"
+fact command "$command"
+fact shards "$shards"
+fact shard "$shard"
+fact count "$count"
+fact root "$root"
+fact manifests "$manifests"
+fact step "${BUILDKITE_STEP_KEY-}"
+fact build "${BUILDKITE_BUILD_NUMBER-}"
+fact build_id "${BUILDKITE_BUILD_ID-}"
+fact job "${BUILDKITE_JOB_ID-}"
+fact retry "${BUILDKITE_RETRY_COUNT-}"
+fact queue "${BUILDKITE_AGENT_META_DATA_QUEUE-}"
+fact sessions_always_run "${SHARDPLAN_SESSIONS_ALWAYS_RUN-}"
+fact directory "$directory"
+
+# dash drops variables with unusual names, such as bash's exported functions, so shims prefer bash.
+# With -p, it reads no BASH_ENV.
+interpreter=/bin/sh
+if [ -x /bin/bash ]; then interpreter='/bin/bash -p'; fi
+{ echo "#!$interpreter" && cat "$runtime/shim.sh"; } >shim
+{ echo "#!$interpreter" && cat "$runtime/docker.sh"; } >docker-shim
+cd "$directory"
+
+# Only a program that exists gets a shim, so that `command -v` keeps telling the truth.
+for name in pytest py.test python python3 coverage tox nox uv poetry pdm pipenv hatch; do
+  if command -v "$name" >/dev/null; then ln -s ../shim "$folder/shims/$name"; fi
+done
+for name in docker docker-compose; do
+  if command -v "$name" >/dev/null; then ln -s ../docker-shim "$folder/docker-shims/$name"; fi
+done
+
+cd "$folder"
+: >sessions/quiet
+chmod -R a+rX .
+chmod 755 shim docker-shim
+chmod 777 sessions manifests coverage ../failures
+printf '%s\n' "$folder/path"

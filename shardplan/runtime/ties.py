@@ -1,0 +1,169 @@
+"""Finds each test's owner, and keeps together the tests that cannot be parted."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .ownership import Owners, function_of, has_positional_ids
+
+_ORDER_MARKS = ("order", "run")
+_WIDE_SCOPES = ("session", "package")
+
+
+class Test:
+    def __init__(self, item: Any, nodeid: str) -> None:
+        self.item = item
+        self.nodeid = nodeid
+        self.path: Path = item.path
+        self.inside = nodeid.partition("::")[2]
+        self.function = function_of(self.inside)
+
+    @cached_property
+    def marks(self) -> list[Any]:
+        return list(self.item.iter_markers())
+
+    def marked(self, *names: str) -> list[Any]:
+        return [mark for mark in self.marks if mark.name in names]
+
+
+def owners_of(tests: list[Test], owners: Owners) -> list[int]:
+    parts = {path: owners.parts_of(path.as_posix()) for path in {test.path for test in tests}}
+    planned = {test: Owners.within(parts[test.path], test.inside) for test in tests}
+    owner = dict(planned)
+    ties = [*_whole_files(tests), *_positional_cases(planned), *_groups(tests), *_orders(tests), *_dependencies(tests)]
+    for group in _merged(ties):
+        # Cases' ids and their order may differ between shards, so the choice rests on neither.
+        first = min(group, key=lambda test: (test.path.parts, test.function, planned[test]))
+        owner.update(dict.fromkeys(group, planned[first]))
+    return [owner[test] for test in tests]
+
+
+def ties_across_files(test: Test) -> bool:
+    if test.marked("xdist_group", *_ORDER_MARKS) or _calls_depends(test):
+        return True
+    return any(mark.kwargs.get("scope") in _WIDE_SCOPES for mark in test.marked("dependency"))
+
+
+def _merged(ties: Iterable[list[Test]]) -> list[list[Test]]:
+    """Joins the ties that share a test."""
+    group_of: dict[Test, list[Test]] = {}
+    for tie in filter(None, ties):
+        groups = {id(group): group for group in (group_of.setdefault(test, [test]) for test in tie)}
+        largest, *rest = sorted(groups.values(), key=len, reverse=True)
+        for group in rest:
+            largest.extend(group)
+            group_of.update(dict.fromkeys(group, largest))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def _whole_files(tests: list[Test]) -> Iterable[list[Test]]:
+    """The parts of a file that is no Python module, such as a notebook's cells, may share state."""
+    files = defaultdict(list)
+    for test in tests:
+        if test.path.suffix != ".py" or not test.item.getparent(pytest.Module):
+            files[test.path].append(test)
+    return files.values()
+
+
+def _positional_cases(planned: dict[Test, int]) -> Iterator[list[Test]]:
+    """Another process may give an id that names a position to another value."""
+    functions = defaultdict(list)
+    for test in planned:
+        functions[test.path, test.function].append(test)
+    for cases in functions.values():
+        is_cut = len({planned[case] for case in cases}) > 1
+        if is_cut and (has_positional_ids(case.inside for case in cases) or _labels_a_set(cases[0])):
+            yield cases
+
+
+def _labels_a_set(test: Test) -> bool:
+    """A list of ids is given by position, and a set has none."""
+    for mark in test.marked("parametrize"):
+        has_set = any(isinstance(value, (set, frozenset)) for value in (*mark.args, *mark.kwargs.values()))
+        if has_set and isinstance(mark.kwargs.get("ids"), (list, tuple)):
+            return True
+    return False
+
+
+def _groups(tests: list[Test]) -> Iterable[list[Test]]:
+    groups = defaultdict(list)
+    for test in tests:
+        for mark in test.marked("xdist_group"):
+            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
+            groups[str(name)].append(test)
+    return groups.values()
+
+
+def _orders(tests: list[Test]) -> Iterator[list[Test]]:
+    marked = [test for test in tests if test.marked(*_ORDER_MARKS)]
+    if not marked:
+        return
+    by_word = defaultdict(list)
+    for test in tests:
+        for word in {test.path.name, *test.function.split("::")}:
+            by_word[word].append(test)
+    with_ordinal = []
+    for test in marked:
+        for mark in test.marked(*_ORDER_MARKS):
+            if mark.args or "index" in mark.kwargs or "order" in mark.kwargs:
+                with_ordinal.append(test)
+            for label in _names(mark.kwargs.get("before")) + _names(mark.kwargs.get("after")):
+                yield [test, *_order_targets(test, label, by_word)]
+    yield with_ordinal
+
+
+def _order_targets(test: Test, label: str, by_word: dict[str, list[Test]]) -> list[Test]:
+    """A label is the end of the id of a test, a class or a file. With no file in it, the test's own comes first."""
+    words = function_of(label).rpartition("/")[2].split("::")
+    targets = by_word.get(words[-1], [])
+    file = words[0] if words[0].endswith(".py") else None
+    if file:
+        return [target for target in targets if target.path.name == file]
+    return [target for target in targets if target.path == test.path] or targets
+
+
+def _dependencies(tests: list[Test]) -> Iterator[list[Test]]:
+    """Follows pytest-dependency. Its `automark_dependency` lets a test with no mark be a target."""
+    marked = [test for test in tests if test.marked("dependency")]
+    callers = [test for test in tests if _calls_depends(test)]
+    if not marked and not callers:
+        return
+    by_name = defaultdict(list)
+    for test in tests:
+        file = test.nodeid.partition("::")[0]
+        names = {f"{file}::{test.function}", test.function, test.function.rpartition("::")[2]}
+        names.update(function_of(str(mark.kwargs.get("name"))) for mark in test.marked("dependency"))
+        for name in names:
+            by_name[name].append(test)
+    for test in marked:
+        for mark in test.marked("dependency"):
+            is_wide = mark.kwargs.get("scope") in _WIDE_SCOPES
+            for name in _names(mark.kwargs.get("depends")):
+                targets = by_name.get(function_of(name), [])
+                yield [test, *(target for target in targets if is_wide or target.path == test.path)]
+    if callers:
+        files = {test.path for test in callers}
+        yield marked + [test for test in tests if test.path in files]
+
+
+def _calls_depends(test: Test) -> bool:
+    """`pytest_dependency.depends()` names its targets only as the test runs."""
+    if "pytest_dependency" not in sys.modules or not isinstance(test.item, pytest.Function):
+        return False
+    functions = [test.item.function]
+    for definitions in test.item._fixtureinfo.name2fixturedefs.values():
+        functions.extend(definition.func for definition in definitions)
+    return any("depends" in function.__code__.co_names for function in functions if hasattr(function, "__code__"))
+
+
+def _names(value: Any) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    return [str(name) for name in value or ()]

@@ -1,0 +1,28 @@
+"""Adds the runtime to the variables that the project gives each tox environment. It serves tox 3 and 4."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pluggy
+
+from .environment import switched_on
+
+_hook = pluggy.HookimplMarker("tox")
+
+
+@_hook(optionalhook=True)
+def tox_before_run_commands(tox_env: Any) -> None:
+    tox_env.conf["set_env"].update(switched_on(tox_env.environment_variables))
+
+
+@_hook(optionalhook=True)
+def tox_runtest_pre(venv: Any) -> None:
+    config = venv.envconfig
+    variables = {name: os.environ[name] for name in config.passenv if name in os.environ}
+    for name in ("PYTHONPATH", "PYTEST_PLUGINS"):
+        if name in config.setenv:
+            variables[name] = config.setenv[name]
+    for name, value in switched_on(variables).items():
+        config.setenv[name] = value

@@ -1,0 +1,63 @@
+import base64
+import gzip
+import io
+import json
+import random
+import tarfile
+
+import pytest
+
+from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
+from shardplan.sharding.bundle import pack, runtime_files, unpack
+from tests.runtime.step import VALIDATE
+
+
+@pytest.mark.parametrize("alphabet", ["a", "ab", "abcdefgh \n", "".join(map(chr, range(1, 600)))])
+def test_files_come_back_as_they_were(alphabet):
+    chance = random.Random(0)
+    words = ["".join(chance.choices(alphabet, k=chance.randint(1, 300))) for _ in range(120)]
+    files = {"empty": "", "é/" + "long" * 40: "".join(chance.choices(words, k=300))}
+    assert unpack(pack(files)) == files
+
+
+def test_the_text_depends_on_the_files_alone():
+    expected = "H4sIAAAAAAAA/0tkoD0wAAIzExMwDQToNBDA5UAAyDYzMDFiUDDANIr6oLS4JLFIQQFTYmSA/LxULkzRUTBSQBKmENUBKFOTnP+NR/M/PUBJef5o/h8Fo2AUjIJRMApGwSgYBaNgFIyCUTAKRsEoGAWjYBSMglEwCkbBKBgFo2AUjIJRMApGwSgYwgAA1lvcfwAoAAA="
+    assert pack({"a": "one\n", "b": "two\n"}) == pack({"b": "two\n", "a": "one\n"}) == expected
+
+
+def archive_of(name, kind=tarfile.REGTYPE):
+    buffer = io.BytesIO()
+    member = tarfile.TarInfo(name)
+    member.type = kind
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(member)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def test_what_shardplan_did_not_pack_is_refused():
+    too_large = base64.b64encode(gzip.compress(bytes(MAX_PLAN_BYTES + 1024), 1)).decode()
+    cut_short = pack({"a": "b"})[:-8]
+    for text in [
+        "",
+        "é",
+        "abcd",
+        cut_short,
+        too_large,
+        archive_of("../a"),
+        archive_of("/a"),
+        archive_of("a", tarfile.SYMTYPE),
+    ]:
+        with pytest.raises(PlanError, match="SHARDPLAN_BUNDLE cannot be read"):
+            unpack(text)
+
+
+def test_an_inline_step_needs_no_file_and_leaves_room_for_a_plan(step):
+    step.tests("b", "def test_1(): ran('SHARDPLAN_BUNDLE' in os.environ)")
+    bundle = pack({**runtime_files(), "t.json": json.dumps(step.plan)})
+    script = f"""{VALIDATE}; rm -r .buildkite
+        d=$(mktemp -d) && printf %s "$SHARDPLAN_BUNDLE" | base64 -d | tar -xzf - -C "$d"
+        SHARDPLAN_PLAN=$d/t.json && . "$d/runtime/job.sh"
+        ( shardplan_split c1 0,1 || exit; pytest tests )"""
+    job = step.run(script, SHARDPLAN_BUNDLE=bundle, **step.index(1))
+    assert (job.status, job.ran) == (0, ["False"]), job
+    assert len(bundle) < 64 << 10  # Linux allows a variable 128 KiB.

@@ -1,0 +1,98 @@
+import time
+
+from tests.runtime.step import needs, passed
+
+OUTCOMES = """
+    def test_passes(): pass
+    def test_skips(): pytest.skip()
+    @pytest.mark.xfail
+    def test_xfails(): assert False
+    @pytest.fixture
+    def leaky():
+        yield
+        assert False
+    def test_tears_down(leaky): pass
+    def test_exits(): os._exit(0)
+    def test_later(): ran("later")
+    """
+EXPECTED = {"test_passes": "passed", "test_skips": "skipped", "test_xfails": "xfailed", "test_tears_down": "failed"}
+
+
+def test_a_test_that_ends_the_process_fails_the_job_and_is_not_passed(step):
+    step.tests("a", OUTCOMES)
+    job = step.shard(0)
+    assert job.status == 78 and "never finished" in job.output
+    assert job.outcomes == {**EXPECTED, "test_exits": "crashed", "test_later": "not run"}
+    assert "exit_status" not in job.manifests[0] and job.logged == job.manifests
+
+
+def test_a_crashed_worker_is_recorded_and_its_replacement_has_the_runtime(step):
+    step.use("xdist.plugin")
+    step.tests("a", OUTCOMES)
+    job = step.shard(0, "pytest tests -n 1")
+    assert (job.status, job.ran) == (1, ["later"]), job
+    assert job.outcomes == {**EXPECTED, "test_exits": "crashed", "test_later": "passed"}
+
+
+def test_tests_after_x_are_not_run(step):
+    step.tests("a", "def test_1(): assert False\ndef test_2(): pass")
+    job = step.shard(0, "pytest -x tests")
+    assert job.status == 1 and job.outcomes == {"test_1": "failed", "test_2": "not run"}
+
+
+def test_a_conftest_may_end_the_process_once_the_session_has_finished(step):
+    step.write(
+        "conftest.py",
+        "import os, pytest\n@pytest.hookimpl(trylast=True)\ndef pytest_sessionfinish(exitstatus): os._exit(exitstatus)",
+    )
+    (job,) = passed([step.shard(0)])
+    assert job.logged[0]["exit_status"] == 0
+
+
+def test_it_names_the_job_and_keeps_secrets_out(step):
+    step.write("site/torch-2.9.dist-info/METADATA", "Name: torch\nVersion: 2.9\n")
+    job = step.shard(
+        1, "pytest tests --deselect=$API_TOKEN", PYTHONPATH="site", API_TOKEN="s3cret-value",
+        BUILDKITE_JOB_ID="j1", BUILDKITE_RETRY_COUNT="2", BUILDKITE_STEP_KEY="key",
+    )  # fmt: skip
+    (manifest,) = job.manifests
+    expected = {"shardplan_manifest": 2, "step": "key", "build": "7", "job": "j1", "retry": 2, "shard": 1, "count": 2}
+    expected |= {"session": 1, "args": ["tests", "--deselect=[REDACTED]"], "versions": {"torch": "2.9"}, "folder": "."}
+    expected |= {"commands": [{"id": "c1", "command": "x", "shards": [0, 1]}], "own_files": ["tests/test_b.py"]}
+    assert {key: manifest[key] for key in expected} == expected
+    assert 0 < manifest["startup_s"] <= manifest["seconds"]
+
+
+def test_a_long_manifest_reaches_the_log_in_pieces(step):
+    step.tests(
+        "a",
+        "import uuid\n@pytest.mark.parametrize('n', [uuid.uuid4().hex * 2 for _ in range(200)])\ndef test_1(n): pass",
+    )
+    job = step.shard(0)
+    assert job.output.count("shardplan-manifest ") > 1 and job.logged == job.manifests
+
+
+def test_impossible_times_become_null_and_patches_do_not_reach_the_runtime(step):
+    step.tests("a", """
+        import builtins, json, time, _pytest.timing
+        def test_ahead(monkeypatch): monkeypatch.setattr(_pytest.timing, "perf_counter", lambda: 1.7e9)
+        def test_behind(monkeypatch): monkeypatch.setattr(_pytest.timing, "perf_counter", lambda: -5.0)
+        def test_patches(monkeypatch):
+            for module, name in [(builtins, "open"), (json, "dumps"), (time, "monotonic")]:
+                monkeypatch.setattr(module, name, None)
+        """)  # fmt: skip
+    (job,) = passed([step.shard(0)])
+    ahead, behind, patches = (seconds for _, seconds in job.manifests[0]["tests"].values())
+    assert ahead is None and behind is None and patches >= 0
+
+
+def test_the_runtimes_clock_and_ids_survive_freezegun(step):
+    needs("freezegun")
+    step.write(
+        "conftest.py",
+        "import freezegun, uuid\nfreezegun.freeze_time('2001-01-01').start()\nuuid.uuid4 = lambda: uuid.UUID(int=0)",
+    )
+    before = time.time()
+    first, second = (job.manifests[0] for job in passed(step.build()))
+    assert first["run"] != second["run"] and first["began"] > before - 1
+    assert 0 < first["startup_s"] < first["seconds"] < time.time() - before + 1
