@@ -1,0 +1,66 @@
+import pytest
+
+from tests.runtime.step import PYTHON, needs, passed
+
+OWN = ["a1", "a2"]
+SEES_ITS_SETTINGS = "import mine\ndef test_1(): ran(os.environ['PYTHONPATH'].rpartition('/')[2])"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export PYTHONPATH=lib; python -m pytest tests",
+        'env -i PATH="$PATH" RAN="$RAN" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=lib pytest tests',
+        f"PYTHONPATH=lib:$SHARDPLAN_PATH {PYTHON} -m pytest tests",
+    ],
+    ids=["export", "env -i", "SHARDPLAN_PATH"],
+)
+def test_a_script_may_set_the_environment_anew(step, line):
+    step.write("lib/mine.py", "")
+    step.tests("a", SEES_ITS_SETTINGS)
+    step.write("run.sh", f"#!/bin/sh\n{line}")
+    assert passed([step.shard(0, "./run.sh")])[0].ran == ["lib"]
+
+
+def test_a_pytest_that_cannot_import_the_runtime_is_told_what_to_pass(step):
+    job = step.shard(0, f"PYTHONPATH=. {PYTHON} -m pytest tests")
+    assert job.status and not job.ran and "${SHARDPLAN_PATH:+:$SHARDPLAN_PATH}" in job.output
+
+
+@pytest.mark.parametrize("command", ["{lost}; pytest tests", "pytest tests; {lost}"])
+def test_one_session_of_several_that_loses_the_runtime_fails_the_job(step, command):
+    job = step.shard(0, command.format(lost=f"env -u PYTHONPATH -u PYTEST_PLUGINS {PYTHON} -m pytest tests"))
+    assert job.status == 78 and "a pytest ran without the runtime" in job.output
+
+
+def test_tox_keeps_the_projects_own_variables(step):
+    needs("tox")
+    step.write("lib/mine.py", "")
+    step.tests("a", SEES_ITS_SETTINGS)
+    step.write("tox.ini", f"""
+        [tox]
+        skipsdist = true
+        [testenv:unit]
+        passenv =
+            RAN
+            PYTEST_DISABLE_PLUGIN_AUTOLOAD
+        setenv = PYTHONPATH = {{toxinidir}}/lib
+        allowlist_externals = *
+        commands = {PYTHON} -m pytest tests
+        """)  # fmt: skip
+    assert passed([step.shard(0, "tox -e unit", VIRTUALENV_NO_SEED="1")])[0].ran == ["lib"]
+
+
+def test_nox(step):
+    needs("nox")
+    step.write(
+        "noxfile.py",
+        f"import nox\n@nox.session(python=False)\ndef unit(session): session.run({str(PYTHON)!r}, '-m', 'pytest', 'tests')",
+    )
+    assert passed([step.shard(0, "nox")])[0].ran == OWN
+
+
+def test_uv_run(step):
+    needs("uv")
+    command = f"PYTHONPATH=. uv run --offline --no-project --python {PYTHON} pytest tests"
+    assert passed([step.shard(0, command)])[0].ran == OWN
