@@ -1,5 +1,6 @@
 """What happened when in one job log: commands' headers, test runners' sessions and the end."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -60,6 +61,13 @@ class Log:
     manifest_lines: list[str] = field(default_factory=list)
 
     @property
+    def end_of_commands(self) -> float:
+        """In a log with no timestamps, and no sign of their end, it is later than any line."""
+        if self.commands_end is not None:
+            return self.commands_end
+        return math.inf if self.last is None else self.last
+
+    @property
     def markers(self) -> list[Header]:
         return [header for header in self.headers if header.id]
 
@@ -107,7 +115,8 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
     log.script = lines.echo
     if (log.last or 0) - (log.first or 0) > MAX_SECONDS:
         raise InputError("has timestamps more than 30 days apart", place=place, hint="Download the log again.")
-    _stop_session(log, log.commands_end or log.last or 0.0)
+    if log.last is not None:
+        _stop_session(log, log.end_of_commands)
     return log
 
 

@@ -1,6 +1,5 @@
 """Finds the part of a log that each test command took."""
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +56,7 @@ def find_shard(log: Log, script: Script | None) -> int | None:
 
 def find_spans(log: Log, script: Script | None, shard: int | None) -> list[Span]:
     """The spans of the test commands that this shard ran, in order."""
-    end = log.commands_end or log.last or math.inf
+    end = log.end_of_commands
     if log.markers:
         commands = _on_shard(script.commands, shard) if script else []
         return _between_markers(log, commands, end)

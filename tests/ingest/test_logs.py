@@ -7,7 +7,7 @@ import pytest
 
 from shardplan.ingest.log import scan_log
 from tests.harness import script_of
-from tests.logs import echo, log_of, run_stamped, session, stamp, vllm_header, vllm_script
+from tests.logs import EPOCH, echo, log_of, run_stamped, session, stamp, vllm_header, vllm_script
 
 A, B, C = (f"pytest -v t/test_{name}.py" for name in "abc")
 GOES_ON = "{ {}\n} || CI_OVERALL_STATUS=1"
@@ -197,3 +197,7 @@ def test_a_test_that_starts_after_the_commands_end_has_no_negative_time(project)
 def test_a_stamp_that_comes_only_after_the_tests_gives_them_no_time(project):
     log = f"== test session starts ==\nt/test_a.py::t PASSED\n{stamp(0)}cut off in mid-line"
     assert "no timestamps" in project.error("import", project.write("job.log", log.encode()))
+
+
+def test_a_stamp_of_zero_is_a_time_like_any_other(project):
+    assert imported(project, log_of((-EPOCH, echo(A))))[1] == {A: [0]}
