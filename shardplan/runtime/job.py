@@ -92,7 +92,7 @@ def digest_of(value: Any) -> str:
 
 def write(path: Path, text: str) -> None:
     """Writes atomically, for any user to read."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{os.urandom(4).hex()}")  # Containers share pids.
     draft.write_text(text, encoding="utf-8", errors="backslashreplace")
     draft.chmod(0o644)
     draft.replace(path)

@@ -33,7 +33,7 @@ def _look_for_strays(job: Job) -> None:
     """A cache that was written while no pytest was marked shows one that lost the runtime. finish.sh looks too."""
     quiet = job.sessions / "quiet"
     quiet_since = quiet.stat().st_mtime_ns
-    if any(job.sessions.glob("*.running")):
+    if job.facts["shared_checkout"] or any(job.sessions.glob("*.running")):
         return
     search = ["find", str(job.root), "-maxdepth", "7", "-name", ".git", "-prune", "-o"]
     search += ["-path", "*/.pytest_cache/v/cache/nodeids", "-newer", str(quiet), "-print"]

@@ -40,7 +40,7 @@ class Result:
             self.is_running = False
         if is_subtest or self.seconds is None:
             return  # A subtest's time is part of its test's.
-        if 0 <= report.duration <= session_seconds:
+        if 0 <= report.duration <= session_seconds - self.seconds:
             self.seconds = round(self.seconds + report.duration, 6)
         else:
             self.seconds = None

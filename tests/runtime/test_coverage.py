@@ -1,4 +1,4 @@
-import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -26,8 +26,8 @@ def step(step):
 
 
 def report_of(job):
-    report = json.loads((job.folder / "coverage.json").read_text())
-    return report["files"], report["totals"]
+    report = (job.folder / "coverage.xml").read_text().replace(str(job.folder), "")
+    return re.sub(r'timestamp="\d+"', "", report)
 
 
 def files_in_data(job):
@@ -38,13 +38,13 @@ def files_in_data(job):
 @pytest.mark.parametrize(
     ("command", "settings"),
     [
-        ("pytest tests --cov --cov-branch --cov-report=json --cov-fail-under=85", ""),
+        ("pytest tests --cov --cov-branch --cov-report=xml --cov-fail-under=85", ""),
         (
-            "pytest tests -k test_1 -n 1 --cov=. --cov-report= --cov-fail-under=0 && pytest tests -k test_2 --cov=. --cov-append --cov-report=json",
+            "pytest tests -k test_1 -n 1 --cov=. --cov-report= --cov-fail-under=0 && pytest tests -k test_2 --cov=. --cov-append --cov-report=xml",
             "[report]\nfail_under = 85\ninclude_namespace_packages = true\n",
         ),
         (
-            "coverage run -p -m pytest tests && coverage combine && python -m coverage json --fail-under=85",
+            "coverage run -p -m pytest tests && coverage combine && python -m coverage xml --fail-under=85",
             "[run]\nbranch = true\n",
         ),
     ],
@@ -55,7 +55,7 @@ def test_the_combined_result_is_the_unsharded_one(step, command, settings):
         step.use("pytest_cov.plugin", "xdist.plugin")
     step.write(".coveragerc", settings)
     shards = passed(step.build(command))
-    assert ran(shards) == ALL and not any((job.folder / "coverage.json").exists() for job in shards)
+    assert ran(shards) == ALL and not any((job.folder / "coverage.xml").exists() for job in shards)
     (combined,) = passed([step.combine(command, shards)])
     (whole,) = passed([step.run(f"rm -r .buildkite; {command}")])
     assert not combined.ran and "Warning" not in combined.output
@@ -64,9 +64,10 @@ def test_the_combined_result_is_the_unsharded_one(step, command, settings):
 
 def test_the_threshold_is_held_against_this_builds_last_attempts_and_needs_every_shard(step):
     first, second = passed(step.build(COV))
-    passed([step.combine(COV, [first, second])])
     too_high = step.combine(COV.replace("70", "99"), [first, second])
-    assert too_high.status == 1 and "Required test coverage of 99% not reached" in too_high.output
+    assert (
+        too_high.status == 1 and "Required test coverage of 99% not reached. Total coverage: 96.30%" in too_high.output
+    )
 
     other_build = step.shard(1, COV, BUILDKITE_BUILD_NUMBER="6")
     failed = step.shard(1, f"{COV} && false")

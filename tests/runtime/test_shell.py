@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+from shardplan.runtime.job import Job
+from shardplan.runtime.plans import PlanError
 from shardplan.sharding.bundle import runtime_files
 from tests.runtime.step import ALL, PLANS, SHELLS, SOURCE, VALIDATE, passed, ran
 
@@ -39,11 +41,24 @@ def test_the_trap_keeps_a_failure_and_fails_a_command_with_no_session(step, shel
         ({}, {"units": {"tests/test_a.py": 2}}, "a shard that does not run"),
     ],
 )
-def test_a_plan_that_disagrees_with_the_step_runs_nothing_even_if_the_status_is_dropped(step, plan, entry, message):
+def test_a_plan_must_agree_with_the_step(step, plan, entry, message):
     step.plan.update(plan)
     step.entry.update(entry)
+    folder = step.shard(0, 'cp -R "$SHARDPLAN_PATH/.." command').folder
+    with pytest.raises(PlanError, match=message):
+        Job(folder / "command").read_plan()
+
+
+def test_a_wrong_plan_runs_nothing_and_fails_even_if_the_status_is_dropped(step):
+    step.plan["count"] = 3
     job = step.shard(0, "pytest tests || echo status=$?")
-    assert (job.status, job.ran) == (78, []) and "status=78" in job.output and message in job.output, job
+    assert (job.status, job.ran) == (78, []) and "status=78" in job.output and "balance --write" in job.output, job
+
+
+def test_a_job_that_is_told_to_stop_still_logs_its_manifest(step):
+    step.tests("a", "def test_1(): os.kill(os.getppid(), 15); os.kill(os.getpid(), 15)")
+    job = step.shard(0)
+    assert job.status == 143 and job.logged[0]["tests"]["tests/test_a.py::test_1"][0] == "crashed", job
 
 
 def test_a_missing_plan_stops_the_command(step):

@@ -33,6 +33,16 @@ def test_one_session_of_several_that_loses_the_runtime_fails_the_job(step, comma
     assert job.status == 78 and "a pytest ran without the runtime" in job.output
 
 
+def test_a_pytest_that_keeps_only_the_path_finds_the_runtime_beside_the_installed_plugins(step):
+    del step.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    assert passed([step.shard(0, f"PYTEST_PLUGINS= {PYTHON} -m pytest tests")])[0].ran == OWN
+
+
+def test_a_cache_that_another_job_writes_can_be_declared(step):
+    command = "pytest tests; touch -d tomorrow .pytest_cache/v/cache/nodeids"
+    passed([step.shard(0, command, SHARDPLAN_SHARED_CHECKOUT="1")])
+
+
 def test_tox_keeps_the_projects_own_variables(step):
     needs("tox")
     step.write("lib/mine.py", "")
@@ -46,6 +56,7 @@ def test_tox_keeps_the_projects_own_variables(step):
             PYTEST_DISABLE_PLUGIN_AUTOLOAD
         setenv = PYTHONPATH = {{toxinidir}}/lib
         allowlist_externals = *
+        list_dependencies_command = true
         commands = {PYTHON} -m pytest tests
         """)  # fmt: skip
     assert passed([step.shard(0, "tox -e unit", VIRTUALENV_NO_SEED="1")])[0].ran == ["lib"]

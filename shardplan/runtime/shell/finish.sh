@@ -50,7 +50,7 @@ done
 
 # processes.py makes the same search before each pytest.
 set -- sessions/*.running
-if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ]; then
+if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ] && [ ! -s facts/shared_checkout ]; then
   find "$root" -maxdepth 7 -name .git -prune -o -path '*/.pytest_cache/v/cache/nodeids' -newer sessions/quiet -print \
     >sessions/stray 2>/dev/null
 fi
@@ -60,14 +60,15 @@ if [ -f sessions/fault ]; then
 elif [ "$sessions" = 0 ]; then
   fail "no pytest session of this command reported. If one ran, it was not split. $what_to_pass"
 elif [ -s sessions/stray ]; then
-  fail "a pytest ran without the runtime, so every shard ran all of it. It wrote $(head -n 1 sessions/stray). $what_to_pass"
+  fail "a pytest ran without the runtime, so every shard ran all of it. It wrote $(head -n 1 sessions/stray)." \
+    "$what_to_pass If something else wrote that file, set SHARDPLAN_SHARED_CHECKOUT=1."
 elif [ "$unfinished" = 1 ]; then
-  fail "a pytest session never finished, so some of its tests may not have run. Its manifest marks the last one as crashed."
+  fail "a pytest session never finished, so some of its tests may not have run. Its manifest shows how far it got."
 elif [ "$status" = 0 ] && [ -f sessions/doubt ]; then
   fail "$(cat sessions/doubt)"
 elif [ "$status" != 0 ] && [ ! -f sessions/failed ]; then
-  say "the command failed, but none of its $sessions reported pytest sessions did." \
-    "If another could not import shardplan_runtime: $what_to_pass"
+  say "the command failed, but no pytest session that reported did." \
+    "Another may have failed to import shardplan_runtime. $what_to_pass"
 fi
 
 # Only a command that passed hands on its coverage, so a failed attempt's data is never combined.

@@ -59,6 +59,7 @@ fact job "${BUILDKITE_JOB_ID-}"
 fact retry "${BUILDKITE_RETRY_COUNT-}"
 fact queue "${BUILDKITE_AGENT_META_DATA_QUEUE-}"
 fact sessions_always_run "${SHARDPLAN_SESSIONS_ALWAYS_RUN-}"
+fact shared_checkout "${SHARDPLAN_SHARED_CHECKOUT-}"
 fact directory "$directory"
 
 # dash drops variables with unusual names, such as bash's exported functions, so shims prefer bash.
