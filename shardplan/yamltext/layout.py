@@ -8,7 +8,8 @@ from shardplan.yamltext.tree import Document
 
 BLOCK_STYLES = ("|", ">")
 
-_ANCHORS_AND_TAGS = re.compile(r"(?:[&!]\S*\s+)*")
+_ANCHORS_AND_TAGS = re.compile(r"(?:[&!][^ \t\r\n]*(?:[ \t\r\n\ufeff]|#.*)+)*")
+_BLOCK_HEADER = re.compile(r"[|>]\d?(?P<chomping>[-+]?)\d?")
 _LINE_END = re.compile(r"\r?\n")
 _UP_TO_LAST_DASH = re.compile(r"(?:\s*[-?:](?=\s))*\s*-(?=\s|$)")
 
@@ -52,17 +53,23 @@ class Layout:
         return not self.text[self.line_start(at) : at].strip()
 
     def content_start(self, node: Node) -> int:
-        """After the node's anchor and tag."""
+        """After the node's anchor and tag, and any comment behind them."""
         properties = _ANCHORS_AND_TAGS.match(self.text, node.start, node.end)
         return properties.end() if properties else node.start
 
     def content_end(self, node: Node) -> int:
         """The parser's mark for a block scalar runs on over the blank lines after it. This one does not."""
-        while node.kind in ("list", "map") and not node.style:
-            node = node.items[-1] if node.kind == "list" else node.pairs[-1].value
-        if node.style in BLOCK_STYLES and node.text.strip():
+        node = last_value(node)
+        if node.style not in BLOCK_STYLES:
+            return node.end
+        if node.text.strip():
             return self.block_scalar(node).end
-        return node.end
+        return self.block_header(node).end()
+
+    def block_header(self, node: Node) -> re.Match[str]:
+        header = _BLOCK_HEADER.search(self.text, self.content_start(node))
+        assert header
+        return header
 
     def block_scalar(self, node: Node) -> BlockScalar:
         indicator = self.content_start(node)
@@ -90,6 +97,24 @@ class Layout:
                 break
             at = line_above + column
         return at
+
+
+def last_value(node: Node) -> Node:
+    """The scalar, alias, [] or {} that the node ends with."""
+    while node.kind in ("list", "map") and not node.style:
+        node = _values(node)[-1]
+    return node
+
+
+def follows_block_scalar(node: Node) -> bool:
+    """Whether the item or value before this one ends with a block scalar."""
+    siblings = _values(node.parent) if node.parent else [node]
+    index = siblings.index(node)
+    return index > 0 and last_value(siblings[index - 1]).style in BLOCK_STYLES
+
+
+def _values(collection: Node) -> list[Node]:
+    return collection.items or [pair.value for pair in collection.pairs]
 
 
 def is_in_flow(node: Node) -> bool:

@@ -4,16 +4,13 @@ import re
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from shardplan.yamltext.layout import BLOCK_STYLES, Edit, Layout, is_in_flow
+from shardplan.yamltext.layout import BLOCK_STYLES, Edit, Layout, is_in_flow, last_value
 from shardplan.yamltext.lines import with_plain_breaks
 from shardplan.yamltext.node import Node
-from shardplan.yamltext.spelling import UNPRINTABLE, as_scalar, escaped
+from shardplan.yamltext.spelling import as_scalar, escaped, needs_escapes
 
 # The exact search for shared text takes quadratic time, so longer texts get difflib's quicker guess.
 _LONGEST_EXACT_SEARCH = 4000
-
-_BLOCK_HEADER = re.compile(r"[|>]\d?(?P<chomping>[-+]?)\d?")
-_FIRST_INDENT = re.compile(r"^( *)\S", re.MULTILINE)
 
 
 class _Ends(NamedTuple):
@@ -26,16 +23,28 @@ class _Ends(NamedTuple):
 def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
     if node.kind == "scalar" and (edits := _edits_at_ends(layout, node, text)):
         return edits
-    if node.style in BLOCK_STYLES and text.strip() and not UNPRINTABLE.search(text):
+    if node.style in BLOCK_STYLES and node.text.strip() and text.strip() and not needs_escapes(text):
         return _as_literal_block(layout, node, text)
-    return [Edit(node.start, layout.content_end(node), as_scalar(text, in_flow=is_in_flow(node)))]
+    written = as_scalar(text, in_flow=is_in_flow(node))
+    if node.start == node.end:
+        written = f" {written}"  # An empty value's place is right behind its colon or dash.
+    return [Edit(node.start, layout.content_end(node), written)]
+
+
+def can_edit_spans(node: Node, changes: list[tuple[int, int, str]]) -> bool:
+    """Whether it is a literal block that has a margin to go by, and that can hold the new text."""
+    if node.style != "|" or not node.text.strip():
+        return False
+    return not any(needs_escapes(text) for _, _, text in changes)
 
 
 def span_edits(layout: Layout, node: Node, changes: list[tuple[int, int, str]]) -> list[Edit]:
     """For a literal block, whose lines are the text's own lines behind a margin."""
     block = layout.block_scalar(node)
     value = with_plain_breaks(node.text)
-    margin = layout.column(block.start) - len(_FIRST_INDENT.findall(value)[0])
+    leading_blanks = value[: len(value) - len(value.lstrip())]
+    _, _, own_indent = leading_blanks.rpartition("\n")
+    margin = layout.column(block.start) - len(own_indent)
     line_starts = []
     for line_break in re.compile("\n").finditer(layout.text, block.indicator, node.end):
         line_starts.append(line_break.end())
@@ -55,10 +64,18 @@ def span_edits(layout: Layout, node: Node, changes: list[tuple[int, int, str]]) 
     return edits
 
 
+def edits_before_appending(layout: Layout, node: Node) -> list[Edit]:
+    """A block scalar that ends the file without a line break would gain one from a line that is put after it."""
+    last = last_value(node)
+    if last.style not in BLOCK_STYLES or layout.line_end(layout.content_end(last)) < len(layout.text):
+        return []
+    chomping_start, chomping_end = layout.block_header(last).span("chomping")
+    return [Edit(chomping_start, chomping_end, "-")]
+
+
 def _as_literal_block(layout: Layout, node: Node, text: str) -> list[Edit]:
     block = layout.block_scalar(node)
-    header = _BLOCK_HEADER.match(layout.text, block.indicator)
-    assert header
+    header = layout.block_header(node)
     body = re.sub(r"\n(?=[^\n])", "\n" + layout.indent(block.start), text.strip())
     return [Edit(header.start(), header.end(), "|" + header["chomping"]), Edit(block.start, block.end, body)]
 
@@ -68,6 +85,8 @@ def _edits_at_ends(layout: Layout, node: Node, text: str) -> list[Edit]:
     if not node.style and as_scalar(text, in_flow=is_in_flow(node)) != text:
         return []
     if node.style in BLOCK_STYLES:
+        if needs_escapes(text):
+            return []
         _, start, end = layout.block_scalar(node)
         ends = _differing_ends(node.text.strip(), text.strip())
     else:
@@ -97,7 +116,7 @@ def _edits_at_ends(layout: Layout, node: Node, text: str) -> list[Edit]:
 
 def _can_be_written(part: str, style: str) -> bool:
     """Only double quotes have escapes."""
-    return style == '"' or not ("\n" in part or UNPRINTABLE.search(part))
+    return style == '"' or not ("\n" in part or needs_escapes(part))
 
 
 def _differing_ends(old: str, new: str) -> tuple[_Ends, _Ends] | None:

@@ -6,7 +6,8 @@ import re
 import yaml
 
 # Characters that JSON leaves as they are, but that YAML refuses or reads as a line break.
-UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 
 _NEEDS_QUOTES = re.compile(
     r"""
@@ -19,6 +20,11 @@ _NEEDS_QUOTES = re.compile(
     re.VERBOSE,
 )
 _RESOLVER = yaml.resolver.Resolver()
+
+
+def needs_escapes(text: str) -> bool:
+    """Whether it holds a character that only double quotes can carry. Tabs and newlines are not such characters."""
+    return bool(_UNPRINTABLE.search(text) or _CONTROL.search(text))
 
 
 def escaped(text: str, style: str) -> str:
@@ -39,7 +45,7 @@ def as_scalar(text: str, *, in_flow: bool) -> str:
 
 def as_flow(value: object) -> str:
     as_json = json.dumps(value, ensure_ascii=False)
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
 
 
 def as_inline(value: object, *, in_flow: bool) -> str:

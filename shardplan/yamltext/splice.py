@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from shardplan.yamltext import scalars
-from shardplan.yamltext.layout import Edit, Layout, is_in_flow
+from shardplan.yamltext.layout import Edit, Layout, follows_block_scalar, is_in_flow
 from shardplan.yamltext.node import Node, Pair
 from shardplan.yamltext.spelling import as_block, as_flow, as_inline
 from shardplan.yamltext.tree import Document
@@ -64,14 +64,14 @@ class Splicer:
 
     def set_text(self, node: Node, text: str) -> None:
         """Gives a scalar new text, keeping its style and layout where only its ends change."""
-        if node.real.text == text:
+        if node.real.kind == "scalar" and node.data() == text:
             return
         _must_be_unshared(node)
         self.edits += scalars.text_edits(self._layout, node, text)
 
     def set_spans(self, node: Node, changes: list[tuple[int, int, str]]) -> None:
         """Replaces spans of a scalar's text. In a literal block, only those lines are touched."""
-        if node.style != "|":
+        if not scalars.can_edit_spans(node, changes):
             self.set_text(node, with_changes(node.real.text, changes))
             return
         _must_be_unshared(node)
@@ -92,6 +92,7 @@ class Splicer:
         dash = layout.dash(neighbour)
         indent = layout.indent(dash)
         if after:
+            self.edits += scalars.edits_before_appending(layout, neighbour)
             self._insert(layout.line_end(layout.content_end(neighbour)), f"\n{indent}- {written}")
         else:
             self._insert(layout.above_comments(dash), f"- {written}\n{indent}")
@@ -139,18 +140,18 @@ class Splicer:
 
     def _remove(self, start: int, last: Node) -> None:
         """Removes the text from `start` to the end of `last`."""
-        end = self._layout.content_end(last)
         if not is_in_flow(last):
-            self._remove_lines(start, end)
-        elif comma := _COMMA.match(self._layout.text, end):
+            self._remove_lines(start, last)
+        elif comma := _COMMA.match(self._layout.text, last.end):
             self._delete(start, comma.end())
         else:
-            self._delete(start, end)
+            self._delete(start, last.end)
 
-    def _remove_lines(self, start: int, end: int) -> None:
+    def _remove_lines(self, start: int, last: Node) -> None:
         """Takes the line break too, unless a comment is left on the last line."""
         layout = self._layout
         text = layout.text
+        end = layout.content_end(last)
         line_start = layout.line_start(start)
         line_end = layout.line_end(end)
         if comment := text[end:line_end].strip():
@@ -161,6 +162,9 @@ class Splicer:
             self._delete(start, blanks.end() if blanks else line_end)
         elif line_end < len(text):
             self._delete(line_start, text.index("\n", line_end) + 1)
+        elif follows_block_scalar(last):
+            # The line break above is part of that scalar's text.
+            self._delete(line_start, line_end)
         else:
             # The file has no final line break, and is left without one.
             text_above = text[:line_start].removesuffix("\n").removesuffix("\r")
