@@ -7,10 +7,12 @@ from shardplan.cli.options import PATH, settings_option, timings_option
 from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.errors import InputError
 from shardplan.history.job_reader import JobReader
+from shardplan.ingest.buildkite.pipeline_api import PipelineApi
 from shardplan.report.audit_view import audits_as_json, audits_as_markdown, show_audits
 from shardplan.report.output import warn
-from shardplan.verify.audit import audit_step, hold_against
+from shardplan.verify.audit import audit_step
 from shardplan.verify.baseline import read_baseline
+from shardplan.verify.baseline_match import hold_against
 from shardplan.verify.forecasts import add_forecasts
 from shardplan.verify.proofs import Collector, Proofs
 from shardplan.workspace import Workspace
@@ -45,18 +47,16 @@ def command(
     """
     workspace = Workspace(timings=timings, settings=settings)
     collector = Collector(workspace.local_steps, workspace.config, steps)
-    builds = [path for path in paths if path.startswith(("http://", "https://"))]
-    builds += [build] if build else [pipeline] if pipeline and "/builds/" in pipeline else []
-    if (files := [Path(path) for path in paths if path not in builds]) or not builds:
+    builds = _builds_named(paths, build, pipeline)
+    files = [Path(path) for path in paths if path not in builds]
+    if files or not builds:
         collector.add_paths(files)
     for named in builds:
-        api = pipeline_api(
-            org, pipeline if named.isdecimal() else named, api_url, int(named) if named.isdecimal() else None
-        )
-        if api.address.build is None:
-            raise InputError(f"{named!r} names no build", hint="Give its number, or a URL that ends in /builds/N.")
+        api = _api_for(named, org, pipeline, api_url)
         collector.add_build(JobReader(api, workspace.local_steps, workspace.config, warn), api.builds((), 1)[0])
-    audits = [audit_step(*place, proofs) for place, proofs in (collector.found or {("", ""): Proofs()}).items()]
+
+    found = collector.found or {("", ""): Proofs()}
+    audits = [audit_step(key, number, proofs) for (key, number), proofs in found.items()]
     if baseline:
         hold_against(audits, read_baseline(baseline))
     add_forecasts(audits, workspace.local_steps, workspace.jobs)
@@ -66,4 +66,23 @@ def command(
         click.echo(audits_as_markdown(audits))
     else:
         show_audits(audits)
-    raise SystemExit(int(any(audit.problems for audit in audits)))
+    raise SystemExit(int(any(audit.findings for audit in audits)))
+
+
+def _builds_named(paths: tuple[str, ...], build: str | None, pipeline: str | None) -> list[str]:
+    """Each is a build's URL or its number."""
+    builds = [path for path in paths if path.startswith(("http://", "https://"))]
+    if build:
+        builds.append(build)
+    elif pipeline and "/builds/" in pipeline:
+        builds.append(pipeline)
+    return builds
+
+
+def _api_for(build: str, org: str | None, pipeline: str | None, api_url: str) -> PipelineApi:
+    if build.isdecimal():
+        return pipeline_api(org, pipeline, api_url, int(build))
+    api = pipeline_api(org, build, api_url, None)
+    if api.address.build is None:
+        raise InputError(f"{build!r} names no build", hint="Give its number, or a URL that ends in /builds/N.")
+    return api

@@ -32,6 +32,7 @@ class Case(NamedTuple):
     time: str  # As it is written. It is empty where the report gives none.
     place: str
     outcome: Literal["passed", "failed", "skipped", "xfailed"] = "passed"
+    is_a_file: bool = False  # pytest reports a file that skips itself on import as one case.
 
 
 def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
@@ -108,7 +109,8 @@ class _Report(ContentHandler):
             self._case = self._case._replace(outcome="failed")
         elif self._case and name == "skipped" and self._case.outcome == "passed":
             is_xfail = attributes.get("type") == "pytest.xfail"
-            self._case = self._case._replace(outcome="xfailed" if is_xfail else "skipped")
+            is_a_file = attributes.get("message") == "collection skipped"
+            self._case = self._case._replace(outcome="xfailed" if is_xfail else "skipped", is_a_file=is_a_file)
         self._open_elements.append(attributes)
 
     def endElement(self, name: str) -> None:

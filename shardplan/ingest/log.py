@@ -10,6 +10,7 @@ from shardplan.dialects import command_headers
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_text import parse_json
+from shardplan.ingest.log_evidence import LogEvidence
 from shardplan.ingest.log_lines import MARKER_START, LogLines, header_starts
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.runners.base import MAX_IDS, Session
@@ -59,6 +60,7 @@ class Log:
     commands_end: float | None = None
     state: State | None = None  # None where the agent reports no failure.
     manifest_lines: list[str] = field(default_factory=list)
+    evidence: LogEvidence = field(default_factory=LogEvidence)
 
     @property
     def end_of_commands(self) -> float:
@@ -98,12 +100,14 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
         if text.startswith("shardplan-manifest "):
             manifest_bytes += len(text)
             if manifest_bytes <= MAX_MANIFEST_BYTES:
+                log.evidence.note_manifest_line(len(log.manifest_lines), len(log.sessions))
                 log.manifest_lines.append(text)
         elif text.startswith(_AGENT_LINE_STARTS):
             _read_agent_line(log, time, text)
         elif text.startswith(starts_of_headers) and (header := _header(time, text)):
             _stop_session(log, time)
             log.headers.append(header)
+            log.evidence.note_header(header.number, len(log.sessions))
             log.commands_end = None
         else:
             _read_runner_line(log, time, text, blank_line_at)
@@ -164,6 +168,7 @@ def _read_runner_line(log: Log, time: float, text: str, blank_line_at: float | N
             return
     if session:
         session.read(time, text, blank_line_at)
+        log.evidence.note_session_line(len(log.sessions) - 1, session, text)
 
 
 def _running_session(log: Log) -> Session | None:

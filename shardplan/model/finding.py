@@ -1,6 +1,21 @@
-"""What `check` reports."""
+"""What `check` and `audit` report."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+AuditCode = Literal[
+    "no-evidence",
+    "missing-shard",
+    "doubled-shard",
+    "different-plans",
+    "different-collections",
+    "missing-session",
+    "unsplit-session",
+    "missing-test",
+    "doubled-test",
+    "not-reached",
+    "newly-skipped",
+]
 
 
 @dataclass(frozen=True, order=True)
@@ -12,3 +27,12 @@ class Finding:
     code: str
     message: str
     fix: str
+
+
+@dataclass(frozen=True)
+class AuditFinding:
+    """A fault in a finished build. docs/audit.md explains each code."""
+
+    code: AuditCode
+    message: str
+    test: str | None = None  # The test, function, file or command that it is about.

@@ -22,10 +22,19 @@ from shardplan.report.output import warn
 from shardplan.runtime.plans import MANIFEST_FOLDER, unpacked
 from shardplan.verify.audit import StepAudit, audit_step
 from shardplan.verify.forecasts import add_forecasts
-from shardplan.verify.proofs import Collector
+from shardplan.verify.proofs import Collector, Proofs
 from shardplan.workspace import Workspace
 
-EXPECTED_VARIABLE = "SHARDPLAN_EXPECTED"  # what the planner uploaded
+EXPECTED_VARIABLE = "SHARDPLAN_EXPECTED"  # What the planner uploaded.
+
+# What `buildkite-agent step get` says of a step whose jobs did not start, each with its cause.
+_WHY_NOT_STARTED = {
+    "ignored": "the step was skipped",
+    "canceled": "the step was canceled",
+    "waiting_for_dependencies": "a step that it waits for has not passed",
+}
+_OUTCOME_OF_NOT_RUNNING = "neutral"
+_RED_OUTCOMES = ("hard_failed", "errored")
 
 
 class _Expected(BaseModel):
@@ -37,31 +46,35 @@ class _Expected(BaseModel):
 def run(options: PluginOptions) -> int:
     workspace = options.workspace()
     from_planner = os.environ.get(EXPECTED_VARIABLE)
-    steps = workspace.all_steps if options.pipeline and not from_planner else workspace.local_steps
-    expected = _uploaded(from_planner) if from_planner else _checked_in(steps, options)
-    collector = Collector([] if from_planner else steps, workspace.config, list(expected))
-    if any(step.manifests for step in expected.values()):
-        with tempfile.TemporaryDirectory() as scratch:
-            agent_cli.download_artifacts(f"*{MANIFEST_FOLDER}/*.json", Path(scratch))
-            collector.add_paths([Path(scratch)])
-    no_logs = _add_logs(collector, options, workspace)
-    audits, unaudited = [], []
+    if from_planner:
+        steps = []
+        expected = _uploaded(from_planner)
+    else:
+        steps = workspace.all_steps if options.pipeline else workspace.local_steps
+        expected = _checked_in(steps, options)
+    collector = Collector(steps, workspace.config, list(expected))
+    _add_artifacts(collector, are_needed=any(step.manifests for step in expected.values()))
+    why_no_logs = _add_logs(collector, options, workspace)
+
+    audits = []
+    unaudited = []
     for (key, build), proofs in collector.found.items():
-        if no_logs and not expected[key].manifests:
+        if proofs.is_empty and proofs.count is None:
+            proofs.never_ran = _why_not_started(key)
+        if why_no_logs and proofs.is_empty and not expected[key].manifests and not proofs.never_ran:
             unaudited.append(f"`{key}`")
             continue
-        proofs.count = proofs.count or expected[key].shards
-        audits.append(audit := audit_step(key, build, proofs))
-        unseen = [problem for problem in audit.problems if no_logs and problem.code == "no-evidence" and problem.test]
-        unaudited += [f"`{problem.test}` of `{key}`" for problem in unseen]
-        audit.problems = [problem for problem in audit.problems if problem not in unseen]
-        for shard, seconds in zip(audit.shards, expected[key].test_s or [], strict=False):
-            shard.forecast_s = seconds
+        audit = _audit(key, build, proofs, expected[key])
+        if why_no_logs:
+            unaudited += _take_out_what_needs_logs(audit)
+        audits.append(audit)
     if not from_planner:
         add_forecasts(audits, steps, workspace.jobs)
-    return _report(
-        audits, f"Not audited: {', '.join(unaudited)}. That takes the job logs, and {no_logs}" if unaudited else ""
-    )
+
+    warning = ""
+    if unaudited:
+        warning = f"Not audited: {', '.join(unaudited)}. That takes the job logs, and {why_no_logs}"
+    return _report(audits, warning)
 
 
 def _uploaded(text: str) -> dict[str, _Expected]:
@@ -82,6 +95,17 @@ def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expecte
     return expected
 
 
+def _add_artifacts(collector: Collector, *, are_needed: bool) -> None:
+    """Any step may leave manifests, since a script can call `shardplan exec` where we do not see it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            agent_cli.download_artifacts(f"*{MANIFEST_FOLDER}/*.json", Path(scratch))
+        except ServiceError:
+            if are_needed:
+                raise
+        collector.add_artifacts(Path(scratch), os.environ.get("BUILDKITE_BUILD_NUMBER", ""))
+
+
 def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace) -> str:
     """Returns why it could not, if so."""
     number = os.environ.get("BUILDKITE_BUILD_NUMBER", "")
@@ -95,16 +119,81 @@ def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace
     return ""
 
 
+def _ask_about_step(key: str, attribute: str) -> str:
+    """This needs no API token. The answer is empty if the agent cannot give one."""
+    try:
+        return agent_cli._call("step", "get", attribute, f"--step={key}").strip()
+    except ServiceError:
+        return ""
+
+
+def _why_not_started(key: str) -> str:
+    if why := _WHY_NOT_STARTED.get(_ask_about_step(key, "state")):
+        return why
+    if _ask_about_step(key, "outcome") == _OUTCOME_OF_NOT_RUNNING:
+        return "Buildkite did not run the step"
+    return ""
+
+
+def _audit(key: str, build: str, proofs: Proofs, expected: _Expected) -> StepAudit:
+    jobs_are_known = proofs.count is not None
+    proofs.count = proofs.count or expected.shards
+    audit = audit_step(key, build, proofs)
+    for shard, seconds in zip(audit.shards, expected.test_s or [], strict=False):
+        shard.forecast_s = seconds
+    if proofs.is_empty and not jobs_are_known and not audit.never_ran:
+        _explain_silence(audit)
+    return audit
+
+
+def _explain_silence(audit: StepAudit) -> None:
+    """No shard left anything, and there is no list of jobs to show whether any started."""
+    outcome = _ask_about_step(audit.key, "outcome")
+    if outcome in _RED_OUTCOMES:
+        audit.findings.clear()
+        audit.add("not-reached", "the step failed, and no shard left a manifest; the audit cannot tell if any started")
+    elif not outcome:
+        audit.note(
+            "The audit cannot tell whether these shards never started or lost their manifests: "
+            f"`buildkite-agent step get` gave no answer. With {TOKEN_VARIABLE} it asks the API."
+        )
+
+
+def _take_out_what_needs_logs(audit: StepAudit) -> list[str]:
+    """Returns the commands that leave no manifest. Without logs they get a warning, and not a finding."""
+    unseen = [finding for finding in audit.findings if finding.code == "no-evidence" and finding.test]
+    audit.findings = [finding for finding in audit.findings if finding not in unseen]
+    return [f"`{finding.test}` of `{audit.key}`" for finding in unseen]
+
+
+def _fails_the_build(audit: StepAudit) -> bool:
+    """Tests that a failure kept from running only get a warning, provided that the failure shows in the build."""
+    if not audit.findings:
+        return False
+    if any(finding.code != "not-reached" for finding in audit.findings):
+        return True
+    # A session that just stopped may have left its job green, and so may one whose failure a script swallowed.
+    if any(shard.state == "canceled" for shard in audit.shards):
+        return True
+    return _ask_about_step(audit.key, "outcome") == "passed"
+
+
 def _report(audits: list[StepAudit], warning: str) -> int:
     show_audits(audits)
-    codes = {problem.code for audit in audits for problem in audit.problems}
-    # A shard that is known to have failed has turned the build red already. One that just stopped may not have.
-    just_stopped = any(shard.state == "canceled" for audit in audits for shard in audit.shards)
-    is_lost = bool(codes - {"not-reached"}) or (bool(codes) and just_stopped)
+    blocks = []
     if warning:
         warn(warning)
-    blocks = [f"**Warning:** {md.prose(warning)}" if warning else "", audits_as_markdown(audits) if audits else ""]
-    agent_cli.annotate(
-        "\n\n".join(filter(None, blocks)), "error" if is_lost else "warning" if codes or warning else "success", "audit"
-    )
-    return int(is_lost)
+        blocks.append(f"**Warning:** {md.prose(warning)}")
+    if audits:
+        blocks.append(audits_as_markdown(audits))
+
+    fails = any(map(_fails_the_build, audits))
+    style: agent_cli.Style = "success"
+    if fails:
+        style = "error"
+    elif warning or any(audit.findings for audit in audits):
+        style = "warning"
+    elif any(audit.never_ran for audit in audits):
+        style = "info"
+    agent_cli.annotate(md.paragraphs(blocks), style, "audit")
+    return int(fails)

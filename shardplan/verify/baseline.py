@@ -1,31 +1,59 @@
-"""The tests of an unsharded run, for an audit to be held against."""
+"""Reads the tests of an unsharded run, for an audit to be held against."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from shardplan.errors import InputError
-from shardplan.files import decode_as_saved, read_bytes
-from shardplan.formats.base import MAX_REPORT_BYTES
+from shardplan.formats import junit
+from shardplan.formats.base import TimingFile
 from shardplan.formats.importer import Importer
+from shardplan.formats.manifest import is_manifest, read_manifest
+from shardplan.ingest.log import read_log
 from shardplan.runners.ids import is_within_a_file
 from shardplan.runners.pytest_output import collected_ids
+from shardplan.verify.shard_log import printed_tests
 
 
-def read_baseline(path: Path) -> set[str]:
-    """From what `pytest --collect-only -q` prints, or from any importable file."""
-    try:
-        names = _imported_ids(path)
-    except InputError:
-        names = collected_ids(decode_as_saved(read_bytes(path, MAX_REPORT_BYTES)))
-        if not names:
-            raise
-    if not names:
+@dataclass(frozen=True)
+class Baseline:
+    tests: set[str]
+    ran: set[str] | None  # Those that were not skipped. It is None where the file only lists tests.
+
+
+def read_baseline(path: Path) -> Baseline:
+    """From what `pytest -v` or `pytest --collect-only -q` prints, or from any importable file."""
+    file = TimingFile(path)
+    baseline = _with_outcomes(file)
+    if not baseline.tests:
+        baseline = Baseline(_listed(file), ran=None)
+    if not baseline.tests:
         raise InputError("names no test", place=path, hint="Give JUnit XML, or what `pytest --collect-only -q` prints.")
-    return names
+    return baseline
 
 
-def _imported_ids(path: Path) -> set[str]:
-    names: set[str] = set()
-    for job in Importer().read(path).jobs:
+def _with_outcomes(file: TimingFile) -> Baseline:
+    outcomes: list[tuple[str, bool]]  # Each test, and whether it was skipped.
+    if junit.FORMAT.recognise(file):
+        cases = junit.read_cases([file.data.lstrip()], file.name)
+        outcomes = [(case.test, case.outcome == "skipped") for case in cases if not case.is_a_file]
+    elif is_manifest(file.head):
+        results = read_manifest(file.text, file.name).tests
+        outcomes = [(name, result.outcome in ("skipped", "not run")) for name, result in results.items()]
+    else:
+        outcomes = list(printed_tests(read_log([file.data], file.path)).items())
+    tests = {name for name, _ in outcomes if is_within_a_file(name)}
+    return Baseline(tests, ran={name for name, skipped in outcomes if name in tests and not skipped})
+
+
+def _listed(file: TimingFile) -> set[str]:
+    try:
+        jobs = Importer().read(file.path).jobs
+    except InputError:
+        if names := collected_ids(file.text):
+            return names
+        raise
+    imported: set[str] = set()
+    for job in jobs:
         for run in job.runs:
-            names.update(run.tests, run.failed)
-    return set(filter(is_within_a_file, names))
+            imported.update(run.tests, run.failed)
+    return set(filter(is_within_a_file, imported))

@@ -1,34 +1,27 @@
 """Gathers a build's evidence: manifests and job logs, from files or from Buildkite."""
 
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
-from shardplan.formats.manifest import Manifest, is_manifest, manifests_in, read_manifest
-from shardplan.history.fetching import DOWNLOADS_AT_ONCE
+from shardplan.formats.manifest import is_manifest, manifests_in, read_manifest
 from shardplan.history.job_reader import JobReader
-from shardplan.ingest.buildkite.client import Forbidden
-from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
+from shardplan.ingest.buildkite.records import step_key
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.ingest.log import Log, is_log_reply, read_log
+from shardplan.ingest.log import Log, read_log
 from shardplan.ingest.log_job import state_of
-from shardplan.ingest.log_lines import header_starts
 from shardplan.ingest.log_script import scripts_of_log, step_that_ran
-from shardplan.ingest.log_stamps import has_timestamps
+from shardplan.ingest.manifest import Manifest
 from shardplan.model.job import Job
 from shardplan.model.step import Step
-from shardplan.runtime.plans import MANIFEST_FOLDER
+from shardplan.verify.downloads import download_proofs, of_one_job, why_none_started
+from shardplan.verify.earlier_runs import is_the_rest_of, of_the_latest_run
+from shardplan.verify.proof_files import files_under, is_log, manifest_folders
 from shardplan.verify.shard_log import ShardLog, read_shard_log
-
-_SUFFIXES_READ = ("", ".json", ".log", ".txt")
-_FOLDERS_NOT_SEARCHED = ("node_modules", "venv")
 
 
 @dataclass
@@ -38,12 +31,12 @@ class Proofs:
     manifests: dict[str, Manifest] = field(default_factory=dict)  # By run, since a log repeats the file.
     logs: list[ShardLog] = field(default_factory=list)
     count: int | None = None  # Of shards, as Buildkite ran it.
+    never_ran: str = ""  # Why no job of the step started, if Buildkite says so.
+    left_out: int = 0  # The number of manifests that an earlier run left.
 
-
-class _JobProofs(NamedTuple):
-    record: Job
-    log: ShardLog | None
-    manifests: list[Manifest]
+    @property
+    def is_empty(self) -> bool:
+        return not self.manifests and not self.logs
 
 
 class Collector:
@@ -54,14 +47,19 @@ class Collector:
         self.settings = settings
         self.keys = keys
         self._found: dict[tuple[str, str], Proofs] = defaultdict(Proofs)
+        self._files: list[Manifest] = []  # They are placed last, since a log or Buildkite may know their job.
+        self._retried_jobs: set[str] = set()
+        self._left_out: Counter[str] = Counter()
 
     @property
     def found(self) -> dict[tuple[str, str], Proofs]:
         """By step and build. A step that was asked for is here even if nothing was found of it."""
-        self._join_logs_to_builds()
+        self._place_files()
+        self._join_to_builds()
         found = {}
         for (key, build), proofs in sorted(self._found.items()):
             if not self.keys or key in self.keys:
+                proofs.left_out = self._left_out[key]
                 found[key, build] = proofs
         keys_found = {key for key, _ in found}
         for key in self.keys:
@@ -72,37 +70,45 @@ class Collector:
     def add_paths(self, paths: Sequence[Path]) -> None:
         """With no paths, the manifests under the working directory are read."""
         files = {}
-        for path in paths or _manifest_folders():
-            files.update({file.resolve(): file for file in _files_under(path)})
+        for path in paths or manifest_folders():
+            files.update({file.resolve(): file for file in files_under(path)})
+        by_folder: dict[Path, list[Manifest]] = defaultdict(list)
         for path in files.values():
             file = TimingFile(path)
-            if is_manifest(file.head):
-                self._add_manifests([read_manifest(file.text, file.name)])
-            elif _is_log(file.head):
+            if is_manifest(file.head) and path in paths:
+                self._files.append(read_manifest(file.text, file.name))
+            elif is_manifest(file.head):
+                by_folder[path.parent if paths else Path()].append(read_manifest(file.text, file.name))
+            elif is_log(file.head):
                 self._add_log(read_log(file.chunks(), path), file.name)
             elif path in paths:
                 raise InputError("is neither a manifest nor a job log", place=path, hint="Name those, or their folder.")
+        for manifests in by_folder.values():
+            self._files += self._without_earlier_runs(manifests)
+
+    def add_artifacts(self, folder: Path, build: str) -> None:
+        """Reads the manifests that this build uploaded. An agent that keeps its checkout uploads older ones too."""
+        manifests = []
+        for file in map(TimingFile, files_under(folder)):
+            if is_manifest(file.head):
+                manifests.append(read_manifest(file.text, file.name))
+        if build:
+            manifests = [manifest for manifest in manifests if manifest.build in (build, "")]
+        self._files += self._without_earlier_runs(manifests)
 
     def add_build(self, reader: JobReader, build: ApiBuild) -> None:
-        ended = []
-        replaced = set()
+        jobs_by_key: dict[str, list[ApiJob]] = defaultdict(list)
         for job in reader.api.jobs(build):
             key = step_key(job, self.steps)
-            if not self._is_wanted(key, job):
-                continue
-            self._found[key, str(build.number)].count = job.parallel_group_total or 1
-            if job.retried:
-                replaced.add(job.id)
-            elif has_ended(job):
-                ended.append((record_of(build, job, key), job))
-        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
-            downloaded = list(pool.map(lambda pair: self._download(reader, *pair), ended))
-        for record, log, manifests in downloaded:
-            proofs = self._found[record.step, record.build]
-            if log:
-                proofs.logs.append(log)
-            proofs.manifests.update({manifest.run: manifest for manifest in manifests})
-        self._drop_manifests_of(replaced)
+            if self._is_wanted(key, job):
+                jobs_by_key[key].append(job)
+        for key, jobs in jobs_by_key.items():
+            proofs = self._found[key, str(build.number)]
+            proofs.count = jobs[-1].parallel_group_total or 1
+            proofs.never_ran = why_none_started(jobs)
+            self._retried_jobs.update(job.id for job in jobs if job.retried)
+        for record, log, manifests in download_proofs(reader, build, jobs_by_key):
+            self._add(record.step, record.build, log, manifests)
 
     def _is_wanted(self, key: str, job: ApiJob) -> bool:
         if job.type != "script":
@@ -111,93 +117,59 @@ class Collector:
             return key in self.keys
         return (job.parallel_group_total or 0) > 1
 
-    def _download(self, reader: JobReader, record: Job, job: ApiJob) -> _JobProofs:
-        log = reader.api.log(int(record.build), job)
-        if log is None:
-            return _JobProofs(record, None, _uploaded_manifests(reader, record, job))
-        source = f"job {job.id}"
-        manifests = manifests_in(log.manifest_lines, source)
-        if not manifests and "--shardplan=" in job.command:
-            manifests = _uploaded_manifests(reader, record, job)
-        seen = read_shard_log(record, log, reader.scripts(record, job), self.settings.for_step(record.step), source)
-        return _JobProofs(record, seen, manifests)
+    def _add(self, key: str, build: str, log: ShardLog | None, manifests: Iterable[Manifest]) -> None:
+        proofs = self._found[key, build]
+        if log:
+            proofs.logs.append(log)
+        proofs.manifests.update({manifest.run: manifest for manifest in manifests})
 
     def _add_log(self, log: Log, source: str) -> None:
-        manifests = manifests_in(log.manifest_lines, source)
-        self._add_manifests(manifests)
-        if manifests:
-            key = manifests[0].step
-            build = manifests[0].build
-        else:
-            key = step_that_ran(log, self.steps, self.settings)
-            build = ""
-        if not key and len(self.keys) == 1:
-            key = self.keys[0]
+        manifests = of_one_job(manifests_in(log.manifest_lines, source), source)
+        key = manifests[0].step if manifests else ""
+        key = key or step_that_ran(log, self.steps, self.settings) or self._only_key()
         scripts = scripts_of_log(log, key, self.steps, self.settings)
-        seen = read_shard_log(Job(key, "", state=state_of(log)), log, scripts, self.settings.for_step(key), source)
+        job = Job(key, "", state=state_of(log))
+        seen = read_shard_log(job, log, scripts, self.settings.for_step(key), source, manifests)
         if key or _shows_sharding(seen):
-            self._found[key, build].logs.append(seen)
+            self._add(key, manifests[0].build if manifests else "", seen, manifests)
 
-    def _add_manifests(self, manifests: Iterable[Manifest]) -> None:
+    def _only_key(self) -> str:
+        """Evidence that names no step is taken for that of the one step that was asked for."""
+        return self.keys[0] if len(self.keys) == 1 else ""
+
+    def _without_earlier_runs(self, manifests: Iterable[Manifest]) -> list[Manifest]:
+        by_step: dict[str, list[Manifest]] = defaultdict(list)
         for manifest in manifests:
-            self._found[manifest.step, manifest.build].manifests[manifest.run] = manifest
+            by_step[manifest.step or self._only_key()].append(manifest)
+        kept = []
+        for key, of_step in by_step.items():
+            latest = of_the_latest_run(of_step)
+            self._left_out[key] += len(of_step) - len(latest)
+            kept += latest
+        return kept
 
-    def _drop_manifests_of(self, job_ids: set[str]) -> None:
+    def _place_files(self) -> None:
+        placed: set[str] = set()
         for proofs in self._found.values():
-            for run, manifest in list(proofs.manifests.items()):
-                if manifest.job in job_ids:
-                    del proofs.manifests[run]
+            placed.update(proofs.manifests)
+        for manifest in self._files:
+            if manifest.run not in placed and manifest.job not in self._retried_jobs:
+                self._add(manifest.step or self._only_key(), manifest.build, None, [manifest])
 
-    def _join_logs_to_builds(self) -> None:
-        """A log file names no build, so it joins its step's build if there is only one."""
+    def _join_to_builds(self) -> None:
+        """Log files, and manifests from a container, may name no build. They join their step's if it has only one."""
         for (key, build), proofs in list(self._found.items()):
-            if build or proofs.manifests:
-                continue
             builds = [other_build for other_key, other_build in self._found if other_key == key and other_build]
-            if len(builds) == 1:
-                self._found[key, builds[0]].logs += proofs.logs
+            if build or len(builds) != 1:
+                continue
+            named = self._found[key, builds[0]]
+            if is_the_rest_of(named.manifests.values(), proofs.manifests.values()):
+                named.logs += proofs.logs
+                named.manifests.update(proofs.manifests)
                 del self._found[key, build]
-
-
-def _uploaded_manifests(reader: JobReader, record: Job, job: ApiJob) -> list[Manifest]:
-    try:
-        return reader.manifests(record, reader.api.artifacts(int(record.build), [job]))
-    except Forbidden:
-        reader.warn("the token lacks the read_artifacts scope, so only the logs are read")
-        return []
-
-
-def _is_log(head: bytes) -> bool:
-    """An audit needs no times, so a log without timestamps will do."""
-    if is_log_reply(head) or has_timestamps(head) or head.startswith((b"+++ ", b"~~~ ")):
-        return True
-    line_starts = ["~~~ ", *header_starts()]
-    return any(f"\n{start}".encode() in head for start in line_starts)
 
 
 def _shows_sharding(seen: ShardLog) -> bool:
     if seen.job.shard is not None:
         return True
     return seen.script is not None and any(command.guard for command in seen.script.commands)
-
-
-def _manifest_folders() -> list[Path]:
-    if chosen := os.environ.get("SHARDPLAN_MANIFEST_DIR"):
-        return [Path(chosen)] if Path(chosen).is_dir() else []
-    return [folder for folder, _ in _walk(Path()) if folder.name == MANIFEST_FOLDER]
-
-
-def _files_under(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = []
-    for folder, names in _walk(path):
-        files += [folder / name for name in names]
-    return [file for file in files if file.suffix in _SUFFIXES_READ and file.is_file()]
-
-
-def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder and the names of its files, sorted, and without hidden ones."""
-    for folder, below, names in os.walk(top):
-        below[:] = sorted(name for name in below if not name.startswith(".") and name not in _FOLDERS_NOT_SEARCHED)
-        yield Path(folder), sorted(name for name in names if not name.startswith("."))

@@ -8,28 +8,57 @@ from shardplan.dialects.job_script import Script
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import job_with_log
 from shardplan.ingest.log_spans import Span, sections
+from shardplan.ingest.manifest import Manifest
 from shardplan.model.command import Command
 from shardplan.model.job import Job
 from shardplan.runners import calls_in
 from shardplan.runners.ids import is_within_a_file
+from shardplan.verify.unsplit_sessions import unsplit_sessions
 
 # No test runner starts and ends this fast, so a call that took less was skipped.
 _FASTEST_RUNNER_S = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShardLog:
     job: Job  # Its shard is the one that the job took itself for.
-    source: str
     script: Script | None
     ran: set[str]  # Command ids.
     cut_short: set[str]  # Of those, the ones whose runner never printed its closing line.
     tests: dict[str, set[str]]  # The test ids that were printed, by command id.
+    printed_tests: dict[str, bool]  # For each id in the log, whether it was only ever skipped.
+    unsplit: dict[str, int]  # How many sessions of a cut command left no manifest, by the command's text.
+    manifests: Sequence[Manifest]
+
+    @property
+    def shard(self) -> int:
+        """A job that is not parallel is shard 0."""
+        return self.job.shard or 0
+
+    @property
+    def passed(self) -> bool:
+        return self.job.state == "passed"
+
+    @property
+    def test_commands(self) -> list[Command]:
+        """A guard on a command of unclear role shows that its author takes it for a test."""
+        commands = self.script.commands if self.script else []
+        return [c for c in commands if c.role == "test" or (c.role == "unclear" and c.guard)]
 
 
-def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSettings, source: str) -> ShardLog:
+def read_shard_log(
+    job: Job,
+    log: Log,
+    scripts: Sequence[Script],
+    settings: StepSettings,
+    source: str,
+    manifests: Sequence[Manifest] = (),
+) -> ShardLog:
+    """`manifests` are those of the same job."""
     if log.markers:
         job = replace(job, shard=log.markers[0].shard)
+    elif manifests and job.shard is None:
+        job = replace(job, shard=manifests[0].shard)
     job, script, spans = job_with_log(job, log, scripts, settings)
     ran = {marker.id for marker in log.markers}
     cut_short = set()
@@ -44,7 +73,17 @@ def read_shard_log(job: Job, log: Log, scripts: Sequence[Script], settings: Step
         tests[span.command.id] = _test_ids(span)
     if script and not log.markers:
         ran.update(_commands_with_a_session(log, script))
-    return ShardLog(job, source, script, ran, cut_short, tests)
+    unsplit = unsplit_sessions(log, script, source)
+    return ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests)
+
+
+def printed_tests(log: Log) -> dict[str, bool]:
+    """Each test id that `pytest -v` printed, and whether it was only ever skipped."""
+    tests: dict[str, bool] = {}
+    for position, session in enumerate(log.sessions):
+        for name in filter(is_within_a_file, session.seconds):
+            tests[name] = name in log.evidence.skipped[position] and tests.get(name, True)
+    return tests
 
 
 def _shows_a_run(span: Span, command: Command, job: Job) -> bool:
