@@ -18,6 +18,7 @@ _MODULES = {
     "check": "check",
     "run": "run",
     "audit": "audit",
+    "exec": "exec_",
     "split": "split",
     "backtest": "backtest",
     "report": "report",

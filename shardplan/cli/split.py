@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,11 +10,11 @@ from shardplan.cli.options import exclude_option, gate_options, settings_option,
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
-from shardplan.history.inventory import StepHistory, inventory, require_steps
+from shardplan.history.inventory import require_steps
 from shardplan.history.name_times import recorded_names
 from shardplan.model.variables import COUNT
 from shardplan.packing.problem import Goal
-from shardplan.planning.bare_names import BareSplit, split_names
+from shardplan.planning.bare_names import BareSplit, one_lane, split_names
 from shardplan.quantities import plural, show_chance, show_time
 from shardplan.report.output import warn
 from shardplan.report.text import visible
@@ -38,7 +37,7 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
     workspace = Workspace(**given)
     if not workspace.shards and not workspace.budget:
         raise InputError("no count and no budget", hint="Pass --shards N or --budget 20m.")
-    history = _history(workspace, step)
+    history = one_lane(workspace.jobs, step)
     names = _names_on_stdin()
     if not names:
         if index is not None and history.units:
@@ -66,17 +65,6 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
     if not result.fits:
         warn(f"no count meets the budget; the best has a {show_chance(result.chance)} chance")
     raise SystemExit(0 if result.fits else 1)
-
-
-def _history(workspace: Workspace, step: str | None) -> StepHistory:
-    """The records of every step and queue as one lane. With `step`, only its own and those that name no step."""
-    jobs = workspace.jobs
-    if step is not None:
-        jobs = [job for job in jobs if job.step in (step, "")]
-    if not jobs:
-        return StepHistory("", "", [], [])
-    (history,) = inventory(replace(job, step="", queue="") for job in jobs)
-    return history
 
 
 def _check_step(workspace: Workspace, step: str | None) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Floats, Observed
-from shardplan.history.inventory import StepHistory
+from shardplan.history.inventory import StepHistory, inventory
 from shardplan.history.name_times import NameTimes, times_of_names
+from shardplan.model.job import Job
 from shardplan.packing.count import choose
 from shardplan.packing.problem import Goal, Problem
 from shardplan.partitioning.partition import partition
@@ -32,9 +33,21 @@ class BareSplit:
     fits: bool = True
 
 
+def one_lane(jobs: Sequence[Job], step: str | None = None) -> StepHistory:
+    """The records of every step and queue as one lane. With `step`, only its own and those that name no step."""
+    if step is not None:
+        jobs = [job for job in jobs if job.step in (step, "")]
+    if not jobs:
+        return StepHistory("", "", [], [])
+    (history,) = inventory(replace(job, step="", queue="") for job in jobs)
+    return history
+
+
 def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareSplit:
     """The order of `names` changes no name's shard, so jobs that list them differently still agree."""
-    times = times_of_names(sorted(names), history)
+    # A name that was recorded with no time of its own, as by `exec`, must not hide the sum of its tests.
+    timed = replace(history, units=[unit for unit in history.units if unit.by_build])
+    times = times_of_names(sorted(names), timed)
     if not any(times.values()):
         split = _split_evenly(times, goal.shards or 1)
     elif goal.budget_s is None:
@@ -80,19 +93,22 @@ def _unknown(times: NameTimes) -> list[str]:
 
 
 def _typical_seconds(times: NameTimes, history: StepHistory) -> list[float]:
-    """Each name's level in the forecast."""
-    if all(len(samples) <= 1 for samples in times.values()):
-        return _lone_samples(times)
-    predicted = forecast(Observed(_table_without_gaps(times, history)))
-    typical: list[float] = predicted.typical.round(_DECIMALS).tolist()
-    return typical
+    """Each name's level in the forecast. A name with no time takes the median."""
+    timed = {name: samples for name, samples in times.items() if samples}
+    levels = _levels(timed, history)
+    # The median comes after rounding. Halfway between two microseconds, it could round either way.
+    guess = min(median(levels.values()), NEW_UNIT_AT_MOST_S)
+    return [levels.get(name, guess) for name in times]
 
 
-def _lone_samples(times: NameTimes) -> list[float]:
-    """A lone sample is its own level. Taking it as it is keeps one report's times exact, and needs no forecast."""
-    lone = {name: next(iter(samples.values())) for name, samples in times.items() if samples}
-    guess = min(median(lone.values()), NEW_UNIT_AT_MOST_S)
-    return [lone.get(name, guess) for name in times]
+def _levels(timed: NameTimes, history: StepHistory) -> dict[str, float]:
+    if all(len(samples) == 1 for samples in timed.values()):
+        # A lone sample is its own level. Taking it as it is keeps one report's times exact.
+        return {name: next(iter(samples.values())) for name, samples in timed.items()}
+    # A level is often one of the samples, so those are rounded first, away from any halfway point.
+    samples = _table_without_gaps(timed, history).round(_DECIMALS)
+    typical = forecast(Observed(samples)).typical.round(_DECIMALS)
+    return dict(zip(timed, typical.tolist(), strict=True))
 
 
 def _table_by_build(times: NameTimes, history: StepHistory) -> Floats:

@@ -1,0 +1,91 @@
+"""`shardplan exec`: runs this job's part of the names, with any runner."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from shardplan.cli.options import exclude_option, settings_option, timings_option
+from shardplan.cli.output import json_option, print_json
+from shardplan.errors import InputError
+from shardplan.execution.listing import match_files, run_lister
+from shardplan.execution.parts import Parts, assign_names
+from shardplan.execution.record import Record, command_text
+from shardplan.execution.runner_line import RunnerLine
+from shardplan.execution.running import run_part
+from shardplan.execution.shard import Shard, this_shard
+from shardplan.quantities import plural
+from shardplan.report.output import inform, warn
+from shardplan.workspace import Workspace
+
+_STDERR = 2
+
+
+class _RunnerAfterDashes(click.Command):
+    """Takes the runner only from after `--`. Otherwise the files of a glob that the shell expanded would be run."""
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["(--files GLOB | --list COMMAND)", "[OPTIONS]", "-- RUNNER {}"]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        dashes = args.index("--") if "--" in args else len(args)
+        stray = super().parse_args(ctx, args[:dashes])
+        if stray and not ctx.resilient_parsing:
+            raise InputError(
+                f"{stray[0]!r} belongs to no option", hint="Quote each glob, and put -- before the runner."
+            )
+        ctx.params["runner"] = args[dashes + 1 :]
+        return []
+
+
+@click.command("exec", cls=_RunnerAfterDashes, context_settings={"allow_extra_args": True})
+@click.option("--files", "globs", multiple=True, metavar="GLOB", help="Split these files. Knows **. Repeatable.")
+@click.option("--list", "listers", multiple=True, metavar="COMMAND", help="Split the lines that this command prints.")
+@timings_option
+@exclude_option
+@settings_option
+@json_option
+def command(globs: Sequence[str], listers: Sequence[str], runner: Sequence[str], as_json: bool, **given: Any) -> None:
+    """Run this job's part of the names with any runner, and exit with its status.
+
+    The names take the place of {}. The index and count are Buildkite's.
+    """
+    shard = this_shard()
+    line = RunnerLine.parse(runner)
+    source = _source(globs, listers)
+    workspace = Workspace(**given)
+    jobs = workspace.jobs
+    listing = match_files(globs) if globs else run_lister(listers[0])
+    line.refuse_options(listing)
+
+    parts = assign_names(listing, jobs, shard.total)
+    own = parts.shards[shard.number]
+    _announce(parts, shard, len(listing), expects_times=bool(jobs or workspace.timings))
+    record = Record(command_text(source, line.program), shard, parts)
+    status = run_part(line, {name: listing[name] for name in own}, record, stdout=_STDERR if as_json else None)
+    if as_json:
+        print_json({"shard": shard.number, "count": shard.total, "units": own, "exit_status": status})
+    raise SystemExit(status)
+
+
+def _source(globs: Sequence[str], listers: Sequence[str]) -> list[str]:
+    """The options that say where the names come from."""
+    if len(listers) + bool(globs) != 1:
+        raise InputError("exec takes its names from --files or from one --list", hint="Pass one of the two.")
+    if listers:
+        return ["--list", *listers]
+    words = []
+    for pattern in globs:
+        words += ["--files", pattern]
+    return words
+
+
+def _announce(parts: Parts, shard: Shard, total: int, *, expects_times: bool) -> None:
+    if expects_times and parts.untimed:
+        warn(f"{plural(len(parts.untimed), 'name')} of {total:,} had no time, such as {parts.untimed[0]}")
+    own = len(parts.shards[shard.number])
+    share = f"Shard {shard.number} of {shard.total} has {own:,} of {plural(total, 'name')}"
+    if own:
+        inform(f"{share}, balanced by {parts.balanced_by}.")
+    else:
+        inform(f"{share}, so the runner is not started.")

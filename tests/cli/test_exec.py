@@ -1,0 +1,440 @@
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shardplan.runtime.plans import unpacked
+from tests.harness import with_our_python
+
+INDEX = "BUILDKITE_PARALLEL_JOB"
+COUNT = "BUILDKITE_PARALLEL_JOB_COUNT"
+EXEC = [sys.executable, "-m", "shardplan", "exec"]
+ALL = [f"spec/{name}.rb" for name in "abcde"]
+FILES = ["--files", "spec/*.rb"]
+# Appends its arguments to ran.bin, each ended by a NUL.
+RECORDER = ["sh", "-c", r'printf "%s\0" "$@" >> ran.bin', "sh"]
+
+
+def shell(script):
+    return ["--", "sh", "-c", script, "sh", "{}"]
+
+
+def manifests(folder):
+    found = [json.loads(path.read_text()) for path in folder.glob("shardplan-manifests/*.json")]
+    return sorted(found, key=lambda manifest: manifest["began"])
+
+
+def manifest_in_log(text):
+    pieces = [line.split()[1:] for line in text.splitlines() if line.startswith("shardplan-manifest ")]
+    return json.loads(unpacked("".join(piece for _, _, piece in pieces)))
+
+
+def outcomes(manifest):
+    return {name: outcome for name, (outcome, _) in manifest["tests"].items()}
+
+
+class Step:
+    """Runs `exec` as the jobs of one step would."""
+
+    def __init__(self, project, monkeypatch):
+        self.project = project
+        self.monkeypatch = monkeypatch
+        monkeypatch.setenv("BUILDKITE_STEP_KEY", "tests")
+        monkeypatch.setenv("BUILDKITE_BUILD_NUMBER", "7")
+        self.become(0, 1)
+
+    def become(self, index, count):
+        self.monkeypatch.setenv(INDEX, str(index))
+        self.monkeypatch.setenv(COUNT, str(count))
+        self.monkeypatch.setenv("BUILDKITE_JOB_ID", f"job-{index}")
+
+    def words(self, index, count, *options, before=()):
+        """What the runner was given, or None if it never ran."""
+        self.become(index, count)
+        self.project.run("exec", *options, "--", *RECORDER, *before, "{}")
+        record = Path("ran.bin")
+        if not record.exists():
+            return None
+        words = [os.fsdecode(word) for word in record.read_bytes().split(b"\0")[:-1]]
+        record.unlink()
+        return words
+
+    def shards(self, count, *options):
+        return [self.words(index, count, *options) for index in range(count)]
+
+    def refuses(self, *options, status=2, runner=(*RECORDER, "{}")):
+        error = self.project.error("exec", *options, "--", *runner, status=status)
+        assert not (self.project.root / "ran.bin").exists()
+        assert not manifests(self.project.root)
+        return error
+
+    def findings(self, *paths):
+        return {finding["code"] for finding in self.project.json("audit", *paths, status=None)["findings"]}
+
+
+@pytest.fixture
+def step(project, monkeypatch):
+    for name in "abcde":
+        project.write(f"spec/{name}.rb", "pass\n")
+    return Step(project, monkeypatch)
+
+
+# Failing closed
+
+
+@pytest.mark.parametrize(
+    ("index", "count"),
+    [(None, None), ("", ""), ("0", None), (None, "2"), ("2", "2"), ("-1", "2"), ("0", "0"), ("x", "2"), ("01", "2"),
+     ("0 ", "2"), ("1.0", "2"), ("\N{ARABIC-INDIC DIGIT ONE}", "2"), ("0", "10001"), ("0", "9" * 5000)],
+    ids=lambda value: repr(value)[:10],
+)  # fmt: skip
+def test_a_wrong_index_or_count_exits_78_before_even_the_list_runs(step, monkeypatch, index, count):
+    for name, value in ((INDEX, index), (COUNT, count)):
+        monkeypatch.delenv(name)
+        if value is not None:
+            monkeypatch.setenv(name, value)
+    assert f"{INDEX}=0 and {COUNT}=1" in step.refuses("--list", "touch ran.bin; echo a", status=78)
+
+
+def test_with_neither_variable_only_the_agents_own_list_lets_everything_run(step, project, monkeypatch):
+    monkeypatch.delenv(INDEX)
+    monkeypatch.delenv(COUNT)
+    monkeypatch.setenv("BUILDKITE_ENV_FILE", "job.env")
+    step.refuses(*FILES, status=78)
+    for lost in ("", f'BUILDKITE_JOB_ID="j"\n{INDEX}="1"\n{COUNT}="4"\n'):
+        project.write("job.env", lost)
+        step.refuses(*FILES, status=78)
+    project.write("job.env", 'BUILDKITE_JOB_ID="j"\n')
+    assert project.json("exec", *FILES, "--", "true", "{}")["units"] == ALL
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--list", "echo a; exit 3"], "failed with status 3"),
+        (["--list", "(echo a; exit 3) | sort"], "failed with status 3"),
+        (["--list", "false; echo a"], "failed with status 1"),
+        (["--list", "echo a; kill -9 $$"], "failed with status"),
+        (["--list", "echo; echo ' '"], "printed no name"),
+        (["--list", "find spec -print0"], "NUL"),
+        (["--list", "echo a; echo -run=none"], "as an option"),
+        ([*FILES, "--files", "typo/*.rb"], "'typo/*.rb' matches no file"),
+        (["--files", "spec"], "matches no file"),
+        (["--files", *ALL], "Quote each glob"),
+        ([*FILES, "--timings", "missing.xml"], "missing.xml"),
+        ([*FILES, "--timings", "spec/a.rb"], "spec/a.rb"),
+        ([*FILES, "--list", "echo a"], "Pass one of the two"),
+        (["--list", "echo a", "--list", "echo b"], "Pass one of the two"),
+        ([], "Pass one of the two"),
+    ],
+)
+def test_doubt_about_the_names_or_times_fails_the_job(step, options, message):
+    assert message in step.refuses(*options)
+
+
+@pytest.mark.parametrize("runner", [[], RECORDER, ["{}"], [*RECORDER, "{}", "{}"], [*RECORDER, "--file={}"]])
+def test_the_runners_line_needs_one_placeholder(step, runner):
+    assert "one {}" in step.refuses(*FILES, runner=runner)
+
+
+# The runner
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "outcome"), [("true", 0, "passed"), ("exit 7", 7, "failed"), ("kill -9 $$", 137, "crashed")]
+)
+def test_the_runners_status_is_kept_and_recorded(step, project, script, status, outcome):
+    result = project.run("exec", *FILES, *shell(script), status=status)
+    (manifest,) = manifests(project.root)
+    assert manifest["exit_status"] == status
+    assert outcomes(manifest) == dict.fromkeys(ALL, outcome)
+    assert manifest_in_log(result.stderr) == manifest
+    assert result.stdout == ""
+
+
+@pytest.mark.parametrize(("program", "status"), [("no-such-runner", 127), ("spec/a.rb", 126)])
+def test_a_runner_that_cannot_start_gets_the_shells_status(step, project, program, status):
+    assert program in project.error("exec", *FILES, "--", program, "{}", status=status)
+    assert set(outcomes(*manifests(project.root)).values()) == {"not run"}
+
+
+def start_and_wait_until_ready(script, *source):
+    """The script prints a line when it is ready, and can then wait on stdin."""
+    job = subprocess.Popen(
+        [*EXEC, *source, *shell(script)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it ignored.
+    )
+    assert job.stdout.readline() == b"ready\n"
+    return job
+
+
+@pytest.mark.parametrize(
+    ("number", "trap", "status"),
+    [(signal.SIGTERM, "trap 'exit 9' TERM", 9), (signal.SIGINT, "trap 'exit 8' INT", 8), (signal.SIGTERM, ":", 143)],
+)
+def test_a_signal_reaches_the_runner_which_chooses_the_status(step, project, number, trap, status):
+    with start_and_wait_until_ready(f"{trap}; echo ready; read line", *FILES) as job:
+        (before,) = manifests(project.root)
+        job.send_signal(number)
+        assert job.wait(60) == status
+    (after,) = manifests(project.root)
+    assert "exit_status" not in before and after["exit_status"] == status
+    assert outcomes(before) == outcomes(after) == dict.fromkeys(ALL, "crashed")
+
+
+def test_an_empty_part_runs_nothing_and_passes_its_audit(step):
+    assert step.shards(7, *FILES) == [*([name] for name in ALL), None, None]
+    assert step.findings() == set()
+
+
+def test_neither_the_runner_nor_the_lister_sees_the_index_or_count(step, project):
+    project.run("exec", "--list", "env > lister.env; echo a", *shell("env > runner.env"))
+    for seen in ("lister.env", "runner.env"):
+        assert INDEX not in project.read(seen)
+        assert "BUILDKITE_JOB_ID=job-0" in project.read(seen)
+
+
+# Names
+
+ODD_NAMES = ["a b", " lead", "*", "[x]", "$(touch hit)", "it's", 'q"', "{}", "é", "a\\b", os.fsdecode(b"\xff")]
+
+
+def test_listed_names_stay_text(step, project):
+    names = [*ODD_NAMES, "-v", "--"]
+    project.write("names", b"\r\n".join(map(os.fsencode, names * 2)))
+    assert sorted(step.words(0, 1, "--list", "cat names", before=["--"])) == sorted(["--", *names])
+    assert step.findings() == set()
+
+
+def test_files_stay_text_and_none_looks_like_an_option(step, project):
+    names = [f"{name}.t" for name in [*ODD_NAMES, "two\nlines"]]
+    for name in [*names, "-v.t"]:
+        project.write(name, "")
+    assert sorted(step.words(0, 1, "--files", "*.t")) == sorted([*names, "./-v.t"])
+
+
+def test_globs_repeat_and_recurse_and_give_each_file_once(step, project):
+    project.write("spec/deep/er/f.rb", "")
+    words = step.words(0, 1, "--files", "spec/**", "--files", "./spec//a.rb", "--files", f"{project.root}/**/f.rb")
+    assert [os.path.relpath(word) for word in words] == sorted([*ALL, "spec/deep/er/f.rb"])
+
+
+def test_an_earlier_manifest_is_never_a_name(step, project):
+    project.write("case.json", "{}")
+    assert step.shards(2, "--files", "**/*.json") == [["case.json"], None]
+
+
+@pytest.fixture
+def long_list(project):
+    names = [f"{number:04}" + "x" * 1000 for number in range(2500)]
+    assert sum(map(len, names)) > 2 << 20
+    project.write("names", "\n".join(names))
+    return names
+
+
+def test_a_list_past_arg_max_runs_in_batches_and_keeps_the_first_failure(step, project, long_list):
+    script = 'printf "%s\\n" "$@" >> ran; echo >> calls; case $(($(wc -l < calls))) in 1) exit 5;; 2) exit 6;; esac'
+    project.run("exec", "--list", "cat names", *shell(script), status=5)
+    assert project.read("ran").split() == long_list
+    recorded = outcomes(*manifests(project.root))
+    assert (recorded[long_list[0]], recorded[long_list[-1]]) == ("failed", "passed")
+
+
+def test_a_signal_stops_the_later_batches_and_fails_even_if_the_runner_passes(step, project, long_list):
+    with start_and_wait_until_ready("trap 'exit 0' TERM; echo ready; read line", "--list", "cat names") as job:
+        job.terminate()
+        assert job.wait(60) == 143
+    assert outcomes(*manifests(project.root))[long_list[-1]] == "not run"
+
+
+# The assignment
+
+
+@pytest.mark.parametrize(("builds", "digest"), [(0, "D0"), (1, "D1"), (5, "D5")])
+def test_every_order_machine_and_python_reaches_this_assignment(step, project, builds, digest):
+    rng = random.Random(1)
+    names = [f"pkg/p{number}" for number in range(40)]
+    rows = ["build,unit,seconds"]
+    for build in range(builds):
+        rows += [f"{build},{name},{1 + 99 * rng.random():.7f}" for name in names[4:]]
+    timings = ["--timings", project.write("t.csv", "\n".join(rows))] if builds else []
+    ran = []
+    for index in range(4):
+        project.write("names", "\n".join(rng.sample(names, len(names))))
+        ran += step.words(index, 4, "--list", "cat names", *timings)
+    assert sorted(ran) == sorted(names)
+    assert {manifest["plan"] for manifest in manifests(project.root)} == {digest}
+
+
+def test_agents_with_other_checkout_paths_and_line_ends_agree(step, project, monkeypatch):
+    ran = []
+    for index, line_end in enumerate([b"\n", b"\r\n"]):
+        for number, lines in enumerate([90, 10, 10, 10]):
+            project.write(f"agent{index}/web/t{number}.js", line_end * lines)
+        project.write(f"agent{index}/shared.js", line_end)
+        link = project.root / f"link{index}"
+        link.symlink_to(f"agent{index}")
+        monkeypatch.chdir(link / "web")
+        monkeypatch.setenv("PWD", str(link / "web"))
+        monkeypatch.setenv("BUILDKITE_BUILD_CHECKOUT_PATH", str(link))
+        words = step.words(index, 2, "--list", f'ls {link}/web/*.js "$(cd -P ..; pwd)"/*.js')
+        assert all(map(os.path.isabs, words))
+        ran += manifests(link)
+    monkeypatch.chdir(project.root)
+    assert [list(manifest["tests"]) for manifest in ran] == [["t0.js"], ["../shared.js", "t1.js", "t2.js", "t3.js"]]
+    assert step.findings("agent0/shardplan-manifests", "agent1/shardplan-manifests") == set()
+
+
+def test_the_length_of_a_built_file_decides_nothing(step, project):
+    project.write("spec/a.rb", b"\0" + b"\n" * 1000)
+    assert step.shards(2, *FILES) == [ALL[0::2], ALL[1::2]]
+
+
+def test_this_steps_times_balance_the_shards(step, project):
+    project.timings(dict(zip(ALL, [1, 1, 4, 1, 1], strict=True)), step="tests")
+    project.timings(dict(zip(ALL, [40, 1, 1, 1, 1], strict=True)), step="unit", name="other.csv")
+    project.run("import", "timings.csv", "other.csv")
+    assert ["spec/c.rb"] in step.shards(2, *FILES)
+
+
+def test_manifests_in_the_history_do_not_hide_a_reports_times(step, project):
+    project.run("exec", *FILES, "--", "false", "{}", status=1)
+    project.write("d.json", json.dumps({f"{name}::t": 9 if name == "spec/e.rb" else 1 for name in ALL}))
+    project.run("import", "d.json", "shardplan-manifests")
+    assert ["spec/e.rb"] in step.shards(2, *FILES)
+
+
+# The audit
+
+
+def test_the_manifest_holds_bare_names(step, project):
+    step.shards(2, *FILES)
+    manifest = manifests(project.root)[1]
+    assert (manifest["shardplan_manifest"], manifest["names"]) == (2, True)
+    assert [manifest[field] for field in ("step", "build", "job", "shard", "count")] == ["tests", "7", "job-1", 1, 2]
+    assert manifest["collection"] == dict.fromkeys(ALL, 1)
+    assert manifest["tests"] == {name: ["passed", None] for name in ALL[1::2]}
+    assert [command["command"] for command in manifest["commands"]] == ["shardplan exec --files 'spec/*.rb' -- sh"]
+
+
+def test_a_shard_that_never_ran_is_found(step):
+    step.words(0, 2, *FILES)
+    assert "missing-shard" in step.findings()
+
+
+@pytest.mark.parametrize("differs", ["names", "times"])
+def test_green_jobs_that_saw_other_names_or_times_are_found(step, project, differs):
+    step.words(0, 2, *FILES)
+    if differs == "names":
+        project.write("spec/aa.rb", "pass\n")
+    else:
+        project.run("import", project.timings(dict(zip(ALL, [1, 1, 4, 1, 1], strict=True))))
+    step.words(1, 2, *FILES)
+    assert "different-plans" in step.findings()
+
+
+def test_commands_of_one_step_do_not_collide_though_each_job_names_its_own_report(step, project):
+    for index in range(2):
+        for source in (FILES, FILES, ["--list", "echo x; echo y"]):
+            step.words(index, 2, *source, before=[f"--report={index}.xml"])
+    commands = [manifest["command"] for manifest in manifests(project.root)]
+    assert len(set(commands)) == 3 and commands[:3] == commands[3:]
+    assert step.findings() == set()
+
+
+def test_a_retry_takes_the_place_of_its_first_attempt(step, project, monkeypatch):
+    project.run("exec", *FILES, *shell("kill -9 $$"), status=137)
+    monkeypatch.setenv("BUILDKITE_JOB_ID", "again")
+    monkeypatch.setenv("BUILDKITE_RETRY_COUNT", "1")
+    project.run("exec", *FILES, *shell("true"))
+    assert step.findings() == set()
+
+
+def test_a_folder_that_cannot_be_written_leaves_the_manifest_in_the_log(step, project, monkeypatch):
+    monkeypatch.setenv("SHARDPLAN_MANIFEST_DIR", "spec/a.rb/below")
+    result = project.run("exec", *FILES, "--", "true", "{}")
+    assert "set SHARDPLAN_MANIFEST_DIR" in result.stderr
+    assert step.findings(project.write("job.log", "~~~ Running commands\n" + result.stderr)) == set()
+
+
+def test_no_secret_reaches_the_manifest(step, project, monkeypatch):
+    monkeypatch.setenv("NPM_TOKEN", "made-up-value")
+    project.run("exec", "--list", "echo a # made-up-value", "--", "true", "made-up-value", "{}")
+    assert "made-up-value" not in json.dumps(manifests(project.root))
+
+
+# Real runners
+
+
+def require(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not on PATH")
+
+
+def run_shards(project, count, *arguments):
+    """Whole processes, with go kept off the network. Returns the statuses, and all that went to stdout."""
+    jobs = []
+    for index in range(count):
+        env = with_our_python(
+            **{INDEX: index, COUNT: count}, BUILDKITE_JOB_ID=index, GOPROXY="off", GOTOOLCHAIN="local"
+        )
+        jobs.append(subprocess.run([*EXEC, *arguments], env=env, cwd=project.root, capture_output=True, text=True))
+    return [job.returncode for job in jobs], "".join(job.stdout for job in jobs)
+
+
+def test_go_test_runs_each_package_once_and_a_broken_list_runs_none(step, project):
+    require("go")
+    project.write("go.mod", "module example.com/m\n\ngo 1.18\n")
+    for package, body in {"a": "", "b": "t.Fail()", "c": ""}.items():
+        project.write(f"{package}/x_test.go", f'package p\nimport "testing"\nfunc TestX(t *testing.T) {{ {body} }}\n')
+    arguments = ["--list", "go list ./...", "--", "go", "test", "-json", "{}"]
+    statuses, output = run_shards(project, 2, *arguments)
+    events = [json.loads(line) for line in output.splitlines()]
+    ended = [event for event in events if "Test" in event and event["Action"] in ("pass", "fail")]
+    results = sorted(f"{event['Package']} {event['Action']}" for event in ended)
+    assert results == ["example.com/m/a pass", "example.com/m/b fail", "example.com/m/c pass"]
+    assert statuses == [0, 1]
+    assert step.findings() == set()
+
+    project.write("d/broken.go", "not go")
+    assert run_shards(project, 1, *arguments) == ([2], "")
+
+
+def test_node_runs_each_file_once(step, project):
+    require("node")
+    names = ["a.test.js", "b c.test.js", "deep/d.test.js"]
+    for name in names:
+        log = f"require('fs').appendFileSync('ran', '{name}\\n')"
+        project.write(name, f"require('node:test')('t', () => {{ {log}; if ({int(name == names[0])}) throw 1 }})\n")
+    statuses, _ = run_shards(project, 4, "--files", "**/*.test.js", "--", "node", "--test", "{}")
+    assert sorted(project.read("ran").splitlines()) == names
+    assert sorted(statuses) == [0, 0, 0, 1]
+    assert step.findings() == set()
+
+
+@pytest.mark.parametrize(
+    ("case", "listed"),
+    [
+        # As gotestsum and go-junit-report write a case, and as `go list` prints its package.
+        ('classname="example.com/m/{}" name="TestX/a_b"', "example.com/m/{}"),
+        ('classname="gopkg.in/{}.v3" name="TestX"', "gopkg.in/{}.v3"),
+        # As jest-junit does with its file attribute, and `jest --listTests`.
+        ('classname="sum adds" name="sum adds" file="tests/{}.test.js"', "$PWD/tests/{}.test.js"),
+    ],
+)
+def test_a_runners_report_times_the_names_that_it_lists(step, project, case, listed):
+    seconds = {"a": 1, "b": 1, "c": 5, "d": 1}
+    cases = "".join(f'<testcase {case.format(name)} time="{time}"/>' for name, time in seconds.items())
+    report = project.write("report.xml", f'<testsuites><testsuite name="sum">{cases}</testsuite></testsuites>')
+    lister = "; ".join(f'echo "{listed.format(name)}"' for name in seconds)
+    slowest = listed.format("c").replace("$PWD", str(project.root))
+    assert [slowest] in step.shards(2, "--list", lister, "--timings", report)
