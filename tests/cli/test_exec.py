@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from shardplan.runtime.plans import unpacked
-from tests.harness import with_our_python
+from tests.harness import commit_all, with_our_python
+from tests.plugin.buildkite import Build
 
 INDEX = "BUILDKITE_PARALLEL_JOB"
 COUNT = "BUILDKITE_PARALLEL_JOB_COUNT"
@@ -111,7 +112,7 @@ def test_with_neither_variable_only_the_agents_own_list_lets_everything_run(step
         project.write("job.env", lost)
         step.refuses(*FILES, status=78)
     project.write("job.env", 'BUILDKITE_JOB_ID="j"\n')
-    assert project.json("exec", *FILES, "--", "true", "{}")["units"] == ALL
+    assert json.loads(project.run("exec", *FILES, "--json", "--", "true", "{}").stdout)["units"] == ALL
 
 
 @pytest.mark.parametrize(
@@ -259,7 +260,7 @@ def test_a_signal_stops_the_later_batches_and_fails_even_if_the_runner_passes(st
 # The assignment
 
 
-@pytest.mark.parametrize(("builds", "digest"), [(0, "D0"), (1, "D1"), (5, "D5")])
+@pytest.mark.parametrize(("builds", "digest"), [(0, "be5efea76eda"), (1, "9ceb3b2c4bae"), (5, "9631d081b7cd")])
 def test_every_order_machine_and_python_reaches_this_assignment(step, project, builds, digest):
     rng = random.Random(1)
     names = [f"pkg/p{number}" for number in range(40)]
@@ -389,6 +390,19 @@ def run_shards(project, count, *arguments):
         )
         jobs.append(subprocess.run([*EXEC, *arguments], env=env, cwd=project.root, capture_output=True, text=True))
     return [job.returncode for job in jobs], "".join(job.stdout for job in jobs)
+
+
+def test_the_real_agent_tells_a_lone_job_from_one_that_lost_its_variables(step, project, monkeypatch):
+    require("buildkite-agent")
+    monkeypatch.delenv(INDEX)
+    monkeypatch.delenv(COUNT)
+    commit_all(project.root)
+    command = f"env -u {INDEX} -u {COUNT} shardplan exec --files 'spec/*.rb' -- echo ran {{}}"
+    with Build(project.root, Path(shutil.which("buildkite-agent")).parent) as build:
+        lone = build.run({"command": command})
+        lost = build.run({"command": command}, 1, count=2)
+    assert (lone.status, lost.status) == (0, 78)
+    assert f"ran {' '.join(ALL)}" in lone.text
 
 
 def test_go_test_runs_each_package_once_and_a_broken_list_runs_none(step, project):
