@@ -37,8 +37,15 @@ class Project:
     runner: str  # With {} for the names.
     unsharded: str
 
-    def step(self, command: str) -> dict[str, object]:
-        return {"key": KEY, "command": f"{self.setup}\n{command}", "artifact_paths": ARTIFACTS}
+    @property
+    def commit(self) -> str:
+        return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=self.checkout, text=True).strip()
+
+    def bare_step(self, key: str, command: str) -> dict[str, object]:
+        return {"key": key, "command": command, "env": {"BUILDKITE_COMMIT": self.commit}}
+
+    def test_step(self, command: str) -> dict[str, object]:
+        return self.bare_step(KEY, f"{self.setup}\n{command}") | {"artifact_paths": ARTIFACTS}
 
 
 class Case(NamedTuple):
@@ -58,7 +65,8 @@ def jest_project(checkout: Path) -> Project:
     setup = f"ln -s {shlex.quote(str(checkout / 'node_modules'))} node_modules\n"
     setup += f"export JEST_JUNIT_ADD_FILE_ATTRIBUTE=true JEST_JUNIT_OUTPUT_FILE={REPORT}"
     jest = "node_modules/.bin/jest"
-    runner = f"{jest} --ci --coverage=false --reporters=default --reporters=jest-junit"
+    # On a small machine jest would use no worker, and a test that parses process.argv would then see jest's flags.
+    runner = f"{jest} --ci --maxWorkers=2 --coverage=false --reporters=default --reporters=jest-junit"
     return Project(checkout, setup, f"{jest} --listTests", f"{runner} --runTestsByPath {{}}", runner)
 
 
@@ -84,7 +92,7 @@ def outcomes(cases: list[Case]) -> Counter[tuple[str, str, str]]:
 
 def run_unsharded(project: Project) -> tuple[Job, list[Case]]:
     with new_build(project, 1) as build:
-        job = build.run(project.step(project.unsharded))
+        job = build.run(project.test_step(project.unsharded))
         cases = cases_of(build)
     if not cases:
         sys.exit(f"the unsharded run reported no test:\n{job.text}")
@@ -97,8 +105,8 @@ def run_sharded(project: Project, number: int, store: Path) -> Build:
     command = f"shardplan exec --list {shlex.quote(project.lister)} {timings} -- {project.runner}"
     audit = f"buildkite-agent artifact download 'shardplan-manifests/*' .\nshardplan audit --step {KEY}"
     with new_build(project, number) as build:
-        build.run_shards(project.step(command) | {"parallelism": SHARDS})
-        build.run({"key": "audit", "command": audit})
+        build.run_shards(project.test_step(command) | {"parallelism": SHARDS})
+        build.run(project.bare_step("audit", audit))
     return build
 
 
@@ -143,13 +151,12 @@ def show_build(label: str, build: Build, whole: Job, unsharded: list[Case]) -> b
 
 
 def compare(project: Project) -> bool:
-    commit = subprocess.check_output(["git", "rev-parse", "--short=12", "HEAD"], cwd=project.checkout, text=True)
     whole, unsharded = run_unsharded(project)
     seconds: Counter[str] = Counter()
     for case in unsharded:
         seconds[case.unit] += case.seconds
     print(
-        f"{project.checkout.name} at {commit.strip()}: status {whole.status},",
+        f"{project.checkout.name} at {project.commit[:12]}: status {whole.status},",
         f"{dict(Counter(case.outcome for case in unsharded))}, {seconds.total():.1f} s of tests,",
         f"of which the longest name has {max(seconds.values()) / seconds.total():.0%}",
         flush=True,
