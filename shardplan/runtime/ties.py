@@ -110,23 +110,26 @@ def _orders(tests: list[Test]) -> Iterator[list[Test]]:
         for word in {test.path.name, *test.function.split("::")}:
             by_word[word].append(test)
     with_ordinal = []
+    with_label = defaultdict(list)
     for test in marked:
         for mark in test.marked(*_ORDER_MARKS):
             if mark.args or "index" in mark.kwargs or "order" in mark.kwargs:
                 with_ordinal.append(test)
             for label in _names(mark.kwargs.get("before")) + _names(mark.kwargs.get("after")):
-                yield [test, *_order_targets(test, label, by_word)]
+                with_label[label, test.path].append(test)
+    for (label, path), tied in with_label.items():
+        yield tied + _order_targets(label, path, by_word)
     yield with_ordinal
 
 
-def _order_targets(test: Test, label: str, by_word: dict[str, list[Test]]) -> list[Test]:
+def _order_targets(label: str, own_path: Path, by_word: dict[str, list[Test]]) -> list[Test]:
     """A label is the end of the id of a test, a class or a file. With no file in it, the test's own comes first."""
     words = function_of(label).rpartition("/")[2].split("::")
     targets = by_word.get(words[-1], [])
     file = words[0] if words[0].endswith(".py") else None
     if file:
         return [target for target in targets if target.path.name == file]
-    return [target for target in targets if target.path == test.path] or targets
+    return [target for target in targets if target.path == own_path] or targets
 
 
 def _dependencies(tests: list[Test]) -> Iterator[list[Test]]:
@@ -142,12 +145,15 @@ def _dependencies(tests: list[Test]) -> Iterator[list[Test]]:
         names.update(function_of(str(mark.kwargs.get("name"))) for mark in test.marked("dependency"))
         for name in names:
             by_name[name].append(test)
+    # Each name is looked up once, since both ends may have thousands of cases.
+    dependents = defaultdict(list)
     for test in marked:
         for mark in test.marked("dependency"):
-            is_wide = mark.kwargs.get("scope") in _WIDE_SCOPES
+            only_in = None if mark.kwargs.get("scope") in _WIDE_SCOPES else test.path
             for name in _names(mark.kwargs.get("depends")):
-                targets = by_name.get(function_of(name), [])
-                yield [test, *(target for target in targets if is_wide or target.path == test.path)]
+                dependents[function_of(name), only_in].append(test)
+    for (name, only_in), tied in dependents.items():
+        yield tied + [target for target in by_name.get(name, []) if only_in in (None, target.path)]
     if callers:
         files = {test.path for test in callers}
         yield marked + [test for test in tests if test.path in files]
