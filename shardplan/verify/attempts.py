@@ -1,7 +1,7 @@
 """Of a shard that was retried, only the last attempt counts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from shardplan.ingest.manifest import Manifest
@@ -69,8 +69,7 @@ def command_runs(manifests: Iterable[Manifest]) -> list[CommandRun]:
 
 
 def last_attempts(manifests: Iterable[Manifest], logs: Sequence[ShardLog]) -> Evidence:
-    every_run = command_runs(manifests)
-    runs = [run for run in every_run if not _has_a_higher_retry(run, every_run)]
+    runs = _without(_has_a_higher_retry, command_runs(manifests))
     logs = _with_manifests_among(runs, logs)
 
     last_logs = _last_logs(logs)
@@ -80,8 +79,18 @@ def last_attempts(manifests: Iterable[Manifest], logs: Sequence[ShardLog]) -> Ev
             replaced.update(manifest.run for manifest in log.manifests)
     runs = [run for run in runs if run.first.run not in replaced]
 
-    runs = [run for run in runs if not _failed_and_came_again(run, runs)]
-    return Evidence(sorted(runs, key=lambda run: run.shard), last_logs)
+    return Evidence(_without(_failed_and_came_again, runs), last_logs)
+
+
+def _without(is_replaced: Callable[[CommandRun, list[CommandRun]], bool], runs: list[CommandRun]) -> list[CommandRun]:
+    """Holds each run against those of its own shard. The result is in order of shards."""
+    by_shard: dict[int, list[CommandRun]] = defaultdict(list)
+    for run in runs:
+        by_shard[run.shard].append(run)
+    kept = []
+    for _, of_shard in sorted(by_shard.items()):
+        kept += [run for run in of_shard if not is_replaced(run, of_shard)]
+    return kept
 
 
 def _run_key(manifest: Manifest) -> object:
@@ -104,7 +113,7 @@ def _has_a_higher_retry(run: CommandRun, runs: Sequence[CommandRun]) -> bool:
     # A command in a container may get none of the job's variables, and then says retry 0 in every attempt.
     knows_its_job = bool(run.first.job or run.first.build)
     for other in runs:
-        is_comparable = other.slot == run.slot or (knows_its_job and other.shard == run.shard)
+        is_comparable = other.slot == run.slot or knows_its_job
         if is_comparable and other.first.retry > run.first.retry:
             return True
     return False
@@ -132,6 +141,6 @@ def _failed_and_came_again(run: CommandRun, runs: Sequence[CommandRun]) -> bool:
     for other in runs[runs.index(run) :]:
         if other is not run and other.slot == run.slot and job_failed:
             return True
-        if other.shard == run.shard and other.first.job == run.first.job and other.state != "passed":
+        if other.first.job == run.first.job and other.state != "passed":
             job_failed = True
     return False

@@ -2,42 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from shardplan.ingest.manifest import Manifest
 from shardplan.model.finding import AuditCode
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.verify.attempts import CommandRun, Evidence
-from shardplan.verify.cases import check_collections, check_none_doubled, check_none_lost, collection_of, function_of
+from shardplan.verify.cases import check_collections, check_none_doubled, check_none_lost
+from shardplan.verify.parts import Part, selects_only_from, unfinished_tests
 from shardplan.verify.results import StepAudit, on_shards
 
 _LONGEST_ARGUMENTS = 200  # A session may name thousands of files.
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One shard's part of a session."""
-
-    run: CommandRun
-    position: int
-
-    @property
-    def manifest(self) -> Manifest:
-        return self.run.sessions[self.position]
-
-    @property
-    def failures_before(self) -> list[Manifest]:
-        return [session for session in self.run.sessions[: self.position] if session.state != "passed"]
-
-    @property
-    def is_retry(self) -> bool:
-        """Whether it follows a failure, and selects nothing that the failed sessions did not."""
-        if not self.failures_before:
-            return False
-        tried: set[str] = set()
-        for failed in self.failures_before:
-            tried.update(collection_of(failed), failed.left_files)
-        return self.manifest.rerun or tried.issuperset([*collection_of(self.manifest), *self.manifest.left_files])
 
 
 class CommandByManifests:
@@ -57,16 +31,16 @@ class CommandByManifests:
             self._check_session(parts)
         self._note_what_is_unproved()
 
-    def _sessions(self) -> list[list[_Part]]:
-        sessions: dict[tuple[str, int], list[_Part]] = defaultdict(list)
+    def _sessions(self) -> list[list[Part]]:
+        sessions: dict[tuple[str, int], list[Part]] = defaultdict(list)
         for run in self.runs:
             seen: Counter[str] = Counter()  # Calls of `shardplan exec` that cannot write their files all have one key.
             for position, manifest in enumerate(run.sessions):
                 seen[manifest.session_key] += 1
-                sessions[manifest.session_key, seen[manifest.session_key]].append(_Part(run, position))
+                sessions[manifest.session_key, seen[manifest.session_key]].append(Part(run, position))
         return list(sessions.values())
 
-    def _check_session(self, parts: Sequence[_Part]) -> None:
+    def _check_session(self, parts: Sequence[Part]) -> None:
         for part in parts:
             if not part.manifest.collected:
                 self._report_no_part(part.run.shard)
@@ -85,26 +59,23 @@ class CommandByManifests:
         if not lacking and not (absent and all(map(self._stopped, absent))):
             check_none_lost(self.audit, manifests)
 
-    def _repeats_what_failed(self, parts: Sequence[_Part]) -> bool:
+    def _repeats_what_failed(self, parts: Sequence[Part]) -> bool:
         """Then each shard selects other tests, or has no such session, and an earlier session accounts for them."""
-        if all(part.is_retry for part in parts):
-            return bool(self._runs_that_lack(parts)) or parts[0].manifest.rerun
+        if self._runs_that_lack(parts):
+            return all(part.is_retry for part in parts)
         if not parts[0].manifest.rerun:
             return False
         # `--last-failed` may follow a failure on only some shards, or in an earlier command.
-        if self._runs_that_lack(parts):
-            return False
-        return any(part.failures_before or self._an_earlier_command_failed(part.run) for part in parts)
+        return any(selects_only_from(self._failures_in_the_job_before(part), part.manifest) for part in parts)
 
-    def _an_earlier_command_failed(self, run: CommandRun) -> bool:
-        for other in self.evidence.runs:
-            if other is run:
-                break
-            if other.shard == run.shard and other.state != "passed":
-                return True
-        return False
+    def _failures_in_the_job_before(self, part: Part) -> list[Manifest]:
+        failures = part.failures_before
+        for run in self.evidence.runs[: self.evidence.runs.index(part.run)]:
+            if run.shard == part.run.shard:
+                failures += [session for session in run.sessions if session.state != "passed"]
+        return failures
 
-    def _runs_that_lack(self, parts: Sequence[_Part]) -> list[CommandRun]:
+    def _runs_that_lack(self, parts: Sequence[Part]) -> list[CommandRun]:
         having = {part.run.shard for part in parts}
         return [run for run in self.runs if run.shard not in having]
 
@@ -122,7 +93,7 @@ class CommandByManifests:
         elif self.states.get(shard, "missing") != "missing":
             self.audit.add("missing-test", f"shard {shard} left no manifest of its part of `{text}`", text)
 
-    def _report_lacking(self, run: CommandRun, parts: Sequence[_Part]) -> None:
+    def _report_lacking(self, run: CommandRun, parts: Sequence[Part]) -> None:
         text = self.command.command
         first = parts[0].manifest
         arguments = " ".join(first.args)[:_LONGEST_ARGUMENTS] or f"number {first.session}"
@@ -139,11 +110,11 @@ class CommandByManifests:
         """A script may fail outside pytest, which only the job's state shows."""
         return any(log.job.shard == run.shard and not log.passed for log in self.evidence.logs)
 
-    def _check_outcomes(self, part: _Part) -> None:
+    def _check_outcomes(self, part: Part) -> None:
         manifest = part.manifest
         shard = manifest.shard
         passed = manifest.state == "passed" or self._passed(part.run)
-        for name in _unfinished(part):
+        for name in unfinished_tests(part):
             if manifest.tests[name].outcome == "crashed":
                 code: AuditCode = "missing-test" if passed else "not-reached"
                 self.audit.add(code, f"{name} began on shard {shard} and never finished", name)
@@ -179,18 +150,3 @@ class CommandByManifests:
         self.audit.note(
             f"Not proved: that the shards collected the same tests in `{self.command.command}`, since {why}."
         )
-
-
-def _unfinished(part: _Part) -> list[str]:
-    """The tests that did not run to their end, less those that a retry in the same job then ran."""
-    manifest = part.manifest
-    unfinished = [name for name, result in manifest.tests.items() if result.outcome in ("not run", "crashed")]
-    if not unfinished or manifest.state == "passed":
-        return unfinished
-    cases = Counter(function_of(name, manifest) for name in manifest.tests)
-    for later in part.run.sessions[part.position + 1 :]:
-        ran = {name for name, result in later.tests.items() if result.outcome not in ("not run", "crashed")}
-        cases_ran = Counter(function_of(name, later) for name in ran)
-        whole = {function for function, count in cases.items() if cases_ran[function] >= count}
-        unfinished = [name for name in unfinished if name not in ran and function_of(name, manifest) not in whole]
-    return unfinished

@@ -6,11 +6,7 @@ import pytest
 from tests.harness import script_of
 from tests.logs import echo, log_of, run_stamped, session, vllm_header, vllm_script
 from tests.rest_api import TricklingHost, api_job
-
-
-def found(project, *arguments):
-    result = project.json("audit", *arguments, status=None)
-    return sorted({(finding["code"], finding["test"]) for finding in result["findings"]}, key=str)
+from tests.verify.audits import found
 
 
 def manifests(project):

@@ -1,0 +1,73 @@
+"""`mode: audit` on the real agent, with no API token."""
+
+import json
+
+import pytest
+
+from shardplan.plugin.audit import EXPECTED_VARIABLE
+from shardplan.runtime.plans import packed
+from tests.plugin.conftest import VENDORED
+from tests.verify.manifests import manifest
+
+AUDIT = {
+    "env": {EXPECTED_VARIABLE: packed({"format": 1, "steps": {"tests": {"shards": 2, "manifests": True}}})},
+    "plugins": [{VENDORED: {"mode": "audit"}}],
+}
+UPLOAD = {"command": "true", "artifact_paths": ["shardplan-manifests/*.json"]}
+
+
+def audited(project, new_build, manifests, **attributes):
+    """`attributes` are Buildkite's answers to `step get`."""
+    for found in manifests:
+        project.write(f"shardplan-manifests/{found['run']}.json", json.dumps(found).encode())
+    build = new_build(number=7)
+    route = build.route
+
+    def answer(request):
+        if request.path.endswith("/steps/tests/export"):
+            return 200, {"output": attributes.get(json.loads(request.body)["attribute"], "")}, {}
+        return route(request)
+
+    build.route = answer
+    if manifests:
+        assert build.run(UPLOAD).status == 0
+    job = build.run(AUDIT)
+    return job.status, build.annotations[-1]["body"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "status", "said"),
+    [
+        ({"state": "ignored"}, 0, "nothing ran, since the step was skipped"),
+        ({"state": "finished", "outcome": "neutral"}, 0, "nothing ran"),
+        ({"state": "finished", "outcome": "hard_failed"}, 0, "cannot tell if any started"),
+        ({"state": "finished", "outcome": "passed"}, 1, "missing-shard"),
+        ({}, 1, "cannot tell whether these shards never started"),
+    ],
+)
+def test_shards_that_left_nothing(project, new_build, attributes, status, said):
+    got, annotation = audited(project, new_build, [], **attributes)
+    assert got == status and said in annotation
+
+
+def test_a_shard_that_is_missing_while_another_ran(project, new_build):
+    status, annotation = audited(project, new_build, [manifest(0, {"a.py::x": ["passed", 1]})], state="canceled")
+    assert status == 1 and "missing-shard" in annotation
+
+
+def test_manifests_with_no_build_count_and_those_of_another_build_do_not(project, new_build):
+    manifests = [
+        manifest(0, {"a.py::x": ["passed", 1]}),
+        manifest(1, {}, others=["a.py::x"]),
+        manifest(0, {"a.py::x": ["passed", 1]}, attempt="other", build="8", began=2e9),
+    ]
+    status, annotation = audited(project, new_build, manifests)
+    assert status == 0 and "1 test ran exactly once" in annotation
+
+
+@pytest.mark.parametrize(("outcome", "status"), [("hard_failed", 0), ("passed", 1)])
+def test_a_test_that_was_not_reached_fails_the_audit_only_if_its_step_is_green(project, new_build, outcome, status):
+    tests = {"a.py::x": ["failed", 1], "a.py::y": ["not run", 0]}
+    manifests = [manifest(0, tests, exit_status=1), manifest(1, {}, others=list(tests))]
+    got, annotation = audited(project, new_build, manifests, outcome=outcome)
+    assert got == status and "not-reached" in annotation
