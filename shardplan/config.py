@@ -1,6 +1,8 @@
 """The settings file, `.buildkite/shardplan.yml`."""
 
+import glob
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +14,7 @@ from shardplan.schema import Strict, load_model
 
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
 STORE_PATH = Path("timing_data")
+_ADDED_UP = ("tests", "setup", "after", "inside", "never_split")  # A step has its own and the top level's.
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
@@ -51,12 +54,16 @@ class Common(Strict):
     mirror_parallelism: bool = False
     tests: Patterns = []
     setup: Patterns = []
+    after: Patterns = []
+    inside: Patterns = []
     never_split: Patterns = []
+    collect: Literal["all", "own"] = "all"
     preflight: Preflight | bool | None = None
 
 
 class StepSettings(Common):
     gpus: Annotated[int, Field(ge=0)] | None = None
+    shards_itself: bool = False
     queue: str | None = None
     together: list[list[str]] = []
     apart: list[list[str]] = []
@@ -78,10 +85,19 @@ class Settings(Common):
     def for_step(self, key: str) -> StepSettings:
         own = self.steps.get(key) or StepSettings.model_construct()
         inherited = {name: getattr(self, name) for name in Common.model_fields if name not in own.model_fields_set}
-        added_up = {name: getattr(own, name) + getattr(self, name) for name in ("tests", "setup", "never_split")}
+        added_up = {name: getattr(own, name) + getattr(self, name) for name in _ADDED_UP}
         merged = own.model_copy(update=inherited | added_up)
         merged._own = frozenset(own.model_fields_set)
         return merged
+
+
+def with_more_tests(settings: Settings, tests: Mapping[str, list[str]]) -> Settings:
+    """The settings with these commands, by step key, added to `tests`."""
+    steps = dict(settings.steps)
+    for key, texts in tests.items():
+        own = steps.get(key) or StepSettings()
+        steps[key] = own.model_copy(update={"tests": own.tests + [glob.escape(text) for text in texts]})
+    return settings.model_copy(update={"steps": steps})
 
 
 def load_settings(path: Path | None = None) -> Settings:

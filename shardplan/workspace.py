@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from shardplan.config import Settings, load_settings
+from shardplan.config import Settings, load_settings, with_more_tests
 from shardplan.dialects.pipelines import Pipelines, default_pipelines, find_pipelines, read_pipelines
 from shardplan.emit.rewrite import Rewrite, rewrite
 from shardplan.emit.writable import settle
@@ -16,8 +16,8 @@ from shardplan.fleet.joint import plan_build
 from shardplan.formats.importer import Importer
 from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.lanes import History
+from shardplan.history.seen_in_logs import tests_seen_in_logs
 from shardplan.history.sources import load_timings
-from shardplan.model.finding import Finding
 from shardplan.model.job import Job
 from shardplan.model.options import Options, WriteOptions
 from shardplan.model.plan import StepPlan
@@ -26,7 +26,7 @@ from shardplan.planning.goals import goal_for, is_named, select
 from shardplan.planning.planner import Planner
 from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
-from shardplan.verify.check import check_steps, is_sharded
+from shardplan.verify.check import Checked, check_steps
 from shardplan.verify.coordination import planners_on_gpu_queues
 from shardplan.verify.forecasts import over_budget
 
@@ -79,6 +79,12 @@ class Workspace:
                 warn(f"the settings name a step {key!r} that no pipeline has. {did_you_mean(key, keys)}")
         return pipelines
 
+    @cached_property
+    def to_plan(self) -> Pipelines:
+        """The pipelines, with the roles that the history's logs give evidence of."""
+        seen = tests_seen_in_logs(self.all_steps, History(self.jobs))
+        return read_pipelines(self.paths, with_more_tests(self.config, seen)) if seen else self.read
+
     @property
     def all_steps(self) -> list[Step]:
         return self.read.steps
@@ -127,7 +133,7 @@ class Workspace:
     def planner(self, *, whole_build: bool = False) -> Planner:
         if not self.has_goal:
             raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
-        return Planner(self.all_steps, History(self.jobs), self.options, whole_build=whole_build)
+        return Planner(self.to_plan.steps, History(self.jobs), self.options, whole_build=whole_build)
 
     def plan(self, write_options: WriteOptions | None = None) -> Planned:
         """Plans each step alone, or all together where a fleet or a cap on GPUs is given."""
@@ -136,10 +142,10 @@ class Workspace:
         planner = self.planner(whole_build=together)
         build = plan_build(planner, fleet, self.max_gpus) if together else None
         plans = [plan for plan in build.plans if plan.planned] if build else planner.plan_all()
-        return Planned(planner, settle(plans, self.read, write_options or self.write_options), build)
+        return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 
     def rewrite(self, plans: Sequence[StepPlan], write_options: WriteOptions) -> list[Rewrite]:
-        return rewrite(self.read, plans, write_options)
+        return rewrite(self.to_plan, plans, write_options)
 
     @property
     def rehearsal_options(self) -> WriteOptions:
@@ -148,20 +154,20 @@ class Workspace:
 
     def as_planned(self, plans: Sequence[StepPlan]) -> dict[str, Step]:
         """Each step, by key, as it would read once the plans were written. Nothing is saved."""
-        rewrites = self.rewrite(settle(plans, self.read, self.rehearsal_options), self.rehearsal_options)
+        rewrites = self.rewrite(settle(plans, self.to_plan, self.rehearsal_options), self.rehearsal_options)
         return {step.key: step for result in rewrites for step in result.after.steps}
 
-    def check(self) -> tuple[list[Finding], int]:
-        """The findings, and the number of sharded steps."""
+    def check(self) -> Checked:
         # Files are read one by one, since two pipelines that are never uploaded together may share a key.
         files = [file for path in self.paths for file in read_pipelines([path], self.config).files]
         steps = [step for file in files for step in file.steps]
-        findings = [*check_steps(steps, self.dollar), *planners_on_gpu_queues(files, self.config)]
+        checked = check_steps(steps, self.dollar)
+        findings = [*checked.findings, *planners_on_gpu_queues(files, self.config)]
         if self.budget:
             if not self.jobs:
                 warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
             findings += over_budget(Planner(steps, History(self.jobs), self.options))
-        return sorted(findings), sum(map(is_sharded, steps))
+        return replace(checked, findings=sorted(findings))
 
     def exit_code(self, plans: Sequence[StepPlan]) -> int:
         for plan in plans:

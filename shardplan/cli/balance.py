@@ -1,3 +1,6 @@
+import re
+import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +10,7 @@ import click
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
 from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.emit.changes import save, unified_diff
+from shardplan.emit.locking import locked
 from shardplan.emit.rewrite import Rewrite
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
@@ -25,26 +29,33 @@ from shardplan.workspace import Planned, Workspace
 @click.command("balance")
 @planning_options
 @click.option("--write", is_flag=True, help="Write the plans into the pipelines, in place.")
+@click.option("--inline", is_flag=True, help="Put frozen plans and the runtime in the steps, and add no file.")
 @click.option("--output", type=PATH, help="Write the sharded pipeline to this file instead.")
 @click.option("--diff", is_flag=True, help="Show the change to the pipelines.")
 @fleet_option
 @max_gpus_option
 @format_option
 @json_option
-def command(write: bool, output: Path | None, diff: bool, output_format: str, as_json: bool, **given: Any) -> None:
+def command(
+    write: bool, inline: bool, output: Path | None, diff: bool, output_format: str, as_json: bool, **given: Any
+) -> None:
     """Plan the fewest shards that meet the budget."""
     workspace = Workspace(**given)
     if write and output:
         raise InputError("--write and --output both name where to write", hint="Give one of them.")
     if output and len(workspace.paths) > 1:
         raise InputError(f"--output takes one pipeline, not {len(workspace.paths)}", hint="Name one, or use --write.")
-    write_options = replace(workspace.write_options, inline_plans=output is not None)
-    planned = workspace.plan(write_options)
-    rewrites = workspace.rewrite(planned.plans, write_options) if write or output or diff else []
-    changes = "".join(map(unified_diff, rewrites)) if diff else None
-    if write or output:
-        _save(rewrites, output)
-        _say_what_was_left(planned.plans)
+    is_asked_for = bool(write or output or diff)
+    write_options = replace(
+        workspace.write_options, is_asked_for=is_asked_for, inline_plans=inline or bool(output), in_place=not output
+    )
+    with locked(workspace.paths) if write else nullcontext():
+        planned = workspace.plan(write_options)
+        rewrites = workspace.rewrite(planned.plans, write_options) if is_asked_for else []
+        changes = "".join(map(unified_diff, rewrites)) if diff else None
+        if write or output:
+            _save(rewrites, output)
+            _say_what_was_left(planned.plans)
     if as_json:
         print_json(_as_json(planned, changes))
     elif output_format == "markdown":
@@ -98,6 +109,6 @@ def _show(planned: Planned, changes: str | None) -> None:
 
 
 def _visible_diff_line(line: str) -> str:
-    """Tabs and a final carriage return stay as they are, so that the printed diff still applies."""
-    text = line.removesuffix("\r")
-    return "\t".join(map(visible, text.split("\t"))) + line[len(text) :]
+    """Tabs and carriage returns that end a line stay as they are, so that the printed diff still applies."""
+    kept = r"(\t|\r$)" if sys.stdout.isatty() else r"([\t\r])"
+    return "".join(part if part in ("\t", "\r") else visible(part) for part in re.split(kept, line))

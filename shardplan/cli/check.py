@@ -1,6 +1,5 @@
 """`shardplan check`: looks for faults in the sharded steps, without running them."""
 
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -15,7 +14,7 @@ from shardplan.cli.options import (
 )
 from shardplan.cli.output import json_option, print_json
 from shardplan.cli.parsed import DURATION
-from shardplan.report.findings_view import show_findings
+from shardplan.report.findings_view import findings_as_json, show_findings
 from shardplan.workspace import Workspace
 
 
@@ -30,9 +29,9 @@ from shardplan.workspace import Workspace
 @json_option
 def command(as_json: bool, **given: Any) -> None:
     """Prove that sharded steps run each test once, hand-written ones too."""
-    findings, sharded_steps = Workspace(**given).check()
+    checked = Workspace(**given).check()
     if as_json:
-        print_json({"findings": [asdict(finding) for finding in findings]})
+        print_json(findings_as_json(checked))
     else:
-        show_findings(findings, sharded_steps)
-    raise SystemExit(1 if findings else 0)
+        show_findings(checked)
+    raise SystemExit(int(bool(checked.findings)))

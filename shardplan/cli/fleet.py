@@ -58,7 +58,7 @@ def place(
     """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
     workspace = Workspace(**given)
     capacity = _fleet(fleet, org, api_url)
-    planner = Planner(workspace.all_steps, History(workspace.jobs), workspace.options, whole_build=True)
+    planner = Planner(workspace.to_plan.steps, History(workspace.jobs), workspace.options, whole_build=True)
     build = plan_build(planner, capacity, max_gpus, as_written=not workspace.has_goal)
     homeless = _warn_of_homeless_steps(build, capacity)
     lines = _commands(build, capacity, workspace) if commands else None

@@ -4,6 +4,6 @@ To add a dialect, add one module here that defines `DIALECT`. `base.Dialect` say
 """
 
 from shardplan.dialects.base import CommandHeader, Dialect
-from shardplan.dialects.table import command_headers, dialect_of, side_files
+from shardplan.dialects.table import command_headers, dialect_of, mirror_in, side_files
 
-__all__ = ["CommandHeader", "Dialect", "command_headers", "dialect_of", "side_files"]
+__all__ = ["CommandHeader", "Dialect", "command_headers", "dialect_of", "mirror_in", "side_files"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardplan.model.step import Step
 from shardplan.yamltext.tree import Node
@@ -28,6 +28,11 @@ class WrittenMirror:
     node: Node
     own_fields: Fields
     fields: Fields  # With those that it inherits.
+
+
+class MirrorName(NamedTuple):
+    key_prefix: str
+    label: str  # That of the step which it mirrors.
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,9 @@ class Dialect(Protocol):
 
     def mirrors(self, key: str, node: Node) -> list[WrittenMirror]:
         """The mirrors of the step with this key."""
+
+    def mirror_in(self, job_name: str) -> MirrorName | None:
+        """What a finished job's name says, if it is that of a mirror."""
 
     def as_generated(self, text: str) -> str:
         """A command or a variable's value as the dialect's generator passes it on."""

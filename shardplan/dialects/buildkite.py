@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from shardplan.dialects.base import CommandHeader, Dialect, Fields, JobText, WrittenMirror
+from shardplan.dialects.base import CommandHeader, Dialect, Fields, JobText, MirrorName, WrittenMirror
 from shardplan.model.step import Step
 from shardplan.yamltext.tree import Node
 
@@ -35,6 +35,9 @@ class Buildkite(Dialect):
 
     def mirrors(self, key: str, node: Node) -> list[WrittenMirror]:
         return []
+
+    def mirror_in(self, job_name: str) -> MirrorName | None:
+        return None
 
     def as_generated(self, text: str) -> str:
         return text

@@ -8,7 +8,7 @@ from shardplan.yamltext import tree
 
 
 def count_jobs(text: str) -> int:
-    root = tree.parse(text, Path("the upload")).root
+    root = tree.parse(text, Path("the upload"), allow_repeats=True).root
     assert root
     return _jobs_in(root.merged().get("steps", root).data())
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardplan import shell
 from shardplan.config import StepSettings
@@ -11,6 +11,7 @@ from shardplan.dialects.reading.commands import EntryReader, Unreadable, Written
 from shardplan.dialects.table import dialects
 from shardplan.model.command import Command, Entry
 from shardplan.model.step import Step
+from shardplan.safety.roles import starts_a_script
 
 _TURNS_OFF_ERREXIT = re.compile(r"(?m)^\s*set \+\w*e")
 
@@ -72,6 +73,19 @@ def _script(text: JobText, count: int | None, settings: StepSettings) -> Script:
     try:
         items = text.items or [text.script[start:end] for start, end in shell.statements(text.script)]
         written = [WrittenEntry(item, line=0) for item in items if item]
-        return Script(EntryReader(settings, count or 1).read(written), stops_at_failure)
+        entries = EntryReader(settings, count or 1, has_already_run=True).read(written)
+        return Script(_with_the_only_script_as_a_test(entries), stops_at_failure)
     except (shell.ShellSyntaxError, Unreadable):
         return Script((), stops_at_failure)
+
+
+def _with_the_only_script_as_a_test(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+    """A session that no other command can have started is that script's, which shows that it runs tests."""
+    scripts = []
+    for entry in entries:
+        if len(entry.commands) == 1 and entry.commands[0].role == "unclear" and starts_a_script(entry.text):
+            scripts.append(entry)
+    if len(scripts) != 1:
+        return entries
+    as_a_test = replace(scripts[0], commands=(replace(scripts[0].commands[0], role="test"),))
+    return tuple(as_a_test if entry is scripts[0] else entry for entry in entries)

@@ -10,7 +10,7 @@ from shardplan.dialects.table import dialect_of
 from shardplan.model.command import Command
 from shardplan.model.step import Step
 from shardplan.model.variables import COUNT, INDEX
-from shardplan.runners.pytest import own_flags
+from shardplan.sharding.guards.writing import in_subshell
 
 _EXPANDED_BY_AN_UPLOAD = re.compile(
     r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
@@ -77,16 +77,18 @@ def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
     if step.count > 1:
         env |= {INDEX: str(shard), COUNT: str(step.count)}
     own_commands = []
-    for command in step.commands:
-        if not command.guard or shard in command.guard.shards:
-            own_commands.append(in_the_job(_without_guard(command)))
+    for entry in step.entries:
+        if entry.loader:
+            own_commands.append(in_the_job(entry.text))
+        for command in entry.commands:
+            if not command.guard or shard in command.guard.shards:
+                own_commands.append(in_the_job(_without_guard(command)))
     separator = " && " if step.parent else "\n"
     script = separator.join(entry.text for entry in step.entries)
     return LocalJob(step.folder.path, env, in_the_job(script), own_commands)
 
 
 def _without_guard(command: Command) -> str:
-    text = command.foreign_flags or command.text
-    if command.plan_reference:
-        text += own_flags(command.plan_reference)
-    return text
+    if command.guard and command.plan_reference:
+        return in_subshell(command.guard.body) if command.guard.subshell else command.guard.body
+    return command.foreign_flags or command.text

@@ -43,14 +43,16 @@ def find_pipelines(given: Sequence[Path]) -> list[Path]:
 
 
 def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
-    documents = [tree.load(path) for path in paths]
+    documents = [tree.load(path, allow_repeats=True) for path in paths]
     keys = Keys()
     return Pipelines([read_file(document, settings, keys) for document in documents], settings)
 
 
 def read_edited(text: str, before: PipelineFile, settings: Settings) -> PipelineFile:
     """A file's new text. Its steps keep their keys, even where an edit has changed a label."""
-    return read_file(tree.parse(text, before.path), settings, Keys(step.key for step in before.steps))
+    return read_file(
+        tree.parse(text, before.path, allow_repeats=True), settings, Keys(step.key for step in before.steps)
+    )
 
 
 def _files_in(paths: Sequence[Path]) -> list[Path]:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from shardplan.dialects.base import CommandHeader, Dialect
+from shardplan.dialects.base import CommandHeader, Dialect, MirrorName
 from shardplan.discovery import members
 from shardplan.model.step import Step
 
@@ -24,3 +24,10 @@ def command_headers() -> tuple[CommandHeader, ...]:
 def side_files() -> tuple[str, ...]:
     """The names of the files, besides pipelines, that some dialect reads."""
     return tuple(name for dialect in dialects() for name in dialect.side_files)
+
+
+def mirror_in(job_name: str) -> MirrorName | None:
+    for dialect in dialects():
+        if named := dialect.mirror_in(job_name):
+            return named
+    return None

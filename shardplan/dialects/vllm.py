@@ -8,9 +8,10 @@ from pathlib import Path
 from types import MappingProxyType
 
 from shardplan import shell
-from shardplan.dialects.base import CommandHeader, Fields, JobText, WrittenMirror
+from shardplan.dialects.base import CommandHeader, Fields, JobText, MirrorName, WrittenMirror
 from shardplan.dialects.buildkite import Buildkite
 from shardplan.dialects.reading.fields import mapping, whole_number
+from shardplan.model.effects import Conventions
 from shardplan.model.folder import Folder
 from shardplan.model.step import Obstacle, Step
 from shardplan.yamltext import tree
@@ -20,7 +21,11 @@ _OWN_KEYS = frozenset(
     "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
 )
 _NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", "automatic_shard", "mirror", "label")
+_AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
 _CONFIG_FILE = "ci_config.yaml"
+_CONVENTIONS = Conventions(
+    test_folders=("tests", "examples"), setup_scripts=(".buildkite/scripts/check-*", ".buildkite/scripts/install-*")
+)
 _CHECKOUT = Folder(mount="/vllm-workspace")
 
 # What the generator puts round each command in a job's script.
@@ -61,6 +66,8 @@ class Vllm(Buildkite):
             stops_at_failure=is_mirror,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
             cannot_be_parallel=multi_node or step.cannot_be_parallel,
             drops_variables=multi_node,
+            no_follow_up=Obstacle(step.line, "vLLM's generator decides which steps run, and what they wait for"),
+            conventions=_CONVENTIONS,
             other_sharder="vLLM's automatic_shard" if is_automatic else "",
         )
 
@@ -75,6 +82,10 @@ class Vllm(Buildkite):
                 own = mirror.data()
                 found.append(WrittenMirror(f"{name}-{key}", mirror, own, inherited | own))
         return found
+
+    def mirror_in(self, job_name: str) -> MirrorName | None:
+        named = _AMD_JOB_NAME.fullmatch(job_name)
+        return MirrorName("amd-", named[1]) if named else None
 
     def as_generated(self, text: str) -> str:
         return text.replace("'", '"')

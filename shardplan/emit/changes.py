@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shardplan.emit.rewrite import Rewrite
+from shardplan.errors import InputError
 from shardplan.files import write_atomically
 
 
 def save(rewrites: Sequence[Rewrite]) -> list[Path]:
     """Returns the files written. Until its step follows, a new plan fails that step's jobs, and loses no test."""
+    for result in rewrites:
+        if result.changed and result.before.path.read_bytes() != result.before.text.encode():
+            hint = "Nothing was written. Run the command again."
+            raise InputError("was edited while it was being planned", place=result.before.path, hint=hint)
     written: list[Path] = []
     for result in rewrites:
         texts = {path: text for path, text in result.plan_files.items() if text is not None}

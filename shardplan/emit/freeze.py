@@ -1,32 +1,42 @@
-"""Freezes a plan that cuts a command, for the pytest plugin."""
+"""Freezes a plan that needs the runtime."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
+from shardplan.config import matches
 from shardplan.model.command import Command
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.plan import StepPlan
-from shardplan.planning.units import takes_plugin
+from shardplan.safety.reports import uploaded_reports
 from shardplan.sharding.frozen_plan import FrozenPlan
 
 
-def freeze(plan: StepPlan) -> FrozenPlan | None:
-    """None where guards do it all. Otherwise each pytest command gets the plugin, so that each leaves a manifest."""
-    if not plan.needs_plugin or not plan.assignment or plan.step.inherits_commands:
+def freeze(plan: StepPlan, combined: Collection[str]) -> FrozenPlan | None:
+    """None where guards do it all. `combined` are the ids of the commands whose coverage a follow-up combines."""
+    step = plan.step
+    if not (plan.needs_plugin or combined) or not plan.assignment or step.inherits_commands:
         return None
     units: dict[Command, dict[str, int]] = defaultdict(dict)
     for index, shard in enumerate(plan.assignment.shards):
-        for at in shard:
-            units[plan.units[at].command][plan.units[at].part] = index
-    shards_of = plan.shards_of
-    commands = [
-        PlannedCommand(
-            id=command.id,
-            command=command.text,
-            nth=command.nth,
-            shards=shards_of[command],
-            plugin=takes_plugin(command),
-            units={part: index for part, index in sorted(units[command].items()) if part},
+        for unit in (plan.units[at] for at in shard):
+            if unit.part:
+                units[unit.command][unit.part] = index
+    commands = []
+    for command in step.tests:
+        is_cut = command in plan.cut
+        # A plain call gets the runtime even if it is whole, so that it leaves a manifest. A script might drop it.
+        is_plain_call = command.can_be_cut and not matches(command.text, step.settings.inside)
+        commands.append(
+            PlannedCommand(
+                id=command.id,
+                command=command.text,
+                nth=command.nth,
+                shards=plan.shards_of[command],
+                plugin=is_cut or is_plain_call or command.id in combined,
+                units=dict(sorted(units[command].items())),
+                collect=step.settings.collect,
+                coverage=command.id in combined,
+                reports=uploaded_reports(step, command) if is_cut else [],
+            )
         )
-        for command in plan.step.tests
-    ]
-    return FrozenPlan(plan.step.key, plan.count, commands)
+    return FrozenPlan(step=step.key, count=plan.count, commands=commands)

@@ -7,11 +7,12 @@ from pathlib import Path
 from shardplan.dialects.pipelines import Pipelines
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.file import edit_file
-from shardplan.emit.freeze import freeze
 from shardplan.emit.targets import targets_of
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
-from shardplan.sharding.frozen_plan import path_of
+from shardplan.model.target import Target
+from shardplan.sharding.bundle import runtime_files
+from shardplan.sharding.frozen_plan import FOLDER, path_of
 
 SideFiles = Mapping[Path, str | None]  # The new text of each that changes, or None to remove it.
 
@@ -30,24 +31,37 @@ class Rewrite:
 def rewrite(pipelines: Pipelines, plans: Sequence[StepPlan], options: WriteOptions) -> list[Rewrite]:
     """One result for each pipeline file. The plans must have been settled with the same options."""
     targets = targets_of(plans, options)
-    writable = {plan.step: plan for plan in plans if plan.writable}
-    results = []
+    needs_runtime = any(target.runtime and target.runtime.plan_text for target in targets.values())
+    # The first result carries the runtime, so that it is saved before any step that needs it.
+    runtime = {FOLDER / name: text for name, text in runtime_files().items()} if needs_runtime else {}
+    results: list[Rewrite] = []
     for file in pipelines.files:
         edited = edit_file(file, targets, pipelines.settings)
         assert not edited.blocked, "a plan that an anchor blocks is not writable"
-        own_plans = [writable[step] for step in file.steps if step in writable]
-        results.append(Rewrite(file, edited.file, {} if options.inline_plans else _plan_files(own_plans)))
+        wanted: dict[Path, str | None] = {} if results else dict(runtime)
+        if options.in_place:
+            wanted |= _plan_files(file, targets)
+        results.append(
+            Rewrite(file, edited.file, {path: text for path, text in wanted.items() if _differs(path, text)})
+        )
     return results
 
 
-def _plan_files(plans: Sequence[StepPlan]) -> SideFiles:
+def _plan_files(file: PipelineFile, targets: Mapping[str, Target]) -> SideFiles:
     files: dict[Path, str | None] = {}
-    for plan in plans:
-        frozen = freeze(plan)
-        path = path_of(plan.step.key)
-        if frozen:
-            if not path.is_file() or path.read_bytes() != frozen.text.encode():
-                files[path] = frozen.text
-        elif path.is_file() and any(f"{path.as_posix()}@" in entry.text for entry in plan.step.entries):
+    for step in file.steps:
+        if step.key not in targets or step.inherits_commands:
+            continue
+        runtime = targets[step.key].runtime
+        path = path_of(step.key)
+        if runtime and runtime.plan_text:
+            files[path] = runtime.plan_text
+        elif any(path.as_posix() in entry.text for entry in step.entries):
             files[path] = None
     return files
+
+
+def _differs(path: Path, text: str | None) -> bool:
+    if not path.is_file():
+        return text is not None
+    return text is None or path.read_bytes() != text.encode()

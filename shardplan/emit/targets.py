@@ -1,12 +1,21 @@
 """Turns plans into the targets that a dialect writes."""
 
+import os
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 from shardplan.emit.freeze import freeze
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
-from shardplan.model.target import Target
+from shardplan.model.step import Step
+from shardplan.model.target import Runtime, Target
 from shardplan.planning.timeouts import timeout_minutes
+from shardplan.runtime.plans import COVERAGE_FOLDER
+from shardplan.safety.follow_up import follow_up_work
+from shardplan.safety.plugins import containers_of, passes_everything
+from shardplan.safety.reports import is_uploaded, renamed_pattern
+from shardplan.sharding import runtime_lines
+from shardplan.sharding.frozen_plan import FrozenPlan, path_of
 
 
 def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Target]:
@@ -18,18 +27,57 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Ta
     for plan in plans:
         if plan.writable:
             takes_over = plan.step.head in owned and plan.step.head in sharded
-            targets[plan.step.key] = _target(plan, options, takes_over)
+            targets[plan.step.key] = target_of(plan, options, takes_over=takes_over)
     return targets
 
 
-def _target(plan: StepPlan, options: WriteOptions, takes_over: bool) -> Target:
-    frozen = freeze(plan)
+def target_of(plan: StepPlan, options: WriteOptions, *, takes_over: bool = False) -> Target:
+    work = follow_up_work(plan.step, plan.cut) if plan.count > 1 else None
+    frozen = freeze(plan, work.combined if work else ())
     return Target(
         plan.count,
         {command.id: tuple(shards) for command, shards in plan.shards_of.items()},
         timeout_minutes(plan),
-        frozen.references(inline=options.inline_plans) if frozen else {},
+        runtime=_runtime(plan.step, frozen, options) if frozen else None,
+        follow_up=work,
         inherits_count=plan.follows is not None,
         takes_over=takes_over,
         dollar=options.dollar,
     )
+
+
+def _runtime(step: Step, frozen: FrozenPlan, options: WriteOptions) -> Runtime:
+    commands = frozenset(command.id for command in frozen.commands if command.plugin)
+    artifacts = _artifacts(step, frozen)
+    if not options.inline_plans:
+        loader = runtime_lines.checked_in_loader(_plan_as_seen_by(step))
+        return Runtime(loader, commands, artifacts, plan_text=frozen.text)
+    in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
+    bundle = frozen.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
+    if _passes_env_on(step):
+        return Runtime(runtime_lines.inline_loader(options.dollar, None), commands, artifacts, bundle_in_env=bundle)
+    return Runtime(runtime_lines.inline_loader(options.dollar, bundle), commands, artifacts)
+
+
+def _artifacts(step: Step, frozen: FrozenPlan) -> tuple[str, ...]:
+    """The artifact paths that the step needs for the files that the runtime writes."""
+    patterns = []
+    for command in frozen.commands:
+        if command.coverage:
+            patterns.append(f"{COVERAGE_FOLDER}/**/*")
+        for pattern in map(renamed_pattern, command.reports):
+            if pattern in step.artifact_paths or not is_uploaded(step, pattern.replace("*", "0")):
+                patterns.append(pattern)
+    return tuple(dict.fromkeys(patterns))
+
+
+def _plan_as_seen_by(step: Step) -> PurePosixPath:
+    plan = path_of(step.key)
+    if step.folder.path.is_absolute():
+        return PurePosixPath(step.folder.mount, plan.as_posix())
+    return PurePosixPath(os.path.relpath(plan, step.folder.path))
+
+
+def _passes_env_on(step: Step) -> bool:
+    """Whether a variable of the step is sure to reach its commands."""
+    return not step.folder.mount and all(map(passes_everything, containers_of(step)))

@@ -10,12 +10,13 @@ from dataclasses import replace
 
 from shardplan.dialects.pipelines import Pipelines
 from shardplan.dialects.writing.file import edit_file, may_block_edits
-from shardplan.emit.freeze import freeze
-from shardplan.emit.targets import targets_of
+from shardplan.emit.targets import target_of, targets_of
 from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
+from shardplan.safety.follow_up import follow_up_work
+from shardplan.sharding.follow_up import follow_up_key
 from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS
 
 _VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
@@ -26,25 +27,38 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
     by_family: dict[Step, list[StepPlan]] = {}
     for plan in plans:
         by_family.setdefault(plan.step.head, []).append(plan)
-    settled = [plan for family in by_family.values() for plan in _settle_family(family, options)]
+    settled = [plan for family in by_family.values() for plan in _settle_family(family, options, pipelines)]
     blocked = _blocked_by_anchors(settled, pipelines, options)
     return [plan.unwritable(blocked[plan.step.key]) if plan.step.key in blocked else plan for plan in settled]
 
 
-def _settle_family(family: list[StepPlan], options: WriteOptions) -> list[StepPlan]:
+def _settle_family(family: list[StepPlan], options: WriteOptions, pipelines: Pipelines) -> list[StepPlan]:
     settled: list[StepPlan] = []
     for plan in family:
         head_is_written = bool(settled) and settled[0].writable
         if not _is_wanted(plan, options, head_is_written):
             settled.append(replace(plan, writable=False))
-        elif reason := _why_not_alone(plan, options):
+        elif reason := _why_not_alone(plan, options, pipelines):
             settled.append(plan.unwritable(reason))
         else:
             settled.append(replace(plan, writable=True))
-    reason = _why_not_together(settled, options)
-    if not reason:
-        return settled
-    return [plan.unwritable(reason) if plan.writable else plan for plan in settled]
+    owners = [plan.step.other_sharder for plan in family if plan.step.other_sharder]
+    is_sharded = any(plan.count > 1 or plan.step.count > 1 for plan in family)
+    if owners and is_sharded and not options.take_over:
+        return [_held_back(plan, owners[0], options) for plan in settled]
+    if reason := _why_not_together(settled):
+        return [plan.unwritable(reason) if plan.writable else plan for plan in settled]
+    return settled
+
+
+def _held_back(plan: StepPlan, owner: str, options: WriteOptions) -> StepPlan:
+    """Another sharder's step may be planned, to compare the two. Only a request to write it is refused."""
+    reason = f"{owner} owns it; pass --take-over to opt it out and write it"
+    if plan.writable and options.is_asked_for:
+        return plan.unwritable(reason)
+    if plan.reason or not plan.assignment:
+        return replace(plan, writable=False)
+    return replace(plan, writable=False, reason=reason)
 
 
 def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> bool:
@@ -58,21 +72,34 @@ def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> 
     return head_is_written or can_go_alone
 
 
-def _why_not_alone(plan: StepPlan, options: WriteOptions) -> str | None:
+def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) -> str | None:
+    if plan.count == 1:
+        return None
     step = plan.step
-    if options.adds_audits and plan.count > 1 and not step.has_key and not _VALID_KEY.fullmatch(step.key):
+    has_follow_up = follow_up_work(step, plan.cut) is not None
+    if (options.adds_audits or has_follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):
         return "its label makes no valid key; give it a `key`"
-    if options.inline_plans and _inline_length(plan) > MAX_INLINE_CHARACTERS:
+    if has_follow_up and (reason := _why_no_follow_up(step, pipelines)):
+        return reason
+    if step.parent and step.inherits_commands and plan.cut and step.folder != step.parent.folder:
+        return "it runs its step's commands from another folder, where their frozen plan is not found"
+    if options.inline_plans and _inline_length(plan, options) > MAX_INLINE_CHARACTERS:
         return "its frozen plan is too large to travel in the step; check it in with `balance --write`"
     return None
 
 
-def _why_not_together(family: list[StepPlan], options: WriteOptions) -> str | None:
+def _why_no_follow_up(step: Step, pipelines: Pipelines) -> str | None:
+    key = follow_up_key(step.key)
+    for other in pipelines.steps:
+        if other.key == key:
+            return f"its follow-up job needs the key {key}, which the step at {other.path}:{other.line} has"
+        if other.path != step.path and step.key in other.waits_for and key not in other.waits_for:
+            return f"{other.key} waits for it from another file; add {key} to `depends_on` at {other.path}:{other.line}"
+    return None
+
+
+def _why_not_together(family: list[StepPlan]) -> str | None:
     head, *mirrors = family
-    owners = [plan.step.other_sharder for plan in family if plan.step.other_sharder]
-    is_sharded = any(plan.count > 1 or plan.step.count > 1 for plan in family)
-    if owners and is_sharded and not options.take_over:
-        return f"{owners[0]} owns it; pass --take-over to opt it out and write it"
     if head.writable and head.count != head.step.count:
         for mirror in mirrors:
             if mirror.step.inherits_count and not mirror.writable:
@@ -80,11 +107,9 @@ def _why_not_together(family: list[StepPlan], options: WriteOptions) -> str | No
     return None
 
 
-def _inline_length(plan: StepPlan) -> int:
-    frozen = freeze(plan)
-    if frozen is None:
-        return 0
-    return sum(map(len, frozen.references(inline=True).values()))
+def _inline_length(plan: StepPlan, options: WriteOptions) -> int:
+    runtime = target_of(plan, options).runtime
+    return len(runtime.bundle_in_env or runtime.loader) if runtime else 0
 
 
 def _blocked_by_anchors(plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions) -> dict[str, str]:

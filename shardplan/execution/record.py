@@ -19,7 +19,7 @@ from shardplan.execution.shard import Shard
 from shardplan.files import file_name, write_atomically
 from shardplan.model.names import command_id
 from shardplan.report.output import warn
-from shardplan.runtime.manifest import _log_lines
+from shardplan.runtime.manifest import log_lines
 from shardplan.runtime.plans import RUNTIME_FORMAT, identity_of
 
 _STEP_OUTSIDE_BUILDKITE = "exec"
@@ -75,7 +75,7 @@ class Record:
         self._manifest["seconds"] = round(time.monotonic() - self._began, 3)
         self._save()
         # Stdout may be piped into a report. The runner may also have left its last line open.
-        sys.stderr.write("\n" + _log_lines(self._manifest))
+        sys.stderr.write("\n" + log_lines(self._manifest))
         sys.stderr.flush()
 
     def _save(self) -> None:

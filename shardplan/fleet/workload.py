@@ -87,7 +87,7 @@ def _dependencies(steps: Sequence[Step]) -> list[tuple[int, ...]]:
     found = []
     for position, step in enumerate(steps):
         others: set[int] = set()
-        for key in step.after:
+        for key in step.waits_for:
             others |= positions_of[key]
         others.discard(position)
         found.append(tuple(sorted(others)))

@@ -7,7 +7,7 @@ from shardplan.history.command_times import WHOLE_COMMAND, CommandTimes
 from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
-from shardplan.runners import TestCall, calls_in, selections
+from shardplan.runners import TestCall, selections
 from shardplan.runners.ids import file_of, is_within_a_file, normal_target, with_file
 from shardplan.runners.paths import is_selected, respell
 
@@ -47,14 +47,14 @@ class Collector:
             elif name in run.cut_off:
                 self.times.cut_off[build][WHOLE_COMMAND] = run.cut_off[name]
         # Where the command filters its tests, only its own runs show which of them it takes.
-        if self.times.own_builds and any(call.filtered for call in calls_in(text)):
+        if self.times.own_builds and any(call.filtered for call in self._command.calls):
             return
         self.add_tests(build, run, is_own=False)
 
     def add_tests(self, build: int, run: Run, *, is_own: bool) -> None:
         """Adds the run's tests that the command selects. A test keeps the first time that it gets in a build."""
         files = set(map(file_of, chain(run.tests, run.failed, run.cut_off)))
-        for call in selections(self._command.text):
+        for call in self._command.calls or selections(self._command.text):
             spellings = respell(files, call, self._command.folder.path.as_posix())
             if is_own and not spellings:
                 spellings = _within_only_folder(files, call)

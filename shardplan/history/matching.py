@@ -99,7 +99,7 @@ def _same_paths(ours: list[str], theirs: list[str]) -> bool:
 
 def _deleted_files(command: Command, times: CommandTimes) -> set[str] | None:
     """The recorded files that the checkout lacks, or None if the checkout cannot tell."""
-    calls = calls_in(command.text)
+    calls = command.calls
     if len(calls) != 1 or not checkout.is_visible(command.folder, calls[0]):
         return None
     files = set(map(file_of, chain.from_iterable(times.tests.values())))

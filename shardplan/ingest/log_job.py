@@ -13,7 +13,7 @@ from shardplan.model.command import Command
 from shardplan.model.job import Job, Run, State
 from shardplan.runners import calls_in
 from shardplan.runners.pytest import has_foreign_flags
-from shardplan.safety.dependence import picks_by_index
+from shardplan.safety.index import picks_by_index
 
 _STOPPED = ("canceled", "timed_out")
 

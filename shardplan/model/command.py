@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from shardplan.model.effects import Effects
 from shardplan.model.folder import Folder
 from shardplan.model.frozen_plan import Split
 from shardplan.model.names import command_id
+from shardplan.model.test_call import TestCall
 
-# A test goes to one shard, and set-up runs on all. A step with an unclear command is refused.
-Role = Literal["test", "setup", "unclear"]
+# A test goes to one shard, and set-up runs on all. An "after" command runs once, when all shards have passed.
+# A step with an unclear command is refused.
+Role = Literal["test", "setup", "after", "unclear"]
 GuardForm = Literal["if", "case", "or", "and"]
 
 
@@ -21,6 +24,7 @@ class Guard:
     shards: tuple[int, ...]  # The shards that it lets through.
     form: GuardForm
     subshell: bool = False  # The body was in parentheses.
+    marker: str | None = None  # The command id in our timing marker, as it was when the guard was written.
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,16 @@ class Validator:
 
     indexes: frozenset[int] | None
     counts: frozenset[int] | None
+    is_ours: bool = False
+    hides_variables: bool = False  # It keeps the index and count from the programs that the step runs.
+
+
+@dataclass(frozen=True)
+class Loader:
+    """The line that loads the runtime and a frozen plan. With neither field, the step's `env` holds them."""
+
+    plan: str | None = None  # The path of a plan that is checked in.
+    bundle: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +55,18 @@ class Command:
     why: str = ""  # What makes its role unclear.
     nth: int = 1  # Tells apart the commands of one step that read the same.
     folder: Folder = field(default_factory=Folder)
-    changes_shell: bool = False
+    effects: Effects = field(default_factory=Effects)
+    calls: tuple[TestCall, ...] = ()  # What its runner selects, where that is a runner that we recognise.
+    can_be_cut: bool = False  # It may run on several shards, each with a part of its tests.
     guard: Guard | None = None
     plan_reference: str | None = None  # The frozen plan that cuts it today.
     split: Split | None = None  # What that reference leads to.
     split_problem: str = ""  # Why that reference leads nowhere.
     foreign_flags: str | None = None  # The command with another plugin's sharding flags still on it.
+
+    @property
+    def changes_shell(self) -> bool:
+        return self.effects.changes_shell
 
     @cached_property
     def id(self) -> str:
@@ -61,3 +81,4 @@ class Entry:
     line: int
     commands: tuple[Command, ...] = ()
     validator: Validator | None = None
+    loader: Loader | None = None

@@ -36,3 +36,12 @@ class AuditFinding:
     code: AuditCode
     message: str
     test: str | None = None  # The test, function, file or command that it is about.
+
+
+@dataclass(frozen=True, order=True)
+class Note:
+    """A place in a pipeline file where `check` could neither prove the sharding nor show a fault."""
+
+    file: str
+    line: int
+    message: str

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,6 +18,9 @@ class PlannedCommand(BaseModel):
     shards: Annotated[list[int], Field(min_length=1)]
     plugin: bool = True  # False means that the command runs whole and leaves no manifest.
     units: dict[str, int] = {}
+    collect: Literal["all", "own"] = "all"
+    coverage: bool = False  # A follow-up job combines its coverage.
+    reports: list[str] = []  # The files that each shard writes under a name of its own.
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ class WriteOptions:
     """How plans would be written. Planning needs them too, since some plans cannot be written."""
 
     dollar: str = "$$"  # What reaches the job's shell as `$`.
+    is_asked_for: bool = False  # The plans are about to be written, or shown as a diff.
     take_over: bool = False  # Steps that another sharder owns may be written.
     over_budget_too: bool = False
     inline_plans: bool = False  # Frozen plans travel in the step, not in files.
+    in_place: bool = True  # False means that the pipeline files, and the plans that they name, stay as they are.
     adds_audits: bool = False  # An audit step will depend on each sharded step.

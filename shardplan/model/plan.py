@@ -69,10 +69,14 @@ class StepPlan:
                 found.setdefault(command, []).append(index)
         return found
 
+    @cached_property
+    def cut(self) -> list[Command]:
+        """The commands that run on several shards, in the step's order."""
+        return [command for command in self.step.tests if len(self.shards_of.get(command, ())) > 1]
+
     @property
     def needs_plugin(self) -> bool:
-        """Whether some command is cut across shards."""
-        return any(len(shards) > 1 for shards in self.shards_of.values())
+        return bool(self.cut)
 
     def refused(self, reason: str) -> "StepPlan":
         """The plan of a step that must not be sharded. It has no assignment."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardplan.model.command import Command, Entry
+from shardplan.model.effects import Conventions
 from shardplan.model.folder import Folder
 
 if TYPE_CHECKING:
@@ -29,6 +30,16 @@ class Plugin:
     options: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """The step that was written to run once all of a sharded step's jobs have passed."""
+
+    line: int
+    copied: tuple[str, ...]  # The commands that set it up.
+    commands: tuple[str, ...]  # Those that were moved out of the sharded step.
+    plugins: tuple[str, ...]  # The names of the plugins that were.
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """Steps compare by identity, so they are cheap keys."""
@@ -43,6 +54,7 @@ class Step:
     line: int
     field_lines: Mapping[str, int]
     has_key: bool  # False means that `key` was derived from the label.
+    ambiguous: Obstacle | None = None  # A field is given twice.
 
     # What it runs.
     entries: tuple[Entry, ...] = ()
@@ -50,8 +62,11 @@ class Step:
     folder: Folder = field(default_factory=Folder)
     env: Mapping[str, str] = field(default_factory=dict)  # With the pipeline's own.
     plugins: tuple[Plugin, ...] = ()
+    artifact_paths: tuple[str, ...] = ()
+    conventions: Conventions = field(default_factory=Conventions)
 
     # How its commands reach the shell.
+    not_posix: Obstacle | None = None
     joined: bool = False  # Some job runs them joined with ` && `.
     prints_headers: bool = False  # A generator prints a header before each.
     stops_at_failure: bool = True  # False where that depends on the build.
@@ -63,13 +78,15 @@ class Step:
     cannot_be_parallel: Obstacle | None = None
     drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
     other_sharder: str = ""  # The name of the sharder that owns it.
+    follow_up: FollowUp | None = None
+    no_follow_up: Obstacle | None = None  # Why it cannot be given one.
 
     # Where and when it runs.
     queue: str = ""
     device: str = ""
     stated_gpus: int | None = None
     group_key: str = ""
-    after: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
+    waits_for: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
     priority: int = 0
     concurrency: int | None = None
     concurrency_group: str = ""
@@ -91,6 +108,11 @@ class Step:
     @property
     def leaves_manifests(self) -> bool:
         return any(command.plan_reference for command in self.commands)
+
+    @cached_property
+    def is_generated(self) -> bool:
+        """Whether shardplan wrote its sharding."""
+        return any(entry.validator and entry.validator.is_ours for entry in self.entries)
 
     @property
     def head(self) -> "Step":

@@ -1,7 +1,27 @@
 """What a step should become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FollowUpWork:
+    """What one job does once all of a step's shards have passed."""
+
+    commands: tuple[str, ...]
+    plugins: tuple[str, ...]  # Their names.
+    combined: tuple[str, ...]  # The ids of the test commands whose coverage it combines.
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How the runtime and the frozen plan reach a step's jobs."""
+
+    loader: str  # The entry that loads them.
+    commands: frozenset[str]  # The ids of the commands that it is switched on for.
+    artifacts: tuple[str, ...]  # Paths that the step must upload.
+    plan_text: str | None = None  # To be checked in.
+    bundle_in_env: str | None = None
 
 
 @dataclass(frozen=True)
@@ -11,7 +31,8 @@ class Target:
     count: int
     shards_of: Mapping[str, tuple[int, ...]]  # By command id.
     timeout_minutes: int | None
-    plan_references: Mapping[str, str] = field(default_factory=dict)  # For the commands that are cut, by id.
+    runtime: Runtime | None = None
+    follow_up: FollowUpWork | None = None
     inherits_count: bool = False
     takes_over: bool = False  # The step must be opted out of the sharder that owns it.
     dollar: str = "$$"

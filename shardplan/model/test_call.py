@@ -10,7 +10,7 @@ class TestCall:
     ignored: tuple[str, ...] = ()  # Paths and globs that the command leaves out.
     filtered: bool = False  # An option, such as pytest's -k, leaves out some tests of the targets.
     by_package: bool = False  # The targets are installed packages, so they are not in the checkout.
-    takes_flags_at_end: bool = False  # Our pytest plugin's flags can be appended to the command.
+    can_be_cut: bool = False  # The runtime can give each shard a part of its tests.
     runner: str = field(kw_only=True)  # The name of the runner that read the call.
 
     def leaves_out(self, path: str) -> bool:

@@ -10,6 +10,7 @@ from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose, evaluate
 from shardplan.packing.problem import Goal, Problem, Rules
+from shardplan.planning.counting import choose_by_count
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.rules import StepRules
 from shardplan.planning.units import Parts, as_planned
@@ -90,6 +91,8 @@ class Cutter:
         if rules is None:
             rules = self.rules.over(units)
         problem = self.problems.build(units, fresh=self.fresh, rules=rules)
+        if problem.forecast is None and any(unit.part for unit in units):
+            return Candidate(units, problem, choose_by_count(units, problem, self.goal))
         return Candidate(units, problem, choose(problem, self.goal))
 
     def _is_enough(self, candidate: Candidate) -> bool:
@@ -153,6 +156,8 @@ class Cutter:
         parts = self.problems.parts[unit.command]
         if not parts.can_split or self.rules.keeps_whole(unit):
             return [unit]
+        if not parts.has_times and self.goal.shards is None:
+            return [unit]  # No chance can be stated for a share that goes by the number of tests.
         names = parts.below(unit.part) if unit.part else parts.files
         if not names:
             return [unit]

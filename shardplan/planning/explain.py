@@ -3,14 +3,16 @@
 from itertools import chain
 from typing import NamedTuple
 
+from shardplan.config import matches
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
 from shardplan.model.assignment import Assignment
+from shardplan.model.command import Command
 from shardplan.model.plan import StepPlan
-from shardplan.planning.units import takes_plugin
 from shardplan.quantities import plural, show_budget, show_time
-from shardplan.runners import calls_in
 from shardplan.runners.ids import is_within_a_file
+from shardplan.safety.advice import INSIDE, add_to_settings
+from shardplan.safety.inside import has_pytest_inside
 
 # With fewer samples of a command, or of set-up, the history is called thin: it says little about how times vary.
 _THIN_BELOW_SAMPLES = 5
@@ -135,22 +137,43 @@ def gaps(plan: StepPlan) -> list[str]:
 
 
 def cuts(plan: StepPlan) -> list[str]:
-    """What splitting a command takes, or why the command that binds was not split."""
-    if plan.needs_plugin:
-        return ["it splits a command, so its test image needs shardplan's pytest plugin; see docs/splitting.md"]
-    if not plan.choice or plan.choice.binds != "unit":
-        return []
+    """What a cut rests on, or why the command that binds was not cut."""
+    notes = []
+    for command in plan.cut:
+        if not any(plan.evidence.times[command].files.values()):
+            notes.append(f"`{command.text}` has no times per file yet, so its files go by their numbers of tests")
     seconds = plan.unit_seconds
-    if not seconds:
-        return []
-    command = plan.units[seconds.index(max(seconds))].command
-    if not calls_in(command.text):
-        return []
-    if not takes_plugin(command):
-        return ["only a plain pytest call can be split: no pipe, redirection or second command"]
-    if not _has_times_per_test(plan.evidence.times[command]):
-        return ["times per file or per test, from a log of `pytest -v` or from JUnit, would let it be split"]
-    return []
+    if plan.choice and plan.choice.binds == "unit" and seconds:
+        longest = plan.units[seconds.index(max(seconds))]
+        if why := _why_not_cut(plan, longest.command):
+            notes.append(why)
+    return notes[:_MOST_NOTES]
+
+
+def why_fewer_shards(plan: StepPlan) -> str:
+    """Why the plan has fewer shards than were asked for."""
+    reason = f"it has only {plural(len(plan.units), 'unit')}"
+    if plan.count < len(plan.units):
+        return f"the rules in the settings keep its {len(plan.units)} units on {plural(plan.count, 'shard')}"
+    for command in plan.step.tests:
+        if why := _why_not_cut(plan, command):
+            return f"{reason}: {why}"
+    return f"{reason}, which cannot be cut further"
+
+
+def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
+    times = plan.evidence.times[command]
+    if matches(command.text, plan.step.settings.never_split):
+        return f"`never_split` keeps `{command.text}` whole"
+    if command.can_be_cut:
+        if _has_times_per_test(times):
+            return None
+        return (
+            f"times per file or per test, from a log of `pytest -v` or from JUnit, would let `{command.text}` be split"
+        )
+    if has_pytest_inside(command) or times.own_builds:
+        return f"`{command.text}` runs pytest within it. {add_to_settings(plan.step, command.text, INSIDE)}"
+    return f"`{command.text}` is not seen to run pytest; `shardplan exec` splits other runners"
 
 
 def _has_own_times(lane: Lane) -> bool:

@@ -64,7 +64,7 @@ def _with_inherited_commands(problems: Problems, goal: Goal, parent: StepPlan) -
     """It runs its step's guards, so all that is left is to hold them against its own history."""
     mirror = problems.step
     plan = StepPlan(mirror, goal, problems.evidence)
-    if obstacle := obstacle_to_planning(mirror):
+    if obstacle := obstacle_to_planning(mirror, only_to_restore=goal.shards == 1):
         return refused_for(plan, obstacle)
     if parent.assignment is None:
         return replace(plan, status="no_history", reason=f"it runs the guards of {parent.step.key}, which has no plan")

@@ -74,6 +74,6 @@ def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:
 
 
 def _refused_if_unsafe(plan: StepPlan) -> StepPlan:
-    if plan.choice and plan.count > 1 and (obstacle := obstacle_to_sharding(plan.step)):
+    if plan.choice and plan.count > 1 and (obstacle := obstacle_to_sharding(plan.step, plan.cut)):
         return refused_for(plan, obstacle)
     return plan

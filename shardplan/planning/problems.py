@@ -48,7 +48,7 @@ class Problems:
         `weights` share out a command that is cut, but was only timed as a whole.
         `with_empty` keeps the builds that timed none of the units.
         """
-        weights = weights or [1.0] * len(units)
+        weights = weights or [self._weight(unit) for unit in units]
         command_weights: dict[Command, float] = defaultdict(float)
         for unit, weight in zip(units, weights, strict=True):
             command_weights[unit.command] += weight
@@ -92,6 +92,13 @@ class Problems:
             present=present,
             present_count=self.step.count if present else 0,
         )
+
+    def _weight(self, unit: Unit) -> float:
+        """Where only the whole command was timed, a file's share of that goes by its number of tests."""
+        parts = self.parts[unit.command]
+        if unit.part and not parts.has_times:
+            return parts.test_counts.get(unit.part, 1)
+        return 1.0
 
     def _samples(self, unit: Unit, share: float) -> Samples:
         times = self.evidence.times[unit.command]

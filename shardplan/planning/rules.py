@@ -9,7 +9,6 @@ from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.packing.problem import Rules
 from shardplan.planning.problems import Problems
-from shardplan.runners import calls_in
 from shardplan.runners.ids import enclosing
 
 
@@ -67,7 +66,7 @@ class StepRules:
 def _names_of(command: Command) -> list[str]:
     """A command goes by its text, and by its path if it runs only one."""
     targets: list[str] = []
-    for call in calls_in(command.text):
+    for call in command.calls:
         targets += call.targets
     if len(targets) == 1:
         return [command.text, targets[0]]

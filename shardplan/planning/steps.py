@@ -17,7 +17,9 @@ from shardplan.safety.obstacles import obstacle_to_planning
 def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
     step = problems.step
     plan = StepPlan(step, goal, problems.evidence)
-    if obstacle := obstacle_to_planning(step) or _irreplaceable_sharding(problems, goal):
+    if obstacle := obstacle_to_planning(step, only_to_restore=goal.shards == 1) or _irreplaceable_sharding(
+        problems, goal
+    ):
         return refused_for(plan, obstacle)
     if goal.shards is None and goal.budget_s is None:
         return replace(plan, status="no_history", reason="it has no budget; give --budget, or set one for it")
@@ -32,7 +34,10 @@ def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
     except InputError as conflict:
         raise InputError(conflict.message, place=f"the rules of {step.key}", hint=conflict.hint) from conflict
     notes = tuple(f"the rule for {pattern!r} matches no unit" for pattern in cutter.rules.unmatched(best.units))
-    return explained(replace(plan, units=best.units, problem=best.problem, choice=best.choice, notes=notes))
+    plan = explained(replace(plan, units=best.units, problem=best.problem, choice=best.choice, notes=notes))
+    if plan.status == "ok" and plan.count < (goal.shards or 0):
+        return replace(plan, reason=explain.why_fewer_shards(plan))
+    return plan
 
 
 def at_another_count(plan: StepPlan, count: int) -> StepPlan:
@@ -85,7 +90,7 @@ def _irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:
     if goal.shards == 1:
         return None
     for command in problems.step.tests:
-        if command.foreign_flags and not problems.parts[command].can_split:
+        if command.foreign_flags and not (command.can_be_cut and problems.parts[command].has_times):
             why = "already shards by the index; to replace that, import its per-file times and make it a plain call"
             return Obstacle(command.line, f"`{command.foreign_flags}` {why}")
     return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardplan.history.command_times import ByBuild, CommandTimes, Samples, without_the_gone
 from shardplan.model.command import Command
 from shardplan.planning.scaling import Scaling
-from shardplan.runners import calls_in, checkout
+from shardplan.runners import checkout
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file, without_case
 from shardplan.runtime.ownership import has_positional_ids
 
@@ -19,12 +19,6 @@ class _FileTree(NamedTuple):
 
     children: dict[str, list[str]]
     samples: dict[str, Samples]
-
-
-def takes_plugin(command: Command) -> bool:
-    """Whether it is one plain call of a runner, which our plugin's flags can be added to."""
-    calls = calls_in(command.text)
-    return len(calls) == 1 and calls[0].takes_flags_at_end
 
 
 class Parts:
@@ -37,7 +31,12 @@ class Parts:
 
     @property
     def can_split(self) -> bool:
-        return takes_plugin(self._command) and any(self._times.files.values())
+        return self._command.can_be_cut and (self.has_times or len(self.files) > 1)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any of its files has a time."""
+        return any(self._times.files.values())
 
     @property
     def startup_s(self) -> float:
@@ -45,17 +44,21 @@ class Parts:
 
     @cached_property
     def files(self) -> list[str]:
-        """The files with history, and the new ones in the checkout."""
+        """The files with history, and the new ones in the checkout. With no history, all that it may run."""
         names = set(self._file_samples)
-        (call,) = calls_in(self._command.text)
         folder = self._command.folder
-        if checkout.is_visible(folder, call):
-            names.update(checkout.selected_files(folder, call))
+        for call in self._command.calls:
+            if not self.has_times:
+                names.update(checkout.possible_files(folder, call))
+            elif checkout.is_visible(folder, call):
+                names.update(checkout.selected_files(folder, call))
         return sorted(names)
 
     def below(self, part: str) -> list[str]:
         """The next finer units, or none if the part cannot be cut."""
         children = self._tree(file_of(part)).children
+        if not children or checkout.must_stay_whole(self._command.folder, self._command.calls[0], file_of(part)):
+            return []
         finer = children.get(part, [])
         # An only child is the same work under a longer name.
         while len(finer) == 1:
@@ -75,6 +78,12 @@ class Parts:
         else:
             recorded = self._file_samples.get(part, {})
         return self._scaling.scaled(recorded)
+
+    @cached_property
+    def test_counts(self) -> dict[str, int]:
+        """About how many tests each file holds, and at least one."""
+        command = self._command
+        return {file: checkout.count_tests(command.folder, command.calls[0], file) or 1 for file in self.files}
 
     @cached_property
     def _scaling(self) -> Scaling:

@@ -6,7 +6,7 @@ from shardplan.report.findings_view import findings_as_markdown, show_findings
 
 
 def run(options: PluginOptions) -> int:
-    findings, sharded = options.workspace().check()
-    show_findings(findings, sharded)
-    agent_cli.annotate(findings_as_markdown(findings, sharded), "error" if findings else "success", "check")
-    return int(bool(findings))
+    checked = options.workspace().check()
+    show_findings(checked)
+    agent_cli.annotate(findings_as_markdown(checked), "error" if checked.findings else "success", "check")
+    return int(bool(checked.findings))

@@ -30,7 +30,7 @@ def run(options: PluginOptions) -> int:
     planned = workspace.plan()
     broken = {plan.step.head for plan in planned.plans if not _still_holds(plan.step, planned.planner, workspace)}
     plans = [plan for plan in planned.plans if plan.step.head in broken]
-    plans = settle(plans, workspace.read, workspace.write_options)
+    plans = settle(plans, workspace.to_plan, workspace.write_options)
     patch = "".join(map(unified_diff, workspace.rewrite(plans, workspace.write_options)))
 
     verdict = f"Added {plural(new_jobs, 'job')} to the history. {_say_how_many_broke(len(broken))}"
@@ -63,7 +63,7 @@ def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
 
 
 def _still_holds(step: Step, planner: Planner, workspace: Workspace) -> bool:
-    is_stale = any(finding.code == "stale-plan" for finding in check_steps([step], workspace.dollar))
+    is_stale = any(finding.code.startswith("stale-") for finding in check_steps([step], workspace.dollar).findings)
     return not is_stale and planner.as_written(step).status != "over_budget"
 
 

@@ -2,12 +2,16 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from shardplan.config import Settings
 from shardplan.dialects.job_count import count_jobs
+from shardplan.dialects.pipelines import read_pipelines
 from shardplan.dialects.reading.fields import plugins_in
-from shardplan.dialects.reading.plugins import is_ours
+from shardplan.dialects.reading.plugins import is_ours, own_steps
 from shardplan.dialects.writing.audits import with_audits
 from shardplan.emit.writable import settle
 from shardplan.errors import InputError
@@ -33,7 +37,7 @@ def sharded_upload(options: PluginOptions, workspace: Workspace, warnings: list[
     excess = count_jobs(text) - options.max_jobs
     if excess <= 0:
         return text, planned
-    plans = settle(_with_fewer_shards(planned, excess), workspace.read, write_options)
+    plans = settle(_with_fewer_shards(planned, excess), workspace.to_plan, write_options)
     text = _text(options, workspace, plans, write_options)
     warnings.append(f"Shards were given up to keep the upload within {options.max_jobs} jobs; see `max-jobs`.")
     if count_jobs(text) > options.max_jobs:
@@ -66,7 +70,12 @@ def _text(options: PluginOptions, workspace: Workspace, plans: list[StepPlan], w
     if not sharded:
         return result.after.document.text
     forecasts = {plan.step.key: plan.assignment.test_s for plan in plans if plan.writable and plan.assignment}
-    return with_audits(result.after, sharded, lambda steps: _audit_step(options, steps, forecasts, workspace.dollar))
+    own_fields = _planners_own_fields(workspace.config)
+
+    def audit_step(steps: list[Step]) -> dict[str, Any]:
+        return _audit_step(options, steps, forecasts, workspace.dollar) | own_fields
+
+    return with_audits(result.after, sharded, audit_step)
 
 
 def _audit_step(
@@ -89,6 +98,22 @@ def _audit_step(
         "env": {EXPECTED_VARIABLE: packed({"format": 1, "steps": expected})},
         "plugins": [{escaped(_own_reference()): {name: escaped(value) for name, value in audit_options.items()}}],
     }
+
+
+def _planners_own_fields(settings: Settings) -> dict[str, Any]:
+    """The audit needs the same token and the same Python as this job, so it gets this step's `secrets` and `image`."""
+    fields: dict[str, Any] = {}
+    # A step that was typed into Buildkite's settings is in no file, but the agent tells its secrets' names.
+    with suppress(ValueError, TypeError, KeyError):
+        secrets = json.loads(os.environ.get("BUILDKITE_SECRETS_CONFIG", ""))
+        fields["secrets"] = {secret.get("environment_variable") or secret["key"]: secret["key"] for secret in secrets}
+    own_options = json.loads(os.environ.get("BUILDKITE_PLUGIN_CONFIGURATION") or "{}")
+    for path in sorted([*Path(".buildkite").rglob("*.y*ml"), *Path().glob("buildkite.y*ml")]):
+        with suppress(InputError):
+            for own in own_steps(read_pipelines([path], settings).files[0]):
+                if own.options == own_options:
+                    return dict(own.surroundings) | fields
+    return fields
 
 
 def _own_reference() -> str:

@@ -1,28 +1,45 @@
-"""What `check` found, in the terminal and as Markdown."""
+"""What `check` found, in the terminal, as JSON and as Markdown."""
 
-from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
-from shardplan.model.finding import Finding
 from shardplan.quantities import plural
 from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
+from shardplan.verify.check import Checked
 
 
-def show_findings(findings: Sequence[Finding], sharded: int) -> None:
+def findings_as_json(checked: Checked) -> dict[str, Any]:
+    return {
+        "findings": [asdict(finding) for finding in checked.findings],
+        "notes": [asdict(note) for note in checked.notes],
+    }
+
+
+def show_findings(checked: Checked) -> None:
     terminal = Terminal()
-    for finding in findings:
-        terminal.line(
-            f"{finding.file}:{finding.line}: ", (finding.code, "bold red"), f" {finding.message}. {finding.fix}"
-        )
-    terminal.line(f"{_verdict(findings, sharded)}.")
+    for finding in checked.findings:
+        place = f"{finding.file}:{finding.line}: "
+        terminal.line(place, (finding.code, "bold red"), f" {finding.message}. {finding.fix}")
+    for note in checked.notes:
+        terminal.line(f"{note.file}:{note.line}: ", ("note", "bold"), f" {note.message}.")
+    terminal.line(f"{_verdict(checked)}.")
 
 
-def findings_as_markdown(findings: Sequence[Finding], sharded: int) -> str:
-    items = [
-        f"- **{f.code}** {md.code(f'{f.file}:{f.line}')} {md.prose(f.message)}. {md.prose(f.fix)}" for f in findings
-    ]
-    return md.document([f"### {_verdict(findings, sharded)}", *items], "The job's log lists the rest.")
+def findings_as_markdown(checked: Checked) -> str:
+    blocks = [f"### {_verdict(checked)}"]
+    for finding in checked.findings:
+        place = md.code(f"{finding.file}:{finding.line}")
+        blocks.append(f"- **{finding.code}** {place} {md.prose(finding.message)}. {md.prose(finding.fix)}")
+    for note in checked.notes:
+        place = md.code(f"{note.file}:{note.line}")
+        blocks.append(f"- Note: {place} {md.prose(note.message)}.")
+    return md.document(blocks, "The job's log lists the rest.")
 
 
-def _verdict(findings: Sequence[Finding], sharded: int) -> str:
-    return f"{plural(len(findings), 'finding') if findings else 'No findings'} in {plural(sharded, 'sharded step')}"
+def _verdict(checked: Checked) -> str:
+    findings = plural(len(checked.findings), "finding") if checked.findings else "No findings"
+    verdict = f"{findings} in {plural(checked.sharded_steps, 'sharded step')}"
+    if checked.notes:
+        verdict += f", with {plural(len(checked.notes), 'note')} on what is not proved"
+    return verdict

@@ -34,7 +34,7 @@ def _show_overview(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
     terminal.line()
     _show_reasons(terminal, plans)
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
-        terminal.line(("These split a command, and need the pytest plugin: ", "bold"), ", ".join(keys))
+        terminal.line(("These split a command: ", "bold"), ", ".join(keys))
     terminal.line("--step KEY shows one step in full.")
 
 

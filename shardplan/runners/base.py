@@ -1,7 +1,8 @@
 """What a test runner must offer."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from shardplan.model.folder import Folder
 from shardplan.model.test_call import TestCall
@@ -74,3 +75,17 @@ class Runner(Protocol):
 
     def selected_files(self, folder: Folder, call: TestCall) -> list[str]:
         """The files in the checkout that the call is sure to run, sorted, as the command spells them."""
+
+
+@runtime_checkable
+class CuttingRunner(Runner, Protocol):
+    """A runner whose calls the runtime can cut across shards."""
+
+    def possible_files(self, folder: Folder, call: TestCall) -> list[str]:
+        """As `selected_files`, but with those too that a filter or the configuration may leave out."""
+
+    def count_tests(self, path: Path) -> int:
+        """About how many tests the file holds."""
+
+    def must_stay_whole(self, path: Path) -> bool:
+        """Whether the file's tests rely on one another."""

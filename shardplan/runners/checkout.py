@@ -2,6 +2,7 @@
 
 from shardplan.model.folder import Folder
 from shardplan.model.test_call import TestCall
+from shardplan.runners.base import CuttingRunner
 from shardplan.runners.table import runner_of
 
 
@@ -13,3 +14,24 @@ def is_visible(folder: Folder, call: TestCall) -> bool:
 def selected_files(folder: Folder, call: TestCall) -> list[str]:
     """The files in the checkout that the call is sure to run, sorted, as the command spells them."""
     return runner_of(call).selected_files(folder, call)
+
+
+def possible_files(folder: Folder, call: TestCall) -> list[str]:
+    """The files in the checkout that a call which can be cut may run."""
+    runner = _cutting_runner(call)
+    return runner.possible_files(folder, call) if runner else []
+
+
+def count_tests(folder: Folder, call: TestCall, file: str) -> int:
+    runner = _cutting_runner(call)
+    return runner.count_tests(folder.locate(file)) if runner else 0
+
+
+def must_stay_whole(folder: Folder, call: TestCall, file: str) -> bool:
+    runner = _cutting_runner(call)
+    return runner is None or runner.must_stay_whole(folder.locate(file))
+
+
+def _cutting_runner(call: TestCall) -> CuttingRunner | None:
+    runner = runner_of(call)
+    return runner if call.can_be_cut and isinstance(runner, CuttingRunner) else None

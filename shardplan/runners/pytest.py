@@ -1,15 +1,16 @@
 """pytest: what its command line selects, and the flags that shard it."""
 
-import os
+import glob
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from shardplan import shell
 from shardplan.model.folder import Folder
 from shardplan.model.test_call import TestCall
 from shardplan.model.variables import INDEX
+from shardplan.runners import pytest_files
 from shardplan.runners.base import Runner
 from shardplan.runners.ids import file_of, normal_target
 from shardplan.runners.pytest_output import PytestOutput
@@ -25,7 +26,6 @@ _OPTIONS_WITH_A_VALUE = frozenset(
 _SHARDING_OPTIONS = ("--shard-id", "--splits")  # Those of pytest-shard and of pytest-split.
 _SHORT_FILTER = re.compile(r"-[vsxq]*[km]")  # -k or -m, perhaps after other letters, as in -vk.
 _LIKE_A_TEST_PATH = re.compile(r"\.py($|::)|(^|/)tests?(/[^.]*)?$|/$")
-_FOLDERS_NOT_SEARCHED = {"build", "dist", "node_modules", "venv", "__pycache__"}
 
 _FLAG_VALUE = r"""(?:=|\s+)(?:"[^"]*"|\$+\(\([^()]*\)\)|\$+\([^()]*\)|[^\s;&|])+"""
 _FOREIGN_FLAGS = re.compile(
@@ -42,42 +42,59 @@ class Pytest:
     def calls_in(self, text: str) -> tuple[TestCall, ...]:
         try:
             shell_calls = [call for call in shell.calls(text) if call.words]
-            is_one_plain_call = all(token.kind == "word" for token in shell.tokens(text))
         except shell.ShellSyntaxError:
             return ()
         found = []
         for call in shell_calls:
             words = unwrapped(call.words)
             if posixpath.basename(words[0]) in ("pytest", "py.test"):
-                ends_with_its_options = is_one_plain_call and "xargs" not in call.words and "--" not in words
-                found.append(_read_arguments(words[1:], ends_with_its_options))
+                # Under xargs, the targets are known only when it runs.
+                found.append(_read_arguments(words[1:], shows_its_targets="xargs" not in call.words))
         return tuple(found)
 
     def is_visible(self, folder: Folder, call: TestCall) -> bool:
         if call.by_package:
             return False
         if not call.targets:
-            return any(_test_files_under(folder.path))
+            return any(pytest_files.test_files_under(folder.path, folder.path))
         return all(folder.locate(file_of(target)).exists() for target in call.targets)
 
     def selected_files(self, folder: Folder, call: TestCall) -> list[str]:
         """A filter may leave any file empty, and with no target `testpaths` may choose. Then no file is sure."""
         if call.filtered:
             return []
-        found = set()
-        for path in map(file_of, call.targets):
-            if folder.locate(path).is_file():
-                found.add(path)
-                continue
-            for name in _test_files_under(folder.locate(path)):
-                file = posixpath.normpath(f"{path}/{name}")
-                if not call.leaves_out(file):
-                    found.add(file)
-        return sorted(found)
+        return _files_under(folder, call, call.targets)
+
+    def possible_files(self, folder: Folder, call: TestCall) -> list[str]:
+        if call.by_package:
+            return []
+        targets: list[str] = []
+        for target in call.targets or pytest_files.configured(folder.path, "testpaths") or ["."]:
+            if "*" in file_of(target):
+                targets += glob.glob(target, root_dir=folder.path)  # noqa: PTH207, since it may be absolute
+            else:
+                targets.append(target)
+        return _files_under(folder, call, targets)
+
+    def count_tests(self, path: Path) -> int:
+        return pytest_files.count_tests(path)
+
+    def must_stay_whole(self, path: Path) -> bool:
+        """A notebook's cells, and tests that are tied by marks, run in one process and in their order."""
+        return path.suffix != ".py" or pytest_files.has_tied_tests(path)
 
 
-def own_flags(reference: str) -> str:
-    return f" -p shardplan_pytest --shardplan={reference}"
+def _files_under(folder: Folder, call: TestCall, targets: Iterable[str]) -> list[str]:
+    found = set()
+    for path in map(file_of, targets):
+        if folder.locate(path).is_file():
+            found.add(path)
+            continue
+        for name in pytest_files.test_files_under(folder.locate(path), folder.path):
+            file = posixpath.normpath(f"{path}/{name}")
+            if not call.leaves_out(file):
+                found.add(file)
+    return sorted(found)
 
 
 def without_own_flags(text: str) -> tuple[str, str | None]:
@@ -101,7 +118,7 @@ def without_foreign_flags(text: str) -> str:
     return text
 
 
-def _read_arguments(words: tuple[str, ...], ends_with_its_options: bool) -> TestCall:
+def _read_arguments(words: tuple[str, ...], *, shows_its_targets: bool) -> TestCall:
     targets, options = _targets_and_options(words)
     names = [name for name, _ in options]
     ignored = [normal_target(value) for name, value in options if name in ("--ignore", "--ignore-glob")]
@@ -114,7 +131,7 @@ def _read_arguments(words: tuple[str, ...], ends_with_its_options: bool) -> Test
         ignored=tuple(ignored),
         filtered=is_sharded or "--deselect" in names or any(map(_SHORT_FILTER.match, names)),
         by_package=by_package,
-        takes_flags_at_end=ends_with_its_options and not is_sharded,
+        can_be_cut=shows_its_targets and not is_sharded,
         runner=Pytest.name,
     )
 
@@ -143,13 +160,6 @@ def _package_as_path(target: str) -> str:
     return target if "/" in target else target.replace(".", "/")
 
 
-def _test_files_under(top: Path) -> Iterator[str]:
-    """The files that pytest's default patterns find, relative to `top`."""
-    for parent, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _FOLDERS_NOT_SEARCHED]
-        for name in names:
-            if name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py")):
-                yield Path(parent, name).relative_to(top).as_posix()
-
-
 RUNNER: Runner = Pytest()
+# A call whose line cannot be seen, so that it may select any test file.
+ANY_PYTEST = TestCall((), can_be_cut=True, runner=Pytest.name)

@@ -18,14 +18,14 @@ def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
     text = json.dumps(manifest) + "\n"
     name = file_name(*(manifest[key] for key in ("step", "shard", "command", "session", "job", "retry"))) + ".json"
     write(stem.with_suffix(".json"), text)
-    write(stem.with_suffix(".log"), _log_lines(manifest))
+    write(stem.with_suffix(".log"), log_lines(manifest))
     write(job.folder / "manifests" / name, text)
     # finish.sh makes this copy too, since a container cannot. But a job that is killed never gets there.
     with suppress(OSError):
         write(Path(job.facts["manifests"], name), text)
 
 
-def _log_lines(manifest: dict[str, Any]) -> str:
+def log_lines(manifest: dict[str, Any]) -> str:
     text = packed(manifest)
     offsets = range(0, len(text), _LOG_LINE_LENGTH)
     return "".join(f"shardplan-manifest {at} {len(text)} {text[at : at + _LOG_LINE_LENGTH]}\n" for at in offsets)

@@ -1,29 +1,20 @@
 """The runtime's files, and the archive in which they travel with an inline plan."""
 
 import base64
+import gzip
 import io
-import struct
 import tarfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator
+from functools import cache
 from importlib import resources
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 
 _MAX_FILES = 1000  # Far more than the runtime and one plan have.
-_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # It names no file, time or system.
-
-# Deflate's own limits on a repeat (RFC 1951).
-_MIN_LENGTH = 3
-_MAX_LENGTH = 258
-_MAX_DISTANCE = 32768
-_END_OF_BLOCK = 256
-_CANDIDATES = 16  # How many earlier places are tried for each repeat. More is slower, and a little smaller.
 
 
+@cache
 def runtime_files() -> dict[str, str]:
     """The text of each file, by its path below a plans folder."""
     package = resources.files("shardplan.runtime")
@@ -38,7 +29,7 @@ def runtime_files() -> dict[str, str]:
 
 
 def pack(files: dict[str, str]) -> str:
-    """A base64 tar.gz. The same files give the same text on any machine, so a written step stays as it is."""
+    """A base64 tar.gz."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path, text in sorted(files.items()):
@@ -46,9 +37,15 @@ def pack(files: dict[str, str]) -> str:
             member = tarfile.TarInfo(path)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    tar = buffer.getvalue()
-    trailer = struct.pack("<II", zlib.crc32(tar), len(tar))
-    return base64.b64encode(_GZIP_HEADER + _deflate(tar) + trailer).decode()
+    return base64.b64encode(gzip.compress(buffer.getvalue(), mtime=0)).decode()
+
+
+def holds(text: str | None, files: dict[str, str]) -> bool:
+    """Builds of zlib pack the same files into different bytes, so a written bundle is compared by what it holds."""
+    try:
+        return text is not None and unpack(text) == files
+    except PlanError:
+        return False
 
 
 def unpack(text: str) -> dict[str, str]:
@@ -76,72 +73,3 @@ def _files_in(tar: bytes) -> dict[str, str]:
             content = tar[member.offset_data : member.offset_data + member.size]
             files[member.name] = content.decode()
     return files
-
-
-class _Repeat(NamedTuple):
-    length: int
-    distance: int
-
-
-def _deflate(data: bytes) -> bytes:
-    """One block with the fixed codes. zlib is of no use here: its builds, such as zlib-ng, give different bytes."""
-    bits = ["110"]  # The last block, with fixed codes.
-    for token in _tokens(data):
-        if isinstance(token, _Repeat):
-            bits.append(_length_bits(token.length) + _distance_bits(token.distance))
-        else:
-            bits.append(_symbol_bits(token))
-    bits.append(_symbol_bits(_END_OF_BLOCK))
-    stream = "".join(bits)
-    return int(stream[::-1], 2).to_bytes((len(stream) + 7) // 8, "little")
-
-
-def _tokens(data: bytes) -> Iterator[int | _Repeat]:
-    """Each byte, or in place of several the longest repeat of what came shortly before."""
-    places: dict[bytes, list[int]] = defaultdict(list)
-    at = 0
-    while at < len(data):
-        ahead = data[at : at + _MAX_LENGTH]
-        best = _Repeat(1, 0)
-        for earlier in reversed(places[ahead[:_MIN_LENGTH]][-_CANDIDATES:]):
-            if at - earlier > _MAX_DISTANCE:
-                break
-            difference = int.from_bytes(ahead, "big") ^ int.from_bytes(data[earlier : earlier + len(ahead)], "big")
-            length = len(ahead) - (difference.bit_length() + 7) // 8
-            if length > best.length:
-                best = _Repeat(length, at - earlier)
-        yield best if best.distance else data[at]
-        for place in range(at, at + best.length):
-            places[data[place : place + _MIN_LENGTH]].append(place)
-        at += best.length
-
-
-def _symbol_bits(symbol: int) -> str:
-    """The table of RFC 1951, section 3.2.6."""
-    if symbol < 144:
-        return f"{0b00110000 + symbol:08b}"
-    if symbol < 256:
-        return f"{0b110010000 + symbol - 144:09b}"
-    if symbol < 280:
-        return f"{symbol - 256:07b}"
-    return f"{0b11000000 + symbol - 280:08b}"
-
-
-def _length_bits(length: int) -> str:
-    """Four symbols in turn share each number of extra bits (section 3.2.5)."""
-    if length == _MAX_LENGTH:
-        return _symbol_bits(285)
-    value = length - _MIN_LENGTH
-    extra = max(value.bit_length() - 3, 0)
-    return _symbol_bits(257 + 4 * extra + (value >> extra)) + _lowest_bits(value, extra)
-
-
-def _distance_bits(distance: int) -> str:
-    """Two codes in turn share each number of extra bits (section 3.2.5)."""
-    value = distance - 1
-    extra = max(value.bit_length() - 2, 0)
-    return f"{2 * extra + (value >> extra):05b}" + _lowest_bits(value, extra)
-
-
-def _lowest_bits(value: int, count: int) -> str:
-    return f"{value:016b}"[::-1][:count]

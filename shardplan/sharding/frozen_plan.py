@@ -1,9 +1,7 @@
-"""The frozen plan that tells the pytest plugin which shard runs which part of a command."""
+"""The frozen plan that tells the runtime which shard runs which part of a command."""
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,63 +9,83 @@ from pydantic import BaseModel, ValidationError
 
 from shardplan.files import file_name
 from shardplan.model.frozen_plan import PlannedCommand, Split
-from shardplan.runtime import plans as plugin
-from shardplan.runtime.plans import PlanError
+from shardplan.runtime import plans
+from shardplan.runtime.plans import RUNTIME_FORMAT, PlanError
+from shardplan.sharding import bundle
+from shardplan.sharding.runtime_lines import INLINE_PLAN_NAME
 
 FOLDER = Path(".buildkite/shardplans")
-MAX_INLINE_CHARACTERS = 96_000  # a step's script reaches the job in one variable, and Linux allows 128 KiB
+# A step's script, or its bundle, reaches the job in one variable, and Linux allows 128 KiB.
+MAX_INLINE_CHARACTERS = 120_000
+
+
+class FrozenPlan(BaseModel):
+    step: str
+    count: int
+    commands: list[PlannedCommand]
+
+    @property
+    def text(self) -> str:
+        """A unit has a line of its own, so that two branches' changes merge."""
+        commands = [command.model_dump(exclude_defaults=True) for command in self.commands]
+        data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count, "commands": commands}
+        return json.dumps(data, indent=2) + "\n"
+
+    def bundled(self, present: str | None) -> str:
+        """The plan and the runtime, as they travel in a step. The present bundle is kept if it holds the same."""
+        files = {INLINE_PLAN_NAME: self.text, **bundle.runtime_files()}
+        return present if present and bundle.holds(present, files) else bundle.pack(files)
+
+    def split_of(self, command_id: str) -> Split:
+        """Raises PlanError."""
+        for planned in self.commands:
+            if planned.id == command_id:
+                return Split(self.count, planned)
+        raise PlanError("its plan does not hold this command")
 
 
 def path_of(step: str) -> Path:
     return FOLDER / file_name(step, ".json")
 
 
-class _Plan(BaseModel):
-    step: str
-    count: int
-    commands: list[PlannedCommand]
+def read_plan_file(name: str, folders: Iterable[Path]) -> FrozenPlan:
+    """Reads the plan from the first of the folders that has it. Raises PlanError."""
+    for folder in folders:
+        if (folder / name).is_file():
+            try:
+                with (folder / name).open("rb") as file:
+                    return _parsed(file.read(plans.MAX_PLAN_BYTES), f"the plan {name}")
+            except OSError as error:
+                raise PlanError(f"the plan {name} cannot be read ({error.strerror})") from error
+    raise PlanError(f"the plan {name} is missing")
 
 
-@dataclass(frozen=True)
-class FrozenPlan:
-    step: str
-    count: int
-    commands: list[PlannedCommand]
-
-    @property
-    def path(self) -> Path:
-        return path_of(self.step)
-
-    @property
-    def text(self) -> str:
-        return json.dumps(self._data(), indent=2) + "\n"
-
-    @cached_property
-    def identity(self) -> str:
-        return plugin.identity_of(self._data())
-
-    def references(self, *, inline: bool) -> dict[str, str]:
-        """What follows `--shardplan=`, by command id."""
-        return {
-            command.id: ("inline." + plugin.packed(self._data(command)) if inline else self.path.as_posix())
-            + f"@{self.identity}:{command.id}"
-            for command in self.commands
-            if command.plugin
-        }
-
-    def _data(self, only: PlannedCommand | None = None) -> dict[str, Any]:
-        commands = [
-            command.model_dump(exclude_defaults=True, exclude=None if only in (None, command) else {"units"})
-            for command in self.commands
-        ]
-        return {"format": plugin.FORMAT, "step": self.step, "count": self.count, "commands": commands}
-
-
-def follow(reference: str, folders: Iterable[Path]) -> Split:
+def read_bundled_plan(text: str | None) -> FrozenPlan:
     """Raises PlanError."""
-    _, _, command = plugin.split_reference(reference)
+    files = bundle.unpack(text) if text else {}
+    if INLINE_PLAN_NAME not in files:
+        raise PlanError("the inline plan is missing")
+    return _parsed(files[INLINE_PLAN_NAME], "the inline plan")
+
+
+def follow_flag(reference: str, folders: Iterable[Path]) -> Split:
+    """What the value of a `--shardplan` flag, in a step of format 1, leads to. Raises PlanError."""
+    _, _, command_id = plans.split_reference(reference)
+    return _validated(plans.load_plan(reference, folders), "the plan").split_of(command_id)
+
+
+def _parsed(text: str | bytes, name: str) -> FrozenPlan:
     try:
-        plan = _Plan.model_validate(plugin.load_plan(reference, folders))
+        data = json.loads(text)
+        if data["format"] > RUNTIME_FORMAT:
+            raise PlanError(f"{name} has format {data['format']}, from a newer shardplan")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise PlanError(f"{name} cannot be read ({error})") from error
+    return _validated(data, name)
+
+
+def _validated(data: Any, name: str) -> FrozenPlan:
+    try:
+        return FrozenPlan.model_validate(data)
     except ValidationError as error:
-        raise PlanError("the plan is not one that shardplan wrote") from error
-    return Split(plan.count, next(planned for planned in plan.commands if planned.id == command))
+        raise PlanError(f"{name} is not one that shardplan wrote") from error

@@ -9,7 +9,7 @@ from shardplan.model.finding import AuditCode
 from shardplan.runners import calls_in
 from shardplan.runners.ids import file_of, with_file
 from shardplan.runners.pytest import RUNNER as PYTEST
-from shardplan.safety.dependence import picks_by_index
+from shardplan.safety.index import picks_by_index
 from shardplan.sharding import SHARDING
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.baseline_match import closest_path

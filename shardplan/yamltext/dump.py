@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 
+from shardplan.yamltext.spelling import Spelled, as_scalar
 from shardplan.yamltext.tree import Node
 
 
@@ -22,7 +23,9 @@ def _represent_plain(dumper: Any, value: Plain) -> Any:
 
 
 def _represent_text(dumper: Any, value: str) -> Any:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", value, style='"')
+    # A short word may be a number or a boolean to another reader, so only a phrase goes without quotes.
+    is_a_plain_phrase = " " in value and value[0].isalpha() and as_scalar(value, in_flow=False) == value
+    return dumper.represent_scalar("tag:yaml.org,2002:str", value, style=None if is_a_plain_phrase else '"')
 
 
 _Dumper.add_representer(Plain, _represent_plain)
@@ -44,6 +47,13 @@ def as_written(node: Node) -> Any:
 def dump(data: Any) -> str:
     """Block YAML, with no line folded."""
     return yaml.dump(_with_plain_keys(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**9)
+
+
+def dump_flow(data: Any) -> Spelled:
+    """Flow YAML, on one line."""
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 10**9, "default_flow_style": True}
+    in_a_list = yaml.dump([_with_plain_keys(data)], Dumper=_Dumper, **options)
+    return Spelled(in_a_list.strip()[1:-1])
 
 
 def _with_plain_keys(data: Any) -> Any:

@@ -27,6 +27,10 @@ def needs_escapes(text: str) -> bool:
     return bool(_UNPRINTABLE.search(text) or _CONTROL.search(text))
 
 
+class Spelled(str):
+    """A value that is already YAML, in flow style on one line."""
+
+
 def escaped(text: str, style: str) -> str:
     """The text as it is written inside a scalar of that style."""
     if style == '"':
@@ -44,13 +48,15 @@ def as_scalar(text: str, *, in_flow: bool) -> str:
 
 
 def as_flow(value: object) -> str:
+    if isinstance(value, Spelled):
+        return value
     as_json = json.dumps(value, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
 
 
 def as_inline(value: object, *, in_flow: bool) -> str:
     """Any value, on one line."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not isinstance(value, Spelled):
         return as_scalar(value, in_flow=in_flow)
     return as_flow(value)
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from shardplan.yamltext import scalars
 from shardplan.yamltext.layout import Edit, Layout, follows_block_scalar, is_in_flow
 from shardplan.yamltext.node import Node, Pair
-from shardplan.yamltext.spelling import as_block, as_flow, as_inline
+from shardplan.yamltext.spelling import Spelled, as_block, as_flow, as_inline
 from shardplan.yamltext.tree import Document
 
 _COMMA = re.compile(r"\s*, *")
@@ -49,7 +49,7 @@ class Splicer:
         pair = mapping.entries.get(key)
         if pair is None:
             self._insert_key(mapping, key, value, before)
-        elif isinstance(value, str):
+        elif isinstance(value, str) and not isinstance(value, Spelled):
             self.set_text(pair.value, value)
         else:
             self._replace_value(pair, value)
@@ -96,6 +96,15 @@ class Splicer:
             self._insert(layout.line_end(layout.content_end(neighbour)), f"\n{indent}- {written}")
         else:
             self._insert(layout.above_comments(dash), f"- {written}\n{indent}")
+
+    def insert_block(self, neighbour: Node, block: str) -> None:
+        """Adds a value that is spelled in block style to a block list, after one of its items."""
+        assert neighbour.parent
+        _must_be_unshared(neighbour.parent)
+        layout = self._layout
+        indent = layout.indent(layout.dash(neighbour))
+        lines = re.sub(r"\n(?=.)", f"\n{indent}  ", block.rstrip("\n"))
+        self._insert(layout.line_end(layout.content_end(neighbour)), f"\n{indent}- {lines}")
 
     def remove_item(self, item: Node) -> None:
         _must_be_unshared(item)

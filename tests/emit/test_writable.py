@@ -6,7 +6,7 @@ from tests.harness import PIPELINE
 
 UNWRITABLE = {
     "reuses it through an anchor": "steps:\n- &one {key: one, commands: [pytest a, pytest b]}\n- {<<: *one, key: two}\n",
-    "automatic_shard owns it": "steps: [{key: one, automatic_shard: true, commands: [pytest a, pytest b]}]",
+    "needs the key one-after": "steps:\n- {key: one, commands: [pytest a, pytest b, coverage report]}\n- {key: one-after, command: ls}\n",
 }
 
 

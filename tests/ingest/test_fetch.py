@@ -42,7 +42,7 @@ def test_a_real_build_gives_a_plan_through_every_kind_of_fault(project, api, sha
     first = project.run("fetch", *api.options)
     assert "235 new jobs" in first.stdout and first.stderr.count("the log is missing") == 1 and not api.faults
     pipeline = shared_data / "vllm-pipelines" / "lora.yaml"
-    plan = project.plan(pipeline, "--step", "lora-tp-distributed", "--budget", "25m", "--take-over", status=None)
+    plan = project.plan(pipeline, "--step", "lora-tp-distributed", "--budget", "25m", status=None)
     assert plan["status"] == "ok" and len(plan["shards"]) > 1 and plan["queue_wait_s"] == pytest.approx(1307.5, abs=1)
     api.requests.clear()
     assert "0 new jobs" in project.run("fetch", *api.options).stdout and not api.asked("/log")

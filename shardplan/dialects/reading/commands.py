@@ -1,23 +1,27 @@
 """Reads a step's entries: takes off any sharding that is written round its commands, and gives each its role."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from shardplan import shell
+from shardplan import runners, shell
 from shardplan.config import StepSettings, matches
-from shardplan.model.command import Command, Entry, Guard, Role
+from shardplan.model.command import Command, Entry, Guard, Loader
+from shardplan.model.effects import Conventions, Effects
 from shardplan.model.folder import Folder
 from shardplan.model.frozen_plan import Split
 from shardplan.model.names import command_name
 from shardplan.model.step import Obstacle
-from shardplan.runners.pytest import without_foreign_flags, without_own_flags
+from shardplan.runners.pytest import without_foreign_flags
 from shardplan.runtime.plans import PlanError
-from shardplan.safety.roles import classify
-from shardplan.sharding import SHARDING
-from shardplan.sharding.frozen_plan import follow
+from shardplan.safety import inside, roles
+from shardplan.safety.effects import effects_of
+from shardplan.safety.roles import Verdict
+from shardplan.sharding import SHARDING, frozen_plan, runtime_lines
+from shardplan.sharding.frozen_plan import FrozenPlan
+from shardplan.sharding.guards.writing import in_subshell
 
 
 class WrittenEntry(NamedTuple):
@@ -37,9 +41,16 @@ class EntryReader:
     settings: StepSettings
     count: int
     folder: Folder = field(default_factory=Folder)
-    plan_folders: Sequence[Path] = ()  # Where to look for frozen plans. With none, references are not followed.
+    env: Mapping[str, str] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
+    plan_folders: Sequence[Path] = ()  # Where to look for frozen plans. With none, no plan is read.
+    has_already_run: bool = False  # The entries are a finished job's, so a name may stand in for evidence.
+
     _times_seen: Counter[str] = field(default_factory=Counter)
-    _after_a_test: bool = False
+    _roles_seen: set[str] = field(default_factory=set)
+    _is_generated: bool = False
+    _plan: FrozenPlan | None = None
+    _plan_problem: str = "no line before it loads its plan"
 
     def read(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
         """Raises Unreadable."""
@@ -52,72 +63,101 @@ class EntryReader:
         return tuple(entries)
 
     def _entry(self, text: str, line: int) -> Entry:
+        if loader := runtime_lines.read_loader(text):
+            self._load_plan(loader)
+            return Entry(text, line, loader=loader)
         if shell.is_unfinished(text):
             raise shell.ShellSyntaxError("it runs on into the next command")
         if validator := SHARDING.read_validator(text):
+            self._is_generated |= validator.is_ours
             return Entry(text, line, validator=validator)
         guards = SHARDING.read_guards(text, self.count)
         if guards:
-            commands = tuple(self._command(guard.body, line, guard) for guard in guards)
-        else:
-            commands = (self._command(text, line, None),)
-        if any(command.role == "test" for command in commands):
-            self._after_a_test = True
-        return Entry(text, line, commands)
+            return Entry(text, line, tuple(self._command(guard.body, line, guard) for guard in guards))
+        return Entry(text, line, (self._command(text, line, None),))
 
     def _command(self, written: str, line: int, guard: Guard | None) -> Command:
-        flagged, reference = without_own_flags(written)
+        flagged, reference = runtime_lines.without_split(written)
         text = without_foreign_flags(flagged)
-        verdict = classify(text, after_a_test=self._after_a_test)
-        if guard and guard.subshell and verdict.changes_shell and not matches(text, self.settings.tests):
+        effects = effects_of(text, self.folder, self.conventions, self.env)
+        if guard and guard.subshell and effects.changes_shell and not roles.role_from_settings(text, self.settings):
             # The parentheses are what keeps its state to itself, so they belong to the command.
-            flagged = text = _in_parentheses(text)
-            verdict = classify(text, after_a_test=self._after_a_test)
+            flagged = text = in_subshell(text)
+            effects = effects_of(text, self.folder, self.conventions, self.env)
+        verdict = self._verdict(text, effects, guard)
+        self._roles_seen.add(verdict.role)
         name = command_name(text)
         self._times_seen[name] += 1
-        split, split_problem = self._follow(reference)
+        is_inside = matches(text, self.settings.inside)
+        split, split_problem = self._split(reference)
         command = Command(
             text,
             line,
-            self._role_from_settings(text) or verdict.role,
+            verdict.role,
             verdict.why,
             nth=self._times_seen[name],
             folder=self.folder,
-            changes_shell=verdict.changes_shell,
+            effects=effects,
+            calls=inside.selections_inside(effects, self.folder) if is_inside else runners.calls_in(text),
+            can_be_cut=is_inside or inside.is_plain_enough_to_cut(text, effects),
             guard=guard,
             plan_reference=reference,
             split=split,
             split_problem=split_problem,
             foreign_flags=flagged if flagged != text else None,
         )
-        if verdict.changes_shell:
-            self.folder = _folder_after(text, self.folder)
+        if effects.changes_shell and verdict.role != "test":
+            self.folder = effects.ends_in or _folder_after(text, self.folder)
         return command
 
-    def _role_from_settings(self, text: str) -> Role | None:
-        if matches(text, self.settings.tests):
-            return "test"
-        if matches(text, self.settings.setup):
-            return "setup"
-        return None
+    def _verdict(self, text: str, effects: Effects, guard: Guard | None) -> Verdict:
+        role = roles.role_from_settings(text, self.settings)
+        verdict = (
+            Verdict(role) if role else roles.role_from_effects(text, effects, after_a_test="test" in self._roles_seen)
+        )
+        if verdict.role == "test":
+            return verdict
+        if "after" in self._roles_seen and not effects.runs_tests and (role or not effects.doubt):
+            return Verdict("after")  # It must keep its place behind the command that waits.
+        if verdict.role == "unclear" and effects.doubt:
+            if guard and self._is_generated:
+                return Verdict("test")  # The evidence was at hand when the guard was written.
+            if self.has_already_run:
+                return roles.guess_by_name(text) or verdict
+        return verdict
 
-    def _follow(self, reference: str | None) -> tuple[Split | None, str]:
+    def _load_plan(self, loader: Loader) -> None:
+        if not self.plan_folders:
+            return
+        try:
+            if loader.plan:
+                self._plan = frozen_plan.read_plan_file(str(self.folder.locate(loader.plan)), self.plan_folders)
+            else:
+                bundle = loader.bundle or self.env.get(runtime_lines.BUNDLE_VARIABLE)
+                self._plan = frozen_plan.read_bundled_plan(bundle)
+        except PlanError as error:
+            self._plan_problem = str(error)
+
+    def _split(self, reference: str | None) -> tuple[Split | None, str]:
         """What a reference to a frozen plan leads to, or why it leads nowhere."""
         if not reference or not self.plan_folders:
             return None, ""
         try:
-            return follow(reference, self.plan_folders), ""
+            if "@" in reference:
+                return frozen_plan.follow_flag(reference, self.plan_folders), ""
+            if self._plan is None:
+                return None, self._plan_problem
+            command_id, shards = reference.split()
+            split = self._plan.split_of(command_id)
         except PlanError as error:
             return None, str(error)
-
-
-def _in_parentheses(text: str) -> str:
-    if "\n" in text or "#" in text:
-        return f"(\n{text}\n)"
-    return f"( {text} )"
+        if shards != ",".join(map(str, split.planned.shards)):
+            return split, f"its plan is for shards {split.planned.shards}, not {shards}"
+        return split, ""
 
 
 def _folder_after(text: str, folder: Folder) -> Folder:
+    """Where a `cd` leads that leaves the checkout, or that has a variable in it. No file is found there."""
     for call in shell.calls(text):
         if len(call.words) == 2 and call.words[0] == "cd" and not call.in_subshell:
             folder = folder.entered(call.words[1])

@@ -5,6 +5,7 @@ from typing import Any
 from shardplan.config import as_list
 from shardplan.dialects.base import Fields
 from shardplan.model.step import Plugin
+from shardplan.model.tags import tags_in
 from shardplan.yamltext.tree import Node
 
 KEY_NAMES = ("key", "id", "identifier")
@@ -35,17 +36,13 @@ def explicit_key(fields: Fields) -> str:
 
 def agent_tags(agents: Any) -> dict[str, Any]:
     """`agents` is a mapping, or a list of `name=value`."""
-    if not isinstance(agents, list):
-        return mapping(agents)
-    tags = {}
-    for rule in agents:
-        name, _, value = str(rule).partition("=")
-        tags[name] = value
-    return tags
+    if isinstance(agents, list):
+        return dict(tags_in(map(str, agents)))
+    return mapping(agents)
 
 
 def queue_of(fields: Fields) -> str:
-    return str(agent_tags(fields.get("agents")).get("queue") or "")
+    return str(agent_tags(fields.get("agents") or fields.get("agent_query_rules")).get("queue") or "")
 
 
 def env_of(fields: Fields) -> dict[str, str]:
@@ -70,6 +67,19 @@ def plugins_in(given: Any) -> tuple[Plugin, ...]:
         else:
             found.append(Plugin(str(item), {}))
     return tuple(found)
+
+
+def artifact_paths_of(fields: Fields) -> tuple[str, ...]:
+    """They are a list, or one text with `;` between them."""
+    paths = []
+    for item in as_list(fields.get("artifact_paths") or fields.get("artifacts") or []):
+        paths += [path.strip() for path in str(item).split(";") if path.strip()]
+    return tuple(paths)
+
+
+def timeout_key(fields: Fields) -> str:
+    """The name under which the step has its timeout, or would get one."""
+    return "timeout" if "timeout" in fields and "timeout_in_minutes" not in fields else "timeout_in_minutes"
 
 
 def is_barrier(item: Node) -> bool:

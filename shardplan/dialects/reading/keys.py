@@ -11,6 +11,11 @@ class Keys:
         """`former` are the keys to hand out again, in order, when an edited file is read back."""
         self._former = deque(former)
         self._places: dict[str, str] = {}
+        self._reserved: set[str] = set()
+
+    def reserve(self, explicit: Iterable[str]) -> None:
+        """Keeps these keys from being derived, wherever their steps stand."""
+        self._reserved.update(explicit)
 
     def claim(self, explicit: str, derived: str, place: str) -> str:
         """The step's own key, or else the derived one, numbered if it is taken."""
@@ -21,7 +26,7 @@ class Keys:
             raise InputError(message, place=place, hint="Rename one, or name one pipeline at a time.")
         key = explicit or derived
         repeat = 1
-        while key in self._places:
+        while not explicit and (key in self._places or key in self._reserved):
             repeat += 1
             key = f"{derived}-{repeat}"
         self._places[key] = place

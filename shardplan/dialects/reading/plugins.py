@@ -8,6 +8,7 @@ from typing import Any
 from shardplan.dialects.reading.fields import mapping, plugins_in, queue_of
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.model.step import Plugin
+from shardplan.yamltext.dump import as_written
 from shardplan.yamltext.tree import Node
 
 
@@ -16,6 +17,7 @@ class OwnStep:
     line: int
     queue: str
     options: Mapping[str, Any]
+    surroundings: Mapping[str, Any]  # Its `secrets` and `image` as written, the pipeline's own included.
 
 
 def is_ours(plugin: Plugin) -> bool:
@@ -38,7 +40,12 @@ def own_steps(file: PipelineFile) -> Iterator[OwnStep]:
         fields = mapping(node.data())
         for plugin in plugins_in(fields["plugins"]):
             if is_ours(plugin):
-                yield OwnStep(node.line, queue_of(fields) or top_queue, plugin.options)
+                yield OwnStep(node.line, queue_of(fields) or top_queue, plugin.options, _surroundings(root, node))
+
+
+def _surroundings(root: Node, step: Node) -> dict[str, Any]:
+    nodes = root.merged() | step.merged()
+    return {name: as_written(nodes[name]) for name in ("secrets", "image") if name in nodes}
 
 
 def _steps_within(node: Node) -> Iterator[Node]:

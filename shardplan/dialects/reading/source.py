@@ -22,6 +22,7 @@ class StepSource:
     commands_key: str = "commands"
     script: Node | None = None  # Set where the commands are the lines of one string.
     entries: tuple[EntrySource, ...] = ()  # One for each of the step's entries.
+    follow_up: Node | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reads one pipeline file's command steps, in whichever dialect it is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,12 +8,15 @@ from shardplan.config import Settings, StepSettings
 from shardplan.dialects.base import Dialect, Fields, WrittenMirror
 from shardplan.dialects.reading import fields as field
 from shardplan.dialects.reading.commands import EntryReader, Unreadable
+from shardplan.dialects.reading.follow_ups import follow_ups_in, read_follow_up
 from shardplan.dialects.reading.keys import Keys
 from shardplan.dialects.reading.source import StepSource, written_commands
+from shardplan.dialects.reading.windows import runs_on_windows
 from shardplan.dialects.table import dialects
 from shardplan.errors import InputError
 from shardplan.model.names import key_from_label
 from shardplan.model.step import Obstacle, Step
+from shardplan.sharding.follow_up import follow_up_key
 from shardplan.yamltext.tree import Document, Node
 
 
@@ -50,6 +53,7 @@ def read_file(document: Document, settings: Settings, keys: Keys) -> PipelineFil
     step_keys = {key for item in listed.real.items for key in item.merged()}
     dialect = next(dialect for dialect in dialects() if dialect.recognises(top, step_keys))
     reader = _StepReader(document, dialect, top, settings, keys)
+    keys.reserve(_keys_within(listed))
     reader.read_list(listed, _Surroundings("", field.dependencies(top)))
     return PipelineFile(document, dialect, reader.steps, reader.sources)
 
@@ -68,6 +72,31 @@ def _fields_but_steps(node: Node) -> Fields:
     return {key: value.data() for key, value in node.merged().items() if key != "steps"}
 
 
+def _keys_within(listed: Node) -> Iterator[str]:
+    """The explicit keys of all kinds of step. Buildkite has one name space for them, groups included."""
+    for item in listed.real.items:
+        nodes = item.merged()
+        yield from (nodes[name].real.text for name in field.KEY_NAMES if name in nodes)
+        if "steps" in nodes:
+            yield from _keys_within(nodes["steps"])
+
+
+def _ambiguity(node: Node) -> Obstacle | None:
+    """The agent takes a repeated key, but its author may mean the value that the agent drops."""
+    for written in (node, *node.merge_sources()):
+        for name, line in written.repeated.items():
+            return Obstacle(line, f"it gives `{name}` twice; keep one")
+    if {"timeout", "timeout_in_minutes"} <= node.merged().keys():
+        return Obstacle(node.line, "it has both `timeout` and `timeout_in_minutes`; keep one")
+    return None
+
+
+def _why_no_follow_up(fields: Fields, lines: Mapping[str, int]) -> Obstacle | None:
+    if fields.get("soft_fail") in (None, False, "false", []):
+        return None
+    return Obstacle(min(lines.values()), "with `soft_fail` that job would also run when a shard has failed")
+
+
 class _StepReader:
     def __init__(self, document: Document, dialect: Dialect, top: Fields, settings: Settings, keys: Keys) -> None:
         self.document = document
@@ -80,31 +109,42 @@ class _StepReader:
 
     def read_list(self, listed: Node, around: _Surroundings) -> None:
         first = len(self.steps)
+        follow_ups = follow_ups_in(listed)
         for item in listed.real.items:
             nodes = item.merged()
+            if item in follow_ups.values():
+                continue
             if "steps" in nodes:
                 group = _fields_but_steps(item)
                 waits_for = around.waits_for + around.before_last_barrier + field.dependencies(group)
                 self.read_list(nodes["steps"], _Surroundings(field.explicit_key(group), waits_for))
             elif "command" in nodes or "commands" in nodes:
-                self._read_step(item, around)
+                self._read_step(item, around, follow_ups)
             elif field.is_barrier(item):
                 around = replace(around, before_last_barrier=tuple(step.key for step in self.steps[first:]))
 
-    def _read_step(self, node: Node, around: _Surroundings) -> None:
+    def _read_step(self, node: Node, around: _Surroundings, follow_ups: Mapping[str, Node]) -> None:
         fields = node.data()
         derived = key_from_label(field.label_of(fields)) or f"step-{len(self.steps) + 1}"
         key = self.keys.claim(field.explicit_key(fields), derived, self.document.place(node))
         ignores_barriers = fields.get("depends_on", True) in (None, [])
         barriers = () if ignores_barriers else around.before_last_barrier
+        env = field.env_of(self.top) | field.env_of(fields)
         step = replace(
             self._plain_step(key, node, fields, self.settings.for_step(key)),
             queue=field.queue_of(fields) or field.queue_of(self.top),
-            env=field.env_of(self.top) | field.env_of(fields),
+            env=env,
             group_key=around.group_key,
-            after=around.waits_for + barriers + field.dependencies(fields),
+            waits_for=around.waits_for + barriers + field.dependencies(fields),
         )
-        step = self._add(step, StepSource(node, fields), holder=node)
+        if runs_on_windows(fields, self.top, env):
+            step = replace(
+                step, not_posix=Obstacle(node.line, "it runs on Windows, whose shell cannot take POSIX guards")
+            )
+        follow_up = follow_ups.get(follow_up_key(key))
+        if follow_up:
+            step = replace(step, follow_up=read_follow_up(follow_up, step))
+        step = self._add(step, StepSource(node, fields, follow_up=follow_up), holder=node)
         for mirror in self.dialect.mirrors(key, node):
             self._read_mirror(mirror, step)
 
@@ -117,7 +157,7 @@ class _StepReader:
             self._plain_step(key, written.node, written.fields, settings),
             label=field.label_of(own) or parent.label,
             env={**parent.env, **field.env_of(own)},
-            after=field.dependencies(own) or parent.after,
+            waits_for=field.dependencies(own) or parent.waits_for,
             parent=parent,
             inherits_commands=inherits_commands,
             inherits_count="parallelism" not in own,
@@ -142,10 +182,13 @@ class _StepReader:
             node.line,
             lines,
             has_key=bool(field.explicit_key(fields)),
+            ambiguous=_ambiguity(node),
+            artifact_paths=field.artifact_paths_of(fields),
+            no_follow_up=_why_no_follow_up(fields, lines),
             plugins=field.plugins_in(fields.get("plugins")),
             count=count or 1,
             count_is_known=count is not None or fields.get("parallelism") is None,
-            timeout_minutes=field.whole_number(fields, "timeout_in_minutes"),
+            timeout_minutes=field.whole_number(fields, field.timeout_key(fields)),
             cannot_be_parallel=matrix,
             stated_gpus=settings.gpus,
             priority=priority if isinstance(priority, int) else 0,
@@ -170,14 +213,15 @@ class _StepReader:
             raise Unreadable(Obstacle(nodes["command"].line, "it has both `command` and `commands`; keep one"))
         key = "commands" if "commands" in nodes else "command"
         written = written_commands(nodes[key], lone_block_is_a_script=self.dialect.lone_block_is_a_script)
-        reader = EntryReader(step.settings, step.count, step.folder, plan_folders=[Path(), *step.path.parents])
+        plan_folders = [Path(), *step.path.parents]
+        reader = EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
         step = replace(step, entries=reader.read(written.entries))
         return step, replace(source, commands_key=key, script=written.script, entries=tuple(written.sources))
 
 
 def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands: bool) -> StepSettings:
     """A command that a mirror shares with its step must have the same role in both."""
-    roles = {"tests": parent.tests, "setup": parent.setup}
-    if not inherits_commands:
-        roles = {"tests": parent.tests + own.tests, "setup": parent.setup + own.setup}
+    roles = {}
+    for name in ("tests", "setup", "after", "inside"):
+        roles[name] = getattr(parent, name) + ([] if inherits_commands else getattr(own, name))
     return own.model_copy(update=roles)

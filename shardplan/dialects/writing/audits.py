@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardplan.config import as_list
-from shardplan.dialects.reading.fields import agent_tags, is_barrier
+from shardplan.dialects.reading.fields import agent_tags, dependency_key, is_barrier, mapping
 from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.follow_up import on_another_key
 from shardplan.model.step import Step
 from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.yamltext.dump import as_written, dump
@@ -38,7 +39,9 @@ def with_audits(file: PipelineFile, sharded: Sequence[Step], audit_step_for: Aud
     top = {key: as_written(node) for key, node in root.merged().items() if key != "steps"}
     defaults = {key: top.pop(key) for key in _INHERITED_FROM_THE_TOP if key in top}
     sharded_at = {file.sources[step.key].node: step for step in sharded}
-    steps = _Auditor(sharded_at, defaults, audit_step_for).steps_with_audits(root.merged().get("steps", root))
+    auditor = _Auditor(sharded_at, defaults, audit_step_for)
+    steps = auditor.steps_with_audits(root.merged().get("steps", root))
+    auditor.make_dependents_wait(steps, frozenset())
     return dump(top | {"steps": steps})
 
 
@@ -47,6 +50,7 @@ class _Auditor:
     sharded_at: dict[Node, Step]
     defaults: dict[str, Any]
     audit_step_for: AuditStepFor
+    audit_key_of: dict[str, str] = field(default_factory=dict)  # By the key of a sharded step.
 
     def steps_with_audits(self, listed: Node) -> list[Any]:
         """An audit goes before the next `wait`, which a failed shard would keep it from passing."""
@@ -58,12 +62,36 @@ class _Auditor:
                 batches = {}
             data = self._step(item)
             found.append(data)
-            if item in self.sharded_at:
+            if step := self.sharded_at.get(item):
                 conditions = {key: data[key] for key in _CONDITIONS if key in data}
-                batch_name = json.dumps([conditions, data.get("depends_on")])
-                batches.setdefault(batch_name, _Batch(conditions)).steps.append(self.sharded_at[item])
+                # A follow-up waits for its step's audit, so that audit must not wait for other steps.
+                batch_name = json.dumps([conditions, data.get("depends_on"), step.follow_up and step.key])
+                batches.setdefault(batch_name, _Batch(conditions)).steps.append(step)
         found += map(self._audit_of, batches.values())
         return found
+
+    def make_dependents_wait(self, steps: list[Any], behind_a_wait: frozenset[str]) -> None:
+        """Whatever depends on a sharded step also depends on its audit, unless a `wait` sees to that."""
+        audit_keys = set(self.audit_key_of.values())
+        passed: set[str] = set()
+        for data in steps:
+            fields = mapping(data)
+            if data == "wait" or ("wait" in fields and fields.keys() <= {"wait", "key", "label"}):
+                behind_a_wait |= passed
+            if fields.get("key") in audit_keys:
+                passed.add(fields["key"])
+            elif fields.get("depends_on"):
+                fields["depends_on"] = self._with_audits_of(fields["depends_on"], behind_a_wait)
+            if isinstance(fields.get("steps"), list):
+                self.make_dependents_wait(fields["steps"], behind_a_wait)
+
+    def _with_audits_of(self, depends_on: Any, behind_a_wait: frozenset[str]) -> Any:
+        added = {}
+        for item in as_list(depends_on):
+            audit_key = self.audit_key_of.get(dependency_key(item))
+            if audit_key and audit_key not in behind_a_wait:
+                added[audit_key] = on_another_key(item, audit_key)
+        return [*as_list(depends_on), *added.values()] if added else depends_on
 
     def _step(self, item: Node) -> Any:
         nodes = item.merged()
@@ -76,21 +104,25 @@ class _Auditor:
         if step and not step.has_key:
             data["key"] = step.key
         if step and step.leaves_manifests:
-            data["artifact_paths"] = [*as_list(data.get("artifact_paths") or []), _MANIFESTS]
+            data.pop("artifacts", None)
+            data["artifact_paths"] = [*step.artifact_paths, _MANIFESTS]
         return data
 
     def _with_defaults(self, data: dict[str, Any]) -> dict[str, Any]:
         """The pipeline's own defaults move into its steps, so that the audit inherits none."""
         merged = data | {key: value for key, value in self.defaults.items() if key not in data}
         if "agents" in self.defaults:
-            merged["agents"] = agent_tags(self.defaults["agents"]) | agent_tags(data.get("agents"))
+            own_agents = merged.pop("agent_query_rules", None) or data.get("agents")
+            merged["agents"] = agent_tags(self.defaults["agents"]) | agent_tags(own_agents)
         return merged
 
     def _audit_of(self, batch: _Batch) -> dict[str, Any]:
         keys = [step.key for step in batch.steps]
+        audit_key = "shardplan-audit-" + hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:8]
+        self.audit_key_of.update(dict.fromkeys(keys, audit_key))
         return {
             **self.audit_step_for(batch.steps),
-            "key": "shardplan-audit-" + hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:8],
+            "key": audit_key,
             "depends_on": keys,
             "allow_dependency_failure": True,
             **batch.conditions,

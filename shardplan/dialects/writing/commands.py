@@ -1,11 +1,12 @@
 """Edits a step's `commands`, touching only the entries that change."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from shardplan.dialects.reading.source import EntrySource, StepSource
 from shardplan.dialects.writing.editor import Editor
-from shardplan.model.command import Entry
+from shardplan.model.command import Command, Entry
 from shardplan.model.step import Step
 from shardplan.model.target import Target
 from shardplan.sharding import SHARDING
@@ -51,21 +52,36 @@ def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target
 
 def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
     texts = [_new_texts(step, entry, target) for entry in step.entries]
+    own = [0] * len(texts)
     opening = SHARDING.opening(step, target)
-    if [entry.text for entry in step.entries[: len(opening)]] == opening:
-        texts[: len(opening)] = [[text] for text in opening]
+    # The entries that open the step today take the new opening's texts, one each, so that they stay in place.
+    slots = len(list(takewhile(lambda entry: _is_part_of_an_opening(step, entry), step.entries[: len(opening)])))
+    texts[:slots] = [[text] for text in opening[:slots]]
+    if slots:
+        texts[slots - 1] += opening[slots:]
     elif texts:
+        own[0] = len(opening) if texts[0] else 0
         texts[0] = opening + texts[0]
+    if step.follow_up and target.count == 1:
+        texts[-1] += step.follow_up.commands
     changes = []
-    for entry, entry_source, new in zip(step.entries, source.entries, texts, strict=True):
-        if new != [entry.text]:
-            own = max(len(new) - len(entry.commands), 0) if entry.commands else 0
-            changes.append(_Change(entry_source, new, own))
+    for at, entry in enumerate(step.entries):
+        if texts[at] != [entry.text]:
+            changes.append(_Change(source.entries[at], texts[at], own[at]))
     return changes
 
 
+def _is_part_of_an_opening(step: Step, entry: Entry) -> bool:
+    return all(is_managed(step, command) for command in entry.commands)
+
+
 def _new_texts(step: Step, entry: Entry, target: Target) -> list[str]:
-    return [SHARDING.written(step, command, target) for command in entry.commands if not is_managed(step, command)]
+    return [SHARDING.written(step, command, target) for command in entry.commands if stays(step, command, target)]
+
+
+def stays(step: Step, command: Command, target: Target) -> bool:
+    """Whether the command is written again where it stands, and not in the opening or in the follow-up."""
+    return not is_managed(step, command) and not (command.role == "after" and target.follow_up)
 
 
 def _script_span(change: _Change) -> tuple[int, int, str]:

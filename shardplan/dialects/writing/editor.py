@@ -1,9 +1,14 @@
 """Edits YAML while noting what it should hold afterwards, so that the result can be proved."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from shardplan.config import as_list
+from shardplan.yamltext.dump import as_written, dump, dump_flow
+from shardplan.yamltext.layout import is_in_flow
 from shardplan.yamltext.splice import Splicer
-from shardplan.yamltext.tree import Document, Node
+from shardplan.yamltext.tree import Document, Node, parse
 
 _REMOVED = object()
 
@@ -12,6 +17,8 @@ class Editor:
     def __init__(self, document: Document) -> None:
         self.splicer = Splicer(document)
         self._intended: dict[Node, dict[str, Any]] = {}  # The changed values of each edited mapping.
+        self._inserted_after: dict[Node, list[Any]] = {}
+        self._removed_items: set[Node] = set()
 
     def set(self, mapping: Node, key: str, value: Any, *, before: str) -> None:
         """Sets a key of the mapping's own. A new one goes before the key `before`."""
@@ -21,6 +28,44 @@ class Editor:
     def remove(self, mapping: Node, key: str) -> None:
         self.splicer.remove_key(mapping.real, key)
         self.intend(mapping, key, _REMOVED)
+
+    def set_written(self, mapping: Node, key: str, written: Any, *, before: str) -> None:
+        """As `set`, for a value that holds what `as_written` gave."""
+        self.splicer.set_key(mapping.real, key, dump_flow(written), before=before)
+        self.intend(mapping, key, _data_of(written))
+
+    def insert_after(self, item: Node, written: Any) -> None:
+        if is_in_flow(item) or not isinstance(written, dict):
+            self.splicer.insert_item(item, dump_flow(written), after=True)
+        else:
+            self.splicer.insert_block(item, dump(written))
+        self._inserted_after.setdefault(item, []).append(_data_of(written))
+
+    def remove_item(self, item: Node) -> None:
+        self.splicer.remove_item(item)
+        self._removed_items.add(item)
+
+    def edit_list(
+        self, mapping: Node, key: str, *, add: list[Any], is_removed: Callable[[Any], bool], before: str = ""
+    ) -> None:
+        """Adds and removes items of a field that may also be absent, one bare value, or inherited."""
+        written = mapping.merged().get(key)
+        present = as_list(as_written(written) or []) if written else []
+        kept = [item for item in present if not is_removed(item)]
+        if kept == present and not add:
+            return
+        is_own = key in mapping.real.entries
+        if written and is_own and written.kind == "list" and kept:
+            removed = [node for node in written.items if is_removed(as_written(node))]
+            last_kept = [node for node in written.items if node not in removed][-1]
+            for item in add:
+                self.insert_after(last_kept, item)
+            for node in removed:
+                self.remove_item(node)
+        elif is_own and not kept and not add and not any(key in other.merged() for other in mapping.merge_sources()):
+            self.remove(mapping, key)
+        else:
+            self.set_written(mapping, key, kept + add, before=before)
 
     def intend(self, mapping: Node, key: str, value: Any) -> None:
         """Notes the value that finer edits, made on the splicer itself, should add up to."""
@@ -32,14 +77,30 @@ class Editor:
     def take_edits_of(self, other: "Editor") -> None:
         self.splicer.edits += other.splicer.edits
         self._intended |= other._intended
+        self._inserted_after |= other._inserted_after
+        self._removed_items |= other._removed_items
 
     def intended_data(self, node: Node) -> Any:
         """What the node should hold once the edits are made."""
         node = node.real
         if node.kind == "list":
-            return [self.intended_data(item) for item in node.items]
+            return self._intended_items(node)
         if node.kind != "map":
             return node.data()
         data = {key: self.intended_data(value) for key, value in node.merged().items()}
         data |= self._intended.get(node, {})
         return {key: value for key, value in data.items() if value is not _REMOVED}
+
+    def _intended_items(self, listed: Node) -> list[Any]:
+        items = []
+        for item in listed.items:
+            if item not in self._removed_items:
+                items.append(self.intended_data(item))
+            items += self._inserted_after.get(item, [])
+        return items
+
+
+def _data_of(written: Any) -> Any:
+    root = parse(dump([written]), Path()).root
+    assert root
+    return root.data()[0]

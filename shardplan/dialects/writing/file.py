@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from shardplan.config import Settings
 from shardplan.dialects.pipelines import read_edited
 from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.commands import stays
 from shardplan.dialects.writing.editor import Editor
+from shardplan.dialects.writing.follow_up import edit_dependents, follow_up_data, set_follow_up
 from shardplan.dialects.writing.step import StepEdit
 from shardplan.errors import InputError
 from shardplan.model.step import Step, families
@@ -34,16 +36,45 @@ def may_block_edits(file: PipelineFile) -> bool:
 
 def edit_file(file: PipelineFile, targets: Targets, settings: Settings) -> Edited:
     """A step and its mirrors are edited together or not at all."""
+    own = {step.key: targets[step.key] for step in file.steps if step.key in targets}
+    edited = _edit_steps(file, own, settings)
+    landed = {key: target for key, target in own.items() if key not in edited.blocked}
+    concerned = [step for step in file.steps if step.key in landed and (step.follow_up or landed[step.key].follow_up)]
+    current = edited.file
+    for step in concerned:
+        try:
+            current = _edit_follow_up(file, current, step, landed[step.key], settings)
+        except SharedNodeError as shared:
+            # Its commands have moved already, so everything is done again without this step.
+            why = f"its follow-up needs an edit in what line {shared.node.reused_at} reuses through an anchor"
+            others = edit_file(file, {key: target for key, target in own.items() if key != step.key}, settings)
+            return Edited(others.file, {**others.blocked, step.key: f"{step.path}:{step.line}: {why}; write that out"})
+    return Edited(current, edited.blocked)
+
+
+def _edit_follow_up(
+    original: PipelineFile, file: PipelineFile, step: Step, target: Target, settings: Settings
+) -> PipelineFile:
+    """`step` is as the original file has it. Each edit is proved before the next, since their places can overlap."""
+    data = follow_up_data(step, original.sources[step.key], target) if target.follow_up else None
+    editor = Editor(file.document)
+    set_follow_up(editor, file.sources[step.key], data)
+    file = _proved(file, editor, {}, settings)
+    editor = Editor(file.document)
+    edit_dependents(editor, file, step.key, has_follow_up=data is not None)
+    return _proved(file, editor, {}, settings)
+
+
+def _edit_steps(file: PipelineFile, targets: Targets, settings: Settings) -> Edited:
     current = file
-    pending = {step.key: targets[step.key] for step in file.steps if step.key in targets}
+    pending = targets
     # Expanding one step's alias can free the step that holds the anchor, so go on while any edit lands.
     while pending:
         editor, reused_at = _try_edits(current, pending)
         landed = {key: target for key, target in pending.items() if key not in reused_at}
         if not landed:
             return Edited(current, _why_blocked(file, reused_at))
-        if editor.splicer.edits:
-            current = _proved(current, editor, landed, settings)
+        current = _proved(current, editor, landed, settings)
         pending = {key: pending[key] for key in reused_at}
     return Edited(current, {})
 
@@ -76,6 +107,8 @@ def _why_blocked(file: PipelineFile, reused_at: Mapping[str, int]) -> dict[str, 
 
 def _proved(before: PipelineFile, editor: Editor, targets: Targets, settings: Settings) -> PipelineFile:
     """The edited file, which must hold the intended data and read back as the same commands on the planned shards."""
+    if not editor.splicer.edits:
+        return before
     try:
         after = read_edited(editor.splicer.result(), before, settings)
     except InputError as error:
@@ -97,7 +130,7 @@ def _reads_back(old: Step, new: Step, target: Target) -> bool:
         return not any(command.guard for command in new.commands)
     wanted = []
     for command in old.commands:
-        if not is_managed(old, command):
+        if stays(old, command, target):
             wanted.append((command.text, target.shards_of.get(command.id)))
     found = []
     for command in new.commands:

@@ -3,15 +3,17 @@
 import re
 from typing import Any
 
+from shardplan.dialects.reading.fields import plugins_in, timeout_key
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.commands import edit_commands
 from shardplan.dialects.writing.editor import Editor
+from shardplan.dialects.writing.follow_up import moved_plugins
 from shardplan.dialects.writing.retry import add_preflight_retry, remove_preflight_retry
+from shardplan.dialects.writing.runtime import edit_artifacts, edit_bundle
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.model.target import Target
 from shardplan.sharding.preflight import preflight_command
-from shardplan.yamltext.tree import Node
 
 
 class StepEdit:
@@ -33,6 +35,9 @@ class StepEdit:
             self._take_over()
         if not self.step.inherits_commands:
             edit_commands(self.editor, self.step, self.source, self.target)
+            edit_bundle(self.editor, self.source, self.target)
+            edit_artifacts(self.editor, self.step, self.source, self.target)
+        self._edit_for_follow_up()
         if self.step.settings.preflight is not None and not self.step.parent:
             self._edit_retry()
 
@@ -56,7 +61,7 @@ class StepEdit:
         """Whether the step would run as one job with no `parallelism` of its own."""
         if self.step.parent and not self.target.inherits_count:
             return False
-        is_merged_in = any("parallelism" in source.merged() for source in _merge_sources(self.node))
+        is_merged_in = any("parallelism" in source.merged() for source in self.node.merge_sources())
         return not is_merged_in and len(self.node.entries) > 1
 
     def _edit_label(self) -> None:
@@ -76,16 +81,33 @@ class StepEdit:
     def _edit_timeout(self) -> None:
         step = self.step
         wanted = self.target.timeout_minutes
-        is_a_variable = self.source.fields.get("timeout_in_minutes") is not None and step.timeout_minutes is None
+        key = timeout_key(self.source.fields)
+        is_a_variable = self.source.fields.get(key) is not None and step.timeout_minutes is None
         if not wanted or is_a_variable:
             return
         current = step.timeout_minutes
-        if step.parent and "timeout_in_minutes" not in self.node.merged():
+        if step.parent and key not in self.node.merged():
             # Whatever the step's own timeout becomes, the mirror must not be left with too short a one.
             parent = self.file.sources[step.parent.key].node
-            current = self.editor.intended_value(parent, "timeout_in_minutes", current)
+            current = self.editor.intended_value(parent, key, current)
         if wanted != current:
-            self._set("timeout_in_minutes", wanted)
+            self._set(key, wanted)
+
+    def _edit_for_follow_up(self) -> None:
+        """The follow-up needs a key to depend on. It takes some plugins, and gives them back when it goes."""
+        work = self.target.follow_up
+        if work and not self.step.has_key:
+            self._set("key", self.step.key)
+        leaving = work.plugins if work else ()
+        returning = self.step.follow_up.plugins if self.step.follow_up and not work else ()
+        if leaving or returning:
+            self.editor.edit_list(
+                self.node,
+                "plugins",
+                add=moved_plugins(self.source.follow_up, returning),
+                is_removed=lambda item: all(plugin.name in leaving for plugin in plugins_in(item)),
+                before=self.source.commands_key,
+            )
 
     def _take_over(self) -> None:
         present = self.node.data()
@@ -98,10 +120,3 @@ class StepEdit:
             add_preflight_retry(self.editor, self.source)
         else:
             remove_preflight_retry(self.editor, self.source)
-
-
-def _merge_sources(node: Node) -> list[Node]:
-    if "<<" not in node.entries:
-        return []
-    _, value = node.entries["<<"]
-    return value.real.items or [value]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
+from shardplan.dialects import mirror_in
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
 from shardplan.model.job import MAX_SECONDS, Job, State
 from shardplan.model.names import key_from_label
@@ -11,7 +12,6 @@ from shardplan.model.step import Step
 
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed", "canceled": "canceled", "timed_out": "timed_out"}
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CRED|AUTH|COOKIE|SESSION|PRIVATE", re.IGNORECASE)
-_MIRROR_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
 _LIKE_A_SWITCH = re.compile(r"[\w.+-]{0,16}")
 _MOST_VARIABLES = 50  # Every job's line in the store repeats them.
 
@@ -24,14 +24,14 @@ def step_key(job: ApiJob, steps: Sequence[Step]) -> str:
     """A job with no key gets the one that its step has in the pipelines here, or one made from its label."""
     if job.step_key:
         return job.step_key
-    mirror = _MIRROR_NAME.fullmatch(job.name)
-    label = _without_shard_number(mirror[1] if mirror else job.name, job)
+    mirror = mirror_in(job.name)
+    label = _without_shard_number(mirror.label if mirror else job.name, job)
     key = key_from_label(label) or key_from_label(job.command[:80]) or "unnamed"
     for step in steps:
         if not step.parent and key_from_label(step.label) == key:
             key = step.key
             break
-    return f"amd-{key}" if mirror else key
+    return mirror.key_prefix + key if mirror else key
 
 
 def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:

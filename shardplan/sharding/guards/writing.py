@@ -6,24 +6,49 @@ from shardplan import shell
 from shardplan.model.variables import COUNT, INDEX
 from shardplan.runtime.plans import WRONG_SHARD_EXIT
 
+VALIDATOR_MESSAGE = "shardplan planned"
+
 
 def validator(count: int, dollar: str) -> str:
+    """Stops a job whose index or count is not the planned one. It then keeps both from all that the step runs."""
     pairs = "|".join(f"{index}/{count}" for index in range(count))
     given = f"{dollar}{INDEX}/{dollar}{COUNT}"
-    message = f"shardplan planned {count} shards but this job is {given} - rerun shardplan balance"
-    return f'case "{given}" in {pairs}) ;; *) echo "{message}" >&2; exit {WRONG_SHARD_EXIT};; esac'
+    hide = f'eval "unset {INDEX} {COUNT}; readonly {INDEX}={dollar}{INDEX} {COUNT}={count}"'
+    message = f"{VALIDATOR_MESSAGE} {count} shards but this job is {given} - rerun shardplan balance"
+    return f'case "{given}" in {pairs}) {hide};; *) echo "{message}" >&2; exit {WRONG_SHARD_EXIT};; esac'
+
+
+def timing_marker(command_id: str, dollar: str) -> str:
+    return f'echo "+++ shardplan run {command_id} shard {dollar}{INDEX}"'
+
+
+def repeat_marker(command_id: str) -> str:
+    """It prints nothing. It tells a command that the step really has twice from a guard that was copied."""
+    return f": shardplan repeat {command_id}"
 
 
 def guarded(command: str, shards: Sequence[int], dollar: str, *, marker: str | None, isolate: bool) -> str:
-    """`isolate`: the command changes the shell's state, which must not reach the tests after it."""
+    """With `isolate`, the command changes the shell's state, which must not reach the commands after it."""
     condition = " || ".join(f'[ "{dollar}{INDEX}" = "{shard}" ]' for shard in shards)
     opening = f"if {condition}; then"
     if marker:
-        opening += f' echo "+++ shardplan run {marker} shard {dollar}{INDEX}";'
+        opening += f" {marker};"
+    # Reading back takes one pair of parentheses for ours, so a command that has its own gets a second.
+    has_parentheses = shell.unwrap(command, "(") is not None
+    needs_subshell = shell.is_compound(command) or isolate or has_parentheses
     # A later `wait` cannot see a job that a subshell started.
-    in_background = shell.ends_in_background(command)
-    enclosed = shell.unwrap(command, "(") is not None
-    subshell = (shell.is_compound(command) or isolate or enclosed) and not in_background
-    if "#" in command or "\n" in command or command.endswith(("&", ";")):
-        return f"{opening} (\n{command}\n); fi" if subshell else f"{opening}\n{command}\nfi"
-    return f"{opening} ( {command} ); fi" if subshell else f"{opening} {command}; fi"
+    if needs_subshell and not shell.ends_in_background(command):
+        return f"{opening} {in_subshell(command)}; fi"
+    if _needs_a_line_of_its_own(command):
+        return f"{opening}\n{command}\nfi"
+    return f"{opening} {command}; fi"
+
+
+def in_subshell(command: str) -> str:
+    if _needs_a_line_of_its_own(command):
+        return f"(\n{command}\n)"
+    return f"( {command} )"
+
+
+def _needs_a_line_of_its_own(command: str) -> bool:
+    return "#" in command or "\n" in command or command.endswith(("&", ";"))

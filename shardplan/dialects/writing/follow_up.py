@@ -1,0 +1,121 @@
+"""Writes the follow-up step, and makes whatever waited for the sharded step wait for it too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shardplan.config import as_list
+from shardplan.dialects.reading import fields as field
+from shardplan.dialects.reading.source import StepSource
+from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.editor import Editor
+from shardplan.dialects.writing.runtime import is_our_artifact
+from shardplan.model.names import without_shard_number
+from shardplan.model.step import Step
+from shardplan.model.target import Target
+from shardplan.safety.plugins import short_name
+from shardplan.sharding.follow_up import follow_up_commands, follow_up_key
+from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
+from shardplan.yamltext.dump import as_written
+from shardplan.yamltext.tree import Node
+
+# The follow-up has its own of these, or must not have them. It gets every other field of the step.
+_NOT_COPIED = frozenset(
+    "label name key id identifier command commands parallelism depends_on allow_dependency_failure notify "
+    "plugins env artifact_paths artifacts".split()
+)
+# Someone may well give the follow-up a cheaper agent, so these stay as they are once it is written.
+_KEPT_AS_EDITED = ("label", "agents", "timeout_in_minutes")
+# This plugin fails a job that has no test report.
+_NEEDS_TESTS = "test-collector"
+
+
+def follow_up_data(step: Step, source: StepSource, target: Target) -> dict[str, Any]:
+    """The follow-up step, from the step as it stands before any edit."""
+    assert target.follow_up
+    fields = as_written(source.node)
+    label = without_shard_number(step.label).strip() or step.key
+    data: dict[str, Any] = {"label": f"{label} (after all shards)", "key": follow_up_key(step.key)}
+    data["depends_on"] = step.key
+    data |= {name: value for name, value in fields.items() if name not in _NOT_COPIED}
+    if env := _env(fields, target):
+        data["env"] = env
+    if plugins := _plugins(fields, source, target):
+        data["plugins"] = plugins
+    if artifacts := [path for path in step.artifact_paths if not is_our_artifact(path)]:
+        data["artifact_paths"] = artifacts
+    data["commands"] = follow_up_commands(step, target)
+    if source.follow_up:
+        present = as_written(source.follow_up)
+        data |= {name: present[name] for name in _KEPT_AS_EDITED if name in present}
+    return data
+
+
+def moved_plugins(holder: Node | None, names: tuple[str, ...]) -> list[Any]:
+    """Those of a step's plugins that have these names, as they are written."""
+    written = as_written(holder).get("plugins") if holder else None
+    return [item for item in _plugin_items(written) if field.plugins_in(item)[0].name in names]
+
+
+def set_follow_up(editor: Editor, source: StepSource, data: dict[str, Any] | None) -> None:
+    """Adds, replaces or, with no data, removes the follow-up step."""
+    if source.follow_up and as_written(source.follow_up) == data:
+        return
+    if source.follow_up:
+        editor.remove_item(source.follow_up)
+    if data:
+        editor.insert_after(source.node, data)
+
+
+def edit_dependents(editor: Editor, file: PipelineFile, key: str, *, has_follow_up: bool) -> None:
+    own_key = follow_up_key(key)
+    assert file.document.root
+    for node in _all_steps(file.document.root):
+        if node is file.sources[key].follow_up or "depends_on" not in node.merged():
+            continue
+        present = {field.dependency_key(item): item for item in as_list(as_written(node.merged()["depends_on"]) or [])}
+        if not has_follow_up:
+            editor.edit_list(node, "depends_on", add=[], is_removed=lambda item: field.dependency_key(item) == own_key)
+        elif key in present and own_key not in present:
+            added = on_another_key(present[key], own_key)
+            editor.edit_list(node, "depends_on", add=[added], is_removed=lambda item: False)
+
+
+def on_another_key(dependency: Any, key: str) -> Any:
+    """An item of `depends_on` like this one, with any `allow_failure`, for another step."""
+    return dependency | {"step": key} if isinstance(dependency, dict) else key
+
+
+def _all_steps(holder: Node) -> Iterator[Node]:
+    for item in holder.merged().get("steps", holder).real.items:
+        yield item
+        if "steps" in item.merged():
+            yield from _all_steps(item)
+
+
+def _env(fields: dict[str, Any], target: Target) -> dict[str, Any]:
+    env = {name: value for name, value in field.mapping(fields.get("env")).items() if name != BUNDLE_VARIABLE}
+    if target.follow_up and target.follow_up.combined and target.runtime and target.runtime.bundle_in_env:
+        env[BUNDLE_VARIABLE] = target.runtime.bundle_in_env
+    return env
+
+
+def _plugins(fields: dict[str, Any], source: StepSource, target: Target) -> list[Any]:
+    assert target.follow_up
+    names = target.follow_up.plugins
+    staying = []
+    for item in _plugin_items(fields.get("plugins")):
+        plugin = field.plugins_in(item)[0]
+        if plugin.name not in names and short_name(plugin) != _NEEDS_TESTS:
+            staying.append(item)
+    return staying + moved_plugins(source.node, names) + moved_plugins(source.follow_up, names)
+
+
+def _plugin_items(written: Any) -> list[Any]:
+    """One item for each plugin, however they are listed."""
+    items: list[Any] = []
+    for item in as_list(written or []):
+        if isinstance(item, dict):
+            items += [{name: options} for name, options in item.items()]
+        else:
+            items.append(item)
+    return items

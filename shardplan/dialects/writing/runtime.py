@@ -1,0 +1,51 @@
+"""The fields that a step gets for the runtime: the bundle in its `env`, and the artifacts that the runtime writes."""
+
+import re
+
+from shardplan.dialects.reading.fields import mapping
+from shardplan.dialects.reading.source import StepSource
+from shardplan.dialects.writing.editor import Editor
+from shardplan.model.step import Step
+from shardplan.model.target import Target
+from shardplan.runtime.plans import COVERAGE_FOLDER
+from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
+from shardplan.yamltext.dump import as_written
+
+
+def is_our_artifact(path: object) -> bool:
+    return bool(re.fullmatch(rf"{COVERAGE_FOLDER}/\*\*/\*|.*-shard\*(\.\w+)?", str(path)))
+
+
+def edit_artifacts(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
+    wanted = target.runtime.artifacts if target.runtime else ()
+    if not wanted and not step.leaves_manifests:
+        return
+    editor.edit_list(
+        source.node,
+        "artifacts" if "artifacts" in source.fields else "artifact_paths",
+        add=[path for path in wanted if path not in step.artifact_paths],
+        is_removed=lambda path: is_our_artifact(path) and path not in wanted,
+        before=source.commands_key,
+    )
+
+
+def edit_bundle(editor: Editor, source: StepSource, target: Target) -> None:
+    wanted = target.runtime.bundle_in_env if target.runtime else None
+    present = mapping(source.fields.get("env"))
+    if present.get(BUNDLE_VARIABLE) == wanted:
+        return
+    written = source.node.merged().get("env")
+    is_own = written is not None and "env" in source.node.real.entries and written.kind == "map"
+    if written and is_own and wanted:
+        editor.set(written, BUNDLE_VARIABLE, wanted, before="")
+    elif written and is_own and len(written.entries) == 1:
+        editor.remove(source.node, "env")
+    elif written and is_own:
+        editor.remove(written, BUNDLE_VARIABLE)
+    else:
+        # An `env` that other steps share is overridden, with all that it holds.
+        env = mapping(as_written(written)) if written else {}
+        env.pop(BUNDLE_VARIABLE, None)
+        if wanted:
+            env[BUNDLE_VARIABLE] = wanted
+        editor.set_written(source.node, "env", env, before=source.commands_key)

@@ -1,0 +1,95 @@
+"""Collects a command's effects, call by call."""
+
+import re
+from dataclasses import dataclass, field
+
+from shardplan.model.effects import Effects, RunnerCall
+from shardplan.model.folder import Folder
+from shardplan.safety.effects.programs import Kind
+from shardplan.safety.effects.scope import Scope
+from shardplan.shell import Call
+
+# A file that holds these may read the index: by its name, by a prefix of it, or from the agent's file of variables.
+_MAY_READ_THE_INDEX = re.compile(r"BUILDKITE_PARALLEL_JOB|\$\{!B|BUILDKITE_ENV(_JSON)?_FILE")
+_NO_FILE = re.compile(r"/dev/|-?\d*$")
+_JOBS_OWN_PLACE = re.compile(r"/tmp/|/var/tmp/|~|\$\{?(HOME|TMPDIR)\b|\$\(mktemp|[^/$]")
+
+
+@dataclass
+class Notes:
+    invocation: str  # The command's own text.
+    runs_tests: bool = False
+    runner_calls: list[RunnerCall] = field(default_factory=list)
+    doubt: str = ""
+    changes_shell: bool = False
+    ends_the_job: bool = False
+    sourced: list[str] = field(default_factory=list)
+    prepares: set[str] = field(default_factory=set)
+    reads_files: bool = False
+    writes_files: bool = False
+    writes_outside: bool = False
+    after_its_tests: list[str] = field(default_factory=list)
+    reads_index: str = ""
+    unread_source: str = ""
+
+    def effects(self, ends_in: Folder | None) -> Effects:
+        return Effects(
+            runs_tests=self.runs_tests,
+            runner_calls=tuple(self.runner_calls),
+            doubt=self.doubt,
+            changes_shell=self.changes_shell,
+            ends_the_job=self.ends_the_job,
+            sourced=tuple(self.sourced),
+            unread_source=self.unread_source,
+            ends_in=ends_in,
+            prepares=frozenset(self.prepares),
+            reads_files=self.reads_files,
+            writes_files=self.writes_files,
+            writes_outside=self.writes_outside,
+            after_its_tests=tuple(self.after_its_tests),
+            reads_index=self.reads_index,
+        )
+
+    def saw_file(self, name: object, text: str) -> None:
+        if not self.reads_index and _MAY_READ_THE_INDEX.search(text):
+            self.reads_index = str(name)
+
+    def cannot_see(self, why: str, call: Call | None = None) -> None:
+        self.doubt = self.doubt or why
+        if call and self.runs_tests:
+            self.after_its_tests.append(" ".join(call.words))
+
+    def add(self, kind: Kind, call: Call, scope: Scope) -> None:
+        if kind == "test":
+            self.runs_tests = True
+            return
+        if kind == "shell state" and scope.is_step_shell and not call.in_subshell:
+            self.changes_shell = True
+        if kind in ("reads", "copies"):
+            self.reads_files = True
+        if kind in ("local", "writes", "copies"):
+            self._prepares(" ".join(call.words), scope)
+        if kind in ("writes", "copies"):
+            self.writes_files = True
+            self._look_at_destination(call.words[-1], call, scope)
+
+    def add_output(self, target: str, call: Call, scope: Scope, *, appends: bool) -> None:
+        """Notes a file that a redirection or `tee` writes."""
+        if _NO_FILE.match(target):
+            return
+        self._look_at_destination(target, call, scope)
+        if appends and scope.expand(target).startswith("$") and not _JOBS_OWN_PLACE.match(scope.expand(target)):
+            # Every shard would add the same record, and other jobs may read it.
+            self.cannot_see(f"appends to {target}, which may be a record outside the job")
+        self.writes_files = True
+        self._prepares(f"{self.invocation} > {target}", scope)
+
+    def _prepares(self, what: str, scope: Scope) -> None:
+        # In a script that branches, the same line may run for one command and not for another.
+        self.prepares.add(f"{what}, in {self.invocation}" if scope.branches else what)
+
+    def _look_at_destination(self, word: str, call: Call, scope: Scope) -> None:
+        if scope.locate(word) is None and not _JOBS_OWN_PLACE.match(scope.expand(word)):
+            self.writes_outside = True
+            if self.runs_tests:
+                self.after_its_tests.append(" ".join(call.words))

@@ -1,0 +1,71 @@
+"""Reads what the sessions of a noxfile run, without importing it."""
+
+import ast
+import re
+import shlex
+
+from shardplan.safety.effects.python_code import parse_python
+from shardplan.safety.effects.scope import Scope, read_script
+from shardplan.safety.effects.tasks import CannotSee, Tasks
+
+# These touch only the session's own virtual environment, or its log.
+_SAFE_METHODS = ("install", "conda_install", "run_install", "log", "warn", "skip", "error")
+
+
+def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
+    path = scope.locate("noxfile.py")
+    text = read_script(path)
+    module = parse_python(text) if text else None
+    if not (path and text and module and scope.folder) or {"-f", "--noxfile"} & set(arguments):
+        raise CannotSee("runs nox, and its noxfile.py could not be read")
+    sessions = {}
+    for node in module.body:
+        if isinstance(node, ast.FunctionDef) and (name := _session_name(node)):
+            sessions[name] = node
+    commands = []
+    for name in _named_sessions(arguments) or sessions:
+        if name not in sessions:
+            raise CannotSee(f"runs the nox session {shlex.quote(name)}, which {path} does not plainly define")
+        commands += _commands_in(sessions[name])
+    return Tasks(path, text, scope.folder, commands)
+
+
+def _named_sessions(arguments: tuple[str, ...]) -> list[str]:
+    names = []
+    is_naming = False
+    for word in arguments:
+        if word.startswith("-"):
+            is_naming = word in ("-s", "-e", "--session", "--sessions")
+        elif is_naming:
+            # A Python version or parameters may follow the name.
+            names.append(re.sub(r"(-[\d.]+)?(\(.*)?$", "", word))
+    return names
+
+
+def _session_name(function: ast.FunctionDef) -> str | None:
+    for decorator in function.decorator_list:
+        if ast.unparse(decorator).partition("(")[0] not in ("nox.session", "session"):
+            continue
+        for keyword in decorator.keywords if isinstance(decorator, ast.Call) else []:
+            if keyword.arg == "name" and isinstance(keyword.value, ast.Constant):
+                return str(keyword.value.value)
+        return function.name
+    return None
+
+
+def _commands_in(function: ast.FunctionDef) -> list[str]:
+    calls = [node for statement in function.body for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    commands = []
+    for call in calls:
+        name = ast.unparse(call.func)
+        if name == "session.run":
+            commands.append(" ".join(map(_as_word, call.args)))
+        elif name.removeprefix("session.") not in _SAFE_METHODS:
+            raise CannotSee(f"runs the nox session {function.name}, which calls `{name}`")
+    return commands
+
+
+def _as_word(argument: ast.expr) -> str:
+    if isinstance(argument, ast.Constant):
+        return shlex.quote(str(argument.value))
+    return "" if ast.unparse(argument) == "*session.posargs" else "${unknown}"

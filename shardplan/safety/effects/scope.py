@@ -1,0 +1,90 @@
+"""What one shell knows as its commands are read: where it is, and its plain variables and functions."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from shardplan.files import MIB
+from shardplan.model.folder import Folder
+from shardplan.shell import Call
+
+MAX_SCRIPT_BYTES = MIB
+
+_OWN_FOLDER = re.compile(
+    r"""\$\(\s*cd\s+(--\s+)?"?\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"?[^()./]*(/dev/null)?[^()./]*pwd[^()]*\)"""
+    r"""|\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"""
+    r"|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}"
+)
+_CHECKOUT = re.compile(r"\$\(\s*git rev-parse --show-toplevel\s*\)|\$\{?BUILDKITE_BUILD_CHECKOUT_PATH\b\}?")
+_WORKING_FOLDER = re.compile(r"\$\(\s*pwd\s*\)|\$\{?PWD\b\}?")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+@dataclass
+class Scope:
+    folder: Folder | None  # None after a `cd` to a place that the text does not show.
+    variables: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, list[Call]] = field(default_factory=dict)
+    script: Path | None = None  # None while the command's own text is being read.
+    is_step_shell: bool = True
+    interpolated: bool = True  # The text is the pipeline's, where `$$` stands for `$`.
+    branches: bool = False  # Which of its calls run may depend on its arguments.
+
+    def subshell(self) -> "Scope":
+        return replace(self, variables=dict(self.variables), functions=dict(self.functions), is_step_shell=False)
+
+    def process(self, script: Path | None, folder: Folder | None) -> "Scope":
+        """A new shell that reads a file, and knows none of this one's functions."""
+        return Scope(folder, script=script, is_step_shell=False, interpolated=False)
+
+    def assign(self, assignment: str) -> None:
+        name, _, value = assignment.partition("=")
+        value = self.expand(value)
+        # A variable that is given two values may have either when it is used.
+        if name.endswith("+") or self.variables.get(name, value) != value:
+            value = "$?"
+        self.variables[name.removesuffix("+")] = value
+
+    def expand(self, word: str) -> str:
+        """The word with the variables that are known filled in."""
+        if "$" not in word:
+            return word
+        if self.interpolated:
+            word = word.replace("$$", "$")
+        if self.script:
+            word = _OWN_FOLDER.sub(lambda _: str(Path.cwd() / self.script.parent), word)  # type: ignore[union-attr]
+        word = _CHECKOUT.sub(lambda _: str(Path.cwd()), word)
+        if self.folder:
+            word = _WORKING_FOLDER.sub(lambda _: str(Path.cwd() / self.folder.path), word)  # type: ignore[union-attr]
+        return _VARIABLE.sub(self._value_of, word)
+
+    def locate(self, word: str) -> Path | None:
+        """The file in the checkout that a word names. None if it is outside, or if the text does not show which."""
+        name = self.expand(word)
+        if re.search(r"[$`*?~\0]", name) or (self.folder is None and not name.startswith("/")):
+            return None
+        path = Path(os.path.relpath((self.folder or Folder()).locate(name)))
+        return None if path.parts[:1] == ("..",) else path
+
+    def enter(self, word: str) -> None:
+        path = self.locate(word)
+        self.folder = None if path is None else Folder(path, self.folder.mount if self.folder else "")
+
+    def _value_of(self, found: re.Match[str]) -> str:
+        value = self.variables.get(found[1] or found[2], "$")
+        return found[0] if "$" in value or "`" in value else value
+
+
+def read_script(path: Path | None) -> str | None:
+    """None for a file that is absent, unreadable, too large or no text."""
+    try:
+        if path is None or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            data = file.read(MAX_SCRIPT_BYTES + 1)
+    except OSError:
+        return None
+    if len(data) > MAX_SCRIPT_BYTES or b"\0" in data:
+        return None
+    return data.decode(errors="replace").replace("\r\n", "\n")

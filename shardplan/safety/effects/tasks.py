@@ -1,0 +1,18 @@
+"""What a task runner, such as make or tox, would run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardplan.model.folder import Folder
+
+
+@dataclass(frozen=True)
+class Tasks:
+    file: Path
+    text: str  # Of that file, and of those that it includes.
+    folder: Folder
+    commands: list[str]  # Each is shell, and runs in a shell of its own.
+
+
+class CannotSee(Exception):
+    """Its message completes a sentence about the command."""

@@ -1,0 +1,72 @@
+"""Whether a test command can run on several shards, each with a part of its tests."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from os.path import relpath
+from shlex import join
+
+from shardplan import runners, shell
+from shardplan.config import matches
+from shardplan.model.command import Command
+from shardplan.model.effects import Effects, RunnerCall
+from shardplan.model.folder import Folder
+from shardplan.model.step import Obstacle, Step
+from shardplan.model.test_call import TestCall
+from shardplan.runners import ids
+from shardplan.runners.pytest import ANY_PYTEST
+from shardplan.safety.advice import EVERY_SHARD, add_to_settings
+
+
+def is_plain_enough_to_cut(text: str, effects: Effects) -> bool:
+    """Whether it is one call of a runner that the runtime splits, with nothing round it that must run only once."""
+    if len(effects.runner_calls) != 1 or not effects.runner_calls[0].is_direct:
+        return False
+    if effects.doubt or effects.changes_shell or effects.after_its_tests:
+        return False
+    calls = runners.calls_in(text)
+    return len(calls) == 1 and calls[0].can_be_cut and not shell.ends_in_background(text)
+
+
+def selections_inside(effects: Effects, folder: Folder) -> tuple[TestCall, ...]:
+    """What the sessions within a command select, with paths as seen from the command's own folder."""
+    found = []
+    for call in effects.runner_calls:
+        for selection in runners.calls_in(join(call.words)):
+            found.append(_seen_from(folder, selection, call))
+    return tuple(found) or (ANY_PYTEST,)
+
+
+def has_pytest_inside(command: Command) -> bool:
+    return any(runners.calls_in(join(call.words)) for call in command.effects.runner_calls)
+
+
+def inside_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    """All of a cut command but its pytest sessions runs on each of its shards."""
+    for command in cut:
+        if command.changes_shell:
+            # A trap or an `exec` there would take the place of the check that some session was split.
+            why = "runs in the step's own shell, where it cannot be watched; start it as a script, with `bash`"
+            yield Obstacle(command.line, f"`{command.text}` {why}")
+        for call in command.effects.runner_calls:
+            if not runners.calls_in(join(call.words)):
+                why = f"also runs `{' '.join(call.words)}`, which every shard would repeat; list that apart"
+                yield Obstacle(command.line, f"`{command.text}` {why}")
+        for text in command.effects.after_its_tests:
+            if not matches(text, step.settings.setup):
+                why = f"runs `{text}` after its tests, which may rely on all of them. Move that to `after`"
+                advice = add_to_settings(step, text, EVERY_SHARD)
+                yield Obstacle(command.line, f"`{command.text}` {why}. If it does not: {advice}")
+
+
+def _seen_from(folder: Folder, selection: TestCall, call: RunnerCall) -> TestCall:
+    if call.folder is None or any("$" in target or "{" in target for target in selection.targets):
+        return ANY_PYTEST
+    if call.folder.path == folder.path or selection.by_package:
+        return selection
+    own_folder = call.folder
+
+    def respelled(name: str) -> str:
+        return ids.with_file(name, relpath(own_folder.locate(ids.file_of(name)), folder.path))
+
+    targets = tuple(map(respelled, selection.targets or (".",)))
+    return replace(selection, targets=targets, ignored=tuple(map(respelled, selection.ignored)))

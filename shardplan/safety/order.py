@@ -1,0 +1,60 @@
+"""What a command may need from those before it, which a shard of its own would not have."""
+
+from collections.abc import Iterator
+
+from shardplan import shell
+from shardplan.config import matches
+from shardplan.model.command import Command
+from shardplan.model.step import Obstacle, Step
+from shardplan.safety.advice import AFTER, EVERY_SHARD, ONE_SHARD, add_to_settings
+
+
+def order_obstacles(step: Step) -> Iterator[Obstacle]:
+    yield from _tests_that_prepare(step)
+    yield from _trailing_commands(step)
+    for test in step.tests:
+        in_background = "&" in test.text and shell.ends_in_background(test.text)
+        if in_background and len(shell.statements(test.text, ("\n", ";"))) > 1:
+            yield Obstacle(test.line, f"`{test.text}` ends in a background job; list its parts apart")
+        if step.joined and shell.is_sequence(test.text):
+            why = "can hide a failure where a mirror joins commands with ` && `; list its parts apart"
+            yield Obstacle(test.line, f"`{test.text}` {why}")
+
+
+def follows_the_tests(step: Step) -> list[Command]:
+    """The commands after the last test."""
+    if not step.tests:
+        return []
+    return step.commands[step.commands.index(step.tests[-1]) + 1 :]
+
+
+def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
+    """A test may prepare the machine, if each test after it does the same for itself."""
+    done_by_all_later: frozenset[str] | None = None
+    for test in reversed(step.tests):
+        prepares = test.effects.prepares
+        if done_by_all_later is None:
+            done_by_all_later = prepares
+            continue
+        missed = prepares - done_by_all_later
+        is_vouched_for = matches(test.text, step.settings.tests) or matches(test.text, step.settings.inside)
+        if missed and not is_vouched_for and not test.guard:
+            what = min(missed).partition(", in ")[0]
+            why = f"is a test that also prepares the machine, with `{what}`, which later tests may need"
+            advice = add_to_settings(step, test.text, ONE_SHARD)
+            yield Obstacle(test.line, f"`{test.text}` {why}. List that part apart. If they do not: {advice}")
+        done_by_all_later &= prepares
+
+
+def _trailing_commands(step: Step) -> Iterator[Obstacle]:
+    trailing = follows_the_tests(step)
+    for command in step.commands:
+        if command.role == "after" and command not in trailing:
+            why = "must wait for all the shards, but a test comes after it; move it to the end of the step"
+            yield Obstacle(command.line, f"`{command.text}` {why}")
+    for command in trailing:
+        if command.role == "setup" and command.effects.writes_files and not matches(command.text, step.settings.setup):
+            why = "writes a file once the tests have passed, which one shard cannot know"
+            yield Obstacle(
+                command.line, f"`{command.text}` {why}. {add_to_settings(step, command.text, AFTER, EVERY_SHARD)}"
+            )

@@ -1,0 +1,66 @@
+"""The shell by which a step loads the runtime, and switches it on for one command. docs/runtime.md has the contract."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from shardplan.model.command import Loader
+from shardplan.runners.pytest import without_own_flags
+
+BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
+INLINE_PLAN_NAME = "plan.json"
+
+_CHECKED_IN = re.compile(r"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. [\w./-]+/runtime/job\.sh")
+_INLINE = re.compile(
+    rf"({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*/runtime/job\.sh\""
+)
+_SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,]+) \|\| exit; ")
+_OWN_PYTHON_PATH = re.compile(r"""(?<![\w$])PYTHONPATH=(?:"[^"]*"|'[^']*'|[^\s;&|()"'])*(?=\s)""")
+_ADDED_PYTHON_PATH = re.compile(r':"\$+SHARDPLAN_PATH"')
+
+
+def checked_in_loader(plan: PurePosixPath) -> str:
+    """`plan` is as the job sees it from where it starts."""
+    return f"SHARDPLAN_PLAN={plan} && . {plan.parent}/runtime/job.sh"
+
+
+def inline_loader(dollar: str, bundle: str | None) -> str:
+    """With no `bundle`, the step's `env` has it."""
+    folder = f"{dollar}SHARDPLAN_PLAN"
+    steps = [
+        f"SHARDPLAN_PLAN={dollar}(mktemp -d)",
+        f'echo "{dollar}{BUNDLE_VARIABLE}" | base64 -d | tar -xzf - -C "{folder}"',
+        f'SHARDPLAN_PLAN="{folder}/{INLINE_PLAN_NAME}"',
+        f'. "{dollar}{{SHARDPLAN_PLAN%/*}}/runtime/job.sh"',
+    ]
+    if bundle:
+        steps.insert(0, f"{BUNDLE_VARIABLE}={bundle}")
+    return " && ".join(steps)
+
+
+def read_loader(text: str) -> Loader | None:
+    if checked_in := _CHECKED_IN.fullmatch(text):
+        return Loader(plan=checked_in["plan"])
+    if inline := _INLINE.fullmatch(text):
+        return Loader(bundle=inline["bundle"])
+    return None
+
+
+def with_split(command: str, command_id: str, shards: Sequence[int], dollar: str) -> str:
+    return f"shardplan_split {command_id} {','.join(map(str, shards))} || exit; {_keeping_the_runtime(command, dollar)}"
+
+
+def with_combine(command: str, command_id: str, dollar: str) -> str:
+    return f"shardplan_combine {command_id} || exit; {_keeping_the_runtime(command, dollar)}"
+
+
+def without_split(text: str) -> tuple[str, str | None]:
+    """The command as its author wrote it, and what names its part of a frozen plan, in either format."""
+    if split := _SPLIT.match(text):
+        return _ADDED_PYTHON_PATH.sub("", text[split.end() :]), split["reference"]
+    return without_own_flags(text)
+
+
+def _keeping_the_runtime(command: str, dollar: str) -> str:
+    """A command that sets its own PYTHONPATH would leave pytest unable to import the runtime."""
+    return _OWN_PYTHON_PATH.sub(lambda found: f'{found[0]}:"{dollar}SHARDPLAN_PATH"', command)

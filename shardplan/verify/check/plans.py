@@ -1,0 +1,53 @@
+"""Whether the frozen plan, the runtime and the follow-up job still fit the step."""
+
+from collections.abc import Iterator
+
+from shardplan.model.command import Command
+from shardplan.model.frozen_plan import Split
+from shardplan.model.step import Step
+from shardplan.quantities import plural
+from shardplan.runners import checkout
+from shardplan.runners.ids import file_of
+from shardplan.sharding.follow_up import has_the_steps_setup
+from shardplan.verify.check.fault import Fault
+
+# A plan is stale once this share of its files has come or gone. New files go by a hash, so the balance drifts.
+_STALE_ABOVE = 0.1
+_MOST_SHARDS_NAMED = 16
+
+
+def faults(step: Step) -> Iterator[Fault]:
+    for command in step.commands:
+        problem = command.split_problem
+        if command.split and not problem:
+            problem = _mismatch(step, command, command.split) or _drift(command, command.split)
+        if problem:
+            yield Fault("stale-plan", command.line, problem)
+    if step.follow_up and not has_the_steps_setup(step):
+        yield Fault("stale-follow-up", step.follow_up.line, "its follow-up job no longer has the step's set-up")
+
+
+def _mismatch(step: Step, command: Command, split: Split) -> str:
+    planned = split.planned
+    shards = list(command.guard.shards if command.guard else range(step.count))
+    if split.count != step.count or shards != planned.shards:
+        written = f"{shards[:_MOST_SHARDS_NAMED]} of {step.count}"
+        return f"its plan is for shards {planned.shards} of {split.count}, not {written}"
+    if not set(planned.units.values()) <= set(planned.shards):
+        return "its plan gives tests to a shard that does not run the command"
+    if planned.id != command.id:
+        return f"its plan was made for `{planned.command}`"
+    return ""
+
+
+def _drift(command: Command, split: Split) -> str:
+    folder = command.folder
+    if len(command.calls) != 1 or not checkout.is_visible(folder, command.calls[0]):
+        return ""
+    files = set(map(file_of, split.planned.units))
+    gone = {file for file in files if not folder.locate(file).exists()}
+    new = set(checkout.selected_files(folder, command.calls[0])) - files
+    # If all are missing, they were more likely recorded from another folder than deleted.
+    if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
+        return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"
+    return ""
