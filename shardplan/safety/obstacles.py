@@ -14,6 +14,7 @@ from shardplan.safety.inside import has_pytest_inside, inside_obstacles
 from shardplan.safety.order import follows_the_tests, order_obstacles
 from shardplan.safety.plugins import plugin_obstacles
 from shardplan.safety.reports import report_obstacles
+from shardplan.safety.roles import is_named_like_a_test
 from shardplan.safety.state import state_obstacles
 
 
@@ -48,22 +49,29 @@ def _obstacles_to_roles(step: Step) -> Iterator[Obstacle]:
         if shards_itself(step, command):
             advice = f"Remove that to plan its tests, or set steps.{step.key}.shards_itself to plan only the count"
             yield Obstacle(command.line, f"`{command.text}` already shards by {INDEX}. {advice}")
-        elif command.role == "unclear":
-            advice = add_to_settings(step, command.text, *_fitting_roles(step, command))
-            yield Obstacle(command.line, f"`{command.text}` {command.why}. {advice}")
-        elif command.role == "setup" and command.guard and not matches(command.text, step.settings.setup):
-            why = f"`{command.text}` is set-up behind a guard, so only some tests meet it"
-            yield Obstacle(command.line, f"{why}. {add_to_settings(step, command.text, EVERY_SHARD)}")
         elif step.count > 1 and may_shard_unseen(step, command):
             why = f"`{command.text}` has no guard in a parallel step, so it may pick its own tests"
             yield Obstacle(command.line, f"{why}. If it does not: {add_to_settings(step, command.text, ONE_SHARD)}")
+        elif command.role == "unclear":
+            yield Obstacle(command.line, _why_unclear(step, command))
+        elif command.role == "setup" and command.guard and not matches(command.text, step.settings.setup):
+            why = f"`{command.text}` is set-up behind a guard, so only some tests meet it"
+            yield Obstacle(command.line, f"{why}. {add_to_settings(step, command.text, EVERY_SHARD)}")
 
 
 def may_shard_unseen(step: Step, command: Command) -> bool:
     """Whether it is an unguarded test whose runner may read the index unasked, for all that we can tell."""
-    if command.role != "test" or command.guard or command.can_be_cut or command.foreign_flags or step.is_generated:
+    is_a_test = command.role == "test" or (command.role == "unclear" and is_named_like_a_test(command.text))
+    if not is_a_test or command.guard or command.can_be_cut or command.foreign_flags or step.is_generated:
         return False
     return not command.calls and not matches(command.text, step.settings.tests)
+
+
+def _why_unclear(step: Step, command: Command) -> str:
+    advice = add_to_settings(step, command.text, *_fitting_roles(step, command))
+    if command.effects.runs_tests or command.why.startswith(("could be", "may ", "writes ")):
+        return f"`{command.text}` {command.why}. {advice}"
+    return f"`{command.text}` could be a test or set-up. {advice}. It {command.why}"
 
 
 def _fitting_roles(step: Step, command: Command) -> list[str]:

@@ -41,6 +41,9 @@ def role_from_effects(text: str, effects: Effects, *, after_a_test: bool) -> Ver
         return _verdict_on_a_test(text, effects)
     if after_a_test and effects.reads_files:
         return Verdict("unclear", "may read what an earlier test wrote")
+    if starts_a_script(text) and is_named_like_a_test(text):
+        # It may check things with the shell alone, and then every shard would repeat it.
+        return Verdict("unclear", "is named like a test, but calls no test runner")
     return Verdict("setup")
 
 
@@ -49,6 +52,10 @@ def guess_by_name(text: str) -> Verdict | None:
     if _NAMED_LIKE_SET_UP.search(text):
         return Verdict("setup")
     return Verdict("test") if _NAMED_LIKE_A_TEST.search(text) else None
+
+
+def is_named_like_a_test(text: str) -> bool:
+    return bool(_NAMED_LIKE_A_TEST.search(text)) and not _NAMED_LIKE_SET_UP.search(text)
 
 
 def starts_a_script(text: str) -> bool:

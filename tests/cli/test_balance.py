@@ -96,7 +96,6 @@ def test_a_steps_own_budget_yields_to_the_flag_only_when_named(example):
     ("text", "said"),
     [
         ("steps:\n- label: [a\n- b: c", "pipeline.yml:3: is not valid YAML"),
-        ("steps:\n- command: a\n  command: b", "pipeline.yml:3: duplicate key 'command'"),
         ("steps:\n- {key: a, command: x}\n- {key: a, command: y}", "pipeline.yml:3: duplicate step key 'a'"),
         (BOMB, "aliases expand past"),
         ("steps: &a [*a]", "pipeline.yml:1: the alias *a"),

@@ -1,10 +1,11 @@
-from tests.harness import PIPELINE
+from tests.harness import PIPELINE, SETTINGS
 
 
 def test_run_gives_one_shard_its_environment_and_passes_on_its_status(project):
     project.write("tests/a.sh", 'echo "a $MODE" >> out')
     project.write("tests/b.sh", "exit 6")
     project.pipeline("bash tests/a.sh", "bash tests/b.sh", env={"MODE": "fast"})
+    project.write(SETTINGS, "tests: ['bash tests/*']")
     before = project.read(PIPELINE)
     project.run("run", "--step", "tests", "--shard", 0, "--shards", 2)
     assert project.read("out") == "a fast\n" and project.read(PIPELINE) == before

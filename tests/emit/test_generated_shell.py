@@ -89,3 +89,15 @@ def test_we_add_no_single_quote(project):
     project.pipeline("pytest a && pytest b", "pytest c")
     project.run("balance", "--shards", 2, "--write")
     assert "'" not in project.read()
+
+
+@pytest.mark.parametrize("shell", SHELLS, ids=lambda shell: shell[-1])
+@pytest.mark.parametrize("join", ["\n", " && "], ids=["newline", "and"])
+def test_no_test_sees_the_index_and_no_set_up_can_change_it(project, shell, join):
+    project.write("bin/pytest", '#!/bin/sh\necho "$1 $(env | grep -c PARALLEL_JOB)" >> "$RAN"\n').chmod(0o755)
+    project.pipeline("set -a", "pytest a", "pytest b")
+    project.run("balance", "--shards", 2, "--write")
+    step = project.step()
+    assert ran(project.build(step, shell=shell, join=join)) == ["a 0", "b 0"]
+    step["commands"].insert(1, "BUILDKITE_PARALLEL_JOB=7")
+    assert all(job.status and not job.ran for job in project.build(step, shell=shell, join=join))

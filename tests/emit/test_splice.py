@@ -131,7 +131,7 @@ def test_all_of_vllm(project, shared_data):
     steps = [step for text in sharded.values() for step in yaml.safe_load(text)["steps"]]
     assert (len(original), len(steps)) == (37, 308)
     assert sum(step.get("parallelism") == 2 for step in steps) >= 100
-    assert sum(plan["status"] == "refused" for plan in plans) <= 8
+    assert all(plan["reason"] for plan in plans if len(plan["shards"]) < 2 and not plan["key"].startswith("amd-"))
     assert [comments(text) for text in sharded.values()] == [comments(text) for text in original.values()]
     project.run("balance", "--shards", 2, "--write", "--take-over")
     assert texts() == sharded

@@ -74,6 +74,7 @@ def test_the_printed_commands_run_and_place_launches_nothing(project):
     for name in "ab":
         project.write(f"tests/{name}.sh", f"echo {name} $MODE >> out")
     project.pipeline("export MODE='it is'", "bash tests/a.sh", "bash tests/b.sh # last")
+    project.write(".buildkite/shardplan.yml", "tests: ['bash tests/*']")
     jobs = project.json("fleet", "place", "--shards", 2, "--commands", *fleet(project, 2))["jobs"]
     assert not (project.root / "out").exists()
     for job in jobs:

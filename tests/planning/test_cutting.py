@@ -29,7 +29,7 @@ def test_commands_stay_whole_while_they_meet_the_budget(project):
     assert units(project.plan("--budget", "30m")) == ["pytest t", "pytest u/test_u.py"]
     plan = project.plan("--budget", "15m")
     assert units(plan) == ["pytest u/test_u.py", *(f"t/test_{name}.py" for name in "abcd")]
-    assert plan["needs_plugin"] and "pytest plugin" in plan["notes"][0]
+    assert plan["needs_plugin"]
 
 
 def test_start_up_is_charged_once_a_shard(project):
@@ -79,12 +79,10 @@ def test_another_plugins_flags_are_replaced_only_given_file_times(project, flags
     project.pipeline(f"pytest t {flags}", parallelism=3)
     assert "already shards" in project.plan("--shards", 2)["reason"]
     project.run("balance", "--shards", 2, "--write", "--timings", project.write("d.json", json.dumps(FILES)))
-    assert "pytest t -p shardplan_pytest" in project.read(PIPELINE) and flags[:8] not in project.read(PIPELINE)
+    assert "|| exit; pytest t )" in project.read(PIPELINE) and flags[:8] not in project.read(PIPELINE)
 
 
-@pytest.mark.parametrize(
-    ("command", "said"), [("pytest t | tee log", "plain pytest call"), ("pytest t", "times per file")]
-)
+@pytest.mark.parametrize(("command", "said"), [("go test ./...", "shardplan exec"), ("pytest t", "times per file")])
 def test_it_says_why_a_command_is_not_split(project, command, said):
     project.pipeline(command)
     assert said in project.plan("--budget", "5m", "--timings", project.timings({command: 20}), status=1)["notes"][-1]

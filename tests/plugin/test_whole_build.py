@@ -132,11 +132,11 @@ def test_the_audit_fails_a_build_that_lost_or_doubled_tests(ci, new_build, api, 
     assert all(said in part for part in audited.text.split("whole, build")), audited.text
 
 
-def test_a_pytest_that_dies_with_status_0_fails_the_audit(ci, new_build):
+def test_a_pytest_that_dies_with_status_0_fails_its_job(ci, new_build):
     ci.write("t/test_a.py", "import os\ndef test_one(): os._exit(0)\ndef test_two(): assert 0\n")
     build = new_build()
-    split, _, audit = planned(build)
-    assert [job.status for job in build.run_shards(split)] == [0, 0] and build.run(audit).status == 1
+    split, _, _ = planned(build)
+    assert [job.status for job in build.run_shards(split)] == [78, 0]
 
 
 def test_with_the_api_down_and_no_history_the_steps_go_up_unchanged(ci, new_build, api):

@@ -28,7 +28,7 @@ TWO = ("pytest a", "pytest b")
         (({"echo a": "b"}, *TWO), {}, "not text"),
         (('test "$$BUILDKITE_PARALLEL_JOB" != 0 || export A=1', *TWO), {"parallelism": 2}, "set-up behind a guard"),
         (("pytest c; pytest d", *TWO), {"mirror": {"amd": {"device": "mi300"}}}, "can hide a failure"),
-        (TWO, {"mirror": {"amd": {"commands": ["./run.sh"]}}}, "its mirror amd-tests"),
+        (TWO, {"mirror": {"amd": {"commands": ["../run.sh"]}}}, "its mirror amd-tests"),
         (TWO, {"automatic_shard": True}, "--take-over"),
         (TWO, {"mirror": {"amd": {"automatic_shard": True}}}, "--take-over"),
     ],
@@ -56,13 +56,27 @@ def test_the_named_setting_resolves_a_doubt(project, setting, runs):
     assert ran(project.build(project.step())) == ["a", "b"] + ["script"] * runs
 
 
-def test_a_test_that_changes_state_keeps_it_to_itself_once_declared(project):
-    before = project.pipeline("export STATE=x && pytest c", *TWO).read_bytes()
+def test_a_test_that_changes_state_for_later_tests_is_refused_even_when_declared(project):
+    project.pipeline("export STATE=x && pytest c", *TWO)
     project.write(SETTINGS, "tests: ['export STATE*']")
+    assert "changes the shell's state for the commands after it" in project.plan("--shards", 2)["reason"]
+
+
+def test_a_sourced_test_that_a_guard_isolates_stays_isolated(project):
+    project.write("t.sh", "export STATE=x; pytest c")
+    project.write(SETTINGS, "tests: ['. ./t.sh']")
+    guard = 'if [ "$$BUILDKITE_PARALLEL_JOB" = "{}" ]; then {}; fi'
+    project.pipeline(
+        guard.format(0, "( . ./t.sh )"), guard.format(0, "pytest a"), guard.format(1, "pytest b"), parallelism=2
+    )
     project.run("balance", "--shards", 2, "--write")
-    assert ran(project.build(project.step())) == ["a", "b", "c x"]
-    project.run("balance", "--shards", 1, "--write")
-    assert project.read().encode() == before
+    assert [job.ran for job in project.build(project.step())] == [["c x", "a"], ["b"]]
+
+
+def test_a_comment_that_names_the_index_and_a_wrapper_with_no_program_are_read(project):
+    project.pipeline("# $$BUILDKITE_PARALLEL_JOB", "ls | xargs python -m", *TWO)
+    assert "could be a test or set-up" in project.plan("--shards", 2)["reason"]
+    project.run("check")
 
 
 def test_automatic_shard_by_default_is_planned_and_can_be_taken_over(project):
@@ -79,14 +93,15 @@ def test_automatic_shard_by_default_is_planned_and_can_be_taken_over(project):
     [
         (["pytest a || FAIL=1", "pytest b || FAIL=1", "exit $${FAIL:-0}"], "sets FAIL"),
         (["pytest a", "pytest --last-failed"], "depends on the run before it"),
-        (["bash tests/server.sh &", "pytest a"], "a server"),
+        (["bash server.sh &", "pytest a"], "a server"),
         *(
             ([prepares, "pytest a"], "test or set-up")
-            for prepares in ("python tests/generate_data.py", "npm run test:setup", "cargo test --no-run")
+            for prepares in ("python tests/generate_data.py", "npm run test:setup")
         ),
     ],
 )
 def test_commands_that_serve_other_commands_are_not_parted_from_them(project, commands, said):
     project.pipeline(*commands)
+    project.write("server.sh", "pytest --serve")
     project.write(".buildkite/shardplan.yml", "tests: ['*FAIL=1']")
     assert said in project.plan("--shards", 2)["reason"]

@@ -114,3 +114,37 @@ def test_the_pre_commit_hook_runs_check(project):
     (hook,) = yaml.safe_load((REPOSITORY / ".pre-commit-hooks.yaml").read_text())
     project.pipeline("pytest a.py", parallelism=4)
     assert "runs 4 times" in project.run(*hook["entry"].split()[1:], status=1).stdout
+
+
+@pytest.mark.parametrize("fields", [{}, {"device": "h100"}], ids=["with markers", "with a generator's headers"])
+def test_a_copied_guard_is_told_from_a_command_that_the_step_has_twice(project, fields):
+    project.pipeline("pytest a", "pytest a", **fields)
+    project.run("balance", "--shards", 2, "--write")
+    project.run("check")
+    commands = project.step()["commands"]
+    project.pipeline(*commands, commands[1].replace('= "0"', '= "1"'), parallelism=2, **fields)
+    assert [finding["code"] for finding in project.json("check", status=1)["findings"]] == ["repeated-test"]
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("./ci/specs.sh", {}),
+        ("./ci/specs.sh", {"ci/specs.sh": "bundle exec rake specs"}),
+        ("npm test", {}),
+        ("pytest t", {"t/conftest.py": "import os; os.environ['BUILDKITE_PARALLEL_JOB']"}),
+        ("go test ./...", {".buildkite/hooks/pre-command": "export PART=$BUILDKITE_PARALLEL_JOB"}),
+    ],
+)
+def test_a_parallel_step_that_cannot_be_seen_into_gets_a_note_and_no_advice(project, command, files):
+    for name, text in files.items():
+        project.write(name, text)
+    project.pipeline(command, parallelism=4)
+    result = project.json("check")
+    assert result["findings"] == [] and len(result["notes"]) == 1 and "balance" not in result["notes"][0]["message"]
+
+
+def test_a_script_that_is_read_to_run_all_its_tests_is_a_finding(project):
+    project.write("ci/run.sh", "set -e; pytest t")
+    project.pipeline("bash ci/run.sh", parallelism=4)
+    assert "runs 4 times" in project.run("check", status=1).stdout

@@ -12,7 +12,7 @@ from shardplan.safety.effects.tasks import CannotSee, Tasks
 
 _FILE_NAMES = ("GNUmakefile", "makefile", "Makefile")
 _ASSIGNMENT = re.compile(r"(?:(?:export|override)\s+)*([\w.-]+)\s*(:{0,3}=|\?=|\+=|!=)\s*(.*)")
-_RULE = re.compile(r"([^:=]+?)\s*::?\s*([^;]*)(?:;(.*))?")
+_RULE = re.compile(r"([^:=]+?)\s*:{1,2}\s*([^;]*)(?:;(.*))?")
 _INCLUDE = re.compile(r"(-|s)?include\s+(.*)")
 _REFERENCE = re.compile(r"\$\$|\$\(shell |\$[({]([\w.-]+)[)}]|\$([@<^*])")
 # What the shell reader takes for a value that the text does not show.

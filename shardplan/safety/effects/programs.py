@@ -65,6 +65,14 @@ _LOCAL_VERBS = {
     for tool in tools.split()
 }
 _LISTING_VERBS = _names("freeze list show version info env status log rev-parse diff describe ls-files ps images")
+_HARMLESS_VERBS = {
+    ("shardplan", "preflight"),
+    ("pip", "check"),
+    ("conda", "shell.bash"),
+    ("conda", "shell.posix"),
+    ("micromamba", "shell"),
+    *((manager, "init") for manager in ("pyenv", "rbenv", "nodenv")),
+}
 _BUILD_VERBS = {"go": "build", "cargo": "build", "docker": "build", "bazel": "build", "dotnet": "build"}
 # Tools that test when this is their first verb.
 _TEST_VERBS = {
@@ -156,7 +164,7 @@ def _kind_by_verb(name: str, verbs: tuple[str, ...], arguments: tuple[str, ...])
     verb = verbs[0] if verbs else ""
     if name in ("conda", "mamba", "micromamba") and verb in ("activate", "deactivate"):
         return "shell state"
-    if (name, verb) in (("shardplan", "preflight"), ("pip", "check")):
+    if name == "ssh-agent" or (name, verb) in _HARMLESS_VERBS:
         return "harmless"
     if verb in _LOCAL_VERBS.get(name, ()) or (name == "yarn" and not verb):
         return "local"

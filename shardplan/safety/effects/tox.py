@@ -10,7 +10,7 @@ from shardplan.safety.effects.tasks import CannotSee, Tasks
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*)\}")
 _FACTOR_CONDITION = re.compile(r"([\w!{},.-]+):\s+(.*)")
-_POSITIONAL_ARGUMENTS = re.compile(r"\{posargs(?::([^{}]*))?\}|\[\]")
+_POSITIONAL_ARGUMENTS = re.compile(r"\{posargs(?:[:]([^{}]*))?\}|\[\]")
 _SUBSTITUTIONS = {"{envpython}": "python", "{env_python}": "python", "{toxinidir}": ".", "{tox_root}": "."}
 _MOST_ENVIRONMENTS = 1000
 
