@@ -17,13 +17,11 @@ def test_no_evidence_is_a_failure(project):
     assert "no-evidence" in project.run("audit", status=1).stdout
 
 
-def test_a_missing_shard_and_its_files_are_named(suite):
-    plan, _ = suite.even()
-    suite.shard(0)
-    assert found(suite.project) == [
-        ("missing-shard", None),
-        *(("missing-test", file) for file in plan["shards"][1]["units"]),
-    ]
+def test_a_missing_shard_and_its_tests_are_named(suite):
+    _, tests = suite.even()
+    lost = sorted(set(tests) - set(suite.shard(0).ran))
+    assert len(lost) == 4
+    assert found(suite.project) == [("missing-shard", None), *(("missing-test", test) for test in lost)]
 
 
 def test_a_shard_that_ran_twice_is_told_from_a_retry(suite):
@@ -47,8 +45,9 @@ def test_a_test_that_its_owner_does_not_collect(suite):
     suite.add("a", "one", "two")
     plan = suite.plan({"t/test_a.py::test_one": 60, "t/test_a.py::test_two": 60}, "--shards", 2)
     suite.shard(0)
-    suite.shard(1, PYTEST_ADDOPTS=f"--deselect {plan['shards'][1]['units'][0]}")
-    assert found(suite.project) == [("missing-test", plan["shards"][1]["units"][0])]
+    (test,) = plan["shards"][1]["units"]
+    suite.shard(1, PYTEST_ADDOPTS=f"--deselect {test}")
+    assert found(suite.project) == [("different-collections", test), ("missing-test", test)]
 
 
 def test_tests_after_a_stop_are_not_reached_and_a_retry_clears_them(suite):
@@ -64,7 +63,7 @@ def test_tests_after_a_stop_are_not_reached_and_a_retry_clears_them(suite):
 def test_a_crash_leaves_a_manifest_that_does_not_pass(suite):
     suite.even(files=2)
     suite.project.write("t/test_a.py", "import os\ndef test_one(): os._exit(0)\ndef test_two(): pass\n")
-    assert [job.status for job in suite.build()] == [0, 0]
+    assert [job.status for job in suite.build()] == [78, 0]
     assert {test for _, test in found(suite.project)} == {"t/test_a.py::test_one", "t/test_a.py::test_two"}
 
 
