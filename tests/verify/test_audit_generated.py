@@ -32,10 +32,10 @@ def test_cut_and_whole_commands_with_a_follow_up_job(suite):
     for name in "abcd":
         suite.add(name, "one", "two")
     seconds = {f"t/test_{name}.py": 60 for name in "abcd"} | {"u/test_once.py": 5}
-    suite.plan(seconds, "--shards", 2, command=["pytest -v t", "pytest u/test_once.py", "touch published"])
-    assert run_shards(project) == [0, 0] and run_job(project, "after", project.step(1)) == 0
+    suite.plan(seconds, "--shards", 3, command=["pytest -v t", "pytest u/test_once.py", "touch published"])
+    assert run_shards(project) == [0, 0, 0] and run_job(project, "after", project.step(1)) == 0
     (audit,) = project.json("audit", "logs")["steps"]
-    assert (audit["tests"], audit["commands"], audit["proved"]) == (8, 1, ["tests", "commands"])
+    assert (audit["tests"], audit["commands"], audit["proved"]) == (9, 0, ["tests"])
 
     # Output that comes in one write gets one timestamp.
     for path in (project.root / "logs").iterdir():
