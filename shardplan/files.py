@@ -57,6 +57,12 @@ def decode_as_saved(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
+def conflict_line(text: str) -> int | None:
+    """The line of the first marker that git left of a merge conflict."""
+    marker = re.search(r"(?m)^<{7}( |$)", text)
+    return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
 def file_name(key: str, suffix: str) -> str:
     """A name that stays inside its folder, and that no other key has, even where case does not count."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", key):

@@ -83,7 +83,7 @@ def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
         for command in entry.commands:
             if not command.guard or shard in command.guard.shards:
                 own_commands.append(in_the_job(_without_guard(command)))
-    separator = " && " if step.parent else "\n"
+    separator = " && " if step.runs_joined else "\n"
     script = separator.join(entry.text for entry in step.entries)
     return LocalJob(step.folder.path, env, in_the_job(script), own_commands)
 

@@ -22,6 +22,8 @@ _OWN_KEYS = frozenset(
 )
 _NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", "automatic_shard", "mirror", "label")
 _AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
+_AMD_DEVICE = re.compile(r"mi\d+\w?(?:_(?P<gpus>\d{1,3}))?")
+_AMD_TIMEOUT_MINUTES = 180  # An AMD job with no timeout of its own gets this, and not its step's.
 _CONFIG_FILE = "ci_config.yaml"
 _CONVENTIONS = Conventions(
     test_folders=("tests", "examples"), setup_scripts=(".buildkite/scripts/check-*", ".buildkite/scripts/install-*")
@@ -53,7 +55,8 @@ class Vllm(Buildkite):
 
     def describe(self, step: Step, fields: Fields) -> Step:
         device = str(fields.get("device") or fields.get("gpu") or "")
-        is_mirror = step.parent is not None
+        is_amd = step.parent is not None or bool(_AMD_DEVICE.fullmatch(device))
+        has_own_timeout = "timeout_in_minutes" in step.field_lines or (step.timeout_minutes and not step.parent)
         multi_node = _multi_node(step, fields)
         is_automatic = fields.get("automatic_shard", _automatic_by_default(step.path))
         return replace(
@@ -61,9 +64,11 @@ class Vllm(Buildkite):
             device=device,
             stated_gpus=_stated_gpus(step, fields, device),
             folder=_CHECKOUT.entered(str(fields.get("working_dir") or "tests")),
-            joined=is_mirror or _has_inheriting_mirror(fields),
-            prints_headers=not is_mirror,
-            stops_at_failure=is_mirror,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
+            generated_key=_generated_key(step),
+            default_timeout_minutes=_AMD_TIMEOUT_MINUTES if is_amd and not has_own_timeout else None,
+            joined=is_amd or _has_inheriting_mirror(fields),
+            prints_headers=not is_amd,
+            stops_at_failure=is_amd,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
             cannot_be_parallel=multi_node or step.cannot_be_parallel,
             drops_variables=multi_node,
             no_follow_up=Obstacle(step.line, "vLLM's generator decides which steps run, and what they wait for"),
@@ -105,7 +110,18 @@ def _stated_gpus(step: Step, fields: Fields, device: str) -> int | None:
         return step.settings.gpus
     if fields.get("no_gpu") or "cpu" in device:
         return 0
+    amd = _AMD_DEVICE.fullmatch(device)
+    if amd and amd["gpus"]:
+        return int(amd["gpus"])
     return whole_number(fields, "num_devices") or whole_number(fields, "num_gpus")
+
+
+def _generated_key(step: Step) -> str:
+    if step.parent:
+        return step.parent.generated_key and step.key.removesuffix(step.parent.key) + step.parent.generated_key
+    if step.has_key:
+        return ""
+    return re.sub(r"[ ,+:./]", "-", re.sub(r"[()%]", "", step.label.lower()))
 
 
 def _multi_node(step: Step, fields: Fields) -> Obstacle | None:

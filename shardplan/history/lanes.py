@@ -44,7 +44,7 @@ class History:
         return Lane(wanted, [job for job in jobs if not job.queue], problem)
 
     def _own_jobs(self, step: Step) -> list[Job]:
-        names = [step.key]
+        names = [step.key, step.generated_key]
         if not step.parent:
             # A step that gained a key keeps what was recorded under its label.
             names += [step.label, key_from_label(step.label)]

@@ -13,7 +13,8 @@ from shardplan.model.test_call import TestCall
 # A test goes to one shard, and set-up runs on all. An "after" command runs once, when all shards have passed.
 # A step with an unclear command is refused.
 Role = Literal["test", "setup", "after", "unclear"]
-GuardForm = Literal["if", "case", "or", "and"]
+# A cut command on every shard has no condition. Its form is "all", and the runtime checks its shards.
+GuardForm = Literal["if", "case", "or", "and", "all"]
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Step:
     line: int
     field_lines: Mapping[str, int]
     has_key: bool  # False means that `key` was derived from the label.
+    generated_key: str = ""  # The key that a generator derives from its label, which must then stay as it is.
     ambiguous: Obstacle | None = None  # A field is given twice.
 
     # What it runs.
@@ -68,6 +69,7 @@ class Step:
     # How its commands reach the shell.
     not_posix: Obstacle | None = None
     joined: bool = False  # Some job runs them joined with ` && `.
+    breaks_joining: tuple[int, ...] = ()  # The lines of the items that end in a newline, before another item.
     prints_headers: bool = False  # A generator prints a header before each.
     stops_at_failure: bool = True  # False where that depends on the build.
 
@@ -75,6 +77,7 @@ class Step:
     count: int = 1
     count_is_known: bool = True  # False where `parallelism` is not a whole number.
     timeout_minutes: int | None = None
+    default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
     cannot_be_parallel: Obstacle | None = None
     drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
     other_sharder: str = ""  # The name of the sharder that owns it.
@@ -113,6 +116,11 @@ class Step:
     def is_generated(self) -> bool:
         """Whether shardplan wrote its sharding."""
         return any(entry.validator and entry.validator.is_ours for entry in self.entries)
+
+    @property
+    def runs_joined(self) -> bool:
+        """Whether its own jobs, and not only a mirror's, get its commands joined with ` && `."""
+        return self.joined and not self.prints_headers
 
     @property
     def head(self) -> "Step":

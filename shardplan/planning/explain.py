@@ -15,7 +15,7 @@ from shardplan.safety.advice import INSIDE, add_to_settings
 from shardplan.safety.inside import has_pytest_inside
 
 # With fewer samples of a command, or of set-up, the history is called thin: it says little about how times vary.
-_THIN_BELOW_SAMPLES = 5
+THIN_BELOW_SAMPLES = 5
 # A larger count is called faster only if it takes this share off the wall. Less is within a build's noise.
 _WORTH_A_SHARD = 0.02
 # The longest unit explains the wall if it is within this share of the heaviest shard's tests.
@@ -111,7 +111,7 @@ def evidence_line(plan: StepPlan) -> str:
     line += f", {plural(len(setup), 'set-up')}"
     if setup:
         line += f" ({show_time(min(setup))} to {show_time(max(setup))})"
-    if min(*counts, len(setup)) < _THIN_BELOW_SAMPLES:
+    if min(*counts, len(setup)) < THIN_BELOW_SAMPLES:
         return f"thin: {line}"
     return line
 

@@ -33,7 +33,7 @@ def plan_mirror(problems: Problems, parent: StepPlan, options: Options) -> StepP
     if plan.status != "refused" and options.shards is None and not has_times:
         choice = plan.choice if parent.choice else None
         return replace(plan, status="no_history", reason=explain.missing_history(plan), choice=choice)
-    if plan.status == "over_budget":
+    if plan.status == "over_budget" and not (plan.choice and plan.choice.binds in ("unit", "set-up")):
         reason = f"it inherits {parent.step.key}'s count of {parent.count}, which does not fit its own times"
         return replace(plan, reason=reason)
     return plan

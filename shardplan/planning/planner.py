@@ -13,6 +13,7 @@ from shardplan.packing.problem import Goal
 from shardplan.planning.goals import goal_for, select
 from shardplan.planning.mirrors import plan_mirror, refused_together
 from shardplan.planning.problems import Problems, whole_units
+from shardplan.planning.shared_count import with_enough_shards
 from shardplan.planning.steps import at_another_count, forecast_as_written, plan_step, refused_for
 from shardplan.safety.obstacles import obstacle_to_sharding
 
@@ -43,7 +44,8 @@ class Planner:
     def plan_family(self, step: Step, goal: Goal | None = None) -> list[StepPlan]:
         """The step's plan, and then its mirrors'."""
         goal = goal or goal_for(step, self.options)
-        return self._with_mirrors(plan_step(self.problems(step), goal, fresh=self.options.fresh))
+        family = self._with_mirrors(plan_step(self.problems(step), goal, fresh=self.options.fresh))
+        return with_enough_shards(family, self.problems, self._with_mirrors, fresh=self.options.fresh)
 
     def family_at(self, plan: StepPlan, count: int) -> list[StepPlan]:
         """As `plan_family`, with the plan's units on another count."""

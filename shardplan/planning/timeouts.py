@@ -3,12 +3,15 @@
 import math
 
 from shardplan.model.plan import StepPlan
+from shardplan.planning.explain import THIN_BELOW_SAMPLES
 from shardplan.planning.problems import NO_SHARD, present_shards
 
 # The timeout is at least this many times the wall with a slow set-up, so that it stops a hang and not a slow build.
 _HEADROOM = 1.4
 # Rounding up keeps the pipeline file from changing each time that the forecast moves a little.
 _ROUND_TO_MINUTES = 5
+# With no new shard, a timeout stays until it is this many times what fits. Two branches then seldom both change it.
+_KEPT_UP_TO = 1.5
 
 
 def needed_minutes(plan: StepPlan) -> int | None:
@@ -24,10 +27,32 @@ def needed_minutes(plan: StepPlan) -> int | None:
 
 def timeout_minutes(plan: StepPlan) -> int | None:
     """The timeout that the step should have once the plan is written."""
-    present = plan.step.timeout_minutes
-    if plan.count == plan.step.count == 1:
+    step = plan.step
+    present = step.timeout_minutes
+    if plan.count == step.count == 1:
         return present
+    fitting = _fitting_minutes(plan)
+    if fitting is None or fitting == present:
+        return fitting
+    in_force = step.default_timeout_minutes or present
+    if plan.status == "over_budget":
+        return max(fitting, in_force) if in_force else None
+    if in_force is None or fitting >= in_force:
+        return fitting
+    if plan.count <= step.count and (_is_thin(plan) or in_force <= _KEPT_UP_TO * fitting):
+        return present if present and present >= fitting else in_force
+    if _is_thin(plan):
+        return max(fitting, _rounded_up(in_force / 2))
+    return fitting
 
+
+def _is_thin(plan: StepPlan) -> bool:
+    samples = [len(plan.evidence.setup), *(len(times.whole) for times in plan.evidence.times.values())]
+    return min(samples) < THIN_BELOW_SAMPLES
+
+
+def _fitting_minutes(plan: StepPlan) -> int | None:
+    present = plan.step.timeout_minutes
     needed = needed_minutes(plan)
     all_are_timed = all(times.whole for times in plan.evidence.times.values())
     if needed and all_are_timed and plan.evidence.setup:

@@ -40,7 +40,10 @@ class Job:
         """Raises PlanError unless the plan agrees with the step, and so with every other shard."""
         try:
             with (self.folder / "plan.json").open("rb") as file:
-                self.plan = json.loads(file.read(MAX_PLAN_BYTES))
+                text = file.read(MAX_PLAN_BYTES)
+            if re.search(rb"(?m)^<{7} ", text):
+                raise PlanError("the plan has a merge conflict")
+            self.plan = json.loads(text)
             self._check_plan()
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise PlanError(f"the plan cannot be read ({error!r})") from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from shardplan.files import file_name
+from shardplan.files import conflict_line, file_name
 from shardplan.model.frozen_plan import PlannedCommand, Split
 from shardplan.runtime import plans
 from shardplan.runtime.plans import RUNTIME_FORMAT, PlanError
@@ -54,7 +54,7 @@ def read_plan_file(name: str, folders: Iterable[Path]) -> FrozenPlan:
         if (folder / name).is_file():
             try:
                 with (folder / name).open("rb") as file:
-                    return _parsed(file.read(plans.MAX_PLAN_BYTES), f"the plan {name}")
+                    return _parsed(file.read(plans.MAX_PLAN_BYTES).decode(errors="replace"), f"the plan {name}")
             except OSError as error:
                 raise PlanError(f"the plan {name} cannot be read ({error.strerror})") from error
     raise PlanError(f"the plan {name} is missing")
@@ -74,7 +74,9 @@ def follow_flag(reference: str, folders: Iterable[Path]) -> Split:
     return _validated(plans.load_plan(reference, folders), "the plan").split_of(command_id)
 
 
-def _parsed(text: str | bytes, name: str) -> FrozenPlan:
+def _parsed(text: str, name: str) -> FrozenPlan:
+    if conflict_line(text):
+        raise PlanError(f"{name} has a merge conflict")
     try:
         data = json.loads(text)
         if data["format"] > RUNTIME_FORMAT:

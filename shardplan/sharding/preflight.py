@@ -17,6 +17,8 @@ def preflight_command(step: Step) -> str | None:
         command += f" --free-memory {_size(wanted.free_memory)}"
     if wanted.wait:
         command += f" --wait {wanted.wait:.0f}s"
+    if step.joined or not step.stops_at_failure:
+        command += " || exit"  # A generator may have the job go on after a failure, and then end it with 1.
     return command
 
 

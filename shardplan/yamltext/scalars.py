@@ -22,6 +22,8 @@ class _Ends(NamedTuple):
 
 def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
     if node.kind == "scalar" and (edits := _edits_at_ends(layout, node, text)):
+        if node.style in BLOCK_STYLES and _loses_its_last_newline(node, text):
+            edits.append(Edit(*layout.block_header(node).span("chomping"), "-"))
         return edits
     if node.style in BLOCK_STYLES and node.text.strip() and text.strip() and not needs_escapes(text):
         return _as_literal_block(layout, node, text)
@@ -77,7 +79,12 @@ def _as_literal_block(layout: Layout, node: Node, text: str) -> list[Edit]:
     block = layout.block_scalar(node)
     header = layout.block_header(node)
     body = re.sub(r"\n(?=[^\n])", "\n" + layout.indent(block.start), text.strip())
-    return [Edit(header.start(), header.end(), "|" + header["chomping"]), Edit(block.start, block.end, body)]
+    chomping = "-" if _loses_its_last_newline(node, text) else header["chomping"]
+    return [Edit(header.start(), header.end(), "|" + chomping), Edit(block.start, block.end, body)]
+
+
+def _loses_its_last_newline(node: Node, text: str) -> bool:
+    return node.text.endswith("\n") and not text.endswith("\n")
 
 
 def _edits_at_ends(layout: Layout, node: Node, text: str) -> list[Edit]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from shardplan.errors import InputError
-from shardplan.files import MIB, read_utf8
+from shardplan.files import MIB, conflict_line, read_utf8
 from shardplan.yamltext.builder import build
 from shardplan.yamltext.lines import commonest_break, line_number, with_plain_breaks
 from shardplan.yamltext.node import Node
@@ -55,6 +55,8 @@ def parse(text: str, path: Path, *, allow_repeats: bool = False) -> Document:
     try:
         root = build(yaml.parse(body, Loader=_LOADER), path, allow_repeats=allow_repeats)
     except yaml.MarkedYAMLError as error:
+        if marker_line := conflict_line(body):
+            raise InputError("has a merge conflict", place=f"{path}:{marker_line}", hint="Resolve it.") from error
         raise _syntax_error(error, path) from error
     except yaml.YAMLError as error:
         control = _CONTROL_CHARACTER.search(body)

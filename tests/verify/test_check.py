@@ -89,7 +89,7 @@ def test_a_stale_plan(suite, edit):
         "plan": lambda: plan.write_text(plan.read_text().replace("test_a", "test_z")),
         "no plan": plan.unlink,
         "command": lambda: project.write(PIPELINE, project.read().replace("pytest t ", "pytest t u ")),
-        "guard": lambda: project.write(PIPELINE, project.read().replace(f' || [ "{INDEX}" = "1" ]', "")),
+        "guard": lambda: project.write(PIPELINE, project.read().replace(" 0,1 ", " 0 ")),
         "files": lambda: suite.add("new", "one"),
     }[edit]()
     assert "stale-plan" in [finding["code"] for finding in project.json("check", status=1)["findings"]]

@@ -31,6 +31,13 @@ class WrittenCommands:
     entries: list[WrittenEntry]
     sources: list[EntrySource]
 
+    @property
+    def lines_ending_in_a_newline(self) -> tuple[int, ...]:
+        """Of the list items before the last. A ` && ` after one of them would start a line, which no shell takes."""
+        if self.script:
+            return ()
+        return tuple(source.node.line for source in self.sources[:-1] if source.node.real.text.endswith("\n"))
+
 
 def written_commands(written: Node, *, lone_block_is_a_script: bool) -> WrittenCommands:
     """Cuts the value of `commands` into entries. Raises Unreadable."""

@@ -216,6 +216,8 @@ class _StepReader:
         plan_folders = [Path(), *step.path.parents]
         reader = EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
         step = replace(step, entries=reader.read(written.entries))
+        if step.joined:
+            step = replace(step, breaks_joining=written.lines_ending_in_a_newline)
         return step, replace(source, commands_key=key, script=written.script, entries=tuple(written.sources))
 
 

@@ -43,7 +43,9 @@ def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target
             editor.splicer.set_spans(script, spans)
     else:
         in_place = in_place and not is_one_plain_command
-        value = _edit_items(editor.splicer if in_place else None, written, changes)
+        value = _edit_items(
+            editor.splicer if in_place else None, written, changes, may_be_joined=step.prints_headers or step.joined
+        )
     if in_place:
         editor.intend(source.node, key, value)
     else:
@@ -66,7 +68,7 @@ def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
         texts[-1] += step.follow_up.commands
     changes = []
     for at, entry in enumerate(step.entries):
-        if texts[at] != [entry.text]:
+        if texts[at] != [entry.text] or (target.count > 1 and entry.line in step.breaks_joining):
             changes.append(_Change(source.entries[at], texts[at], own[at]))
     return changes
 
@@ -91,7 +93,7 @@ def _script_span(change: _Change) -> tuple[int, int, str]:
     return start, end, "\n".join(change.texts)
 
 
-def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change]) -> list[Any]:
+def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change], *, may_be_joined: bool) -> list[Any]:
     """Returns the new list. With a splicer, it also edits the old one in place."""
     change_at = {change.source.node: change for change in changes}
     items: list[Any] = []
@@ -104,6 +106,8 @@ def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change]) 
         new: list[Any] = list(change.texts)
         if new:
             text = with_changes(node.real.text, [(*change.source.span, new[change.own])])
+            if may_be_joined:
+                text = text.rstrip()
             new[change.own] = unchanged if text == node.real.text else text
         items += new
         if splicer:

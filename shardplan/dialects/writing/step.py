@@ -67,7 +67,7 @@ class StepEdit:
     def _edit_label(self) -> None:
         nodes = self.node.merged()
         keys = [key for key in ("label", "name") if key in nodes and nodes[key].real.text]
-        if not keys:
+        if not keys or (self.step.generated_key and not self.step.parent):
             return
         label = nodes[keys[0]].real.text
         if self.target.count > 1 and not re.search("%[Nn]", label):
@@ -91,6 +91,8 @@ class StepEdit:
             parent = self.file.sources[step.parent.key].node
             current = self.editor.intended_value(parent, key, current)
         if wanted != current:
+            if wanted == step.timeout_minutes and step.default_timeout_minutes:
+                wanted = max(wanted, step.default_timeout_minutes // 2)
             self._set(key, wanted)
 
     def _edit_for_follow_up(self) -> None:

@@ -31,7 +31,9 @@ class Guards:
             marker = writing.timing_marker(command.id, target.dollar)
         elif command.nth > 1:
             marker = writing.repeat_marker(command.id)
-        return writing.guarded(text, shards, target.dollar, marker=marker, isolate=command.changes_shell)
+        if len(shards) > 1:
+            return writing.on_several_shards(text, shards, target.count, target.dollar, marker=marker)
+        return writing.guarded(text, shards[0], target.dollar, marker=marker, isolate=command.changes_shell)
 
     def read_validator(self, text: str) -> Validator | None:
         return validators.read_validator(text)

@@ -20,8 +20,10 @@ from shardplan.sharding.guards.syntax import (
 _COMPARISON = re.compile(
     rf"""(?:test|\[\[?)\s+"?{INDEX_REFERENCE}"?\s+(?P<operator>==?|!=|-eq|-ne)\s+{NUMBER}(?:\s+\]\]?)?\s*"""
 )
-_MARKER = re.compile(
-    rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {INDEX_REFERENCE}")?[;\n]\s*"""
+_MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {INDEX_REFERENCE}")?"""
+_MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
+_ON_EVERY_SHARD = re.compile(
+    rf"(?:{_MARKER_COMMAND} && )?(?P<subshell>\(\s)shardplan_split \w+ (?P<shards>\d{{1,6}}(,\d{{1,6}})*) "
 )
 
 
@@ -32,6 +34,10 @@ class _Branch(NamedTuple):
 
 def read_guards(text: str, count: int) -> list[Guard]:
     """The commands behind a guard. There are none if the text is no guard that we know."""
+    if "shardplan_split " in text and (on_all := _ON_EVERY_SHARD.match(text)):
+        body = shell.unwrap(text[on_all.start("subshell") :], "(")
+        shards = tuple(map(int, on_all["shards"].split(",")))
+        return [Guard(body, shards, "all", subshell=True, marker=on_all[1])] if body else []
     if INDEX not in text:
         return []
     if comparison := _COMPARISON.match(text):

@@ -27,10 +27,9 @@ def repeat_marker(command_id: str) -> str:
     return f": shardplan repeat {command_id}"
 
 
-def guarded(command: str, shards: Sequence[int], dollar: str, *, marker: str | None, isolate: bool) -> str:
+def guarded(command: str, shard: int, dollar: str, *, marker: str | None, isolate: bool) -> str:
     """With `isolate`, the command changes the shell's state, which must not reach the commands after it."""
-    condition = " || ".join(f'[ "{dollar}{INDEX}" = "{shard}" ]' for shard in shards)
-    opening = f"if {condition}; then"
+    opening = f'if [ "{dollar}{INDEX}" = "{shard}" ]; then'
     if marker:
         opening += f" {marker};"
     # Reading back takes one pair of parentheses for ours, so a command that has its own gets a second.
@@ -42,6 +41,14 @@ def guarded(command: str, shards: Sequence[int], dollar: str, *, marker: str | N
     if _needs_a_line_of_its_own(command):
         return f"{opening}\n{command}\nfi"
     return f"{opening} {command}; fi"
+
+
+def on_several_shards(command: str, shards: Sequence[int], count: int, dollar: str, *, marker: str | None) -> str:
+    """For a command that is cut. On every shard, it needs no guard."""
+    if len(shards) == count:
+        return f"{marker} && {in_subshell(command)}" if marker else in_subshell(command)
+    body = f"{marker}; {in_subshell(command)}" if marker else in_subshell(command)
+    return f'case "{dollar}{INDEX}" in {"|".join(map(str, shards))}) {body};; esac'
 
 
 def in_subshell(command: str) -> str:

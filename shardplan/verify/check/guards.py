@@ -16,6 +16,9 @@ _MOST_SHARDS_NAMED = 10
 def faults(step: Step) -> Iterator[Fault]:
     yield from _empty_shards(step)
     yield from _copied_guards(step) if step.is_generated else _repeated_tests(step)
+    for line in step.breaks_joining:
+        message = "the item ends in a newline, which is a syntax error where commands are joined with ` && `"
+        yield Fault("newline-in-joined-lane", line, message)
     flow = VariableFlow(step)
     for entry in step.entries:
         for command in entry.commands:
