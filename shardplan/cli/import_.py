@@ -41,11 +41,19 @@ class _Summary:
 @click.option("--step", default="", metavar="KEY", help="The step that ran them, where a file does not say.")
 @click.option("--build", default="", help="The build that ran them.  [default: each file is a build]")
 @click.option("--queue", default="", help="The queue that ran them, where a file does not say.")
+@click.option("--agent", default="", metavar="NAME", help="The machine that ran them, where a file does not say.")
 @store_option
 @settings_option
 @json_option
 def command(
-    files: tuple[Path, ...], step: str, build: str, queue: str, store: Path, settings: Path | None, as_json: bool
+    files: tuple[Path, ...],
+    step: str,
+    build: str,
+    queue: str,
+    agent: str,
+    store: Path,
+    settings: Path | None,
+    as_json: bool,
 ) -> None:
     """Add job logs and test reports to the history."""
     workspace = Workspace(settings=settings)
@@ -56,7 +64,7 @@ def command(
 
     # Every file is read before any is stored, so that one bad file stores nothing.
     importer = Importer(step, build, steps, workspace.config, warn)
-    sources = [_on_queue(read_source(path, importer), queue) for path in files]
+    sources = [_placed(read_source(path, importer), queue, agent) for path in files]
     jobs = []
     for path, source in zip(files, sources, strict=True):
         _check(path, source)
@@ -72,8 +80,9 @@ def command(
     click.echo(visible(f"{plural(new, 'new job')} in {store}."))
 
 
-def _on_queue(source: Imported, queue: str) -> Imported:
-    return Imported(source.kind, [replace(job, queue=job.queue or queue) for job in source.jobs])
+def _placed(source: Imported, queue: str, agent: str) -> Imported:
+    jobs = [replace(job, queue=job.queue or queue, agent=job.agent or agent) for job in source.jobs]
+    return Imported(source.kind, jobs)
 
 
 def _check(path: Path, source: Imported) -> None:

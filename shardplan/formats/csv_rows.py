@@ -9,7 +9,7 @@ from shardplan.errors import InputError
 
 _HEADER_WITHIN_LINES = 30  # Room for a title and notes above the table.
 _DELIMITERS = ",;\t|"
-_COLUMNS = ("step", "build", "kind", "unit", "seconds", "minutes", "shard", "queue", "state", "source")
+_COLUMNS = ("step", "build", "kind", "unit", "seconds", "minutes", "shard", "queue", "agent", "state", "source")
 _NEEDED_COLUMNS = ("unit", "seconds", "minutes")
 
 

@@ -39,6 +39,7 @@ class _JobRows:
     """What the rows have said of one job so far."""
 
     state: State = "passed"
+    agent: str = ""
     source: str = ""
     times: dict[str, float] = field(default_factory=dict)  # By kind.
     runs: list[Run] = field(default_factory=list)
@@ -80,6 +81,7 @@ class _Table:
         key, nth = self._place(row, kind)
         job = self._jobs[key]
         job.add_source(row.get("source"))
+        job.agent = job.agent or row.get("agent")
         if state != "passed":
             job.state = state
         if kind == "test":
@@ -97,6 +99,7 @@ class _Table:
                 job=key.job,
                 shard=key.shard,
                 queue=key.queue,
+                agent=rows.agent,
                 state=rows.state,
                 wall_s=rows.times.get("wall"),
                 setup_s=rows.times.get("setup"),

@@ -27,6 +27,7 @@ class CommandTimes:
     """It is filled in by `collecting`. Read `files` and `whole` only after that, since they are worked out once."""
 
     measured: Samples = field(default_factory=dict)  # Passing runs of the whole command.
+    report_walls: Samples = field(default_factory=dict)  # Reports' own times, where their tests ran side by side.
     tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # Named as the command spells them.
     unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Files that did not all pass.
     startups: list[float] = field(default_factory=list)
@@ -40,6 +41,11 @@ class CommandTimes:
         if not self.startups:
             return 0.0
         return median(self.startups[-RECENT_STARTUPS:])
+
+    @property
+    def walls(self) -> Samples:
+        """The command's time in each build that gave one. With parallel workers, it is less than its tests' sum."""
+        return self.report_walls | self.measured
 
     @cached_property
     def files(self) -> ByBuild:

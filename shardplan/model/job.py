@@ -21,6 +21,10 @@ class Run:
     tests: dict[str, float] = field(default_factory=dict)  # The files or test ids that passed.
     failed: dict[str, float] = field(default_factory=dict)
     cut_off: dict[str, float] = field(default_factory=dict)  # Still running at a time-out, so lower bounds.
+    skipped: dict[str, float] = field(default_factory=dict)  # With the time that it took to skip each.
+    wall_s: float | None = None  # A report's own time, where its tests ran side by side and their sum is no wall.
+    fixtures: dict[str, float] = field(default_factory=dict)  # Each shared fixture's set-up and teardown.
+    needs: dict[str, list[str]] = field(default_factory=dict)  # Which tests need which of those fixtures.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Job:
     shard: int | None = None
     shards: int | None = None
     queue: str = ""
+    agent: str = ""  # The agent's host, or else its name.
     state: State = "passed"
     retried: bool = False  # A later attempt replaced this one.
     branch: str = ""

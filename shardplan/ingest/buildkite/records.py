@@ -44,6 +44,7 @@ def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
         shard=job.parallel_group_index,
         shards=job.parallel_group_total,
         queue=job.queue,
+        agent=job.agent.hostname or job.agent.name,  # Agents on one host share its hardware.
         state=_state(job),
         retried=job.retried,
         branch=build.branch,

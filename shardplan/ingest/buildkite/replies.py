@@ -20,6 +20,8 @@ class _Reply(BaseModel):
 
 
 class ApiAgent(_Reply):
+    name: str = ""
+    hostname: str = ""
     queue: str = ""
     connection_state: str = "connected"
     meta_data: list[str] = []
