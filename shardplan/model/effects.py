@@ -31,12 +31,15 @@ class Effects:
     # What it leaves in the step's shell.
     changes_shell: bool = False
     ends_the_job: bool = False  # It may `exit` with no failure.
+    sets_errexit: bool | None = None  # False for `set +e`, and None if it leaves that as it was.
     sourced: tuple[str, ...] = ()  # The text of each script that it sources.
     unread_source: str = ""  # The first one that could not be read.
     ends_in: Folder | None = None  # The working directory that it leaves, where that is in the checkout.
 
-    # What it does to the machine. A test's own output does not count.
+    # What it does to the machine. A test's own output counts only in `outputs`.
     prepares: frozenset[str] = frozenset()  # The calls that install, build, write or remove something.
+    outputs: frozenset[str] = frozenset()  # The files that it writes from its first test on.
+    inputs: frozenset[str] = frozenset()  # Globs for the files that it may expect to find.
     reads_files: bool = False
     writes_files: bool = False
     writes_outside: bool = False  # To a place that other jobs may see.

@@ -31,6 +31,9 @@ def follow_up_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstac
     if step.no_follow_up:
         by_hand = "Move the threshold or the commands to a step of your own that depends on this one"
         yield Obstacle(step.no_follow_up.line, f"{need} in a follow-up job, but {step.no_follow_up.why}. {by_hand}")
+    if any(command.role == "after" for command in step.commands) and (off := _errexit_turned_off(step)):
+        why = "lets the step go on after a failed test, while `after` waits for all of them to pass"
+        yield Obstacle(off.line, f"`{off.text}` {why}; put `set -e` before the last test")
     for test in combined:
         if not test.can_be_cut:
             yield Obstacle(
@@ -41,6 +44,17 @@ def follow_up_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstac
             if str(container.options.get("mount-buildkite-agent")).lower() != "true":
                 why = f"the follow-up job downloads each shard's coverage, so give the {short_name(container)} plugin"
                 yield Obstacle(step.line_of("plugins"), f"{why} `mount-buildkite-agent: true`")
+
+
+def _errexit_turned_off(step: Step) -> Command | None:
+    """The `set +e` that still holds at the last test."""
+    found = None
+    for command in step.commands:
+        if command in step.tests[-1:]:
+            break
+        if command.role == "setup" and command.effects.sets_errexit is not None:
+            found = None if command.effects.sets_errexit else command
+    return found
 
 
 def _how(step: Step) -> str:

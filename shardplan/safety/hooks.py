@@ -1,5 +1,6 @@
 """The repository's hooks, which run in every shard's job and see the index before the validator can hide it."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,14 @@ from shardplan.safety.effects.scope import read_script
 HOOKS_FOLDER = Path(".buildkite/hooks")
 _BEFORE_THE_COMMANDS = ("environment", "pre-checkout", "checkout", "post-checkout", "pre-command")
 _AFTER_THE_COMMANDS = ("post-command", "pre-artifact", "post-artifact", "pre-exit")
+_LISTS_VARIABLES = r"(env|printenv|set|export( -p)?|declare -[px]+|compgen -[ev])\s*"
+# The list goes into a substitution, a loop or a file, and not just to the log.
+_SAVES_THE_ENVIRONMENT = re.compile(
+    rf"(\$\(|<\(|`)\s*{_LISTS_VARIABLES}[|)`]"
+    rf"|(^|[;&])\s*{_LISTS_VARIABLES}(\|[^\n]*?)?(>(?![>&]|\s*/dev/)|\|\s*(tee|while|xargs)\b)",
+    re.MULTILINE,
+)
+_PICKS_A_STEP = re.compile(r"(\bcase |\[ |\btest )[^\n;]*BUILDKITE_(STEP_KEY|LABEL)")
 
 
 def hook_obstacles(step: Step) -> Iterator[Obstacle]:
@@ -38,13 +47,17 @@ def _why_unsafe(hook: Path) -> str | None:
     effects = effects_of_hook(hook)
     if effects.runs_tests:
         return "runs tests, which every shard would repeat"
+    texts = (read_script(hook) or "", *effects.sourced)
     if hook.name in _BEFORE_THE_COMMANDS:
         if effects.reads_index:
             return f"reads the shard index, in {effects.reads_index}, before the step can hide it"
         if effects.unread_source:
             return f"sources {effects.unread_source}, which could not be read, and which would see the shard index"
+        if any(map(_SAVES_THE_ENVIRONMENT.search, texts)):
+            return "saves a list of the job's variables, from which a test could learn the shard index"
         return None
-    texts = (read_script(hook) or "", *effects.sourced)
+    if any(map(_PICKS_A_STEP.search, texts)) and (effects.doubt or effects.writes_outside):
+        return "may act once for a certain step, which each shard would repeat"
     acts_on_the_result = any("BUILDKITE_COMMAND_EXIT_STATUS" in text for text in texts)
     if acts_on_the_result and (effects.doubt or effects.writes_outside):
         return "acts on the job's exit status, which would be that of one shard"

@@ -12,6 +12,7 @@ from shardplan.safety.hooks import hook_obstacles
 from shardplan.safety.index import pinned_variables, shards_itself
 from shardplan.safety.inside import has_pytest_inside, inside_obstacles
 from shardplan.safety.order import follows_the_tests, order_obstacles
+from shardplan.safety.outputs import output_obstacles
 from shardplan.safety.plugins import plugin_obstacles
 from shardplan.safety.reports import report_obstacles
 from shardplan.safety.roles import is_named_like_a_test
@@ -89,6 +90,7 @@ def _obstacles_to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obs
     yield from hook_obstacles(step)
     yield from state_obstacles(step)
     yield from order_obstacles(step)
+    yield from output_obstacles(step)
     yield from inside_obstacles(step, cut)
     yield from report_obstacles(step, cut)
     yield from follow_up_obstacles(step, cut)

@@ -12,6 +12,7 @@ from shardplan.safety.advice import AFTER, EVERY_SHARD, ONE_SHARD, add_to_settin
 def order_obstacles(step: Step) -> Iterator[Obstacle]:
     yield from _tests_that_prepare(step)
     yield from _trailing_commands(step)
+    yield from _waits(step)
     for test in step.tests:
         in_background = "&" in test.text and shell.ends_in_background(test.text)
         if in_background and len(shell.statements(test.text, ("\n", ";"))) > 1:
@@ -44,6 +45,22 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
             advice = add_to_settings(step, test.text, ONE_SHARD)
             yield Obstacle(test.line, f"`{test.text}` {why}. List that part apart. If they do not: {advice}")
         done_by_all_later &= prepares
+
+
+def _waits(step: Step) -> Iterator[Obstacle]:
+    """A shard starts only some of the background tests, so it can only wait for all that it has."""
+    if not any("&" in test.text and shell.ends_in_background(test.text) for test in step.tests):
+        return
+    for command in step.commands:
+        for call in shell.calls(command.text):
+            if call.words[:1] != ("wait",):
+                continue
+            if command.role == "after":
+                why = "would leave the shards with the commands that run after them; put it before those"
+                yield Obstacle(command.line, f"`{command.text}` {why}")
+            elif any(word.startswith(("%", "-")) for word in call.words[1:]):
+                why = "picks among background tests that each shard has only some of; run them in the foreground"
+                yield Obstacle(command.line, f"`{command.text}` {why}")
 
 
 def _trailing_commands(step: Step) -> Iterator[Obstacle]:

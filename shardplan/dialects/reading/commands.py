@@ -17,7 +17,7 @@ from shardplan.model.step import Obstacle
 from shardplan.runners.pytest import without_foreign_flags
 from shardplan.runtime.plans import PlanError
 from shardplan.safety import inside, roles
-from shardplan.safety.effects import effects_of
+from shardplan.safety.effects import StepShell
 from shardplan.safety.roles import Verdict
 from shardplan.sharding import SHARDING, frozen_plan, runtime_lines
 from shardplan.sharding.frozen_plan import FrozenPlan
@@ -52,6 +52,9 @@ class EntryReader:
     _plan: FrozenPlan | None = None
     _plan_problem: str = "no line before it loads its plan"
 
+    def __post_init__(self) -> None:
+        self._shell = StepShell(self.conventions, self.env)
+
     def read(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
         """Raises Unreadable."""
         entries = []
@@ -79,11 +82,11 @@ class EntryReader:
     def _command(self, written: str, line: int, guard: Guard | None) -> Command:
         flagged, reference = runtime_lines.without_split(written)
         text = without_foreign_flags(flagged)
-        effects = effects_of(text, self.folder, self.conventions, self.env)
+        effects = self._shell.effects_of(text, self.folder)
         if guard and guard.subshell and effects.changes_shell and not roles.role_from_settings(text, self.settings):
             # The parentheses are what keeps its state to itself, so they belong to the command.
             flagged = text = in_subshell(text)
-            effects = effects_of(text, self.folder, self.conventions, self.env)
+            effects = self._shell.effects_of(text, self.folder)
         verdict = self._verdict(text, effects, guard)
         self._roles_seen.add(verdict.role)
         name = command_name(text)
@@ -106,6 +109,8 @@ class EntryReader:
             split_problem=split_problem,
             foreign_flags=flagged if flagged != text else None,
         )
+        if verdict.role != "test":
+            self._shell.keep()
         if effects.changes_shell and verdict.role != "test":
             self.folder = effects.ends_in or _folder_after(text, self.folder)
         return command

@@ -3,6 +3,6 @@
 Nothing is run or imported. Whatever cannot be read, or is not known, is a doubt: a name is never evidence.
 """
 
-from shardplan.safety.effects.walk import effects_of, effects_of_hook
+from shardplan.safety.effects.step_shell import StepShell, effects_of_hook
 
-__all__ = ["effects_of", "effects_of_hook"]
+__all__ = ["StepShell", "effects_of_hook"]

@@ -9,7 +9,7 @@ from shardplan.safety.effects import programs
 from shardplan.safety.effects.make import make_tasks
 from shardplan.safety.effects.nox import nox_tasks
 from shardplan.safety.effects.npm import PACKAGE_MANAGERS, npm_tasks
-from shardplan.safety.effects.scope import Scope
+from shardplan.safety.effects.scope import UNKNOWN, Scope
 from shardplan.safety.effects.tasks import CannotSee, Tasks
 from shardplan.safety.effects.tox import tox_tasks
 from shardplan.shell import Call
@@ -121,9 +121,42 @@ def tasks_of(name: str, arguments: tuple[str, ...], scope: Scope) -> Tasks | Non
 
 def follow_shell_state(name: str, arguments: tuple[str, ...], scope: Scope) -> None:
     if name in ("cd", "pushd", "popd"):
-        places = [word for word in arguments if word != "--"]
-        scope.enter(places[0] if len(places) == 1 and places[0] != "-" and name != "popd" else "$?")
+        _change_folder(name, [word for word in arguments if word not in ("--", "-P", "-L")], scope)
     elif name in ("export", "local", "readonly", "declare"):
         for word in arguments:
             if "=" in word:
                 scope.assign(word)
+
+
+def _change_folder(name: str, places: list[str], scope: Scope) -> None:
+    if name == "pushd":
+        scope.pushed_folders += (scope.folder,)
+    if name == "popd" and scope.pushed_folders and not places:
+        scope.go_to(scope.pushed_folders[-1])
+        scope.pushed_folders = scope.pushed_folders[:-1]
+    elif places == ["-"]:
+        scope.go_to(scope.previous_folder)
+    else:
+        scope.enter(places[0] if len(places) == 1 and name != "popd" else UNKNOWN)
+
+
+def errexit_set_by(arguments: tuple[str, ...]) -> bool | None:
+    """Whether `set` with these arguments turns `-e` on or off. None if it does neither."""
+    found = None
+    for word, following in zip(arguments, (*arguments[1:], ""), strict=False):
+        if re.fullmatch(r"[-+][a-zA-Z]+", word) and ("e" in word or following == "errexit"):
+            found = word.startswith("-")
+    return found
+
+
+def with_own_variables(call: Call, scope: Scope) -> Scope:
+    """The scope with the variables that are set for this call alone, before it or through `env`."""
+    wrapper_words = call.words[: len(call.words) - len(unwrapped(call.words))]
+    assignments = [word for word in (*call.assignments, *wrapper_words) if re.match(r"\w+=", word)]
+    if not assignments:
+        return scope
+    inner = scope.subshell()
+    for assignment in assignments:
+        inner.variables.pop(assignment.partition("=")[0], None)
+        inner.assign(assignment)
+    return inner

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from shardplan.model.effects import Effects, RunnerCall
 from shardplan.model.folder import Folder
+from shardplan.safety.effects.files import FileUse
 from shardplan.safety.effects.programs import Kind
-from shardplan.safety.effects.scope import Scope
+from shardplan.safety.effects.scope import SCRATCH, Scope
 from shardplan.shell import Call
+from shardplan.shell.programs import unwrapped
 
 # A file that holds these may read the index: by its name, by a prefix of it, or from the agent's file of variables.
 _MAY_READ_THE_INDEX = re.compile(r"BUILDKITE_PARALLEL_JOB|\$\{!B|BUILDKITE_ENV(_JSON)?_FILE")
+_FORCE = re.compile(r"-[a-zA-Z]*f[a-zA-Z]*|--force")
 _NO_FILE = re.compile(r"/dev/|-?\d*$")
 _JOBS_OWN_PLACE = re.compile(r"/tmp/|/var/tmp/|~|\$\{?(HOME|TMPDIR)\b|\$\(mktemp|[^/$]")
 
@@ -23,6 +26,8 @@ class Notes:
     doubt: str = ""
     changes_shell: bool = False
     ends_the_job: bool = False
+    sets_errexit: bool | None = None
+    files: FileUse = field(default_factory=FileUse)
     sourced: list[str] = field(default_factory=list)
     prepares: set[str] = field(default_factory=set)
     reads_files: bool = False
@@ -39,6 +44,9 @@ class Notes:
             doubt=self.doubt,
             changes_shell=self.changes_shell,
             ends_the_job=self.ends_the_job,
+            sets_errexit=self.sets_errexit,
+            outputs=frozenset(self.files.outputs),
+            inputs=frozenset(self.files.inputs),
             sourced=tuple(self.sourced),
             unread_source=self.unread_source,
             ends_in=ends_in,
@@ -60,6 +68,7 @@ class Notes:
             self.after_its_tests.append(" ".join(call.words))
 
     def add(self, kind: Kind, call: Call, scope: Scope) -> None:
+        self._note_files(kind, unwrapped(call.words), scope)
         if kind == "test":
             self.runs_tests = True
             return
@@ -73,10 +82,29 @@ class Notes:
             self.writes_files = True
             self._look_at_destination(call.words[-1], call, scope)
 
+    def _note_files(self, kind: Kind, words: tuple[str, ...], scope: Scope) -> None:
+        arguments = words[1:]
+        if kind == "test":
+            self.files.run_tests(arguments, scope)
+        elif kind == "reads":
+            self.files.read_all(arguments, scope)
+        elif kind == "copies":
+            self.files.read_all(arguments[:-1], scope)
+        elif words[:1] == ("rm",) and not any(map(_FORCE.fullmatch, arguments)):
+            for word in arguments:
+                self.files.read(word, scope)
+        if kind in ("writes", "copies") and arguments:
+            self.files.write(arguments[-1], scope, after_a_test=self.runs_tests, appends=True)
+
+    def add_test_output(self, target: str, scope: Scope, *, appends: bool) -> None:
+        if not _NO_FILE.match(target):
+            self.files.write(target, scope, after_a_test=True, appends=appends)
+
     def add_output(self, target: str, call: Call, scope: Scope, *, appends: bool) -> None:
         """Notes a file that a redirection or `tee` writes."""
         if _NO_FILE.match(target):
             return
+        self.files.write(target, scope, after_a_test=self.runs_tests, appends=appends)
         self._look_at_destination(target, call, scope)
         if appends and scope.expand(target).startswith("$") and not _JOBS_OWN_PLACE.match(scope.expand(target)):
             # Every shard would add the same record, and other jobs may read it.
@@ -85,6 +113,8 @@ class Notes:
         self._prepares(f"{self.invocation} > {target}", scope)
 
     def _prepares(self, what: str, scope: Scope) -> None:
+        if scope.expand(what.rpartition(" ")[2]).startswith(SCRATCH):
+            return
         # In a script that branches, the same line may run for one command and not for another.
         self.prepares.add(f"{what}, in {self.invocation}" if scope.branches else what)
 

@@ -23,11 +23,14 @@ def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
         if isinstance(node, ast.FunctionDef) and (name := _session_name(node)):
             sessions[name] = node
     commands = []
-    for name in _named_sessions(arguments) or sessions:
+    named = _named_sessions(arguments)
+    branches = not named  # Tags, keywords and the noxfile's own options choose among the sessions.
+    for name in named or sessions:
         if name not in sessions:
             raise CannotSee(f"runs the nox session {shlex.quote(name)}, which {path} does not plainly define")
         commands += _commands_in(sessions[name])
-    return Tasks(path, text, scope.folder, commands)
+        branches |= any(isinstance(node, ast.If) for node in ast.walk(sessions[name]))
+    return Tasks(path, text, scope.folder, commands, branches)
 
 
 def _named_sessions(arguments: tuple[str, ...]) -> list[str]:

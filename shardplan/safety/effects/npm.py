@@ -1,5 +1,6 @@
 """Reads the scripts of a package.json."""
 
+import fnmatch
 import json
 import shlex
 
@@ -19,8 +20,10 @@ def npm_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks | None:
     text = read_script(path)
     is_elsewhere = any(word.startswith(_CHANGES_THE_PACKAGE) for word in arguments)
     scripts = {} if text is None or is_elsewhere else _scripts_in(text)
+    if name in scripts and "--" in arguments:
+        scripts[name] += " " + shlex.join(arguments[arguments.index("--") + 1 :])
     commands = [scripts[stage + name] for stage in ("pre", "", "post") if stage + name in scripts]
-    if name == "test" and len(commands) <= 1 and all(map(_is_one_foreign_program, commands)):
+    if name == "test" and len(commands) <= 1 and all(_is_one_foreign_program(text, scripts) for text in commands):
         return None
     if name not in scripts or not path or text is None or not scope.folder:
         raise CannotSee(f"runs the script {shlex.quote(name)}, which no package.json here has")
@@ -34,7 +37,7 @@ def _scripts_in(text: str) -> dict[str, str]:
         return {}
 
 
-def _is_one_foreign_program(command: str) -> bool:
+def _is_one_foreign_program(command: str, scripts: dict[str, str]) -> bool:
     """Whether it is one call, of something that is neither a script to read nor a task of another name."""
     try:
         calls = shell.calls(command)
@@ -42,5 +45,8 @@ def _is_one_foreign_program(command: str) -> bool:
         return False
     if len(calls) != 1 or not calls[0].words:
         return False
-    program = calls[0].words[0]
+    program, *arguments = calls[0].words
+    others = scripts.keys() - {"test"}
+    if any(fnmatch.filter(others, word.removeprefix("npm:")) for word in arguments):
+        return False
     return "/" not in program and program not in ("bash", "sh", "make", *PACKAGE_MANAGERS)

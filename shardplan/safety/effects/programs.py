@@ -36,7 +36,7 @@ _CONDITIONS = _names("test [ [[")
 _FILE_TEST = re.compile(r"-[defhLrswx]|-[no]t")
 _READERS = _names("cat ls du head tail grep egrep sed awk sort uniq wc cut tr jq diff cmp sha256sum find")
 _LOCAL = _names("rm rmdir mkdir chmod chown venv virtualenv ensurepip ldconfig")
-_WRITERS = _names("touch ln cmake gcc g++ cc c++ nvcc")
+_WRITERS = _names("touch ln gcc g++ cc c++ nvcc")
 _COPIERS = _names("cp mv tar unzip gzip gunzip")
 
 _PIP = "install uninstall download config cache"
@@ -63,6 +63,12 @@ _LOCAL_VERBS = {
         "coverage": "erase",
     }.items()
     for tool in tools.split()
+}
+# With one of these verbs, a tool that is otherwise known runs another program, or sends something away.
+_HANDS_OVER = {
+    "git": _names("foreach push"),
+    "nvm": _names("exec run"),
+    **dict.fromkeys(("npm", "yarn", "pnpm", "bun"), _names("version status log diff describe")),
 }
 _LISTING_VERBS = _names("freeze list show version info env status log rev-parse diff describe ls-files ps images")
 _HARMLESS_VERBS = {
@@ -94,6 +100,10 @@ def kind_of(name: str, arguments: tuple[str, ...], *, reads_a_pipe: bool) -> Kin
         return "harmless"
     if _is_a_runners_call(name, arguments):
         return _kind_of_runner(name, arguments)
+    if name == "cmake":
+        return _kind_of_cmake(arguments)
+    if any(word in _HANDS_OVER.get(name, ()) for word in _verbs(name, arguments)[:2]):
+        return None
     if name in _SHELL_STATE:
         return "shell state"
     if name in _HARMLESS:
@@ -134,6 +144,19 @@ def _kind_of_runner(name: str, arguments: tuple[str, ...]) -> Kind:
     if only_builds:
         return "writes"
     return "harmless" if _LISTS_OR_BUILDS_TESTS.intersection(arguments) else "test"
+
+
+def _kind_of_cmake(arguments: tuple[str, ...]) -> Kind | None:
+    """A named target, a script (-P) or a command (-E) may do anything."""
+    if "-P" in arguments or "-E" in arguments or "--workflow" in arguments:
+        return None
+    for at, word in enumerate(arguments):
+        if word == "-t" or word.startswith("--target") or word == "--":
+            targets = {*word.split("=")[1:], *(name for name in arguments[at + 1 :] if name[:1].isalpha())}
+            if targets == {"test"}:
+                return "test"
+            return "writes" if targets <= {"all", "install", "clean"} else None
+    return "writes"
 
 
 def _kind_of_reader(name: str, arguments: tuple[str, ...], reads_a_pipe: bool) -> Kind | None:

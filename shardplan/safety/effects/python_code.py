@@ -5,6 +5,7 @@ import re
 import warnings
 
 from shardplan.safety.effects.programs import Kind
+from shardplan.safety.effects.scope import Scope
 
 _STARTS_TESTS = ("pytest.main", "unittest.main")
 # The functions that a probe such as `print(torch.cuda.get_device_name())` may call.
@@ -23,7 +24,7 @@ def parse_python(code: str) -> ast.Module | None:
         return None
 
 
-def kind_of_python(code: str) -> Kind | None:
+def kind_of_python(code: str, scope: Scope) -> Kind | None:
     module = parse_python(code)
     if module is None:
         return None
@@ -31,12 +32,22 @@ def kind_of_python(code: str) -> Kind | None:
     called = [_dotted_name(node.func) for node in nodes if isinstance(node, ast.Call)]
     if any(name in _STARTS_TESTS for name in called):
         starts_programs = any(name.startswith(("subprocess.", "os.system", "os.exec")) for name in called)
-        return None if starts_programs else "test"
+        return None if starts_programs or _acts_after_its_tests(nodes) else "test"
     if not all(isinstance(node, _PLAIN_STATEMENTS) for node in nodes if isinstance(node, ast.stmt)):
         return None
-    if any(map(_imports_tests, nodes)) or any(name.startswith(("requests.", "httpx.")) for name in called):
+    if any(_imports_a_script(node, scope) for node in nodes):
+        return None
+    if any(name.startswith(("requests.", "httpx.")) for name in called):
         return None
     return "harmless" if all(_ONLY_LOOKS.fullmatch(name.rpartition(".")[2]) for name in called) else None
+
+
+def _acts_after_its_tests(nodes: list[ast.AST]) -> bool:
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    start = next(call for call in calls if _dotted_name(call.func) in _STARTS_TESTS)
+    later = [_dotted_name(call.func) for call in calls if call.lineno > (start.end_lineno or start.lineno)]
+    allowed = (*_STARTS_TESTS, "main", "SystemExit")
+    return not all(name in allowed or _ONLY_LOOKS.fullmatch(name.rpartition(".")[2]) for name in later)
 
 
 def _dotted_name(node: ast.expr) -> str:
@@ -48,12 +59,15 @@ def _dotted_name(node: ast.expr) -> str:
     return ".".join(reversed(parts))
 
 
-def _imports_tests(node: ast.AST) -> bool:
-    """Importing a module runs it."""
+def _imports_a_script(node: ast.AST, scope: Scope) -> bool:
+    """Importing a module runs it. A package is taken to be a library, but a test or a lone file may do anything."""
     if isinstance(node, ast.ImportFrom):
         names = [node.module or "", *(alias.name for alias in node.names)]
     elif isinstance(node, ast.Import):
         names = [alias.name for alias in node.names]
     else:
         return False
+    lone_files = [scope.locate(f"{name}.py") for name in names]
+    if any(path and path.is_file() for path in lone_files):
+        return True
     return any("test" in name and name != "pytest" for name in names)

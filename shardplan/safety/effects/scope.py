@@ -2,14 +2,18 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from shardplan.files import MIB
 from shardplan.model.folder import Folder
 from shardplan.shell import Call
 
 MAX_SCRIPT_BYTES = MIB
+UNKNOWN = "$?"  # Stands for a value that the text does not show.
+SCRATCH = "/tmp/mktemp"  # Stands for what `mktemp` gives a script, which no other command can find.
 
 _OWN_FOLDER = re.compile(
     r"""\$\(\s*cd\s+(--\s+)?"?\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"?[^()./]*(/dev/null)?[^()./]*pwd[^()]*\)"""
@@ -18,32 +22,62 @@ _OWN_FOLDER = re.compile(
 )
 _CHECKOUT = re.compile(r"\$\(\s*git rev-parse --show-toplevel\s*\)|\$\{?BUILDKITE_BUILD_CHECKOUT_PATH\b\}?")
 _WORKING_FOLDER = re.compile(r"\$\(\s*pwd\s*\)|\$\{?PWD\b\}?")
+_NEW_SCRATCH = re.compile(r"\$\(\s*mktemp\b[^()]*\)")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+class Function(NamedTuple):
+    calls: tuple[Call, ...] = ()
+    branches: bool = False
 
 
 @dataclass
 class Scope:
     folder: Folder | None  # None after a `cd` to a place that the text does not show.
     variables: dict[str, str] = field(default_factory=dict)
-    functions: dict[str, list[Call]] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
     script: Path | None = None  # None while the command's own text is being read.
     is_step_shell: bool = True
     interpolated: bool = True  # The text is the pipeline's, where `$$` stands for `$`.
-    branches: bool = False  # Which of its calls run may depend on its arguments.
+    branches: bool = False  # Whether the present call runs may depend on the command's arguments.
+    in_function: bool = False
+    inherited: Mapping[str, str] = field(default_factory=dict)  # What the shells that started this one had set.
+    traps: tuple[Call, ...] = ()
+    rewritten: frozenset[str] = frozenset()  # Files that earlier commands wrote, so the checkout's text is not theirs.
+    previous_folder: Folder | None = None
+    pushed_folders: tuple[Folder | None, ...] = ()
+
+    def copy(self) -> "Scope":
+        return replace(self, variables=dict(self.variables), functions=dict(self.functions))
 
     def subshell(self) -> "Scope":
-        return replace(self, variables=dict(self.variables), functions=dict(self.functions), is_step_shell=False)
+        inner = self.copy()
+        inner.is_step_shell = False
+        return inner
+
+    def take_over_from(self, inner: "Scope") -> None:
+        """A function, or a sourced script, has run in this same shell."""
+        self.folder = inner.folder
+        self.previous_folder = inner.previous_folder
+        self.pushed_folders = inner.pushed_folders
+        self.traps = inner.traps
 
     def process(self, script: Path | None, folder: Folder | None) -> "Scope":
         """A new shell that reads a file, and knows none of this one's functions."""
-        return Scope(folder, script=script, is_step_shell=False, interpolated=False)
+        inner = Scope(folder, script=script, is_step_shell=False, interpolated=False)
+        return replace(inner, branches=self.branches, inherited=self.environment, rewritten=self.rewritten)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that a program may get from this shell."""
+        return {**self.inherited, **self.variables}
 
     def assign(self, assignment: str) -> None:
         name, _, value = assignment.partition("=")
         value = self.expand(value)
         # A variable that is given two values may have either when it is used.
         if name.endswith("+") or self.variables.get(name, value) != value:
-            value = "$?"
+            value = UNKNOWN
         self.variables[name.removesuffix("+")] = value
 
     def expand(self, word: str) -> str:
@@ -54,6 +88,8 @@ class Scope:
             word = word.replace("$$", "$")
         if self.script:
             word = _OWN_FOLDER.sub(lambda _: str(Path.cwd() / self.script.parent), word)  # type: ignore[union-attr]
+        if self.script and not self.is_step_shell:
+            word = _NEW_SCRATCH.sub(SCRATCH, word)
         word = _CHECKOUT.sub(lambda _: str(Path.cwd()), word)
         if self.folder:
             word = _WORKING_FOLDER.sub(lambda _: str(Path.cwd() / self.folder.path), word)  # type: ignore[union-attr]
@@ -69,7 +105,11 @@ class Scope:
 
     def enter(self, word: str) -> None:
         path = self.locate(word)
-        self.folder = None if path is None else Folder(path, self.folder.mount if self.folder else "")
+        self.go_to(None if path is None else Folder(path, self.folder.mount if self.folder else ""))
+
+    def go_to(self, folder: Folder | None) -> None:
+        self.previous_folder = self.folder
+        self.folder = folder
 
     def _value_of(self, found: re.Match[str]) -> str:
         value = self.variables.get(found[1] or found[2], "$")

@@ -12,6 +12,8 @@ class Tasks:
     text: str  # Of that file, and of those that it includes.
     folder: Folder
     commands: list[str]  # Each is shell, and runs in a shell of its own.
+    branches: bool = False  # Only some of the commands may run.
+    looks_for: tuple[str, ...] = ()  # Files whose presence spares it some of them.
 
 
 class CannotSee(Exception):

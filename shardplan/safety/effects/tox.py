@@ -28,7 +28,7 @@ def tox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
 
     where = scope.subshell()
     commands = []
-    for name in _environments(own, config):
+    for name in _environments(own, config, scope.environment.get("TOXENV", "")):
         for key in ("commands_pre", "commands", "commands_post"):
             commands += _command_lines(_setting(config, name, key), name, positional)
         if folder := _setting(config, name, "changedir") or _setting(config, name, "change_dir"):
@@ -55,14 +55,14 @@ def _configuration(scope: Scope) -> tuple[Path, str]:
     raise CannotSee("runs tox, and neither tox.ini nor setup.cfg here has its environments")
 
 
-def _environments(arguments: tuple[str, ...], config: configparser.ConfigParser) -> list[str]:
+def _environments(arguments: tuple[str, ...], config: configparser.ConfigParser, toxenv: str) -> list[str]:
     named = []
     for before, word in zip(("", *arguments), arguments, strict=False):
         if before == "-e":
             named.append(word)
         elif word.startswith("-e"):
             named.append(word.removeprefix("-e"))
-    listed = ",".join(named)
+    listed = ",".join(named) or toxenv
     if "$" in listed or "ALL" in listed:
         raise CannotSee("names tox's environments through a variable, or as ALL")
     if not listed:

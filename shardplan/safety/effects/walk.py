@@ -1,19 +1,18 @@
 """Follows a command into all that it runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from posixpath import basename
 
 from shardplan import runners, shell
-from shardplan.model.effects import Conventions, Effects, RunnerCall
-from shardplan.model.folder import Folder
-from shardplan.safety.effects import invocations, programs
+from shardplan.model.effects import Conventions, RunnerCall
+from shardplan.safety.effects import branches, invocations, programs
 from shardplan.safety.effects.notes import Notes
 from shardplan.safety.effects.python_code import kind_of_python
-from shardplan.safety.effects.scope import Scope, read_script
+from shardplan.safety.effects.scope import UNKNOWN, Function, Scope, read_script
 from shardplan.safety.effects.tasks import CannotSee, Tasks
 from shardplan.shell import Call
 from shardplan.shell.programs import unwrapped
@@ -21,7 +20,8 @@ from shardplan.shell.programs import unwrapped
 MAX_DEPTH = 12  # Scripts within scripts.
 MAX_CALLS = 20_000  # In all that one command runs.
 
-_BRANCHES = re.compile(r"\b(if|case|while)\b|\|\||\] *&&")
+_LOOP_VARIABLE = re.compile(r"\bfor\s+(\w+)\s")
+_EXIT_WITH_THE_LAST_STATUS = re.compile(r"(\|\|\s*)?\b(?:exit|return)\s*(?=$|[;&|})\n])")
 _NAMED_LIKE_SET_UP = re.compile(
     r"(install|setup|prepare|download|fetch|bootstrap|build|generate|start|launch|seed|migrate|publish|upload|deploy)"
     r"([-_.]|$)"
@@ -32,36 +32,34 @@ _PRINTS_ITS_OWN_SET_UP = re.compile(
 )
 
 
-def effects_of(text: str, folder: Folder, conventions: Conventions, env: Mapping[str, str]) -> Effects:
-    """The effects of one of a step's commands. Raises ShellSyntaxError if its own text is not whole shell."""
-    walk = _Walk(Notes(text), conventions)
-    scope = Scope(folder, dict(env))
-    walk.text(text, scope)
-    return walk.notes.effects(scope.folder)
-
-
-def effects_of_hook(path: Path) -> Effects:
-    walk = _Walk(Notes(str(path)), Conventions())
-    walk.script(path.as_posix(), Call((), (path.as_posix(),), False, False), Scope(Folder()), sourced=True)
-    return walk.notes.effects(None)
-
-
-class _Walk:
+class Walk:
     def __init__(self, notes: Notes, conventions: Conventions) -> None:
         self.notes = notes
         self.conventions = conventions
         self._depth = 0
+        self._exits_with_0 = False
         self._calls_left = MAX_CALLS
 
     def text(self, text: str, scope: Scope) -> None:
         statements = [text]
         if "\n" in text:
             statements = [text[start:end] for start, end in shell.statements(text)]
+        outer = scope.branches
+        may_be_skipped = outer
         for statement in statements:
-            if "(" in statement or "`" in statement:
-                for inner in shell.substitutions(statement, interpolated=scope.interpolated):
-                    self._nested(inner, scope.subshell())
-            self._calls(shell.calls(statement), scope)
+            # The command's own branches are the same each time that its text is, unless they are a function's.
+            if scope.script or "()" in statement or "function" in statement:
+                scope.branches = may_be_skipped or branches.is_conditional(statement)
+                may_be_skipped = may_be_skipped or branches.may_skip_the_rest(statement)
+            self._statement(statement, scope)
+        scope.branches = outer
+
+    def _statement(self, statement: str, scope: Scope) -> None:
+        scope.variables.update(dict.fromkeys(_LOOP_VARIABLE.findall(statement), UNKNOWN))
+        if "(" in statement or "`" in statement:
+            for inner in shell.substitutions(statement, interpolated=scope.interpolated):
+                self._nested(inner, scope.subshell())
+        self._calls(shell.calls(statement), scope)
 
     def _nested(self, text: str, scope: Scope) -> None:
         if self._depth >= MAX_DEPTH:
@@ -76,7 +74,7 @@ class _Walk:
             self.notes.cannot_see(f"runs {scope.script or 'shell code'}, which could not be read: {error}")
         self._depth -= 1
 
-    def _calls(self, calls: list[Call], scope: Scope) -> None:
+    def _calls(self, calls: Sequence[Call], scope: Scope) -> None:
         subshell = None
         for call in calls:
             self._calls_left -= 1
@@ -91,10 +89,13 @@ class _Walk:
                 self._call(call, subshell or scope)
             except CannotSee as doubt:
                 self.notes.cannot_see(str(doubt), call)
+                self.notes.files.read_all(call.words[1:], subshell or scope)
 
     def _define(self, call: Call, scope: Scope) -> None:
         """A function's body counts where the function is called."""
-        scope.functions[call.function] = [*scope.functions.get(call.function, []), replace(call, function="")]
+        known = scope.functions.get(call.function, Function())
+        calls = (*known.calls, replace(call, function=""))
+        scope.functions[call.function] = Function(calls, known.branches or scope.branches)
         if scope.is_step_shell:
             self.notes.changes_shell = True
             if programs.kind_of(call.function, (), reads_a_pipe=False) and call.function != "deactivate":
@@ -108,18 +109,21 @@ class _Walk:
             for assignment in call.assignments:
                 scope.assign(assignment)
             self.notes.add("shell state" if call.assignments else "harmless", call, scope)
-        if len(self.notes.runner_calls) == tests_before:
-            self._redirections(call, scope)
+        self._redirections(call, scope, is_a_test=len(self.notes.runner_calls) > tests_before)
 
-    def _redirections(self, call: Call, scope: Scope) -> None:
+    def _redirections(self, call: Call, scope: Scope, *, is_a_test: bool) -> None:
         for operator, target, _ in call.redirections:
             if operator.lstrip("0123456789") == "<":
-                self.notes.add("reads", call, scope)
-            elif ">" in operator and not self._takes_a_tests_output(call):
-                self.notes.add_output(target, call, scope, appends=">>" in operator)
+                self.notes.files.read(target, scope)
+                self.notes.reads_files |= not is_a_test
+            elif ">" in operator:
+                self._output(target, call, scope, is_a_test=is_a_test, appends=">>" in operator)
 
-    def _takes_a_tests_output(self, call: Call) -> bool:
-        return self.notes.runs_tests and call.piped_into
+    def _output(self, target: str, call: Call, scope: Scope, *, is_a_test: bool, appends: bool) -> None:
+        if is_a_test or (self.notes.runs_tests and call.piped_into):
+            self.notes.add_test_output(target, scope, appends=appends)
+        else:
+            self.notes.add_output(target, call, scope, appends=appends)
 
     def _program(self, words: tuple[str, ...], call: Call, scope: Scope) -> None:
         program, arguments = words[0], words[1:]
@@ -148,38 +152,58 @@ class _Walk:
         if kind is None and runners.calls_in(" ".join((name, *arguments))):
             kind = "test"
         if kind is None:
-            if tasks := invocations.tasks_of(name, arguments, scope):
-                self._tasks(tasks, scope)
+            own_scope = invocations.with_own_variables(call, scope)
+            if tasks := invocations.tasks_of(name, arguments, own_scope):
+                self._tasks(tasks, own_scope)
                 return
             kind = "test"
+        if scope.in_function and name in ("local", "shift", "return"):
+            invocations.follow_shell_state(name, arguments, scope)
+            return
         self._add(kind, call, scope)
         if kind == "shell state":
             invocations.follow_shell_state(name, arguments, scope)
+        if name == "set" and scope.is_step_shell and (errexit := invocations.errexit_set_by(arguments)) is not None:
+            self.notes.sets_errexit = errexit
         elif name in ("exit", "return") and scope.is_step_shell:
-            # After `||`, an exit passes a failure on, unless it says 0.
-            self.notes.ends_the_job |= arguments == ("0",) or "||" not in self.notes.invocation
+            self.notes.ends_the_job |= self._may_be_a_success(arguments)
+        self._exits_with_0 |= (name, *arguments) == ("exit", "0")
+
+    def _may_be_a_success(self, status: tuple[str, ...]) -> bool:
+        """After `||`, an exit passes a failure on, unless it says 0 or takes the status of some other call."""
+        text = self.notes.invocation
+        if not status:
+            return not all(_EXIT_WITH_THE_LAST_STATUS.findall(text) or [""])
+        if status[0].isdecimal():
+            return status == ("0",)
+        return "||" not in text
 
     def _add(self, kind: programs.Kind, call: Call, scope: Scope) -> None:
         self.notes.add(kind, call, scope)
         if kind == "test":
-            self.notes.runner_calls.append(RunnerCall(call.words, scope.folder, is_direct=scope.script is None))
+            is_direct = scope.script is None and not scope.in_function
+            self.notes.runner_calls.append(RunnerCall(call.words, scope.folder, is_direct))
 
     def _function(self, name: str, scope: Scope) -> None:
-        body = scope.functions.pop(name)  # A function that calls itself is then a doubt.
-        self._calls(body, scope)
-        scope.functions[name] = body
+        function = scope.functions.pop(name)  # A function that calls itself is then a doubt.
+        inner = replace(scope, in_function=True, branches=scope.branches or function.branches)
+        self._calls(function.calls, inner)
+        scope.take_over_from(inner)
+        scope.functions[name] = function
 
     def _tee(self, arguments: tuple[str, ...], call: Call, scope: Scope) -> None:
-        if self._takes_a_tests_output(call):
-            return
         for target in arguments:
             if not target.startswith("-"):
-                self.notes.add_output(target, call, scope, appends="-a" in arguments)
+                self._output(target, call, scope, is_a_test=False, appends="-a" in arguments)
 
     def _tasks(self, tasks: Tasks, scope: Scope) -> None:
         self.notes.saw_file(tasks.file, tasks.text)
+        for name in tasks.looks_for:
+            self.notes.files.read(name, scope.process(tasks.file, tasks.folder))
         for command in tasks.commands:
-            self._nested(command, scope.process(tasks.file, tasks.folder))
+            inner = scope.process(tasks.file, tasks.folder)
+            inner.branches |= tasks.branches
+            self._nested(command, inner)
 
     def _builtin_that_runs_code(self, name: str, arguments: tuple[str, ...], call: Call, scope: Scope) -> None:
         self.notes.add("shell state", call, scope)
@@ -190,20 +214,25 @@ class _Walk:
             self._program(invocations.program_words(arguments, scope), call, scope)
         elif name == "eval" and not _PRINTS_ITS_OWN_SET_UP.fullmatch(code):
             if "$" in code or "`" in code:
+                self.notes.unread_source = self.notes.unread_source or f"the text of `eval {code}`"
                 raise CannotSee("evaluates text that is known only when it runs")
             self._nested(code, scope)
         elif name == "trap" and len(arguments) > 1 and arguments[0] not in ("", "-"):
-            self._trap(arguments[0], call, scope)
+            scope.traps += (replace(call, words=(name, *arguments)),)
+            self.trap(scope.traps[-1], scope)
 
-    def _trap(self, code: str, call: Call, scope: Scope) -> None:
+    def trap(self, call: Call, scope: Scope) -> None:
         """A trap runs after the tests, so it may only tidy up."""
-        at_exit = _Walk(Notes(code), self.conventions)
+        code = call.words[2] if call.words[1] == "--" else call.words[1]
+        at_exit = Walk(Notes(code), self.conventions)
         at_exit._depth = self._depth
         at_exit._nested(code, scope.subshell())
         found = at_exit.notes
         if found.doubt or found.runs_tests or found.writes_files or (found.reads_files and scope.is_step_shell):
             self.notes.cannot_see("sets a trap that does more than tidy up")
             self.notes.after_its_tests.append(" ".join(call.words))
+        elif at_exit._exits_with_0 and scope.is_step_shell:
+            self.notes.cannot_see("sets a trap that can end a failed job with status 0")
 
     def _interpreter(self, name: str, arguments: tuple[str, ...], call: Call, scope: Scope) -> None:
         given = invocations.given_to_interpreter(arguments, call)
@@ -220,7 +249,7 @@ class _Walk:
             self._nested(given.code, replace(scope.subshell(), functions={}))
 
     def _python(self, code: str, name: str, call: Call, scope: Scope) -> None:
-        kind = kind_of_python(code)
+        kind = kind_of_python(code, scope)
         if kind is None:
             raise CannotSee(f"runs {name}, which could be a test or set-up")
         self._add(kind, call, scope)
@@ -251,9 +280,12 @@ class _Walk:
             if sourced:
                 self.notes.unread_source = self.notes.unread_source or word
             raise CannotSee(f"runs {word}, which is not a script in the checkout")
+        elif path.as_posix() in scope.rewritten:
+            raise CannotSee(f"runs {path}, which an earlier command writes")
         elif sourced:
             self._sourced(path, text, scope)
         else:
+            self.notes.files.read_all(arguments, scope)
             self._executed(path, text, language or invocations.language_of(text), call, scope)
 
     def _is_a_test_by_convention(self, path: Path | None) -> bool:
@@ -269,14 +301,14 @@ class _Walk:
     def _sourced(self, path: Path, text: str, scope: Scope) -> None:
         if scope.is_step_shell:
             self.notes.sourced.append(text)
-        inner = replace(scope, script=path, interpolated=False, branches=bool(_BRANCHES.search(text)))
+        inner = replace(scope, script=path, interpolated=False)
         self._nested(text, inner)
-        scope.folder = inner.folder
+        scope.take_over_from(inner)
 
     def _executed(self, path: Path, text: str, language: str, call: Call, scope: Scope) -> None:
         if language == "python":
             self._python(text, str(path), call, replace(scope, script=path))
         elif language == "shell":
-            self._nested(text, replace(scope.process(path, scope.folder), branches=bool(_BRANCHES.search(text))))
+            self._nested(text, invocations.with_own_variables(call, scope).process(path, scope.folder))
         else:
             raise CannotSee(f"runs {path}, which is neither shell nor Python")
