@@ -31,6 +31,7 @@ class _Summary:
     file: str
     kind: str
     units: int
+    walls: int
     not_passed: int
     total_s: float
     matched: int | None  # None where the checkout has no pipeline to match them to.
@@ -116,6 +117,7 @@ def _summary(path: Path, source: Imported, steps: Sequence[Step]) -> _Summary:
         file=str(path),
         kind=source.kind,
         units=len(names),
+        walls=sum(job.wall_s is not None for job in source.jobs),
         not_passed=len(not_passed),
         total_s=sum(map(_seconds_of, runs)),
         matched=len(names & _matched_names(source.jobs, steps)) if steps else None,
@@ -135,6 +137,8 @@ def _matched_names(jobs: list[Job], steps: Sequence[Step]) -> set[str]:
 
 
 def _line(summary: _Summary) -> str:
+    if summary.walls and not summary.units:
+        return f"{summary.file}: {summary.kind}, the walls of {plural(summary.walls, 'job')}, and no times per test"
     line = f"{summary.file}: {summary.kind}, {plural(summary.units, 'unit')}"
     if summary.not_passed:
         line += f", {summary.not_passed:,} not passed"

@@ -47,6 +47,9 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
     if plan.assignment and plan.assignment.test_s and forecast:
         return [seconds + forecast.typical_setup_s for seconds in plan.assignment.test_s]
 
+    if plan.walls:
+        return plan.walls.test_s
+
     past_totals = []
     for job in plan.evidence.lane.jobs:
         if job.step and job.state == "passed" and job.wall_s is not None:

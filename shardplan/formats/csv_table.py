@@ -3,27 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_rows import Row, find_header, read_rows
+from shardplan.formats.csv_cells import build_in, choice_in, is_total, state_in
+from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.model.job import Job, Run, State
 from shardplan.runners.ids import is_within_a_file
 
 _KINDS = {"": "test", "test": "test", "setup": "setup", "wall": "wall", "wait": "wait"}
-_STATES: dict[str, State] = {
-    **dict.fromkeys(["", "passed", "pass"], "passed"),
-    **dict.fromkeys(["failed", "fail", "broken", "error"], "failed"),
-    **dict.fromkeys(["canceled", "cancelled", "canceling", "skipped", "expired"], "canceled"),
-    **dict.fromkeys(["timedout", "timeout", "timingout"], "timed_out"),
-}
-_LIKE_JSON = re.compile(r'\{|\[\s*[\[{"\]]')
-_BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
 _SHARD_NUMBER = re.compile(r"([0-9]{1,6})(?:[.,]0+)?")
-
-_Meaning = TypeVar("_Meaning")
 
 
 class _JobKey(NamedTuple):
@@ -73,8 +64,8 @@ class _Table:
         self._repeats: Counter[tuple[_JobKey, str, str]] = Counter()
 
     def add(self, row: Row) -> None:
-        kind = _choice(_KINDS, row, "kind", "test, setup, wall or wait")
-        state = _choice(_STATES, row, "state", "passed, failed, canceled or timed_out")
+        kind = choice_in(row, "kind", _KINDS, "test, setup, wall or wait")
+        state = state_in(row)
         if kind == "test" and not row.get("unit"):
             raise InputError("the row names no unit", place=row.place, hint="Name one, or set its kind to setup.")
         seconds = self._times.seconds(row)
@@ -112,7 +103,7 @@ class _Table:
 
     def _place(self, row: Row, kind: str) -> tuple[_JobKey, int]:
         """The row's job, and which run of its unit in that job it is."""
-        key = _JobKey(row.get("step"), _build(row), row.get("queue"), _shard(row))
+        key = _JobKey(row.get("step"), build_in(row), row.get("queue"), _shard(row))
         measured = (key, kind, row.get("unit") if kind == "test" else "")
         self._repeats[measured] += 1
         nth = self._repeats[measured]
@@ -132,24 +123,6 @@ def _is_command(unit: str) -> bool:
     return bool(more) and not is_within_a_file(first_word)
 
 
-def _is_total(row: Row) -> bool:
-    first_cell = next(filter(None, row.cells.values()), "")
-    return first_cell.lower() in ("total", "sum") and not (row.get("build") and row.get("unit"))
-
-
-def _choice(known: dict[str, _Meaning], row: Row, column: str, names: str) -> _Meaning:
-    given = row.get(column)
-    word = given if given in known else re.sub(r"[-_ ]", "", given.lower())
-    if word not in known:
-        raise InputError(f"unknown {column} {given!r}", place=row.place, hint=f"Write {names}.")
-    return known[word]
-
-
-def _build(row: Row) -> str:
-    number = _BUILD_NUMBER.fullmatch(row.get("build"))
-    return number[1] if number else row.get("build")
-
-
 def _shard(row: Row) -> int | None:
     text = row.get("shard")
     if not text:
@@ -160,18 +133,14 @@ def _shard(row: Row) -> int | None:
 
 
 def _recognise(file: TimingFile) -> bool:
-    return find_header(file.opening) is not None and not _LIKE_JSON.match(file.opening)
+    return has_header(file, UNIT_TIMES)
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    # It is sought again, since the file's opening leaves out any empty lines above it.
-    header = find_header(file.text)
-    if header is None:
-        hint = "The header needs `unit` and `seconds` (or `minutes`), as in step,build,kind,unit,seconds."
-        raise InputError("has no header that we know", place=f"{file.name}:1", hint=hint)
+    header = header_of(file, UNIT_TIMES)
     table = _Table(TimeReader(file.text, header.delimiter), context.build_of(file))
     for row in read_rows(file.text, file.name, header):
-        if not _is_total(row):
+        if not is_total(row, "unit"):
             table.add(row)
     return table.jobs(context.step)
 

@@ -22,11 +22,16 @@ class TimeReader:
         self._comma_is_decimal = delimiter == ";" or self._shows_decimal_commas
 
     def seconds(self, row: Row) -> float:
-        is_in_minutes = row.get("minutes") and not row.get("seconds")
-        text = row.get("minutes" if is_in_minutes else "seconds")
+        if row.get("minutes") and not row.get("seconds"):
+            return self.in_column(row, "minutes", scale=60)
+        return self.in_column(row, "seconds")
+
+    def in_column(self, row: Row, column: str, scale: int = 1) -> float:
+        """`scale` is the column's unit in seconds."""
+        text = row.get(column)
         if "," in text or (self._shows_decimal_commas and "." in text):
             text = self._with_decimal_point(text, row.place)
-        return checked_seconds(_seconds(text, scale=60 if is_in_minutes else 1), row.place, text)
+        return checked_seconds(_seconds(text, scale), row.place, text)
 
     def _with_decimal_point(self, text: str, place: str) -> str:
         if _THOUSANDS_OR_DECIMAL.fullmatch(text) and ("." in text or not self._comma_is_decimal):

@@ -47,8 +47,7 @@ def _unknown_kind(file: TimingFile) -> InputError:
     first_line = f"{file.name}:1"
     if file.opening.startswith(("{", "[")):
         parse_json(file.text, file.name)  # Broken JSON is refused here, with its line.
-        hint = "We read pytest-split's durations, test-collector results, manifests and Buildkite's log replies."
-        return InputError("is JSON of no kind that we know", place=first_line, hint=hint)
+        return InputError("is JSON of no kind that we know", place=first_line, hint=_hint())
     if _LIKE_A_LOG.search(file.opening):
         return no_timestamps(file)
     if file.opening.startswith(_ZIP_OR_GZIP):

@@ -30,6 +30,7 @@ class Evidence:
     setup: list[float]
     waits: list[float]
     matched: set[str] = field(default_factory=set)  # The recorded commands, files and tests that were used.
+    is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
 
     @property
     def has_times(self) -> bool:

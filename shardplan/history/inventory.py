@@ -43,6 +43,10 @@ class StepHistory:
         return setup_samples(self.jobs)
 
     @property
+    def wall_s(self) -> list[float]:
+        return [job.wall_s for job in self.jobs if job.wall_s is not None and job.state == "passed" and not job.retried]
+
+    @property
     def wait_s(self) -> list[float]:
         return [job.wait_s for job in self.jobs if job.wait_s is not None]
 

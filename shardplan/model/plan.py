@@ -39,10 +39,16 @@ class StepPlan:
     planned: bool = True  # False means that it forecasts the step as it is checked in.
     verdicts: Mapping[int, str] = field(default_factory=dict)  # Why the fleet passed over each other count.
     price_per_hour: float | None = None  # Of one agent.
+    walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
 
     @property
     def assignment(self) -> Assignment | None:
         return self.choice.assignment if self.choice else None
+
+    @property
+    def figures(self) -> Assignment | None:
+        """What a report shows of it. Only `assignment` can be written."""
+        return self.walls or self.assignment
 
     @property
     def count(self) -> int:

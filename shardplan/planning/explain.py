@@ -8,6 +8,7 @@ from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
 from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
+from shardplan.model.job import MEDIANS
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.runners.ids import is_within_a_file
@@ -131,6 +132,8 @@ def gaps(plan: StepPlan) -> list[str]:
     if len(notes) > _MOST_NOTES:
         shown = notes[: _MOST_NOTES - 1]
         notes = [*shown, f"{len(notes) - len(shown)} more commands have guessed or borrowed times"]
+    if any(job.source == MEDIANS for job in plan.evidence.lane.jobs):
+        notes.append("imported medians count as one build, since they do not show how times vary")
     if not plan.evidence.setup and plan.goal.count_setup:
         notes.append("set-up was never measured for this step; `shardplan fetch` reads it from job logs")
     return notes

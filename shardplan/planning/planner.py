@@ -15,6 +15,7 @@ from shardplan.planning.mirrors import plan_mirror, refused_together
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.shared_count import with_enough_shards
 from shardplan.planning.steps import at_another_count, forecast_as_written, plan_step, refused_for
+from shardplan.planning.walls_alone import judged_by_walls, with_wall_as_time
 from shardplan.safety.obstacles import obstacle_to_sharding
 
 
@@ -31,7 +32,7 @@ class Planner:
         self.evidence: dict[Step, Evidence] = {}
         for step, lane in lanes.items():
             if step in asked_for or lane.name in queues:
-                self.evidence[step] = gather(step, lane)
+                self.evidence[step] = with_wall_as_time(step, gather(step, lane), goal_for(step, options))
         self._pools = _pools(self.evidence)
 
     def plan_all(self) -> list[StepPlan]:
@@ -52,7 +53,7 @@ class Planner:
         return self._with_mirrors(at_another_count(plan, count))
 
     def as_written(self, step: Step) -> StepPlan:
-        return forecast_as_written(self.problems(step), goal_for(step, self.options))
+        return judged_by_walls(forecast_as_written(self.problems(step), goal_for(step, self.options)))
 
     def problems(self, step: Step) -> Problems:
         evidence = self.evidence[step]
@@ -62,7 +63,7 @@ class Planner:
         mirrors = []
         for mirror in self.families[plan.step][1:]:
             mirrors.append(_refused_if_unsafe(plan_mirror(self.problems(mirror), plan, self.options)))
-        return refused_together(_refused_if_unsafe(plan), mirrors)
+        return list(map(judged_by_walls, refused_together(_refused_if_unsafe(plan), mirrors)))
 
 
 def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:

@@ -10,8 +10,8 @@ _NO_ASSIGNMENT = Assignment(shards=[])  # All of its figures are None, which sho
 
 
 def before_and_after(before: StepPlan, after: StepPlan) -> Table:
-    old = before.assignment or _NO_ASSIGNMENT
-    new = after.assignment or _NO_ASSIGNMENT
+    old = before.figures or _NO_ASSIGNMENT
+    new = after.figures or _NO_ASSIGNMENT
     rows = [
         ["Shards", str(before.count), str(after.count)],
         ["Typical wall", show_time(old.typical_wall_s), show_time(new.typical_wall_s)],

@@ -27,6 +27,7 @@ def _step_as_json(step: StepHistory) -> dict[str, Any]:
         "queue": step.queue or None,
         "builds": step.builds,
         "jobs": dict(step.states),
+        "wall_s": step.wall_s,
         "setup_s": step.setup_s,
         "startup_s": step.startup_s,
         "wait_s": step.wait_s,
@@ -93,6 +94,7 @@ def _unit_row(unit: UnitHistory) -> list[str]:
 
 def _overhead_rows(step: StepHistory) -> list[list[str]]:
     overheads = {
+        "(wall, per job)": step.wall_s,
         "(set-up, per job)": step.setup_s,
         "(start-up, per command)": step.startup_s,
         "(queue wait)": step.wait_s,

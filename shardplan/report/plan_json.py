@@ -1,11 +1,13 @@
 """Plans as the JSON of `balance --json`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
 from shardplan.planning import explain
+from shardplan.planning.problems import whole_units, written_shards
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.report.summary import moves
 
@@ -18,7 +20,7 @@ def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
 
 def _step(plan: StepPlan) -> dict[str, Any]:
     assignment = plan.assignment
-    figures = _figures(plan, assignment) if assignment else _NO_FIGURES
+    figures = _figures(plan, plan.figures) if plan.figures else _NO_FIGURES
     return {
         "key": plan.step.key,
         "file": str(plan.step.path),
@@ -26,7 +28,8 @@ def _step(plan: StepPlan) -> dict[str, Any]:
         "reason": plan.reason or None,
         **figures,
         "timeout_minutes": timeout_minutes(plan) if assignment else None,
-        "shards": _shards(plan, assignment) if assignment else [],
+        "shards": _shards(plan, assignment) if assignment else _shards_as_written(plan),
+        "walls_s": plan.walls.test_s if plan.walls else None,
         "sweep": _sweep(plan),
         "needs_plugin": plan.needs_plugin,
         "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
@@ -43,6 +46,15 @@ def _shards(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:
         }
         for index, shard in enumerate(assignment.shards)
     ]
+
+
+def _shards_as_written(plan: StepPlan) -> list[dict[str, Any]]:
+    """A step that its walls alone were enough to judge keeps the shards that it has."""
+    if not plan.walls or plan.status not in ("ok", "over_budget"):
+        return []
+    units = whole_units(plan.step)
+    shards = written_shards(plan.step, units) or plan.walls.shards
+    return _shards(replace(plan, units=units), Assignment(shards))
 
 
 def _sweep(plan: StepPlan) -> list[dict[str, Any]]:

@@ -1,17 +1,20 @@
-"""Plans as Markdown, for a pull request or an annotation. The verdict comes first."""
+"""Plans as Markdown, for a pull request or an annotation. The totals come first, and then the steps that change."""
 
 from collections.abc import Sequence
 
 from shardplan.fleet.build_plan import BuildPlan
+from shardplan.quantities import show_chance
 from shardplan.report import markdown as md
+from shardplan.report import totals
 from shardplan.report.comparison_view import CHANGE_COLUMNS, change_row, comparison_verdict
 from shardplan.report.fleet_view import build_line
 from shardplan.report.step_markdown import ROWS_SHOWN, and_more, step_sections
 from shardplan.report.step_report import StepReport, worst_first
-from shardplan.report.summary import MOST_STEPS_IN_FULL, OVERVIEW_COLUMNS, headline, overview_row, tally
+from shardplan.report.summary import MOST_STEPS_IN_FULL, OVERVIEW_COLUMNS, STATUS_WORDS, headline, overview_row, tally
 from shardplan.verify.base import Comparison
 
-_OVERVIEW_BYTES = md.MAX_BYTES * 2 // 3  # This leaves a third of the document for the worst steps' details.
+_CHANGED_COLUMNS = ["Step", "Jobs", "Wall", "GPU-minutes", "Chance", "Status"]
+_SHARE_FOR_A_TABLE = 0.6  # Of the room that is left. The changed steps' details get the rest.
 _LONGEST_KEY = 200  # In the summary line of a folded step.
 _LEFT_OUT = "The rest is left out for size. `--step KEY` shows one step, and `shardplan report` all of them."
 
@@ -24,18 +27,16 @@ def plans_as_markdown(
     comparison: Comparison | None = None,
 ) -> str:
     blocks = _comparison(comparison) if comparison else []
-    whole_build = md.prose(build_line(build)) if build else ""
+    blocks.append(f"### {md.text(totals.totals_line(reports))}")
+    blocks.append(md.text(" ".join(totals.caveats(reports))))
+    if build:
+        blocks.append(md.prose(build_line(build)))
     if 0 < len(reports) <= MOST_STEPS_IN_FULL:
-        for report in reports:
-            blocks.append(f"### {md.code(report.plan.step.key)}: {md.text(headline(report.plan))}")
-            blocks += step_sections(report)
-        blocks.append(whole_build)
+        blocks += _few_steps(reports)
     else:
-        reports = worst_first(reports)
-        blocks.append(f"### {tally([report.plan for report in reports])}")
-        blocks.append(whole_build)
-        blocks += _overview(reports)
-        blocks += _folded_steps(reports, room=md.MAX_BYTES - sum(map(len, blocks)))
+        blocks += _many_steps(
+            worst_first(reports), room=md.MAX_BYTES - len(md.paragraphs([*blocks, _LEFT_OUT]).encode())
+        )
     if diff:
         blocks.append(md.folded("The change", md.fenced(diff, "diff")))
     return md.document(blocks, _LEFT_OUT)
@@ -53,30 +54,77 @@ def _comparison(comparison: Comparison) -> list[str]:
     return blocks
 
 
-def _overview(reports: Sequence[StepReport]) -> list[str]:
+def _few_steps(reports: Sequence[StepReport]) -> list[str]:
+    """Those that change come in full. So does a lone step, since it is what was asked about."""
+    in_full = []
+    folded = []
+    for report in reports:
+        if report.is_changed or len(reports) == 1:
+            in_full += _in_full(report)
+        else:
+            folded.append(_folded(report))
+    return in_full + folded
+
+
+def _many_steps(reports: Sequence[StepReport], room: int) -> list[str]:
+    changed = [report for report in reports if report.is_changed]
+    unchanged = [report for report in reports if not report.is_changed]
+    blocks = []
+    if changed:
+        blocks.append(f"**Changed:** {tally([report.plan for report in changed])}")
+        blocks.append(_table(_CHANGED_COLUMNS, list(map(_changed_row, changed)), room))
+    room -= len(md.paragraphs([*blocks, _LEFT_OUT]).encode())
+    last = _unchanged_steps(unchanged, room) if unchanged else ""
+    room -= len(last.encode())
+
+    # A step that stays as it is needs no more than its row, unless a build was given to hold against it.
+    worth_details = changed + [report for report in unchanged if report.actual]
+    details = _as_many_as_fit(worth_details, room)
+    blocks += [*details, last]
+    if len(details) < len(worth_details):
+        blocks.append(_LEFT_OUT)
+    return blocks
+
+
+def _changed_row(report: StepReport) -> list[str]:
+    plan = report.plan
+    chance = show_chance(plan.figures.chance if plan.figures else None)
+    return [md.code(plan.step.key), *map(md.text, [*totals.change_row(report), chance, STATUS_WORDS[plan.status]])]
+
+
+def _unchanged_steps(reports: Sequence[StepReport], room: int) -> str:
     rows = []
     for report in reports:
         key, *cells = overview_row(report.plan)
-        rows.append([md.code(key), *map(md.text, cells)])
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    shown = len(md.leading(lines, _OVERVIEW_BYTES))
-    table = md.table(OVERVIEW_COLUMNS, rows[:shown], figures=range(1, 6))
-    if shown > ROWS_SHOWN:
-        table = md.folded("All steps, worst first", table)
-    return [table, and_more(len(rows) - shown, "step")]
+        why = report.plan.reason if report.plan.status in ("refused", "over_budget") else ""
+        rows.append([md.code(key), *map(md.text, cells), md.prose(why or "")])
+    summary = f"<b>Unchanged:</b> {tally([report.plan for report in reports])}"
+    return md.folded(summary, _table([*OVERVIEW_COLUMNS, "why"], rows, room))
 
 
-def _folded_steps(reports: Sequence[StepReport], room: int) -> list[str]:
-    """Stops at the first step that overflows the room, since `md.document` would drop all that follow it."""
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> str:
+    """Its figures stand between the step and the status."""
+    shown = len(md.leading([f"| {' | '.join(row)} |" for row in rows], int(room * _SHARE_FOR_A_TABLE)))
+    status_column = [name.lower() for name in header].index("status")
+    table = md.table(header, rows[:shown], figures=range(1, status_column))
+    return md.paragraphs([table, and_more(len(rows) - shown, "step")])
+
+
+def _as_many_as_fit(reports: Sequence[StepReport], room: int) -> list[str]:
     blocks = []
     for report in reports:
-        plan = report.plan
-        if plan.status == "no_history":
-            continue  # Its row in the overview says all that there is to say.
-        summary = f"<b>{md.text(plan.step.key[:_LONGEST_KEY])}</b>: {md.text(headline(plan))}"
-        block = md.folded(summary, md.paragraphs(step_sections(report)))
-        blocks.append(block)
-        room -= len(block)
+        block = _folded(report)
+        room -= len(block.encode()) + len("\n\n")
         if room < 0:
             break
+        blocks.append(block)
     return blocks
+
+
+def _in_full(report: StepReport) -> list[str]:
+    return [f"#### {md.code(report.plan.step.key)}: {md.text(headline(report.plan))}", *step_sections(report)]
+
+
+def _folded(report: StepReport) -> str:
+    summary = f"<b>{md.text(report.plan.step.key[:_LONGEST_KEY])}</b>: {md.text(headline(report.plan))}"
+    return md.folded(summary, md.paragraphs(step_sections(report)))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from shardplan.model.plan import StepPlan
 from shardplan.planning.planner import Planner
-from shardplan.planning.timeouts import needed_minutes
+from shardplan.planning.timeouts import needed_minutes, timeout_minutes
 from shardplan.quantities import plural, show_time
 from shardplan.report.before_and_after import before_and_after
 from shardplan.report.measured import MeasuredBuild, measured_builds
@@ -28,10 +28,29 @@ class StepReport:
         used = set(self.plan.evidence.builds)
         return measured_builds(job for job in self.plan.evidence.lane.jobs if job.build in used)
 
+    @cached_property
+    def before(self) -> StepPlan:
+        """The forecast for the step as it is checked in."""
+        return self.planner.as_written(self.plan.step) if self.plan.planned else self.plan
+
+    @property
+    def after(self) -> StepPlan:
+        """The same for the step once the plans are written."""
+        return self.plan if self.is_changed else self.before
+
+    @cached_property
+    def is_changed(self) -> bool:
+        """Whether writing the plan gives the step other shards, or another timeout."""
+        plan = self.plan
+        if not plan.writable or not plan.choice:
+            return False
+        if plan.count != plan.step.count or timeout_minutes(plan) != plan.step.timeout_minutes:
+            return True
+        return plan.count > 1 and (bool(plan.choice.moved) or self.before.assignment is None)
+
     @property
     def before_and_after(self) -> Table:
-        before = self.planner.as_written(self.plan.step) if self.plan.planned else self.plan
-        return before_and_after(before, self.plan)
+        return before_and_after(self.before, self.plan)
 
     @property
     def coverage(self) -> str:
@@ -77,7 +96,7 @@ def worst_first(reports: Sequence[StepReport]) -> list[StepReport]:
 
     def rank(report: StepReport) -> tuple[int, float, float]:
         status = _WORST_STATUS_FIRST.index(report.plan.status)
-        assignment = report.plan.assignment
+        assignment = report.plan.figures
         if not assignment:
             return status, 0, 0
         return status, assignment.chance or 0, -(assignment.tail_wall_s or 0)

@@ -33,9 +33,9 @@ class Move(NamedTuple):
 
 def headline(plan: StepPlan) -> str:
     """The verdict on one step, such as "4 shards meet 20m: 99% chance, 17.2m with a slow set-up"."""
-    assignment = plan.assignment
-    if assignment is None:
-        return STATUS_WORDS[plan.status]
+    assignment = plan.figures
+    if assignment is None or (plan.walls and plan.status not in ("ok", "over_budget")):
+        return _status_with_wall(plan)
     shards = plural(plan.count, "shard")
     if assignment.tail_wall_s is None:
         return f"{shards}, with no times to forecast from"
@@ -51,7 +51,14 @@ def headline(plan: StepPlan) -> str:
     return f"{shards} {verb} {budget}: {figures}"
 
 
+def _status_with_wall(plan: StepPlan) -> str:
+    words = STATUS_WORDS[plan.status]
+    return f"{words}; {_slow_wall(plan, plan.walls)}" if plan.walls else words
+
+
 def _slow_wall(plan: StepPlan, assignment: Assignment) -> str:
+    if plan.walls:
+        return f"walls of {show_time(assignment.typical_wall_s)}, and {show_time(assignment.tail_wall_s)} when slow"
     if plan.goal.count_setup:
         wall = f"{show_time(assignment.tail_wall_s)} with a slow set-up"
     else:
@@ -99,7 +106,7 @@ def moves(plan: StepPlan) -> list[Move]:
 
 def overview_row(plan: StepPlan) -> list[str]:
     """One cell for each of OVERVIEW_COLUMNS."""
-    figures = _figures(plan, plan.assignment) if plan.assignment else ["-"] * len(FIGURE_COLUMNS)
+    figures = _figures(plan, plan.figures) if plan.figures else ["-"] * len(FIGURE_COLUMNS)
     return [plan.step.key, *figures, STATUS_WORDS[plan.status]]
 
 

@@ -40,13 +40,14 @@ def test_its_files_are_imported(project):
 
 
 def test_it_is_listed_in_its_place_among_what_can_be_imported(project):
-    assert "a manifest, toy lines, or CSV" in import_with_toy(project, "nonsense", status=2).stderr
+    assert "a manifest, toy lines, CSV" in import_with_toy(project, "nonsense", status=2).stderr
 
 
 def test_the_list_names_every_format(project):
     said = project.run("import", project.write("report", "nonsense"), status=2).stderr
     hint = (
-        "Name a Buildkite job log, JUnit XML, .test_durations, test-collector JSON, a manifest, "
+        "Name a Buildkite job log, JUnit XML, vLLM's timings, a saved Buildkite build, .test_durations, "
+        "test-collector JSON, a manifest, CSV with `job` and `wall_seconds`, CSV of jobs as `NAME @QUEUE`, "
         "or CSV with `unit` and `seconds`."
     )
     assert hint in said

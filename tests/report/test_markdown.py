@@ -34,7 +34,8 @@ def rendered(markdown):
 
 def test_the_reference_case_carries_the_figures_of_the_decision(example):
     markdown = example.run("report", "--budget", "20m", "--format", "markdown", *ACTUAL).stdout
-    assert markdown.startswith("### `lora-tp-distributed`: 4 shards meet 20m")
+    assert re.match(r"### Jobs 1 → 4, wall 4\d.\dm → 1\d.\dm, GPU-minutes 1\d\d → \d{3}\n", markdown)
+    assert "#### `lora-tp-distributed`: 4 shards meet 20m" in markdown
     assert markdown.startswith(example.run("balance", "--budget", "20m", "--format", "markdown").stdout.rstrip())
     files = ["2.5m", "7.4m", "6.0m", "4.1m", "12.2m", "4.2m", "7.9m"]
     for figure in [

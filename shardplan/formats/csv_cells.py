@@ -1,0 +1,41 @@
+"""Reads the cells that every kind of CSV table shares."""
+
+import re
+from typing import TypeVar
+
+from shardplan.errors import InputError
+from shardplan.formats.csv_rows import Row
+from shardplan.model.job import State
+
+_STATES: dict[str, State] = {
+    **dict.fromkeys(["", "passed", "pass"], "passed"),
+    **dict.fromkeys(["failed", "fail", "broken", "error", "softfail", "softfailed"], "failed"),
+    **dict.fromkeys(["canceled", "cancelled", "canceling", "skipped", "expired"], "canceled"),
+    **dict.fromkeys(["timedout", "timeout", "timingout"], "timed_out"),
+}
+_BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
+
+_Meaning = TypeVar("_Meaning")
+
+
+def choice_in(row: Row, column: str, known: dict[str, _Meaning], names: str) -> _Meaning:
+    given = row.get(column)
+    word = given if given in known else re.sub(r"[-_ ]", "", given.lower())
+    if word not in known:
+        raise InputError(f"unknown {column} {given!r}", place=row.place, hint=f"Write {names}.")
+    return known[word]
+
+
+def state_in(row: Row) -> State:
+    return choice_in(row, "state", _STATES, "passed, failed, canceled or timed_out")
+
+
+def build_in(row: Row) -> str:
+    number = _BUILD_NUMBER.fullmatch(row.get("build"))
+    return number[1] if number else row.get("build")
+
+
+def is_total(row: Row, name_column: str) -> bool:
+    """Whether it is the row of sums that a spreadsheet puts under a table."""
+    first_cell = next(filter(None, row.cells.values()), "")
+    return first_cell.lower() in ("total", "sum") and not (row.get("build") and row.get(name_column))

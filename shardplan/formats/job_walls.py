@@ -1,0 +1,58 @@
+"""CSV of `unit` and `seconds` in which every unit is a whole job, written `NAME @QUEUE`."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from shardplan.errors import InputError
+from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.csv_cells import build_in, is_total, state_in
+from shardplan.formats.csv_rows import UNIT_TIMES, Header, Row, has_header, header_of, read_rows
+from shardplan.formats.csv_times import TimeReader
+from shardplan.formats.job_names import NamedJob, placed_jobs
+from shardplan.model.job import Job
+from shardplan.runners import calls_in
+
+_JOB_ON_QUEUE = re.compile(r"(?P<name>.*\S)\s+@(?P<queue>[\w-]*)")
+_ROWS_TO_RECOGNISE = 20  # One command may well end in `@word`, but not every one of so many.
+
+
+def _recognise(file: TimingFile) -> bool:
+    if not has_header(file, UNIT_TIMES):
+        return False
+    rows = list(islice(_rows(file, header_of(file, UNIT_TIMES)), _ROWS_TO_RECOGNISE))
+    return bool(rows) and all(map(_is_a_job, rows))
+
+
+def _is_a_job(row: Row) -> bool:
+    if row.get("step") or row.get("kind"):
+        return False
+    return bool(_JOB_ON_QUEUE.fullmatch(row.get("unit"))) and not calls_in(row.get("unit"))
+
+
+def _read(file: TimingFile, context: Context) -> list[Job]:
+    header = header_of(file, UNIT_TIMES)
+    times = TimeReader(file.text, header.delimiter)
+    named = []
+    for row in _rows(file, header):
+        unit = _JOB_ON_QUEUE.fullmatch(row.get("unit"))
+        if not unit:
+            message = "the rows above name jobs as `NAME @QUEUE`, and this one does not"
+            raise InputError(message, place=row.place, hint="Keep jobs and tests in separate files.")
+        job = Job(
+            step="",
+            build=build_in(row) or context.build_of(file),
+            queue=unit["queue"],
+            state=state_in(row),
+            wall_s=times.seconds(row),
+            source="job table",
+        )
+        named.append(NamedJob(unit["name"], job))
+    return placed_jobs(named, file, context)
+
+
+def _rows(file: TimingFile, header: Header) -> Iterator[Row]:
+    return (row for row in read_rows(file.text, file.name, header) if not is_total(row, "unit"))
+
+
+FORMAT = Format("job table", "CSV of jobs as `NAME @QUEUE`", precedence=57, recognise=_recognise, read=_read)
