@@ -1,7 +1,7 @@
 """Loads what the planning commands work on: settings, pipelines and history."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import load_fleet
 from shardplan.fleet.joint import plan_build
 from shardplan.formats.importer import Importer
-from shardplan.history.exclusions import Exclusion, without
+from shardplan.history.exclusions import Exclusion
 from shardplan.history.lanes import History
 from shardplan.history.seen_in_logs import tests_seen_in_logs
-from shardplan.history.sources import load_timings
+from shardplan.history.sources import load_history
 from shardplan.model.job import Job
 from shardplan.model.options import Options, WriteOptions
 from shardplan.model.plan import StepPlan
@@ -61,6 +61,7 @@ class Workspace:
     settings: Path | None = None
     fleet: Path | None = None
     max_gpus: int | None = None
+    _history: History | None = field(default=None, init=False, repr=False)
 
     @cached_property
     def config(self) -> Settings:
@@ -82,7 +83,7 @@ class Workspace:
     @cached_property
     def to_plan(self) -> Pipelines:
         """The pipelines, with the roles that the history's logs give evidence of."""
-        seen = tests_seen_in_logs(self.all_steps, History(self.jobs))
+        seen = tests_seen_in_logs(self.all_steps, self.history)
         return read_pipelines(self.paths, with_more_tests(self.config, seen)) if seen else self.read
 
     @property
@@ -98,15 +99,29 @@ class Workspace:
             warn(f"going on without the pipelines here: {error}")
             return []
 
-    @cached_property
+    @property
+    def history(self) -> History:
+        if self._history is None:
+            self._history = self._load_history()
+        return self._history
+
+    @property
     def jobs(self) -> list[Job]:
+        """The whole history at once. Planning goes through `history`, which reads one step at a time."""
+        return self.history.jobs
+
+    @jobs.setter
+    def jobs(self, jobs: list[Job]) -> None:
+        self._history = History(jobs, self._history.conflicts if self._history else None)
+
+    def _load_history(self) -> History:
         steps = []
         if self.pipelines:
             steps = self.all_steps
         elif self.timings:
             steps = self.local_steps
         importer = Importer(steps=steps, settings=self.config, warn=warn)
-        return without(load_timings(self.timings, importer), self.exclusions)
+        return load_history(self.timings, importer, self.exclusions)
 
     @property
     def exclusions(self) -> list[Exclusion]:
@@ -133,7 +148,7 @@ class Workspace:
     def planner(self, *, whole_build: bool = False) -> Planner:
         if not self.has_goal:
             raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
-        return Planner(self.to_plan.steps, History(self.jobs), self.options, whole_build=whole_build)
+        return Planner(self.to_plan.steps, self.history, self.options, whole_build=whole_build)
 
     def plan(self, write_options: WriteOptions | None = None) -> Planned:
         """Plans each step alone, or all together where a fleet or a cap on GPUs is given."""
@@ -164,9 +179,9 @@ class Workspace:
         checked = check_steps(steps, self.dollar)
         findings = [*checked.findings, *planners_on_gpu_queues(files, self.config)]
         if self.budget:
-            if not self.jobs:
+            if not any(self.history.lane_of(step).outlines for step in steps):
                 warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
-            findings += over_budget(Planner(steps, History(self.jobs), self.options))
+            findings += over_budget(Planner(steps, self.history, self.options))
         return replace(checked, findings=sorted(findings))
 
     def exit_code(self, plans: Sequence[StepPlan]) -> int:

@@ -12,7 +12,6 @@ from shardplan.errors import InputError
 from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
 from shardplan.fleet.joint import plan_build
-from shardplan.history.lanes import History
 from shardplan.ingest.buildkite.replies import ApiAgent, parsed
 from shardplan.model.plan import StepPlan
 from shardplan.planning.planner import Planner
@@ -36,7 +35,7 @@ def command() -> None:
 def status(fleet: Path | None, org: str | None, api_url: str, as_json: bool, **given: Any) -> None:
     """Show the queues, and how many shards of each step fit at once. --org asks Buildkite for its agents."""
     workspace = Workspace(**given)
-    history = History(workspace.jobs)
+    history = workspace.history
     steps = workspace.all_steps if workspace.pipelines else workspace.local_steps
     result = status_as_json(_fleet(fleet, org, api_url), {step: history.lane_of(step).name for step in steps})
     if as_json:
@@ -58,7 +57,7 @@ def place(
     """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
     workspace = Workspace(**given)
     capacity = _fleet(fleet, org, api_url)
-    planner = Planner(workspace.to_plan.steps, History(workspace.jobs), workspace.options, whole_build=True)
+    planner = Planner(workspace.to_plan.steps, workspace.history, workspace.options, whole_build=True)
     build = plan_build(planner, capacity, max_gpus, as_written=not workspace.has_goal)
     homeless = _warn_of_homeless_steps(build, capacity)
     lines = _commands(build, capacity, workspace) if commands else None

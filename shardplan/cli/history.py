@@ -10,11 +10,13 @@ from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.history.exclusions import Exclusion, without
 from shardplan.history.inventory import inventory, require_steps
+from shardplan.history.lanes import History
 from shardplan.history.order import in_build_order
 from shardplan.history.store import Store
 from shardplan.model.job import Job
 from shardplan.quantities import plural
 from shardplan.report.history_view import history_as_json, show_history
+from shardplan.report.output import warn
 from shardplan.workspace import Workspace
 
 
@@ -38,15 +40,25 @@ def command(
         if steps or timings or exclude or settings or as_json:
             raise InputError("options come after `prune`", hint="Write `shardplan history prune --keep 50`.")
         return
-    jobs = Workspace(timings=timings, exclude=exclude, settings=settings).jobs
-    require_steps(steps, jobs)
-    if steps:
-        jobs = [job for job in jobs if job.step in steps]
+    history = Workspace(timings=timings, exclude=exclude, settings=settings).history
+    jobs = _jobs_of(steps, history) if steps else history.jobs
     known = inventory(jobs)
     if as_json:
         print_json(history_as_json(known))
     else:
         show_history(known, in_full=bool(steps))
+
+
+def _jobs_of(steps: tuple[str, ...], history: History) -> list[Job]:
+    jobs = []
+    for step in dict.fromkeys(steps):
+        own = history.jobs_of(step)
+        if step in history.conflicts:
+            raise history.conflicts[step]
+        if not own:
+            require_steps([step], history.jobs)
+        jobs += own
+    return jobs
 
 
 @command.command("prune")
@@ -59,7 +71,11 @@ def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], sto
     """Remove old builds from the store, and those that --exclude names."""
     if not store.is_dir():
         raise InputError("is not a store", place=store, hint="Name its folder with --timings.")
-    require_steps(steps, Store(store).jobs())
+    for step, conflict in Store(store).conflicts().items():
+        if step in steps:
+            raise conflict
+        warn(f"a step is not pruned, because {conflict.with_hint()}")
+    require_steps(steps, Store(store).outlines())
     counts = {"removed": 0, "kept": 0}
 
     def select(jobs: list[Job]) -> list[Job]:

@@ -1,5 +1,6 @@
 """`shardplan import`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -97,7 +98,7 @@ def _not_yet_stored(jobs: list[Job], store: Store) -> list[Job]:
     """A manifest's build can depend on which others come with it, so it is told by its own id."""
     if not any(job.source == "manifest" for job in jobs):
         return jobs
-    stored = {(job.step, job.job) for job in store.jobs() if job.source == "manifest"}
+    stored = {(job.step, job.job) for job in store.outlines() if job.source == "manifest"}
     return [job for job in jobs if (job.step, job.job) not in stored]
 
 
@@ -129,11 +130,22 @@ def _seconds_of(run: Run) -> float:
 
 
 def _matched_names(jobs: list[Job], steps: Sequence[Step]) -> set[str]:
+    by_step = _as_one_build(jobs)
     matched: set[str] = set()
     for step in steps:
-        own = [job for job in jobs if job.step in ("", step.key)]
-        matched.update(gather(step, Lane("", own)).matched)
+        if own := [by_step[key] for key in ("", step.key) if key in by_step]:
+            matched.update(gather(step, Lane("", own)).matched)
     return matched
+
+
+def _as_one_build(jobs: list[Job]) -> dict[str, Job]:
+    """One job for each step, with all the names that it recorded. A name is then matched once, not once a build."""
+    runs: dict[str, dict[tuple[str, int], Run]] = defaultdict(dict)
+    for job in jobs:
+        for run in job.runs:
+            joined = runs[job.step].setdefault((run.command, run.nth), Run(run.command, run.nth, seconds=run.seconds))
+            joined.tests.update(run.tests | run.failed | run.cut_off)
+    return {step: Job(step, "1", runs=list(own.values())) for step, own in runs.items()}
 
 
 def _line(summary: _Summary) -> str:

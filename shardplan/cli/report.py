@@ -50,7 +50,7 @@ def command(
         _refuse_to_overwrite(output, inputs=[*workspace.paths, *workspace.timings, *actual])
 
     actual_jobs = _hold_out(actual, workspace)
-    history = History(workspace.jobs)
+    history = workspace.history
     planned = _plan(workspace, history)
     reports = _step_reports(planned, History(actual_jobs))
     if actual and not any(report.actual for report in reports):

@@ -1,7 +1,7 @@
 """Gathers what a lane's records say about a step as it is today."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -38,16 +38,21 @@ class Evidence:
 
 
 def gather(step: Step, lane: Lane) -> Evidence:
-    builds = in_build_order(job.build for job in lane.jobs)[-MAX_BUILDS:]
+    builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
-    jobs = [job for job in lane.jobs if job.build in position]
-    jobs.sort(key=lambda job: position[job.build])
-
     matcher = Matcher(step, _runs_by_command(jobs, position))
     times = {command: matcher.times_of(command) for command in step.tests}
     _share_startup(times.values())
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
     return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched)
+
+
+def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
+    """The builds that planning uses and their jobs, both oldest first."""
+    builds = in_build_order(job.build for job in jobs)[-MAX_BUILDS:]
+    position = {build: index for index, build in enumerate(builds)}
+    used = [job for job in jobs if job.build in position]
+    return builds, sorted(used, key=lambda job: position[job.build])
 
 
 def setup_samples(jobs: list[Job], step: Step | None = None) -> list[float]:

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from shardplan.history.exclusions import Exclusion
 from shardplan.history.job_reader import JobReader, is_report
 from shardplan.history.store import Store
+from shardplan.history.store_text import MergeConflict
 from shardplan.ingest.buildkite.client import Forbidden, Unavailable
 from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiBuild, ApiJob
@@ -57,11 +58,17 @@ class Fetcher:
         self.on_progress = on_progress
         self.result = Fetched()
         self._unsaved: list[Job] = []
+        self._conflicts: dict[str, MergeConflict] = {}
         self._next_write = 0.0
         self._may_read_artifacts = True
 
     def fetch(self, wanted: Wanted) -> Fetched:
-        stored = {job.job: job for job in self.store.jobs() if job.source == "buildkite"}
+        stored = {job.job: job for job in self.store.outlines() if job.source == "buildkite"}
+        self._conflicts = self.store.conflicts()
+        for step, conflict in self._conflicts.items():
+            if list(wanted.steps) == [step]:
+                raise conflict
+            self.reader.warn(f"a step is not fetched, because {conflict.with_hint()}")
         builds = self.api.builds(wanted.branches, wanted.builds)
         self.result.builds = len(builds)
         pool = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
@@ -93,7 +100,7 @@ class Fetcher:
         for job in filter(has_ended, self.api.jobs(build, only_step)):
             key = step_key(job, self.reader.steps)
             self.result.keys.add(key)
-            if wanted.steps and key not in wanted.steps:
+            if key in self._conflicts or (wanted.steps and key not in wanted.steps):
                 continue
             if job.id not in stored:
                 stored[job.id] = record_of(build, job, key)
@@ -101,7 +108,7 @@ class Fetcher:
                 continue
             self.result.known += 1
             if job.retried and not stored[job.id].retried:
-                self._unsaved.append(dataclasses.replace(stored[job.id], retried=True))
+                self._unsaved.append(dataclasses.replace(stored[job.id], retried=True, runs=[]))
         return found
 
     def _reports(self, build: ApiBuild, jobs: list[ApiJob]) -> dict[str, list[ApiArtifact]]:

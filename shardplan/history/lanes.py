@@ -2,9 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from shardplan.errors import InputError
 from shardplan.model.job import Job
 from shardplan.model.names import key_from_label
 from shardplan.model.step import Step
@@ -16,42 +19,96 @@ _GPU_MODEL = re.compile(r"(?<![a-z0-9])(g?[abh]\d{2,3}|l4|l40s?|t4|v100|mi\d{3})
 @dataclass(frozen=True)
 class Lane:
     name: str
-    jobs: list[Job]
+    jobs: Sequence[Job]
     problem: str = ""  # Why the step's records cannot be used.
+    has_conflict: bool = False  # The problem is a merge conflict in the step's own records.
+
+    @property
+    def outlines(self) -> Sequence[Job]:
+        """The jobs, for a reader that needs no test's time. They may lack those, and so cost far less to read."""
+        return self.jobs.outlines() if isinstance(self.jobs, _LaneJobs) else self.jobs
 
 
 class History:
-    def __init__(self, jobs: Iterable[Job]) -> None:
+    def __init__(self, jobs: Iterable[Job], conflicts: Mapping[str, InputError] | None = None) -> None:
+        self.conflicts = dict(conflicts or {})  # By step. A conflict is known once its step has been read.
+        self._jobs = list(jobs)
         self._by_step: dict[str, list[Job]] = defaultdict(list)
-        for job in jobs:
+        for job in self._jobs:
             self._by_step[job.step].append(job)
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """Every job of every step. Prefer `lane_of`, which holds only a few steps in memory."""
+        return self._jobs
+
+    def jobs_of(self, key: str) -> list[Job]:
+        return self._by_step.get(key, [])
+
+    def outlines_of(self, key: str) -> list[Job]:
+        return self.jobs_of(key)
 
     def lane_of(self, step: Step) -> Lane:
         """A record that names no step serves every step, and one that names no queue serves every queue."""
-        jobs = self._own_jobs(step) + self._by_step.get("", [])
-        recorded = sorted({job.queue for job in jobs if job.queue})
+        keys = [*self._own_key(step), ""]
+        recorded = sorted({job.queue for job in _jobs_under(keys, self.outlines_of) if job.queue})
         named = _named_queue(step)
+        wanted = named or step.device
+        if conflict := self.conflicts.get(keys[0]):
+            return Lane(wanted, [], conflict.with_hint().removesuffix("."), has_conflict=True)
+
         fitting = _fitting_queues(recorded, named, step.device)
         if len(fitting) == 1:
             (queue,) = fitting
-            return Lane(queue, [job for job in jobs if job.queue in ("", queue)])
+            return Lane(queue, _LaneJobs(self, keys, queue))
 
-        wanted = named or step.device
         problem = ""
         if recorded:
             fault = "and the step names none of them" if fitting else f"not from {wanted}"
             problem = f"its history is from {', '.join(recorded)}, {fault}; set steps.{step.key}.queue to use one"
-        return Lane(wanted, [job for job in jobs if not job.queue], problem)
+        return Lane(wanted, _LaneJobs(self, keys, ""), problem)
 
-    def _own_jobs(self, step: Step) -> list[Job]:
-        names = [step.key, step.generated_key]
+    def _own_key(self, step: Step) -> list[str]:
+        """The name that the step's records are under, if it has any."""
+        names = [step.key]
         if not step.parent:
             # A step that gained a key keeps what was recorded under its label.
             names += [step.label, key_from_label(step.label)]
         for name in names:
-            if name and name in self._by_step:
-                return self._by_step[name]
+            if name and (self.outlines_of(name) or name in self.conflicts):
+                return [name]
         return []
+
+
+class _LaneJobs(Sequence[Job]):
+    """It asks the history at each use, so that a plan does not hold its step's jobs in memory."""
+
+    def __init__(self, history: History, keys: list[str], queue: str) -> None:
+        self._history = history
+        self._keys = keys
+        self._queue = queue
+
+    def outlines(self) -> list[Job]:
+        return self._on_queue(self._history.outlines_of)
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._on_queue(self._history.jobs_of))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._on_queue(self._history.jobs_of)[index]
+
+    def __len__(self) -> int:
+        return len(self._on_queue(self._history.jobs_of))
+
+    def _on_queue(self, jobs_of: Callable[[str], list[Job]]) -> list[Job]:
+        return [job for job in _jobs_under(self._keys, jobs_of) if job.queue in ("", self._queue)]
+
+
+def _jobs_under(keys: list[str], jobs_of: Callable[[str], list[Job]]) -> list[Job]:
+    jobs = []
+    for key in keys:
+        jobs += jobs_of(key)
+    return jobs
 
 
 def _named_queue(step: Step) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardplan.model.job import Job, Run
 
-_NOT_SHOWN: tuple[object, ...] = (None, "", {})  # What a field holds when its source could not show it.
+_NOT_SHOWN: tuple[object, ...] = (None, "", {}, [], ())  # What a field holds when its source could not show it.
 
 
 def merged(jobs: Iterable[Job]) -> list[Job]:
@@ -42,15 +42,14 @@ def _merged_runs(earlier: Job, later: Job) -> list[Run]:
 
 
 def _merged_report(earlier: Run, later: Run) -> Run:
-    """A test that both name takes its outcome from the later one."""
-    named_again = later.tests.keys() | later.failed.keys() | later.cut_off.keys()
+    """A name that both have takes its outcome from the later one."""
+    mappings = [field.name for field in fields(later) if isinstance(getattr(later, field.name), dict)]
+    named_again: set[str] = set()
+    for mapping in mappings:
+        named_again.update(getattr(later, mapping))
 
-    def kept(outcomes: dict[str, float]) -> dict[str, float]:
-        return {name: seconds for name, seconds in outcomes.items() if name not in named_again}
-
-    return replace(
-        later,
-        tests=kept(earlier.tests) | later.tests,
-        failed=kept(earlier.failed) | later.failed,
-        cut_off=kept(earlier.cut_off) | later.cut_off,
-    )
+    joined: dict[str, Any] = {}
+    for mapping in mappings:
+        kept = {name: value for name, value in getattr(earlier, mapping).items() if name not in named_again}
+        joined[mapping] = kept | getattr(later, mapping)
+    return replace(later, **joined)

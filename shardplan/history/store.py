@@ -1,6 +1,5 @@
-"""The store, `timing_data/` by default: a folder with one file of job records for each step."""
+"""The store, `timing_data/` by default: a folder with the job records of each step."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,14 +8,29 @@ from pathlib import Path
 from shardplan.errors import InputError
 from shardplan.files import MIB, file_name, write_atomically
 from shardplan.history.merging import merged
-from shardplan.history.store_file import MAX_FILE_BYTES, check_header, is_store_file, read_file, render
+from shardplan.history.store_text import (
+    MAX_FILE_BYTES,
+    SUFFIX,
+    MergeConflict,
+    header_line,
+    is_store_file,
+    names_in,
+    read_header,
+)
+from shardplan.history.stored_step import StoredStep
 from shardplan.model.job import Job
 
 __all__ = ["Store", "is_store_file", "merged", "read_file"]
 
-_SUFFIX = ".jsonl"
+# A release that knows only format 1 reads no folder. This file makes it refuse, where it would miss the newer builds.
+_FORMAT_FILE = "_format" + SUFFIX
 # A writer holds the lock only to merge and save, so one that holds it for this long is taken to be stuck.
 _LOCK_TIMEOUT_S = 120
+
+
+def read_file(path: Path) -> list[Job]:
+    """The jobs of a step's file, with those in its folder, or of one build's file."""
+    return StoredStep(read_header(path).step, path).jobs()
 
 
 class Store:
@@ -26,69 +40,76 @@ class Store:
         self.folder = folder
 
     def exists(self) -> bool:
-        return self._names() is not None
+        return bool(self.files()) or self.folder.exists()
 
     def files(self) -> list[Path]:
-        names = self._names() or []
-        return [self.folder / name for name in sorted(names) if name.endswith(_SUFFIX)]
+        return [self.folder / name for name in names_in(self.folder)]
+
+    def steps(self) -> list[StoredStep]:
+        """Raises InputError if a newer release has written any of them."""
+        steps = []
+        for path in self.files():
+            header = read_header(path)
+            if path.name != _FORMAT_FILE:
+                steps.append(StoredStep(header.step, path))
+        return steps
 
     def jobs(self) -> list[Job]:
         jobs = []
-        for path in self.files():
-            jobs += read_file(path)
+        for stored in self.steps():
+            jobs += stored.jobs()
         return jobs
+
+    def outlines(self) -> Iterator[Job]:
+        """The jobs without their tests. A step that has a merge conflict is passed over."""
+        for stored in self.steps():
+            try:
+                yield from stored.outlines()
+            except MergeConflict:
+                continue
+
+    def conflicts(self) -> dict[str, MergeConflict]:
+        return {stored.step: conflict for stored in self.steps() if (conflict := stored.conflict())}
 
     def add(self, jobs: Iterable[Job]) -> int:
         """Merges the jobs in, so that adding one again changes nothing. Returns how many were new."""
         by_step: dict[str, list[Job]] = defaultdict(list)
         for job in jobs:
             by_step[job.step].append(job)
+        new_jobs = 0
+        texts: dict[Path, str] = {}
         with self._locked():
-            before = {step: self._read_step(step) for step in by_step}
-            after = {step: merged([*before[step], *by_step[step]]) for step in by_step}
-            self._write(after)
-        return sum(len(after[step]) - len(before[step]) for step in by_step)
+            for step, own_jobs in by_step.items():
+                stored = StoredStep(step, self.folder / file_name(step, SUFFIX))
+                if conflict := stored.conflict():
+                    raise conflict
+                addition = stored.addition(own_jobs)
+                new_jobs += addition.new_jobs
+                texts |= addition.texts
+            self._write(texts)
+        return new_jobs
 
     def keep(self, select: Callable[[list[Job]], list[Job]]) -> None:
-        """Replaces each step's jobs with those selected from them."""
+        """Keeps the jobs that are selected from each step's outlines. A step with a merge conflict is left as it is."""
         with self._locked():
-            steps = dict.fromkeys(job.step for job in self.jobs())
-            self._write({step: select(self._read_step(step)) for step in steps})
+            for stored in self.steps():
+                if stored.conflict():
+                    continue
+                jobs = stored.outlines()
+                kept = select(jobs)
+                if len(kept) < len(jobs):
+                    stored.keep(kept)
 
-    def _names(self) -> list[str] | None:
-        """What the folder holds, or None if there is none. `Path.glob` would show an unreadable folder as empty."""
-        try:
-            # Going through "." also fails for a folder that may be listed, but whose files may not be opened.
-            with os.scandir(f"{self.folder}/.") as entries:
-                return [entry.name for entry in entries]
-        except FileNotFoundError:
-            return None
-        except NotADirectoryError as error:
-            hint = "Move the file out of the way, or name another folder with --timings."
-            raise InputError("is not a folder, so it cannot hold the history", place=self.folder, hint=hint) from error
-        except OSError as error:
-            hint = "Check the folder's permissions, or name another with --timings."
-            raise InputError(f"cannot be read ({error.strerror})", place=self.folder, hint=hint) from error
-
-    def _path(self, step: str) -> Path:
-        return self.folder / file_name(step, _SUFFIX)
-
-    def _read_step(self, step: str) -> list[Job]:
-        path = self._path(step)
-        return read_file(path) if path.exists() else []
-
-    def _write(self, jobs_by_step: dict[str, list[Job]]) -> None:
-        """Every file's size is checked before any is written. A step with no jobs loses its file."""
-        texts = {step: render(step, jobs) for step, jobs in jobs_by_step.items() if jobs}
-        for step, text in texts.items():
+    def _write(self, texts: dict[Path, str]) -> None:
+        """Every file's size is checked before any is written."""
+        for path, text in texts.items():
             if len(text.encode(errors="backslashreplace")) > MAX_FILE_BYTES:
                 message = f"would pass the limit of {MAX_FILE_BYTES // MIB} MiB"
-                raise InputError(message, place=self._path(step), hint="Run `shardplan history prune` first.")
-        for step in jobs_by_step:
-            if step in texts:
-                write_atomically(self._path(step), texts[step])
-            else:
-                self._path(step).unlink(missing_ok=True)
+                raise InputError(message, place=path, hint="Import fewer tests at a time.")
+        if texts and not (self.folder / _FORMAT_FILE).exists():
+            write_atomically(self.folder / _FORMAT_FILE, header_line(""))
+        for path, text in texts.items():
+            write_atomically(path, text)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -96,8 +117,7 @@ class Store:
         import filelock
 
         # A store that a newer release has written is left untouched, even by the lock.
-        for path in self.files():
-            check_header(path)
+        self.steps()
         gitignore = self.folder / ".gitignore"
         if not gitignore.exists():
             write_atomically(gitignore, ".lock\n.*.tmp\n")

@@ -1,87 +1,103 @@
-"""One step's file in the store. It is JSON Lines: a header line, and then one line per job."""
+"""A file of job records: a header line, and then one line per job.
+
+A record has the fields of `Job` and `Run`, whatever they are. In format 2, each of them that maps names to numbers is
+packed, and `_PACKED` is added to its key. An *outline* is a job read without those fields, at far less cost.
+"""
 
 import json
-import re
-import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from shardplan.errors import InputError
-from shardplan.files import MIB, read_chunks, read_utf8
-from shardplan.history.merging import merged
-from shardplan.history.order import build_positions
+from shardplan.history.name_lists import NameLists, milliseconds
+from shardplan.history.store_text import header_line, parse_header, read_lines
 from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.schema import first_fault
 
-FORMAT = 1
-# A file is read whole, so this bounds the memory. The store writes no file that it could not read back.
-MAX_FILE_BYTES = 512 * MIB
-# A header has its keys within this many bytes. A one-line JSON report may have the same keys deep inside.
-_HEADER_BYTES = 4096
-
-_FORMAT_KEY = re.compile(rb'[{,]\s*"format"\s*:')
-_STEP_KEY = re.compile(rb'[{,]\s*"step"\s*:')
+_PACKED = ":ms"
 _JOB = TypeAdapter(Job)
 
-
-def read_file(path: Path) -> list[Job]:
-    header, *lines = read_utf8(path, MAX_FILE_BYTES).split("\n")
-    step = _read_header(header, path)
-    jobs = []
-    for number, line in enumerate(lines, start=2):
-        if line.strip():
-            jobs.append(_read_job(line, step, f"{path}:{number}"))
-    return merged(jobs)
+_Fields = dict[str, Any]
 
 
-def check_header(path: Path) -> None:
-    """Raises InputError unless the file is in a format that this release may write."""
-    header, _, _ = _first_chunk(path).partition(b"\n")
-    _read_header(header.decode(errors="replace"), path)
+class Line(NamedTuple):
+    text: str
+    job: Job | None  # None for a header or a blank line.
 
 
-def is_store_file(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    header, _, rest = _first_chunk(path).partition(b"\n")
-    if not rest or b"shardplan_manifest" in header:
-        return False
-    start = header[:_HEADER_BYTES]
-    return bool(_FORMAT_KEY.search(start) and _STEP_KEY.search(start))
+def read_jobs(path: Path, names: NameLists | None) -> list[Job]:
+    """With no lists of names, the jobs are outlines."""
+    return [line.job for line in read_job_lines(path, names) if line.job]
 
 
-def render(step: str, jobs: list[Job]) -> str:
-    """The file's text, with the oldest build first."""
-    position = build_positions(job.build for job in jobs)
-    records = [{"format": FORMAT, "step": step}]
-    for job in sorted(jobs, key=lambda job: (position[job.build], job.shard or 0)):
-        records.append(_JOB.dump_python(job, exclude_defaults=True, exclude={"step"}))
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+def read_job_lines(path: Path, names: NameLists | None) -> Iterator[Line]:
+    header, *lines = read_lines(path)
+    step = parse_header(header, path).step
+    yield Line(header, None)
+    for number, text in enumerate(lines, start=2):
+        # A conflict that was resolved by keeping both sides may have left the header twice.
+        if not text.strip() or _is_header_of(step, text, path):
+            yield Line(text, None)
+        else:
+            yield Line(text, _read_job(text, step, names, f"{path}:{number}"))
 
 
-def _first_chunk(path: Path) -> bytes:
-    return next(read_chunks(path, sys.maxsize), b"")
+def render(step: str, jobs: list[Job], names: NameLists) -> str:
+    """The file's text. Every name in the jobs must be in the lists."""
+    lines = [header_line(step)]
+    for job in jobs:
+        lines.append(json.dumps(_record(job, names.pack), ensure_ascii=False) + "\n")
+    return "".join(lines)
 
 
-def _read_header(line: str, path: Path) -> str:
-    """The step that the file is for."""
-    place = f"{path}:1"
-    try:
-        header = json.loads(line.removeprefix("\ufeff"))
-        version = int(header["format"])
-        if version > FORMAT:
-            raise InputError(f"has format {version}, from a newer shardplan", place=place, hint="Upgrade shardplan.")
-        return str(header["step"])
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
-        hint = "Restore it from git, or move it out of the store."
-        raise InputError("does not start with a shardplan history header", place=place, hint=hint) from error
+def packed_names(job: Job) -> Iterator[str]:
+    for part in (job, *job.runs):
+        for value in vars(part).values():
+            if _maps_names_to_numbers(value):
+                yield from value
 
 
-def _read_job(line: str, step: str, place: str) -> Job:
+def same_once_stored(one: Job, other: Job) -> bool:
+    def rounded(times: dict[str, float]) -> dict[str, str]:
+        return {name: milliseconds(seconds) for name, seconds in times.items()}
+
+    return one == other or _record(one, rounded) == _record(other, rounded)
+
+
+def _record(job: Job, pack: Callable[[dict[str, float]], object]) -> _Fields:
+    record: _Fields = _JOB.dump_python(job, exclude_defaults=True, exclude={"step"})
+    for fields in _job_and_runs(record):
+        for key, value in list(fields.items()):
+            if _maps_names_to_numbers(value):
+                fields[key + _PACKED] = pack(fields.pop(key))
+    return record
+
+
+def _job_and_runs(record: _Fields) -> list[_Fields]:
+    runs = record.get("runs")
+    if not isinstance(runs, list):
+        return [record]
+    return [record, *(run for run in runs if isinstance(run, dict))]
+
+
+def _maps_names_to_numbers(value: object) -> bool:
+    return isinstance(value, dict) and bool(value) and set(map(type, value.values())) <= {int, float}
+
+
+def _is_header_of(step: str, text: str, path: Path) -> bool:
+    return text.startswith('{"format": ') and '"build"' not in text and parse_header(text, path).step == step
+
+
+def _read_job(line: str, step: str, names: NameLists | None, place: str) -> Job:
     hint = "Correct or remove that line."
     try:
-        job = _JOB.validate_python(json.loads(line) | {"step": step})
+        record = json.loads(line) | {"step": step}
+        for fields in _job_and_runs(record):
+            _unpack(fields, names)
+        job = _JOB.validate_python(record)
     except ValidationError as error:
         _, fault = first_fault(error)
         raise InputError(f"is not a job record ({fault})", place=place, hint=hint) from error
@@ -90,6 +106,15 @@ def _read_job(line: str, step: str, place: str) -> Job:
     if not all(seconds is None or 0 <= seconds <= MAX_SECONDS for seconds in _times_in(job)):
         raise InputError("holds a time that is negative, too large or not a number", place=place, hint=hint)
     return job
+
+
+def _unpack(fields: _Fields, names: NameLists | None) -> None:
+    for key, value in list(fields.items()):
+        if names is None:
+            if key.endswith(_PACKED) or _maps_names_to_numbers(value):
+                del fields[key]
+        elif key.endswith(_PACKED):
+            fields[key.removesuffix(_PACKED)] = names.unpack(fields.pop(key))
 
 
 def _times_in(job: Job) -> list[float | None]:

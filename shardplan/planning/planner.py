@@ -1,18 +1,18 @@
 """Plans steps together with their mirrors, from one history."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from shardplan.forecast.observed import Observed, QueuePool, pool
 from shardplan.history.evidence import Evidence, gather
-from shardplan.history.lanes import History
+from shardplan.history.gathered import Gathered
+from shardplan.history.lanes import History, Lane
 from shardplan.model.options import Options
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step, families
 from shardplan.packing.problem import Goal
 from shardplan.planning.goals import goal_for, select
 from shardplan.planning.mirrors import plan_mirror, refused_together
-from shardplan.planning.problems import Problems, whole_units
+from shardplan.planning.problems import Problems
+from shardplan.planning.queue_pools import queue_pools
 from shardplan.planning.shared_count import with_enough_shards
 from shardplan.planning.steps import at_another_count, forecast_as_written, plan_step, refused_for
 from shardplan.planning.walls_alone import judged_by_walls, with_wall_as_time
@@ -25,15 +25,8 @@ class Planner:
         self.options = options
         self.steps = select(steps, options.steps)
         self.families = families(steps)
-        lanes = {step: history.lane_of(step) for step in steps}
-        asked_for = set(steps if whole_build else self.steps)
-        # Other steps on the same queue tell how that queue behaves.
-        queues = {lanes[step].name for step in self.steps} - {""}
-        self.evidence: dict[Step, Evidence] = {}
-        for step, lane in lanes.items():
-            if step in asked_for or lane.name in queues:
-                self.evidence[step] = with_wall_as_time(step, gather(step, lane), goal_for(step, options))
-        self._pools = _pools(self.evidence)
+        self.evidence = Gathered(steps if whole_build else self.steps, history, self._gather)
+        self._pools = queue_pools(steps, history, self.evidence)
 
     def plan_all(self) -> list[StepPlan]:
         plans = []
@@ -59,6 +52,9 @@ class Planner:
         evidence = self.evidence[step]
         return Problems(step, evidence, self._pools.get(evidence.lane.name))
 
+    def _gather(self, step: Step, lane: Lane) -> Evidence:
+        return with_wall_as_time(step, gather(step, lane), goal_for(step, self.options))
+
     def _with_mirrors(self, plan: StepPlan) -> list[StepPlan]:
         mirrors = []
         for mirror in self.families[plan.step][1:]:
@@ -66,17 +62,9 @@ class Planner:
         return list(map(judged_by_walls, refused_together(_refused_if_unsafe(plan), mirrors)))
 
 
-def _pools(evidence: dict[Step, Evidence]) -> dict[str, QueuePool]:
-    by_queue: dict[str, list[Observed]] = defaultdict(list)
-    for step, known in evidence.items():
-        if not known.lane.name:
-            continue
-        if observed := Problems(step, known).observe(whole_units(step)):
-            by_queue[known.lane.name].append(observed)
-    return {queue: pool(steps) for queue, steps in by_queue.items()}
-
-
 def _refused_if_unsafe(plan: StepPlan) -> StepPlan:
+    if plan.evidence.lane.has_conflict and plan.goal.shards != 1 and plan.step.tests:
+        return plan.refused(plan.evidence.lane.problem)
     if plan.choice and plan.count > 1 and (obstacle := obstacle_to_sharding(plan.step, plan.cut)):
         return refused_for(plan, obstacle)
     return plan

@@ -56,7 +56,7 @@ def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
         raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
     fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout)
     if fetched.new:
-        agent_cli.upload_artifacts(f"{store.folder}/*.jsonl")
+        agent_cli.upload_artifacts(f"{store.folder}/**/*.jsonl")
     if not store.folder.exists():
         workspace.timings = tuple(path for path in workspace.timings if path != store.folder)
     return fetched.new

@@ -15,12 +15,16 @@ WRITER = """
 import os, sys
 from pathlib import Path
 from shardplan.history.store import Store
-from shardplan.model.job import Job
+from shardplan.model.job import Job, Run
 if sys.argv[1] == "die":
     os.fsync = lambda _: os.kill(os.getpid(), 9)
 for build in range(15):
-    Store(Path("timing_data")).add([Job("tests", str(build), sys.argv[1], wall_s=1)])
+    Store(Path("timing_data")).add([Job("tests", str(build), sys.argv[1], runs=[Run(tests={f"{sys.argv[1]}.py::{build}": 1})])])
 """
+
+
+def stored_files(project):
+    return {path: path.read_bytes() for path in (project.root / "timing_data").rglob("*.jsonl")}
 
 
 def writer(name):
@@ -34,23 +38,23 @@ def test_two_writers_lose_nothing(project):
 
 def test_a_kill_in_mid_write_leaves_the_store_as_it_was(project):
     writer("one").wait()
-    before = project.read("timing_data/tests.jsonl")
+    before = stored_files(project)
     assert writer("die").wait() == -9
-    assert project.read("timing_data/tests.jsonl") == before
+    assert stored_files(project) == before
     assert writer("two").wait() == 0 and len(Store(project.root / "timing_data").jobs()) == 30
 
 
 def test_importing_twice_changes_nothing_whatever_the_file_is_called(project):
     project.run("import", project.write("a.json", '{"t.py::a": 1}'), project.timings({"pytest t.py": 1}))
-    before = {path: path.read_bytes() for path in (project.root / "timing_data").iterdir()}
+    before = stored_files(project)
     assert "0 new jobs" in project.run("import", project.write("b.json", '{"t.py::a": 1}'), "timings.csv").stdout
-    assert {path: path.read_bytes() for path in before} == before
+    assert stored_files(project) == before
 
 
 @pytest.mark.parametrize("arguments", [["history"], ["history", "prune"], ["import", "timings.csv"]])
 def test_a_newer_format_is_refused_untouched(project, arguments):
     project.timings({"pytest t.py": 1})
-    project.write("timing_data/other.jsonl", '{"format": 2, "step": "other"}\nnew\n')
+    project.write("timing_data/other.jsonl", '{"format": 3, "step": "other"}\nnew\n')
     assert "newer shardplan" in project.error(*arguments)
     assert [path.name for path in (project.root / "timing_data").iterdir()] == ["other.jsonl"]
 
@@ -104,7 +108,7 @@ def test_no_key_names_a_path_outside_the_store(tmp_path):
     store = Store(tmp_path / "store")
     store.add(Job(key, "1") for key in keys)
     assert sorted(job.step for job in store.jobs()) == sorted(keys)
-    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {store.folder}
+    assert {path.parent for path in tmp_path.rglob("*") if path.parent.suffix != ".builds"} == {tmp_path, store.folder}
 
 
 def test_one_store_file_can_be_named_whatever_its_key_order(project):

@@ -46,7 +46,7 @@ def test_a_real_build_gives_a_plan_through_every_kind_of_fault(project, api, sha
     assert plan["status"] == "ok" and len(plan["shards"]) > 1 and plan["queue_wait_s"] == pytest.approx(1307.5, abs=1)
     api.requests.clear()
     assert "0 new jobs" in project.run("fetch", *api.options).stdout and not api.asked("/log")
-    assert not any(TOKEN in path.read_text() for path in (project.root / "timing_data").iterdir())
+    assert not any(TOKEN in path.read_text() for path in (project.root / "timing_data").rglob("*.jsonl"))
 
 
 def test_builds_are_paged_and_filtered(project, api):
@@ -101,7 +101,7 @@ def test_builds_are_left_out_by_number_branch_or_env(project, api):
     api.add_build(2, job("b", 200), env={"TORCH_NIGHTLY": "1", "HF_TOKEN": "hf_1"})
     api.add_build(3, job("c", 300), branch="release/1")
     project.run("fetch", *api.options)
-    assert "hf_1" not in project.read("timing_data/tests.jsonl")
+    assert not any("hf_1" in path.read_text() for path in (project.root / "timing_data").rglob("*.jsonl"))
     for rule, left in [("env.TORCH_NIGHTLY=1", [100, 300]), ("branch=release/*", [100, 200]), ("build=1..2", [300])]:
         assert project.samples("--exclude", rule)[A] == left
     project.write(".buildkite/shardplan.yml", "exclude: [env.HF_TOKEN, build=3]")
