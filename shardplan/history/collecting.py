@@ -61,8 +61,14 @@ class Collector:
             # Another command's run may hold tests of the same file that this call does not name.
             named_by = call if not is_own and any(map(is_within_a_file, call.targets)) else None
 
-            for name, seconds in self._selected(run.tests, spellings, named_by):
-                self.times.tests[build].setdefault(name, seconds)
+            takes_all_as_recorded = named_by is None and all(spellings.get(file) == file for file in files)
+            if run.tests and takes_all_as_recorded and build not in self.times.tests:
+                # This is the usual case, and a copy is many times faster than a look at each name.
+                self.times.tests[build] = dict(run.tests)
+                self._matched.update(run.tests)
+            else:
+                for name, seconds in self._selected(run.tests, spellings, named_by):
+                    self.times.tests[build].setdefault(name, seconds)
             for name, _ in self._selected(run.failed, spellings, named_by):
                 self.times.unfinished[build].add(file_of(name))
             for name, seconds in self._selected(run.cut_off, spellings, named_by):

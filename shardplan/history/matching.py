@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import chain
 
 from shardplan.history.collecting import BuildRun, Collector, is_test_file, passed_whole
@@ -55,12 +56,25 @@ class Matcher:
         if before_edit := self._name_before_edit(command):
             collector.add_runs(self._former[before_edit])
             return
+        for build, run in self._former_runs_of_files:
+            collector.add_tests(build, run, is_own=False)
+
+    @cached_property
+    def _former_runs_of_files(self) -> list[BuildRun]:
+        """Those that time a file or a test. A history may hold thousands of others, which no command can borrow."""
+        found = []
         for name, runs in self._former.items():
             only_file = _only_file_of(name)
             for build, run in runs:
                 if only_file and not run.tests and run.seconds and passed_whole(run):
                     run = Run(tests={only_file: run.seconds})
-                collector.add_tests(build, run, is_own=False)
+                if run.tests or run.failed or run.cut_off:
+                    found.append((build, run))
+        return found
+
+    @cached_property
+    def _former_paths(self) -> dict[str, list[str]]:
+        return {name: _paths_in(name) for name in self._former}
 
     def _name_before_edit(self, command: Command) -> str | None:
         """Of the former commands with the same paths, the one that reads most like it."""
@@ -68,7 +82,7 @@ class Matcher:
         paths = _paths_in(name)
         if not paths:
             return None
-        alike = [former for former in self._former if _same_paths(paths, _paths_in(former))]
+        alike = [former for former, its_paths in self._former_paths.items() if _same_paths(paths, its_paths)]
         closest = difflib.get_close_matches(name, alike, n=1, cutoff=0)
         return closest[0] if closest else None
 

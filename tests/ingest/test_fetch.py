@@ -96,6 +96,14 @@ def test_a_job_retried_since_the_last_fetch_counts_once(project, api):
     assert project.samples()[A] == [100]
 
 
+def test_a_merge_conflict_stops_the_fetch_of_its_own_step_alone(project, api):
+    api.add_build(1, job("a", 100), job("b", 100) | {"step_key": "other"})
+    project.write("timing_data/other.jsonl", '{"format": 1, "step": "other"}\n<<<<<<< HEAD\n')
+    fetched = project.run("fetch", *api.options)
+    assert "1 new job" in fetched.stdout and "other.jsonl:2: has a merge conflict" in fetched.stderr
+    assert "has a merge conflict" in project.error("fetch", *api.options, "--step", "other")
+
+
 def test_builds_are_left_out_by_number_branch_or_env(project, api):
     api.add_build(1, job("a", 100))
     api.add_build(2, job("b", 200), env={"TORCH_NIGHTLY": "1", "HF_TOKEN": "hf_1"})

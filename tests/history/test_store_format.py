@@ -1,0 +1,179 @@
+"""What format 2 keeps, how small it keeps it, and how little of it a command reads."""
+
+import random
+import shutil
+from dataclasses import dataclass, field
+
+import pytest
+import yaml
+from pydantic import TypeAdapter
+
+from shardplan.history import gathered, store_file
+from shardplan.history.name_lists import NameLists
+from shardplan.history.store import Store, read_file
+from shardplan.model.job import Job, Run
+from tests.harness import PIPELINE, SAMPLES
+
+
+@pytest.fixture
+def store(project):
+    return Store(project.root / "timing_data")
+
+
+def report(build, tests, step="tests", **fields):
+    return Job(step, str(build), runs=[Run(tests=tests)], **fields)
+
+
+def test_any_part_of_the_names_in_any_order_reads_back_with_its_first_test_first(store):
+    rng = random.Random(1)
+    names = [f"t.py::test[{n}]" for n in range(40)] + ["a +1 b", '"\n', "é\u2028", "<<<<<<< x", "\ud800", ""]
+    jobs = []
+    for build in range(30):
+        chosen = rng.sample(names, rng.randint(1, 10 + build))
+        jobs.append(report(build, {name: rng.randrange(10**5) / 1000 for name in chosen}))
+        assert store.add(jobs[-1:]) == 1
+    assert store.jobs() == jobs
+    assert [next(iter(job.runs[0].tests)) for job in store.jobs()] == [next(iter(job.runs[0].tests)) for job in jobs]
+
+
+def test_times_keep_milliseconds_or_three_digits_and_adding_them_again_writes_nothing(store):
+    kept_as = {4321.98765: 4321.988, 0.12345: 0.123, 0.09996: 0.1, 0.012345: 0.0123, 0.0001234: 0.000123, 1e-9: 0}
+    job = report(1, {str(seconds): seconds for seconds in kept_as}, wall_s=1.23456)
+    store.add([job])
+    assert store.jobs() == [report(1, {str(given): kept for given, kept in kept_as.items()}, wall_s=1.23456)]
+    files = set(store.folder.rglob("*"))
+    assert store.add([job]) == 0 and set(store.folder.rglob("*")) == files
+
+
+def test_a_later_record_wins_and_builds_with_no_number_keep_their_order(store):
+    for build, tests in [("z", {"a": 1, "b": 2}), ("y", {"a": 3}), ("z", {"a": 4}), ("z", {"a": 1})]:
+        store.add([report(build, tests)])
+    assert store.jobs() == [report("z", {"a": 1, "b": 2}), report("y", {"a": 3})]
+
+
+def test_a_time_takes_under_seven_bytes_once_its_name_is_listed(store):
+    rng = random.Random(1)
+    typical = {f"tests/models/test_{n // 20}.py::test_generates[{n}]": rng.lognormvariate(0, 2) for n in range(500)}
+    for build in range(20):
+        shuffled = rng.sample(list(typical), len(typical))
+        store.add([report(build, {name: typical[name] * rng.lognormvariate(0, 0.2) for name in shuffled})])
+    assert len(list(store.folder.rglob("names-*"))) == 1
+    assert sum(path.stat().st_size for path in store.folder.rglob("0*.jsonl")) < 7 * 20 * 500
+
+
+def test_a_new_field_is_kept_and_a_new_mapping_is_packed(store, monkeypatch):
+    @dataclass(frozen=True)
+    class LaterRun(Run):
+        counts_by_name: dict[str, int] = field(default_factory=dict)
+
+    @dataclass(frozen=True)
+    class LaterJob(Job):
+        rack: str = ""
+        runs: list[LaterRun] = field(default_factory=list)
+
+    job = LaterJob("tests", "1", rack="r1", runs=[LaterRun(counts_by_name={"t.py::a": 3})])
+    with monkeypatch.context() as patch:
+        patch.setattr(store_file, "_JOB", TypeAdapter(LaterJob))
+        store.add([job])
+        assert store.jobs() == [job]
+    assert "t.py::a" not in next(store.folder.rglob("0*.jsonl")).read_text()
+    assert store.jobs() == [Job("tests", "1", runs=[Run()])]
+
+
+def test_a_format_1_file_is_added_to_unchanged_and_pruned_by_lines(project, store):
+    shutil.copytree(SAMPLES / "format-1/timing_data", store.folder)
+    text = project.read("timing_data/tests.jsonl")
+    old = store.jobs()
+    new = report(9, {"t/a_check.py::test_one": 2}, queue=old[0].queue)
+    assert store.add([*old, new]) == 1
+    assert store.jobs() == [*old, new] and project.read("timing_data/tests.jsonl") == text
+    # An older release reads the header of each file at the top, and refuses a format that it does not know.
+    assert project.read("timing_data/_format.jsonl") == '{"format": 2, "step": ""}\n'
+    store.keep(lambda jobs: jobs[1:])
+    assert store.jobs() == [*old[1:], new]
+    assert set(project.read("timing_data/tests.jsonl").split("\n")) < set(text.split("\n"))
+
+
+def test_the_format_2_sample_opens_whole():
+    old = Store(SAMPLES / "format-1/timing_data").jobs()
+    later = report(3, {"t/c_check.py::test_new[é]": 0.0123, "t/a_check.py::test_one": 61.5}, queue="gpu")
+    assert Store(SAMPLES / "format-2/timing_data").jobs() == [*old, later]
+
+
+def test_timings_takes_a_steps_file_or_folder_or_one_builds_file(project, store):
+    store.add([report(1, {"t.py::a": 1}), report(2, {"t.py::a": 2}), report(1, {"u.py::a": 9}, "other")])
+    for path in ("timing_data/tests.jsonl", "timing_data/tests.builds"):
+        assert project.samples("--timings", path) == {"t.py::a": [1, 2]}
+    assert project.samples("--timings", next(store.folder.glob("tests.builds/00002-*"))) == {"t.py::a": [2]}
+    shutil.copy(store.folder / "tests.jsonl", project.root)
+    assert "holds none of its builds" in project.error("history", "--timings", "tests.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new", "message"),
+    [
+        ("names-*", '"t.py::a"\n', "", "was edited"),
+        ("names-*", "", None, "is missing"),
+        ("0*", " 2000", " 2000 3000", "is not a whole JSON record"),
+        ("0*", " 2000", " nan", "is not a whole JSON record"),
+        ("0*", " 2000", " -2000", "negative"),
+        ("0*", '["', '["../', "is not a whole JSON record"),
+        ("0*", '"format": 2', '"format": 3', "newer shardplan"),
+    ],
+)
+def test_a_damaged_file_is_named(project, store, pattern, old, new, message):
+    store.add([report(1, {"t.py::a": 1, "t.py::b": 2})])
+    (path,) = store.folder.glob(f"tests.builds/{pattern}")
+    if new is None:
+        path.unlink()
+    else:
+        path.write_text(path.read_text().replace(old, new))
+    error = project.error("history")
+    assert message in error and path.name in error
+
+
+def test_windows_line_ends_change_nothing(store):
+    store.add([report(1, {"t.py::a": 1, "t.py::b": 2})])
+    for path in store.folder.rglob("*.jsonl"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert read_file(store.folder / "tests.jsonl") == [report(1, {"t.py::a": 1, "t.py::b": 2})]
+
+
+@pytest.fixture
+def four_steps(project, store):
+    """They share a queue, and only the later steps have met its delays."""
+    steps = [{"key": key, "agents": {"queue": "gpu"}, "command": f"pytest {key}"} for key in "abcd"]
+    project.write(PIPELINE, yaml.safe_dump({"steps": steps}))
+    for delay_s, key in zip([0, 90, 100, 110], "abcd", strict=True):
+        tests = {f"{key}/test_{n // 2}.py::test_{n}": 100.0 + n for n in range(12)}
+        store.add(
+            report(build, tests, key, queue="gpu", setup_s=30 + delay_s * (build % 2), branch=f"{key}{build}")
+            for build in range(5)
+        )
+
+
+def test_one_step_is_planned_as_among_the_others_without_reading_their_tests(project, store, four_steps, monkeypatch):
+    among_the_others = project.plan("--budget", "14m")
+    unpacked = set()
+    unpack = NameLists.unpack
+
+    def recording_unpack(self, pieces):
+        times = unpack(self, pieces)
+        unpacked.update(name[0] for name in times)
+        return times
+
+    monkeypatch.setattr(NameLists, "unpack", recording_unpack)
+    assert project.plan("--budget", "14m", "--step", "a") == among_the_others
+    assert unpacked == {"a"}
+    assert project.plan("--budget", "14m", "--step", "a", "--timings", "timing_data/a.jsonl") != among_the_others
+
+
+def test_another_steps_record_leaves_a_build_out(project, four_steps):
+    assert project.json("history", "--step", "a", "--exclude", "branch=d2")["steps"][0]["builds"] == list("0134")
+
+
+def test_a_report_is_the_same_when_few_steps_fit_in_memory(project, four_steps, monkeypatch):
+    arguments = ("balance", "--budget", "14m", "--format", "markdown", "--diff")
+    all_in_memory = project.run(*arguments).stdout
+    monkeypatch.setattr(gathered, "_MOST_TIMES_KEPT", 0)
+    assert project.run(*arguments).stdout == all_in_memory
