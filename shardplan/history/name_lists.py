@@ -5,6 +5,8 @@ branch adds can still be read, whatever another branch has added or pruned.
 
 A packed mapping is a list of pieces such as `"3fe74e96 +0 120 4.5 +2 61000"`. A piece starts with a list's digest.
 `+N` passes over N of its names, and each other number is the next name's time in milliseconds.
+
+Names with no times are packed as slices of the lists, such as `"3fe74e96 0:20 45:48"`.
 """
 
 import hashlib
@@ -12,6 +14,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +81,32 @@ class NameLists:
                 seconds = [float(number + "e-3") for number in numbers]
                 times.update(zip(names[start:end], seconds, strict=True))
         return times
+
+    def pack_names(self, names: list[str]) -> list[str]:
+        """Their order is kept."""
+        pieces = []
+        for digest, places in groupby((self._places[name] for name in names), key=lambda place: place.digest):
+            slices: list[range] = []
+            for _, position in places:
+                start = position
+                if slices and slices[-1].stop == position:
+                    start = slices.pop().start
+                slices.append(range(start, position + 1))
+            pieces.append(" ".join([digest, *(f"{part.start}:{part.stop}" for part in slices)]))
+        return pieces
+
+    def unpack_names(self, pieces: list[str]) -> list[str]:
+        """Raises ValueError or TypeError for what `pack_names` would not write."""
+        names = []
+        for piece in pieces:
+            digest, *slices = str.split(piece)
+            listed = self._list(digest)
+            for part in slices:
+                start, stop = map(int, part.split(":"))
+                if not 0 <= start < stop <= len(listed):
+                    raise ValueError("not a slice of the list")
+                names += listed[start:stop]
+        return names
 
     @cached_property
     def _places(self) -> dict[str, _Place]:

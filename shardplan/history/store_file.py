@@ -1,11 +1,13 @@
 """A file of job records: a header line, and then one line per job.
 
-A record has the fields of `Job` and `Run`, whatever they are. In format 2, each of them that maps names to numbers is
-packed, and `_PACKED` is added to its key. An *outline* is a job read without those fields, at far less cost.
+A record has the fields of `Job` and `Run`, whatever they are. In format 2, a field that maps names to numbers, or to
+lists of names, is packed, and its key has a suffix that says so. An *outline* is a job that was read without the
+packed fields, at far less cost.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ from shardplan.history.store_text import header_line, parse_header, read_lines
 from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.schema import first_fault
 
-_PACKED = ":ms"
+_TIMES = ":ms"
+_NAMES = ":names"
 _JOB = TypeAdapter(Job)
 
 _Fields = dict[str, Any]
@@ -49,7 +52,7 @@ def render(step: str, jobs: list[Job], names: NameLists) -> str:
     """The file's text. Every name in the jobs must be in the lists."""
     lines = [header_line(step)]
     for job in jobs:
-        lines.append(json.dumps(_record(job, names.pack), ensure_ascii=False) + "\n")
+        lines.append(json.dumps(_packed(job, names), ensure_ascii=False) + "\n")
     return "".join(lines)
 
 
@@ -58,21 +61,36 @@ def packed_names(job: Job) -> Iterator[str]:
         for value in vars(part).values():
             if _maps_names_to_numbers(value):
                 yield from value
+            elif _maps_to_names(value):
+                yield from chain.from_iterable(value.values())
 
 
 def same_once_stored(one: Job, other: Job) -> bool:
-    def rounded(times: dict[str, float]) -> dict[str, str]:
-        return {name: milliseconds(seconds) for name, seconds in times.items()}
-
-    return one == other or _record(one, rounded) == _record(other, rounded)
+    return one == other or _rounded(one) == _rounded(other)
 
 
-def _record(job: Job, pack: Callable[[dict[str, float]], object]) -> _Fields:
+def _record(job: Job) -> _Fields:
     record: _Fields = _JOB.dump_python(job, exclude_defaults=True, exclude={"step"})
+    return record
+
+
+def _rounded(job: Job) -> _Fields:
+    record = _record(job)
+    for fields in _job_and_runs(record):
+        for key, value in fields.items():
+            if _maps_names_to_numbers(value):
+                fields[key] = {name: milliseconds(seconds) for name, seconds in value.items()}
+    return record
+
+
+def _packed(job: Job, names: NameLists) -> _Fields:
+    record = _record(job)
     for fields in _job_and_runs(record):
         for key, value in list(fields.items()):
             if _maps_names_to_numbers(value):
-                fields[key + _PACKED] = pack(fields.pop(key))
+                fields[key + _TIMES] = names.pack(fields.pop(key))
+            elif _maps_to_names(value):
+                fields[key + _NAMES] = {name: names.pack_names(listed) for name, listed in fields.pop(key).items()}
     return record
 
 
@@ -85,6 +103,12 @@ def _job_and_runs(record: _Fields) -> list[_Fields]:
 
 def _maps_names_to_numbers(value: object) -> bool:
     return isinstance(value, dict) and bool(value) and set(map(type, value.values())) <= {int, float}
+
+
+def _maps_to_names(value: object) -> bool:
+    if not isinstance(value, dict) or set(map(type, value.values())) != {list}:
+        return False
+    return set(map(type, chain.from_iterable(value.values()))) == {str}
 
 
 def _is_header_of(step: str, text: str, path: Path) -> bool:
@@ -111,10 +135,13 @@ def _read_job(line: str, step: str, names: NameLists | None, place: str) -> Job:
 def _unpack(fields: _Fields, names: NameLists | None) -> None:
     for key, value in list(fields.items()):
         if names is None:
-            if key.endswith(_PACKED) or _maps_names_to_numbers(value):
+            if key.endswith((_TIMES, _NAMES)) or _maps_names_to_numbers(value):
                 del fields[key]
-        elif key.endswith(_PACKED):
-            fields[key.removesuffix(_PACKED)] = names.unpack(fields.pop(key))
+        elif key.endswith(_TIMES):
+            fields[key.removesuffix(_TIMES)] = names.unpack(fields.pop(key))
+        elif key.endswith(_NAMES):
+            packed = dict(fields.pop(key))
+            fields[key.removesuffix(_NAMES)] = {name: names.unpack_names(pieces) for name, pieces in packed.items()}
 
 
 def _times_in(job: Job) -> list[float | None]:

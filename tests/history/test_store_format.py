@@ -80,6 +80,15 @@ def test_a_new_field_is_kept_and_a_new_mapping_is_packed(store, monkeypatch):
     assert store.jobs() == [Job("tests", "1", runs=[Run()])]
 
 
+def test_the_tests_that_need_a_fixture_are_packed_in_their_order(store):
+    store.add([report(1, dict.fromkeys(["t.py::a", "t.py::b", "t.py::c"], 1))])
+    needs = {"model": ["t.py::b", "t.py::c", "t.py::new", "t.py::a"], "unused": []}
+    job = Job("tests", "2", runs=[Run(fixtures={"model": 600}, needs=needs)])
+    store.add([job])
+    assert store.jobs()[1] == job
+    assert "t.py" not in next(store.folder.rglob("00002-*")).read_text()
+
+
 def test_a_format_1_file_is_added_to_unchanged_and_pruned_by_lines(project, store):
     shutil.copytree(SAMPLES / "format-1/timing_data", store.folder)
     text = project.read("timing_data/tests.jsonl")

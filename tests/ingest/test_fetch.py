@@ -97,7 +97,7 @@ def test_a_job_retried_since_the_last_fetch_counts_once(project, api):
 
 
 def test_a_merge_conflict_stops_the_fetch_of_its_own_step_alone(project, api):
-    api.add_build(1, job("a", 100), job("b", 100) | {"step_key": "other"})
+    api.add_build(1, job("a", 100), job("b", 100, step_key="other"))
     project.write("timing_data/other.jsonl", '{"format": 1, "step": "other"}\n<<<<<<< HEAD\n')
     fetched = project.run("fetch", *api.options)
     assert "1 new job" in fetched.stdout and "other.jsonl:2: has a merge conflict" in fetched.stderr
