@@ -1,6 +1,5 @@
 """Audits by job logs the commands that leave no manifest. A log shows that a command ran, and not what it left out."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -15,9 +14,7 @@ from shardplan.verify.attempts import Evidence
 from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.cases import report_doubled
 from shardplan.verify.results import StepAudit
-from shardplan.verify.shard_log import ShardLog
-
-_CALLS_EXEC = re.compile(r"\bshardplan\S*\s+exec\s")
+from shardplan.verify.shard_log import ShardLog, calls_exec
 
 
 def check_by_logs(audit: StepAudit, evidence: Evidence) -> None:
@@ -51,8 +48,11 @@ def _without_calls_of_exec(commands: list[Command], evidence: Evidence) -> list[
     called: set[str] = set()
     for run in evidence.runs:
         called.update(session.command for session in run.sessions if session.names)
+    for log in evidence.logs:
+        # A call that is spelled just as its line is has been matched already, and must not stand for another.
+        called.difference_update(command.id for command in log.test_commands)
     calls = len(called)
-    direct = [command for command in commands if _CALLS_EXEC.search(command.text)]
+    direct = [command for command in commands if calls_exec(command)]
     if len(direct) > calls:
         return commands
     others = [command for command in commands if command not in direct]
@@ -100,7 +100,7 @@ def _check_by_marker(audit: StepAudit, command_id: str, text: str, logs: Sequenc
 def _is_split(command: Command, owners: set[int]) -> bool:
     if command.plan_reference and len(owners) > 1:
         return True
-    return bool(command.foreign_flags or picks_by_index(command.text) or _CALLS_EXEC.search(command.text))
+    return bool(command.foreign_flags or picks_by_index(command.text) or calls_exec(command))
 
 
 def _shards_of_printed_tests(command: Command, logs: Sequence[ShardLog]) -> dict[str, list[int]]:

@@ -1,5 +1,6 @@
 """What a shard's log shows that it ran."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from shardplan.verify.unsplit_sessions import unsplit_sessions
 
 # No test runner starts and ends this fast, so a call that took less was skipped.
 _FASTEST_RUNNER_S = 0.05
+_CALLS_EXEC = re.compile(r"\bshardplan\S*\s+exec\s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +43,19 @@ class ShardLog:
 
     @property
     def test_commands(self) -> list[Command]:
-        """A guard on a command of unclear role shows that its author takes it for a test."""
         commands = self.script.commands if self.script else []
-        return [c for c in commands if c.role == "test" or (c.role == "unclear" and c.guard)]
+        return [command for command in commands if _is_meant_as_a_test(command)]
+
+
+def calls_exec(command: Command) -> bool:
+    return bool(_CALLS_EXEC.search(command.text))
+
+
+def _is_meant_as_a_test(command: Command) -> bool:
+    """Where its role is unclear, a guard or `shardplan exec` shows that its author takes it for a test."""
+    if command.role == "unclear":
+        return bool(command.guard) or calls_exec(command)
+    return command.role == "test"
 
 
 def read_shard_log(
