@@ -86,8 +86,7 @@ def _if_branches(text: str, count: int) -> list[_Branch]:
     shards: set[int] = set()
     taken: set[int] = set()
     for keyword, following in pairwise(keywords):
-        part = text[keyword.end : following.start].strip(" ")
-        part = (part if part.endswith("\n") else part.removesuffix(";")).strip()
+        part = text[keyword.end : following.start].strip(" ").removesuffix(";").strip()
         if keyword.text in ("if", "elif"):
             named = _shards_of_condition(part, count)
             if named is None:
