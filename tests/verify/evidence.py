@@ -1,0 +1,89 @@
+"""Made-up manifests and job logs, and `audit_step` on them in this process."""
+
+from shardplan.config import StepSettings
+from shardplan.dialects.job_script import read_script
+from shardplan.ingest.log import read_log
+from shardplan.ingest.manifest import Manifest
+from shardplan.model.job import Job
+from shardplan.model.names import command_id
+from shardplan.sharding.guards.writing import timing_marker, validator
+from shardplan.verify.audit import audit_step
+from shardplan.verify.proofs import Proofs
+from shardplan.verify.shard_log import read_shard_log
+from tests.logs import echo, log_of, session
+from tests.verify.manifests import manifest
+
+CUT = "pytest t"
+A, B, C, D = (f"t/test_{name}.py::test_it" for name in "abcd")
+NAMES = ["app/[id].test.js", "app/[slug].test.js"]
+EXEC = "shardplan exec --files '*.js' -- jest"
+
+
+def planned(text, shards=(0, 1), nth=1, **fields):
+    return {"id": command_id(text, nth), "command": text, "nth": nth, "shards": list(shards), **fields}
+
+
+def part(shard, tests=(), left=(), *, of=CUT, plan_has=None, attempt="first", **fields):
+    """One shard's manifest of one session. `tests` all passed, unless it is a mapping of tests to outcomes."""
+    outcomes = tests if isinstance(tests, dict) else dict.fromkeys(tests, "passed")
+    command = planned(of) if isinstance(of, str) else of
+    fields.setdefault("exit_status", int("failed" in outcomes.values()))
+    fields |= {"command": command["id"], "commands": plan_has or [command]}
+    results = {name: [outcome, 1] for name, outcome in outcomes.items()}
+    attempt = f"{attempt}-{shard}-{command['id']}"
+    return Manifest.model_validate(manifest(shard, results, others=left, attempt=attempt, **fields))
+
+
+def half(shard, outcome="passed", **fields):
+    """Shard 0 has test A, and shard 1 has test B."""
+    own, other = (A, B) if shard == 0 else (B, A)
+    return part(shard, {own: outcome}, [other], **fields)
+
+
+def halves(**fields):
+    return [half(0, **fields), half(1, **fields)]
+
+
+def of_exec(shard, outcome="passed", *, text=EXEC, nth=1, **fields):
+    fields = {"names": True, "collection": dict.fromkeys(NAMES, 1), "session_key": "exec", **fields}
+    return part(shard, {NAMES[shard]: outcome}, [NAMES[1 - shard]], of=planned(text, nth=nth), **fields)
+
+
+def on(shards, text):
+    condition = " || ".join(f'[ "$BUILDKITE_PARALLEL_JOB" = "{shard}" ]' for shard in shards)
+    return f"if {condition}; then {timing_marker(command_id(text, 1), '$')}; {text}; fi"
+
+
+def script(*lines, count=2):
+    return "\n".join([validator(count, "$"), *lines])
+
+
+def ran(shard, text, *tests, at=10):
+    """What a guarded pytest command prints. Each test takes five seconds."""
+    marker = (at, f"+++ shardplan run {command_id(text, 1)} shard {shard}")
+    return [marker, *session(at + 1, *((test, 5) for test in tests))]
+
+
+def log(text=None, *lines, manifests=(), **job):
+    """The log of a job that ran the script `text`. `job` is what Buildkite says of it."""
+    settings = StepSettings()
+    scripts = [read_script(text, job.get("shards"), settings)] if text else []
+    read = read_log([log_of((0, echo(text or "")), *lines)], "job.log")
+    return read_shard_log(Job("tests", "7", **job), read, scripts, settings, "job.log", manifests)
+
+
+def audit(*evidence, **known):
+    manifests = {found.run: found for found in evidence if isinstance(found, Manifest)}
+    logs = [found for found in evidence if not isinstance(found, Manifest)]
+    return audit_step("tests", "7", Proofs(manifests, logs, **known))
+
+
+def findings_of(result):
+    """Each finding's code and test. Its message must name that test."""
+    for finding in result.findings:
+        assert finding.message and "None" not in finding.message and (finding.test or "") in finding.message
+    return sorted(((finding.code, finding.test) for finding in result.findings), key=str)
+
+
+def found(*evidence, **known):
+    return findings_of(audit(*evidence, **known))

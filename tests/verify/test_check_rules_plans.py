@@ -1,0 +1,98 @@
+"""`check` on frozen plans and follow-up jobs that no longer fit their step."""
+
+from pathlib import PurePosixPath
+
+import pytest
+
+from shardplan.model.frozen_plan import PlannedCommand
+from shardplan.model.names import command_id
+from shardplan.sharding import runtime_lines
+from shardplan.sharding.follow_up import MARKER
+from shardplan.sharding.frozen_plan import FrozenPlan
+from tests.verify.checks import NOTE, OURS, A, B, check, lines_of, on, on_both, verdict
+
+LOADER = runtime_lines.checked_in_loader(PurePosixPath("plans/tests.json"))
+FILES = [f"t/test_{number}.py" for number in range(10)]
+
+
+def cut(project, text="pytest t", *, files=FILES, count=2, shards=(0, 1), units=None):
+    """Checks in a plan for FILES and a checkout that has `files`, and returns the command that the plan cuts."""
+    units = units or {f"{file}::test_x": at % 2 for at, file in enumerate(FILES)}
+    planned = PlannedCommand(id=command_id(text, 1), command=text, shards=shards, units=units)
+    project.write("plans/tests.json", FrozenPlan(step="tests", count=count, commands=[planned]).text)
+    for file in files:
+        project.write(file, "def test_x(): pass")
+    return f"( {runtime_lines.with_split(text, planned.id, shards, '$$')} )"
+
+
+def assert_stale(command, *others):
+    assert check(OURS, LOADER, command, *others) == [("stale-plan", command)]
+
+
+def test_a_plan_that_fits_needs_no_guard_if_all_shards_share_it(project):
+    command = cut(project)
+    assert check(OURS, LOADER, on_both(command)) == []
+    assert check(OURS, LOADER, command.strip("( )")) == []
+
+
+def test_a_plan_that_is_missing(project):
+    command = on_both(cut(project))
+    (project.root / "plans/tests.json").unlink()
+    assert_stale(command)
+
+
+def test_a_plan_for_another_count(project):
+    assert_stale(on_both(cut(project, count=3)))
+
+
+def test_a_guard_that_leaves_out_one_of_the_plans_shards(project):
+    assert_stale(on(0, cut(project)), B)
+
+
+def test_a_line_that_names_other_shards_than_its_plan(project):
+    assert_stale(on_both(cut(project).replace(" 0,1 ", " 0 ")))
+
+
+def test_a_plan_that_gives_a_test_to_a_shard_that_does_not_run_the_command(project):
+    assert_stale(on_both(cut(project, units=dict.fromkeys(FILES, 2))))
+
+
+def test_a_command_that_was_edited_after_its_plan_was_made(project):
+    assert_stale(on_both(cut(project).replace("pytest t", "pytest t -x")))
+
+
+@pytest.mark.parametrize(
+    ("files", "is_stale"),
+    [
+        (FILES[1:], False),
+        ([*FILES, "t/test_new.py"], False),
+        (FILES[2:], True),
+        ([*FILES, "t/test_new.py", "t/test_newer.py"], True),
+        ([*FILES[1:], "t/test_new.py"], True),
+        (["t/test_new.py"], False),
+        ([], False),
+    ],
+    ids=["one went", "one came", "two went", "two came", "one of each", "recorded elsewhere", "no checkout"],
+)
+def test_a_plan_is_stale_once_over_a_tenth_of_its_files_came_or_went(project, files, is_stale):
+    command = on_both(cut(project, files=files))
+    assert check(OURS, LOADER, command) == ([("stale-plan", command)] if is_stale else [])
+
+
+def test_files_are_not_counted_where_the_command_does_not_show_what_it_runs(project):
+    project.write("run.sh", "pytest t")
+    command = on_both(cut(project, "bash run.sh", files=FILES[5:]))
+    assert "stale-plan" not in dict(check(OURS, LOADER, command))
+
+
+def test_a_report_that_the_shards_of_a_cut_command_would_overwrite_gets_a_note(project):
+    command = on_both(cut(project, "pytest t > tests.log"))
+    assert check(OURS, LOADER, command, artifact_paths="tests.log") == [(NOTE, command)]
+    assert check(OURS, on(0, "pytest t > tests.log"), B, artifact_paths="tests.log") == []
+
+
+@pytest.mark.parametrize(("copied", "expected"), [("export X=1", []), ("export X=0", [("stale-follow-up", "key")])])
+def test_a_follow_up_job_must_have_the_steps_set_up(project, copied, expected):
+    follow_up = lines_of([copied, MARKER, "./publish.sh"], key="tests-after", parallelism=1, depends_on="tests")
+    lines = [*lines_of([OURS, "export X=1", A, B]), *follow_up]
+    assert verdict(lines, {"after": ["./publish.sh"]}) == expected
