@@ -27,6 +27,7 @@ _MAX_ID_CHARACTERS = 64
 _MARKER = re.compile(re.escape(MARKER_START) + r"(?P<id>\w+) shard (?P<shard>\d{1,6})")
 _ERROR_SIGN = "\N{POLICE CARS REVOLVING LIGHT}"
 _AGENT_LINE_STARTS = ("~~~ ", _ERROR_SIGN, "# Received cancel")
+_FAILED_IMPORT = tuple(f'{kind}: Error importing plugin "shardplan_runtime' for kind in ("ERROR", "ImportError"))
 _COMMANDS_BEGIN = re.compile(r"~~~ Running (commands|script|.*(?<!-)\bcommand hook)")
 _COMMANDS_END = re.compile(r"~~~ (Running .*(post-command|pre-artifact|pre-exit) hook|Uploading artifacts)")
 _KILLED = re.compile(r"Error: The command exited with status -1(?!\d)")
@@ -109,6 +110,8 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
             log.headers.append(header)
             log.evidence.note_header(header.number, len(log.sessions))
             log.commands_end = None
+        elif text.startswith(_FAILED_IMPORT):
+            log.evidence.note_failed_import()
         else:
             _read_runner_line(log, time, text, blank_line_at)
         if len(log.headers) + len(log.sessions) > MAX_COMMANDS:

@@ -21,6 +21,7 @@ class Report:
     entry: int  # The number in the command's header. It is 0 under one of our markers.
     sessions: range  # The positions in `Log.sessions` of those between the header and the manifests.
     lines: range  # The positions in `Log.manifest_lines`.
+    failed_imports: int = 0  # How many pytests of the command stopped because they could not import the runtime.
 
 
 @dataclass
@@ -32,18 +33,24 @@ class LogEvidence:
     skipped: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     _entry: int | None = None  # None until the first header.
     _first_session: int = 0
+    _failed_imports: int = 0
     _report: Report | None = None
 
     def note_header(self, entry: int, sessions_so_far: int) -> None:
         self._entry = entry
         self._first_session = sessions_so_far
+        self._failed_imports = 0
         self._report = None
+
+    def note_failed_import(self) -> None:
+        self._failed_imports += 1
 
     def note_manifest_line(self, position: int, sessions_so_far: int) -> None:
         if self._entry is None:
             return  # Nothing shows where the command began.
         if self._report is None:
             self._report = Report(self._entry, range(self._first_session, sessions_so_far), range(position, position))
+            self._report.failed_imports = self._failed_imports
             self.reports.append(self._report)
         self._report.lines = range(self._report.lines.start, position + 1)
 

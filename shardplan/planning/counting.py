@@ -1,43 +1,95 @@
 """Splits a step that has no times yet, evenly by the number of its tests."""
 
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
 from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed
+from shardplan.history.command_times import WHOLE_COMMAND
 from shardplan.model.assignment import Assignment
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose
 from shardplan.packing.problem import Goal, Problem
-from shardplan.runners import checkout
+from shardplan.planning.problems import Problems
+from shardplan.planning.rules import StepRules
+from shardplan.runtime.ownership import HASHED_PART
+
+# A unit is cut once it holds this many times a shard's share of the tests. Counts are too rough to cut for less.
+_WORTH_CUTTING = 1.25
+# A file with fewer tests is cut only to fill a shard that would be empty, since its tests may share costly fixtures.
+_SMALL_FILE_TESTS = 20
 
 
-def choose_by_count(units: list[Unit], problem: Problem, goal: Goal) -> Choice:
-    """A test stands in for a second. The figures that this gives mean nothing, so only the assignment is kept."""
-    counts = np.array([_test_counts(units)], dtype=float)
-    counted = replace(problem, forecast=forecast(Observed(counts, [])))
-    choice = choose(counted, replace(goal, budget_s=None))
-    assignment = Assignment(choice.assignment.shards)
-    return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None)
+class TestCounter:
+    """Cuts and packs one step by the tests that the checkout shows."""
 
+    def __init__(self, problems: Problems, shards: int) -> None:
+        self._parts = problems.parts
+        self._rules = StepRules(problems)
+        self._shards = shards
+        seen = [parts.test_counts[WHOLE_COMMAND] for parts in self._parts.values() if parts.files]
+        # A command whose tests cannot be seen counts as a usual command of the step.
+        self._usual = float(median(seen or [1]))
 
-def _test_counts(units: list[Unit]) -> list[int]:
-    """A command whose files cannot be seen counts as a usual command of the step, and an empty file as one test."""
-    counts = [_tests_in(unit) for unit in units]
-    of_command: dict[object, int] = {}
-    for unit, count in zip(units, counts, strict=True):
-        if count:
-            of_command[unit.command] = of_command.get(unit.command, 0) + count
-    usual = round(float(np.median(list(of_command.values()) or [1])))
-    return [count or (1 if unit.part else usual) for unit, count in zip(units, counts, strict=True)]
+    def cut(self, units: list[Unit]) -> list[Unit]:
+        """Cuts the largest unit that needs it, until none does."""
+        units = list(units)
+        share = sum(map(self._tests_in, units)) / self._shards
+        while unit := self._next_to_cut(units, share):
+            at = units.index(unit)
+            units[at : at + 1] = self._pieces(unit, may_cut_small_files=True)
+        return units
 
+    def choose(self, units: list[Unit], problem: Problem, goal: Goal) -> Choice:
+        """A test stands in for a second. The figures that this gives mean nothing, so only the assignment is kept."""
+        counts = list(map(self._tests_in, units))
+        if len(set(counts)) == 1 and not problem.groups:
+            return choose(problem, goal)
+        counted = replace(problem, forecast=forecast(Observed(np.array([counts]), [])))
+        choice = choose(counted, replace(goal, budget_s=None))
+        assignment = Assignment(choice.assignment.shards)
+        return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None)
 
-def _tests_in(unit: Unit) -> int:
-    command = unit.command
-    if not command.calls:
-        return 0
-    if unit.part:
-        return checkout.count_tests(command.folder, command.calls[0], unit.part)
-    files = {file for call in command.calls for file in checkout.possible_files(command.folder, call)}
-    return sum(checkout.count_tests(command.folder, command.calls[0], file) for file in files)
+    def _next_to_cut(self, units: list[Unit], share: float) -> Unit | None:
+        leaves_a_shard_empty = len(units) < self._shards
+        if leaves_a_shard_empty:
+            # Whole commands come first, since a cut between files parts no tests that share a module.
+            candidates = sorted(units, key=lambda unit: (self._is_in_one_file(unit), -self._tests_in(unit)))
+        else:
+            candidates = [unit for unit in units if self._tests_in(unit) > share * _WORTH_CUTTING]
+        for unit in candidates:
+            if self._pieces(unit, may_cut_small_files=leaves_a_shard_empty):
+                return unit
+        return None
+
+    def _pieces(self, unit: Unit, *, may_cut_small_files: bool) -> list[Unit]:
+        """The next finer units, or none if the unit stays whole."""
+        command = unit.command
+        parts = self._parts[command]
+        if not command.can_be_cut or self._rules.keeps_whole(unit):
+            return []
+        if self._is_in_one_file(unit):
+            if self._tests_in(unit) < _SMALL_FILE_TESTS and not may_cut_small_files:
+                return []
+            part = unit.part or parts.files[0]
+            names = [] if self._rules.keeps_whole(Unit(command, part)) else parts.below(part)
+        elif parts.files:
+            names = parts.files
+        elif parts.may_run_several_files:
+            names = [f"{HASHED_PART} {number} of {self._shards}" for number in range(1, self._shards + 1)]
+        else:
+            names = []
+        return [Unit(command, name) for name in names]
+
+    def _is_in_one_file(self, unit: Unit) -> bool:
+        return bool(unit.part) or len(self._parts[unit.command].files) == 1
+
+    def _tests_in(self, unit: Unit) -> float:
+        if unit.part.startswith(HASHED_PART):
+            return self._usual / self._shards
+        counted = self._parts[unit.command].test_counts[unit.part]
+        if counted:
+            return float(counted)
+        return 1.0 if unit.part else self._usual

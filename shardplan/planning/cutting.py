@@ -10,14 +10,14 @@ from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose, evaluate
 from shardplan.packing.problem import Goal, Problem, Rules
-from shardplan.planning.counting import choose_by_count
+from shardplan.planning.counting import TestCounter
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.rules import StepRules
 from shardplan.planning.units import Parts, as_planned
 from shardplan.runners.ids import file_of
 
 # Where the budget is missed either way, a finer cut must bring the wall under this share of what it was.
-# A split command needs the plugin and pays its start-up on each shard, which a smaller gain is not worth.
+# A split command needs the runtime and pays its start-up on each shard, which a smaller gain is not worth.
 _WORTH_CUTTING = 0.97
 # Each round cuts one level finer and packs again. This covers command, file, nested classes, function and case.
 _MOST_ROUNDS = 8
@@ -55,6 +55,8 @@ class Cutter:
         """The coarsest cut that meets the goal, or else the one that comes closest."""
         if self.goal.shards == 1:
             return self._pack(whole_units(self.problems.step), Rules())
+        if self.goal.shards and not self.problems.evidence.has_times:
+            return self._by_count(self.goal.shards)
         latest = self._first_candidate()
         best = latest
         for _ in range(_MOST_ROUNDS):
@@ -68,11 +70,20 @@ class Cutter:
                 best = latest
         return best
 
-    def _first_candidate(self) -> Candidate:
-        """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
+    def _by_count(self, shards: int) -> Candidate:
+        counter = TestCounter(self.problems, shards)
+        units = counter.cut(self._coarsest_units())
+        problem = self.problems.build(units, fresh=self.fresh, rules=self.rules.over(units))
+        return Candidate(units, problem, counter.choose(units, problem, self.goal))
+
+    def _coarsest_units(self) -> list[Unit]:
         whole = whole_units(self.problems.step)
         set_apart = [unit for unit in whole if self.rules.needs_files(unit.command)]
-        coarsest_units = self._cut(whole, set_apart)
+        return self._cut(whole, set_apart)
+
+    def _first_candidate(self) -> Candidate:
+        """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
+        coarsest_units = self._coarsest_units()
         if self.fresh:
             return self._pack(coarsest_units)
 
@@ -91,8 +102,6 @@ class Cutter:
         if rules is None:
             rules = self.rules.over(units)
         problem = self.problems.build(units, fresh=self.fresh, rules=rules)
-        if problem.forecast is None and any(unit.part for unit in units):
-            return Candidate(units, problem, choose_by_count(units, problem, self.goal))
         return Candidate(units, problem, choose(problem, self.goal))
 
     def _is_enough(self, candidate: Candidate) -> bool:

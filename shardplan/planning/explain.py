@@ -102,7 +102,7 @@ def evidence_line(plan: StepPlan) -> str:
     for times in plan.evidence.times.values():
         builds.update(times.whole)
     if not builds:
-        return "none of its own" if plan.follows else "none; units count as equal"
+        return "none of its own" if plan.follows else "none; units go by their numbers of tests, or else count as equal"
 
     counts = [len(plan.evidence.times[command].whole) for command in plan.step.tests]
     setup = plan.evidence.setup

@@ -1,16 +1,18 @@
 """The units that a command can be cut into, and their times."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from shardplan.history.command_times import ByBuild, CommandTimes, Samples, without_the_gone
+from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, CommandTimes, Samples, without_the_gone
 from shardplan.model.command import Command
 from shardplan.planning.scaling import Scaling
 from shardplan.runners import checkout
-from shardplan.runners.ids import enclosing, file_of, is_within_a_file, without_case
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file, spell, without_case
+from shardplan.runners.paths import is_selected
 from shardplan.runtime.ownership import has_positional_ids
 
 
@@ -37,6 +39,15 @@ class Parts:
     def has_times(self) -> bool:
         """Whether any of its files has a time."""
         return any(self._times.files.values())
+
+    @property
+    def may_run_several_files(self) -> bool:
+        """Whether its targets leave room for that, even if the checkout does not show the files."""
+        calls = self._command.calls
+        if len(calls) != 1 or len(calls[0].targets) != 1:
+            return True
+        target = calls[0].targets[0]
+        return not re.fullmatch(r"[\w./-]+\.\w+", file_of(target))
 
     @property
     def startup_s(self) -> float:
@@ -80,10 +91,24 @@ class Parts:
         return self._scaling.scaled(recorded)
 
     @cached_property
-    def test_counts(self) -> dict[str, int]:
-        """About how many tests each file holds, and at least one."""
-        command = self._command
-        return {file: checkout.count_tests(command.folder, command.calls[0], file) or 1 for file in self.files}
+    def test_counts(self) -> Counter[str]:
+        """About how many tests the whole command and each of its parts hold. A file holds at least one."""
+        counts: Counter[str] = Counter()
+        for file in self.files:
+            for name, cases in (self._functions_in(file) or {file: 1}).items():
+                for part in (WHOLE_COMMAND, *enclosing(name)):
+                    counts[part] += cases
+        return counts
+
+    def _functions_in(self, file: str) -> dict[str, int]:
+        """The number of cases of each test function that the file's text shows and the command selects."""
+        calls = self._command.calls
+        found = {}
+        for function, cases in checkout.tests_in(self._command.folder, calls[0], file).items():
+            name = spell(file, function)
+            if any(is_selected(name, call) for call in calls):
+                found[name] = cases
+        return found
 
     @cached_property
     def _scaling(self) -> Scaling:
@@ -108,9 +133,14 @@ class Parts:
         return found
 
     def _tree(self, file: str) -> _FileTree:
-        if file not in self._trees:
-            tests = without_the_gone(self._tests_by_file.get(file, {}))
-            self._trees[file] = _tree_of(tests)
+        if file in self._trees:
+            return self._trees[file]
+        if self._times.whole or self.has_times:
+            self._trees[file] = _tree_of(without_the_gone(self._tests_by_file.get(file, {})))
+        else:
+            # With no history, the file's text gives the names, and none has a time.
+            untimed = dict.fromkeys(self._functions_in(file), 0.0)
+            self._trees[file] = _FileTree(_tree_of({0: untimed}).children, samples={})
         return self._trees[file]
 
 

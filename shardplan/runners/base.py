@@ -84,8 +84,8 @@ class CuttingRunner(Runner, Protocol):
     def possible_files(self, folder: Folder, call: TestCall) -> list[str]:
         """As `selected_files`, but with those too that a filter or the configuration may leave out."""
 
-    def count_tests(self, path: Path) -> int:
-        """About how many tests the file holds."""
+    def tests_in(self, folder: Folder, call: TestCall, file: str) -> dict[str, int]:
+        """About how many cases each test function has, by its name within the file."""
 
     def must_stay_whole(self, path: Path) -> bool:
         """Whether the file's tests rely on one another."""

@@ -22,9 +22,9 @@ def possible_files(folder: Folder, call: TestCall) -> list[str]:
     return runner.possible_files(folder, call) if runner else []
 
 
-def count_tests(folder: Folder, call: TestCall, file: str) -> int:
+def tests_in(folder: Folder, call: TestCall, file: str) -> dict[str, int]:
     runner = _cutting_runner(call)
-    return runner.count_tests(folder.locate(file)) if runner else 0
+    return runner.tests_in(folder, call, file) if runner else {}
 
 
 def must_stay_whole(folder: Folder, call: TestCall, file: str) -> bool:

@@ -1,6 +1,5 @@
 """pytest: what its command line selects, and the flags that shard it."""
 
-import glob
 import posixpath
 import re
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from shardplan.runners import pytest_files
 from shardplan.runners.base import Runner
 from shardplan.runners.ids import file_of, normal_target
 from shardplan.runners.pytest_output import PytestOutput
+from shardplan.runners.pytest_targets import likely_targets
 from shardplan.shell.programs import unwrapped
 
 _OPTIONS_WITH_A_VALUE = frozenset(
@@ -23,6 +23,11 @@ _OPTIONS_WITH_A_VALUE = frozenset(
     "--reruns-delay --color --capture --html --shard-id --num-shards --splits --group --durations-path "
     "--splitting-algorithm".split()
 )
+_OPTIONS_WITH_NO_VALUE = frozenset(
+    "--pyargs --verbose --quiet --exitfirst --showlocals --strict --strict-config --strict-markers --disable-warnings "
+    "--doctest-modules --last-failed --lf --failed-first --ff --no-header --no-cov --cov-append --cov-branch".split()
+)
+_VARIABLE_PREFIX = re.compile(r"\$+\{\w+\}(?=(pytest|python3?|coverage)$)")
 _SHARDING_OPTIONS = ("--shard-id", "--splits")  # Those of pytest-shard and of pytest-split.
 _SHORT_FILTER = re.compile(r"-[vsxq]*[km]")  # -k or -m, perhaps after other letters, as in -vk.
 _LIKE_A_TEST_PATH = re.compile(r"\.py($|::)|(^|/)tests?(/[^.]*)?$|/$")
@@ -46,7 +51,7 @@ class Pytest:
             return ()
         found = []
         for call in shell_calls:
-            words = unwrapped(call.words)
+            words = _program_words(call.words)
             if posixpath.basename(words[0]) in ("pytest", "py.test"):
                 # Under xargs, the targets are known only when it runs.
                 found.append(_read_arguments(words[1:], shows_its_targets="xargs" not in call.words))
@@ -67,17 +72,13 @@ class Pytest:
 
     def possible_files(self, folder: Folder, call: TestCall) -> list[str]:
         if call.by_package:
-            return []
-        targets: list[str] = []
-        for target in call.targets or pytest_files.configured(folder.path, "testpaths") or ["."]:
-            if "*" in file_of(target):
-                targets += glob.glob(target, root_dir=folder.path)  # noqa: PTH207, since it may be absolute
-            else:
-                targets.append(target)
-        return _files_under(folder, call, targets)
+            return _files_of_packages(folder, call)
+        return _files_under(folder, call, likely_targets(folder, call.targets))
 
-    def count_tests(self, path: Path) -> int:
-        return pytest_files.count_tests(path)
+    def tests_in(self, folder: Folder, call: TestCall, file: str) -> dict[str, int]:
+        if call.by_package:
+            folder = _import_root(folder, file)
+        return pytest_files.tests_in(folder.locate(file))
 
     def must_stay_whole(self, path: Path) -> bool:
         """A notebook's cells, and tests that are tied by marks, run in one process and in their order."""
@@ -95,6 +96,29 @@ def _files_under(folder: Folder, call: TestCall, targets: Iterable[str]) -> list
             if not call.leaves_out(file):
                 found.add(file)
     return sorted(found)
+
+
+def _files_of_packages(folder: Folder, call: TestCall) -> list[str]:
+    """They are named from the import root, so the names also fit an installed copy."""
+    found = set()
+    for target in map(file_of, call.targets):
+        found.update(_files_under(_import_root(folder, target), call, [target, f"{target}.py"]))
+    return sorted(found)
+
+
+def _import_root(folder: Folder, path: str) -> Folder:
+    package = path.partition("/")[0]
+    return folder.entered("src") if folder.locate(f"src/{package}").is_dir() else folder
+
+
+def _program_words(words: tuple[str, ...]) -> tuple[str, ...]:
+    """The words from the real program on, also for `$PYTHON -m pytest` and `${PREFIX}pytest`."""
+    words = unwrapped(words)
+    if prefix := _VARIABLE_PREFIX.match(words[0]):
+        return _program_words((words[0][prefix.end() :], *words[1:]))
+    if "$" in words[0] and words[1:3] == ("-m", "pytest"):
+        return words[2:]
+    return words
 
 
 def without_own_flags(text: str) -> tuple[str, str | None]:
@@ -147,7 +171,7 @@ def _targets_and_options(words: tuple[str, ...]) -> tuple[list[str], list[tuple[
             if not equals and (name in _OPTIONS_WITH_A_VALUE or _SHORT_FILTER.fullmatch(name)):
                 value = next(rest, "")
             options.append((name, value))
-            follows_unknown_option = name.startswith("--") and not value and name != "--pyargs"
+            follows_unknown_option = name.startswith("--") and not value and name not in _OPTIONS_WITH_NO_VALUE
             continue
         # The word after an unknown option may be its value, so it must look like a test path to count as one.
         if not follows_unknown_option or _LIKE_A_TEST_PATH.search(word):

@@ -5,12 +5,14 @@ import configparser
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from shardplan.runners.ids import spell
+
 _DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
-_FOLDERS_NOT_SEARCHED = {"build", "dist", "node_modules", "venv", "__pycache__", "site-packages"}
+_FOLDERS_NOT_SEARCHED = (".*", "build", "dist", "node_modules", "venv", "__pycache__", "site-packages")
 _CONFIG_SECTIONS = {"pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
 # A mark that makes one test rely on another's having run, or on their order.
 _TIES_TESTS = re.compile(r"mark\.(dependency|order|run|xdist_group)\b")
@@ -39,25 +41,36 @@ def configured(folder: Path, option: str) -> list[str]:
 def test_files_under(top: Path, start: Path) -> Iterator[str]:
     """The files that pytest, started in `start`, would find in `top`. They are relative to `top`."""
     patterns = configured(start, "python_files") or _DEFAULT_PATTERNS
+    not_searched = [*_FOLDERS_NOT_SEARCHED, *configured(start, "norecursedirs")]
     for parent, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _FOLDERS_NOT_SEARCHED]
+        folders[:] = [name for name in folders if not _matches(parent, name, not_searched)]
         for name in names:
-            if name.endswith(".py") and any(fnmatchcase(name, pattern) for pattern in patterns):
+            if name.endswith(".py") and _matches(parent, name, patterns):
                 yield Path(parent, name).relative_to(top).as_posix()
+
+
+def _matches(folder: str, name: str, patterns: Iterable[str]) -> bool:
+    """As in pytest, a pattern with a slash is for the end of the path, and any other is for the name."""
+    for pattern in patterns:
+        if "/" in pattern and fnmatchcase(Path(folder, name).absolute().as_posix(), f"*/{pattern}"):
+            return True
+        if fnmatchcase(name, pattern):
+            return True
+    return False
 
 
 def has_tied_tests(path: Path) -> bool:
     return bool(_TIES_TESTS.search(_text_of(path)))
 
 
-def count_tests(path: Path) -> int:
-    """The file's cases, as far as its text shows them. Parameters that are worked out when it runs count once."""
+def tests_in(path: Path) -> dict[str, int]:
+    """Each function's cases, as far as the text shows them. Parameters that are worked out when it runs count once."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             module = ast.parse(_text_of(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return 0
+        return {}
     return _Counter(module).cases_in(module.body)
 
 
@@ -69,14 +82,21 @@ class _Counter:
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 self._values[node.targets[0].id] = node.value
 
-    def cases_in(self, body: list[ast.stmt]) -> int:
-        cases = 0
+    def cases_in(self, body: list[ast.stmt]) -> dict[str, int]:
+        cases = {}
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
-                cases += self._parameter_sets(node.decorator_list)
-            elif isinstance(node, ast.ClassDef) and (node.name.startswith("Test") or node.bases):
-                cases += self._parameter_sets(node.decorator_list) * self.cases_in(self._with_inherited(node))
+                cases[node.name] = self._parameter_sets(node.decorator_list)
+            elif isinstance(node, ast.ClassDef) and self._is_collected(node):
+                sets = self._parameter_sets(node.decorator_list)
+                for name, count in self.cases_in(self._with_inherited(node)).items():
+                    cases[spell(node.name, name)] = sets * count
         return cases
+
+    @staticmethod
+    def _is_collected(node: ast.ClassDef) -> bool:
+        """Any class with a base may be a unittest.TestCase, whatever its name."""
+        return node.name.startswith("Test") or bool(node.bases)
 
     def _with_inherited(self, own: ast.ClassDef) -> list[ast.stmt]:
         """The class's body, with the methods of its bases in this file."""

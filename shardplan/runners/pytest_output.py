@@ -37,6 +37,7 @@ class PytestOutput:
     line_starts = b"|".join(
         [
             rb"=",  # A section's rule.
+            rb"(?:ERROR|ImportError): Error importing plugin ",  # The audit looks for the runtime's name here.
             rb"PASSED|FAILED|SKIPPED|XFAIL|XPASS",  # A status that follows what the test printed.
             rb"ERROR(?:\x1b\[0m)?(?: +\[ *\d+%| [^\s:]+\.py|\s*\n)",  # The status, but not a logger's level.
             rb"created: \d|\d+ workers? \[|gw0 |\[gw\d",  # xdist's workers.

@@ -7,6 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+# How the name of a unit starts that stands for a share of files which the planner could not see.
+HASHED_PART = "files by hash, part"
+
 
 def function_of(inside: str) -> str:
     return inside.partition("[")[0]
@@ -26,7 +29,8 @@ class Owners:
     """Which shard runs what, for one command."""
 
     def __init__(self, shards: Sequence[int], units: dict[str, int]) -> None:
-        self._shards = sorted(shards)
+        hashed_parts = [shard for unit, shard in units.items() if unit.startswith(HASHED_PART)]
+        self._shards_for_new_files = sorted(hashed_parts or shards)
         self._files: dict[str, dict[str, int]] = defaultdict(dict)
         for unit, shard in sorted(units.items()):
             file, _, inside = unit.partition("::")
@@ -36,7 +40,7 @@ class Owners:
         """The file's parts and their shards; the part "" is all of it. Any working directory gives the same answer."""
         names = path.split("/")
         known = next(filter(None, (self._files.get("/".join(names[at:])) for at in range(len(names)))), None)
-        return known or {"": _by_hash(names[-1], self._shards)}
+        return known or {"": _by_hash(names[-1], self._shards_for_new_files)}
 
     def of_test(self, path: str, inside: str) -> int:
         return self.within(self.parts_of(path), inside)

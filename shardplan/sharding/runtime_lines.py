@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from shardplan import shell
 from shardplan.model.command import Loader
 from shardplan.runners.pytest import without_own_flags
 
@@ -15,8 +16,7 @@ _INLINE = re.compile(
     rf"({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*/runtime/job\.sh\""
 )
 _SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,]+) \|\| exit; ")
-_OWN_PYTHON_PATH = re.compile(r"""(?<![\w$])PYTHONPATH=(?:"[^"]*"|'[^']*'|[^\s;&|()"'])*(?=\s)""")
-_ADDED_PYTHON_PATH = re.compile(r':"\$+SHARDPLAN_PATH"')
+_ADDED_PYTHON_PATH = re.compile(r'''(:|(?<=PYTHONPATH=))"\$+SHARDPLAN_PATH/?"''')
 
 
 def checked_in_loader(plan: PurePosixPath) -> str:
@@ -63,4 +63,11 @@ def without_split(text: str) -> tuple[str, str | None]:
 
 def _keeping_the_runtime(command: str, dollar: str) -> str:
     """A command that sets its own PYTHONPATH would leave pytest unable to import the runtime."""
-    return _OWN_PYTHON_PATH.sub(lambda found: f'{found[0]}:"{dollar}SHARDPLAN_PATH"', command)
+    for token in reversed(shell.tokens(command)):
+        if token.kind != "word" or not token.text.startswith("PYTHONPATH="):
+            continue
+        # As in job.sh, a trailing slash says that the folder stands in for an empty value.
+        is_empty = command[token.start : token.end] == "PYTHONPATH="
+        addition = f'"{dollar}SHARDPLAN_PATH/"' if is_empty else f':"{dollar}SHARDPLAN_PATH"'
+        command = command[: token.end] + addition + command[token.end :]
+    return command

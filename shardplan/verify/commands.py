@@ -37,8 +37,8 @@ def check_by_logs(audit: StepAudit, evidence: Evidence) -> None:
 def _check_unsplit_sessions(audit: StepAudit, log: ShardLog) -> None:
     for text, count in log.unsplit.items():
         message = (
-            f"on shard {log.shard}, {count} of the pytest sessions of `{text}` left no manifest, and so ran whole. "
-            "Pass PYTEST_PLUGINS and PYTHONPATH on to each"
+            f"on shard {log.shard}, {count} of the pytest sessions of `{text}` left no manifest, and so ran whole "
+            "or not at all. Pass PYTEST_PLUGINS and PYTHONPATH on to each"
         )
         audit.add("unsplit-session", message, text)
 

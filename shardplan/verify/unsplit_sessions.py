@@ -1,4 +1,4 @@
-"""Finds the pytest sessions of a cut command that left no manifest. Those lost the runtime, and so ran whole."""
+"""Finds the pytest sessions of a cut command that left no manifest. Those lost the runtime, and were not split."""
 
 import posixpath
 import re
@@ -23,12 +23,14 @@ def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, 
         manifests = manifests_in((log.manifest_lines[at] for at in report.lines), source)
         if not manifests or not _is_cut_by_the_runtime(manifests[0]) or _shares_its_header(report, script):
             continue
+        if report.failed_imports:
+            found[manifests[0].planned.command] = report.failed_imports
         if any(map(_inner_sessions_look_top_level, manifests)):
             continue
         sessions = [log.sessions[at] for at in report.sessions if at in log.evidence.ran_tests]
         # A quiet session prints no opening line, so equal numbers may still hide one that ran other files.
         if count := max(len(sessions) - len(manifests), _with_only_unknown_files(sessions, manifests)):
-            found[manifests[0].planned.command] = count
+            found[manifests[0].planned.command] = count + report.failed_imports
     return found
 
 

@@ -20,9 +20,10 @@ def test_files_come_back_as_they_were(alphabet):
     assert unpack(pack(files)) == files
 
 
-def test_the_text_depends_on_the_files_alone():
-    expected = "H4sIAAAAAAAA/0tkoD0wAAIzExMwDQToNBDA5UAAyDYzMDFiUDDANIr6oLS4JLFIQQFTYmSA/LxULkzRUTBSQBKmENUBKFOTnP+NR/M/PUBJef5o/h8Fo2AUjIJRMApGwSgYBaNgFIyCUTAKRsEoGAWjYBSMglEwCkbBKBgFo2AUjIJRMApGwSgYwgAA1lvcfwAoAAA="
-    assert pack({"a": "one\n", "b": "two\n"}) == pack({"b": "two\n", "a": "one\n"}) == expected
+def test_the_text_depends_on_the_files_alone(monkeypatch):
+    first = pack({"a": "one\n", "b": "two\n"})
+    monkeypatch.setattr("time.time", lambda: 1e9)
+    assert pack({"b": "two\n", "a": "one\n"}) == first
 
 
 def archive_of(name, kind=tarfile.REGTYPE):

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.runtime.step import PYTHON, needs, passed
+from shardplan.sharding.runtime_lines import with_split, without_split
+from tests.runtime.step import PYTHON, SOURCE, needs, passed
 
 OWN = ["a1", "a2"]
 SEES_ITS_SETTINGS = "import mine\ndef test_1(): ran(os.environ['PYTHONPATH'].rpartition('/')[2])"
@@ -20,6 +21,23 @@ def test_a_script_may_set_the_environment_anew(step, line):
     step.tests("a", SEES_ITS_SETTINGS)
     step.write("run.sh", f"#!/bin/sh\n{line}")
     assert passed([step.shard(0, "./run.sh")])[0].ran == ["lib"]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "seen"),
+    [
+        ("PYTHONPATH=$(echo lib)", "lib"),
+        ("env 'PYTHONPATH=a b'", "a b"),
+        ("export PYTHONPATH=a;", "a"),
+        ("PYTHONPATH=", ""),
+    ],
+)
+def test_the_commands_own_path_keeps_the_runtime_however_it_is_spelled(step, prefix, seen):
+    step.tests("a", "def test_1(): ran(os.environ.get('PYTHONPATH', ''))")
+    command = f"{prefix} {PYTHON} -m pytest tests"
+    written = with_split(command, "c1", [0, 1], "$")
+    assert without_split(written) == (command, "c1 0,1")
+    assert passed([step.run(f"{SOURCE}\n( {written} )", **step.index(0))])[0].ran == [seen]
 
 
 def test_a_pytest_that_cannot_import_the_runtime_is_told_what_to_pass(step):

@@ -114,6 +114,12 @@ def test_a_session_that_lost_the_environment(project, step, first):
     assert found(project, *logs(project, jobs)) == [("unsplit-session", "x")]
 
 
+def test_a_session_that_failed_to_import_the_runtime_and_whose_status_was_dropped(project, step):
+    lost = "PYTHONPATH=src $(PATH=${PATH##*/shims:} command -v pytest) tests -k test_2 || true"
+    jobs = passed(step.build(f"pytest -q tests -k test_1; {lost}"))
+    assert found(project, *logs(project, jobs)) == [("unsplit-session", "x")]
+
+
 @pytest.mark.parametrize("options", ["-s", "-q -s"])
 def test_a_pytest_that_a_test_starts_is_no_unsplit_session(project, step, options):
     step.write("other/test_c.py", "def test_it(): pass\n")
