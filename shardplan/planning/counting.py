@@ -1,5 +1,6 @@
 """Splits a step that has no times yet, evenly by the number of its tests."""
 
+import re
 from dataclasses import replace
 from statistics import median
 
@@ -9,17 +10,22 @@ from shardplan.forecast.model import forecast
 from shardplan.forecast.observed import Observed
 from shardplan.history.command_times import WHOLE_COMMAND
 from shardplan.model.assignment import Assignment
+from shardplan.model.command import Command
+from shardplan.model.test_call import TestCall
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose
 from shardplan.packing.problem import Goal, Problem
 from shardplan.planning.problems import Problems
 from shardplan.planning.rules import StepRules
+from shardplan.runners.ids import file_of
 from shardplan.runtime.ownership import HASHED_PART
 
 # A unit is cut once it holds this many times a shard's share of the tests. Counts are too rough to cut for less.
 _WORTH_CUTTING = 1.25
 # A file with fewer tests is cut only to fill a shard that would be empty, since its tests may share costly fixtures.
 _SMALL_FILE_TESTS = 20
+_PLAIN_PATH = re.compile(r"[\w./-]+")  # It has no variable and no glob.
+_TEST_FOLDER = re.compile(r"(^|/)tests?(/[^.]*)?$")
 
 
 class TestCounter:
@@ -77,7 +83,7 @@ class TestCounter:
             names = [] if self._rules.keeps_whole(Unit(command, part)) else parts.below(part)
         elif parts.files:
             names = parts.files
-        elif parts.may_run_several_files:
+        elif any(_may_run_several_files(command, call) for call in command.calls):
             names = [f"{HASHED_PART} {number} of {self._shards}" for number in range(1, self._shards + 1)]
         else:
             names = []
@@ -93,3 +99,13 @@ class TestCounter:
         if counted:
             return float(counted)
         return 1.0 if unit.part else self._usual
+
+
+def _may_run_several_files(command: Command, call: TestCall) -> bool:
+    """For a call of which the checkout shows no test file. A missing path counts only if it is named as a folder."""
+    if len(call.targets) != 1 or call.by_package:
+        return True
+    path = file_of(call.targets[0])
+    if not _PLAIN_PATH.fullmatch(path):
+        return True
+    return command.folder.locate(path).is_dir() or bool(_TEST_FOLDER.search(path))

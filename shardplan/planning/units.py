@@ -1,6 +1,5 @@
 """The units that a command can be cut into, and their times."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -39,15 +38,6 @@ class Parts:
     def has_times(self) -> bool:
         """Whether any of its files has a time."""
         return any(self._times.files.values())
-
-    @property
-    def may_run_several_files(self) -> bool:
-        """Whether its targets leave room for that, even if the checkout does not show the files."""
-        calls = self._command.calls
-        if len(calls) != 1 or len(calls[0].targets) != 1:
-            return True
-        target = calls[0].targets[0]
-        return not re.fullmatch(r"[\w./-]+\.\w+", file_of(target))
 
     @property
     def startup_s(self) -> float:

@@ -35,7 +35,7 @@ def _known_start(target: str) -> str:
 
 
 def _without_braces(pattern: str) -> list[str]:
-    spellings = []
+    spellings: list[str] = []
     pending = [pattern]
     while pending and len(spellings) < _MOST_SPELLINGS:
         spelling = pending.pop()

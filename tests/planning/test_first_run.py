@@ -116,7 +116,7 @@ def test_one_file_that_the_checkout_does_not_show_stays_whole(project):
     assert shards(project, 3) == [["pytest a.py"], ["pytest b.py"]]
 
 
-@pytest.mark.parametrize("command", ["pytest t", "pytest t/test_a.py", "pytest unseen"])
+@pytest.mark.parametrize("command", ["pytest t", "pytest t/test_a.py", "pytest /image/tests"])
 def test_a_second_write_changes_nothing_and_one_shard_restores_the_step(project, command):
     write_files(project, a=40, b=3, c=2)
     project.pipeline(command)
