@@ -1,14 +1,14 @@
 """The repository's hooks, which run in every shard's job and see the index before the validator can hide it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from shardplan.config import matches
 from shardplan.model.step import Obstacle, Step
 from shardplan.safety.advice import EVERY_SHARD, add_to_settings
 from shardplan.safety.effects import effects_of_hook
-from shardplan.safety.effects.scope import read_script
+from shardplan.safety.effects.scope import UNKNOWN, read_script
 
 HOOKS_FOLDER = Path(".buildkite/hooks")
 _BEFORE_THE_COMMANDS = ("environment", "pre-checkout", "checkout", "post-checkout", "pre-command")
@@ -39,6 +39,20 @@ def hook_reading_the_index() -> Path | None:
         if hook.is_file() and effects_of_hook(hook).reads_index:
             return hook
     return None
+
+
+def as_hooks_leave_it(env: Mapping[str, str]) -> Mapping[str, str]:
+    """The step's `env`, in which a variable that a hook sets anew has no known value."""
+    if not env or not HOOKS_FOLDER.is_dir():
+        return env
+    left = dict(env)
+    for name in _BEFORE_THE_COMMANDS:
+        hook = HOOKS_FOLDER / name
+        if not hook.is_file():
+            continue
+        for text in effects_of_hook(hook).sourced:
+            left |= dict.fromkeys(env.keys() & re.findall(r"(\w+)\+?=", text), UNKNOWN)
+    return left
 
 
 def _why_unsafe(hook: Path) -> str | None:

@@ -19,8 +19,8 @@ _NAMES_AN_OUTPUT = re.compile(
     r"|COVERAGE_FILE)(=|$)"
 )
 _SHARDER = re.compile(r"\b(bktec|knapsack(_pro)?|shardplan (split|exec))\b")
-# These reach the index without naming it: the agent's file of variables, and a prefix of the name.
-_READS_IT_UNNAMED = re.compile(r"BUILDKITE_ENV(_JSON)?_FILE|\$\{!B")
+# These reach the index without naming it: the agent's file of variables, a prefix of the name, and the shell's list.
+_READS_IT_UNNAMED = re.compile(r"BUILDKITE_ENV(_JSON)?_FILE|\$\{!B|(\$\(|`)\s*(set|declare -p|readonly( -p)?)\s*[|)`]")
 
 
 def picks_by_index(text: str) -> bool:
@@ -58,16 +58,18 @@ def shards_itself(step: Step, command: Command) -> bool:
 
 def conftest_reading_the_index(test: Command) -> Path | None:
     """A conftest.py that pytest would load for the test, and that names the index."""
+    return next((path for path in conftests_of(test) if INDEX in (read_script(path) or "")), None)
+
+
+def conftests_of(test: Command) -> list[Path]:
+    """The places where pytest looks for a conftest.py as it starts."""
     folders = {test.folder.path, *test.folder.path.parents}
     for call in test.effects.runner_calls:
         for selection in calls_in(shlex.join(call.words)):
             for target in selection.targets or ("tests", "test"):
                 path = (call.folder or test.folder).locate(file_of(target))
                 folders |= {path, *path.parents}
-    for conftest in sorted(folder / "conftest.py" for folder in folders):
-        if INDEX in (read_script(conftest) or ""):
-            return conftest
-    return None
+    return sorted(folder / "conftest.py" for folder in folders)
 
 
 def pinned_variables(step: Step) -> list[str]:

@@ -16,7 +16,7 @@ from shardplan.model.names import command_name
 from shardplan.model.step import Obstacle
 from shardplan.runners.pytest import without_foreign_flags
 from shardplan.runtime.plans import PlanError
-from shardplan.safety import inside, roles
+from shardplan.safety import hooks, inside, roles
 from shardplan.safety.effects import StepShell
 from shardplan.safety.roles import Verdict
 from shardplan.sharding import SHARDING, frozen_plan, runtime_lines
@@ -53,7 +53,7 @@ class EntryReader:
     _plan_problem: str = "no line before it loads its plan"
 
     def __post_init__(self) -> None:
-        self._shell = StepShell(self.conventions, self.env)
+        self._shell = StepShell(self.conventions, hooks.as_hooks_leave_it(self.env))
 
     def read(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
         """Raises Unreadable."""

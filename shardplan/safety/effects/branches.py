@@ -14,3 +14,7 @@ def is_conditional(statement: str) -> bool:
 
 def may_skip_the_rest(statement: str) -> bool:
     return is_conditional(statement) and bool(_LEAVES_WITHOUT_FAILING.search(statement))
+
+
+def starts_with_a_condition(statement: str) -> bool:
+    return bool(re.match(r"\s*(if|case|test|\[\[?)\s", statement))

@@ -34,6 +34,7 @@ class Notes:
     writes_files: bool = False
     writes_outside: bool = False
     after_its_tests: list[str] = field(default_factory=list)
+    last_requests: list[str] = field(default_factory=list)  # No test follows these, so they fetch nothing for one.
     reads_index: str = ""
     unread_source: str = ""
 
@@ -54,7 +55,7 @@ class Notes:
             reads_files=self.reads_files,
             writes_files=self.writes_files,
             writes_outside=self.writes_outside,
-            after_its_tests=tuple(self.after_its_tests),
+            after_its_tests=(*self.after_its_tests, *self.last_requests),
             reads_index=self.reads_index,
         )
 
@@ -71,7 +72,10 @@ class Notes:
         self._note_files(kind, unwrapped(call.words), scope)
         if kind == "test":
             self.runs_tests = True
+            self.last_requests.clear()
             return
+        if self.runs_tests and kind == "writes" and unwrapped(call.words)[0] in ("curl", "wget"):
+            self.last_requests.append(" ".join(call.words))
         if kind == "shell state" and scope.is_step_shell and not call.in_subshell:
             self.changes_shell = True
         if kind in ("reads", "copies"):

@@ -46,6 +46,8 @@ class Scope:
     rewritten: frozenset[str] = frozenset()  # Files that earlier commands wrote, so the checkout's text is not theirs.
     previous_folder: Folder | None = None
     pushed_folders: tuple[Folder | None, ...] = ()
+    other_folder: Folder | None = None  # Where it is instead, if a conditional `cd` did not run.
+    path_folders: tuple[Path, ...] = ()  # The folders of the checkout that were put on the PATH.
 
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
@@ -60,12 +62,18 @@ class Scope:
         self.folder = inner.folder
         self.previous_folder = inner.previous_folder
         self.pushed_folders = inner.pushed_folders
+        self.other_folder = inner.other_folder
+        self.path_folders = inner.path_folders
         self.traps = inner.traps
 
     def process(self, script: Path | None, folder: Folder | None) -> "Scope":
         """A new shell that reads a file, and knows none of this one's functions."""
         inner = Scope(folder, script=script, is_step_shell=False, interpolated=False)
-        return replace(inner, branches=self.branches, inherited=self.environment, rewritten=self.rewritten)
+        inner.branches = self.branches
+        inner.inherited = self.environment
+        inner.rewritten = self.rewritten
+        inner.path_folders = self.path_folders
+        return inner
 
     @property
     def environment(self) -> dict[str, str]:
@@ -75,6 +83,8 @@ class Scope:
     def assign(self, assignment: str) -> None:
         name, _, value = assignment.partition("=")
         value = self.expand(value)
+        if name == "PATH":
+            self.path_folders = (*filter(None, map(self.locate, value.split(":"))), *self.path_folders)
         # A variable that is given two values may have either when it is used.
         if name.endswith("+") or self.variables.get(name, value) != value:
             value = UNKNOWN
@@ -103,12 +113,22 @@ class Scope:
         path = Path(os.path.relpath((self.folder or Folder()).locate(name)))
         return None if path.parts[:1] == ("..",) else path
 
+    def on_the_path(self, program: str) -> str | None:
+        """The checkout's own program of this name, if the PATH leads to one."""
+        paths = [folder / program for folder in self.path_folders]
+        return next((str(path.absolute()) for path in paths if os.path.isfile(path)), None)
+
+    def may_name_another_file(self, word: str) -> bool:
+        elsewhere = replace(self, folder=self.other_folder).locate(word)
+        return elsewhere is not None and elsewhere != self.locate(word) and os.path.isfile(elsewhere)
+
     def enter(self, word: str) -> None:
         path = self.locate(word)
         self.go_to(None if path is None else Folder(path, self.folder.mount if self.folder else ""))
 
     def go_to(self, folder: Folder | None) -> None:
         self.previous_folder = self.folder
+        self.other_folder = None
         self.folder = folder
 
     def _value_of(self, found: re.Match[str]) -> str:

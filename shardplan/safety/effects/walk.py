@@ -59,7 +59,10 @@ class Walk:
         if "(" in statement or "`" in statement:
             for inner in shell.substitutions(statement, interpolated=scope.interpolated):
                 self._nested(inner, scope.subshell())
+        before = scope.folder
         self._calls(shell.calls(statement), scope)
+        if scope.folder != before and branches.starts_with_a_condition(statement):
+            scope.other_folder = before
 
     def _nested(self, text: str, scope: Scope) -> None:
         if self._depth >= MAX_DEPTH:
@@ -151,6 +154,9 @@ class Walk:
         kind = programs.kind_of(name, arguments, reads_a_pipe=call.piped_into)
         if kind is None and runners.calls_in(" ".join((name, *arguments))):
             kind = "test"
+        if kind != "test" and (own := scope.on_the_path(name)) and invocations.is_script(own, scope):
+            self.script(own, call, scope, arguments=arguments)
+            return
         if kind is None:
             own_scope = invocations.with_own_variables(call, scope)
             if tasks := invocations.tasks_of(name, arguments, own_scope):
@@ -282,6 +288,8 @@ class Walk:
             raise CannotSee(f"runs {word}, which is not a script in the checkout")
         elif path.as_posix() in scope.rewritten:
             raise CannotSee(f"runs {path}, which an earlier command writes")
+        elif scope.may_name_another_file(word):
+            raise CannotSee(f"runs {word} after a conditional `cd`, so it could be either of two scripts")
         elif sourced:
             self._sourced(path, text, scope)
         else:

@@ -1,0 +1,101 @@
+"""Runs a case's build before and after it is sharded, with real shells, and compares the two."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import yaml
+
+from tests.harness import PIPELINE, Project, script_of
+from tests.plugin.buildkite import flattened
+from tests.safety.random_steps import TIMINGS
+
+SAME = "same"
+REFUSED = "refused"
+
+# As the agent does, this sources the repository's hooks round the step's commands.
+_JOB = """
+hook() { if [ -f ".buildkite/hooks/$1" ]; then . "./.buildkite/hooks/$1"; fi; }
+hook pre-command || exit
+"$1" -e -c "$2"
+export BUILDKITE_COMMAND_EXIT_STATUS=$?
+hook post-command
+exit $BUILDKITE_COMMAND_EXIT_STATUS
+"""
+
+
+class Build(NamedTuple):
+    is_green: bool
+    ran: Counter
+
+
+def outcome(case, failing):
+    """SAME, REFUSED, or what went wrong. Each name in `failing` gets a pair of builds in which that test fails."""
+    with ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        case.write(work / "unsharded")
+        case.write(work / "sharded")
+        stack.enter_context(pytest.MonkeyPatch.context()).chdir(work / "sharded")
+        timings = ["--timings", TIMINGS] if TIMINGS in case.files else []
+        plan = Project(work / "sharded").plan("--shards", case.shards, "--write", *timings, status=None)
+        if "parallelism" not in (work / "sharded" / PIPELINE).read_text():
+            return REFUSED if plan["reason"] else "left whole, with no reason"
+        for test in failing:
+            unsharded = _run_build(work / "unsharded", case.shell, test)
+            sharded = _run_build(work / "sharded", case.shell, test)
+            if fault := _difference(unsharded, sharded):
+                return f"{fault}, when {test or 'no test'} fails"
+    return SAME
+
+
+def _difference(unsharded, sharded):
+    lost = list(unsharded.ran - sharded.ran)
+    extra = list(sharded.ran - unsharded.ran)
+    if unsharded.is_green and not sharded.is_green:
+        return "a green build turned red"
+    if sharded.is_green and not unsharded.is_green:
+        return "a red build turned green"
+    if sharded.is_green and (lost or extra):
+        return f"a green build lost {lost} and added {extra}"
+    # After a failure, the other shards go on with tests that one job would not have reached.
+    if any(record.startswith("publish") for record in extra):
+        return "a red build published"
+    return None
+
+
+def _run_build(checkout, shell, failing):
+    record = checkout.with_suffix(".ran")
+    record.write_text("")
+    is_green = {}
+    for step in flattened(yaml.safe_load((checkout / PIPELINE).read_text())["steps"]):
+        if "depends_on" in step and not is_green[step["depends_on"]]:
+            continue
+        env = {"RAN": str(record), "FAILING": failing, "BUILDKITE_STEP_KEY": step["key"], **step.get("env", {})}
+        statuses = [_run_job(checkout, shell, step, env | shard) for shard in _shard_variables(step)]
+        is_green[step["key"]] = not any(statuses)
+    return Build(all(is_green.values()), Counter(record.read_text().splitlines()))
+
+
+def _shard_variables(step):
+    if "parallelism" not in step:
+        return [{}]
+    count = step["parallelism"]
+    return [{"BUILDKITE_PARALLEL_JOB": str(at), "BUILDKITE_PARALLEL_JOB_COUNT": str(count)} for at in range(count)]
+
+
+def _run_job(checkout, shell, step, env):
+    """Each job has a checkout of its own, as it has on an agent of its own."""
+    folder = shutil.copytree(checkout, checkout.with_suffix(".job"))
+    path = f"{folder}/bin:{Path(sys.executable).parent}:/usr/bin:/bin"
+    env = env | {"PATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = ["bash", "-c", _JOB, "job", shell, script_of(step)]
+    # Reading the output to its end also waits for the tests that run in the background.
+    done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    shutil.rmtree(folder)
+    return done.returncode
