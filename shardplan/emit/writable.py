@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from shardplan.dialects.pipelines import Pipelines
 from shardplan.dialects.writing.file import edit_file, may_block_edits
+from shardplan.dialects.writing.follow_up import conflict_with_other_steps
 from shardplan.emit.targets import target_of, targets_of
 from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
@@ -73,10 +74,13 @@ def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> 
 
 
 def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) -> str | None:
+    step = plan.step
+    has_follow_up = plan.count > 1 and follow_up_work(step, plan.cut) is not None
+    loses_follow_up = step.follow_up and not has_follow_up
+    if loses_follow_up and (reason := conflict_with_other_steps(step, pipelines.files, has_follow_up=False)):
+        return reason
     if plan.count == 1:
         return None
-    step = plan.step
-    has_follow_up = follow_up_work(step, plan.cut) is not None
     if (options.adds_audits or has_follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):
         return "its label makes no valid key; give it a `key`"
     if has_follow_up and (reason := _why_no_follow_up(step, pipelines)):
@@ -93,9 +97,7 @@ def _why_no_follow_up(step: Step, pipelines: Pipelines) -> str | None:
     for other in pipelines.steps:
         if other.key == key:
             return f"its follow-up job needs the key {key}, which the step at {other.path}:{other.line} has"
-        if other.path != step.path and step.key in other.waits_for and key not in other.waits_for:
-            return f"{other.key} waits for it from another file; add {key} to `depends_on` at {other.path}:{other.line}"
-    return None
+    return conflict_with_other_steps(step, pipelines.files, has_follow_up=True)
 
 
 def _why_not_together(family: list[StepPlan]) -> str | None:

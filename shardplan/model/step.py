@@ -38,6 +38,7 @@ class FollowUp:
     copied: tuple[str, ...]  # The commands that set it up.
     commands: tuple[str, ...]  # Those that were moved out of the sharded step.
     plugins: tuple[str, ...]  # The names of the plugins that were.
+    stale: str = ""  # What an edit of the pipeline has left it without.
 
 
 @dataclass(frozen=True, eq=False)

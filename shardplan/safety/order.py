@@ -1,6 +1,7 @@
 """What a command may need from those before it, which a shard of its own would not have."""
 
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from shardplan import shell
 from shardplan.config import matches
@@ -32,12 +33,15 @@ def follows_the_tests(step: Step) -> list[Command]:
 def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
     """A test may prepare the machine, if each test after it does the same for itself."""
     done_by_all_later: frozenset[str] | None = None
+    named_later: set[str] = set()
     for test in reversed(step.tests):
         prepares = test.effects.prepares
+        needed = {what for what in prepares if _may_be_needed(what, named_later)}
+        named_later |= {test.text, *test.effects.inputs, *test.effects.outputs, *prepares}
         if done_by_all_later is None:
             done_by_all_later = prepares
             continue
-        missed = prepares - done_by_all_later
+        missed = needed - done_by_all_later
         is_vouched_for = matches(test.text, step.settings.tests) or matches(test.text, step.settings.inside)
         if missed and not is_vouched_for and not test.guard:
             what = min(missed).partition(", in ")[0]
@@ -45,6 +49,15 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
             advice = add_to_settings(step, test.text, ONE_SHARD)
             yield Obstacle(test.line, f"`{test.text}` {why}. List that part apart. If they do not: {advice}")
         done_by_all_later &= prepares
+
+
+def _may_be_needed(preparation: str, named_later: set[str]) -> bool:
+    """An empty folder is of use only to a test that names it."""
+    program, *arguments = preparation.partition(", in ")[0].split() or [""]
+    if program != "mkdir" or "$" in "".join(arguments):
+        return True
+    folders = [PurePosixPath(word).name for word in arguments if not word.startswith("-")]
+    return any(folder in text for folder in folders for text in named_later)
 
 
 def _waits(step: Step) -> Iterator[Obstacle]:

@@ -6,18 +6,22 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 from shardplan import shell
+from shardplan.config import as_list
 from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.variables import INDEX
 from shardplan.safety.effects.scope import read_script
+from shardplan.safety.plugins import short_name
 
 _REPORT_OPTION = re.compile(r"--(?:junit-?xml|html|report-log|json-report-file|log-file)[=\s\"',]+([^\s\"',;&|]+)")
+_CHOICES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_MOST_CHOICES = 100  # Beyond these, a glob is taken to match every file.
 _PYTEST_CONFIG_FILES = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
 
 
 def uploaded_reports(step: Step, command: Command) -> list[str]:
     """The paths, from the checkout's root, of the reports that pytest writes and the step uploads as artifacts."""
-    if not step.artifact_paths:
+    if not _upload_patterns(step):
         return []
     everywhere = [
         *step.env.values(),
@@ -38,10 +42,33 @@ def renamed_pattern(report: str) -> str:
 
 
 def is_uploaded(step: Step, path: str) -> bool:
-    for pattern in map(posixpath.normpath, step.artifact_paths):
+    for pattern in map(posixpath.normpath, _upload_patterns(step)):
         if fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("**/", "")):
             return True
     return False
+
+
+def _upload_patterns(step: Step) -> list[str]:
+    """The globs that the step, or its artifacts plugin, uploads."""
+    patterns = list(step.artifact_paths)
+    for plugin in step.plugins:
+        if short_name(plugin) == "artifacts":
+            uploads = as_list(plugin.options.get("upload") or [])
+            patterns += [str(item.get("from") if isinstance(item, dict) else item) for item in uploads]
+    return [choice for pattern in patterns for choice in _choices_in(pattern)]
+
+
+def _choices_in(pattern: str) -> list[str]:
+    """`*.{xml,html}` as its two globs."""
+    found = _CHOICES.search(pattern)
+    if not found:
+        return [pattern]
+    choices = []
+    for word in found[1].split(","):
+        choices += _choices_in(pattern[: found.start()] + word + pattern[found.end() :])
+        if len(choices) > _MOST_CHOICES:
+            return ["*"]
+    return choices
 
 
 def report_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:

@@ -28,14 +28,19 @@ scripts:
     ordinary: true
     commands: [sh @n.sh]
     files: {"@n.sh": ./@n-inner.sh, "@n-inner.sh": go test @1}
-  set-up with test in its name:
+  set-up script:
     ordinary: true
+    commands: [./@n.sh, go test @1 @n-*.data, go test @2 @n-*.data]
+    files: {"@n.sh": touch @n-1.data}
+  set-up with test in its name:
     commands: [./test-data-@n.sh, go test @1 @n-*.data, go test @2 @n-*.data]
     files: {test-data-@n.sh: touch @n-1.data}
   set-up in name only:
     ordinary: true
     commands: [./setup-@n.sh]
     files: {setup-@n.sh: go test @1}
+  folder that a later test writes to:
+    commands: [mkdir -p @n-out && go test @1, go test @2 > @n-out/log]
   branch that builds through another script:
     commands: [./@n.sh build, ./@n.sh test]
     files:
@@ -72,7 +77,7 @@ tasks:
     files: {"@n.mk": "test-%:\n\tgo test $*"}
   make with a shared build:
     ordinary: true
-    commands: [make -f @n.mk @1, make -f @n.mk @2]
+    last: [make -f @n.mk @1, make -f @n.mk @2]
     files: {"@n.mk": "@n.data:\n\ttouch $@\n@1 @2: @n.data\n\tgo test $@ @n.dat*"}
   make pattern for a folder:
     commands: [make -f @n.mk @n-folder]
@@ -111,11 +116,11 @@ tasks:
     files:
       bin/nox: if [ $2 = build ]; then touch @n-1.data; else go test @1 @n-*.data; fi
       noxfile.py: |
-        import nox
-        @nox.session(tags=["build"])
+        from nox import session
+        @session(tags=["build"])
         def data(session):
             session.run("touch", "@n-1.data")
-        @nox.session(tags=["test"])
+        @session(tags=["test"])
         def unit(session):
             session.run("sh", "-c", "go test @1 @n-*.data")
 

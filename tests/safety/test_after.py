@@ -39,7 +39,12 @@ def assert_stable_and_reversible(project, before):
     shard(project)
     assert project.read() == written
     shard(project, 1)
-    assert yaml.safe_load(project.read()) == yaml.safe_load(before)
+    assert with_lists_of_dependencies(project.read()) == with_lists_of_dependencies(before)
+
+
+def with_lists_of_dependencies(text):
+    """A `depends_on` that was one key comes back as a list of that key."""
+    return yaml.safe_load(text.replace("depends_on: tests\n", "depends_on: [tests]\n"))
 
 
 def test_the_follow_up_has_the_steps_surroundings_and_set_up(project):
@@ -122,7 +127,9 @@ def test_the_follow_up_stays_while_another_file_waits_for_it(project, dependent)
     assert "remove tests-after from `depends_on` at deploy.yml:2" in plan["reason"]
 
 
-@pytest.mark.parametrize("other", [{"command": "true"}, {"block": "Go"}, {"group": "G", "steps": [{"command": "true"}]}])
+@pytest.mark.parametrize(
+    "other", [{"command": "true"}, {"block": "Go"}, {"group": "G", "steps": [{"command": "true"}]}]
+)
 def test_the_follow_ups_key_must_be_free(project, other):
     write(project, STEP, other | {"key": "tests-after"})
     assert "needs the key tests-after" in shard(project, status=1)["reason"]
@@ -198,6 +205,15 @@ def test_check_finds_a_dependent_that_was_added_later(project):
     assert findings(project) == ["stale-follow-up"]
     shard(project)
     assert steps_of(project)[2]["depends_on"] == ["tests", "tests-after"]
+
+
+def test_writing_twice_changes_nothing_though_the_step_gains_a_retry(project):
+    write(project, STEP | {"timeout": 30})
+    project.write(SETTINGS, "preflight: true\nsteps: {tests: {after: [./publish]}}")
+    shard(project)
+    written = project.read()
+    shard(project)
+    assert "retry" in written and project.read() == written and findings(project) == []
 
 
 def test_a_step_with_no_key_gets_one(project):

@@ -39,7 +39,7 @@ def test_random_steps():
     [
         ("hook_obstacles", "hook that publishes", "added ['publish ']"),
         ("state_obstacles", "counter", "a red build turned green"),
-        ("order_obstacles", "branch by an early exit", "a green build lost"),
+        ("order_obstacles", "branch by an and-list", "a green build lost"),
         ("output_obstacles", "output that is removed", "a green build turned red"),
     ],
 )

@@ -143,7 +143,8 @@ class _StepReader:
             )
         follow_up = follow_ups.get(follow_up_key(key))
         if follow_up:
-            step = replace(step, follow_up=read_follow_up(follow_up, step))
+            assert self.document.root
+            step = replace(step, follow_up=read_follow_up(follow_up, step, node, self.document.root))
         step = self._add(step, StepSource(node, fields, follow_up=follow_up), holder=node)
         for mirror in self.dialect.mirrors(key, node):
             self._read_mirror(mirror, step)

@@ -1,10 +1,11 @@
 """Writes the follow-up step, and makes whatever waited for the sharded step wait for it too."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 from shardplan.config import as_list
 from shardplan.dialects.reading import fields as field
+from shardplan.dialects.reading.follow_ups import KEPT_AS_EDITED, NOT_COPIED, all_steps, needs_tests, waits_for
 from shardplan.dialects.reading.source import StepSource
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.editor import Editor
@@ -12,21 +13,10 @@ from shardplan.dialects.writing.runtime import is_our_artifact
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.model.target import Target
-from shardplan.safety.plugins import short_name
 from shardplan.sharding.follow_up import follow_up_commands, follow_up_key
 from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
 from shardplan.yamltext.dump import as_written
 from shardplan.yamltext.tree import Node
-
-# The follow-up has its own of these, or must not have them. It gets every other field of the step.
-_NOT_COPIED = frozenset(
-    "label name key id identifier command commands parallelism depends_on allow_dependency_failure notify "
-    "plugins env artifact_paths artifacts".split()
-)
-# Someone may well give the follow-up a cheaper agent, so these stay as they are once it is written.
-_KEPT_AS_EDITED = ("label", "agents", "timeout_in_minutes")
-# This plugin fails a job that has no test report.
-_NEEDS_TESTS = "test-collector"
 
 
 def follow_up_data(step: Step, source: StepSource, target: Target) -> dict[str, Any]:
@@ -36,7 +26,7 @@ def follow_up_data(step: Step, source: StepSource, target: Target) -> dict[str, 
     label = without_shard_number(step.label).strip() or step.key
     data: dict[str, Any] = {"label": f"{label} (after all shards)", "key": follow_up_key(step.key)}
     data["depends_on"] = step.key
-    data |= {name: value for name, value in fields.items() if name not in _NOT_COPIED}
+    data |= {name: value for name, value in fields.items() if name not in NOT_COPIED}
     if env := _env(fields, target):
         data["env"] = env
     if plugins := _plugins(fields, source, target):
@@ -46,11 +36,51 @@ def follow_up_data(step: Step, source: StepSource, target: Target) -> dict[str, 
     data["commands"] = follow_up_commands(step, target)
     if source.follow_up:
         present = as_written(source.follow_up)
-        data |= {name: present[name] for name in _KEPT_AS_EDITED if name in present}
+        data |= {name: present[name] for name in KEPT_AS_EDITED if name in present}
+        for name in {"timeout_in_minutes", "timeout", "retry"} - present.keys():
+            data.pop(name, None)
     return data
 
 
-def moved_plugins(holder: Node | None, names: tuple[str, ...]) -> list[Any]:
+def move_plugins(editor: Editor, source: StepSource, leaving: tuple[str, ...], returning: tuple[str, ...]) -> None:
+    """Takes the plugins of these names out of the step, or gives it back those that its follow-up has."""
+
+    def is_leaving(item: Any) -> bool:
+        return all(plugin.name in leaving for plugin in field.plugins_in(item))
+
+    node = source.node.real
+    returned = _moved_plugins(source.follow_up, returning)
+    written = as_list(as_written(node).get("plugins") or [])
+    items = _plugin_items(written)
+    staying = [item for item in items if not is_leaving(item)]
+    if items != written and staying and staying != items:
+        # Several plugins share one mapping, so the field is written anew.
+        editor.set_written(node, "plugins", staying + returned, before=source.commands_key)
+    else:
+        editor.edit_list(node, "plugins", add=returned, is_removed=is_leaving, before=source.commands_key)
+
+
+def conflict_with_other_steps(step: Step, files: Sequence[PipelineFile], *, has_follow_up: bool) -> str | None:
+    """Why the step cannot gain, keep or lose its follow-up. Only the step's own file is edited."""
+    key = follow_up_key(step.key)
+    for file in files:
+        assert file.document.root
+        own = file.sources[step.key].follow_up if file.path == step.path else None
+        for item in all_steps(file.document.root):
+            place = f"{file.path}:{item.line}"
+            nodes = item.merged()
+            has_the_key = any(nodes[name].real.text == key for name in field.KEY_NAMES if name in nodes)
+            if has_follow_up and has_the_key and item is not own:
+                return f"its follow-up job needs the key {key}, which the step at {place} has"
+            keys = waits_for(item) if file.path != step.path else ()
+            if has_follow_up and step.key in keys and key not in keys:
+                return f"a step in another file waits for it; add {key} to `depends_on` at {place}"
+            if not has_follow_up and key in keys:
+                return f"its follow-up job would go; remove {key} from `depends_on` at {place}"
+    return None
+
+
+def _moved_plugins(holder: Node | None, names: tuple[str, ...]) -> list[Any]:
     """Those of a step's plugins that have these names, as they are written."""
     written = as_written(holder).get("plugins") if holder else None
     return [item for item in _plugin_items(written) if field.plugins_in(item)[0].name in names]
@@ -69,7 +99,7 @@ def set_follow_up(editor: Editor, source: StepSource, data: dict[str, Any] | Non
 def edit_dependents(editor: Editor, file: PipelineFile, key: str, *, has_follow_up: bool) -> None:
     own_key = follow_up_key(key)
     assert file.document.root
-    for node in _all_steps(file.document.root):
+    for node in all_steps(file.document.root):
         if node is file.sources[key].follow_up or "depends_on" not in node.merged():
             continue
         present = {field.dependency_key(item): item for item in as_list(as_written(node.merged()["depends_on"]) or [])}
@@ -85,13 +115,6 @@ def on_another_key(dependency: Any, key: str) -> Any:
     return dependency | {"step": key} if isinstance(dependency, dict) else key
 
 
-def _all_steps(holder: Node) -> Iterator[Node]:
-    for item in holder.merged().get("steps", holder).real.items:
-        yield item
-        if "steps" in item.merged():
-            yield from _all_steps(item)
-
-
 def _env(fields: dict[str, Any], target: Target) -> dict[str, Any]:
     env = {name: value for name, value in field.mapping(fields.get("env")).items() if name != BUNDLE_VARIABLE}
     if target.follow_up and target.follow_up.combined and target.runtime and target.runtime.bundle_in_env:
@@ -105,9 +128,9 @@ def _plugins(fields: dict[str, Any], source: StepSource, target: Target) -> list
     staying = []
     for item in _plugin_items(fields.get("plugins")):
         plugin = field.plugins_in(item)[0]
-        if plugin.name not in names and short_name(plugin) != _NEEDS_TESTS:
+        if plugin.name not in names and not needs_tests(plugin):
             staying.append(item)
-    return staying + moved_plugins(source.node, names) + moved_plugins(source.follow_up, names)
+    return staying + _moved_plugins(source.node, names) + _moved_plugins(source.follow_up, names)
 
 
 def _plugin_items(written: Any) -> list[Any]:

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from shardplan.dialects.reading.fields import plugins_in, timeout_key
+from shardplan.dialects.reading.fields import timeout_key
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.commands import edit_commands
 from shardplan.dialects.writing.editor import Editor
-from shardplan.dialects.writing.follow_up import moved_plugins
+from shardplan.dialects.writing.follow_up import move_plugins
 from shardplan.dialects.writing.retry import add_preflight_retry, remove_preflight_retry
 from shardplan.dialects.writing.runtime import edit_artifacts, edit_bundle
 from shardplan.model.names import without_shard_number
@@ -103,13 +103,7 @@ class StepEdit:
         leaving = work.plugins if work else ()
         returning = self.step.follow_up.plugins if self.step.follow_up and not work else ()
         if leaving or returning:
-            self.editor.edit_list(
-                self.node,
-                "plugins",
-                add=moved_plugins(self.source.follow_up, returning),
-                is_removed=lambda item: all(plugin.name in leaving for plugin in plugins_in(item)),
-                before=self.source.commands_key,
-            )
+            move_plugins(self.editor, self.source, leaving, returning)
 
     def _take_over(self) -> None:
         present = self.node.data()

@@ -24,6 +24,9 @@ def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
             sessions[name] = node
     commands = []
     named = _named_sessions(arguments)
+    decorated = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef) and node.decorator_list]
+    if not named and (not sessions or len(decorated) > len(sessions)):
+        raise CannotSee(f"runs nox, and {path} may have sessions that it does not plainly define")
     branches = not named  # Tags, keywords and the noxfile's own options choose among the sessions.
     for name in named or sessions:
         if name not in sessions:

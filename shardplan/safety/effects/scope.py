@@ -116,11 +116,11 @@ class Scope:
     def on_the_path(self, program: str) -> str | None:
         """The checkout's own program of this name, if the PATH leads to one."""
         paths = [folder / program for folder in self.path_folders]
-        return next((str(path.absolute()) for path in paths if os.path.isfile(path)), None)
+        return next((str(path.absolute()) for path in paths if read_script(path)), None)
 
     def may_name_another_file(self, word: str) -> bool:
         elsewhere = replace(self, folder=self.other_folder).locate(word)
-        return elsewhere is not None and elsewhere != self.locate(word) and os.path.isfile(elsewhere)
+        return elsewhere is not None and elsewhere != self.locate(word) and bool(read_script(elsewhere))
 
     def enter(self, word: str) -> None:
         path = self.locate(word)

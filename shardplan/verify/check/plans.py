@@ -25,6 +25,8 @@ def faults(step: Step) -> Iterator[Fault]:
             yield Fault("stale-plan", command.line, problem)
     if step.follow_up and not has_the_steps_setup(step):
         yield Fault("stale-follow-up", step.follow_up.line, "its follow-up job no longer has the step's set-up")
+    elif step.follow_up and step.follow_up.stale:
+        yield Fault("stale-follow-up", step.follow_up.line, step.follow_up.stale)
 
 
 def _mismatch(step: Step, command: Command, split: Split) -> str:
