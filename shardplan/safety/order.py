@@ -33,15 +33,14 @@ def follows_the_tests(step: Step) -> list[Command]:
 def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
     """A test may prepare the machine, if each test after it does the same for itself."""
     done_by_all_later: frozenset[str] | None = None
-    named_later: set[str] = set()
+    later: list[Command] = []
     for test in reversed(step.tests):
         prepares = test.effects.prepares
-        needed = {what for what in prepares if _may_be_needed(what, named_later)}
-        named_later |= {test.text, *test.effects.inputs, *test.effects.outputs, *prepares}
+        later.append(test)
         if done_by_all_later is None:
             done_by_all_later = prepares
             continue
-        missed = needed - done_by_all_later
+        missed = [what for what in prepares - done_by_all_later if _may_be_needed(what, later)]
         is_vouched_for = matches(test.text, step.settings.tests) or matches(test.text, step.settings.inside)
         if missed and not is_vouched_for and not test.guard:
             what = min(missed).partition(", in ")[0]
@@ -51,13 +50,18 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
         done_by_all_later &= prepares
 
 
-def _may_be_needed(preparation: str, named_later: set[str]) -> bool:
-    """An empty folder is of use only to a test that names it."""
+def _may_be_needed(preparation: str, tests: list[Command]) -> bool:
+    """An empty folder is of use only to a test that names it, and does not make it for itself."""
     program, *arguments = preparation.partition(", in ")[0].split() or [""]
     if program != "mkdir" or "$" in "".join(arguments):
         return True
     folders = [PurePosixPath(word).name for word in arguments if not word.startswith("-")]
-    return any(folder in text for folder in folders for text in named_later)
+    for test in tests:
+        effects = test.effects
+        named = " ".join((test.text, *effects.inputs, *effects.outputs, *effects.prepares))
+        if preparation not in effects.prepares and any(folder in named for folder in folders):
+            return True
+    return False
 
 
 def _waits(step: Step) -> Iterator[Obstacle]:

@@ -19,11 +19,13 @@ from tests.safety.random_steps import TIMINGS
 SAME = "same"
 REFUSED = "refused"
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_HOOKS = ".buildkite/hooks"
 # As the agent does, this sources the repository's hooks round the step's commands.
 _JOB = """
 hook() { if [ -f ".buildkite/hooks/$1" ]; then . "./.buildkite/hooks/$1"; fi; }
 hook pre-command || exit
-"$1" -e -c "$2"
+"$@"
 export BUILDKITE_COMMAND_EXIT_STATUS=$?
 hook post-command
 exit $BUILDKITE_COMMAND_EXIT_STATUS
@@ -73,7 +75,7 @@ def _run_build(checkout, shell, failing):
     record = checkout.with_suffix(".ran")
     record.write_text("")
     is_green = {}
-    for step in flattened(yaml.safe_load((checkout / PIPELINE).read_text())["steps"]):
+    for step in flattened(yaml.load((checkout / PIPELINE).read_text(), _LOADER)["steps"]):
         if "depends_on" in step and not is_green[step["depends_on"]]:
             continue
         env = {"RAN": str(record), "FAILING": failing, "BUILDKITE_STEP_KEY": step["key"], **step.get("env", {})}
@@ -94,7 +96,9 @@ def _run_job(checkout, shell, step, env):
     folder = shutil.copytree(checkout, checkout.with_suffix(".job"))
     path = f"{folder}/bin:{Path(sys.executable).parent}:/usr/bin:/bin"
     env = env | {"PATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = ["bash", "-c", _JOB, "job", shell, script_of(step)]
+    command = [shell, "-e", "-c", script_of(step)]
+    if (folder / _HOOKS).exists():
+        command = ["bash", "-c", _JOB, "job", *command]
     # Reading the output to its end also waits for the tests that run in the background.
     done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     shutil.rmtree(folder)
