@@ -32,6 +32,10 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Ta
 
 
 def target_of(plan: StepPlan, options: WriteOptions, *, takes_over: bool = False) -> Target:
+    if plan.count_only:
+        timeout = timeout_minutes(plan)
+        inherits_count = plan.follows is not None
+        return Target(plan.count, {}, timeout, count_only=True, inherits_count=inherits_count, takes_over=takes_over)
     work = follow_up_work(plan.step, plan.cut) if plan.count > 1 else None
     frozen = freeze(plan, work.combined if work else ())
     return Target(

@@ -17,6 +17,7 @@ from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.safety.follow_up import follow_up_work
+from shardplan.safety.plugins import hides_the_checkout
 from shardplan.sharding.follow_up import follow_up_key
 from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS
 
@@ -87,6 +88,8 @@ def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) 
         return reason
     if step.parent and step.inherits_commands and plan.cut and step.folder != step.parent.folder:
         return "it runs its step's commands from another folder, where their frozen plan is not found"
+    if plan.cut and not options.inline_plans and hides_the_checkout(step):
+        return "its container has no checkout, where the frozen plan would be; pass --inline"
     if options.inline_plans and _inline_length(plan, options) > MAX_INLINE_CHARACTERS:
         return "its frozen plan is too large to travel in the step; check it in with `balance --write`"
     return None

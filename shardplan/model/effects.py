@@ -14,6 +14,11 @@ class RunnerCall(NamedTuple):
     is_direct: bool  # It is in the command's own text.
 
 
+class FileText(NamedTuple):
+    name: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Conventions:
     """What a dialect's project has settled about its scripts, so that they need not be read."""
@@ -46,3 +51,5 @@ class Effects:
     after_its_tests: tuple[str, ...] = ()  # The calls that follow a test in it, and may rely on all of them.
 
     reads_index: str = ""  # The first file that it runs which may read the shard index.
+    runs_exec: bool = False  # It calls `shardplan exec`.
+    files_read: tuple[FileText, ...] = ()  # The scripts and task files that it runs.

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
-from shardplan.model.step import Step
+from shardplan.model.step import Obstacle, Step
 from shardplan.model.unit import Unit
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class StepPlan:
     problem: "Problem | None" = None
     choice: "Choice | None" = None
     notes: tuple[str, ...] = ()
+    advice: str = ""  # The one of its notes that says what a setting would gain.
+    count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
     follows: Step | None = None  # The step whose count this mirror takes.
     writable: bool = False  # `--write` would write it.
     planned: bool = True  # False means that it forecasts the step as it is checked in.
@@ -87,6 +89,9 @@ class StepPlan:
     def refused(self, reason: str) -> "StepPlan":
         """The plan of a step that must not be sharded. It has no assignment."""
         return replace(self, status="refused", reason=reason, choice=None, writable=False)
+
+    def refused_for(self, obstacle: Obstacle) -> "StepPlan":
+        return self.refused(f"{self.step.path}:{obstacle.line}: {obstacle.why}")
 
     def unwritable(self, reason: str) -> "StepPlan":
         """A sound plan that cannot be written. It keeps its assignment, to show what is at stake."""

@@ -61,6 +61,7 @@ class Step:
     # What it runs.
     entries: tuple[Entry, ...] = ()
     unreadable: Obstacle | None = None
+    unseen: Obstacle | None = None  # An image or a plugin decides what it runs.
     folder: Folder = field(default_factory=Folder)
     env: Mapping[str, str] = field(default_factory=dict)  # With the pipeline's own.
     plugins: tuple[Plugin, ...] = ()
@@ -69,6 +70,7 @@ class Step:
 
     # How its commands reach the shell.
     not_posix: Obstacle | None = None
+    no_guards: Obstacle | None = None  # Its container would not run guards as they are meant.
     joined: bool = False  # Some job runs them joined with ` && `.
     breaks_joining: tuple[int, ...] = ()  # The lines of the items that end in a newline, before another item.
     prints_headers: bool = False  # A generator prints a header before each.
@@ -111,7 +113,7 @@ class Step:
 
     @property
     def leaves_manifests(self) -> bool:
-        return any(command.plan_reference for command in self.commands)
+        return any(command.plan_reference or command.effects.runs_exec for command in self.commands)
 
     @cached_property
     def is_generated(self) -> bool:

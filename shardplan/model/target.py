@@ -33,6 +33,7 @@ class Target:
     timeout_minutes: int | None
     runtime: Runtime | None = None
     follow_up: FollowUpWork | None = None
+    count_only: bool = False  # The step shards itself, so its commands stay as they are.
     inherits_count: bool = False
     takes_over: bool = False  # The step must be opted out of the sharder that owns it.
     dollar: str = "$$"

@@ -1,19 +1,27 @@
 """Says in words why a plan is what it is."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from shardplan.config import matches
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
+from shardplan.history.walls import past_builds
 from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
 from shardplan.model.job import MEDIANS
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
+from shardplan.runners import checkout
 from shardplan.runners.ids import is_within_a_file
+from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.safety.advice import INSIDE, add_to_settings
 from shardplan.safety.inside import has_pytest_inside
+from shardplan.safety.plugins import may_hide_the_checkout
+
+NO_BUDGET = "it has no budget; give --budget, or set one for it"
+NO_TIMES = "no times yet"
 
 # With fewer samples of a command, or of set-up, the history is called thin: it says little about how times vary.
 THIN_BELOW_SAMPLES = 5
@@ -38,13 +46,26 @@ def missing_history(plan: StepPlan) -> str:
         return lane.problem
     if _has_own_times(lane):
         return "its history has no passing run of its present commands"
-    return "no times yet; run `shardplan fetch` or `shardplan import`, or pass --shards N"
+    return NO_TIMES
+
+
+def how_to_get_times(plans: Sequence[StepPlan]) -> list[str]:
+    """A few lines, to be said once for all the steps that have no times. There are none if no step lacks them."""
+    if not any(plan.reason == NO_TIMES for plan in plans):
+        return []
+    return [
+        "A budget needs times. Get them in one of three ways:",
+        "1. From past builds: `shardplan fetch`, with BUILDKITE_API_TOKEN set.",
+        "2. From a JUnit report: `pytest --junitxml=report.xml`, then `shardplan import report.xml`.",
+        "3. From one sharded build: `shardplan balance --shards 4 --write` needs no times. Run that build, and give "
+        f"`shardplan import` its jobs' logs or their `{MANIFEST_FOLDER}` folder.",
+    ]
 
 
 def floor(plan: StepPlan) -> Floor | None:
     """The longest unit, which no count of shards can beat."""
     seconds = plan.unit_seconds
-    if not seconds:
+    if not seconds or plan.count_only:
         return None
     longest = seconds.index(max(seconds))
     return Floor(plan.units[longest].name, seconds[longest])
@@ -98,6 +119,8 @@ def verdict(plan: StepPlan, assignment: Assignment) -> str:
 
 def evidence_line(plan: StepPlan) -> str:
     """How much history the plan rests on."""
+    if plan.count_only:
+        return _walls_line(plan)
     builds: set[int] = set()
     for times in plan.evidence.times.values():
         builds.update(times.whole)
@@ -115,6 +138,15 @@ def evidence_line(plan: StepPlan) -> str:
     if min(*counts, len(setup)) < THIN_BELOW_SAMPLES:
         return f"thin: {line}"
     return line
+
+
+def _walls_line(plan: StepPlan) -> str:
+    builds = past_builds(plan.evidence, plan.step.count)
+    if not builds:
+        return "none"
+    counts = ", ".join(map(str, sorted({build.shards for build in builds})))
+    line = f"the job walls of {plural(len(builds), 'build')}, at `parallelism` {counts}"
+    return f"thin: {line}" if len(builds) < _THIN_BELOW_SAMPLES else line
 
 
 def gaps(plan: StepPlan) -> list[str]:
@@ -145,6 +177,8 @@ def cuts(plan: StepPlan) -> list[str]:
     for command in plan.cut:
         if not any(plan.evidence.times[command].files.values()):
             notes.append(f"`{command.text}` has no times per file yet, so its files go by their numbers of tests")
+    if plan.cut and may_hide_the_checkout(plan.step):
+        notes.append("its docker-compose service must see the checkout's `.buildkite` folder; if not, pass --inline")
     seconds = plan.unit_seconds
     if plan.choice and plan.choice.binds == "unit" and seconds:
         longest = plan.units[seconds.index(max(seconds))]
@@ -169,6 +203,8 @@ def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
     if matches(command.text, plan.step.settings.never_split):
         return f"`never_split` keeps `{command.text}` whole"
     if command.can_be_cut:
+        if not times.tests and not any(checkout.is_visible(command.folder, call) for call in command.calls):
+            return f"the checkout lacks the files that `{command.text}` runs, and no history names them"
         if _has_times_per_test(times):
             return None
         return (

@@ -1,6 +1,7 @@
 """Plans steps together with their mirrors, from one history."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shardplan.history.evidence import Evidence, gather
 from shardplan.history.gathered import Gathered
@@ -9,7 +10,9 @@ from shardplan.model.options import Options
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step, families
 from shardplan.packing.problem import Goal
+from shardplan.planning.count_only import plan_count, plan_count_of_mirror
 from shardplan.planning.goals import goal_for, select
+from shardplan.planning.inside_gain import with_inside_advice
 from shardplan.planning.mirrors import plan_mirror, refused_together
 from shardplan.planning.problems import Problems
 from shardplan.planning.queue_pools import queue_pools
@@ -37,12 +40,20 @@ class Planner:
 
     def plan_family(self, step: Step, goal: Goal | None = None) -> list[StepPlan]:
         """The step's plan, and then its mirrors'."""
-        goal = goal or goal_for(step, self.options)
-        family = self._with_mirrors(plan_step(self.problems(step), goal, fresh=self.options.fresh))
-        return with_enough_shards(family, self.problems, self._with_mirrors, fresh=self.options.fresh)
+        problems = self.problems(step)
+        family = self._with_mirrors(plan_step(problems, goal or goal_for(step, self.options), fresh=self.options.fresh))
+        if any(plan.count_only for plan in family):
+            return family
+        head, *mirrors = with_enough_shards(family, self.problems, self._with_mirrors, fresh=self.options.fresh)
+        if goal is None:
+            head = with_inside_advice(head, problems.queue)
+        return [head, *mirrors]
 
     def family_at(self, plan: StepPlan, count: int) -> list[StepPlan]:
         """As `plan_family`, with the plan's units on another count."""
+        if plan.count_only:
+            counted = plan_count(plan.step, self.evidence[plan.step], replace(plan.goal, shards=count))
+            return self._with_mirrors(replace(counted, goal=plan.goal))
         return self._with_mirrors(at_another_count(plan, count))
 
     def as_written(self, step: Step) -> StepPlan:
@@ -58,13 +69,20 @@ class Planner:
     def _with_mirrors(self, plan: StepPlan) -> list[StepPlan]:
         mirrors = []
         for mirror in self.families[plan.step][1:]:
-            mirrors.append(_refused_if_unsafe(plan_mirror(self.problems(mirror), plan, self.options)))
+            mirrors.append(_refused_if_unsafe(self._plan_mirror(mirror, plan)))
         return list(map(judged_by_walls, refused_together(_refused_if_unsafe(plan), mirrors)))
+
+    def _plan_mirror(self, mirror: Step, parent: StepPlan) -> StepPlan:
+        if parent.count_only or mirror.settings.shards_itself:
+            return plan_count_of_mirror(mirror, self.evidence[mirror], goal_for(mirror, self.options), parent)
+        return plan_mirror(self.problems(mirror), parent, self.options)
 
 
 def _refused_if_unsafe(plan: StepPlan) -> StepPlan:
     if plan.evidence.lane.has_conflict and plan.goal.shards != 1 and plan.step.tests:
         return plan.refused(plan.evidence.lane.problem)
+    if plan.count_only:
+        return plan
     if plan.choice and plan.count > 1 and (obstacle := obstacle_to_sharding(plan.step, plan.cut)):
         return refused_for(plan, obstacle)
     return plan

@@ -41,6 +41,8 @@ def replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
     """`from_now` is the step's jobs in this build and later ones, oldest first. None if nothing can be scored."""
     assignment = plan.assignment
     budget_s = plan.goal.budget_s
+    if plan.count_only:
+        return None  # The build ran at its own count, and shows nothing of another.
     if not assignment or assignment.chance is None or not plan.forecast or not budget_s:
         return None
     own = [job for job in from_now if job.build == build]

@@ -9,6 +9,7 @@ from shardplan.model.step import Obstacle
 from shardplan.packing.count import Choice, choose, evaluate
 from shardplan.packing.problem import Goal
 from shardplan.planning import explain
+from shardplan.planning.count_only import count_as_written, plan_count
 from shardplan.planning.cutting import Cutter, present_units
 from shardplan.planning.problems import Problems, whole_units, written_shards
 from shardplan.safety.obstacles import obstacle_to_planning
@@ -16,13 +17,15 @@ from shardplan.safety.obstacles import obstacle_to_planning
 
 def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
     step = problems.step
+    if step.settings.shards_itself:
+        return plan_count(step, problems.evidence, goal)
     plan = StepPlan(step, goal, problems.evidence)
     if obstacle := obstacle_to_planning(step, only_to_restore=goal.shards == 1) or _irreplaceable_sharding(
         problems, goal
     ):
         return refused_for(plan, obstacle)
     if goal.shards is None and goal.budget_s is None:
-        return replace(plan, status="no_history", reason="it has no budget; give --budget, or set one for it")
+        return replace(plan, status="no_history", reason=explain.NO_BUDGET)
     if goal.shards is None and not plan.evidence.has_times:
         return replace(plan, status="no_history", reason=explain.missing_history(plan))
     if not step.tests:
@@ -57,6 +60,8 @@ def at_another_count(plan: StepPlan, count: int) -> StepPlan:
 def forecast_as_written(problems: Problems, goal: Goal) -> StepPlan:
     """The forecast for the step as it is checked in. It has no assignment unless each test has one shard."""
     step = problems.step
+    if step.settings.shards_itself:
+        return count_as_written(step, problems.evidence, goal)
     units = present_units(problems, whole_units(step))
     plan = StepPlan(step, goal, problems.evidence, units=units, planned=False)
     shards = written_shards(step, units)
@@ -82,7 +87,7 @@ def explained(plan: StepPlan) -> StepPlan:
 
 
 def refused_for(plan: StepPlan, obstacle: Obstacle) -> StepPlan:
-    return plan.refused(f"{plan.step.path}:{obstacle.line}: {obstacle.why}")
+    return plan.refused_for(obstacle)
 
 
 def _irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:

@@ -88,7 +88,7 @@ def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expecte
     expected = {
         step.key: _Expected(shards=step.count, manifests=step.leaves_manifests)
         for step in select(steps, options.step)
-        if step.count > 1
+        if step.count > 1 and not step.unseen
     }
     if not expected:
         raise InputError("there is no sharded step to audit", hint="Name the file that has them in `pipeline`.")

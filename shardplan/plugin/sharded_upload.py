@@ -10,8 +10,8 @@ from typing import Any
 from shardplan.config import Settings
 from shardplan.dialects.job_count import count_jobs
 from shardplan.dialects.pipelines import read_pipelines
-from shardplan.dialects.reading.fields import plugins_in
-from shardplan.dialects.reading.plugins import is_ours, own_steps
+from shardplan.dialects.reading.fields import is_ours, plugins_in
+from shardplan.dialects.reading.plugins import own_steps
 from shardplan.dialects.writing.audits import with_audits
 from shardplan.emit.writable import settle
 from shardplan.errors import InputError
@@ -66,7 +66,7 @@ def _text(options: PluginOptions, workspace: Workspace, plans: list[StepPlan], w
         (result,) = workspace.rewrite(plans, write_options)
     except InputError as error:
         raise CannotPlan(str(error)) from error
-    sharded = [step for step in result.after.steps if step.count > 1 and any(test.guard for test in step.tests)]
+    sharded = [step for step in result.after.steps if _can_be_audited(step)]
     if not sharded:
         return result.after.document.text
     forecasts = {plan.step.key: plan.assignment.test_s for plan in plans if plan.writable and plan.assignment}
@@ -76,6 +76,10 @@ def _text(options: PluginOptions, workspace: Workspace, plans: list[StepPlan], w
         return _audit_step(options, steps, forecasts, workspace.dollar) | own_fields
 
     return with_audits(result.after, sharded, audit_step)
+
+
+def _can_be_audited(step: Step) -> bool:
+    return step.count > 1 and (step.leaves_manifests or any(test.guard for test in step.tests))
 
 
 def _audit_step(

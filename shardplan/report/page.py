@@ -83,7 +83,7 @@ def _unit_rows(report: StepReport) -> list[UnitRow]:
     if not typical:
         return [UnitRow(plan.units[unit].name, shard_of[unit], None, []) for unit in sorted(shard_of)[:_MOST_UNITS]]
 
-    observed = report.planner.problems(plan.step).observe(plan.units, typical)
+    observed = None if plan.count_only else report.planner.problems(plan.step).observe(plan.units, typical)
     rows = []
     for unit in summary.longest_first(list(shard_of), typical)[:_MOST_UNITS]:
         samples = []

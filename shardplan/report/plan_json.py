@@ -15,7 +15,10 @@ _NO_FIGURES = dict.fromkeys(["chance", "tail_wall_s", "gpu_minutes", "peak_gpus"
 
 
 def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
-    return {"steps": [_step(plan) for plan in plans]}
+    result: dict[str, Any] = {"steps": [_step(plan) for plan in plans]}
+    if lines := explain.how_to_get_times(plans):
+        result["hint"] = "\n".join(lines)
+    return result
 
 
 def _step(plan: StepPlan) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardplan.fleet.build_plan import BuildPlan
+from shardplan.planning.explain import how_to_get_times
 from shardplan.quantities import show_chance
 from shardplan.report import markdown as md
 from shardplan.report import totals
@@ -29,6 +30,7 @@ def plans_as_markdown(
     blocks = _comparison(comparison) if comparison else []
     blocks.append(f"### {md.text(totals.totals_line(reports))}")
     blocks.append(md.text(" ".join(totals.caveats(reports))))
+    blocks += map(md.prose, how_to_get_times([report.plan for report in reports]))
     if build:
         blocks.append(md.prose(build_line(build)))
     if 0 < len(reports) <= MOST_STEPS_IN_FULL:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardplan.model.plan import StepPlan
+from shardplan.planning.explain import how_to_get_times
 from shardplan.report.console import Cell, Terminal
 from shardplan.report.step_terminal import STATUS_STYLES, show_step
 from shardplan.report.summary import MOST_STEPS_IN_FULL, OVERVIEW_COLUMNS, overview_row, tally
@@ -22,6 +23,10 @@ def show_plans(plans: Sequence[StepPlan]) -> None:
             if position:
                 terminal.line()
             show_step(terminal, plan)
+    if lines := how_to_get_times(plans):
+        terminal.line()
+        for line in lines:
+            terminal.line(line)
 
 
 def _show_overview(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
@@ -33,6 +38,9 @@ def _show_overview(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
     terminal.table(OVERVIEW_COLUMNS, rows, left=1)
     terminal.line()
     _show_reasons(terminal, plans)
+    for plan in plans:
+        if plan.advice:
+            terminal.line((plan.step.key, "bold"), f": {plan.advice}")
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
         terminal.line(("These split a command: ", "bold"), ", ".join(keys))
     terminal.line("--step KEY shows one step in full.")

@@ -56,6 +56,8 @@ class StepReport:
     def coverage(self) -> str:
         """Says that every test runs exactly once, if counting the plan's units shows it."""
         plan = self.plan
+        if plan.count_only:
+            return "The step picks its own tests by the index. That each runs once is not proved here."
         shards = plan.assignment.shards if plan.assignment else []
         if not _places_each_test_once(plan, shards):
             return "NOT PROVED: some test has no shard, or has two."
@@ -79,7 +81,7 @@ class StepReport:
     def setup_line(self) -> str:
         forecast = self.plan.forecast
         measured = self.plan.evidence.setup
-        if not forecast or not measured:
+        if not forecast or not any(measured):
             return "never measured"
         span = f"{show_time(min(measured))} to {show_time(max(measured))} in {plural(len(measured), 'job')}"
         return f"usually {show_time(forecast.typical_setup_s)}, {show_time(forecast.slow_setup_s)} when slow ({span})"

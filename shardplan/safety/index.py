@@ -18,7 +18,7 @@ _NAMES_AN_OUTPUT = re.compile(
     r"(--(junit-?xml|junit-prefix|cov-report|html|log-file|basetemp|report-log|json-report-file|alluredir|data-file)"
     r"|COVERAGE_FILE)(=|$)"
 )
-_SHARDER = re.compile(r"\b(bktec|knapsack(_pro)?|shardplan (split|exec))\b")
+SHARDER = re.compile(r"\b(bktec|knapsack(_pro)?|shardplan (split|exec))\b")
 # These reach the index without naming it: the agent's file of variables, a prefix of the name, and the shell's list.
 _READS_IT_UNNAMED = re.compile(r"BUILDKITE_ENV(_JSON)?_FILE|\$\{!B|(\$\(|`)\s*(set|declare -p|readonly( -p)?)\s*[|)`]")
 
@@ -49,7 +49,7 @@ def shards_itself(step: Step, command: Command) -> bool:
     """Whether the command, or a script of the checkout that it runs, may pick its tests by the index."""
     if any(INDEX in value for name, value in step.env.items() if name != "COVERAGE_FILE"):
         return True
-    if _SHARDER.search(command.text) or _READS_IT_UNNAMED.search(command.text) or picks_by_index(command.text):
+    if SHARDER.search(command.text) or _READS_IT_UNNAMED.search(command.text) or picks_by_index(command.text):
         return True
     # A script that is executed never gets the index from a generated step, so in set-up it does no harm.
     is_executed_setup = command.role == "setup" and not command.effects.sourced

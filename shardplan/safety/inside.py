@@ -1,8 +1,10 @@
 """Whether a test command can run on several shards, each with a part of its tests."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from os.path import relpath
+from posixpath import basename
 from shlex import join
 
 from shardplan import runners, shell
@@ -12,9 +14,11 @@ from shardplan.model.effects import Effects, RunnerCall
 from shardplan.model.folder import Folder
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.test_call import TestCall
-from shardplan.runners import ids
+from shardplan.runners import checkout, ids
 from shardplan.runners.pytest import ANY_PYTEST
 from shardplan.safety.advice import EVERY_SHARD, add_to_settings
+
+_STARTS_A_CONTAINER = re.compile(r"(\S*/)?docker(-compose)? (.* )?run ")
 
 
 def is_plain_enough_to_cut(text: str, effects: Effects) -> bool:
@@ -27,17 +31,40 @@ def is_plain_enough_to_cut(text: str, effects: Effects) -> bool:
     return len(calls) == 1 and calls[0].can_be_cut and not shell.ends_in_background(text)
 
 
-def selections_inside(effects: Effects, folder: Folder) -> tuple[TestCall, ...]:
+def selections_inside(text: str, effects: Effects, folder: Folder) -> tuple[TestCall, ...]:
     """What the sessions within a command select, with paths as seen from the command's own folder."""
     found = []
     for call in effects.runner_calls:
         for selection in runners.calls_in(join(call.words)):
             found.append(_seen_from(folder, selection, call))
+    # A container may see the files at other paths, so its call counts only if the checkout has what it names.
+    found += [call for call in _pytest_in_containers(text) if checkout.is_visible(folder, call)]
     return tuple(found) or (ANY_PYTEST,)
 
 
 def has_pytest_inside(command: Command) -> bool:
-    return any(runners.calls_in(join(call.words)) for call in command.effects.runner_calls)
+    if any(runners.calls_in(join(call.words)) for call in command.effects.runner_calls):
+        return True
+    texts = [command.text, *(file.text for file in command.effects.files_read)]
+    return any(map(_pytest_in_containers, texts))
+
+
+def _pytest_in_containers(text: str) -> list[TestCall]:
+    """The calls of pytest that `docker run` or `docker compose run` is given, as words or as a shell's script."""
+    if "docker" not in text:
+        return []
+    try:
+        calls = [call.words for call in shell.calls(text) if _STARTS_A_CONTAINER.match(" ".join(call.words))]
+    except shell.ShellSyntaxError:
+        return []
+    found: list[TestCall] = []
+    for words in calls:
+        for at, word in enumerate(words[1:], start=1):
+            is_a_script = re.fullmatch(r"-[a-z]*c", words[at - 1])
+            if basename(word) in ("pytest", "py.test") or is_a_script:
+                found += runners.calls_in(word if is_a_script else join(words[at:]))
+                break
+    return found
 
 
 def inside_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:

@@ -42,6 +42,8 @@ def _obstacles_to_reading(step: Step) -> Iterator[Obstacle]:
         yield step.not_posix
     if step.unreadable:
         yield step.unreadable
+    if step.unseen:
+        yield step.unseen
     if step.ambiguous:
         yield step.ambiguous
 
@@ -77,7 +79,7 @@ def _why_unclear(step: Step, command: Command) -> str:
 
 
 def _fitting_roles(step: Step, command: Command) -> list[str]:
-    if command.effects.runs_tests:
+    if command.effects.runs_tests or has_pytest_inside(command):
         return [ONE_SHARD, INSIDE] if has_pytest_inside(command) and not command.changes_shell else [ONE_SHARD]
     if command in follows_the_tests(step):
         return [ONE_SHARD, AFTER, EVERY_SHARD]

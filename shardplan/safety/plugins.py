@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from shardplan.config import as_list, matches
 from shardplan.model.step import Obstacle, Plugin, Step
@@ -38,34 +39,122 @@ def plugins_for_after(step: Step) -> list[Plugin]:
 
 def containers_of(step: Step) -> list[Plugin]:
     """The plugins that run the step's commands in a container."""
-    found = []
+    return list(filter(is_container, step.plugins))
+
+
+def is_container(plugin: Plugin) -> bool:
+    """A Kubernetes pod is none, since the agent runs within it, and gives the commands the job's whole environment."""
+    name = short_name(plugin)
+    return name == "docker" or (name == "docker-compose" and "run" in plugin.options)
+
+
+def is_named_like_a_test_runner(plugin: Plugin) -> bool:
+    return bool(re.search(r"(^|-)tests?$", short_name(plugin)))
+
+
+def hides_the_checkout(step: Step) -> bool:
+    """Whether the step says that its container gets no checkout. An image may still hold a copy, of any age."""
     for plugin in step.plugins:
-        name = short_name(plugin)
-        if name == "docker" or (name == "docker-compose" and "run" in plugin.options):
-            found.append(plugin)
+        checkout = plugin.options.get("checkout")
+        if short_name(plugin) == "kubernetes" and isinstance(checkout, dict) and _is_on(checkout.get("skip")):
+            return True
+        is_mounted = _is_on(plugin.options.get("mount-checkout", True)) or _mounts_it_by_hand(plugin)
+        if short_name(plugin) == "docker" and not is_mounted:
+            return True
+    return False
+
+
+def may_hide_the_checkout(step: Step) -> bool:
+    """The docker-compose plugin mounts no checkout unasked, but the service's own file or image may provide one."""
+    for container in containers_of(step):
+        is_mounted = _is_on(container.options.get("mount-checkout")) or _mounts_it_by_hand(container)
+        if short_name(container) == "docker-compose" and not is_mounted:
+            return True
+    return False
+
+
+def container_variables(step: Step) -> dict[str, str]:
+    """The variables that the step's plugins give a value in its containers."""
+    found = {}
+    for container in containers_of(step):
+        for item in _listed_variables(container):
+            name, equals, value = item.partition("=")
+            if equals:
+                found[name] = value
+    for plugin in step.plugins:
+        if short_name(plugin) == "kubernetes":
+            found |= _pod_variables(plugin)
     return found
 
 
+def _pod_variables(plugin: Plugin) -> dict[str, str]:
+    found = {}
+    for pod in _mappings([plugin.options.get("podSpec"), plugin.options.get("podSpecPatch")]):
+        for container in _mappings(pod.get("containers")):
+            for variable in _mappings(container.get("env")):
+                found[str(variable.get("name"))] = str(variable.get("value", ""))
+    return found
+
+
+def _mappings(given: Any) -> list[dict[str, Any]]:
+    return [item for item in as_list(given) if isinstance(item, dict)]
+
+
+def _listed_variables(container: Plugin) -> list[str]:
+    """Each is `NAME` or `NAME=value`. Only docker-compose also takes `env`, or a mapping."""
+    keys = ("environment", "env") if short_name(container) == "docker-compose" else ("environment",)
+    listed = []
+    for key in keys:
+        given = container.options.get(key) or []
+        if isinstance(given, dict):
+            listed += [f"{name}={value}" for name, value in given.items()]
+        else:
+            listed += map(str, as_list(given))
+    return listed
+
+
+def _mounts_it_by_hand(container: Plugin) -> bool:
+    volumes = as_list(container.options.get("volumes") or [])
+    return any(re.match(r"(\./?|\$+\{?PWD\}?):", str(volume)) for volume in volumes)
+
+
+def _is_on(option: object) -> bool:
+    return str(option).lower() in ("true", "on", "1")
+
+
 def passes_everything(container: Plugin) -> bool:
-    return str(container.options.get("propagate-environment")).lower() == "true"
+    return _is_on(container.options.get("propagate-environment"))
 
 
 def plugin_dropping_variables(step: Step) -> str | None:
     """The name of a container plugin that would not pass the shard variables in."""
     for container in containers_of(step):
-        listed = [*as_list(container.options.get("environment")), *as_list(container.options.get("env"))]
-        if not passes_everything(container) and not {INDEX, COUNT} <= set(map(str, listed)):
+        if not passes_everything(container) and not {INDEX, COUNT} <= set(_listed_variables(container)):
             return short_name(container)
     return None
 
 
 def plugin_obstacles(step: Step) -> Iterator[Obstacle]:
+    if step.no_guards:
+        yield step.no_guards
+    yield from variable_obstacles(step)
+    yield from publishing_obstacles(step)
+
+
+def variable_obstacles(step: Step) -> Iterator[Obstacle]:
+    """What keeps the job's own index and count from the step's container."""
     line = step.line_of("plugins")
-    if name := plugin_dropping_variables(step):
-        yield Obstacle(line, f"the {name} plugin drops the shard variables; give it `propagate-environment: true`")
+    for name in sorted(container_variables(step).keys() & {INDEX, COUNT}):
+        yield Obstacle(line, f"its plugin pins {name} in the container; take its value away there")
+    if plugin := plugin_dropping_variables(step):
+        lines = f"`propagate-environment: true`, or `environment: [{INDEX}, {COUNT}]`"
+        yield Obstacle(line, f"the {plugin} plugin drops the shard variables; give it {lines}")
+
+
+def publishing_obstacles(step: Step) -> Iterator[Obstacle]:
+    line = step.line_of("plugins")
     for plugin in step.plugins:
-        is_container = plugin in containers_of(step)
-        if is_container and ("push" in plugin.options or is_listed(plugin, step.settings.after)):
+        if is_container(plugin) and ("push" in plugin.options or is_listed(plugin, step.settings.after)):
             why = "both runs the tests and publishes; give the publishing a step of its own"
             yield Obstacle(line, f"the {short_name(plugin)} plugin {why}")
         elif not serves_one_job(plugin) and not is_listed(plugin, step.settings.after + step.settings.setup):

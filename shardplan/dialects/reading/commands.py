@@ -101,7 +101,7 @@ class EntryReader:
             nth=self._times_seen[name],
             folder=self.folder,
             effects=effects,
-            calls=inside.selections_inside(effects, self.folder) if is_inside else runners.calls_in(text),
+            calls=inside.selections_inside(text, effects, self.folder) if is_inside else runners.calls_in(text),
             can_be_cut=is_inside or inside.is_plain_enough_to_cut(text, effects),
             guard=guard,
             plan_reference=reference,

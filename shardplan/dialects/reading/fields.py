@@ -1,5 +1,6 @@
 """Buildkite's fields, each of which can be written in several ways."""
 
+import re
 from typing import Any
 
 from shardplan.config import as_list
@@ -69,6 +70,14 @@ def plugins_in(given: Any) -> tuple[Plugin, ...]:
     return tuple(found)
 
 
+def is_ours(plugin: Plugin) -> bool:
+    if re.search(r"(^|/)shardplan[^/]*/?(#.*)?$", plugin.name):
+        return True
+    # A vendored copy may have any name, so it is told by its options.
+    is_vendored = plugin.name.startswith((".", "file:"))
+    return is_vendored and bool(plugin.options.get("mode") or {"pipeline", "budget"} <= plugin.options.keys())
+
+
 def artifact_paths_of(fields: Fields) -> tuple[str, ...]:
     """They are a list, or one text with `;` between them."""
     paths = []
@@ -80,6 +89,10 @@ def artifact_paths_of(fields: Fields) -> tuple[str, ...]:
 def timeout_key(fields: Fields) -> str:
     """The name under which the step has its timeout, or would get one."""
     return "timeout" if "timeout" in fields and "timeout_in_minutes" not in fields else "timeout_in_minutes"
+
+
+def has_commands(item: Node) -> bool:
+    return bool(item.merged().keys() & {"command", "commands"})
 
 
 def is_barrier(item: Node) -> bool:

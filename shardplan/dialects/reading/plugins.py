@@ -1,13 +1,11 @@
 """Finds the steps that run shardplan's own Buildkite plugin. They have no commands, so they are not `Step`s."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shardplan.dialects.reading.fields import mapping, plugins_in, queue_of
+from shardplan.dialects.reading.fields import is_ours, mapping, plugins_in, queue_of
 from shardplan.dialects.reading.steps import PipelineFile
-from shardplan.model.step import Plugin
 from shardplan.yamltext.dump import as_written
 from shardplan.yamltext.tree import Node
 
@@ -18,14 +16,6 @@ class OwnStep:
     queue: str
     options: Mapping[str, Any]
     surroundings: Mapping[str, Any]  # Its `secrets` and `image` as written, the pipeline's own included.
-
-
-def is_ours(plugin: Plugin) -> bool:
-    if re.search(r"(^|/)shardplan[^/]*/?(#.*)?$", plugin.name):
-        return True
-    # A vendored copy may have any name, so it is told by its options.
-    is_vendored = plugin.name.startswith((".", "file:"))
-    return is_vendored and bool(plugin.options.get("mode") or {"pipeline", "budget"} <= plugin.options.keys())
 
 
 def own_steps(file: PipelineFile) -> Iterator[OwnStep]:

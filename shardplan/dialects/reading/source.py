@@ -1,10 +1,12 @@
 """Where a step's parts stand in its file. Only writing needs this, so it is kept apart from the step."""
 
+import shlex
 from dataclasses import dataclass
 
 from shardplan import shell
 from shardplan.dialects.base import Fields
 from shardplan.dialects.reading.commands import Unreadable, WrittenEntry
+from shardplan.dialects.reading.containers import ContainerCommand
 from shardplan.model.step import Obstacle
 from shardplan.yamltext.tree import Node
 
@@ -20,6 +22,7 @@ class StepSource:
     node: Node
     fields: Fields  # A mirror's include those that it inherits.
     commands_key: str = "commands"
+    container: ContainerCommand | None = None  # Set where the commands are in a plugin's options.
     script: Node | None = None  # Set where the commands are the lines of one string.
     entries: tuple[EntrySource, ...] = ()  # One for each of the step's entries.
     follow_up: Node | None = None
@@ -52,6 +55,17 @@ def written_commands(written: Node, *, lone_block_is_a_script: bool) -> WrittenC
     if lone_block_is_a_script and len(items) == 1 and items[0].real.style == "|":
         return _statements_of(items[0])
     return _items_of(items)
+
+
+def commands_in_container(command: ContainerCommand) -> WrittenCommands:
+    """Raises Unreadable."""
+    if command.script:
+        return _statements_of(command.script.node)
+    written = command.holder.merged()["command"]
+    if not command.words:
+        return written_commands(written, lone_block_is_a_script=True)
+    text = shlex.join(command.words)
+    return WrittenCommands(None, [WrittenEntry(text, written.line)], [EntrySource(written, (0, len(text)))])
 
 
 def _statements_of(script: Node) -> WrittenCommands:

@@ -8,9 +8,11 @@ from shardplan.config import Settings, StepSettings
 from shardplan.dialects.base import Dialect, Fields, WrittenMirror
 from shardplan.dialects.reading import fields as field
 from shardplan.dialects.reading.commands import EntryReader, Unreadable
+from shardplan.dialects.reading.containers import read_container
 from shardplan.dialects.reading.follow_ups import follow_ups_in, read_follow_up
 from shardplan.dialects.reading.keys import Keys
-from shardplan.dialects.reading.source import StepSource, written_commands
+from shardplan.dialects.reading.plugin_steps import in_container, plugin_may_run_tests, why_unseen
+from shardplan.dialects.reading.source import StepSource, WrittenCommands, commands_in_container, written_commands
 from shardplan.dialects.reading.windows import runs_on_windows
 from shardplan.dialects.table import dialects
 from shardplan.errors import InputError
@@ -118,14 +120,14 @@ class _StepReader:
                 group = _fields_but_steps(item)
                 waits_for = around.waits_for + around.before_last_barrier + field.dependencies(group)
                 self.read_list(nodes["steps"], _Surroundings(field.explicit_key(group), waits_for))
-            elif "command" in nodes or "commands" in nodes:
+            elif field.has_commands(item) or plugin_may_run_tests(item):
                 self._read_step(item, around, follow_ups)
             elif field.is_barrier(item):
                 around = replace(around, before_last_barrier=tuple(step.key for step in self.steps[first:]))
 
     def _read_step(self, node: Node, around: _Surroundings, follow_ups: Mapping[str, Node]) -> None:
         fields = node.data()
-        derived = key_from_label(field.label_of(fields)) or f"step-{len(self.steps) + 1}"
+        derived = key_from_label(field.label_of(fields)) or self._key_by_position(node)
         key = self.keys.claim(field.explicit_key(fields), derived, self.document.place(node))
         ignores_barriers = fields.get("depends_on", True) in (None, [])
         barriers = () if ignores_barriers else around.before_last_barrier
@@ -148,6 +150,13 @@ class _StepReader:
         step = self._add(step, StepSource(node, fields, follow_up=follow_up), holder=node)
         for mirror in self.dialect.mirrors(key, node):
             self._read_mirror(mirror, step)
+
+    def _key_by_position(self, node: Node) -> str:
+        """Steps with no commands of their own are numbered apart, so that they change no other step's key."""
+        has_commands = field.has_commands(node)
+        alike = [step for step in self.steps if field.has_commands(self.sources[step.head.key].node) == has_commands]
+        kind = "step" if has_commands else "plugin-step"
+        return f"{kind}-{len(alike) + 1}"
 
     def _read_mirror(self, written: WrittenMirror, parent: Step) -> None:
         own = written.own_fields
@@ -202,24 +211,37 @@ class _StepReader:
         """Finishes the step with the commands that `holder` has."""
         step = self.dialect.describe(step, source.fields)
         try:
-            step, source = self._with_commands(step, source, holder.merged())
+            step, source = self._with_commands(step, source, holder)
         except Unreadable as fault:
             step = replace(step, unreadable=fault.obstacle)
         self.steps.append(step)
         self.sources[step.key] = source
         return step
 
-    def _with_commands(self, step: Step, source: StepSource, nodes: Mapping[str, Node]) -> tuple[Step, StepSource]:
-        if "commands" in nodes and "command" in nodes:
-            raise Unreadable(Obstacle(nodes["command"].line, "it has both `command` and `commands`; keep one"))
-        key = "commands" if "commands" in nodes else "command"
-        written = written_commands(nodes[key], lone_block_is_a_script=self.dialect.lone_block_is_a_script)
+    def _with_commands(self, step: Step, source: StepSource, holder: Node) -> tuple[Step, StepSource]:
+        container = read_container(holder)
+        if container and container.command:
+            source = replace(source, commands_key="plugins", container=container.command)
+            written = commands_in_container(container.command)
+        elif field.has_commands(holder):
+            source = replace(source, commands_key="commands" if "commands" in holder.merged() else "command")
+            written = self._own_commands(holder, source.commands_key)
+        else:
+            return replace(step, unseen=why_unseen(step, container)), replace(source, commands_key="plugins")
         plan_folders = [Path(), *step.path.parents]
         reader = EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
         step = replace(step, entries=reader.read(written.entries))
         if step.joined:
             step = replace(step, breaks_joining=written.lines_ending_in_a_newline)
-        return step, replace(source, commands_key=key, script=written.script, entries=tuple(written.sources))
+        if container:
+            step = in_container(step, container)
+        return step, replace(source, script=written.script, entries=tuple(written.sources))
+
+    def _own_commands(self, holder: Node, key: str) -> WrittenCommands:
+        nodes = holder.merged()
+        if "commands" in nodes and "command" in nodes:
+            raise Unreadable(Obstacle(nodes["command"].line, "it has both `command` and `commands`; keep one"))
+        return written_commands(nodes[key], lone_block_is_a_script=self.dialect.lone_block_is_a_script)
 
 
 def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands: bool) -> StepSettings:
@@ -227,4 +249,5 @@ def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands:
     roles = {}
     for name in ("tests", "setup", "after", "inside"):
         roles[name] = getattr(parent, name) + ([] if inherits_commands else getattr(own, name))
-    return own.model_copy(update=roles)
+    shards_itself = own.shards_itself or (parent.shards_itself and inherits_commands)
+    return own.model_copy(update={**roles, "shards_itself": shards_itself})

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from shardplan.dialects.reading.source import EntrySource, StepSource
+from shardplan.dialects.writing.containers import edit_script, wrap_in_a_shell
 from shardplan.dialects.writing.editor import Editor
 from shardplan.model.command import Command, Entry
 from shardplan.model.step import Step
@@ -28,10 +29,21 @@ def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target
     changes = _changes(step, source, target)
     if not changes:
         return
-    key = source.commands_key
-    written = source.node.merged()[key]
+    container = source.container
+    if container is None:
+        _edit_field(editor, step, source, source.node, source.commands_key, changes)
+    elif container.words:
+        wrap_in_a_shell(editor, container, "\n".join(changes[0].texts))
+    elif container.script:
+        edit_script(editor, container, [_script_span(change) for change in changes])
+    else:
+        _edit_field(editor, step, source, container.holder, "command", changes)
+
+
+def _edit_field(editor: Editor, step: Step, source: StepSource, holder: Node, key: str, changes: list[_Change]) -> None:
+    written = holder.merged()[key]
     # Commands that come through an alias or a merge are overridden in the step, and their anchor is left alone.
-    in_place = key in source.node.real.entries and written.kind != "alias"
+    in_place = key in holder.real.entries and written.kind != "alias"
     script = source.script
     is_one_plain_command = script is written and written.real.style != "|" and len(step.entries) == 1
     value: Any
@@ -47,9 +59,9 @@ def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target
             editor.splicer if in_place else None, written, changes, may_be_joined=step.prints_headers or step.joined
         )
     if in_place:
-        editor.intend(source.node, key, value)
+        editor.intend(holder, key, value)
     else:
-        editor.set(source.node, key, value, before=key)
+        editor.set(holder, key, value, before=key)
 
 
 def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:

@@ -125,6 +125,8 @@ def _proved(before: PipelineFile, editor: Editor, targets: Targets, settings: Se
 def _reads_back(old: Step, new: Step, target: Target) -> bool:
     if new.count != target.count or new.unreadable:
         return False
+    if target.count_only:
+        return [entry.text for entry in new.entries] == [entry.text for entry in old.entries]
     if target.count == 1:
         # With no guard round it, a script's compound command reads back as its several lines.
         return not any(command.guard for command in new.commands)

@@ -33,6 +33,8 @@ class StepEdit:
         self._edit_timeout()
         if self.target.takes_over:
             self._take_over()
+        if self.target.count_only:
+            return
         if not self.step.inherits_commands:
             edit_commands(self.editor, self.step, self.source, self.target)
             edit_bundle(self.editor, self.source, self.target)
@@ -70,7 +72,7 @@ class StepEdit:
         if not keys or (self.step.generated_key and not self.step.parent):
             return
         label = nodes[keys[0]].real.text
-        if self.target.count > 1 and not re.search("%[Nn]", label):
+        if self.target.count > 1 and not self.target.count_only and not re.search("%[Nn]", label):
             words = label.rstrip()
             self._set(keys[0], f"{words} %N{label[len(words) :]}")
         elif self.target.count == 1 and self.step.count > 1:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from shardplan.model.effects import Effects, RunnerCall
+from shardplan.model.effects import Effects, FileText, RunnerCall
 from shardplan.model.folder import Folder
 from shardplan.safety.effects.files import FileUse
 from shardplan.safety.effects.programs import Kind
@@ -37,6 +37,8 @@ class Notes:
     last_requests: list[str] = field(default_factory=list)  # No test follows these, so they fetch nothing for one.
     reads_index: str = ""
     unread_source: str = ""
+    runs_exec: bool = False
+    files_read: dict[str, str] = field(default_factory=dict)
 
     def effects(self, ends_in: Folder | None) -> Effects:
         return Effects(
@@ -57,9 +59,12 @@ class Notes:
             writes_outside=self.writes_outside,
             after_its_tests=(*self.after_its_tests, *self.last_requests),
             reads_index=self.reads_index,
+            runs_exec=self.runs_exec,
+            files_read=tuple(map(FileText._make, self.files_read.items())),
         )
 
     def saw_file(self, name: object, text: str) -> None:
+        self.files_read[str(name)] = text
         if not self.reads_index and _MAY_READ_THE_INDEX.search(text):
             self.reads_index = str(name)
 

@@ -20,6 +20,7 @@ from shardplan.shell.programs import unwrapped
 MAX_DEPTH = 12  # Scripts within scripts.
 MAX_CALLS = 20_000  # In all that one command runs.
 
+_CALLS_EXEC = re.compile(r"\bshardplan exec\b")  # Perhaps behind a wrapper, such as `docker run IMAGE`.
 _LOOP_VARIABLE = re.compile(r"\bfor\s+(\w+)\s")
 _EXIT_WITH_THE_LAST_STATUS = re.compile(r"(\|\|\s*)?\b(?:exit|return)\s*(?=$|[;&|})\n])")
 _NAMED_LIKE_SET_UP = re.compile(
@@ -152,6 +153,8 @@ class Walk:
 
     def _tool(self, name: str, arguments: tuple[str, ...], call: Call, scope: Scope) -> None:
         kind = programs.kind_of(name, arguments, reads_a_pipe=call.piped_into)
+        if kind is None and _CALLS_EXEC.search(" ".join((name, *arguments))):
+            self.notes.runs_exec = True
         if kind is None and runners.calls_in(" ".join((name, *arguments))):
             kind = "test"
         if kind != "test" and (own := scope.on_the_path(name)) and invocations.is_script(own, scope):

@@ -50,6 +50,8 @@ def _check(step: Step, dollar: str) -> Iterator[Fault | Remark]:
         if step.count > 1:
             yield Remark(step.line, "it runs on Windows, and its commands were not read")
         return
+    if step.unseen and step.count > 1:
+        yield Remark(step.unseen.line, step.unseen.why)
     if step.unreadable and step.count > 1:
         message = f"nothing can be proved: {step.unreadable.why}"
         yield Fault("unreadable", step.unreadable.line, message, "Simplify that command.")

@@ -1,0 +1,140 @@
+"""Works out what the `inside` setting would gain for a step that misses its goal, and says so with the line to add."""
+
+import json
+import math
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from shardplan.config import SETTINGS_PATH, matches
+from shardplan.forecast.observed import QueuePool
+from shardplan.forecast.own_sharding import PastBuild
+from shardplan.history.evidence import gather
+from shardplan.history.walls import past_builds
+from shardplan.model.command import Command
+from shardplan.model.names import command_name
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.planning.count_only import plan_from_walls
+from shardplan.planning.problems import Problems, whole_units
+from shardplan.planning.steps import plan_step
+from shardplan.quantities import plural, show_chance, show_time
+from shardplan.safety.inside import has_pytest_inside, selections_inside
+from shardplan.safety.obstacles import obstacle_to_sharding
+
+# Below this share of the present wall, a plan that still misses the budget is worth a setting.
+_WORTH_A_SETTING = 0.8
+
+
+def with_inside_advice(plan: StepPlan, queue: QueuePool | None) -> StepPlan:
+    if plan.count_only or not _misses_its_goal(plan):
+        return plan
+    commands = [command for command in plan.step.commands if _could_be_inside(plan, command)]
+    if not commands:
+        return plan
+    step = _with_inside(plan.step, commands)
+    problems = Problems(step, gather(step, plan.evidence.lane), queue)
+    gain = _gain(plan, problems)
+    if not gain:
+        return plan
+    line = f"inside: {json.dumps([command.text for command in commands], ensure_ascii=False)}"
+    advice = (
+        f"`inside` would split the pytest within it: {gain}. In {SETTINGS_PATH}, under steps.{step.key}, add `{line}`"
+    )
+    return replace(plan, advice=advice).with_notes(advice)
+
+
+def _misses_its_goal(plan: StepPlan) -> bool:
+    return plan.status != "ok" or plan.count < (plan.goal.shards or 0)
+
+
+def _could_be_inside(plan: StepPlan, command: Command) -> bool:
+    settings = plan.step.settings
+    if command.role not in ("test", "unclear") or command.can_be_cut or command.changes_shell:
+        return False
+    if matches(command.text, settings.never_split):
+        return False
+    return has_pytest_inside(command) or _history_shows_pytest(plan, command)
+
+
+def _history_shows_pytest(plan: StepPlan, command: Command) -> bool:
+    name = command_name(command.text)
+    for job in plan.evidence.lane.jobs:
+        for run in job.runs:
+            if command_name(run.command) == name and any(".py" in test for test in run.tests):
+                return True
+    return False
+
+
+def _with_inside(step: Step, commands: list[Command]) -> Step:
+    """The step as it would be read with these commands under `inside`."""
+
+    def reread(command: Command) -> Command:
+        if command not in commands:
+            return command
+        calls = selections_inside(command.text, command.effects, command.folder)
+        return replace(command, role="test", why="", calls=calls, can_be_cut=True)
+
+    entries = tuple(replace(entry, commands=tuple(map(reread, entry.commands))) for entry in step.entries)
+    inside = [*step.settings.inside, *(command.text for command in commands)]
+    return replace(step, entries=entries, settings=step.settings.model_copy(update={"inside": inside}))
+
+
+def _gain(present: StepPlan, problems: Problems) -> str | None:
+    """None where there are no times, or too little to gain."""
+    planned = plan_step(problems, present.goal, fresh=True)
+    if planned.status == "refused":
+        return None
+    one_job = plan_step(problems, replace(present.goal, shards=1), fresh=True)
+    is_a_guess = not any(parts.has_times for command, parts in problems.parts.items() if _is_inside(problems, command))
+    if is_a_guess and (builds := _one_job_builds(problems)):
+        # With times for whole commands or jobs alone, the step is forecast as one that deals its tests out unseen.
+        blank = StepPlan(problems.step, present.goal, problems.evidence)
+        planned = plan_from_walls(blank, builds, fewest=1)
+        one_job = plan_from_walls(replace(blank, goal=one_job.goal), builds, fewest=1)
+    before = present if present.assignment and present.assignment.tail_wall_s else one_job
+    before_s = _wall_s(before)
+    if planned.count == 1 or not _is_worth_it(planned, before_s):
+        return None
+
+    assert planned.assignment
+    gain = f"{plural(planned.count, 'shard')} and a wall of {show_time(_wall_s(planned))}"
+    if is_a_guess:
+        gain = f"about {gain}"
+    elif planned.assignment.chance is not None:
+        gain += f" ({show_chance(planned.assignment.chance)} chance)"
+    gain += f", against {show_time(before_s)} on {before.count}"
+    if is_a_guess:
+        gain += ", as far as one can tell without times per file"
+    cut = planned.cut or [command for command in problems.step.tests if _is_inside(problems, command)]
+    if obstacle := obstacle_to_sharding(problems.step, cut):
+        gain += f". It would then need this too: {obstacle.why}"
+    return gain
+
+
+def _is_inside(problems: Problems, command: Command) -> bool:
+    return command.text in problems.step.settings.inside
+
+
+def _one_job_builds(problems: Problems) -> list[PastBuild]:
+    """Each past build as one job, from its commands' times, or else from its wall."""
+    evidence = problems.evidence
+    observed = problems.observe(whole_units(problems.step))
+    if observed is None:
+        return past_builds(evidence, problems.step.count)
+    usual_setup_s = median(evidence.setup or [0.0])
+    complete = [row for row in observed.seconds if not np.isnan(row).any()]
+    return [PastBuild((float(row.sum()),), (usual_setup_s,)) for row in complete]
+
+
+def _wall_s(plan: StepPlan) -> float:
+    if plan.assignment is None or plan.assignment.tail_wall_s is None:
+        return math.inf
+    return plan.assignment.tail_wall_s
+
+
+def _is_worth_it(planned: StepPlan, before_s: float) -> bool:
+    if math.isinf(before_s) or math.isinf(_wall_s(planned)):
+        return False
+    return planned.status == "ok" or _wall_s(planned) < _WORTH_A_SETTING * before_s
