@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ("calibration", "stability", "packing", "scale", "logs", "suites", "fleet")
+BENCHMARKS = ("calibration", "stability", "packing", "scale", "logs", "suites", "fleet", "reach", "own_sharding")
 NEED_NO_DATA = ("suites",)
 
 

@@ -30,15 +30,12 @@ ASSUMED_SPREAD_OF_TWO = 0.08
 """How far each of two shards is taken to be from their mean, as dealing some 300 uneven files at random would give."""
 SPREAD_ERROR = 0.5
 """The mean error in the slowest shard at a new count, as a share of the spread: a new count deals the tests anew."""
-LONGEST_FILE = 0.7
-"""The usual share of the work in the longest file, against the spread of two shards, which long files cause."""
-LONGEST_FILE_ERROR = 1.0
-"""The standard deviation of its logarithm. Real suites have from 1% to half of their time in one file or test."""
 
 
 class PastBuild(NamedTuple):
     test_s: tuple[float, ...]  # Each shard's wall less its set-up, longest first.
     setup_s: tuple[float, ...]
+    longest_test_s: float = 0.0  # Or the longest file, where that is all that was recorded.
 
     @property
     def shards(self) -> int:
@@ -70,8 +67,6 @@ class OwnSharding:
         if count not in self.counts_seen:
             error = self._error(count, shape[0]) * random_numbers.laplace("count", 1)[0]
             draws = draws * np.exp(error)
-        if count > self.counts_seen[-1]:
-            draws = np.maximum(draws, self._longest_file_s())
         shares = shape / shape[0]
         return replace(
             slowest,
@@ -79,16 +74,6 @@ class OwnSharding:
             draws=(shares[:, None] * draws).astype(np.float32),
             row=np.arange(count),
         )
-
-    def _longest_file_s(self) -> Floats:
-        """Draws of the longest thing that the step cannot split. All that is sure is that it fits the slowest shard."""
-        seen = self.latest_count
-        mean_s = median(build.mean_s for build in self._at(seen)[-RECENT_BUILDS:])
-        logarithm = NormalDist(math.log(LONGEST_FILE * self._spread(2)), LONGEST_FILE_ERROR)
-        fits = logarithm.cdf(math.log(self._shape_seen(seen)[0] / seen))
-        quantiles = fits * random_numbers.uniform("count", 2)[1].astype(np.float64)
-        shares: Floats = np.exp([logarithm.inv_cdf(quantile) for quantile in quantiles])
-        return shares * seen * mean_s
 
     def _at(self, count: int) -> list[PastBuild]:
         return [build for build in self.builds if build.shards == count]
@@ -99,7 +84,7 @@ class OwnSharding:
             return [build.test_s[0] for build in self._at(count)]
         # Builds at the latest count show the tests as they are now.
         factor = self._mean_factor(count) * over_the_mean
-        return [build.mean_s * factor for build in self._at(self.latest_count)]
+        return [max(build.mean_s * factor, build.longest_test_s) for build in self._at(self.latest_count)]
 
     def _mean_factor(self, count: int) -> float:
         """The mean shard at this count, against that at the latest count."""

@@ -6,6 +6,7 @@ from statistics import median
 from shardplan.forecast.own_sharding import PastBuild
 from shardplan.history.evidence import Evidence
 from shardplan.model.job import Job
+from shardplan.runners.ids import file_of
 
 # Buildkite's API and a table show all the jobs of a build, while each of these may be one of many.
 _SHOW_ONE_JOB = ("log", "manifest")
@@ -58,4 +59,14 @@ def _is_whole(jobs: list[Job], present_count: int) -> bool:
 def _past_build(jobs: list[Job], usual_setup_s: float) -> PastBuild:
     setups = [usual_setup_s if job.setup_s is None else job.setup_s for job in jobs]
     tests = [max(_wall_s(job) - setup_s, 0.0) for job, setup_s in zip(jobs, setups, strict=True)]
-    return PastBuild(tuple(sorted(tests, reverse=True)), tuple(setups))
+    return PastBuild(tuple(sorted(tests, reverse=True)), tuple(setups), max(map(_longest_test_s, jobs)))
+
+
+def _longest_test_s(job: Job) -> float:
+    """A table may list a whole command as a test. That has a blank in it, which the name of a file seldom has."""
+    longest_s = 0.0
+    for run in job.runs:
+        for name, seconds in run.tests.items():
+            if " " not in file_of(name):
+                longest_s = max(longest_s, seconds)
+    return longest_s

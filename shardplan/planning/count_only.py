@@ -148,6 +148,8 @@ def _assumptions(sharding: OwnSharding, count: int) -> list[str]:
         if count > sharding.latest_count and sharding.measured_fixed_share is None:
             note += f", taking {ASSUMED_FIXED_SHARE:.0%} of a shard's time as repeated in each"
         notes.append(f"{note}; plan again after a few builds")
+    if count > sharding.counts_seen[-1] and not sharding.builds[-1].longest_test_s:
+        notes.append("the chance holds only if no one file or test outlasts a shard, which job walls cannot show")
     if not any(sharding.setup_s):
         notes.append("set-up is not known apart from the walls; `shardplan fetch` reads it from job logs")
     return notes

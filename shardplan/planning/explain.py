@@ -146,7 +146,7 @@ def _walls_line(plan: StepPlan) -> str:
         return "none"
     counts = ", ".join(map(str, sorted({build.shards for build in builds})))
     line = f"the job walls of {plural(len(builds), 'build')}, at `parallelism` {counts}"
-    return f"thin: {line}" if len(builds) < _THIN_BELOW_SAMPLES else line
+    return f"thin: {line}" if len(builds) < THIN_BELOW_SAMPLES else line
 
 
 def gaps(plan: StepPlan) -> list[str]:

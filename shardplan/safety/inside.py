@@ -35,7 +35,7 @@ def selections_inside(text: str, effects: Effects, folder: Folder) -> tuple[Test
     """What the sessions within a command select, with paths as seen from the command's own folder."""
     found = []
     for call in effects.runner_calls:
-        for selection in runners.calls_in(join(call.words)):
+        for selection in _selections_of(call):
             found.append(_seen_from(folder, selection, call))
     # A container may see the files at other paths, so its call counts only if the checkout has what it names.
     found += [call for call in _pytest_in_containers(text) if checkout.is_visible(folder, call)]
@@ -43,10 +43,18 @@ def selections_inside(text: str, effects: Effects, folder: Folder) -> tuple[Test
 
 
 def has_pytest_inside(command: Command) -> bool:
-    if any(runners.calls_in(join(call.words)) for call in command.effects.runner_calls):
+    if any(_selections_of(call) for call in command.effects.runner_calls):
         return True
     texts = [command.text, *(file.text for file in command.effects.files_read)]
     return any(map(_pytest_in_containers, texts))
+
+
+def _selections_of(call: RunnerCall) -> tuple[TestCall, ...]:
+    """A variable before `-m`, as in `$PYTHON -m pytest`, stands for a Python."""
+    words = call.words
+    if "$" in words[0] and words[1:2] == ("-m",):
+        words = ("python", *words[1:])
+    return runners.calls_in(join(words))
 
 
 def _pytest_in_containers(text: str) -> list[TestCall]:
@@ -75,7 +83,7 @@ def inside_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]
             why = "runs in the step's own shell, where it cannot be watched; start it as a script, with `bash`"
             yield Obstacle(command.line, f"`{command.text}` {why}")
         for call in command.effects.runner_calls:
-            if not runners.calls_in(join(call.words)):
+            if not _selections_of(call):
                 why = f"also runs `{' '.join(call.words)}`, which every shard would repeat; list that apart"
                 yield Obstacle(command.line, f"`{command.text}` {why}")
         for text in command.effects.after_its_tests:

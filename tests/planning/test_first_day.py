@@ -31,6 +31,7 @@ def advice_of(plan):
     ("command", "text", "status"),
     [
         ("sh ci.sh", "pytest t", "over_budget"),
+        ("sh ci.sh", '"$VENV_PYTHON" -m pytest t', "over_budget"),
         ("sh ci.sh", "warm-up\npytest t", "refused"),
         ("docker run --rm ci pytest t", "", "refused"),
         ("docker compose run app sh -c 'pytest t'", "", "refused"),
