@@ -40,6 +40,8 @@ def with_wall_as_time(step: Step, evidence: Evidence, goal: Goal) -> Evidence:
 def judged_by_walls(plan: StepPlan) -> StepPlan:
     """A plan that has no times, and that leaves its step as it is, gets its figures and its status from the walls."""
     step = plan.step
+    if plan.count_only:
+        return plan
     if plan.evidence.is_from_walls and plan.choice:
         return plan.with_notes("its command's time is taken from its jobs' walls, which may include set-up")
     is_left_as_it_is = plan.choice is None or plan.count == step.count == 1
