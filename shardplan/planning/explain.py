@@ -204,7 +204,7 @@ def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
         return f"`never_split` keeps `{command.text}` whole"
     if command.can_be_cut:
         if not times.tests and not any(checkout.is_visible(command.folder, call) for call in command.calls):
-            return f"the checkout lacks the files that `{command.text}` runs, and no history names them"
+            return f"the checkout lacks the files that `{command.text}` runs, and there are no times per file"
         if _has_times_per_test(times):
             return None
         return (

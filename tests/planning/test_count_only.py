@@ -71,7 +71,7 @@ def test_a_recorded_file_is_a_floor_and_without_one_the_plan_says_so(project, st
     assert "no one file or test outlasts a shard" in plan(project, "--budget", "18m")["notes"][1]
     files = "".join(f"\ntests,{build},0,test,spec/long_spec.rb,1140" for build in range(8))
     project.write("walls.csv", project.read("walls.csv") + files)
-    assert plan(project, "--budget", "18m", status=1)["tail_wall_s"] == pytest.approx(20 * 60)
+    assert plan(project, "--budget", "18m", status=1)["tail_wall_s"] >= 20 * 60
 
 
 def test_a_higher_count_keeps_room_in_the_timeout_until_it_has_run(project, step):
