@@ -26,6 +26,8 @@ __all__ = ["Store", "is_store_file", "merged", "read_file"]
 _FORMAT_FILE = "_format" + SUFFIX
 # A writer holds the lock only to merge and save, so one that holds it for this long is taken to be stuck.
 _LOCK_TIMEOUT_S = 120
+# Each file costs a flush and a block of the disk. A write that would make more than this gives each step only one.
+_MOST_FILES_A_WRITE = 300
 
 
 def read_file(path: Path) -> list[Job]:
@@ -74,8 +76,10 @@ class Store:
     def add(self, jobs: Iterable[Job]) -> int:
         """Merges the jobs in, so that adding one again changes nothing. Returns how many were new."""
         by_step: dict[str, list[Job]] = defaultdict(list)
+        files = set()
         for job in jobs:
             by_step[job.step].append(job)
+            files.add((job.step, job.build, job.queue))
         new_jobs = 0
         texts: dict[Path, str] = {}
         with self._locked():
@@ -83,7 +87,7 @@ class Store:
                 stored = StoredStep(step, self.folder / file_name(step, SUFFIX))
                 if conflict := stored.conflict():
                     raise conflict
-                addition = stored.addition(own_jobs)
+                addition = stored.addition(own_jobs, in_one_file=len(files) > _MOST_FILES_A_WRITE)
                 new_jobs += addition.new_jobs
                 texts |= addition.texts
             self._write(texts)

@@ -24,6 +24,8 @@ FOLDER_SUFFIX = ".builds"
 # A file's name is its place in the order of writing, its build, and the digest of its text.
 _BUILD_FILE = re.compile(r"(?P<serial>[0-9]+)-(?P<build>.+)-[0-9a-f]+\.jsonl")
 _DIGEST_LENGTH = 10
+# This stands for the build in the name of a file that holds several. `file_name` gives it to no build.
+_MANY_BUILDS = "_many"
 
 
 class _BuildFile(NamedTuple):
@@ -68,7 +70,7 @@ class StoredStep:
             return conflict
         return None
 
-    def addition(self, jobs: list[Job]) -> Addition:
+    def addition(self, jobs: list[Job], *, in_one_file: bool) -> Addition:
         """The files that would add these jobs. A job that tells nothing new is left out."""
         names = NameLists(self.folder)
         builds = {job.build for job in jobs}
@@ -84,35 +86,40 @@ class StoredStep:
             texts[self.path] = header_line(self.step)
         if to_write:
             texts |= names.add(self.step, (name for job in to_write for name in packed_names(job)))
-            texts |= self._build_texts(to_write, names)
+            texts |= self._build_texts(to_write, names, in_one_file=in_one_file)
         return Addition(texts, sum(job.identity not in stored for job in to_write))
 
     def keep(self, jobs: list[Job]) -> None:
         """Removes the records of all other jobs. `KEY.jsonl` and the names stay, since another branch may use them."""
         identities = {job.identity for job in jobs}
-        for path in self._job_files():
-            lines = list(read_job_lines(path, None))
-            kept = [line for line in lines if not line.job or line.job.identity in identities]
-            if len(kept) == len(lines):
+        if text := _without_other_jobs(self.path, identities):
+            write_atomically(self.path, text)
+        for file in self._build_files():
+            text = _without_other_jobs(file.path, identities)
+            if text is None:
                 continue
-            if path == self.path or any(line.job for line in kept):
-                write_atomically(path, "\n".join(line.text for line in kept))
-            else:
-                path.unlink()
+            has_jobs = "\n" in text.strip()
+            if has_jobs:
+                write_atomically(self._build_path(file.serial, file.build, text), text)
+            file.path.unlink()
 
-    def _build_texts(self, jobs: list[Job], names: NameLists) -> dict[Path, str]:
-        """A file holds one build on one queue, so that pruning removes whole files."""
+    def _build_texts(self, jobs: list[Job], names: NameLists, *, in_one_file: bool) -> dict[Path, str]:
+        """A file usually holds one build on one queue, so that pruning removes whole files."""
         groups: dict[tuple[str, str], list[Job]] = defaultdict(list)
         for job in jobs:
-            groups[job.build, job.queue].append(job)
+            key = (_MANY_BUILDS, "") if in_one_file else (file_name(job.build, ""), job.queue)
+            groups[key].append(job)
         serial = max((file.serial for file in self._build_files()), default=0)
         texts = {}
         for (build, _), group in groups.items():
             serial += 1
             text = render(self.step, group, names)
-            digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_DIGEST_LENGTH]
-            texts[self.folder / f"{serial:05}-{file_name(build, '')}-{digest}{SUFFIX}"] = text
+            texts[self._build_path(serial, build, text)] = text
         return texts
+
+    def _build_path(self, serial: int, build: str, text: str) -> Path:
+        digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:_DIGEST_LENGTH]
+        return self.folder / f"{serial:05}-{build}-{digest}{SUFFIX}"
 
     def _build_files(self) -> list[_BuildFile]:
         files = []
@@ -125,7 +132,7 @@ class StoredStep:
         """In the order of writing. With `builds`, only the files that may hold those."""
         files = self._build_files()
         if builds is not None:
-            wanted = {file_name(build, "") for build in builds}
+            wanted = {file_name(build, "") for build in builds} | {_MANY_BUILDS}
             files = [file for file in files if file.build in wanted]
         paths = [file.path for file in files]
         return [self.path, *paths] if self.path.exists() else paths
@@ -139,3 +146,10 @@ class StoredStep:
         jobs = merged(records)
         position = build_positions(job.build for job in jobs)
         return sorted(jobs, key=lambda job: (position[job.build], job.shard or 0))
+
+
+def _without_other_jobs(path: Path, identities: Collection[object]) -> str | None:
+    """The file's text with only these jobs' lines, or None if it has no others."""
+    lines = list(read_job_lines(path, None))
+    kept = [line.text for line in lines if not line.job or line.job.identity in identities]
+    return "\n".join(kept) if len(kept) < len(lines) else None

@@ -80,6 +80,27 @@ def test_branches_merge_and_lose_nothing(project, first_format, ours, theirs, bu
     assert stored(project) == {build: times_of(build) for build in [*builds, 7]}
 
 
+@pytest.mark.parametrize("is_in_base", [True, False])
+def test_a_long_table_takes_one_file_and_merges_with_its_pruned_self(project, is_in_base):
+    def import_table():
+        project.run("import", project.timings({"t.py::a": 1}, builds=400))
+
+    def ours():
+        import_table()
+        assert len(list(project.root.glob("timing_data/tests.builds/0*"))) == 1
+        project.run("history", "prune", "--keep", 350)
+
+    def theirs():
+        import_table()
+        change(project, [401])
+
+    project.write("timing_data/README.md", "Times.\n")
+    if is_in_base:
+        import_table()
+    merge(ours, theirs)
+    assert list(stored(project)) == list(range(51 if is_in_base else 1, 402))
+
+
 def test_both_branches_may_be_the_first_to_record_a_step(project):
     project.write("timing_data/README.md", "Times.\n")
     merge(lambda: change(project, [1]), lambda: change(project, [2]))

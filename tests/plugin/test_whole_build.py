@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness import REPOSITORY, commit_all
 from tests.plugin.conftest import VENDORED
-from tests.rest_api import TOKEN
+from tests.rest_api import TOKEN, api_job
 
 STEPS = """
     env: {VERSION: 3.10}
@@ -158,6 +158,16 @@ def test_from_a_git_url_and_with_a_mistyped_option(ci, new_build, tmp_path):
         mistyped.status == 2 and "unknown option 'buget'. Did you mean 'budget'?" in mistyped.text and not build.uploads
     )
     assert list(planned(build, plugin=url)[2]["plugins"][0]) == [url]
+
+
+def test_refresh_uploads_every_file_of_the_store(ci, new_build, api):
+    build = new_build(api)
+    api.add_build(90, (api_job("new", "pytest -v u/test_a.py", 600, step_key="whole"), None))
+    assert build.run(planner(mode="refresh", **{"api-url": api.url})).status == 0
+    uploaded = {artifact["path"] for artifact in build.artifacts}
+    committed = {str(path.relative_to(ci.root)) for path in (ci.root / "timing_data").rglob("*.jsonl")}
+    assert committed | {"timing_data/whole.jsonl"} < uploaded
+    assert any(path.startswith("timing_data/whole.builds/00001-90-") for path in uploaded)
 
 
 def test_check_and_refresh(ci, new_build, api):
