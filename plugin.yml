@@ -40,6 +40,8 @@ configuration:
     max-gpus:
       type: integer
       minimum: 1
+    style:
+      enum: [guards, jobs]
     fresh:
       type: boolean
     take-over:

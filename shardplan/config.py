@@ -2,13 +2,14 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
+from shardplan.model.named_job import Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
 from shardplan.schema import Strict, load_model
 
@@ -59,6 +60,7 @@ class Common(Strict):
     never_split: Patterns = []
     collect: Literal["all", "own"] = "all"
     preflight: Preflight | bool | None = None
+    style: Style | None = None  # With none, a step keeps the style that it has.
 
 
 class StepSettings(Common):
@@ -98,6 +100,16 @@ def with_more_tests(settings: Settings, tests: Mapping[str, list[str]]) -> Setti
         own = steps.get(key) or StepSettings()
         steps[key] = own.model_copy(update={"tests": own.tests + [glob.escape(text) for text in texts]})
     return settings.model_copy(update={"steps": steps})
+
+
+def with_style(settings: Settings, style: Style | None, named: Sequence[str]) -> Settings:
+    """The settings with `--style`. A step's own setting outranks the flag, unless `--step` names the step."""
+    if style is None:
+        return settings
+    steps = dict(settings.steps)
+    for key in steps.keys() & set(named):
+        steps[key] = steps[key].model_copy(update={"style": style})
+    return settings.model_copy(update={"style": style, "steps": steps})
 
 
 def load_settings(path: Path | None = None) -> Settings:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from shardplan.config import Settings, load_settings, with_more_tests
+from shardplan.config import Settings, load_settings, with_more_tests, with_style
 from shardplan.dialects.pipelines import Pipelines, default_pipelines, find_pipelines, read_pipelines
 from shardplan.emit.rewrite import Rewrite, rewrite
 from shardplan.emit.writable import settle
@@ -19,6 +19,7 @@ from shardplan.history.lanes import History
 from shardplan.history.seen_in_logs import tests_seen_in_logs
 from shardplan.history.sources import load_history
 from shardplan.model.job import Job
+from shardplan.model.named_job import Style
 from shardplan.model.options import Options, WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
@@ -27,6 +28,7 @@ from shardplan.planning.planner import Planner
 from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
 from shardplan.verify.check import Checked, check_steps
+from shardplan.verify.check.named_jobs import partial_dependencies
 from shardplan.verify.coordination import planners_on_gpu_queues
 from shardplan.verify.forecasts import over_budget
 
@@ -61,11 +63,12 @@ class Workspace:
     settings: Path | None = None
     fleet: Path | None = None
     max_gpus: int | None = None
+    style: Style | None = None
     _history: History | None = field(default=None, init=False, repr=False)
 
     @cached_property
     def config(self) -> Settings:
-        return load_settings(self.settings)
+        return with_style(load_settings(self.settings), self.style, self.steps)
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -177,7 +180,7 @@ class Workspace:
         files = [file for path in self.paths for file in read_pipelines([path], self.config).files]
         steps = [step for file in files for step in file.steps]
         checked = check_steps(steps, self.dollar)
-        findings = [*checked.findings, *planners_on_gpu_queues(files, self.config)]
+        findings = [*checked.findings, *planners_on_gpu_queues(files, self.config), *partial_dependencies(files)]
         if self.budget:
             if not any(self.history.lane_of(step).outlines for step in steps):
                 warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")

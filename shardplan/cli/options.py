@@ -62,6 +62,11 @@ planning_options = stacked(
     timings_option,
     exclude_option,
     click.option("--take-over", is_flag=True, help="Opt steps out of vLLM's automatic_shard when writing them."),
+    click.option(
+        "--style",
+        type=click.Choice(["guards", "jobs"]),
+        help="One parallel step, or a named step for each shard.  [default: as the step is, or guards]",
+    ),
     click.option("--fresh", is_flag=True, help="Ignore the present assignment."),
     interpolation_option,
     settings_option,

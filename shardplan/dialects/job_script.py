@@ -8,8 +8,10 @@ from shardplan import shell
 from shardplan.config import StepSettings
 from shardplan.dialects.base import JobText
 from shardplan.dialects.reading.commands import EntryReader, Unreadable, WrittenEntry
+from shardplan.dialects.reading.job_entries import header_among, read_job
 from shardplan.dialects.table import dialects
 from shardplan.model.command import Command, Entry
+from shardplan.model.named_job import JobHeader
 from shardplan.model.step import Step
 from shardplan.safety.roles import starts_a_script
 
@@ -26,6 +28,11 @@ class Script:
         return [command for entry in self.entries for command in entry.commands]
 
     @property
+    def header(self) -> JobHeader | None:
+        """Set where it is the script of one named job, and so holds no other shard's tests."""
+        return header_among(self.entries)
+
+    @property
     def count(self) -> int | None:
         """The number of shards that its validator accepts."""
         for entry in self.entries:
@@ -34,8 +41,13 @@ class Script:
         return None
 
 
-def script_of(step: Step) -> Script:
-    return Script(step.entries, step.stops_at_failure)
+def scripts_of(steps: Iterable[Step]) -> list[Script]:
+    """A step has one script for all its shards, or one for each named job."""
+    scripts = []
+    for step in steps:
+        for entries in [job.entries for job in step.jobs] or [step.entries]:
+            scripts.append(Script(entries, step.stops_at_failure))
+    return scripts
 
 
 def read_script(text: str, count: int | None, settings: StepSettings) -> Script:
@@ -49,7 +61,7 @@ def scripts_of_job(
     """What a job of one of these steps may have run, the likeliest first."""
     text = _job_text(command, env)
     own = _script(text, count, settings)
-    local = [script_of(step) for step in local_steps]
+    local = scripts_of(local_steps)
     if text.is_only_a_launcher:
         return [*local, own]
     return [own, *local]
@@ -73,7 +85,9 @@ def _script(text: JobText, count: int | None, settings: StepSettings) -> Script:
     try:
         items = text.items or [text.script[start:end] for start, end in shell.statements(text.script)]
         written = [WrittenEntry(item, line=0) for item in items if item]
-        entries = EntryReader(settings, count or 1, has_already_run=True).read(written)
+        reader = EntryReader(settings, count or 1, has_already_run=True)
+        header = header_among(written)
+        entries = read_job(reader, written, header) if header else reader.read(written)
         return Script(_with_the_only_script_as_a_test(entries), stops_at_failure)
     except (shell.ShellSyntaxError, Unreadable):
         return Script((), stops_at_failure)

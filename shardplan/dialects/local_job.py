@@ -11,6 +11,7 @@ from shardplan.model.command import Command
 from shardplan.model.step import Step
 from shardplan.model.variables import COUNT, INDEX
 from shardplan.sharding.guards.writing import in_subshell
+from shardplan.sharding.jobs.lines import gives_the_index
 
 _EXPANDED_BY_AN_UPLOAD = re.compile(
     r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
@@ -74,17 +75,18 @@ def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
         return upload.passed_on(dialect.as_generated(text))
 
     env = {name: in_the_job(value) for name, value in step.env.items()}
-    if step.count > 1:
+    entries = step.jobs[shard].entries if step.jobs else step.entries
+    if step.count > 1 and not step.jobs:
         env |= {INDEX: str(shard), COUNT: str(step.count)}
     own_commands = []
-    for entry in step.entries:
-        if entry.loader:
+    for entry in entries:
+        if entry.loader or gives_the_index(entry.text):
             own_commands.append(in_the_job(entry.text))
         for command in entry.commands:
             if not command.guard or shard in command.guard.shards:
                 own_commands.append(in_the_job(_without_guard(command)))
     separator = " && " if step.runs_joined else "\n"
-    script = separator.join(entry.text for entry in step.entries)
+    script = separator.join(entry.text for entry in entries)
     return LocalJob(step.folder.path, env, in_the_job(script), own_commands)
 
 

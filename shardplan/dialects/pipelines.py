@@ -48,11 +48,9 @@ def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
     return Pipelines([read_file(document, settings, keys) for document in documents], settings)
 
 
-def read_edited(text: str, before: PipelineFile, settings: Settings) -> PipelineFile:
+def read_again(document: tree.Document, before: PipelineFile, settings: Settings) -> PipelineFile:
     """A file's new text. Its steps keep their keys, even where an edit has changed a label."""
-    return read_file(
-        tree.parse(text, before.path, allow_repeats=True), settings, Keys(step.key for step in before.steps)
-    )
+    return read_file(document, settings, Keys(step.key for step in before.steps))
 
 
 def _files_in(paths: Sequence[Path]) -> list[Path]:

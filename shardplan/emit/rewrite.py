@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shardplan.dialects.pipelines import Pipelines
 from shardplan.dialects.reading.steps import PipelineFile
-from shardplan.dialects.writing.file import edit_file
+from shardplan.dialects.writing.named_jobs import write_targets
 from shardplan.emit.targets import targets_of
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
@@ -36,7 +36,7 @@ def rewrite(pipelines: Pipelines, plans: Sequence[StepPlan], options: WriteOptio
     runtime = {FOLDER / name: text for name, text in runtime_files().items()} if needs_runtime else {}
     results: list[Rewrite] = []
     for file in pipelines.files:
-        edited = edit_file(file, targets, pipelines.settings)
+        edited = write_targets(file, targets, pipelines.settings)
         assert not edited.blocked, "a plan that an anchor blocks is not writable"
         wanted: dict[Path, str | None] = {} if results else dict(runtime)
         if options.in_place:

@@ -16,6 +16,7 @@ from shardplan.safety.plugins import containers_of, passes_everything
 from shardplan.safety.reports import is_uploaded, renamed_pattern
 from shardplan.sharding import runtime_lines
 from shardplan.sharding.frozen_plan import FrozenPlan, path_of
+from shardplan.sharding.jobs.labels import what_it_runs
 
 
 def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Target]:
@@ -47,7 +48,20 @@ def target_of(plan: StepPlan, options: WriteOptions, *, takes_over: bool = False
         inherits_count=plan.follows is not None,
         takes_over=takes_over,
         dollar=options.dollar,
+        style=plan.step.style,
+        labels=_labels(plan),
     )
+
+
+def _labels(plan: StepPlan) -> tuple[str, ...]:
+    if plan.step.needs_index or not plan.assignment:
+        return ()
+    position = {command: at for at, command in enumerate(plan.step.tests)}
+    labels = []
+    for shard in plan.assignment.shards:
+        units = sorted((plan.units[at] for at in shard), key=lambda unit: (position[unit.command], unit.part))
+        labels.append(what_it_runs(units))
+    return tuple(labels)
 
 
 def _runtime(step: Step, frozen: FrozenPlan, options: WriteOptions) -> Runtime:

@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from shardplan.dialects.pipelines import Pipelines
-from shardplan.dialects.writing.file import edit_file, may_block_edits
+from shardplan.dialects.writing.file import may_block_edits
 from shardplan.dialects.writing.follow_up import conflict_with_other_steps
+from shardplan.dialects.writing.job_obstacles import why_not_with_keys
+from shardplan.dialects.writing.named_jobs import write_targets
 from shardplan.emit.targets import target_of, targets_of
 from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
@@ -18,6 +20,7 @@ from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.safety.follow_up import follow_up_work
 from shardplan.safety.plugins import hides_the_checkout
+from shardplan.sharding import step_keys
 from shardplan.sharding.follow_up import follow_up_key
 from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS
 
@@ -71,11 +74,13 @@ def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> 
         return is_sound
     # A mirror goes with its step. Alone, it can only be balanced anew at the count that it has.
     can_go_alone = is_sound and not plan.step.inherits_commands and plan.count == plan.step.count
-    return head_is_written or can_go_alone
+    return head_is_written or (can_go_alone and plan.step.needs_index and not plan.step.jobs)
 
 
 def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) -> str | None:
     step = plan.step
+    if reason := why_not_with_keys(step, step_keys(step, plan.count), pipelines.files):
+        return reason
     has_follow_up = plan.count > 1 and follow_up_work(step, plan.cut) is not None
     loses_follow_up = step.follow_up and not has_follow_up
     if loses_follow_up and (reason := conflict_with_other_steps(step, pipelines.files, has_follow_up=False)):
@@ -105,6 +110,10 @@ def _why_no_follow_up(step: Step, pipelines: Pipelines) -> str | None:
 
 def _why_not_together(family: list[StepPlan]) -> str | None:
     head, *mirrors = family
+    if head.writable and (head.step.jobs or len(step_keys(head.step, head.count)) > 1):
+        for mirror in mirrors:
+            if not mirror.writable:
+                return f"its mirror {mirror.step.key} is a part of each named job, but {mirror.reason or 'has no plan'}"
     if head.writable and head.count != head.step.count:
         for mirror in mirrors:
             if mirror.step.inherits_count and not mirror.writable:
@@ -125,5 +134,5 @@ def _blocked_by_anchors(plans: list[StepPlan], pipelines: Pipelines, options: Wr
     for file in files:
         # An edit that cannot be proved is an error of its own, which writing reports.
         with suppress(InputError):
-            blocked |= edit_file(file, targets, pipelines.settings).blocked
+            blocked |= write_targets(file, targets, pipelines.settings).blocked
     return blocked

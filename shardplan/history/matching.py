@@ -25,6 +25,7 @@ class Matcher:
         self._reports = recorded.get("", [])
         current = {command_name(command.text) for command in step.commands}
         self._former = {name: runs for name, runs in self._recorded.items() if name not in current}
+        self._is_matrix = step.is_matrix
         self._repeats = Counter(command_name(command.text) for command in step.tests)
 
     def times_of(self, command: Command) -> CommandTimes:
@@ -44,6 +45,9 @@ class Matcher:
     def _own_runs(self, command: Command) -> list[BuildRun]:
         name = command_name(command.text)
         runs = self._recorded.get(name, [])
+        if self._is_matrix:
+            # A build has a run for each combination, and the last one is kept. The slowest decides the wall.
+            runs = sorted(runs, key=lambda pair: pair[1].seconds or 0)
         if self._repeats[name] == 1:
             return runs
         # Commands that read the same each have their own runs. A newly added one starts from its twins' runs.

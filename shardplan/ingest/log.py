@@ -13,8 +13,10 @@ from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.log_evidence import LogEvidence
 from shardplan.ingest.log_lines import MARKER_START, LogLines, header_starts
 from shardplan.model.job import MAX_SECONDS, State
+from shardplan.model.named_job import JobName
 from shardplan.runners.base import MAX_IDS, Session
 from shardplan.runners.table import output_readers
+from shardplan.sharding.jobs.lines import read_printed_header
 
 # These bound the time and the memory that one log can take.
 MAX_LOG_BYTES = 2048 * MIB
@@ -24,7 +26,7 @@ MAX_MANIFEST_BYTES = 32 * MIB
 _MAX_PREVIEW_CHARACTERS = 200
 _MAX_ID_CHARACTERS = 64
 
-_MARKER = re.compile(re.escape(MARKER_START) + r"(?P<id>\w+) shard (?P<shard>\d{1,6})")
+_MARKER = re.compile(re.escape(MARKER_START) + r"(?P<id>\w+)(?: shard (?P<shard>\d{1,6})|\s*$)")
 _ERROR_SIGN = "\N{POLICE CARS REVOLVING LIGHT}"
 _AGENT_LINE_STARTS = ("~~~ ", _ERROR_SIGN, "# Received cancel")
 _FAILED_IMPORT = tuple(f'{kind}: Error importing plugin "shardplan_runtime' for kind in ("ERROR", "ImportError"))
@@ -54,6 +56,7 @@ class Log:
     first: float | None = None
     last: float | None = None
     script: str = ""  # As the agent printed it.
+    job: JobName | None = None  # What a named job's first command printed.
     headers: list[Header] = field(default_factory=list)
     sessions: list[Session] = field(default_factory=list)
     commands_begin: float | None = None
@@ -103,9 +106,11 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
             if manifest_bytes <= MAX_MANIFEST_BYTES:
                 log.evidence.note_manifest_line(len(log.manifest_lines), len(log.sessions))
                 log.manifest_lines.append(text)
+        elif not (log.job or log.sessions) and (job := read_printed_header(text)):
+            log.job = job
         elif text.startswith(_AGENT_LINE_STARTS):
             _read_agent_line(log, time, text)
-        elif text.startswith(starts_of_headers) and (header := _header(time, text)):
+        elif text.startswith(starts_of_headers) and (header := _header(time, text, log.job)):
             _stop_session(log, time)
             log.headers.append(header)
             log.evidence.note_header(header.number, len(log.sessions))
@@ -152,9 +157,12 @@ def _read_agent_line(log: Log, time: float, text: str) -> None:
         log.commands_end = time
 
 
-def _header(time: float, text: str) -> Header | None:
+def _header(time: float, text: str, job: JobName | None) -> Header | None:
     if marker := _MARKER.match(text):
-        return Header(time, id=marker["id"][:_MAX_ID_CHARACTERS], shard=int(marker["shard"]))
+        jobs_shard = job.shard if job else None  # A named job says its shard once, and not in each marker.
+        return Header(
+            time, id=marker["id"][:_MAX_ID_CHARACTERS], shard=int(marker["shard"]) if marker["shard"] else jobs_shard
+        )
     for header in command_headers():
         if found := header.pattern.match(text):
             number, total, preview = found.groups()

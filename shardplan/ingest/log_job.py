@@ -44,6 +44,8 @@ def job_with_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSe
         job = replace(job, shard=find_shard(log, script))
     if not job.shards:
         job = replace(job, shards=script.count if script else None)
+    if log.job and not job.shards:
+        job = replace(job, shards=log.job.shards)
     spans = find_spans(log, script, job.shard)
     job = replace(job, runs=_runs(job, spans, script, is_timed=log.first is not None))
     if log.first is not None and log.last is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardplan.config import Settings, StepSettings
-from shardplan.dialects.job_script import Script, preview, read_script, script_of
+from shardplan.dialects.job_script import Script, preview, read_script, scripts_of
 from shardplan.ingest.log import Header, Log
 from shardplan.model.command import Command, Entry
 from shardplan.model.names import command_name
@@ -22,6 +22,8 @@ _SESSIONS_COMPARED = 50
 
 def step_that_ran(log: Log, steps: Sequence[Step], settings: Settings) -> str:
     """The key of the step that the log is of. It is empty unless exactly one of `steps` agrees with the log."""
+    if log.job:
+        return log.job.step
     echoed = {command_name(command.text) for command in _echoed_script(log, None, settings.for_step("")).commands}
     candidates = [step for step in steps if step.tests and not step.inherits_commands]
     agreeing = []
@@ -29,7 +31,7 @@ def step_that_ran(log: Log, steps: Sequence[Step], settings: Settings) -> str:
         if all(command_name(test.text) in echoed for test in step.tests):
             agreeing.append(step)
     if not agreeing and (log.headers or log.sessions):
-        agreeing = [step for step in candidates if _fits(script_of(step), log)]
+        agreeing = [step for step in candidates if any(_fits(script, log) for script in scripts_of([step]))]
     return agreeing[0].key if len(agreeing) == 1 else ""
 
 
@@ -37,13 +39,16 @@ def scripts_of_log(log: Log, key: str, steps: Sequence[Step], settings: Settings
     """What a job of the step `key` may have run, likeliest first, where its log is all that we have of it."""
     local_steps = [step for step in steps if step.key == key]
     count = local_steps[0].count if local_steps else None
-    return [_echoed_script(log, count, settings.for_step(key)), *map(script_of, local_steps)]
+    return [_echoed_script(log, count, settings.for_step(key)), *scripts_of(local_steps)]
 
 
 def fitting_script(log: Log, candidates: Sequence[Script], settings: StepSettings) -> Script | None:
     """The first candidate that agrees with the log, or else the script that the log's headers spell out."""
     for script in candidates:
         if _fits(script, log):
+            return script
+    for script in candidates:
+        if script.header and _is_of_the_job(script, log) and _fits_by_former_ids(script, log):
             return script
     previews = {header.number: header.preview for header in log.headers if header.number}
     if not previews or max(previews) > len(log.headers):
@@ -71,7 +76,22 @@ def _echoed_script(log: Log, count: int | None, settings: StepSettings) -> Scrip
     return replace(script, entries=entries)
 
 
+def _is_of_the_job(script: Script, log: Log) -> bool:
+    """A named job that failed before its commands printed nothing to tell it by."""
+    if script.header is None:
+        return log.job is None
+    return script.header.name == log.job or not (log.job or log.headers or log.sessions)
+
+
+def _fits_by_former_ids(script: Script, log: Log) -> bool:
+    """A test that was edited by hand, or that holds a variable, prints the id that it was written with."""
+    ids = {command.guard.marker for command in script.commands if command.guard}
+    return not any(header.number or header.id not in ids for header in log.headers)
+
+
 def _fits(script: Script, log: Log) -> bool:
+    if not _is_of_the_job(script, log):
+        return False
     if log.markers:
         ids = {command.id for command in script.commands}
         return all(marker.id in ids for marker in log.markers)

@@ -43,6 +43,8 @@ class Section(NamedTuple):
 
 def find_shard(log: Log, script: Script | None) -> int | None:
     """The shard that our markers name, or else the one whose commands explain most of the log."""
+    if log.job:
+        return log.job.shard
     if log.markers:
         return log.markers[0].shard
     if script is None:
@@ -59,6 +61,8 @@ def find_spans(log: Log, script: Script | None, shard: int | None) -> list[Span]
     end = log.end_of_commands
     if log.markers:
         commands = _on_shard(script.commands, shard) if script else []
+        if log.job and script:
+            return _in_a_named_job(log, commands, end)
         return _between_markers(log, commands, end)
     if script is None:
         return [_span_of_session(session) for session in log.sessions]
@@ -122,6 +126,28 @@ def _between_markers(log: Log, commands: Sequence[Command], end: float) -> list[
             if sessions and _set_up_follows(commands, position[marker.id]):
                 stop = sessions[-1].end or stop
         spans.append(Span(command, marker.time, stop, sessions, is_last=marker is markers[-1]))
+    return spans
+
+
+def _in_a_named_job(log: Log, commands: Sequence[Command], end: float) -> list[Span]:
+    """Tests that were added by hand print no marker, or a copy of another's, so markers are taken in order."""
+    stretches: list[list[Command]] = [[]]
+    for command in commands:
+        if command.guard and command.guard.marker:
+            stretches.append([])
+        stretches[-1].append(command)
+    first = log.markers[0].time
+    spans = _divide(stretches[0], [each for each in log.sessions if each.start < first], None, first, is_last=False)
+    waiting = iter(stretches[1:])
+    for marker, stop, sessions in sections(log, log.markers, end):
+        is_last = marker is log.markers[-1]
+        stretch = next((each for each in waiting if each[0].guard and each[0].guard.marker == marker.id), [])
+        if sum(command.role != "setup" for command in stretch) > 1:
+            spans += _divide(stretch, sessions, marker.time, stop, is_last=is_last)
+            continue
+        if sessions and _set_up_follows(stretch, 0):
+            stop = sessions[-1].end or stop
+        spans.append(Span(stretch[0] if stretch else None, marker.time, stop, sessions, is_last=is_last))
     return spans
 
 

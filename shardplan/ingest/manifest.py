@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.job import MAX_SECONDS, State
+from shardplan.model.named_job import step_key_of
 
 NEWEST_FORMAT = 2
 MOST_SHARDS = 10_000  # Far more than Buildkite allows a build. It bounds what a damaged count can cost.
@@ -36,7 +37,7 @@ class Manifest(BaseModel):
     format: int = Field(1, alias="shardplan_manifest")
     run: str
     attempt: str = ""
-    step: str
+    step: Annotated[str, AfterValidator(step_key_of)]
     build: str = ""
     job: str = ""
     retry: int = 0

@@ -1,6 +1,7 @@
 """A step's commands, with any sharding that is already written round them taken off."""
 
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
@@ -14,7 +15,8 @@ from shardplan.model.test_call import TestCall
 # A step with an unclear command is refused.
 Role = Literal["test", "setup", "after", "unclear"]
 # A cut command on every shard has no condition. Its form is "all", and the runtime checks its shards.
-GuardForm = Literal["if", "case", "or", "and", "all"]
+# A test in a named job has none either. Its form is "job", and its shards are those whose jobs hold it.
+GuardForm = Literal["if", "case", "or", "and", "all", "job"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Guard:
     form: GuardForm
     subshell: bool = False  # The body was in parentheses.
     marker: str | None = None  # The command id in our timing marker, as it was when the guard was written.
+    rank: Decimal | None = None  # Its place among the tests of all the named jobs, if its job lists it.
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether someone has decided that the test can run apart. Adding it to a named job decides no such thing."""
+        return self.form != "job" or self.rank is not None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from shardplan.model.command import Command, Entry
 from shardplan.model.effects import Conventions
 from shardplan.model.folder import Folder
+from shardplan.model.named_job import JobFault, JobName, Style
 
 if TYPE_CHECKING:
     from shardplan.config import StepSettings
@@ -39,6 +40,15 @@ class FollowUp:
     commands: tuple[str, ...]  # Those that were moved out of the sharded step.
     plugins: tuple[str, ...]  # The names of the plugins that were.
     stale: str = ""  # What an edit of the pipeline has left it without.
+
+
+@dataclass(frozen=True, eq=False)
+class NamedJob:
+    """One of the Buildkite steps that a step is written as."""
+
+    name: JobName
+    line: int
+    entries: tuple[Entry, ...]  # What this job alone runs, set-up included.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +89,9 @@ class Step:
     # How it is sharded today.
     count: int = 1
     count_is_known: bool = True  # False where `parallelism` is not a whole number.
+    jobs: tuple[NamedJob, ...] = ()  # Set where each shard is a Buildkite step of its own.
+    job_faults: tuple[JobFault, ...] = ()
+    is_matrix: bool = False
     timeout_minutes: int | None = None
     default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
     cannot_be_parallel: Obstacle | None = None
@@ -124,6 +137,24 @@ class Step:
     def runs_joined(self) -> bool:
         """Whether its own jobs, and not only a mirror's, get its commands joined with ` && `."""
         return self.joined and not self.prints_headers
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys of the Buildkite steps that stand for it today."""
+        return [job.name.key for job in self.jobs] or [self.key]
+
+    @property
+    def style(self) -> Style:
+        """The style that it would be written in. With no setting, it keeps the one that it has."""
+        head = self.head
+        if head.settings.shards_itself:
+            return "guards"
+        return head.settings.style or ("jobs" if head.jobs else "guards")
+
+    @property
+    def needs_index(self) -> bool:
+        """Whether, in that style, Buildkite must tell each of its jobs which shard it is."""
+        return self.style == "guards"
 
     @property
     def head(self) -> "Step":

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from shardplan.model.named_job import Style
+
 
 @dataclass(frozen=True)
 class FollowUpWork:
@@ -37,3 +39,9 @@ class Target:
     inherits_count: bool = False
     takes_over: bool = False  # The step must be opted out of the sharder that owns it.
     dollar: str = "$$"
+    style: Style = "guards"
+    labels: tuple[str, ...] = ()  # A few words on what each shard runs.
+
+    @property
+    def is_named_jobs(self) -> bool:
+        return self.style == "jobs" and self.count > 1

@@ -30,6 +30,10 @@ _WORTH_A_SHARD = 0.02
 # The longest unit explains the wall if it is within this share of the heaviest shard's tests.
 _NEAR_THE_FLOOR = 2 * _WORTH_A_SHARD
 # Notes on guessed and borrowed times take at most this many lines, so that they do not bury the plan.
+_MATRIX_NOTE = (
+    "its jobs, GPUs and chance are those of one combination of its matrix. History does not tell combinations apart: "
+    "a command has its slowest time in a build, but a report's times may be of any combination"
+)
 _MOST_NOTES = 4
 
 
@@ -166,6 +170,8 @@ def gaps(plan: StepPlan) -> list[str]:
         notes = [*shown, f"{len(notes) - len(shown)} more commands have guessed or borrowed times"]
     if any(job.source == MEDIANS for job in plan.evidence.lane.jobs):
         notes.append("imported medians count as one build, since they do not show how times vary")
+    if plan.step.is_matrix:
+        notes.append(_MATRIX_NOTE)
     if not plan.evidence.setup and plan.goal.count_setup:
         notes.append("set-up was never measured for this step; `shardplan fetch` reads it from job logs")
     return notes

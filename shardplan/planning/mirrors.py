@@ -24,7 +24,7 @@ def plan_mirror(problems: Problems, parent: StepPlan, options: Options) -> StepP
     may_have_own_count = mirror.settings.mirror_parallelism or parent.step.settings.mirror_parallelism
     if mirror.inherits_commands:
         plan = _with_inherited_commands(problems, goal, parent)
-    elif may_have_own_count and (goal.shards or has_times):
+    elif may_have_own_count and mirror.needs_index and (goal.shards or has_times):
         return plan_step(problems, goal, fresh=options.fresh)
     else:
         plan = _with_own_commands(problems, replace(goal, shards=parent.count), parent, options)

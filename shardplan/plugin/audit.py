@@ -41,6 +41,7 @@ class _Expected(BaseModel):
     shards: int
     manifests: bool
     test_s: list[float] | None = None
+    keys: list[str] = []  # Of the Buildkite steps that stand for it. An older planner leaves them out.
 
 
 def run(options: PluginOptions) -> int:
@@ -60,7 +61,7 @@ def run(options: PluginOptions) -> int:
     unaudited = []
     for (key, build), proofs in collector.found.items():
         if proofs.is_empty and proofs.count is None:
-            proofs.never_ran = _why_not_started(key)
+            proofs.never_ran = _why_not_started(expected[key].keys or [key])
         if why_no_logs and proofs.is_empty and not expected[key].manifests and not proofs.never_ran:
             unaudited.append(f"`{key}`")
             continue
@@ -74,7 +75,7 @@ def run(options: PluginOptions) -> int:
     warning = ""
     if unaudited:
         warning = f"Not audited: {', '.join(unaudited)}. That takes the job logs, and {why_no_logs}"
-    return _report(audits, warning)
+    return _report(audits, expected, warning)
 
 
 def _uploaded(text: str) -> dict[str, _Expected]:
@@ -86,7 +87,7 @@ def _uploaded(text: str) -> dict[str, _Expected]:
 
 def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expected]:
     expected = {
-        step.key: _Expected(shards=step.count, manifests=step.leaves_manifests)
+        step.key: _Expected(shards=step.count, manifests=step.leaves_manifests, keys=step.keys)
         for step in select(steps, options.step)
         if step.count > 1 and not step.unseen
     }
@@ -119,18 +120,21 @@ def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace
     return ""
 
 
-def _ask_about_step(key: str, attribute: str) -> str:
-    """This needs no API token. The answer is empty if the agent cannot give one."""
+def _ask_about_step(keys: list[str], attribute: str) -> str:
+    """This needs no API token. The answer is empty if the agent cannot give one that holds for the whole step."""
     try:
-        return agent_cli._call("step", "get", attribute, f"--step={key}").strip()
+        answers = {agent_cli._call("step", "get", attribute, f"--step={key}").strip() for key in keys}
     except ServiceError:
         return ""
+    if len(answers) == 1:
+        return answers.pop()
+    return next((outcome for outcome in _RED_OUTCOMES if outcome in answers), "")
 
 
-def _why_not_started(key: str) -> str:
-    if why := _WHY_NOT_STARTED.get(_ask_about_step(key, "state")):
+def _why_not_started(keys: list[str]) -> str:
+    if why := _WHY_NOT_STARTED.get(_ask_about_step(keys, "state")):
         return why
-    if _ask_about_step(key, "outcome") == _OUTCOME_OF_NOT_RUNNING:
+    if _ask_about_step(keys, "outcome") == _OUTCOME_OF_NOT_RUNNING:
         return "Buildkite did not run the step"
     return ""
 
@@ -142,13 +146,13 @@ def _audit(key: str, build: str, proofs: Proofs, expected: _Expected) -> StepAud
     for shard, seconds in zip(audit.shards, expected.test_s or [], strict=False):
         shard.forecast_s = seconds
     if proofs.is_empty and not jobs_are_known and not audit.never_ran:
-        _explain_silence(audit)
+        _explain_silence(audit, expected.keys or [key])
     return audit
 
 
-def _explain_silence(audit: StepAudit) -> None:
+def _explain_silence(audit: StepAudit, keys: list[str]) -> None:
     """No shard left anything, and there is no list of jobs to show whether any started."""
-    outcome = _ask_about_step(audit.key, "outcome")
+    outcome = _ask_about_step(keys, "outcome")
     if outcome in _RED_OUTCOMES:
         audit.findings.clear()
         audit.add("not-reached", "the step failed, and no shard left a manifest; the audit cannot tell if any started")
@@ -166,7 +170,7 @@ def _take_out_what_needs_logs(audit: StepAudit) -> list[str]:
     return [f"`{finding.test}` of `{audit.key}`" for finding in unseen]
 
 
-def _fails_the_build(audit: StepAudit) -> bool:
+def _fails_the_build(audit: StepAudit, keys: list[str]) -> bool:
     """Tests that a failure kept from running only get a warning, provided that the failure shows in the build."""
     if not audit.findings:
         return False
@@ -175,10 +179,10 @@ def _fails_the_build(audit: StepAudit) -> bool:
     # A session that just stopped may have left its job green, and so may one whose failure a script swallowed.
     if any(shard.state == "canceled" for shard in audit.shards):
         return True
-    return _ask_about_step(audit.key, "outcome") == "passed"
+    return _ask_about_step(keys, "outcome") == "passed"
 
 
-def _report(audits: list[StepAudit], warning: str) -> int:
+def _report(audits: list[StepAudit], expected: dict[str, _Expected], warning: str) -> int:
     show_audits(audits)
     blocks = []
     if warning:
@@ -187,7 +191,7 @@ def _report(audits: list[StepAudit], warning: str) -> int:
     if audits:
         blocks.append(audits_as_markdown(audits))
 
-    fails = any(map(_fails_the_build, audits))
+    fails = any(_fails_the_build(audit, expected[audit.key].keys or [audit.key]) for audit in audits)
     style: agent_cli.Style = "success"
     if fails:
         style = "error"

@@ -11,6 +11,7 @@ from shardplan.config import MAX_SHARDS, Duration, Exclude, Patterns, ShardCount
 from shardplan.errors import InputError
 from shardplan.history.exclusions import Exclusion
 from shardplan.ingest.buildkite.client import DEFAULT_URL
+from shardplan.model.named_job import Style
 from shardplan.schema import Strict, first_fault
 from shardplan.workspace import Workspace
 
@@ -33,6 +34,7 @@ class PluginOptions(Strict):
     exclude: Annotated[list[Exclude], BeforeValidator(as_list)] = []
     fleet: str | None = None
     max_gpus: Positive | None = None
+    style: Style | None = None
     fresh: bool = False
     take_over: bool = False
     no_interpolation: bool = False
@@ -57,6 +59,7 @@ class PluginOptions(Strict):
             max_shards=self.max_shards,
             shards=self.shards,
             max_gpus=self.max_gpus,
+            style=self.style,
             fresh=self.fresh,
             take_over=self.take_over,
             no_interpolation=self.no_interpolation,

@@ -89,7 +89,12 @@ def _audit_step(
         return text.replace("$", dollar)
 
     expected = {
-        step.key: {"shards": step.count, "manifests": step.leaves_manifests, "test_s": forecasts.get(step.key)}
+        step.key: {
+            "shards": step.count,
+            "manifests": step.leaves_manifests,
+            "test_s": forecasts.get(step.key),
+            "keys": step.keys,
+        }
         for step in steps
     }
     given = options.model_dump(by_alias=True, exclude_defaults=True)

@@ -12,6 +12,7 @@ from shardplan.safety.follow_up import follow_up_obstacles
 from shardplan.safety.hooks import hook_obstacles
 from shardplan.safety.index import pinned_variables, shards_itself
 from shardplan.safety.inside import has_pytest_inside, inside_obstacles
+from shardplan.safety.named_jobs import named_job_obstacles
 from shardplan.safety.order import follows_the_tests, order_obstacles
 from shardplan.safety.outputs import output_obstacles
 from shardplan.safety.plugins import plugin_obstacles
@@ -22,7 +23,8 @@ from shardplan.safety.state import state_obstacles
 
 def obstacle_to_planning(step: Step, *, only_to_restore: bool = False) -> Obstacle | None:
     """What keeps us from knowing the step's units. Taking our own guards off needs no roles."""
-    obstacle = next(_obstacles_to_reading(step), None)
+    needs_index = step.needs_index and not (only_to_restore and step.jobs)
+    obstacle = next(_obstacles_to_reading(step, needs_index=needs_index), None)
     if obstacle or (only_to_restore and step.is_generated):
         return obstacle
     return next(_obstacles_to_roles(step), None)
@@ -33,13 +35,11 @@ def obstacle_to_sharding(step: Step, cut: Collection[Command]) -> Obstacle | Non
     return next(_obstacles_to_sharding(step, cut), None)
 
 
-def _obstacles_to_reading(step: Step) -> Iterator[Obstacle]:
-    if step.cannot_be_parallel:
-        yield step.cannot_be_parallel
+def _obstacles_to_reading(step: Step, *, needs_index: bool) -> Iterator[Obstacle]:
+    if needs_index and (obstacle := step.cannot_be_parallel or step.not_posix):
+        yield Obstacle(obstacle.line, f"{obstacle.why}; `style: jobs` needs no index")
     if not step.count_is_known:
         yield Obstacle(step.line_of("parallelism"), "its `parallelism` is not a whole number")
-    if step.not_posix:
-        yield step.not_posix
     if step.unreadable:
         yield step.unreadable
     if step.unseen:
@@ -91,6 +91,7 @@ def _obstacles_to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obs
         yield Obstacle(step.line_of("env"), f"`env` pins {pinned[0]}; remove it there")
     yield from plugin_obstacles(step)
     yield from hook_obstacles(step)
+    yield from named_job_obstacles(step)
     yield from state_obstacles(step)
     yield from order_obstacles(step)
     yield from output_obstacles(step)

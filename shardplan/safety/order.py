@@ -42,7 +42,7 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
             continue
         missed = [what for what in prepares - done_by_all_later if _may_be_needed(what, later)]
         is_vouched_for = matches(test.text, step.settings.tests) or matches(test.text, step.settings.inside)
-        if missed and not is_vouched_for and not test.guard:
+        if missed and not is_vouched_for and not (test.guard and test.guard.is_settled):
             what = min(missed).partition(", in ")[0]
             why = f"is a test that also prepares the machine, with `{what}`, which later tests may need"
             advice = add_to_settings(step, test.text, ONE_SHARD)

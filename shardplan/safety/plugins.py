@@ -146,7 +146,7 @@ def variable_obstacles(step: Step) -> Iterator[Obstacle]:
     line = step.line_of("plugins")
     for name in sorted(container_variables(step).keys() & {INDEX, COUNT}):
         yield Obstacle(line, f"its plugin pins {name} in the container; take its value away there")
-    if plugin := plugin_dropping_variables(step):
+    if step.needs_index and (plugin := plugin_dropping_variables(step)):
         lines = f"`propagate-environment: true`, or `environment: [{INDEX}, {COUNT}]`"
         yield Obstacle(line, f"the {plugin} plugin drops the shard variables; give it {lines}")
 

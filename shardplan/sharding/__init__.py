@@ -1,8 +1,43 @@
-"""Ways of sharding a step. Guards are the only one so far, so `SHARDING` is not chosen for each step yet."""
+"""The styles of sharding a step. `base.Sharding` says what each must offer."""
 
+from shardplan.model.command import Command, Guard, Validator
+from shardplan.model.named_job import Style
+from shardplan.model.step import Step
+from shardplan.model.target import Target
 from shardplan.sharding.base import Sharding
 from shardplan.sharding.guards import Guards
+from shardplan.sharding.jobs import Jobs
 
-SHARDING: Sharding = Guards()
+__all__ = ["Sharding", "expected_shards", "read_guards", "read_validator", "sharding_for", "step_keys"]
 
-__all__ = ["SHARDING", "Sharding"]
+_STYLES: dict[Style, Sharding] = {"jobs": Jobs(), "guards": Guards()}
+
+
+def sharding_for(target: Target) -> Sharding:
+    return _STYLES[target.style]
+
+
+def step_keys(step: Step, count: int) -> list[str]:
+    """The keys of the Buildkite steps that it would be written as."""
+    return _STYLES[step.style].keys(step.key, count)
+
+
+def read_validator(text: str) -> Validator | None:
+    """In any style."""
+    for sharding in _STYLES.values():
+        if validator := sharding.read_validator(text):
+            return validator
+    return None
+
+
+def read_guards(text: str, count: int) -> list[Guard]:
+    """In any style."""
+    for sharding in _STYLES.values():
+        if guards := sharding.read_guards(text, count):
+            return guards
+    return []
+
+
+def expected_shards(command: Command, count: int) -> set[int]:
+    """The shards on which an audit must find that the command ran."""
+    return set(command.guard.shards if command.guard else range(count))

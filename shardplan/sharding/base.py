@@ -1,4 +1,9 @@
-"""What a way of sharding must offer: to write commands, to read them back, and to tell an audit what to find."""
+"""What a style of sharding must offer.
+
+A step is read into the same model in every style: one key, one count, and a `Guard` on each test that names its
+shards. So planning, history and audits need not know the style. They ask `Step.keys` for the Buildkite steps that
+stand for it, and `Step.needs_index` whether Buildkite must tell each job which shard it is.
+"""
 
 from typing import Protocol
 
@@ -8,17 +13,20 @@ from shardplan.model.target import Target
 
 
 class Sharding(Protocol):
+    def keys(self, key: str, count: int) -> list[str]:
+        """The keys of the Buildkite steps that a step with this key and count is written as."""
+
+    def parallelism(self, count: int) -> int:
+        """The number of jobs that each of those makes."""
+
     def opening(self, step: Step, target: Target) -> list[str]:
-        """The entries that go before the step's own commands."""
+        """The entries that go before the step's own commands, on every shard."""
 
     def written(self, step: Step, command: Command, target: Target) -> str:
-        """The entry that runs one of the step's commands where the target wants it."""
+        """The entry for one of the step's commands."""
 
     def read_validator(self, text: str) -> Validator | None:
-        """What the entry accepts, if it is a check of the index and count."""
+        """What the entry accepts, if it checks or states which shard the job is."""
 
     def read_guards(self, text: str, count: int) -> list[Guard]:
         """The commands that the entry gives to certain shards, if it does that."""
-
-    def expected_shards(self, command: Command, count: int) -> set[int]:
-        """The shards on which an audit must find that the command ran."""

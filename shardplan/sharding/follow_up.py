@@ -5,7 +5,7 @@ import shlex
 from shardplan.model.step import Step
 from shardplan.model.target import Target
 from shardplan.runtime.plans import COVERAGE_FOLDER
-from shardplan.sharding import runtime_lines
+from shardplan.sharding import runtime_lines, sharding_for
 from shardplan.sharding.guards.writing import in_subshell
 from shardplan.sharding.preflight import is_managed
 
@@ -25,9 +25,10 @@ def follow_up_commands(step: Step, target: Target) -> list[str]:
     commands = []
     if work.combined:
         assert target.runtime
-        key = shlex.quote(step.key).replace("$", target.dollar)
-        download = f'buildkite-agent artifact download "{COVERAGE_FOLDER}/*" . --step {key}'
-        commands += [target.runtime.loader, download]
+        commands.append(target.runtime.loader)
+        for key in sharding_for(target).keys(step.key, target.count):
+            quoted = shlex.quote(key).replace("$", target.dollar)
+            commands.append(f'buildkite-agent artifact download "{COVERAGE_FOLDER}/*" . --step {quoted}')
     for command in step.commands:
         if command.role == "setup" and not is_managed(step, command):
             commands.append(command.text)

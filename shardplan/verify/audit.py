@@ -4,6 +4,7 @@ from shardplan.quantities import plural
 from shardplan.verify import shards
 from shardplan.verify.attempts import last_attempts
 from shardplan.verify.commands import check_by_logs
+from shardplan.verify.matrix import worst_combinations
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.results import ShardResult, StepAudit
 from shardplan.verify.sessions import CommandByManifests
@@ -13,7 +14,7 @@ __all__ = ["StepAudit", "audit_step"]
 
 def audit_step(key: str, build: str, proofs: Proofs) -> StepAudit:
     audit = StepAudit(key, build)
-    evidence = last_attempts(proofs.manifests.values(), proofs.logs)
+    evidence = last_attempts(proofs.manifests.values(), worst_combinations(audit, proofs.logs))
     count = shards.shard_count(evidence, proofs.count)
     if proofs.never_ran and proofs.is_empty:
         audit.never_ran = proofs.never_ran

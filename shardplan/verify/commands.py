@@ -9,7 +9,7 @@ from shardplan.runners import calls_in
 from shardplan.runners.ids import file_of, with_file
 from shardplan.runners.pytest import RUNNER as PYTEST
 from shardplan.safety.index import picks_by_index
-from shardplan.sharding import SHARDING
+from shardplan.sharding import expected_shards
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.cases import report_doubled
@@ -23,6 +23,8 @@ def check_by_logs(audit: StepAudit, evidence: Evidence) -> None:
     for log in evidence.logs:
         commands.update({command.id: command for command in log.test_commands if command.id not in by_manifests})
         _check_unsplit_sessions(audit, log)
+        if not log.script and any(other.script and other.script.header for other in evidence.logs):
+            audit.add("no-evidence", f"the log of shard {log.shard} does not show that job's commands")
     if not commands and not by_manifests:
         audit.add("no-evidence", "the logs do not show the step's commands; run it where its pipeline is")
     left = _without_calls_of_exec(list(commands.values()), evidence)
@@ -70,7 +72,7 @@ def _check_command(audit: StepAudit, command: Command, logs: Sequence[ShardLog])
     text = command.text
     ran_on = [log.shard for log in logs if command.id in log.ran]
     cut_short = [log for log in logs if command.id in log.cut_short]
-    owners = SHARDING.expected_shards(command, len(audit.shards))
+    owners = expected_shards(command, len(audit.shards))
     an_owner_failed = any(not log.passed and log.job.shard in (*owners, None) for log in logs)
     if not ran_on and an_owner_failed:
         audit.add("not-reached", f"`{text}` did not run: its shard failed before it", text)

@@ -67,12 +67,14 @@ def read_shard_log(
     manifests: Sequence[Manifest] = (),
 ) -> ShardLog:
     """`manifests` are those of the same job."""
-    if log.markers:
+    if log.markers and log.markers[0].shard is not None:
         job = replace(job, shard=log.markers[0].shard)
     elif manifests and job.shard is None:
         job = replace(job, shard=manifests[0].shard)
     job, script, spans = job_with_log(job, log, scripts, settings)
     ran = {marker.id for marker in log.markers}
+    if script and script.header:
+        ran = _ran_in_a_named_job(job, log, script)
     cut_short = set()
     tests = {}
     for span in spans:
@@ -96,6 +98,20 @@ def printed_tests(log: Log) -> dict[str, bool]:
         for name in filter(is_within_a_file, session.seconds):
             tests[name] = name in log.evidence.skipped[position] and tests.get(name, True)
     return tests
+
+
+def _ran_in_a_named_job(job: Job, log: Log, script: Script) -> set[str]:
+    """No condition stands before its tests, so a job that passed has run those that print nothing to show it."""
+    printed = {marker.id for marker in log.markers}
+    has_numbered_headers = any(header.number for header in log.headers)
+    ran = set()
+    for command in script.commands:
+        if command.guard and command.guard.marker:
+            if command.guard.marker in printed:
+                ran.add(command.id)
+        elif command.guard and job.state == "passed" and not has_numbered_headers:
+            ran.add(command.id)
+    return ran
 
 
 def _shows_a_run(span: Span, command: Command, job: Job) -> bool:

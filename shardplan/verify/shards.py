@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from shardplan.ingest.manifest import MOST_SHARDS
-from shardplan.sharding import SHARDING
+from shardplan.sharding import expected_shards
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.results import ShardResult, StepAudit, on_shards
 from shardplan.verify.shard_log import ShardLog
@@ -46,7 +46,7 @@ def check_plans(audit: StepAudit, evidence: Evidence, count_in_buildkite: int | 
     counts = _stated_counts(evidence, count_in_buildkite)
     if plans := _differing_plans(evidence):
         audit.add("different-plans", f"the shards ran different plans: {plans}. Did an earlier run leave some?")
-    elif len({_guards_of(log) for log in evidence.logs if log.script}) > 1:
+    elif len({_guards_of(log) for log in evidence.logs if log.script and not log.script.header}) > 1:
         audit.add("different-plans", "the shards ran different commands or guards")
     elif len(counts) > 1:
         audit.add("different-plans", f"the plan and the jobs disagree on the count: {' and '.join(map(str, counts))}")
@@ -85,7 +85,7 @@ def _guarded_shards(log: ShardLog) -> set[int]:
     if log.script:
         for command in log.script.commands:
             if command.guard:
-                shards |= SHARDING.expected_shards(command, log.job.shards or 1)
+                shards |= expected_shards(command, log.job.shards or 1)
     return shards
 
 
@@ -112,7 +112,7 @@ def _differing_plans(evidence: Evidence) -> str:
 def _guards_of(log: ShardLog) -> tuple[object, ...]:
     guards = []
     for command in log.test_commands:
-        shards = SHARDING.expected_shards(command, 1) if command.guard else set()
+        shards = expected_shards(command, 1) if command.guard else set()
         guards.append((command.id, frozenset(shards), command.plan_reference))
     return tuple(guards)
 

@@ -13,13 +13,13 @@ from shardplan.model.effects import Conventions, Effects
 from shardplan.model.folder import Folder
 from shardplan.model.frozen_plan import Split
 from shardplan.model.names import command_name
-from shardplan.model.step import Obstacle
+from shardplan.model.step import Obstacle, Step
 from shardplan.runners.pytest import without_foreign_flags
 from shardplan.runtime.plans import PlanError
 from shardplan.safety import hooks, inside, roles
 from shardplan.safety.effects import StepShell
 from shardplan.safety.roles import Verdict
-from shardplan.sharding import SHARDING, frozen_plan, runtime_lines
+from shardplan.sharding import frozen_plan, read_guards, read_validator, runtime_lines
 from shardplan.sharding.frozen_plan import FrozenPlan
 from shardplan.sharding.guards.writing import in_subshell
 
@@ -27,6 +27,7 @@ from shardplan.sharding.guards.writing import in_subshell
 class WrittenEntry(NamedTuple):
     text: str
     line: int
+    guard: Guard | None = None  # Set where its place, and not its text, says which shards run it.
 
 
 class Unreadable(Exception):
@@ -58,23 +59,23 @@ class EntryReader:
     def read(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
         """Raises Unreadable."""
         entries = []
-        for text, line in written:
+        for text, line, guard in written:
             try:
-                entries.append(self._entry(text, line))
+                entries.append(self._entry(text, line, guard))
             except shell.ShellSyntaxError as error:
                 raise Unreadable(Obstacle(line, f"the command is not whole shell: {error}")) from error
         return tuple(entries)
 
-    def _entry(self, text: str, line: int) -> Entry:
+    def _entry(self, text: str, line: int, known_guard: Guard | None) -> Entry:
         if loader := runtime_lines.read_loader(text):
             self._load_plan(loader)
             return Entry(text, line, loader=loader)
         if shell.is_unfinished(text):
             raise shell.ShellSyntaxError("it runs on into the next command")
-        if validator := SHARDING.read_validator(text):
+        if validator := read_validator(text):
             self._is_generated |= validator.is_ours
             return Entry(text, line, validator=validator)
-        guards = SHARDING.read_guards(text, self.count)
+        guards = [known_guard] if known_guard else read_guards(text, self.count)
         if guards:
             return Entry(text, line, tuple(self._command(guard.body, line, guard) for guard in guards))
         return Entry(text, line, (self._command(text, line, None),))
@@ -159,6 +160,11 @@ class EntryReader:
         if shards != ",".join(map(str, split.planned.shards)):
             return split, f"its plan is for shards {split.planned.shards}, not {shards}"
         return split, ""
+
+
+def reader_for(step: Step) -> EntryReader:
+    plan_folders = [Path(), *step.path.parents]
+    return EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
 
 
 def _folder_after(text: str, folder: Folder) -> Folder:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardplan.config import as_list
 from shardplan.dialects.base import Fields
+from shardplan.model.named_job import step_key_of
 from shardplan.model.step import Plugin
 from shardplan.model.tags import tags_in
 from shardplan.yamltext.tree import Node
@@ -51,7 +52,8 @@ def env_of(fields: Fields) -> dict[str, str]:
 
 
 def dependencies(fields: Fields) -> tuple[str, ...]:
-    return tuple(dependency_key(item) for item in as_list(fields.get("depends_on") or []))
+    """To wait for a named job is to wait for its step."""
+    return tuple(step_key_of(dependency_key(item)) for item in as_list(fields.get("depends_on") or []))
 
 
 def dependency_key(item: Any) -> str:

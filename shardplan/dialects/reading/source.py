@@ -26,6 +26,11 @@ class StepSource:
     script: Node | None = None  # Set where the commands are the lines of one string.
     entries: tuple[EntrySource, ...] = ()  # One for each of the step's entries.
     follow_up: Node | None = None
+    jobs: tuple[Node, ...] = ()  # Where it is named jobs. `node` is then the first, and `entries` are in any of them.
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.jobs or (self.node,)
 
 
 @dataclass(frozen=True)

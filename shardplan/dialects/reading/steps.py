@@ -7,12 +7,15 @@ from pathlib import Path
 from shardplan.config import Settings, StepSettings
 from shardplan.dialects.base import Dialect, Fields, WrittenMirror
 from shardplan.dialects.reading import fields as field
-from shardplan.dialects.reading.commands import EntryReader, Unreadable
+from shardplan.dialects.reading.commands import Unreadable, reader_for
 from shardplan.dialects.reading.containers import read_container
 from shardplan.dialects.reading.follow_ups import follow_ups_in, read_follow_up
+from shardplan.dialects.reading.job_groups import JobGroup, job_groups
 from shardplan.dialects.reading.keys import Keys
+from shardplan.dialects.reading.named_jobs import as_one_step, fold
 from shardplan.dialects.reading.plugin_steps import in_container, plugin_may_run_tests, why_unseen
 from shardplan.dialects.reading.source import StepSource, WrittenCommands, commands_in_container, written_commands
+from shardplan.dialects.reading.whole_commands import with_whole_commands
 from shardplan.dialects.reading.windows import runs_on_windows
 from shardplan.dialects.table import dialects
 from shardplan.errors import InputError
@@ -108,14 +111,16 @@ class _StepReader:
         self.keys = keys
         self.steps: list[Step] = []
         self.sources: dict[str, StepSource] = {}
+        self.groups: dict[Node, JobGroup] = {}  # Of each named job.
 
     def read_list(self, listed: Node, around: _Surroundings) -> None:
         first = len(self.steps)
         follow_ups = follow_ups_in(listed)
+        self.groups |= job_groups(listed, self.dialect)
         for item in listed.real.items:
             nodes = item.merged()
-            if item in follow_ups.values():
-                continue
+            if item in follow_ups.values() or (item in self.groups and item is not self.groups[item].nodes[0]):
+                continue  # It is read with its step.
             if "steps" in nodes:
                 group = _fields_but_steps(item)
                 waits_for = around.waits_for + around.before_last_barrier + field.dependencies(group)
@@ -128,7 +133,12 @@ class _StepReader:
     def _read_step(self, node: Node, around: _Surroundings, follow_ups: Mapping[str, Node]) -> None:
         fields = node.data()
         derived = key_from_label(field.label_of(fields)) or self._key_by_position(node)
-        key = self.keys.claim(field.explicit_key(fields), derived, self.document.place(node))
+        explicit = field.explicit_key(fields)
+        if group := self.groups.get(node):
+            fields = group.with_all_commands(fields)
+            derived = group.key
+            explicit = "" if group.faults else group.key  # Jobs that were moved apart are found more than once.
+        key = self.keys.claim(explicit, derived, self.document.place(node))
         ignores_barriers = fields.get("depends_on", True) in (None, [])
         barriers = () if ignores_barriers else around.before_last_barrier
         env = field.env_of(self.top) | field.env_of(fields)
@@ -200,6 +210,7 @@ class _StepReader:
             count_is_known=count is not None or fields.get("parallelism") is None,
             timeout_minutes=field.whole_number(fields, field.timeout_key(fields)),
             cannot_be_parallel=matrix,
+            is_matrix=matrix is not None,
             stated_gpus=settings.gpus,
             priority=priority if isinstance(priority, int) else 0,
             concurrency=field.whole_number(fields, "concurrency"),
@@ -209,9 +220,14 @@ class _StepReader:
 
     def _add(self, step: Step, source: StepSource, holder: Node) -> Step:
         """Finishes the step with the commands that `holder` has."""
-        step = self.dialect.describe(step, source.fields)
+        group = self.groups.get(self.sources[step.parent.key].node if step.parent else source.node)
+        step = self.dialect.describe(as_one_step(step, group) if group else step, source.fields)
         try:
-            step, source = self._with_commands(step, source, holder)
+            if group:
+                step, source = fold(step, source, group, self.dialect)
+            else:
+                step, source = self._with_commands(step, source, holder)
+            step = with_whole_commands(step, is_a_script=source.script is not None)
         except Unreadable as fault:
             step = replace(step, unreadable=fault.obstacle)
         self.steps.append(step)
@@ -228,9 +244,7 @@ class _StepReader:
             written = self._own_commands(holder, source.commands_key)
         else:
             return replace(step, unseen=why_unseen(step, container)), replace(source, commands_key="plugins")
-        plan_folders = [Path(), *step.path.parents]
-        reader = EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
-        step = replace(step, entries=reader.read(written.entries))
+        step = replace(step, entries=reader_for(step).read(written.entries))
         if step.joined:
             step = replace(step, breaks_joining=written.lines_ending_in_a_newline)
         if container:

@@ -38,7 +38,7 @@ def with_audits(file: PipelineFile, sharded: Sequence[Step], audit_step_for: Aud
     assert root
     top = {key: as_written(node) for key, node in root.merged().items() if key != "steps"}
     defaults = {key: top.pop(key) for key in _INHERITED_FROM_THE_TOP if key in top}
-    sharded_at = {file.sources[step.key].node: step for step in sharded}
+    sharded_at = {node: step for step in sharded for node in file.sources[step.key].nodes}
     auditor = _Auditor(sharded_at, defaults, audit_step_for)
     steps = auditor.steps_with_audits(root.merged().get("steps", root))
     auditor.make_dependents_wait(steps, frozenset())
@@ -66,7 +66,9 @@ class _Auditor:
                 conditions = {key: data[key] for key in _CONDITIONS if key in data}
                 # A follow-up waits for its step's audit, so that audit must not wait for other steps.
                 batch_name = json.dumps([conditions, data.get("depends_on"), step.follow_up and step.key])
-                batches.setdefault(batch_name, _Batch(conditions)).steps.append(step)
+                batch = batches.setdefault(batch_name, _Batch(conditions))
+                if step not in batch.steps:
+                    batch.steps.append(step)
         found += map(self._audit_of, batches.values())
         return found
 
@@ -101,7 +103,7 @@ class _Auditor:
         if _RUNS_ON_AN_AGENT & nodes.keys():
             data = self._with_defaults(data)
         step = self.sharded_at.get(item)
-        if step and not step.has_key:
+        if step and not step.has_key and not step.jobs:
             data["key"] = step.key
         if step and step.leaves_manifests:
             data.pop("artifacts", None)
@@ -117,7 +119,7 @@ class _Auditor:
         return merged
 
     def _audit_of(self, batch: _Batch) -> dict[str, Any]:
-        keys = [step.key for step in batch.steps]
+        keys = [key for step in batch.steps for key in step.keys]
         audit_key = "shardplan-audit-" + hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:8]
         self.audit_key_of.update(dict.fromkeys(keys, audit_key))
         return {

@@ -10,7 +10,7 @@ from shardplan.dialects.writing.editor import Editor
 from shardplan.model.command import Command, Entry
 from shardplan.model.step import Step
 from shardplan.model.target import Target
-from shardplan.sharding import SHARDING
+from shardplan.sharding import sharding_for
 from shardplan.sharding.preflight import is_managed
 from shardplan.yamltext.splice import Splicer, with_changes
 from shardplan.yamltext.tree import Node
@@ -67,7 +67,7 @@ def _edit_field(editor: Editor, step: Step, source: StepSource, holder: Node, ke
 def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
     texts = [_new_texts(step, entry, target) for entry in step.entries]
     own = [0] * len(texts)
-    opening = SHARDING.opening(step, target)
+    opening = sharding_for(target).opening(step, target)
     # The entries that open the step today take the new opening's texts, one each, so that they stay in place.
     slots = len(list(takewhile(lambda entry: _is_part_of_an_opening(step, entry), step.entries[: len(opening)])))
     texts[:slots] = [[text] for text in opening[:slots]]
@@ -90,7 +90,8 @@ def _is_part_of_an_opening(step: Step, entry: Entry) -> bool:
 
 
 def _new_texts(step: Step, entry: Entry, target: Target) -> list[str]:
-    return [SHARDING.written(step, command, target) for command in entry.commands if stays(step, command, target)]
+    sharding = sharding_for(target)
+    return [sharding.written(step, command, target) for command in entry.commands if stays(step, command, target)]
 
 
 def stays(step: Step, command: Command, target: Target) -> bool:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from shardplan.config import as_list
+from shardplan.yamltext import items
 from shardplan.yamltext.dump import as_written, dump, dump_flow
-from shardplan.yamltext.layout import is_in_flow
-from shardplan.yamltext.splice import Splicer
+from shardplan.yamltext.layout import Edit, Layout, is_in_flow
+from shardplan.yamltext.splice import SharedNodeError, Splicer
 from shardplan.yamltext.tree import Document, Node, parse
 
 _REMOVED = object()
@@ -19,6 +20,7 @@ class Editor:
         self._intended: dict[Node, dict[str, Any]] = {}  # The changed values of each edited mapping.
         self._inserted_after: dict[Node, list[Any]] = {}
         self._removed_items: set[Node] = set()
+        self._item_texts: dict[Node, str] = {}
 
     def set(self, mapping: Node, key: str, value: Any, *, before: str) -> None:
         """Sets a key of the mapping's own. A new one goes before the key `before`."""
@@ -44,6 +46,22 @@ class Editor:
     def remove_item(self, item: Node) -> None:
         self.splicer.remove_item(item)
         self._removed_items.add(item)
+
+    def remove_with_comments(self, item: Node) -> None:
+        """For an item that is not its list's first. Raises SharedNodeError."""
+        for node in items.nodes_within(item):
+            if node.reused_at:
+                raise SharedNodeError(node)
+        self.splicer.edits.append(Edit(*items.span_of(Layout(self.splicer.document), item), ""))
+        self._removed_items.add(item)
+
+    def copy(self, item: Node, times: int) -> None:
+        self.splicer.edits.append(items.copying(Layout(self.splicer.document), item, times))
+        self._inserted_after[item] = [item.data()] * times
+
+    def set_item(self, item: Node, text: str) -> None:
+        self.splicer.set_text(item, text)
+        self._item_texts[item] = text
 
     def edit_list(
         self, mapping: Node, key: str, *, add: list[Any], is_removed: Callable[[Any], bool], before: str = ""
@@ -79,9 +97,12 @@ class Editor:
         self._intended |= other._intended
         self._inserted_after |= other._inserted_after
         self._removed_items |= other._removed_items
+        self._item_texts |= other._item_texts
 
     def intended_data(self, node: Node) -> Any:
         """What the node should hold once the edits are made."""
+        if node in self._item_texts:
+            return self._item_texts[node]
         node = node.real
         if node.kind == "list":
             return self._intended_items(node)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardplan.config import Settings
-from shardplan.dialects.pipelines import read_edited
+from shardplan.dialects.pipelines import read_again
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.commands import stays
 from shardplan.dialects.writing.editor import Editor
@@ -14,13 +14,15 @@ from shardplan.dialects.writing.step import StepEdit
 from shardplan.errors import InputError
 from shardplan.model.step import Step, families
 from shardplan.model.target import Target
+from shardplan.sharding import sharding_for
 from shardplan.sharding.preflight import is_managed
 from shardplan.yamltext.splice import SharedNodeError
+from shardplan.yamltext.tree import Document, parse
 
 Targets = Mapping[str, Target]  # By step key.
 
 _MAY_BE_AN_ANCHOR = re.compile(r"(?<![&<>])&[^\s&>]")
-_HINT = "Nothing was written. Put that step's commands in a plain block list, and please report this."
+HINT = "Nothing was written. Put that step's commands in a plain block list, and please report this."
 
 
 @dataclass(frozen=True)
@@ -109,24 +111,31 @@ def _proved(before: PipelineFile, editor: Editor, targets: Targets, settings: Se
     """The edited file, which must hold the intended data and read back as the same commands on the planned shards."""
     if not editor.splicer.edits:
         return before
-    try:
-        after = read_edited(editor.splicer.result(), before, settings)
-    except InputError as error:
-        raise InputError(f"could not be edited safely ({error.message})", place=error.place, hint=_HINT) from error
-    assert before.document.root and after.document.root
-    if after.document.root.data() != editor.intended_data(before.document.root):
-        raise InputError("could not be edited safely", place=before.path, hint=_HINT)
+    after = read_again(proved_document(before.document, editor), before, settings)
     for old, new in zip(before.steps, after.steps, strict=True):
         if old.key in targets and not _reads_back(old, new, targets[old.key]):
-            raise InputError("would not read back as planned", place=f"{old.path}:{old.line}", hint=_HINT)
+            raise InputError("would not read back as planned", place=f"{old.path}:{old.line}", hint=HINT)
+    return after
+
+
+def proved_document(before: Document, editor: Editor) -> Document:
+    try:
+        after = parse(editor.splicer.result(), before.path, allow_repeats=True)
+    except InputError as error:
+        raise InputError(f"could not be edited safely ({error.message})", place=error.place, hint=HINT) from error
+    assert before.root and after.root
+    if after.root.data() != editor.intended_data(before.root):
+        raise InputError("could not be edited safely", place=before.path, hint=HINT)
     return after
 
 
 def _reads_back(old: Step, new: Step, target: Target) -> bool:
-    if new.count != target.count or new.unreadable:
+    if new.count != sharding_for(target).parallelism(target.count) or new.unreadable:
         return False
     if target.count_only:
         return [entry.text for entry in new.entries] == [entry.text for entry in old.entries]
+    if target.is_named_jobs:
+        return True  # Its commands are compared once they stand in its jobs.
     if target.count == 1:
         # With no guard round it, a script's compound command reads back as its several lines.
         return not any(command.guard for command in new.commands)

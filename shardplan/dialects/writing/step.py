@@ -13,6 +13,7 @@ from shardplan.dialects.writing.runtime import edit_artifacts, edit_bundle
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.model.target import Target
+from shardplan.sharding import sharding_for
 from shardplan.sharding.preflight import preflight_command
 
 
@@ -24,6 +25,7 @@ class StepEdit:
         self.file = file
         self.step = step
         self.target = target
+        self.parallelism = sharding_for(target).parallelism(target.count)
         self.source = file.sources[step.key]
         self.node = self.source.node.real
 
@@ -50,14 +52,14 @@ class StepEdit:
         target = self.target
         written = self.node.merged().get("parallelism")
         if written is None:
-            has_its_own = target.count > 1 or self.step.parent is not None
+            has_its_own = self.parallelism > 1 or self.step.parent is not None
             if has_its_own and not target.inherits_count:
-                self._set("parallelism", target.count)
-        elif written.data() != target.count:
-            if target.count == 1 and self._can_drop_the_count():
+                self._set("parallelism", self.parallelism)
+        elif written.data() != self.parallelism:
+            if self.parallelism == 1 and self._can_drop_the_count():
                 self.editor.remove(self.node, "parallelism")
             else:
-                self._set("parallelism", target.count)
+                self._set("parallelism", self.parallelism)
 
     def _can_drop_the_count(self) -> bool:
         """Whether the step would run as one job with no `parallelism` of its own."""
@@ -72,10 +74,10 @@ class StepEdit:
         if not keys or (self.step.generated_key and not self.step.parent):
             return
         label = nodes[keys[0]].real.text
-        if self.target.count > 1 and not self.target.count_only and not re.search("%[Nn]", label):
+        if self.parallelism > 1 and not self.target.count_only and not re.search("%[Nn]", label):
             words = label.rstrip()
             self._set(keys[0], f"{words} %N{label[len(words) :]}")
-        elif self.target.count == 1 and self.step.count > 1:
+        elif self.parallelism == 1 and self.step.count > 1:
             plain = without_shard_number(label)
             if plain.strip() not in ("", label.strip()):
                 self._set(keys[0], plain)

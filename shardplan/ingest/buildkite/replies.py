@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError, model_validator
 
 from shardplan.errors import ServiceError
+from shardplan.model.named_job import job_name_in
 from shardplan.model.tags import tags_in
 from shardplan.schema import first_fault
 
@@ -50,6 +51,13 @@ class ApiJob(_Reply):
     finished_at: datetime | None = None
     parallel_group_index: int | None = None
     parallel_group_total: int | None = None
+
+    @model_validator(mode="after")
+    def _as_a_shard_of_its_step(self) -> "ApiJob":
+        """A named job is taken for what it would be in a parallel step."""
+        if name := job_name_in(self.step_key):
+            self.step_key, self.parallel_group_index, self.parallel_group_total = name
+        return self
 
     @property
     def queue(self) -> str:

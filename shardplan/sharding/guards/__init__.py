@@ -9,6 +9,12 @@ from shardplan.sharding.preflight import preflight_command
 
 
 class Guards:
+    def keys(self, key: str, count: int) -> list[str]:
+        return [key]
+
+    def parallelism(self, count: int) -> int:
+        return count
+
     def opening(self, step: Step, target: Target) -> list[str]:
         if target.count == 1:
             return []
@@ -40,6 +46,3 @@ class Guards:
 
     def read_guards(self, text: str, count: int) -> list[Guard]:
         return reading.read_guards(text, count)
-
-    def expected_shards(self, command: Command, count: int) -> set[int]:
-        return set(command.guard.shards if command.guard else range(count))

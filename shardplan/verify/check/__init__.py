@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardplan.model.finding import Finding, Note
 from shardplan.model.step import Step
 from shardplan.safety.index import has_unknown_guard, shards_itself
-from shardplan.verify.check import guards, plans, unguarded, validator, variables
+from shardplan.verify.check import guards, named_jobs, plans, unguarded, validator, variables
 from shardplan.verify.check.fault import REBALANCE, Fault, Remark
 
 __all__ = ["REBALANCE", "Checked", "check_steps"]
@@ -46,6 +46,9 @@ def _is_sharded(step: Step) -> bool:
 
 
 def _check(step: Step, dollar: str) -> Iterator[Fault | Remark]:
+    if step.jobs:
+        yield from named_jobs.faults(step)
+        return
     if step.not_posix:
         if step.count > 1:
             yield Remark(step.line, "it runs on Windows, and its commands were not read")
