@@ -118,7 +118,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help=DATA_HELP)
     parser.add_argument("--only", choices=[*SHAPES, "store", "steps"], help="run one part")
-    parser.add_argument("--large-steps", type=int, default=30, help="the most steps in the store; each takes 3 MB")
+    parser.add_argument("--large-steps", type=int, default=20, help="the most steps in the store; each takes 3 MB")
     options = parser.parse_args(argv)
     # Memory is measured first, since a child's peak is never under its parent's, and the suites make that large.
     for shape in SHAPES:
