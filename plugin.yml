@@ -8,7 +8,10 @@ configuration:
   additionalProperties: false
   properties:
     mode:
-      enum: [upload, audit, check, refresh]
+      enum: [upload, generate, audit, check, refresh]
+    generator:
+      type: [string, array]
+      items: {type: string}
     pipeline:
       type: [string, array]
       items: {type: string}

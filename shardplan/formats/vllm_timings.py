@@ -96,18 +96,21 @@ def _runs(
             context.warn(
                 f"{file.name}: {len(owners)} commands start alike and run {timed.path}, so each gets its whole time"
             )
-        # A preview that fits no command is kept, since a command that was edited borrows its files' times.
+        # With no owner the preview is kept, and any command that selects the file may borrow its time.
         for text, nth in owners or [(timed.preview, 1)]:
-            runs.setdefault((text, nth), Run(text, nth)).tests.update(timed.seconds)
+            tests = runs.setdefault((text, nth), Run(text, nth)).tests
+            # A file is listed once for each preview that it has had.
+            tests.update({name: max(seconds, tests.get(name, 0)) for name, seconds in timed.seconds.items()})
     return list(runs.values())
 
 
 def _commands_that_ran(timed: _TimedFile, commands: Sequence[Command]) -> list[Command]:
-    """Long commands can share a preview. They are told apart by the files that they select."""
+    """Long commands can share a preview, and an edit or a guard changes it. The file then shows which one ran."""
     alike = [command for command in commands if _preview_of(command) == _comparable(timed.preview)]
     if len(alike) == 1:
         return alike
-    return [command for command in alike if _selects(command, timed.path)]
+    selecting = [command for command in alike or commands if _selects(command, timed.path)]
+    return selecting if alike or len(selecting) == 1 else []
 
 
 def _selects(command: Command, path: str) -> bool:

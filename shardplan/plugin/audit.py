@@ -4,7 +4,9 @@ import json
 import os
 import tempfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -19,7 +21,7 @@ from shardplan.plugin.this_pipeline import job_reader
 from shardplan.report import markdown as md
 from shardplan.report.audit_view import audits_as_markdown, show_audits
 from shardplan.report.output import warn
-from shardplan.runtime.plans import MANIFEST_FOLDER, unpacked
+from shardplan.runtime.plans import MANIFEST_FOLDER, packed, unpacked
 from shardplan.verify.audit import StepAudit, audit_step
 from shardplan.verify.forecasts import add_forecasts
 from shardplan.verify.proofs import Collector, Proofs
@@ -76,6 +78,11 @@ def run(options: PluginOptions) -> int:
     if unaudited:
         warning = f"Not audited: {', '.join(unaudited)}. That takes the job logs, and {why_no_logs}"
     return _report(audits, expected, warning)
+
+
+def expected_as_env(expected: Mapping[str, Any]) -> dict[str, str]:
+    """The `env` that tells an audit step what it must find of each step, by key."""
+    return {EXPECTED_VARIABLE: packed({"format": 1, "steps": expected})}
 
 
 def _uploaded(text: str) -> dict[str, _Expected]:

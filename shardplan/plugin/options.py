@@ -21,7 +21,8 @@ Positive = Annotated[int, Field(ge=1)]
 class PluginOptions(Strict):
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 
-    mode: Literal["upload", "audit", "check", "refresh"] = "upload"
+    mode: Literal["upload", "generate", "audit", "check", "refresh"] = "upload"
+    generator: Patterns = []
     pipeline: Patterns = []
     timings: Patterns = []
     settings: str | None = None

@@ -18,16 +18,12 @@ from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
-from shardplan.plugin.audit import EXPECTED_VARIABLE
+from shardplan.plugin.audit import expected_as_env
 from shardplan.plugin.options import PluginOptions
-from shardplan.runtime.plans import packed
+from shardplan.plugin.uploading import CannotPlan
 from shardplan.workspace import Planned, Workspace
 
 _PASSED_TO_THE_AUDIT = ("api-url", "settings")
-
-
-class CannotPlan(Exception):
-    """The steps must be uploaded as they are."""
 
 
 def sharded_upload(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> tuple[str, Planned]:
@@ -37,7 +33,7 @@ def sharded_upload(options: PluginOptions, workspace: Workspace, warnings: list[
     excess = count_jobs(text) - options.max_jobs
     if excess <= 0:
         return text, planned
-    plans = settle(_with_fewer_shards(planned, excess), workspace.to_plan, write_options)
+    plans = settle(with_fewer_shards(planned, excess), workspace.to_plan, write_options)
     text = _text(options, workspace, plans, write_options)
     warnings.append(f"Shards were given up to keep the upload within {options.max_jobs} jobs; see `max-jobs`.")
     if count_jobs(text) > options.max_jobs:
@@ -45,19 +41,21 @@ def sharded_upload(options: PluginOptions, workspace: Workspace, warnings: list[
     return text, Planned(planned.planner, plans)
 
 
-def _with_fewer_shards(planned: Planned, excess: int) -> list[StepPlan]:
-    """Takes the shards from the steps that have the most."""
-    counts = {plan: plan.count for plan in planned.plans if plan.writable}
-    if not counts:
-        return planned.plans
-    for _ in range(excess):
-        largest = max(counts, key=counts.__getitem__)
-        counts[largest] = max(counts[largest] - 1, 1)
-    plans = []
+def with_fewer_shards(planned: Planned, excess: int) -> list[StepPlan]:
+    """Takes the shards from the steps that have the most. A mirror that shares its step's count goes with it."""
+    by_head: dict[Step, list[StepPlan]] = {}
     for plan in planned.plans:
-        if counts.get(plan, plan.count) != plan.count:
-            plan = planned.planner.plan_family(plan.step, replace(plan.goal, shards=counts[plan]))[0]
-        plans.append(plan)
+        by_head.setdefault(plan.step.head, []).append(plan)
+    counts = {head: family[0].count for head, family in by_head.items() if family[0].writable}
+    while excess > 0 and max(counts.values(), default=1) > 1:
+        largest = max(counts, key=counts.__getitem__)
+        counts[largest] -= 1
+        excess -= 1 + sum(plan.follows is not None for plan in by_head[largest])
+    plans = []
+    for head, family in by_head.items():
+        if counts.get(head, family[0].count) != family[0].count:
+            family = planned.planner.plan_family(head, replace(family[0].goal, shards=counts[head]))
+        plans += family
     return plans
 
 
@@ -66,46 +64,45 @@ def _text(options: PluginOptions, workspace: Workspace, plans: list[StepPlan], w
         (result,) = workspace.rewrite(plans, write_options)
     except InputError as error:
         raise CannotPlan(str(error)) from error
-    sharded = [step for step in result.after.steps if _can_be_audited(step)]
+    sharded = [step for step in result.after.steps if can_be_audited(step)]
     if not sharded:
         return result.after.document.text
     forecasts = {plan.step.key: plan.assignment.test_s for plan in plans if plan.writable and plan.assignment}
-    own_fields = _planners_own_fields(workspace.config)
+    template = audit_step(options, workspace)
 
-    def audit_step(steps: list[Step]) -> dict[str, Any]:
-        return _audit_step(options, steps, forecasts, workspace.dollar) | own_fields
+    def audit_of(steps: list[Step]) -> dict[str, Any]:
+        expected = {step.key: expected_of(step, forecasts.get(step.key)) for step in steps}
+        return template | {"env": expected_as_env(expected)}
 
-    return with_audits(result.after, sharded, audit_step)
+    return with_audits(result.after, sharded, audit_of)
 
 
-def _can_be_audited(step: Step) -> bool:
+def can_be_audited(step: Step) -> bool:
     return step.count > 1 and (step.leaves_manifests or any(test.guard for test in step.tests))
 
 
-def _audit_step(
-    options: PluginOptions, steps: list[Step], forecasts: dict[str, list[float] | None], dollar: str
-) -> dict[str, Any]:
-    def escaped(text: str) -> str:
-        return text.replace("$", dollar)
+def expected_of(step: Step, test_s: list[float] | None) -> dict[str, Any]:
+    """What the step's audit must find. `test_s` is each shard's forecast."""
+    return {"shards": step.count, "manifests": step.leaves_manifests, "test_s": test_s, "keys": step.keys}
 
-    expected = {
-        step.key: {
-            "shards": step.count,
-            "manifests": step.leaves_manifests,
-            "test_s": forecasts.get(step.key),
-            "keys": step.keys,
-        }
-        for step in steps
-    }
+
+def audit_step(options: PluginOptions, workspace: Workspace) -> dict[str, Any]:
+    """The fields that all of a build's audit steps have."""
+
+    def escaped(text: str) -> str:
+        return text.replace("$", workspace.dollar)
+
     given = options.model_dump(by_alias=True, exclude_defaults=True)
-    audit_options = {"mode": "audit", "pipeline": options.pipeline[0]}
+    audit_options = {"mode": "audit"}
+    if options.pipeline:
+        audit_options["pipeline"] = options.pipeline[0]
     audit_options |= {name: given[name] for name in _PASSED_TO_THE_AUDIT if name in given}
     queue = options.queue or os.environ.get("BUILDKITE_AGENT_META_DATA_QUEUE") or "default"
     return {
         "label": ":mag: shardplan audit",
         "agents": {"queue": escaped(queue)},
-        "env": {EXPECTED_VARIABLE: packed({"format": 1, "steps": expected})},
         "plugins": [{escaped(_own_reference()): {name: escaped(value) for name, value in audit_options.items()}}],
+        **_planners_own_fields(workspace.config),
     }
 
 

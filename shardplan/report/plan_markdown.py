@@ -95,13 +95,17 @@ def _changed_row(report: StepReport) -> list[str]:
 
 
 def _unchanged_steps(reports: Sequence[StepReport], room: int) -> str:
-    rows = []
-    for report in reports:
-        key, *cells = overview_row(report.plan)
-        why = report.plan.reason if report.plan.status in ("refused", "over_budget") else ""
-        rows.append([md.code(key), *map(md.text, cells), md.prose(why or "")])
     summary = f"<b>Unchanged:</b> {tally([report.plan for report in reports])}"
-    return md.folded(summary, _table([*OVERVIEW_COLUMNS, "why"], rows, room))
+    return md.folded(summary, _table([*OVERVIEW_COLUMNS, "why"], list(map(_unchanged_row, reports)), room))
+
+
+def _unchanged_row(report: StepReport) -> list[str]:
+    """The figures are of the step as it stays, and not of a plan that is held back."""
+    plan = report.plan
+    key, *figures, _ = overview_row(report.after)
+    needs_a_reason = plan.status in ("refused", "over_budget") or plan.count != plan.step.count
+    why = md.prose(plan.reason or "") if needs_a_reason else ""
+    return [md.code(key), *map(md.text, figures), STATUS_WORDS[plan.status], why]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]], room: int) -> str:

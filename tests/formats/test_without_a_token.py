@@ -42,6 +42,15 @@ def test_a_file_that_two_such_commands_run_counts_for_both_with_a_warning(projec
     assert json.loads(result.stdout)["steps"][0]["shards"][0]["test_s"] == 1200
 
 
+def test_times_from_builds_that_we_sharded_find_their_commands(project):
+    project.pipeline("pytest a", "pytest b")
+    guarded = 'if [ "$BUILDKITE_PARALLEL_JOB" = "{}" ]; then pytest a; fi'
+    files = [timed(guarded.format(shard), "a/test_x.py", seconds) for shard, seconds in enumerate([600, 500])]
+    text = reply(*files, timed("( shardplan_split 382e20e8 0,1", "b/test_x.py", 30), stepKey="tests")
+    plan = project.plan("--budget", "1h", "--timings", project.write("reply.json", text))
+    assert plan["shards"][0]["test_s"] == 630 and "borrowed" not in " ".join(plan["notes"])
+
+
 def test_a_long_file_is_cut_by_its_tests_times(project):
     project.pipeline("pytest -v t")
     text = reply(timed("pytest -v t", "t/test_x.py", 1400, test_a=700, test_b=700), stepKey="tests")
