@@ -15,6 +15,7 @@ from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.sharding.guards.writing import VALIDATOR_MESSAGE
 from shardplan.yamltext import tree
+from shardplan.yamltext.dump import dump
 
 _NAME = Path("the generator's upload")
 
@@ -46,6 +47,16 @@ def _all_text(value: Any) -> str:
 def _letters_and_digits(text: str) -> str:
     """A generator may change quotes, escapes and blanks."""
     return re.sub(r"\W+", "", text)
+
+
+def commands_for_the_audit(step: Step) -> list[str]:
+    """A job may only launch a container, and its log then lacks them. The loader is large, so `true` stands for it."""
+    return ["true" if entry.loader else entry.text for entry in step.entries]
+
+
+def step_with(key: str, count: int, commands: list[str], settings: Settings) -> Step:
+    text = dump({"steps": [{"key": key, "parallelism": count, "commands": commands}]})
+    return read_file(tree.parse(text, _NAME), settings, Keys()).steps[0]
 
 
 def fingerprint(upload: PipelineFile) -> str:

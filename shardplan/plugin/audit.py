@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from shardplan.dialects.generated import step_with
 from shardplan.errors import InputError, ServiceError
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
 from shardplan.ingest.buildkite.replies import ApiBuild
@@ -44,14 +45,19 @@ class _Expected(BaseModel):
     manifests: bool
     test_s: list[float] | None = None
     keys: list[str] = []  # Of the Buildkite steps that stand for it. An older planner leaves them out.
+    commands: list[str] = []  # A generator may move them out of the job's own command.
 
 
 def run(options: PluginOptions) -> int:
     workspace = options.workspace()
     from_planner = os.environ.get(EXPECTED_VARIABLE)
     if from_planner:
-        steps = []
         expected = _uploaded(from_planner)
+        steps = [
+            step_with(key, step.shards, step.commands, workspace.config)
+            for key, step in expected.items()
+            if step.commands
+        ]
     else:
         steps = workspace.all_steps if options.pipeline else workspace.local_steps
         expected = _checked_in(steps, options)

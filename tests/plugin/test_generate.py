@@ -1,4 +1,4 @@
-"""`mode: generate`. The first tests run on the real agent, and the others with a recorder in its place."""
+"""`mode: generate`. The first test runs on the real agent, and the others with a recorder in its place."""
 
 import json
 import os
@@ -17,7 +17,12 @@ from tests.plugin.conftest import VENDORED
 AREA = ".buildkite/test_areas/area.yaml"
 TWO = ["pytest -v t/test_a.py", "pytest -v t/test_b.py"]
 STEPS = [
-    {"label": "Cut 1.5", "automatic_shard": True, "commands": ["pytest -v t"]},
+    {
+        "label": "Cut 1.5",
+        "automatic_shard": True,
+        "commands": ["pytest -v t"],
+        "mirror": {"amd": {"device": "mi300_1"}},
+    },
     {"label": "Whole", "key": "whole", "commands": [*TWO], "mirror": {"amd": {"device": "mi300_1"}}},
     {"label": "Optional", "key": "optional", "automatic_shard": True, "optional": True, "commands": [*TWO]},
     {"label": "Left out", "key": "left-out", "automatic_shard": True, "left_out": True, "commands": [*TWO]},
@@ -72,12 +77,12 @@ def test_from_plan_to_audit_with_no_shardplan_in_the_test_jobs(ci, new_build, ap
     assert job.status == 0 and "changed files: []" in job.text, job.text
     steps = {step["key"]: step for step in build.steps}
     counts = {key: step["parallelism"] for key, step in steps.items() if "parallelism" in step}
-    assert counts == {"cut-1-5": 2, "whole": 2, "amd-whole": 2, "optional": 2}
+    assert counts == dict.fromkeys(["cut-1-5", "amd-cut-1-5", "whole", "amd-whole", "optional"], 2)
     audit, optional_audit = audits(build.steps)
-    assert (audit["depends_on"], optional_audit["depends_on"]) == (["cut-1-5", "whole", "amd-whole"], ["optional"])
+    assert (audit["depends_on"], optional_audit["depends_on"]) == (list(counts)[:4], ["optional"])
     assert steps["not-asked"]["depends_on"] == ["whole", audit["key"]]
     body = build.annotations[0]["body"]
-    assert body.startswith("### Jobs 4 → 8, wall 20.") and "left-out" not in body and "not-asked" not in body
+    assert body.startswith("### Jobs 5 → 10, wall 20.") and "left-out" not in body and "not-asked" not in body
 
     # Python imports this before the real package, and the jobs' PATH finds this program first.
     ci.write(tmp_path / "bare/shardplan.py", "raise ImportError('not installed')")
@@ -87,17 +92,10 @@ def test_from_plan_to_audit_with_no_shardplan_in_the_test_jobs(ci, new_build, ap
         for shard in build.run_shards(steps[key] | {"command": bare + steps[key]["command"]}):
             assert shard.status == 0 and shard.text.count(" PASSED") == 1, shard.text
     audited = build.run(audit)
-    assert audited.status == 0 and audited.text.count("ran exactly once") == 3, audited.text
+    assert audited.status == 0 and audited.text.count("ran exactly once") == 4, audited.text
     assert build.annotations[-1]["style"] == "success"
 
     assert "Not audited" in build.run(audit, BUILDKITE_API_TOKEN="").text and build.jobs[-1].status == 0
-
-
-def test_a_retry_does_not_upload_what_a_failed_generator_had(ci, new_build):
-    build = new_build()
-    step = {"plugins": [{VENDORED: options([GENERATE, UPLOAD, '[ "$BUILDKITE_RETRY_COUNT" = 1 ] || exit 7'])}]}
-    first = build.run(step)
-    assert (first.status, build.run(step, retry_of=first).status, len(build.uploads)) == (7, 0, 1)
 
 
 class Recorded:
@@ -137,6 +135,15 @@ def test_the_checkout_is_put_back_and_a_second_run_does_nothing(ci, agent, tmp_p
     assert "already run" in agent.run(generator) and len(audits(agent.steps)) == 2
 
 
+def test_a_retry_does_not_upload_what_a_failed_generator_had(agent, monkeypatch):
+    generator = [GENERATE, UPLOAD, '[ "$BUILDKITE_RETRY_COUNT" = 1 ] || exit 7']
+    agent.run(generator, status=7)
+    first = agent.steps
+    monkeypatch.setenv("BUILDKITE_RETRY_COUNT", "1")
+    agent.run(generator)
+    assert first and agent.steps == first
+
+
 def test_a_change_that_was_there_before_stays_in_sight(ci, agent):
     ci.write(AREA, before := ci.read(AREA) + "# edited by a hook\n")
     agent.run(["git diff --name-only | grep area.yaml"])
@@ -161,7 +168,7 @@ def test_vllms_default_opts_in_all_but_those_that_opt_out(ci, agent):
 
 
 def test_shards_are_given_up_for_the_quota_with_their_mirrors(agent):
-    assert "given up" in agent.run(**{"max-jobs": 13})
+    assert "given up" in agent.run(**{"max-jobs": 15})
     assert agent.sharded == ["optional"]
 
 
