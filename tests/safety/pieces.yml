@@ -91,6 +91,15 @@ tasks:
   make stamp:
     commands: [make -f @n.mk a, make -f @n.mk b]
     files: {"@n.mk": "@n.ok:\n\tgo test @1\n\ttouch $@\na b: @n.ok\n\tgo test @2 $@"}
+  make in one shell:
+    commands: [make -f @n.mk]
+    files: {"@n.mk": ".ONESHELL:\nall:\n\tcd @n\n\t./@n.sh", "@n/@n.sh": go test @1, "@n.sh": echo nothing}
+  make that tests as it reads its file:
+    commands: [make -f @n.mk]
+    files: {"@n.mk": "RESULT := $(shell go test @1)\nall:\n\ttrue"}
+  install that tests:
+    commands: [npm ci]
+    files: {package.json: '{"scripts": {"prepare": "go test @1"}}', bin/npm: go test @1}
   cmake target:
     commands: [cmake --build . --target test]
     files: {bin/cmake: go test @1}
@@ -177,7 +186,7 @@ state:
     files: {"@n.sh": RUN_@n="go test"}
   function:
     ordinary: true
-    commands: ['run_@n() { local name=$$1; go test "$$name"; }', run_@n @1, run_@n @2]
+    commands: ['run_@n() { local name; name=$$1; go test "$$name"; }', run_@n @1, run_@n @2]
   sourced function:
     ordinary: true
     commands: [. ./@n.sh, run_@n @1, run_@n @2]
@@ -216,6 +225,11 @@ state:
     commands: [go test @1 > @n.log; grep PASS @n.log, go test @2 > @n.log; grep PASS @n.log, rm -f @n.log]
   output that the next test takes:
     commands: [go test @1 > @n.log, go test @2 $$(cat @n.log)]
+  output that a function takes:
+    commands: ['run_@n() { go test $$1 $$(cat @n.log); }', go test @1 > @n.log, run_@n @2]
+  wrapper that changes the folder:
+    commands: [env -C @n ./@n.sh]
+    files: {"@n/@n.sh": go test @1, "@n.sh": echo nothing}
   output that lets the next test run:
     commands: [go test @1 | tee @n.log, "if [ -f @n.log ]; then go test @2; fi"]
   output that is removed:

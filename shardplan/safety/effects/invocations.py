@@ -124,6 +124,8 @@ def follow_shell_state(name: str, arguments: tuple[str, ...], scope: Scope) -> N
         _change_folder(name, [word for word in arguments if word not in ("--", "-P", "-L")], scope)
     elif name in ("export", "local", "readonly", "declare"):
         for word in arguments:
+            if name == "local":
+                scope.local_names |= {word.partition("=")[0]}
             if "=" in word:
                 scope.assign(word)
 
@@ -149,10 +151,18 @@ def errexit_set_by(arguments: tuple[str, ...]) -> bool | None:
     return found
 
 
+def _wrapper_words(call: Call) -> tuple[str, ...]:
+    return call.words[: len(call.words) - len(unwrapped(call.words))]
+
+
+def starts_in_another_folder(call: Call) -> bool:
+    """Whether a wrapper changes the folder, as `env -C` and `uv run --directory` do."""
+    return any(word.startswith(("-C", "--chdir", "--directory")) for word in _wrapper_words(call))
+
+
 def with_own_variables(call: Call, scope: Scope) -> Scope:
     """The scope with the variables that are set for this call alone, before it or through `env`."""
-    wrapper_words = call.words[: len(call.words) - len(unwrapped(call.words))]
-    assignments = [word for word in (*call.assignments, *wrapper_words) if re.match(r"\w+=", word)]
+    assignments = [word for word in (*call.assignments, *_wrapper_words(call)) if re.match(r"\w+=", word)]
     if not assignments:
         return scope
     inner = scope.subshell()

@@ -35,6 +35,7 @@ class _Makefile:
     recipes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     stems: dict[str, str] = field(default_factory=dict)  # What `%` stands for, in each target of a pattern rule.
     conditional_targets: set[str] = field(default_factory=set)
+    on_reading: list[str] = field(default_factory=list)
     visited: list[str] = field(default_factory=list)
 
     def read(self, text: str) -> None:
@@ -90,7 +91,8 @@ class _Makefile:
         while pending:
             target, is_ready = pending.pop()
             if is_ready:
-                commands += [self.expanded(line, target).lstrip("@+- \t") for line in self.recipes[target]]
+                lines = [self.expanded(line, target).lstrip("@+- \t") for line in self.recipes[target]]
+                commands += ["\n".join(lines)] if ".ONESHELL" in self.prerequisites else lines
             elif target not in seen:
                 seen.add(target)
                 self.visited.append(target)
@@ -123,6 +125,10 @@ class _Makefile:
             raise CannotSee(f"needs the make target `{target}`, which has no plain rule")
 
     def _assign(self, name: str, operator: str, value: str) -> None:
+        if operator == "!=":
+            self.on_reading.append(self.expanded(value))
+        elif operator.startswith(":") and "$(shell " in value:
+            self.on_reading.append(f": {self.expanded(value)}")
         if operator == "+=":
             value = f"{self.variables.get(name, '')} {value}"
         elif operator == "?=" and name in self.environment:
@@ -180,7 +186,8 @@ def make_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
         goals = [default] if default else [name for name in makefile.prerequisites if not name.startswith(".")][:1]
     commands = makefile.commands_of(goals)
     branches = not makefile.conditional_targets.isdisjoint(makefile.visited)
-    return Tasks(path, "\n".join(makefile.texts), where.folder, commands, branches, tuple(makefile.visited))
+    text = "\n".join(makefile.texts)
+    return Tasks(path, text, where.folder, commands, branches, tuple(makefile.on_reading), tuple(makefile.visited))
 
 
 def _first_readable(names: tuple[str, ...], scope: Scope) -> tuple[Path, str]:

@@ -9,6 +9,7 @@ from shardplan.safety.effects.scope import Scope, read_script
 from shardplan.safety.effects.tasks import CannotSee, Tasks
 
 PACKAGE_MANAGERS = ("npm", "yarn", "pnpm")
+_RUN_BY_INSTALLING = ("preinstall", "install", "postinstall", "prepare")
 _CHANGES_THE_PACKAGE = ("--prefix", "--cwd", "--dir", "-C", "-w", "--workspace", "--filter", "-r")
 
 
@@ -28,6 +29,11 @@ def npm_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks | None:
     if name not in scripts or not path or text is None or not scope.folder:
         raise CannotSee(f"runs the script {shlex.quote(name)}, which no package.json here has")
     return Tasks(path, text, scope.folder, commands)
+
+
+def scripts_run_by_installing(scope: Scope) -> list[str]:
+    scripts = _scripts_in(read_script(scope.locate("package.json")) or "")
+    return [scripts[name] for name in _RUN_BY_INSTALLING if name in scripts]
 
 
 def _scripts_in(text: str) -> dict[str, str]:

@@ -41,6 +41,7 @@ class Scope:
     interpolated: bool = True  # The text is the pipeline's, where `$$` stands for `$`.
     branches: bool = False  # Whether the present call runs may depend on the command's arguments.
     in_function: bool = False
+    local_names: frozenset[str] = frozenset()  # The variables that the present function keeps to itself.
     inherited: Mapping[str, str] = field(default_factory=dict)  # What the shells that started this one had set.
     traps: tuple[Call, ...] = ()
     rewritten: frozenset[str] = frozenset()  # Files that earlier commands wrote, so the checkout's text is not theirs.

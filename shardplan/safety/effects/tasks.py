@@ -13,6 +13,7 @@ class Tasks:
     folder: Folder
     commands: list[str]  # Each is shell, and runs in a shell of its own.
     branches: bool = False  # Only some of the commands may run.
+    on_reading: tuple[str, ...] = ()  # Shell that runs whichever task is asked for.
     looks_for: tuple[str, ...] = ()  # Files whose presence spares it some of them.
 
 

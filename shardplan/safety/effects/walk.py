@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +10,7 @@ from posixpath import basename
 
 from shardplan import runners, shell
 from shardplan.model.effects import Conventions, RunnerCall
-from shardplan.safety.effects import branches, invocations, programs
+from shardplan.safety.effects import branches, invocations, npm, programs
 from shardplan.safety.effects.notes import Notes
 from shardplan.safety.effects.python_code import kind_of_python
 from shardplan.safety.effects.scope import UNKNOWN, Function, Scope, read_script
@@ -57,13 +58,27 @@ class Walk:
 
     def _statement(self, statement: str, scope: Scope) -> None:
         scope.variables.update(dict.fromkeys(_LOOP_VARIABLE.findall(statement), UNKNOWN))
-        if "(" in statement or "`" in statement:
-            for inner in shell.substitutions(statement, interpolated=scope.interpolated):
-                self._nested(inner, scope.subshell())
+        self._substitutions(statement, scope)
         before = scope.folder
         self._calls(shell.calls(statement), scope)
         if scope.folder != before and branches.starts_with_a_condition(statement):
             scope.other_folder = before
+
+    def _substitutions(self, text: str, scope: Scope) -> None:
+        if "(" in text or "`" in text:
+            for inner in shell.substitutions(text, interpolated=scope.interpolated):
+                self._nested(inner, scope.subshell())
+
+    def _must_not_test(self, commands: Sequence[str], scope: Scope) -> None:
+        """For what a tool runs by itself, which is set-up unless it is seen to run tests."""
+        aside = Walk(Notes(""), self.conventions)
+        aside._depth = self._depth
+        aside._calls_left = self._calls_left
+        for command in commands:
+            aside._nested(command, scope.subshell())
+        self._calls_left = aside._calls_left
+        if aside.notes.runs_tests:
+            raise CannotSee(f"also runs `{' '.join(aside.notes.runner_calls[0].words)}`, unasked")
 
     def _nested(self, text: str, scope: Scope) -> None:
         if self._depth >= MAX_DEPTH:
@@ -112,7 +127,8 @@ class Walk:
         else:
             for assignment in call.assignments:
                 scope.assign(assignment)
-            self.notes.add("shell state" if call.assignments else "harmless", call, scope)
+            names = {assignment.partition("=")[0] for assignment in call.assignments}
+            self.notes.add("shell state" if names - scope.local_names else "harmless", call, scope)
         self._redirections(call, scope, is_a_test=len(self.notes.runner_calls) > tests_before)
 
     def _redirections(self, call: Call, scope: Scope, *, is_a_test: bool) -> None:
@@ -166,6 +182,8 @@ class Walk:
                 self._tasks(tasks, own_scope)
                 return
             kind = "test"
+        if kind == "local" and name in npm.PACKAGE_MANAGERS:
+            self._must_not_test(npm.scripts_run_by_installing(scope), scope.process(None, scope.folder))
         if scope.in_function and name in ("local", "shift", "return"):
             invocations.follow_shell_state(name, arguments, scope)
             return
@@ -196,6 +214,11 @@ class Walk:
     def _function(self, name: str, scope: Scope) -> None:
         function = scope.functions.pop(name)  # A function that calls itself is then a doubt.
         inner = replace(scope, in_function=True, branches=scope.branches or function.branches)
+        for call in function.calls:
+            for word in (*call.assignments, *call.words):
+                # A word has lost its quotes. One that no longer reads as shell was read with the definition.
+                with suppress(shell.ShellSyntaxError):
+                    self._substitutions(word, inner)
         self._calls(function.calls, inner)
         scope.take_over_from(inner)
         scope.functions[name] = function
@@ -207,6 +230,7 @@ class Walk:
 
     def _tasks(self, tasks: Tasks, scope: Scope) -> None:
         self.notes.saw_file(tasks.file, tasks.text)
+        self._must_not_test(tasks.on_reading, scope.process(tasks.file, tasks.folder))
         for name in tasks.looks_for:
             self.notes.files.read(name, scope.process(tasks.file, tasks.folder))
         for command in tasks.commands:
@@ -291,6 +315,8 @@ class Walk:
             raise CannotSee(f"runs {word}, which is not a script in the checkout")
         elif path.as_posix() in scope.rewritten:
             raise CannotSee(f"runs {path}, which an earlier command writes")
+        elif invocations.starts_in_another_folder(call):
+            raise CannotSee(f"runs {word} from a folder that was not followed")
         elif scope.may_name_another_file(word):
             raise CannotSee(f"runs {word} after a conditional `cd`, so it could be either of two scripts")
         elif sourced:
