@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from shardplan import shell
-from shardplan.config import matches
 from shardplan.model.command import Command, Entry, Guard
 from shardplan.model.step import Step
 from shardplan.safety.state import VariableFlow
@@ -73,7 +72,7 @@ def _faults_of_guard(step: Step, entry: Entry, command: Command, guard: Guard, f
         has = f"`parallelism` is {step.count}" if step.count > 1 else "the step is not parallel"
         shards = ", ".join(map(str, guard.shards)) or "none"
         yield Fault("guard-beyond-parallelism", command.line, f"{name} waits for shard {shards}, but {has}")
-    if command.role == "setup" and not matches(command.text, step.settings.tests):
+    if command.role == "setup":
         if command.changes_shell and not guard.subshell:
             yield Fault("guarded-setup", command.line, f"only some shards meet {name}", "Take it out of the guard.")
         return
