@@ -117,6 +117,10 @@ def test_a_change_of_state_that_only_some_shards_meet(command):
     assert check(BY_HAND, command, A, B) == [("guarded-setup", command)]
 
 
+def test_set_up_in_parentheses_changes_no_state():
+    assert check(BY_HAND, on(0, "( cd data )"), A, B, settings={"setup": ["cd data"]}) == []
+
+
 @pytest.mark.parametrize(
     ("command", "code"),
     [
@@ -132,8 +136,8 @@ def test_a_guard_round_several_commands_with_no_parentheses(command, code):
     assert check(BY_HAND, command, A, B) == [(code, command)]
 
 
-def test_operators_within_a_substitution_are_not_the_commands_own():
-    assert check(BY_HAND, A, on(1, "pytest b.py -n $$(cd /tmp && nproc)")) == []
+def test_operators_within_a_block_are_not_the_commands_own():
+    assert check(BY_HAND, A, on(1, "if test -d t && test -f b.py; then pytest b.py; fi")) == []
 
 
 def test_a_failure_that_is_remembered_in_a_subshell():

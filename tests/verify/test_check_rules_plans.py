@@ -85,6 +85,11 @@ def test_files_are_not_counted_where_the_command_does_not_show_what_it_runs(proj
     assert "stale-plan" not in dict(check(OURS, LOADER, command))
 
 
+def test_files_are_not_counted_in_a_checkout_that_lacks_one_of_the_commands_folders(project):
+    units = {"t/test_0.py": 0, "generated/test_1.py": 1}
+    assert check(OURS, LOADER, on_both(cut(project, "pytest t generated", files=FILES[:1], units=units))) == []
+
+
 def test_a_report_that_the_shards_of_a_cut_command_would_overwrite_gets_a_note(project):
     command = on_both(cut(project, "pytest t > tests.log"))
     assert check(OURS, LOADER, command, artifact_paths="tests.log") == [(NOTE, command)]

@@ -27,6 +27,12 @@ def test_a_mirror_does_not_repeat_the_findings_of_its_step():
     assert found == [("unguarded-test", "pytest a.py"), ("unguarded-test", "pytest b.py")]
 
 
+def test_a_mirrors_own_fault_is_found_beside_those_that_it_inherits():
+    command = WITH_FLAGS.replace("$$", "$")
+    mirror = {"amd": {"env": {"BUILDKITE_PARALLEL_JOB": "0"}}}
+    assert check(command, mirror=mirror) == [("pinned-index", "mirror"), ("single-dollar", command)]
+
+
 def test_the_same_fault_in_two_files_is_found_in_both():
     lines = lines_of(["pytest a.py"])
     checked = check_steps([*steps_in(lines, path="b.yml"), *steps_in(lines, path="a.yml")])
@@ -71,6 +77,10 @@ def test_behind_our_validator_only_the_commands_own_text_can_use_the_index():
     assert ("unguarded-test", "./ci/specs.sh") in check(OURS, A, B, "./ci/specs.sh", settings=settings)
     assert check(BY_HAND, A, B, "./ci/specs.sh", settings=settings) == [(NOTE, "./ci/specs.sh")]
     assert set(check(OURS, A, B, PICKS_ITS_OWN)) == {(NOTE, PICKS_ITS_OWN)}
+
+
+def test_a_command_that_may_be_set_up_is_not_called_an_unguarded_test():
+    assert set(check(OURS, A, B, "./ci/specs.sh")) == {(NOTE, "./ci/specs.sh")}
 
 
 def test_a_generated_step_that_would_be_refused_today_gets_a_note():
