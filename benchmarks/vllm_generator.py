@@ -48,9 +48,7 @@ def main() -> None:
     parser.add_argument("--styles", nargs="+", default=["guards", "jobs"])
     arguments = parser.parse_args()
     faults = 0
-    print(
-        "| Style | After a failure | Lane | Jobs | Invalid shell | Changed jobs run | Red | Test calls | Lost | Doubled |"
-    )
+    print("| Style | After a failure | Lane | Jobs | Invalid shell | Changed | Red | Test calls | Lost | Doubled |")
     with tempfile.TemporaryDirectory() as scratch:
         plain = checkout(Path(scratch, "plain"), arguments.data, None)
         for style in arguments.styles:
@@ -70,7 +68,9 @@ def checkout(folder: Path, data: Path, style: str | None) -> Path:
     areas = folder / ".buildkite/test_areas"
     areas.mkdir(parents=True)
     for file in (data / "vllm-pipelines").glob("*.yaml"):
-        shutil.copyfile(file, areas / file.name)
+        # The step files are newer than the generator, which does not know partitioned cards yet.
+        text = re.sub(r"_dpx(_\d)?\b", lambda found: found[1] or "_1", file.read_text())
+        (areas / file.name).write_text(text)
     (folder / ".buildkite/ci_config.yaml").write_text(CONFIG)
     if style:
         (folder / ".buildkite/shardplan.yml").write_text("" if style == "guards" else f"style: {style}\n")

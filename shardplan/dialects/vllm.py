@@ -22,7 +22,7 @@ _OWN_KEYS = frozenset(
 )
 _NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", "automatic_shard", "mirror", "label")
 _AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
-_AMD_DEVICE = re.compile(r"mi\d+\w?(?:_(?P<gpus>\d{1,3}))?")
+_AMD_DEVICE = re.compile(r"mi\d+[a-z]?(?:_[a-z]+)?(?:_(?P<gpus>\d{1,3}))?")
 _AMD_TIMEOUT_MINUTES = 180  # An AMD job with no timeout of its own gets this, and not its step's.
 _CONFIG_FILE = "ci_config.yaml"
 _CONVENTIONS = Conventions(

@@ -62,7 +62,7 @@ def test_an_item_that_ends_in_a_newline_is_found_and_mended(project):
 
 
 def test_a_native_amd_step_is_refused_a_test_that_can_hide_a_failure(project):
-    project.pipeline("pytest a; pytest b", "pytest c", device="mi300_1")
+    project.pipeline("pytest a; pytest b", "pytest c", device="mi355_dpx")
     assert "can hide a failure" in project.plan("--shards", 2)["reason"]
 
 
