@@ -61,6 +61,10 @@ class Probe:
             return len(usable)
         return sum(gpu.free_bytes is not None and gpu.free_bytes >= free_bytes for gpu in usable)
 
+    def large_enough(self, free_bytes: int | None) -> int:
+        """How many GPUs could have that much memory free, once others have let go of theirs."""
+        return sum(gpu.total_bytes is None or gpu.total_bytes >= (free_bytes or 0) for gpu in self.gpus)
+
 
 class _Row(NamedTuple):
     """One line of nvidia-smi's answer."""
@@ -95,14 +99,14 @@ def probe(timeout_s: float = PROBE_TIMEOUT_S) -> Probe:
 def wait_until_ready(
     gpus: int, free_bytes: int | None, wait_s: float, timeout_s: float, on_wait: Callable[[Probe], None]
 ) -> Probe:
-    """Only a busy card is worth waiting for; one that is absent will not come."""
+    """Only a busy card is worth waiting for; one that is absent or too small will stay so."""
     deadline = time.monotonic() + wait_s
     # A short wait still gets about five probes.
     pause_s = min(POLL_S, max(wait_s / 5, 0.1))
     while True:
         found = probe(timeout_s)
         left_s = deadline - time.monotonic()
-        if found.ready(free_bytes) >= gpus or len(found.gpus) < gpus or left_s <= 0:
+        if found.ready(free_bytes) >= gpus or found.large_enough(free_bytes) < gpus or left_s <= 0:
             return found
         on_wait(found)
         time.sleep(min(pause_s, left_s))

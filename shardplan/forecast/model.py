@@ -1,5 +1,6 @@
 """Turns a step's history into typical times and sampled builds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,8 @@ class Forecast:
     """For each unit, its row in `draws`, or -1 if it is too short to have one."""
     short_unit_factor: Draws
     """For each sampled build, the factor on the typical time of every unit that has no row."""
+    agents: Sequence[tuple[float, float]] = ()
+    """As in `Observed`. Each shard draws an agent of its own."""
 
     def sample(self, units: Indexes) -> Draws:
         """Each unit's time in every sampled build."""
@@ -95,6 +98,7 @@ def forecast(observed: Observed) -> Forecast:
         draws=draws,
         row=row,
         short_unit_factor=_short_unit_factor(draws, typical[sampled]),
+        agents=observed.agents,
     )
 
 

@@ -39,6 +39,8 @@ class Observed:
     at_least: Mapping[int, float] = field(default_factory=dict)
     """For each unit that timed out recently, how long it had run."""
     queue: QueuePool | None = None
+    agents: Sequence[tuple[float, float]] = ()
+    """Where agents differ, each factor on these times that a shard may meet, with its chance."""
 
     def recent_setup(self) -> Floats:
         """The latest set-up samples, ascending."""

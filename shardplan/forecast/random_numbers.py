@@ -14,7 +14,7 @@ DRAWS = 1024
 """The number of sampled builds. It resolves a chance to about 0.1%, and planning time and memory grow with it."""
 EVEN_PROBABILITIES = (np.arange(DRAWS) + 0.5) / DRAWS
 
-_STREAMS = ("unit", "spike", "build", "set-up", "shard", "wait", "count")
+_STREAMS = ("unit", "spike", "build", "set-up", "shard", "wait", "count", "agent", "suspected")
 """Each use has its own stream. A stream's position seeds it, so add new ones at the end."""
 _SEED = 0
 """Any value would do, but it is fixed so that the same history always gives the same plan."""

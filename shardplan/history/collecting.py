@@ -1,9 +1,10 @@
 """Adds recorded runs to one command's times, with each test named as that command spells it."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from shardplan.history.command_times import WHOLE_COMMAND, CommandTimes
+from shardplan.history.run_parts import RunPart
 from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
@@ -19,6 +20,7 @@ class Collector:
 
     def __init__(self, command: Command, matched: set[str]) -> None:
         self.times = CommandTimes()
+        self.parts: list[RunPart] = []
         self._command = command
         self._matched = matched
 
@@ -61,6 +63,7 @@ class Collector:
             # Another command's run may hold tests of the same file that this call does not name.
             named_by = call if not is_own and any(map(is_within_a_file, call.targets)) else None
 
+            known = len(self.times.tests.get(build, ()))
             takes_all_as_recorded = named_by is None and all(spellings.get(file) == file for file in files)
             if run.tests and takes_all_as_recorded and build not in self.times.tests:
                 # This is the usual case, and a copy is many times faster than a look at each name.
@@ -69,6 +72,8 @@ class Collector:
             else:
                 for name, seconds in self._selected(run.tests, spellings, named_by):
                     self.times.tests[build].setdefault(name, seconds)
+            if added := list(islice(self.times.tests.get(build, ()), known, None)):
+                self.parts.append(RunPart(build, run, added, spellings))
             for name, _ in self._selected(run.failed, spellings, named_by):
                 self.times.unfinished[build].add(file_of(name))
             for name, seconds in self._selected(run.cut_off, spellings, named_by):

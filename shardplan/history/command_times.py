@@ -22,6 +22,26 @@ _RECENT_SAMPLES = 5
 _GONE_AFTER_BUILDS = 3
 
 
+@dataclass(frozen=True)
+class SharedTime:
+    """A fixture or the warm-up. Every shard that runs one of its tests pays it once."""
+
+    name: str
+    samples: Samples
+    tests: frozenset[str] | None  # None stands for all of the command's tests.
+
+    @cached_property
+    def median_s(self) -> float:
+        return recent_median([self.samples[build] for build in sorted(self.samples)])
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        return frozenset(map(file_of, self.tests or ()))
+
+    def seconds_in(self, build: int) -> float:
+        return self.samples.get(build, self.median_s)
+
+
 @dataclass
 class CommandTimes:
     """It is filled in by `collecting`. Read `files` and `whole` only after that, since they are worked out once."""
@@ -33,6 +53,12 @@ class CommandTimes:
     startups: list[float] = field(default_factory=list)
     cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # What was still running at a time-out.
     own_builds: set[int] = field(default_factory=set)  # Their test times come from runs of this very command.
+    shared: list[SharedTime] = field(default_factory=list)  # The times in `tests` leave these out.
+    fixtures_are_measured: bool = False
+    warm_up_is_measured: bool = False
+    first_tests: list[tuple[int, str]] = field(default_factory=list)  # Each run's build and first test, oldest first.
+    # Where tests ran side by side, `tests` holds their shares of the clock, and this what each really took.
+    unscaled: ByBuild = field(default_factory=lambda: defaultdict(dict))
     borrowed: bool = False  # The times come from a command that the step no longer has.
     deleted: set[str] | None = None  # The recorded files that the checkout lacks, or None if it cannot tell.
 
@@ -41,6 +67,9 @@ class CommandTimes:
         if not self.startups:
             return 0.0
         return median(self.startups[-RECENT_STARTUPS:])
+
+    def shared_s(self, build: int) -> float:
+        return sum(shared.seconds_in(build) for shared in self.shared)
 
     @property
     def walls(self) -> Samples:
@@ -77,11 +106,22 @@ class CommandTimes:
             shown_s = sum(medians[file] for file in files)
             # A build must show half of the work. The files that it lacks count at their medians.
             if files and shown_s * 2 >= all_work_s:
-                summed[build] = self.startup_s + sum(files.values()) + all_work_s - shown_s
+                summed[build] = self._with_overheads(build, sum(files.values()) + all_work_s - shown_s)
         if medians and not summed and not self.measured:
             # No build shows enough alone, so together they make one sample.
-            summed[max(self.files)] = self.startup_s + all_work_s
+            summed[max(self.files)] = self._with_overheads(max(self.files), all_work_s)
         return summed | self.measured
+
+    def _with_overheads(self, build: int, tests_s: float) -> float:
+        """Tests that run side by side take their report's wall, and never less than the longest of them."""
+        if build in self.report_walls:
+            return self.startup_s + self.report_walls[build] + self.shared_outside_wall_s(build)
+        longest_s = max(self.unscaled.get(build, {}).values(), default=0.0)
+        return self.startup_s + self.shared_s(build) + max(tests_s, longest_s)
+
+    def shared_outside_wall_s(self, build: int) -> float:
+        """Only a run that timed its fixtures leaves them out of its wall."""
+        return sum(shared.samples.get(build, 0.0) for shared in self.shared)
 
 
 def _file_totals(tests: dict[str, float]) -> dict[str, float]:

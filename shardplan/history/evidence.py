@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
@@ -30,6 +31,7 @@ class Evidence:
     setup: list[float]
     waits: list[float]
     matched: set[str] = field(default_factory=set)  # The recorded commands, files and tests that were used.
+    agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
 
     @property
@@ -37,14 +39,18 @@ class Evidence:
         return any(times.whole for times in self.times.values())
 
 
-def gather(step: Step, lane: Lane) -> Evidence:
+def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
+    """Times are restated for the usual agent, unless `as_they_ran` is set."""
     builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
+    agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
+    jobs = [agents.on_the_usual_agent(job) for job in jobs]
+
     matcher = Matcher(step, _runs_by_command(jobs, position))
     times = {command: matcher.times_of(command) for command in step.tests}
     _share_startup(times.values())
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
-    return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched)
+    return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched, agents)
 
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:

@@ -8,6 +8,9 @@ from itertools import chain
 
 from shardplan.history.collecting import BuildRun, Collector, is_test_file, passed_whole
 from shardplan.history.command_times import CommandTimes
+from shardplan.history.fixtures import learn_fixtures
+from shardplan.history.side_by_side import scale_to_the_clock
+from shardplan.history.warm_up import learn_warm_up
 from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
@@ -39,6 +42,9 @@ class Matcher:
         for build, run in self._reports:
             collector.add_report(build, run)
         if times.tests:
+            scale_to_the_clock(times, collector.parts, command.text)
+            learn_fixtures(times, collector.parts)
+            learn_warm_up(times, collector.parts)
             times.deleted = _deleted_files(command, times)
         return times
 

@@ -31,6 +31,12 @@ class Result(NamedTuple):
     seconds: Seconds
 
 
+class Fixture(BaseModel):
+    paid: dict[str, Seconds]  # By the test whose time holds that part of its set-up and teardown.
+    workers: Annotated[int, Field(ge=1, le=MOST_SHARDS)] = 1  # How many processes each set it up.
+    needed_by: list[str]
+
+
 class Manifest(BaseModel):
     """What one session ran on one shard, and what it left to the others. Format 1 has one session for a command."""
 
@@ -63,6 +69,8 @@ class Manifest(BaseModel):
     collected: bool = False
     collection: dict[str, int] | None = None  # Each function's number of cases. Format 1 has none.
     tests: dict[str, Result] = {}
+    fixtures: dict[str, Fixture] | None = None  # None where they were not timed.
+    workers: int = 0  # How many processes ran tests.
     own_files: list[str] = []
     left_files: list[str] = []
     left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.

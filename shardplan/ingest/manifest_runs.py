@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shardplan.ingest.manifest import Manifest
-from shardplan.model.job import Run, State
+from shardplan.model.job import FIXTURES_WERE_TIMED, Run, State
 from shardplan.runners.ids import file_of
 
 
@@ -18,26 +18,59 @@ def run_of(sessions: Sequence[Manifest]) -> Run:
 
 
 def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
-    """A test that several sessions run costs the command all of those times."""
+    """A test that several sessions run costs the command all of those times. Shared fixtures are kept apart."""
     passed: dict[str, float] = defaultdict(float)
     failed: dict[str, float] = defaultdict(float)
     for session in sessions:
-        scale = _share_of_the_clock(session)
+        own_s = _own_seconds(session)
         for name, (outcome, seconds) in session.tests.items():
             if session.names and seconds is None:
                 continue
             if outcome == "not run":
                 failed.setdefault(file_of(name), 0.0)  # What ran of this file is no sample of the whole.
             elif outcome in ("failed", "crashed"):
-                failed[name] += (seconds or 0.0) * scale
+                failed[name] += own_s[name]
             elif seconds is not None:
-                passed[name] += seconds * scale
+                passed[name] += own_s[name]
+    fixtures, needs = _fixtures_of(sessions)
+    clock_s = sum(map(_tests_on_the_clock_s, sessions))
+    wall_s = None
+    if any(map(_ran_side_by_side, sessions)):
+        wall_s = round(max(clock_s - sum(fixtures.values()), 0.0), 3)
     return replace(
         run,
         tests={name: round(seconds, 6) for name, seconds in passed.items() if name not in failed},
         failed={name: round(seconds, 6) for name, seconds in failed.items()},
-        startup_s=_startup_s(run, sessions, tests_s=sum(passed.values()) + sum(failed.values())),
+        startup_s=_startup_s(run, sessions, tests_s=clock_s),
+        wall_s=wall_s,
+        fixtures=fixtures,
+        needs=needs,
     )
+
+
+def _own_seconds(session: Manifest) -> dict[str, float]:
+    """Each test's time, less the shared fixtures that pytest booked to it."""
+    own_s = {name: result.seconds or 0.0 for name, result in session.tests.items()}
+    for fixture in (session.fixtures or {}).values():
+        for name, seconds in fixture.paid.items():
+            if name in own_s:
+                own_s[name] = max(own_s[name] - (seconds or 0.0), 0.0)
+    return own_s
+
+
+def _fixtures_of(sessions: Sequence[Manifest]) -> tuple[dict[str, float], dict[str, list[str]]]:
+    """Each fixture's time on the clock, and the tests that need it. Workers set theirs up side by side."""
+    seconds: dict[str, float] = defaultdict(float)
+    needs: dict[str, list[str]] = defaultdict(list)
+    for session in sessions:
+        if session.fixtures is None:
+            continue
+        seconds[FIXTURES_WERE_TIMED] = 0.0
+        for name, fixture in session.fixtures.items():
+            paid_s = sum(part or 0.0 for part in fixture.paid.values())
+            seconds[name] = round(seconds[name] + paid_s / max(session.workers, fixture.workers), 6)
+            needs[name] += fixture.needed_by
+    return dict(seconds), dict(needs)
 
 
 def _state_of(sessions: Sequence[Manifest]) -> State:
@@ -47,13 +80,21 @@ def _state_of(sessions: Sequence[Manifest]) -> State:
     return "passed"
 
 
-def _share_of_the_clock(session: Manifest) -> float:
-    """xdist runs tests side by side, so their times add up to more than the session took."""
-    total = sum(result.seconds or 0.0 for result in session.tests.values())
-    available = (session.seconds or total) - (session.startup_s or 0)
-    if total and total > available:
-        return max(available, 0) / total
-    return 1.0
+def _tests_s(session: Manifest) -> float:
+    return sum(result.seconds or 0.0 for result in session.tests.values())
+
+
+def _after_startup_s(session: Manifest) -> float:
+    return max((session.seconds or _tests_s(session)) - (session.startup_s or 0), 0.0)
+
+
+def _ran_side_by_side(session: Manifest) -> bool:
+    """Where a manifest does not count its workers, its tests add up to more than the session took."""
+    return session.workers > 1 or (not session.workers and _tests_s(session) > _after_startup_s(session))
+
+
+def _tests_on_the_clock_s(session: Manifest) -> float:
+    return _after_startup_s(session) if _ran_side_by_side(session) else _tests_s(session)
 
 
 def _startup_s(run: Run, sessions: Sequence[Manifest], tests_s: float) -> float | None:

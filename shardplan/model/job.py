@@ -8,6 +8,8 @@ State = Literal["passed", "failed", "canceled", "timed_out"]
 MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a fault in the input.
 MEDIANS = "medians"  # The build and the source of a record that sums up many builds, and counts as one.
 
+FIXTURES_WERE_TIMED = ""  # A run's `fixtures` hold this name if they were timed, even where none was costly.
+
 
 @dataclass(frozen=True)
 class Run:

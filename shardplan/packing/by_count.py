@@ -53,11 +53,27 @@ def _pack(prepared: PreparedProblem, count: int) -> Draft:
     is_forced = count == prepared.goal.shards
     draft = _balanced(prepared, count, prepared.seconds, quick=not is_forced)
     scorer = prepared.scorer
+    if scorer and prepared.problem.overhang_s:
+        return _with_room_for_long_tests(draft, scorer)
     if scorer is None or prepared.goal.budget_s is None:
         return draft
     if _is_near_miss(draft, scorer):
         draft = _balanced(prepared, count, prepared.seconds, quick=False)
     return _with_slack_for_volatile_blocks(draft, scorer)
+
+
+def _with_room_for_long_tests(draft: Draft, scorer: Scorer) -> Draft:
+    """A draft's totals leave out the wait for a long test, so each draft is judged by the scorer."""
+    prepared = draft.prepared
+    drafts = [draft]
+    for share in (0.5, 1.0):
+        shard_of = draft.shard_of.copy()
+        is_free = ~prepared.is_alone
+        seconds = (prepared.seconds + share * prepared.overhang_s)[is_free]
+        shard_of[is_free] = assign(seconds, draft.count - len(prepared.blocks.alone), quick=True)
+        if _keeps_apart_rules(prepared, shard_of):
+            drafts.append(Draft(prepared, shard_of, draft.count))
+    return min(drafts, key=lambda tried: max(map(scorer.test_s, tried.units_by_shard())))
 
 
 def _is_near_miss(draft: Draft, scorer: Scorer) -> bool:
@@ -108,6 +124,10 @@ def _balanced(prepared: PreparedProblem, count: int, seconds: Floats, *, quick: 
     else:
         start[others] = _group_by_group(prepared, others, seconds, shared_shards)
     starts.append(start)
+    if prepared.problem.shared and not blocks.apart_from:
+        unparted = alone_placed.copy()
+        unparted[others] = _whole_groups(prepared, others, seconds, shared_shards)
+        starts.append(unparted)
 
     drafts = [Draft(prepared, shard_of, count) for shard_of in starts]
     for draft in drafts:
@@ -124,8 +144,7 @@ def _group_by_group(prepared: PreparedProblem, blocks: Indexes, seconds: Floats,
     """Lays the groups end to end and cuts the row into equal parts, so that few groups pay their start-up twice."""
     # Blocks that need no start-up form one more group, which costs nothing.
     startup_s = np.append(prepared.startup_s, 0)
-    group_of = np.full(len(seconds), len(prepared.startup_s))
-    group_of[prepared.startup_blocks] = prepared.startup_groups
+    group_of = _main_groups(prepared)
 
     order = np.lexsort((-seconds[blocks], group_of[blocks]))
     row = blocks[order]
@@ -137,6 +156,29 @@ def _group_by_group(prepared: PreparedProblem, blocks: Indexes, seconds: Floats,
     shard_of = np.empty_like(order)
     shard_of[order] = np.minimum(middle_s / length_s.sum() * shards, shards - 1).astype(np.intp)
     return shard_of
+
+
+def _whole_groups(prepared: PreparedProblem, blocks: Indexes, seconds: Floats, shards: int) -> Indexes:
+    """Places each shared cost's blocks as one, and the other blocks one by one."""
+    group_of = _main_groups(prepared)[blocks]
+    group_count = len(prepared.startup_s)
+    shares_a_cost = (group_of >= len(prepared.problem.startup_s)) & (group_of < group_count)
+    bundles, bundle_of = np.unique(np.where(shares_a_cost, group_of, group_count + blocks), return_inverse=True)
+    bundle_s = np.bincount(bundle_of, seconds[blocks]) + np.append(prepared.startup_s, 0)[bundles.clip(max=group_count)]
+    return np.asarray(assign(bundle_s, min(shards, len(bundles)), quick=True), dtype=np.intp)[bundle_of]
+
+
+def _main_groups(prepared: PreparedProblem) -> Indexes:
+    """For each block, the group that it gains most by staying with. One that all blocks need gains nothing."""
+    block_count = len(prepared.blocks)
+    group_of = np.full(block_count, len(prepared.startup_s))
+    order = np.arange(len(prepared.startup_groups))
+    if prepared.problem.shared:
+        users = np.bincount(prepared.startup_groups, minlength=len(prepared.startup_s))
+        gain_s = prepared.startup_s * (1 - users / block_count)
+        order = np.argsort(gain_s[prepared.startup_groups], kind="stable")
+    group_of[prepared.startup_blocks[order]] = prepared.startup_groups[order]
+    return group_of
 
 
 def _numbered_by_first_block(shard_of: Indexes) -> Indexes:

@@ -31,7 +31,9 @@ class PreparedProblem:
         if problem.forecast:
             self.scorer = Scorer(problem, goal, problem.forecast)
             unit_seconds = problem.forecast.typical
-            self.startup_s = np.array(problem.startup_s, dtype=np.float64)
+            # To a search, a shared cost is one more group with a start-up.
+            shared_s = [cost.typical_s for cost in problem.shared]
+            self.startup_s = np.array([*problem.startup_s, *shared_s], dtype=np.float64)
         else:
             unit_seconds = np.ones(len(problem.names))
             self.startup_s = np.empty(0)
@@ -45,6 +47,9 @@ class PreparedProblem:
         self.tightest_separation = separate_on_fewest_shards(self.blocks.apart_from, self.seconds)
         self.fewest_shards = self._fewest_shards()
         self.most_shards = min(goal.shards or goal.max_shards, len(self.blocks))
+        if goal.at_once and not goal.shards:
+            # Further shards would only wait for these, and pay set-up again.
+            self.most_shards = min(self.most_shards, max(goal.at_once, self.fewest_shards))
 
         # Block `startup_blocks[i]` needs the start-up of group `startup_groups[i]`.
         self.startup_blocks, self.startup_groups = self._startup_pairs()
@@ -66,7 +71,16 @@ class PreparedProblem:
     @cached_property
     def longest_block_s(self) -> float:
         """No number of shards brings the heaviest one's test time under this."""
-        return float(self.seconds_with_startup.max())
+        return float((self.seconds_with_startup + self.overhang_s).max())
+
+    @cached_property
+    def overhang_s(self) -> Floats:
+        """For each block, how far its longest test outlasts its time on a shard that holds nothing else."""
+        overhang_s = np.zeros(len(self.blocks))
+        if self.problem.overhang_s:
+            overhang_s[self.blocks.of_unit] = self.problem.overhang_s
+            overhang_s[self.unit_counts > 1] = 0
+        return overhang_s
 
     @cached_property
     def work_s(self) -> float:
@@ -129,10 +143,17 @@ class PreparedProblem:
         if not self.startup_s.any():
             return np.empty(0, dtype=np.intp), np.empty(0, dtype=np.intp)
         group_of = np.array(self.problem.groups, dtype=np.intp)
-        paying_units = np.flatnonzero((group_of >= 0) & (self.startup_s[group_of] > 0))
+        units = [np.flatnonzero(group_of >= 0)]
+        groups = [group_of[units[0]]]
+        for group, cost in enumerate(self.problem.shared, start=len(self.problem.startup_s)):
+            units.append(cost.units)
+            groups.append(np.full(len(cost.units), group))
+        all_units = np.concatenate(units)
+        all_groups = np.concatenate(groups)
+        pays = self.startup_s[all_groups] > 0
         # Each pair becomes one number, so that `unique` can sort the pairs and drop the repeats.
         group_count = len(self.startup_s)
-        pairs = np.unique(self.blocks.of_unit[paying_units] * group_count + group_of[paying_units])
+        pairs = np.unique(self.blocks.of_unit[all_units[pays]] * group_count + all_groups[pays])
         return pairs // group_count, pairs % group_count
 
     def _sum_by_block(self, unit_seconds: Floats) -> Floats:

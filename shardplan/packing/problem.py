@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardplan.forecast.model import Forecast
+from shardplan.forecast.observed import Draws, Indexes
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,18 @@ class Rules:
     """No two units of an entry share a shard."""
     alone: Sequence[int] = ()
     """Each of these units has a shard to itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class SharedCost:
+    """A fixture or a warm-up, which a shard pays once if it holds any of the units."""
+
+    units: Indexes
+    typical_s: float
+    draws: Draws
+    """Its time in every sampled build."""
+    held_by: int | None = None
+    """A unit whose own time holds the cost, so that its shard does not pay again."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,9 @@ class Problem:
     """For each unit, its shard today, or -1 if it is new. Leave it empty to plan from scratch."""
     present_count: int = 0
     """The number of shards today."""
+    shared: Sequence[SharedCost] = ()
+    overhang_s: Sequence[float] = ()
+    """Where tests run side by side, how far each unit outlasts its time when no work of its group comes after it."""
 
 
 @dataclass(frozen=True)
@@ -50,3 +66,5 @@ class Goal:
     """Forces the count, whatever the gates and `max_shards` say."""
     count_setup: bool = True
     """False if the budget leaves out set-up."""
+    at_once: int | None = None
+    """The most shards that may run at the same time."""

@@ -9,7 +9,9 @@ from shardplan.forecast import random_numbers
 from shardplan.forecast.model import Forecast
 from shardplan.forecast.observed import Draws, Floats, Indexes
 from shardplan.model.assignment import Assignment
+from shardplan.packing.overheads import Overheads
 from shardplan.packing.problem import Goal, Problem
+from shardplan.packing.turns import shards_waited_for
 
 CHANCE_GATE = "chance"
 SLOW_SETUP_GATE = "slow set-up"
@@ -28,8 +30,7 @@ class Scorer:
     def __init__(self, problem: Problem, goal: Goal, forecast: Forecast) -> None:
         self.goal = goal
         self.forecast = forecast
-        self._groups = np.array(problem.groups, dtype=np.intp)
-        self._startup_s = np.array(problem.startup_s, dtype=np.float64)
+        self.overheads = Overheads(problem, forecast)
 
         if goal.count_setup:
             self.slow_setup_s = forecast.slow_setup_s
@@ -54,10 +55,22 @@ class Scorer:
 
     def loads(self, shards: list[Indexes]) -> Draws:
         """Each shard's test time in every sampled build."""
-        return np.array([self.forecast.total(units) + self._startup_of(units) for units in shards])
+        return np.array([self.forecast.total(units) + self.overheads.sample(units) for units in shards])
 
     def fits(self, loads: Draws) -> Draws:
-        """For each test time, the chance that the job's set-up is short enough for it to meet the budget."""
+        """For each test time, the chance that the job's agent and set-up let it meet the budget."""
+        if not self.forecast.agents:
+            return self._fits_with_setup(loads)
+        fits = np.zeros_like(loads)
+        for slowness, chance in self.forecast.agents:
+            fits += chance * self._fits_with_setup(loads * slowness)
+        return fits
+
+    def test_s(self, units: Indexes) -> float:
+        """One shard's typical test time."""
+        return float(self.forecast.typical[units].sum()) + self.overheads.typical_s(units)
+
+    def _fits_with_setup(self, loads: Draws) -> Draws:
         assert self.goal.budget_s is not None
         entries = (self.goal.budget_s - loads) / self._tick_s + 1
         entries.clip(0, SETUP_TABLE_SIZE - 1, out=entries)
@@ -69,7 +82,7 @@ class Scorer:
 
     def assignment(self, shards: list[Indexes], delays: Sequence[float] = ()) -> Assignment:
         """Works out every figure. `delays`, if given, says how many seconds late each shard starts."""
-        test_s = [float(self.forecast.typical[units].sum()) + self._startup_of(units) for units in shards]
+        test_s = [self.test_s(units) for units in shards]
         # Shards are scored in the order of their first units, so that renumbering them changes no figure.
         order = sorted(range(len(shards)), key=lambda shard: shards[shard][:1].tolist())
         loads = self.loads([shards[shard] for shard in order])
@@ -77,6 +90,8 @@ class Scorer:
         if delays:
             loads += np.array([delays[shard] for shard in order], dtype=np.float32)[:, None]
             heaviest_s = max(tests + delay for tests, delay in zip(test_s, delays, strict=True))
+        elif self.goal.at_once and self.goal.at_once < len(shards):
+            heaviest_s = self._add_turns(loads, order, test_s)
 
         chance = None
         failed = []
@@ -107,10 +122,24 @@ class Scorer:
         table = random_numbers.uniform("shard", min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
         quantiles = table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]
         setups = self.forecast.setup_draws[(quantiles * random_numbers.DRAWS).astype(np.intp)]
+        if self.forecast.agents:
+            loads = loads * self._sampled_slowness(shard_count)
         return np.sort((loads + setups).max(axis=0))
 
-    def _startup_of(self, units: Indexes) -> float:
-        if not len(self._groups):
-            return 0.0
-        groups = np.unique(self._groups[units])
-        return float(self._startup_s[groups[groups >= 0]].sum())
+    def _sampled_slowness(self, shard_count: int) -> Draws:
+        slowness, chances = np.array(self.forecast.agents, dtype=np.float32).T
+        table = random_numbers.uniform("agent", min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
+        quantiles = table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]
+        sampled: Draws = slowness[np.searchsorted(chances.cumsum()[:-1], quantiles)]
+        return sampled
+
+    def _add_turns(self, loads: Draws, order: list[int], test_s: list[float]) -> float:
+        """Adds to each shard's loads the jobs that it waits for. Returns the typical time until the last one ends."""
+        assert self.goal.at_once
+        setup_s = self.forecast.typical_setup_s
+        row_of = {shard: row for row, shard in enumerate(order)}
+        end_s = list(test_s)
+        for shard, earlier in shards_waited_for([seconds + setup_s for seconds in test_s], self.goal.at_once).items():
+            loads[row_of[shard]] += loads[row_of[earlier]] + setup_s
+            end_s[shard] += end_s[earlier] + setup_s
+        return max(end_s)

@@ -71,6 +71,8 @@ def floor(plan: StepPlan) -> Floor | None:
     seconds = plan.unit_seconds
     if not seconds or plan.count_only:
         return None
+    if plan.problem and plan.problem.overhang_s:
+        seconds = [share_s + more_s for share_s, more_s in zip(seconds, plan.problem.overhang_s, strict=True)]
     longest = seconds.index(max(seconds))
     return Floor(plan.units[longest].name, seconds[longest])
 
@@ -89,6 +91,9 @@ def what_binds(plan: StepPlan) -> str:
         return reason
 
     misses = _misses(plan, plan.choice.assignment)
+    at_once = plan.goal.at_once
+    if at_once and at_once <= plan.count:
+        return f"`concurrency: {at_once}` binds, since further shards wait for their turn: {misses}"
     if plan.goal.shards or binds is None:
         return f"at {plural(plan.count, 'shard')}, {misses}"
     if binds == "max-shards":

@@ -42,4 +42,5 @@ def goal_for(step: Step, options: Options) -> Goal:
         max_shards=int(flag_or_setting("max_shards", options.max_shards) or 1),
         shards=options.shards,
         count_setup=step.settings.budget_includes_setup,
+        at_once=step.concurrency,
     )

@@ -14,6 +14,8 @@ from shardplan.model.command import Command
 from shardplan.model.step import Step
 from shardplan.model.unit import Unit
 from shardplan.packing.problem import Problem, Rules
+from shardplan.planning.overhang import overhangs
+from shardplan.planning.shared_costs import SharedCosts
 from shardplan.planning.units import Parts
 from shardplan.runners import ids
 
@@ -48,6 +50,14 @@ class Problems:
         `weights` share out a command that is cut, but was only timed as a whole.
         `with_empty` keeps the builds that timed none of the units.
         """
+        return self._observe(units, weights, self.shared_costs(units), with_empty=with_empty)
+
+    def shared_costs(self, units: Sequence[Unit]) -> SharedCosts:
+        return SharedCosts(units, self.evidence.times, len(self.evidence.builds))
+
+    def _observe(
+        self, units: Sequence[Unit], weights: Sequence[float] | None, shared: SharedCosts, *, with_empty: bool
+    ) -> Observed | None:
         weights = weights or [self._weight(unit) for unit in units]
         command_weights: dict[Command, float] = defaultdict(float)
         for unit, weight in zip(units, weights, strict=True):
@@ -65,17 +75,20 @@ class Problems:
                 bound = _longest_since_passing(time_outs[unit], samples)
                 if bound is not None:
                     at_least[column] = bound
+        shared.settle(seconds)
 
         if not with_empty:
             seconds = seconds[~np.isnan(seconds).all(axis=1)]
         if not seconds.size:
             return None
-        return Observed(seconds, self.evidence.setup, at_least, self.queue)
+        return Observed(seconds, self.evidence.setup, at_least, self.queue, self.evidence.agents.chances)
 
     def build(
         self, units: Sequence[Unit], *, fresh: bool, rules: Rules | None = None, weights: Sequence[float] | None = None
     ) -> Problem:
-        observed = self.observe(units, weights)
+        shared = self.shared_costs(units)
+        observed = self._observe(units, weights, shared, with_empty=False)
+        expected = forecast(observed) if observed else None
         present = [] if fresh else present_shards(self.step, units)
         # The parts of one command form a group, whose start-up a shard pays once.
         cut_commands = dict.fromkeys(unit.command for unit in units if unit.part)
@@ -85,12 +98,14 @@ class Problems:
             groups = [group_of.get(unit.command, NO_GROUP) for unit in units]
         return Problem(
             [unit.name for unit in units],
-            forecast(observed) if observed else None,
+            expected,
             groups=groups,
             startup_s=[self.parts[command].startup_s for command in cut_commands],
             rules=rules or Rules(),
             present=present,
             present_count=self.step.count if present else 0,
+            shared=shared.for_packing(),
+            overhang_s=overhangs(units, expected.typical, self.evidence.times) if expected else (),
         )
 
     def _weight(self, unit: Unit) -> float:

@@ -1,6 +1,5 @@
 """Holds one plan, and the usual longest-first rule, against the times of a build that neither has seen."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -11,9 +10,9 @@ from shardplan.history.evidence import gather, setup_samples
 from shardplan.history.lanes import Lane
 from shardplan.model.job import Job
 from shardplan.model.plan import StepPlan
-from shardplan.packing.problem import Problem
+from shardplan.packing.overheads import Overheads
 from shardplan.partitioning.greedy import longest_first
-from shardplan.planning.problems import NO_GROUP, Problems
+from shardplan.planning.problems import Problems
 
 # A build is scored only if it timed this share of the work. The rest is filled in from the forecast,
 # so with less the forecast would mostly be held against itself.
@@ -60,7 +59,7 @@ def replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
 
 def _actual_seconds(plan: StepPlan, jobs: list[Job], typical: Floats) -> Floats | None:
     """What each unit took in the build, or None if the build shows too little."""
-    problems = Problems(plan.step, gather(plan.step, Lane("", jobs)))
+    problems = Problems(plan.step, gather(plan.step, Lane("", jobs), as_they_ran=True))
     observed = problems.observe(plan.units, plan.unit_seconds, with_empty=True)
     if observed is None:
         return None
@@ -84,19 +83,13 @@ def _actual_setups(plan: StepPlan, own: list[Job], from_now: list[Job], count: i
 
 
 def _outcome(plan: StepPlan, shards: list[list[int]], seconds: Floats, setups: Floats, budget_s: float) -> Outcome:
-    assert plan.problem
-    test_s = [seconds[shard].sum() + _startup_s(plan.problem, shard) for shard in shards]
+    assert plan.problem and plan.forecast
+    overheads = Overheads(plan.problem, plan.forecast)
+    test_s = [seconds[shard].sum() + overheads.typical_s(np.array(shard, dtype=np.intp)) for shard in shards]
     counted_setups = setups if plan.goal.count_setup else np.zeros(1)
     chances = [float(np.mean(shard_s + counted_setups <= budget_s)) for shard_s in test_s]
     job_seconds = float(sum(test_s) + len(shards) * setups.mean())
     return Outcome(len(shards), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60)
-
-
-def _startup_s(problem: Problem, shard: Sequence[int]) -> float:
-    if not problem.groups:
-        return 0.0
-    groups = {problem.groups[unit] for unit in shard} - {NO_GROUP}
-    return sum(problem.startup_s[group] for group in groups)
 
 
 def _longest_first(plan: StepPlan, budget_s: float) -> list[list[int]]:

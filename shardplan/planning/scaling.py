@@ -33,7 +33,10 @@ class Scaling:
         if self._times.startups:
             return self._times.startup_s
         measured = self._times.measured
-        gaps = [measured[build] - total for build, total in self._test_totals.items() if build in measured]
+        gaps = []
+        for build, total_s in self._test_totals.items():
+            if build in measured:
+                gaps.append(measured[build] - total_s - self._shared_s(build))
         if not gaps:
             return 0.0
         return max(median(gaps[-RECENT_STARTUPS:]), 0.0)
@@ -51,7 +54,7 @@ class Scaling:
             shown_s = sum(self._file_medians[file] for file in files)
             total_s = sum(files.values())
             if shown_s >= _NEARLY_ALL * all_work_s and total_s > 0:
-                totals[build] = total_s
+                totals[build] = self._times.report_walls.get(build, total_s)
         return totals
 
     @cached_property
@@ -75,4 +78,9 @@ class Scaling:
         return {build: self._after_startup_s(build) / all_work_s for build in sorted(only_whole)}
 
     def _after_startup_s(self, build: int) -> float:
-        return max(self._times.measured[build] - self.startup_s, 0)
+        return max(self._times.measured[build] - self.startup_s - self._shared_s(build), 0)
+
+    def _shared_s(self, build: int) -> float:
+        if build in self._times.report_walls:
+            return self._times.shared_outside_wall_s(build)
+        return self._times.shared_s(build)

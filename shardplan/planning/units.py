@@ -60,6 +60,8 @@ class Parts:
         children = self._tree(file_of(part)).children
         if not children or checkout.must_stay_whole(self._command.folder, self._command.calls[0], file_of(part)):
             return []
+        if cases := self._cases_by_fixture(part, children):
+            return cases
         finer = children.get(part, [])
         # An only child is the same work under a longer name.
         while len(finer) == 1:
@@ -72,6 +74,32 @@ class Parts:
         if are_cases and has_positional_ids(finer):
             return []
         return finer
+
+    def _cases_by_fixture(self, part: str, children: dict[str, list[str]]) -> list[str]:
+        """Where cases of one function need different fixtures, a cut by function would make each shard pay for all.
+
+        So the file is cut into those cases at once, and the packer keeps each fixture's cases together.
+        """
+        if is_within_a_file(part):
+            return []
+        parted = set()
+        for shared in self._times.shared:
+            if shared.tests and part in shared.files:
+                for function in {without_case(test) for test in shared.tests}:
+                    cases = children.get(function, [])
+                    if not shared.tests.issuperset(cases) and not has_positional_ids(cases):
+                        parted.update(enclosing(function))
+        if part not in parted:
+            return []
+        found = []
+        pending = [part]
+        while pending:
+            name = pending.pop()
+            if name in parted:
+                pending += reversed(children[name])
+            else:
+                found.append(name)
+        return found
 
     def samples(self, part: str) -> Samples:
         if is_within_a_file(part):

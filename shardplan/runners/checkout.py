@@ -32,6 +32,11 @@ def must_stay_whole(folder: Folder, call: TestCall, file: str) -> bool:
     return runner is None or runner.must_stay_whole(folder.locate(file))
 
 
+def shares_fixtures(folder: Folder, call: TestCall, file: str, *, across_files: bool) -> bool:
+    runner = _cutting_runner(call)
+    return runner is not None and runner.shares_fixtures(folder.locate(file), across_files=across_files)
+
+
 def _cutting_runner(call: TestCall) -> CuttingRunner | None:
     runner = runner_of(call)
     return runner if call.can_be_cut and isinstance(runner, CuttingRunner) else None

@@ -9,7 +9,7 @@ from shardplan import shell
 from shardplan.model.folder import Folder
 from shardplan.model.test_call import TestCall
 from shardplan.model.variables import INDEX
-from shardplan.runners import pytest_files
+from shardplan.runners import pytest_files, pytest_fixtures
 from shardplan.runners.base import Runner
 from shardplan.runners.ids import file_of, normal_target
 from shardplan.runners.pytest_output import PytestOutput
@@ -83,6 +83,9 @@ class Pytest:
     def must_stay_whole(self, path: Path) -> bool:
         """A notebook's cells, and tests that are tied by marks, run in one process and in their order."""
         return path.suffix != ".py" or pytest_files.has_tied_tests(path)
+
+    def shares_fixtures(self, path: Path, *, across_files: bool) -> bool:
+        return pytest_fixtures.shares_fixtures(path, across_files=across_files)
 
 
 def _files_under(folder: Folder, call: TestCall, targets: Iterable[str]) -> list[str]:

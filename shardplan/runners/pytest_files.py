@@ -25,13 +25,13 @@ def configured(folder: Path, option: str) -> list[str]:
         for name, section in _CONFIG_SECTIONS.items():
             config = configparser.ConfigParser(interpolation=None, strict=False)
             try:
-                config.read_string(_text_of(place / name))
+                config.read_string(text_of(place / name))
             except configparser.Error:
                 continue
             if config.has_section(section):
                 return config.get(section, option, fallback="").split()
         # Python 3.10 has no TOML reader, and a wrong answer only makes a first split less even.
-        _, table, rest = _text_of(place / "pyproject.toml").partition("[tool.pytest")
+        _, table, rest = text_of(place / "pyproject.toml").partition("[tool.pytest")
         if table:
             value = re.search(rf"""(?m)^{option}\s*=\s*(\[[^\]]*\]|["'].*)""", rest)
             return " ".join(re.findall(r"""["']([^"']*)["']""", value[1])).split() if value else []
@@ -60,7 +60,7 @@ def _matches(folder: str, name: str, patterns: Iterable[str]) -> bool:
 
 
 def has_tied_tests(path: Path) -> bool:
-    return bool(_TIES_TESTS.search(_text_of(path)))
+    return bool(_TIES_TESTS.search(text_of(path)))
 
 
 def tests_in(path: Path) -> dict[str, int]:
@@ -68,7 +68,7 @@ def tests_in(path: Path) -> dict[str, int]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            module = ast.parse(_text_of(path))
+            module = ast.parse(text_of(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}
     return _Counter(module).cases_in(module.body)
@@ -132,7 +132,7 @@ class _Counter:
         return 1
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         if not path.is_file():
             return ""

@@ -18,6 +18,10 @@ class _Real:
     is_first_session = True
 
 
+def now() -> float:
+    return _Real.monotonic()
+
+
 class Stopwatch:
     """Runs from the start of the process for its first session, and from now for a later one."""
 

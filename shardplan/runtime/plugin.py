@@ -16,6 +16,7 @@ from . import coverage_data, environment, processes, reports, reruns
 from .clock import Stopwatch
 from .coverage_combine import Combiner
 from .coverage_shard import CoverageSaver, ThresholdWarning
+from .fixtures import FixtureTimer
 from .job import Job
 from .plans import WRONG_SHARD_EXIT, PlanError
 from .recorder import Recorder
@@ -93,7 +94,7 @@ def pytest_configure(config: Any) -> None:
     if hasattr(config, "workerinput"):
         given = config.workerinput[WORKER_INPUT]
         config.option.last_failed_no_failures = given["last_failed_no_failures"]
-        parts: list[object] = [Selector(config, job, Path(given["collection_file"]))]
+        parts: list[object] = [Selector(config, job, Path(given["collection_file"])), FixtureTimer()]
     else:
         parts = _start_session(job, config)
     for part in parts:
@@ -108,6 +109,7 @@ def _start_session(job: Job, config: Any) -> list[object]:
     parts = [
         Selector(config, job, session.file(".collection")),
         Recorder(config, job, session, config.stash[_STOPWATCH], folder),
+        FixtureTimer(),
         Workers(session),
     ]
     if job.command.get("coverage"):

@@ -15,6 +15,7 @@ import pytest
 
 from . import manifest, reruns
 from .clock import Stopwatch
+from .fixtures import FixtureLedger
 from .job import Job, Session, digest_of, write
 from .plans import RUNTIME_FORMAT
 
@@ -58,6 +59,7 @@ class Recorder:
         self.names: dict[str, str] = {}  # The manifest's id of each of this shard's tests, by pytest's.
         self.results: dict[str, Result] = {}
         self.failures: set[str] = set()
+        self.fixtures = FixtureLedger()
         self.others_have_tests = False
         self.earlier_failures = reruns.failed_sessions(job)
         self.manifest = self._heading(folder)
@@ -130,6 +132,7 @@ class Recorder:
     def pytest_runtest_logreport(self, report: Any) -> None:
         result = self.results.setdefault(report.nodeid, Result())
         result.add(report, self.stopwatch.seconds())
+        self.fixtures.add(report, self.names.get(report.nodeid, report.nodeid))
         if report.failed:
             self.failures.add(report.nodeid)
         if not result.is_running:
@@ -176,6 +179,8 @@ class Recorder:
         for nodeid, result in self.results.items():
             tests[self.names.get(nodeid, nodeid)] = result.entry()
         self.manifest["tests"] = tests
+        self.manifest["fixtures"] = self.fixtures.entries(tests)
+        self.manifest["workers"] = len(self.fixtures.workers)
         manifest.save(self.job, self.session.stem, self.manifest)
 
 

@@ -28,6 +28,7 @@ def nvidia_smi(project, monkeypatch):
         (f"echo '{TWO_CARDS}'", ["--free-memory", "20GiB"], 0, "22GiB free"),
         (f"echo '{TWO_CARDS}'", ["--gpus", 2, "--free-memory", "20GiB"], 75, "1GiB free"),
         (f"echo '{TWO_CARDS}'", ["--gpus", 4, "--wait", "1h"], 75, "needs 4 GPUs"),
+        (f"echo '{TWO_CARDS}'", ["--free-memory", "100GiB", "--wait", "1h"], 75, "100GiB"),
         ("echo '0, GPU-1, NVIDIA GB10, [N/A], [N/A]'", ["--free-memory", "1GiB"], 75, "n/a free"),
         (
             "echo 'NVIDIA-SMI has failed because it could not communicate with the NVIDIA driver.'; exit 9",

@@ -1,0 +1,72 @@
+"""Turns the times of tests that ran side by side, as under xdist, into their shares of the clock."""
+
+import math
+import re
+
+from shardplan.history.command_times import CommandTimes
+from shardplan.history.run_parts import RunPart
+from shardplan.model.job import Run
+
+_WORKERS = re.compile(r"\s(?:-n\s*|--numprocesses[= ])(?P<count>[0-9]{1,4}\b|auto|logical|[\"']?\$)")
+# A wall within this factor of the longest test shows that test's time, and nothing about the others.
+_BOUND_BY_ONE_TEST = 1.1
+# A report's wall is the command's if the command selects this share of the report's work.
+_NEARLY_ALL = 0.9
+
+
+def asks_for_workers(command_text: str) -> bool:
+    found = _WORKERS.search(command_text)
+    return bool(found and found["count"] not in ("0", "1"))
+
+
+def scale_to_the_clock(times: CommandTimes, parts: list[RunPart], command_text: str) -> None:
+    """Changes `times.tests`, and keeps what each test really took in `times.unscaled`."""
+    workers = _workers(command_text, [part.run for part in parts])
+    shards_by_build: dict[int, int] = {}
+    for part in parts:
+        shards_by_build[part.build] = shards_by_build.get(part.build, 0) + 1
+
+    for part in parts:
+        run = part.run
+        tests = times.tests[part.build]
+        if run.wall_s is None:
+            if not run.command and asks_for_workers(command_text):
+                times.unscaled[part.build].update({name: tests[name] for name in part.tests})
+            continue
+        share = _share_of_the_clock(run, workers)
+        selected_s = sum(tests[name] for name in part.tests)
+        for name in part.tests:
+            times.unscaled[part.build][name] = tests[name]
+            tests[name] *= share
+        is_all_of_it = shards_by_build[part.build] == 1 and not run.partial and not run.failed
+        if is_all_of_it and selected_s >= _NEARLY_ALL * sum(run.tests.values()):
+            times.report_walls[part.build] = run.wall_s
+
+
+def _workers(command_text: str, runs: list[Run]) -> int:
+    """The number that the command names, or else the fewest that explain its runs."""
+    found = _WORKERS.search(command_text)
+    fewest = 1
+    if found and found["count"].isdigit():
+        fewest = max(int(found["count"]), 1)
+    for run in runs:
+        if run.wall_s:
+            fewest = max(fewest, math.ceil(sum(run.tests.values()) / run.wall_s - 0.05))
+    return fewest
+
+
+def _share_of_the_clock(run: Run, workers: int) -> float:
+    """How much of a test's time delays the tests after it. It is 1 / workers, where no worker ever idles."""
+    assert run.wall_s is not None
+    seconds = run.tests | run.failed
+    total_s = sum(seconds.values())
+    if not total_s or run.wall_s <= _BOUND_BY_ONE_TEST * max(seconds.values()):
+        return 1 / workers
+    # The share is the largest at which every test, started in the order of the names, still ends within the wall.
+    share = run.wall_s / total_s
+    before_s = 0.0
+    for name in sorted(seconds):
+        if before_s:
+            share = min(share, (run.wall_s - seconds[name]) / before_s)
+        before_s += seconds[name]
+    return min(max(share, 1 / workers), run.wall_s / total_s, 1.0)

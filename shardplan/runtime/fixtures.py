@@ -1,0 +1,156 @@
+"""Times the fixtures that outlive a test. pytest books them to one test, but every shard that needs one pays it."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import pytest
+
+from .clock import now
+from .job import digest_of
+from .ownership import function_of
+
+_REPORT_FIELD = "shardplan_fixtures"  # xdist carries a report's fields from the worker to the controller.
+_LEAST_SECONDS = 0.05  # A cheaper fixture stays in its test's time, which keeps manifests small.
+_LONGEST_PLAIN_PARAMETER = 80
+
+
+class FixtureTimer:
+    """Runs where the tests run, and adds to each test's last report what the test needed and paid."""
+
+    def __init__(self) -> None:
+        self._names: dict[Any, str] = {}  # The instance that each definition holds now.
+        self._teardown_began: dict[Any, float] = {}
+        self._being_set_up: list[str] = []
+        self._timed_s = 0.0
+        self._within: dict[str, set[str]] = defaultdict(set)  # The fixtures that one asks for by name as it runs.
+        self._paid: list[list[Any]] = []
+        self._needed: set[str] = set()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
+        if request.scope == "function":
+            yield
+            return
+        name = self._names[fixturedef] = _name_of(fixturedef, request)
+        for outer in self._being_set_up:
+            self._within[outer].add(name)
+        self._being_set_up.append(name)
+        timed_before_s = self._timed_s
+        began = now()
+        yield
+        inner_s = self._timed_s - timed_before_s
+        self._being_set_up.pop()
+        self._pay(name, "setup", now() - began - inner_s)
+        # Finalizers run last to first, so this one runs just before the fixture's own.
+        request.addfinalizer(lambda: self._teardown_began.update({fixturedef: now()}))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        began = self._teardown_began.pop(fixturedef, None)
+        if began is not None:
+            self._pay(self._names[fixturedef], "teardown", now() - began)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        outcome = yield
+        if call.when != "teardown":
+            self._note_needs(item)
+            return
+        if outcome.excinfo is None and (self._paid or self._needed):
+            setattr(outcome.get_result(), _REPORT_FIELD, {"paid": self._paid, "needed": sorted(self._needed)})
+        self._paid = []
+        self._needed = set()
+
+    def _note_needs(self, item: Any) -> None:
+        """No public name lists the fixtures that a test asks for as it runs."""
+        definitions = getattr(getattr(item, "_request", None), "_fixture_defs", {})
+        for definition in definitions.values():
+            name = self._names.get(definition)
+            if name:
+                self._needed |= {name, *self._within.get(name, ())}
+
+    def _pay(self, name: str, phase: str, seconds: float) -> None:
+        self._timed_s += seconds
+        self._paid.append([name, phase, seconds])
+
+
+class FixtureLedger:
+    """Gathers what the reports say, for the manifest."""
+
+    def __init__(self) -> None:
+        self._booked: set[tuple[str, str, str]] = set()
+        self._paid: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._payers: dict[str, set[str]] = defaultdict(set)
+        self._needed_by: dict[str, set[str]] = defaultdict(set)
+        self.workers: set[str] = set()
+
+    def add(self, report: Any, test: str) -> None:
+        worker = getattr(report, "worker_id", "")
+        self.workers.add(worker)
+        said = vars(report).pop(_REPORT_FIELD, None)
+        if not said:
+            return
+        for name in said["needed"]:
+            self._needed_by[name].add(test)
+        for name, phase, seconds in said["paid"]:
+            # A fixture that one process sets up again stays in the time of the test that made it do so.
+            if (worker, name, phase) not in self._booked:
+                self._booked.add((worker, name, phase))
+                self._paid[name][test] += seconds
+                self._payers[name].add(worker)
+
+    def entries(self, tests: Iterable[str]) -> dict[str, Any]:
+        sizes = _sizes_of_scopes(tests)
+        entries = {}
+        for name, paid in self._paid.items():
+            if sum(paid.values()) >= _LEAST_SECONDS:
+                entries[name] = {
+                    "paid": {test: round(seconds, 6) for test, seconds in paid.items()},
+                    "workers": len(self._payers[name]),
+                    "needed_by": _fewest_names(self._needed_by[name], sizes),
+                }
+        return entries
+
+
+def _name_of(fixturedef: Any, request: Any) -> str:
+    """For example `model[small] (module tests/test_a.py)`. It is the same on every shard and in every build."""
+    place = request.node.nodeid if request.scope != "session" else getattr(fixturedef, "baseid", "")
+    parameter = f"[{_parameter_name(request.param)}]" if hasattr(request, "param") else ""
+    scope = f"{request.scope} {place}".rstrip(" .")
+    return f"{fixturedef.argname}{parameter} ({scope})"
+
+
+def _parameter_name(value: Any) -> str:
+    """Any value but a short, plain one is named by a digest, since it may hold a secret."""
+    if isinstance(value, (str, int, float)) and len(str(value)) <= _LONGEST_PLAIN_PARAMETER:
+        return str(value)
+    shower = reprlib.Repr()
+    shower.maxstring = shower.maxother = 1000
+    shower.maxdict = shower.maxlist = shower.maxtuple = 50
+    return digest_of(re.sub(r"0x[0-9a-fA-F]+", "", shower.repr(value)))
+
+
+def _scopes_of(test: str) -> list[str]:
+    """Its file, its function and itself."""
+    file, separator, inside = test.partition("::")
+    return list(dict.fromkeys([file, file + separator + function_of(inside), test]))
+
+
+def _sizes_of_scopes(tests: Iterable[str]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for test in tests:
+        sizes.update(_scopes_of(test))
+    return sizes
+
+
+def _fewest_names(tests: set[str], sizes: Counter[str]) -> list[str]:
+    """A file or a function stands for its tests, where all of them in this session are among `tests`."""
+    own_sizes = _sizes_of_scopes(tests)
+    names = set()
+    for test in tests:
+        names.add(next((scope for scope in _scopes_of(test) if own_sizes[scope] == sizes[scope]), test))
+    return sorted(names)
