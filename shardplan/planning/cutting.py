@@ -1,11 +1,12 @@
 """Chooses the units: whole commands if they meet the goal, else files, else parts of the files that are too long."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardplan.forecast.model import Forecast
+from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose, evaluate
@@ -25,6 +26,10 @@ _MOST_ROUNDS = 8
 _LONGEST_LOOKED_AT = 500
 # To reach a forced count, a file is cut only if it holds this share of the work, since files are best kept whole.
 _MOST_OF_THE_WORK = 2 / 3
+# A forced count is even enough once no shard takes more than this many times the mean.
+_EVEN_ENOUGH = 1.1
+# A command whose files have no times is cut by their numbers of tests. That is rough, so it needs more to gain.
+_WORTH_A_GUESS = 1.5
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,40 @@ class Cutter:
             latest = self._pack(finer)
             if self._is_better(latest, best):
                 best = latest
+        return self._evened(best) if self.goal.shards else best
+
+    def _evened(self, best: Candidate) -> Candidate:
+        """For a forced count, cuts a unit of each heavy shard until the shards are about even."""
+        latest = best
+        for _ in range(_MOST_ROUNDS):
+            finer = self._cut(latest.units, self._in_the_way_of_even_shards(latest))
+            if finer == latest.units:
+                break
+            latest = self._pack(finer)
+            if latest.wall_s < best.wall_s * _WORTH_CUTTING and latest.count >= best.count:
+                best = latest
         return best
+
+    def _in_the_way_of_even_shards(self, candidate: Candidate) -> list[Unit]:
+        """The longest unit that can be cut, of each shard that stays heavy however the units are placed."""
+        problem = candidate.problem
+        assignment = candidate.choice.assignment
+        if problem.present and _heavy_shards(assignment, _EVEN_ENOUGH):
+            assignment = choose(replace(problem, present=(), present_count=0), self.goal).assignment
+        if problem.forecast is None:
+            return []
+        typical = problem.forecast.typical
+        found = []
+        for shard in _heavy_shards(assignment, _EVEN_ENOUGH):
+            for index in sorted(shard, key=lambda index: -typical[index])[:_LONGEST_LOOKED_AT]:
+                unit = candidate.units[index]
+                is_a_guess = not self.problems.parts[unit.command].has_times
+                if is_a_guess and shard not in _heavy_shards(assignment, _WORTH_A_GUESS):
+                    continue
+                if self._pieces(unit) != [unit]:
+                    found.append(unit)
+                    break
+        return found
 
     def _by_count(self, shards: int) -> Candidate:
         counter = TestCounter(self.problems, shards)
@@ -171,6 +209,14 @@ class Cutter:
         if not names:
             return [unit]
         return [Unit(unit.command, name) for name in names]
+
+
+def _heavy_shards(assignment: Assignment, factor: float) -> list[list[int]]:
+    """The shards that take more than `factor` times the mean."""
+    if not assignment.test_s:
+        return []
+    limit_s = factor * sum(assignment.test_s) / len(assignment.test_s)
+    return [shard for shard, seconds in zip(assignment.shards, assignment.test_s, strict=True) if seconds > limit_s]
 
 
 def _too_long_for_count(units: list[Unit], forecast: Forecast, longest: list[int], count: int) -> list[Unit]:

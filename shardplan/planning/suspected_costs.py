@@ -68,9 +68,8 @@ def _suspect(
 
     is_likely = False
     if not times.fixtures_are_measured:
-        is_likely = checkout.shares_fixtures(
-            command.folder, command.calls[0], file_of(first), across_files=across_files
-        )
+        call = command.calls[0]
+        is_likely = checkout.shares_fixtures(command.folder, call, file_of(first), across_files=across_files)
     # A file's other slow tests may each have set up a fixture's next parameter, so they do not speak against it.
     must_top_the_others = across_files or not is_likely
     if must_top_the_others and first_s <= quantiles(others, n=10, method="inclusive")[-1]:
