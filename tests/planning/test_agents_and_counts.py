@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from shardplan.workspace import Workspace
+
 COMMANDS = [f"pytest t/test_{number}.py" for number in range(4)]
 
 
@@ -66,8 +68,8 @@ def test_a_confident_plan_fits_both_of_two_real_machines(project, shared_data):
             continue
         confident += 1
         for agent in ("first", "second"):
-            judged = project.json("check", "--budget", f"{budget_s}s", "--timings", agent, status=None)["steps"][0]
-            assert max(shard["test_s"] for shard in judged["shards"]) <= budget_s
+            planner = Workspace(timings=(project.root / agent,)).planner()
+            assert planner.as_written(planner.steps[0]).assignment.tail_wall_s <= budget_s
     assert confident >= 3
 
 
