@@ -30,7 +30,7 @@ def shardplan(root, *arguments):
 
 def slowest_shard_s(root, machine):
     """The checked-in plan's slowest shard, with set-up, by that machine's times alone."""
-    planner = Workspace(pipelines=(root / ".buildkite/pipeline.yml",), timings=(root / machine,)).planner()
+    planner = Workspace(pipelines=(root / ".buildkite/pipeline.yml",), timings=(root / machine,), budget=1).planner()
     return planner.as_written(planner.steps[0]).assignment.tail_wall_s
 
 

@@ -68,9 +68,10 @@ class _OnDemand(CommandTimes):
 
     def __init__(self, times: CommandTimes, in_full: Callable[[], CommandTimes]) -> None:
         vars(self).update(vars(times), whole=times.whole)
-        for name in ("tests", "files"):
+        for name in ("tests", "files", "unscaled"):
             vars(self).pop(name, None)
         self._in_full = in_full
+        self._has_unscaled = bool(times.unscaled)
 
     @property
     def tests(self) -> ByBuild:  # type: ignore[override]
@@ -79,6 +80,10 @@ class _OnDemand(CommandTimes):
     @property
     def files(self) -> ByBuild:
         return self._in_full().files
+
+    @property
+    def unscaled(self) -> ByBuild:  # type: ignore[override]
+        return self._in_full().unscaled if self._has_unscaled else {}
 
 
 def _count_times(evidence: Evidence) -> int:

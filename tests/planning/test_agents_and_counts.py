@@ -68,7 +68,7 @@ def test_a_confident_plan_fits_both_of_two_real_machines(project, shared_data):
             continue
         confident += 1
         for agent in ("first", "second"):
-            planner = Workspace(timings=(project.root / agent,)).planner()
+            planner = Workspace(timings=(project.root / agent,), budget=budget_s).planner()
             assert planner.as_written(planner.steps[0]).assignment.tail_wall_s <= budget_s
     assert confident >= 3
 
