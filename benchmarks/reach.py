@@ -61,11 +61,10 @@ REASONS = {
     "matrix step": "a matrix step, which Buildkite does not let be parallel",
     "holds the count against": "its script fixes the count",
     "after its tests|may publish|the hook ": "something after its tests, or a plugin, may publish",
-    "times per file or per test": "one pytest file, which only times per test can split",
     "cannot be read": "a plugin runs its tests",
     r"`(srun )?julia ": "Julia's runner, which needs `exec` and a list of its tests",
     r"`make |Makefile is not in": "a `make` target, whose Makefile the data lacks",
-    "could be a test or set-up|not a script in the checkout": "commands that cannot be read, and need several settings",
+    "could be a test or set-up|not a script in the checkout": "other commands or scripts that cannot be read",
 }
 _TWO_TESTS = "def test_one(): pass\ndef test_two(): pass\n"
 
@@ -142,7 +141,10 @@ def _is_sharded(plan: StepPlan) -> bool:
 def faults_in(path: Path) -> list[str]:
     """The findings of `check`, and the steps that stay at one shard with no reason."""
     faults = [f"{path}: {finding.message}" for finding in Workspace(pipelines=(path,)).check().findings]
-    for plan in plans_of(path):
+    workspace = Workspace(pipelines=(path,), shards=2)
+    plans = workspace.plan().plans
+    workspace.rewrite(plans, workspace.write_options)  # It raises if an edit cannot be proved, and saves nothing.
+    for plan in plans:
         if not _is_sharded(plan) and not plan.reason:
             faults.append(f"{path}: {plan.step.key} has no reason")
     return faults
@@ -166,6 +168,7 @@ def main() -> None:
             path = Path(row["path"])
             faults += faults_in(path)
             add_stand_in_tests(plans_of(path))
+            faults += faults_in(path)
             for plan in plans_of(path):
                 steps += 1
                 if label := label_of(row["repo"], plan):

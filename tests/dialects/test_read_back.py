@@ -42,3 +42,15 @@ def test_a_case_arm_with_several_tests_gives_each(project):
     project.pipeline(f'case "{I}" in 0) pytest a; pytest b;; 1) pytest c;; esac', parallelism=2)
     project.run("balance", "--shards", 3, "--write")
     assert sorted(job.ran for job in project.build(project.step())) == [["a"], ["b"], ["c"]]
+
+
+@pytest.mark.parametrize("ending", ["./a.sh\n", "./a.sh \n    ./b.sh\n", "./a.sh\n\n    ./b.sh\n\n", "./a.sh # why\n"])
+def test_the_last_lines_of_a_script_move_to_the_follow_up_and_back(project, ending):
+    project.write(".buildkite/shardplan.yml", "after: [./*.sh]")
+    script = f"    pytest a\n    pytest b\n    {ending}"
+    project.write(".buildkite/pipeline.yml", f"steps:\n- key: tests\n  command: |\n{script}  priority: 1\n")
+    project.run("balance", "--shards", 2, "--write")
+    assert project.step()["priority"] == 1 and ".sh" not in project.step()["command"]
+    assert "./a.sh" in project.step(1)["commands"][-ending.count(".sh")]
+    project.run("balance", "--shards", 1, "--write")
+    assert project.step()["command"].count(".sh") == ending.count(".sh")

@@ -35,7 +35,7 @@ def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target
     elif container.words:
         wrap_in_a_shell(editor, container, "\n".join(changes[0].texts))
     elif container.script:
-        edit_script(editor, container, [_script_span(change) for change in changes])
+        edit_script(editor, container, _script_spans(changes))
     else:
         _edit_field(editor, step, source, container.holder, "command", changes)
 
@@ -48,7 +48,7 @@ def _edit_field(editor: Editor, step: Step, source: StepSource, holder: Node, ke
     is_one_plain_command = script is written and written.real.style != "|" and len(step.entries) == 1
     value: Any
     if script and not is_one_plain_command:
-        spans = [_script_span(change) for change in changes]
+        spans = _script_spans(changes)
         text = with_changes(script.real.text, spans)
         value = text if script is written else [text]
         if in_place:
@@ -99,11 +99,22 @@ def stays(step: Step, command: Command, target: Target) -> bool:
     return not is_managed(step, command) and not (command.role == "after" and target.follow_up)
 
 
-def _script_span(change: _Change) -> tuple[int, int, str]:
-    start, end = change.source.span
-    if not change.texts and change.source.node.real.text[end : end + 1] == "\n":
-        end += 1
-    return start, end, "\n".join(change.texts)
+def _script_spans(changes: list[_Change]) -> list[tuple[int, int, str]]:
+    """A line that is removed takes a line break with it: the one after it, or at the script's end the one before."""
+    script = changes[0].source.node.real.text
+    end_of_the_rest = len(script)
+    spans = []
+    for change in reversed(changes):
+        start, end = change.source.span
+        is_last = not script[end:end_of_the_rest].strip()
+        if not change.texts and is_last:
+            end += len(script[end:end_of_the_rest].partition("\n")[0])
+            start = len(script[:start].rstrip())
+            end_of_the_rest = start
+        elif not change.texts and script[end : end + 1] == "\n":
+            end += 1
+        spans.append((start, end, "\n".join(change.texts)))
+    return spans[::-1]
 
 
 def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change], *, may_be_joined: bool) -> list[Any]:
