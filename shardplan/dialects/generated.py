@@ -4,13 +4,17 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from shardplan.config import Settings
+from shardplan.dialects.job_script import scripts_of
 from shardplan.dialects.reading.fields import explicit_key, label_of, mapping
+from shardplan.dialects.reading.job_groups import key_of
 from shardplan.dialects.reading.keys import Keys
 from shardplan.dialects.reading.steps import PipelineFile, read_file
+from shardplan.model.named_job import JobName, step_key_of
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.sharding.guards.writing import VALIDATOR_MESSAGE
@@ -49,22 +53,39 @@ def _letters_and_digits(text: str) -> str:
     return re.sub(r"\W+", "", text)
 
 
-def commands_for_the_audit(step: Step) -> list[str]:
-    """A job may only launch a container, and its log then lacks them. The loader is large, so `true` stands for it."""
-    return ["true" if entry.loader else entry.text for entry in step.entries]
+def can_be_waited_for(step: Step, upload: PipelineFile) -> bool:
+    """An audit finds named jobs by their keys, which the generator must have left in their form."""
+    nodes = upload.sources[step.key].nodes
+    if step.jobs:
+        return set(step.keys) == set(map(key_of, nodes))
+    return key_of(nodes[0]) in (step.key, "")
 
 
-def step_with(key: str, count: int, commands: list[str], settings: Settings) -> Step:
-    text = dump({"steps": [{"key": key, "parallelism": count, "commands": commands}]})
-    return read_file(tree.parse(text, _NAME), settings, Keys()).steps[0]
+def scripts_for_the_audit(step: Step) -> list[list[str]]:
+    """The commands of each named job, or else the step's. A job that only launches a container does not log them."""
+    scripts = []
+    for script in scripts_of([step]):
+        # The loader is large, and the audit has no use for it.
+        scripts.append(["true" if entry.loader else entry.text for entry in script.entries])
+    return scripts
+
+
+def step_with(key: str, count: int, scripts: list[list[str]], settings: Settings) -> Step:
+    """The step that `scripts_for_the_audit` gave these scripts of."""
+    if len(scripts) == 1:
+        steps = [{"key": key, "parallelism": count, "commands": scripts[0]}]
+    else:
+        steps = [{"key": JobName(key, shard, count).key, "commands": script} for shard, script in enumerate(scripts)]
+    step = read_file(tree.parse(dump({"steps": steps}), _NAME), settings, Keys()).steps[0]
+    return replace(step, key=key)  # A mirror's named jobs call themselves by their step's key.
 
 
 def fingerprint(upload: PipelineFile) -> str:
     """It is the same for two uploads of the same steps, however each was sharded."""
     root = upload.document.root
     assert root
-    names = list(_names(root.merged().get("steps", root).data()))
-    return hashlib.sha256(json.dumps(names, default=str).encode()).hexdigest()[:16]
+    names = {json.dumps(name, default=str) for name in _names(root.merged().get("steps", root).data())}
+    return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()[:16]
 
 
 def _names(steps: list[Any]) -> Iterator[Any]:
@@ -74,4 +95,4 @@ def _names(steps: list[Any]) -> Iterator[Any]:
         if isinstance(fields.get("steps"), list):
             yield from _names(fields["steps"])
         else:
-            yield explicit_key(fields) or without_shard_number(label_of(fields)) or step
+            yield step_key_of(explicit_key(fields)) or without_shard_number(label_of(fields)) or step

@@ -45,7 +45,7 @@ class _Expected(BaseModel):
     manifests: bool
     test_s: list[float] | None = None
     keys: list[str] = []  # Of the Buildkite steps that stand for it. An older planner leaves them out.
-    commands: list[str] = []  # A generator may move them out of the job's own command.
+    scripts: list[list[str]] = []  # Its commands, since a generator may hide them from a job's log.
 
 
 def run(options: PluginOptions) -> int:
@@ -54,9 +54,9 @@ def run(options: PluginOptions) -> int:
     if from_planner:
         expected = _uploaded(from_planner)
         steps = [
-            step_with(key, step.shards, step.commands, workspace.config)
+            step_with(key, step.shards, step.scripts, workspace.config)
             for key, step in expected.items()
-            if step.commands
+            if step.scripts
         ]
     else:
         steps = workspace.all_steps if options.pipeline else workspace.local_steps

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from shardplan.dialects.generated import commands_for_the_audit, marks_of
+from shardplan.dialects.generated import marks_of, scripts_for_the_audit
 from shardplan.emit.rewrite import Rewrite
 from shardplan.emit.writable import settle
 from shardplan.errors import InputError
@@ -128,7 +128,7 @@ def _sharded_steps(plans: Sequence[StepPlan], rewrites: Sequence[Rewrite]) -> li
 
 def _sharded_step(step: Step, plan: StepPlan) -> ShardedStep:
     expected = expected_of(step, plan.assignment.test_s if plan.writable and plan.assignment else None)
-    expected["commands"] = commands_for_the_audit(step)
+    expected["scripts"] = scripts_for_the_audit(step)
     if step.folder.mount:
         expected["manifests"] = False  # It runs in its image's copy of the checkout, where the agent finds no files.
     return ShardedStep(

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from shardplan.dialects.generated import fingerprint, read_upload, text_to_find_marks_in
+from shardplan.dialects.generated import can_be_waited_for, fingerprint, read_upload, text_to_find_marks_in
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.audits import with_audits
 from shardplan.errors import ServiceError
@@ -56,6 +56,8 @@ def _audited(pipeline: bytes, orders: Orders, call: UploadCall) -> tuple[bytes, 
         receipt.fingerprint = fingerprint(upload)
         sources = _sources_of(upload, orders.sharded)
         receipt.keys = [sources[step].key if step in sources else step.key for step in upload.steps]
+        for step in [step for step in sources if not can_be_waited_for(step, upload)]:
+            receipt.warnings.append(f"`{sources.pop(step).key}` is not audited: the generator changed its jobs' keys.")
         if sources:
             pipeline = _with_audits(upload, sources, orders).encode()
         if sources and call.interpolates != orders.interpolates:
@@ -70,7 +72,8 @@ def _audited(pipeline: bytes, orders: Orders, call: UploadCall) -> tuple[bytes, 
 
 def _sources_of(upload: PipelineFile, sharded: list[ShardedStep]) -> dict[Step, ShardedStep]:
     """Each uploaded step that was made from a sharded one. A generator may rename it, or make several of it."""
-    by_key = {source.generated_key or source.key: source for source in sharded}
+    by_key = {source.key: source for source in sharded}
+    by_key |= {source.generated_key: source for source in sharded if source.generated_key}
     sources = {}
     for step in upload.steps:
         if source := by_key.get(step.key) or _source_by_marks(step, upload, sharded):
@@ -91,7 +94,8 @@ def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders:
         for step in steps:
             planned = sources[step].expected
             # Manifests are uploaded only from a step in which we can still see the commands that leave them.
-            expected[step.key] = planned | {"manifests": planned["manifests"] and step.leaves_manifests}
+            has_manifests = planned["manifests"] and step.leaves_manifests
+            expected[step.key] = planned | {"manifests": has_manifests, "keys": step.keys}
         return orders.audit_step | {"env": expected_as_env(expected)}
 
     return with_audits(upload, list(sources), audit_step)

@@ -150,6 +150,13 @@ def test_a_change_that_was_there_before_stays_in_sight(ci, agent):
     assert ci.read(AREA) == before
 
 
+def test_named_jobs_behind_block_steps_get_one_audit(agent):
+    agent.run(step="optional", style="jobs")
+    assert [audit["depends_on"] for audit in audits(agent.steps)] == [
+        ["optional--shard-1-of-2", "optional--shard-2-of-2"]
+    ]
+
+
 def test_step_limits_the_plan_to_what_it_names(agent):
     agent.run(step="not-asked")
     assert agent.sharded == ["not-asked"]

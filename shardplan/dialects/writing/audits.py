@@ -39,7 +39,7 @@ def with_audits(file: PipelineFile, sharded: Sequence[Step], audit_step_for: Aud
     top = {key: as_written(node) for key, node in root.merged().items() if key != "steps"}
     defaults = {key: top.pop(key) for key in _INHERITED_FROM_THE_TOP if key in top}
     sharded_at = {node: step for step in sharded for node in file.sources[step.key].nodes}
-    auditor = _Auditor(sharded_at, defaults, audit_step_for)
+    auditor = _Auditor(sharded_at, {file.sources[step.key].nodes[-1] for step in sharded}, defaults, audit_step_for)
     steps = auditor.steps_with_audits(root.merged().get("steps", root))
     auditor.make_dependents_wait(steps, frozenset())
     return dump(top | {"steps": steps})
@@ -48,6 +48,7 @@ def with_audits(file: PipelineFile, sharded: Sequence[Step], audit_step_for: Aud
 @dataclass(frozen=True)
 class _Auditor:
     sharded_at: dict[Node, Step]
+    last_jobs: set[Node]  # An audit comes after all of a step's named jobs, even if block steps stand between them.
     defaults: dict[str, Any]
     audit_step_for: AuditStepFor
     audit_key_of: dict[str, str] = field(default_factory=dict)  # By the key of a sharded step.
@@ -62,13 +63,12 @@ class _Auditor:
                 batches = {}
             data = self._step(item)
             found.append(data)
-            if step := self.sharded_at.get(item):
+            if item in self.last_jobs:
+                step = self.sharded_at[item]
                 conditions = {key: data[key] for key in _CONDITIONS if key in data}
                 # A follow-up waits for its step's audit, so that audit must not wait for other steps.
                 batch_name = json.dumps([conditions, data.get("depends_on"), step.follow_up and step.key])
-                batch = batches.setdefault(batch_name, _Batch(conditions))
-                if step not in batch.steps:
-                    batch.steps.append(step)
+                batches.setdefault(batch_name, _Batch(conditions)).steps.append(step)
         found += map(self._audit_of, batches.values())
         return found
 
