@@ -12,6 +12,7 @@ from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.formats import job_log
 from shardplan.formats.importer import Imported, Importer
+from shardplan.formats.outcomes import total_seconds
 from shardplan.history.evidence import gather
 from shardplan.history.lanes import Lane
 from shardplan.history.sources import read_source
@@ -109,7 +110,7 @@ def _summary(path: Path, source: Imported, steps: Sequence[Step]) -> _Summary:
     names: set[str] = set()
     not_passed: set[str] = set()
     for run in runs:
-        names.update(filter(None, [run.command, *run.tests]))
+        names.update(filter(None, [run.command, *run.tests, *run.skipped]))
         not_passed.update(run.failed, run.cut_off)
         if run.command and run.state != "passed":
             not_passed.add(run.command)
@@ -126,7 +127,7 @@ def _summary(path: Path, source: Imported, steps: Sequence[Step]) -> _Summary:
 
 
 def _seconds_of(run: Run) -> float:
-    return run.seconds or sum([*run.tests.values(), *run.failed.values(), *run.cut_off.values()])
+    return run.seconds or total_seconds(run)
 
 
 def _matched_names(jobs: list[Job], steps: Sequence[Step]) -> set[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from shardplan.forecast import random_numbers
 from shardplan.forecast.builds import LARGEST_SPIKE, sample_builds
 from shardplan.forecast.levels import Levels, latest_samples, levels
+from shardplan.forecast.new_units import like_longer_neighbours
 from shardplan.forecast.observed import Draws, Flags, Floats, Indexes, Observed
 from shardplan.forecast.setup import forecast_setup
 
@@ -73,7 +74,7 @@ class Forecast:
 
 def forecast(observed: Observed) -> Forecast:
     """Raises ValueError if no unit has a sample."""
-    history = _UnitHistory(np.asarray(observed.seconds, dtype=np.float64))
+    history = _UnitHistory(np.asarray(observed.seconds, dtype=np.float64), observed.gone_s)
     typical = history.typical_times()
 
     # A unit that timed out takes at least as long as it had run.
@@ -105,7 +106,8 @@ def forecast(observed: Observed) -> Forecast:
 class _UnitHistory:
     """Converts between seconds and the logarithms that the model works on, since times vary in proportion."""
 
-    def __init__(self, seconds: Floats) -> None:
+    def __init__(self, seconds: Floats, gone_s: Sequence[float]) -> None:
+        self._gone_s = gone_s
         self._seconds = seconds
         self._is_known: Flags = np.asarray(~np.isnan(seconds).all(axis=0))
         self._known = np.flatnonzero(self._is_known)
@@ -140,7 +142,9 @@ class _UnitHistory:
         if len(new):
             # The known units have used the first rows of this stream.
             error = NEW_UNIT_SPREAD * random_numbers.laplace("unit", len(units))[len(known) :]
-            draws[~is_known] = typical[new, None] * np.exp(np.minimum(error, LARGEST_SPIKE))
+            guesses = typical[new, None] * np.exp(np.minimum(error, LARGEST_SPIKE))
+            luck = random_numbers.uniform("unit", len(units))[len(known) :]
+            draws[~is_known] = like_longer_neighbours(guesses, luck, typical[self._known], self._gone_s)
         return draws
 
     def _find_levels(self) -> Levels:

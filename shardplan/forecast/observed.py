@@ -41,6 +41,8 @@ class Observed:
     queue: QueuePool | None = None
     agents: Sequence[tuple[float, float]] = ()
     """Where agents differ, each factor on these times that a shard may meet, with its chance."""
+    gone_s: Sequence[float] = ()
+    """The times of the units that the latest build ran and that the step no longer has."""
 
     def recent_setup(self) -> Floats:
         """The latest set-up samples, ascending."""

@@ -15,7 +15,7 @@ from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved, read_chunks
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.log import MAX_LOG_BYTES
-from shardplan.model.job import Job, Run
+from shardplan.model.job import UNNUMBERED, Job, Run
 from shardplan.model.step import Step
 
 MAX_REPORT_BYTES = 256 * MIB  # Of any file that is held in memory whole.
@@ -33,6 +33,9 @@ class TimingFile:
         self._whole: bytes | None = None
         self.head = next(self._rest, b"")  # The first MiB.
         self.opening = decode_as_saved(self.head[:_OPENING_BYTES]).lstrip()  # The first text that is not blank.
+
+    def place(self, line: int) -> str:
+        return f"{self.name}:{line}"
 
     def chunks(self) -> Iterator[bytes]:
         """Streams the file. Nothing else can be read from it afterwards."""
@@ -90,17 +93,17 @@ class Context:
 
     def build_of(self, file: TimingFile) -> str:
         """Unless the user names the build, each file is one."""
-        return self.build or f"import-{file.digest}"
+        return self.build or UNNUMBERED + file.digest
 
     def jobs_of_report(self, file: TimingFile, run: Run, source: str) -> list[Job]:
         """The record of a report that only lists tests and their times. An empty report has none."""
-        if not run.tests and not run.failed:
+        if not run.tests and not run.failed and not run.skipped:
             return []
         job = Job(
             step=self.step,
             build=self.build_of(file),
             job=file.digest,
-            state="failed" if run.failed else "passed",
+            state="failed" if run.failed.keys() - run.tests.keys() else "passed",
             source=source,
             runs=[run],
         )

@@ -4,9 +4,12 @@ from typing import Any
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.json_report import report_in, seconds_of
-from shardplan.model.job import Job, Run
+from shardplan.formats.json_report import JsonTimes, report_in
+from shardplan.formats.outcomes import Outcome, Outcomes
+from shardplan.model.job import Job
 from shardplan.runners import ids
+
+_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "skipped": "skipped", "pending": "skipped"}
 
 
 def _recognise(file: TimingFile) -> bool:
@@ -17,16 +20,16 @@ def _recognise(file: TimingFile) -> bool:
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    passed: dict[str, float] = {}
-    failed: dict[str, float] = {}
+    times = JsonTimes(file, context.warn)
+    outcomes = Outcomes(file.name)
     for number, result in enumerate(report_in(file), 1):
         if not result.get("name"):
             raise InputError(f"result {number} names no test", place=file.name, hint="Correct or remove it.")
-        test = _test_id(result)
-        seconds = seconds_of(str(result["name"]), _duration(result["history"]), file)
-        outcome = passed if result.get("result") in ("passed", "skipped") else failed
-        outcome[test] = seconds_of(str(result["name"]), outcome.get(test, 0.0) + seconds, file)
-    return context.jobs_of_report(file, Run(tests=passed, failed=failed), "json")
+        seconds = times.of_test(str(result["name"]), _duration(result["history"]))
+        if seconds is not None:
+            outcomes.add(_test_id(result), _OUTCOMES.get(str(result.get("result")), "failed"), seconds)
+    times.finish()
+    return context.jobs_of_report(file, outcomes.run, "json")
 
 
 def _test_id(result: dict[str, Any]) -> str:

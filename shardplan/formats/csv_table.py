@@ -10,6 +10,7 @@ from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.csv_cells import build_in, choice_in, is_total, state_in
 from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
+from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job, Run, State
 from shardplan.runners.ids import is_within_a_file
 
@@ -69,6 +70,8 @@ class _Table:
         if kind == "test" and not row.get("unit"):
             raise InputError("the row names no unit", place=row.place, hint="Name one, or set its kind to setup.")
         seconds = self._times.seconds(row)
+        if seconds is None:
+            return
         key, nth = self._place(row, kind)
         job = self._jobs[key]
         job.add_source(row.get("source"))
@@ -138,10 +141,12 @@ def _recognise(file: TimingFile) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
-    table = _Table(TimeReader(file.text, header.delimiter), context.build_of(file))
+    possible = PossibleTimes(context.warn)
+    table = _Table(TimeReader(file.text, header.delimiter, possible), context.build_of(file))
     for row in read_rows(file.text, file.name, header):
         if not is_total(row, "unit"):
             table.add(row)
+    possible.finish()
     return table.jobs(context.step)
 
 

@@ -4,7 +4,7 @@ import re
 
 from shardplan.errors import InputError
 from shardplan.formats.csv_rows import Row
-from shardplan.formats.seconds import checked_seconds
+from shardplan.formats.seconds import PossibleTimes
 from shardplan.quantities import seconds_with_units
 
 _CLOCK = re.compile(r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>[0-5]\d(?:\.\d+)?)")
@@ -17,21 +17,23 @@ _GROUPED_BY_BLANKS = re.compile(r"\d{1,3}([ \u00a0\u202f']\d{3})+(\.\d+)?")  # 1
 class TimeReader:
     """What a comma or a point means depends on the rest of the file."""
 
-    def __init__(self, text: str, delimiter: str) -> None:
+    def __init__(self, text: str, delimiter: str, possible: PossibleTimes) -> None:
+        self._possible = possible
         self._shows_decimal_commas = delimiter != "," and _shows_decimal_commas(text, delimiter)
         self._comma_is_decimal = delimiter == ";" or self._shows_decimal_commas
 
-    def seconds(self, row: Row) -> float:
+    def seconds(self, row: Row) -> float | None:
+        """None for an impossible time that is left out."""
         if row.get("minutes") and not row.get("seconds"):
             return self.in_column(row, "minutes", scale=60)
         return self.in_column(row, "seconds")
 
-    def in_column(self, row: Row, column: str, scale: int = 1) -> float:
+    def in_column(self, row: Row, column: str, scale: int = 1) -> float | None:
         """`scale` is the column's unit in seconds."""
         text = row.get(column)
         if "," in text or (self._shows_decimal_commas and "." in text):
             text = self._with_decimal_point(text, row.place)
-        return checked_seconds(_seconds(text, scale), row.place, text)
+        return self._possible.take(_seconds(text, scale), row.get("unit") or column, lambda: row.place, text)
 
     def _with_decimal_point(self, text: str, place: str) -> str:
         if _THOUSANDS_OR_DECIMAL.fullmatch(text) and ("." in text or not self._comma_is_decimal):

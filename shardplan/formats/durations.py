@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.json_report import report_in, seconds_of
+from shardplan.formats.json_report import JsonTimes, report_in
 from shardplan.model.job import Job, Run
 
 
@@ -13,7 +13,7 @@ def _recognise(file: TimingFile) -> bool:
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    tests = {test: seconds_of(test, value, file) for test, value in _pairs_in(file)}
+    tests = JsonTimes(file, context.warn).of_tests(_pairs_in(file))
     return context.jobs_of_report(file, Run(tests=tests), "json")
 
 

@@ -6,6 +6,7 @@ from shardplan.formats.csv_cells import build_in, is_total, state_in
 from shardplan.formats.csv_rows import Layout, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.formats.job_names import NamedJob, placed_jobs
+from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job
 
 _LAYOUT = Layout(
@@ -21,11 +22,13 @@ def _recognise(file: TimingFile) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, _LAYOUT)
-    times = TimeReader(file.text, header.delimiter)
+    possible = PossibleTimes(context.warn)
+    times = TimeReader(file.text, header.delimiter, possible)
     named = []
     for row in read_rows(file.text, file.name, header):
         if not is_total(row, "job"):
             named.append(_named_job(row, times, default_build=context.build_of(file)))
+    possible.finish()
     return placed_jobs(named, file, context)
 
 

@@ -10,6 +10,7 @@ from shardplan.formats.csv_cells import build_in, is_total, state_in
 from shardplan.formats.csv_rows import UNIT_TIMES, Header, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.formats.job_names import NamedJob, placed_jobs
+from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job
 from shardplan.runners import calls_in
 
@@ -32,7 +33,8 @@ def _is_a_job(row: Row) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
-    times = TimeReader(file.text, header.delimiter)
+    possible = PossibleTimes(context.warn)
+    times = TimeReader(file.text, header.delimiter, possible)
     named = []
     for row in _rows(file, header):
         unit = _JOB_ON_QUEUE.fullmatch(row.get("unit"))
@@ -48,6 +50,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
             source="job table",
         )
         named.append(NamedJob(unit["name"], job))
+    possible.finish()
     return placed_jobs(named, file, context)
 
 

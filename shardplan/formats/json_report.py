@@ -2,12 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
 from shardplan.formats.manifest import is_manifest
-from shardplan.formats.seconds import checked_seconds
+from shardplan.formats.seconds import PossibleTimes
 
 
 def report_in(file: TimingFile) -> Any:
@@ -20,12 +20,23 @@ def report_in(file: TimingFile) -> Any:
     return file.json
 
 
-def seconds_of(test: str, value: Any, file: TimingFile) -> float:
-    try:
-        return checked_seconds(value, file.name)
-    except InputError as error:
-        place = f"{file.name}:{_line_of(test, value, file.text)}"
-        raise InputError(f"{error.message} ({test[:200]})", place=place, hint=error.hint) from error
+class JsonTimes(PossibleTimes):
+    def __init__(self, file: TimingFile, warn: Callable[[str], None]) -> None:
+        super().__init__(warn)
+        self._file = file
+
+    def of_test(self, test: str, value: Any) -> float | None:
+        return self.take(value, test, lambda: f"{self._file.name}:{_line_of(test, value, self._file.text)}")
+
+    def of_tests(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, float]:
+        """The possible times among these, which are all that the file holds."""
+        tests = {}
+        for test, value in pairs:
+            seconds = self.of_test(test, value)
+            if seconds is not None:
+                tests[test] = seconds
+        self.finish()
+        return tests
 
 
 def _line_of(test: str, value: Any, text: str) -> int:

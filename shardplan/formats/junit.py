@@ -3,124 +3,124 @@
 import math
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Literal, NamedTuple
-from xml.sax import SAXParseException
-from xml.sax.handler import ContentHandler
-from xml.sax.xmlreader import AttributesImpl
-
-from defusedxml import DefusedXmlException
-from defusedxml.expatreader import DefusedExpatParser
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.seconds import checked_seconds
+from shardplan.formats.junit_xml import Case, Suite, read_suites
+from shardplan.formats.outcomes import Outcomes, wall_if_side_by_side
+from shardplan.formats.seconds import PossibleTimes, checked_seconds
+from shardplan.formats.subtests import GO_TEST, Record, without_subtests
 from shardplan.model.job import MAX_SECONDS, Job, Run
 from shardplan.runners import ids
 
-MAX_DEPTH = 64  # Far more than any runner nests its suites.
-# These bound the search for a module on the disk. Most file systems refuse a name of over 255 bytes.
-_MAX_DOTTED_PARTS = 19
-_MAX_PATH_CHARACTERS = 249
-
-_OTHER_LANGUAGES_FILE = re.compile(r"\w\.([cm]?[jt]sx?|rb|php)$")
-_TEST_MODULE = re.compile(r"test_\w*|\w+_tests?")
-
-
-class Case(NamedTuple):
-    test: str
-    time: str  # As it is written. It is empty where the report gives none.
-    place: str
-    outcome: Literal["passed", "failed", "skipped", "xfailed"] = "passed"
-    is_a_file: bool = False  # pytest reports a file that skips itself on import as one case.
+# pytest counts a subtest's time twice, and people edit reports. So a test may be listed as longer than its suite,
+# and its time is impossible only past this many times the suite's, plus a minute.
+_TIMES_ITS_SUITE = 3
+# A Go package gets a time of its own where its tests' sum is further than this from it.
+_PACKAGE_DIFFERS_S = 1.0
 
 
 def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
-    cases = read_cases(chunks, name)
-    timed = [case for case in cases if case.time]
-    if cases and not timed:
+    suites = read_suites(chunks, name)
+    cases = list(chain.from_iterable(suite.cases for suite in suites))
+    if cases and not any(case.time for case in cases):
         raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
-    run = Run()
-    for case in _without_impossible_times(timed, warn):
-        times = run.failed if case.outcome == "failed" else run.tests
-        total = times.get(case.test, 0.0) + checked_seconds(_number(case.time), case.place, case.time)
-        times[case.test] = checked_seconds(round(total, 9), case.place)
-    return run
-
-
-def _without_impossible_times(cases: list[Case], warn: Callable[[str], None]) -> list[Case]:
-    """A test that freezes the clock spoils only its own time. A report with no other time is refused."""
-    impossible = [case for case in cases if _is_impossible(case.time)]
-    if len(impossible) in (0, len(cases)):
-        return cases
-    first = impossible[0]
-    others = f", and {len(impossible) - 1:,} more like it" if len(impossible) > 1 else ""
-    warn(f"{first.place}: left out the impossible time {first.time[:60]} of {first.test[:200]}{others}")
-    return [case for case in cases if not _is_impossible(case.time)]
-
-
-def _is_impossible(time: str) -> bool:
-    seconds = _number(time)
-    return seconds is not None and math.isfinite(seconds) and not 0 <= seconds <= MAX_SECONDS
+    times = PossibleTimes(warn, most_left_out=1.0)  # A report is refused only if it has no other time.
+    records = []
+    for suite in suites:
+        own = _records(suite, times)
+        if suite.name == "pytest":
+            records += _with_reruns_failed(own)
+        else:
+            records += own + _go_package(suite, own)
+    times.finish()
+    outcomes = Outcomes(name)
+    for record in without_subtests(records):
+        outcomes.add(*record)
+    return replace(outcomes.run, wall_s=wall_if_side_by_side(outcomes.run, _wall_s(suites)))
 
 
 def read_cases(chunks: Iterable[bytes], name: str) -> list[Case]:
-    parser = DefusedExpatParser()
-    report = _Report(name, parser)
-    parser.setContentHandler(report)
-    try:
-        for chunk in chunks:
-            parser.feed(chunk)
-        parser.close()
-    except DefusedXmlException as error:
-        hint = "JUnit reports need none; remove the DOCTYPE."
-        raise InputError("declares XML entities, which are never expanded", place=report.place, hint=hint) from error
-    except SAXParseException as error:
-        message = f"is cut off or is not valid XML ({error.getMessage()})"
-        raise InputError(message, place=f"{name}:{error.getLineNumber()}", hint="Get the report again.") from error
-    except (LookupError, ValueError) as error:
-        raise InputError(f"has an unknown encoding ({error})", place=f"{name}:1", hint="Save it as UTF-8.") from error
-    return report.cases
+    return list(chain.from_iterable(suite.cases for suite in read_suites(chunks, name)))
 
 
-class _Report(ContentHandler):
-    def __init__(self, name: str, parser: DefusedExpatParser) -> None:
-        super().__init__()
-        self.cases: list[Case] = []
-        self._name = name
-        self._parser = parser
-        self._open_elements: list[dict[str, str]] = []  # The attributes of each.
-        self._case: Case | None = None
+def _records(suite: Suite, times: PossibleTimes) -> list[Record]:
+    longest_s = MAX_SECONDS
+    if suite.name == "pytest" and (suite_s := _seconds_of(suite)):
+        longest_s = _TIMES_ITS_SUITE * suite_s + 60
+    records = []
+    for case in suite.cases:
+        seconds = _possible_seconds(case, times, longest_s)
+        if seconds is None:
+            continue
+        for written in case.failed_attempts:
+            attempt_s = _number(written) or 0.0
+            records.append(Record(case.test, "failed", attempt_s if 0 <= attempt_s <= longest_s else seconds))
+        records.append(Record(case.test, case.outcome, seconds))
+    return records
 
-    @property
-    def place(self) -> str:
-        return f"{self._name}:{self._parser.getLineNumber()}"
 
-    def startElement(self, name: str, attrs: AttributesImpl) -> None:
-        if not self._open_elements and name not in ("testsuites", "testsuite"):
-            raise InputError(f"is XML, but <{name[:40]}> is not JUnit", place=self.place, hint="Name a JUnit report.")
-        if len(self._open_elements) >= MAX_DEPTH:
-            raise InputError(f"nests deeper than the limit of {MAX_DEPTH} levels", place=self.place, hint="Flatten it.")
-        attributes = dict(attrs.items())
-        if name == "testcase":
-            test = _test_id(attributes, suite=self._open_elements[-1])
-            self._case = Case(test, attributes.get("time", "").strip(), self.place)
-        elif self._case and name in ("failure", "error"):
-            self._case = self._case._replace(outcome="failed")
-        elif self._case and name == "skipped" and self._case.outcome == "passed":
-            is_xfail = attributes.get("type") == "pytest.xfail"
-            is_a_file = attributes.get("message") == "collection skipped"
-            self._case = self._case._replace(outcome="xfailed" if is_xfail else "skipped", is_a_file=is_a_file)
-        self._open_elements.append(attributes)
+def _possible_seconds(case: Case, times: PossibleTimes, longest_s: float) -> float | None:
+    if not case.time:
+        return 0.0 if case.outcome == "skipped" else None
+    seconds = _number(case.time)
+    if seconds is None or not math.isfinite(seconds):
+        return checked_seconds(seconds, case.place, case.time)
+    if seconds > longest_s:
+        times.leave_out(case.time, case.test, lambda: case.place)
+        return None
+    return times.take(seconds, case.test, lambda: case.place, case.time)
 
-    def endElement(self, name: str) -> None:
-        self._open_elements.pop()
-        if name == "testcase" and self._case:
-            self.cases.append(self._case)
-            self._case = None
+
+def _with_reruns_failed(records: list[Record]) -> list[Record]:
+    """pytest-rerunfailures lists each failed attempt as if it had passed, just before the next one."""
+    marked = list(records)
+    for at in range(len(records) - 1):
+        if records[at].test == records[at + 1].test:
+            marked[at] = records[at]._replace(outcome="failed")
+    return marked
+
+
+def _go_package(suite: Suite, records: list[Record]) -> list[Record]:
+    """The package's own time, which allows for parallel tests and for `TestMain`."""
+    package_s = _seconds_of(suite)
+    if not package_s or not records:
+        return []
+    for record in records:
+        test = ids.parse(record.test)
+        # After a rerun, gotestsum gives a package the time of that rerun alone.
+        if record.outcome == "failed" or test.file != suite.name or not GO_TEST.match(test.inside):
+            return []
+    if abs(package_s - sum(record.seconds for record in without_subtests(records))) <= _PACKAGE_DIFFERS_S:
+        return []
+    return [Record(suite.name, "passed", package_s)]
+
+
+def _wall_s(suites: list[Suite]) -> float | None:
+    """The root's time, or else the sum of the suites just within it."""
+    if root_s := _seconds_of(suites[0]):
+        return root_s
+    total_s = 0.0
+    for suite in suites:
+        if suite.depth == 1:
+            seconds = _seconds_of(suite)
+            if seconds is None:
+                return None
+            total_s += seconds
+    return total_s
+
+
+def _seconds_of(suite: Suite) -> float | None:
+    seconds = _number(suite.attributes.get("time", ""))
+    return seconds if seconds is not None and 0 <= seconds <= MAX_SECONDS else None
 
 
 def _number(written: str) -> float | None:
+    with suppress(ValueError):
+        return float(written)
     text = written.strip()
     # Surefire groups thousands, and some locales write a decimal comma.
     if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):
@@ -129,72 +129,6 @@ def _number(written: str) -> float | None:
         return float(text.replace(",", "."))
     except ValueError:
         return None
-
-
-def _test_id(case: dict[str, str], suite: dict[str, str]) -> str:
-    name = case.get("name", "")
-    classname = case.get("classname", "")
-    file = _file_of(case, suite)
-    if file and not file.endswith(".py"):
-        classname_repeats_file = classname.replace(".", "/") == file.rpartition(".")[0]
-        return ids.spell(file, "" if classname_repeats_file else classname, name)
-
-    parts = classname.split(".") if classname else []
-    module = file.removesuffix(".py").rpartition("/")[2]
-    if file and module in parts:
-        last_mention = max(at for at, part in enumerate(parts) if part == module)
-        return ids.spell(file, *parts[last_mention + 1 :], name)
-    if file and len(parts) < 2:
-        return ids.spell(file, *parts, name)
-    # With no `file`, or one that names the base class of an inherited test, the classname tells the module.
-    if length := _module_length(parts, is_pytest=suite.get("name") == "pytest" or bool(file)):
-        return ids.spell(_module_path(parts[:length]), *parts[length:], name)
-    return ids.spell(file or classname or suite.get("name", ""), name)
-
-
-def _file_of(case: dict[str, str], suite: dict[str, str]) -> str:
-    file = case.get("file", "")
-    suite_file = suite.get("file") or suite.get("name", "")
-    if not file and _OTHER_LANGUAGES_FILE.search(suite_file):
-        file = suite_file
-    return file.replace("\\", "/").removeprefix("./")
-
-
-def _module_length(parts: list[str], *, is_pytest: bool) -> int:
-    """How many of a classname's dotted parts name a Python module, or 0."""
-    if not parts or not all(re.fullmatch(r"[\w -]+", part) for part in parts):
-        return 0
-    if length := _length_by_name(parts) or _length_on_disk(parts):
-        return length
-    if not is_pytest:
-        return 0
-    return max((at + 1 for at, part in enumerate(parts) if not _is_class_name(part)), default=0)
-
-
-def _length_by_name(parts: list[str]) -> int:
-    """The last part that is named like a test module is one, if a class or nothing follows it."""
-    length = max((at + 1 for at, part in enumerate(parts) if _TEST_MODULE.fullmatch(part)), default=0)
-    if length == len(parts) or _is_class_name(parts[length]):
-        return length
-    return 0
-
-
-def _length_on_disk(parts: list[str]) -> int:
-    if len(parts) > _MAX_DOTTED_PARTS:
-        return 0
-    for length in range(len(parts), 0, -1):
-        path = _module_path(parts[:length])
-        if len(path) <= _MAX_PATH_CHARACTERS and Path(path).is_file():
-            return length
-    return 0
-
-
-def _module_path(parts: list[str]) -> str:
-    return "/".join(parts) + ".py"
-
-
-def _is_class_name(part: str) -> bool:
-    return part[0].isupper()
 
 
 def _recognise(file: TimingFile) -> bool:

@@ -61,6 +61,9 @@ class CommandTimes:
     unscaled: ByBuild = field(default_factory=lambda: defaultdict(dict))
     borrowed: bool = False  # The times come from a command that the step no longer has.
     deleted: set[str] | None = None  # The recorded files that the checkout lacks, or None if it cannot tell.
+    renamed: dict[str, str] = field(default_factory=dict)  # Today's name for each recorded path that has moved.
+    sometimes_skipped: int = 0  # The tests that some builds skipped. They are timed by the builds that ran them.
+    always_skipped: int = 0  # The tests that only an import has timed, and that this step skips.
 
     @property
     def startup_s(self) -> float:
@@ -81,19 +84,19 @@ class CommandTimes:
         """Each file's time per build. A file that did not all pass counts only while it has no better sample."""
         if not self.tests:
             return {}
-        totals = {build: _file_totals(self.tests[build]) for build in sorted(self.tests)}
+        totals = {build: file_totals(self.tests[build]) for build in sorted(self.tests)}
         ever_finished: set[str] = set()
         for build, files in totals.items():
             ever_finished |= files.keys() - self.unfinished[build]
 
+        if self.deleted is None:
+            totals = without_the_gone(totals)
         kept = {}
         for build, files in totals.items():
             dropped = self.unfinished[build] & ever_finished
             if self.deleted:
                 dropped |= self.deleted
             kept[build] = {file: seconds for file, seconds in files.items() if file not in dropped}
-        if self.deleted is None:
-            return without_the_gone(kept)
         return kept
 
     @cached_property
@@ -124,7 +127,7 @@ class CommandTimes:
         return sum(shared.samples.get(build, 0.0) for shared in self.shared)
 
 
-def _file_totals(tests: dict[str, float]) -> dict[str, float]:
+def file_totals(tests: dict[str, float]) -> dict[str, float]:
     """A file's own time, where it was recorded, outranks the sum of its tests."""
     totals: dict[str, float] = defaultdict(float)
     for name, seconds in tests.items():

@@ -10,7 +10,9 @@ from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
 from shardplan.history.matching import Matcher
-from shardplan.history.order import in_build_order
+from shardplan.history.order import builds_of, is_of_unknown_origin
+from shardplan.history.origins import origins_of
+from shardplan.history.report_builds import with_reports_joined
 from shardplan.history.split_runs import builds_missing_a_shard, joined_runs
 from shardplan.model.command import Command
 from shardplan.model.job import Job, Run
@@ -33,6 +35,7 @@ class Evidence:
     matched: set[str] = field(default_factory=set)  # The recorded commands, files and tests that were used.
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
+    gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
 
     @property
     def has_times(self) -> bool:
@@ -46,16 +49,20 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
     jobs = [agents.on_the_usual_agent(job) for job in jobs]
 
-    matcher = Matcher(step, _runs_by_command(jobs, position))
+    matcher = Matcher(step, _runs_by_command(jobs, position), origins_of(jobs, position))
     times = {command: matcher.times_of(command) for command in step.tests}
     _share_startup(times.values())
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
-    return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched, agents)
+    gone_s = matcher.gone_s(times.values())
+    return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched, agents, gone_s=gone_s)
 
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
     """The builds that planning uses and their jobs, both oldest first."""
-    builds = in_build_order(job.build for job in jobs)[-MAX_BUILDS:]
+    jobs = with_reports_joined(jobs)
+    # An import of unknown origin counts as old. Builds do not push it out, as it may alone give each test a time.
+    imports = builds_of(filter(is_of_unknown_origin, jobs))
+    builds = imports[-MAX_BUILDS:] + builds_of(jobs)[len(imports) :][-MAX_BUILDS:]
     position = {build: index for index, build in enumerate(builds)}
     used = [job for job in jobs if job.build in position]
     return builds, sorted(used, key=lambda job: position[job.build])
@@ -90,7 +97,7 @@ def _runs_by_command(jobs: list[Job], position: dict[str, int]) -> dict[str, lis
             # An attempt that was replaced gives no samples. If it timed out, it still gives lower bounds.
             if run.state != "timed_out":
                 continue
-            run = replace(run, startup_s=None, tests={}, failed={})
+            run = replace(run, startup_s=None, tests={}, failed={}, skipped={})
         elif run.partial and job.build in incomplete:
             run = _with_files_unfinished(run)
         found[command_name(run.command)].append((position[job.build], run))

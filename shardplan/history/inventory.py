@@ -1,14 +1,15 @@
 """What the history holds for each step and lane, as it was recorded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.history.evidence import setup_samples
-from shardplan.history.order import build_positions
+from shardplan.history.order import build_positions, builds_of
+from shardplan.history.origins import contradicted, has_imports_and_builds, origins_of
 from shardplan.history.unit_history import UnitHistory, unit_histories
 from shardplan.model.job import Job
 from shardplan.schema import did_you_mean
@@ -78,6 +79,22 @@ def inventory(jobs: Iterable[Job]) -> list[StepHistory]:
         for queue in sorted(lanes):
             found.append(StepHistory(key, queue, lanes[queue], unit_histories(lanes[queue])))
     return found
+
+
+def as_one_lane(jobs: Sequence[Job]) -> StepHistory:
+    """The records of any steps and queues together."""
+    position = {build: index for index, build in enumerate(builds_of(jobs))}
+    oldest_first = sorted(jobs, key=lambda job: position[job.build])
+    units = unit_histories(oldest_first)
+    origins = origins_of(jobs, position)
+    if has_imports_and_builds(origins):
+        builds = list(position)
+        for unit in units:
+            samples = {position[build]: seconds for build, seconds in unit.by_build.items()}
+            # A sample is replaced and not dropped, so that sums over a file's tests stay whole.
+            for build, seconds in contradicted(samples, origins).items():
+                unit.by_build[builds[build]] = seconds
+    return StepHistory("", "", oldest_first, units)
 
 
 def require_steps(keys: Iterable[str], jobs: Iterable[Job]) -> None:

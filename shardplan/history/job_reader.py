@@ -1,7 +1,7 @@
 """Reads one finished job: its log, and its reports among the artifacts."""
 
-import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -20,6 +20,8 @@ from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import job_with_log
 from shardplan.model.job import Job, Run
 from shardplan.model.step import Step
+from shardplan.runners.ids import file_of, without_folders
+from shardplan.runners.paths import same_path
 from shardplan.runtime.plans import MANIFEST_FOLDER
 
 MAX_REPORTS_A_JOB = 50  # Each costs a request, and Buildkite allows a user 50 a minute.
@@ -97,7 +99,10 @@ class JobReader:
             head = next(chunks, b"")
             if b"<testsuite" not in head:
                 return Run()
-            return read_junit(chain([head], chunks), artifact.path)
+            return read_junit(chain([head], chunks), artifact.path, warn)
+
+        def warn(message: str) -> None:
+            self.warn(f"{_place(record)}: {message}")
 
         return self._downloaded(record, artifact, read) or Run()
 
@@ -115,15 +120,25 @@ class JobReader:
 
 
 def _with_new_tests(record: Job, report: Run) -> Job:
-    """Adds the report's tests that the record lacks. Folders are not compared, since each source spells its own."""
-    known: set[str] = set()
+    """Adds the report's tests that no command of the record has timed. Each source may spell its own folders."""
+    files_of: dict[str, set[str]] = defaultdict(set)  # The files that hold a test of this name.
     for run in record.runs:
-        known.update(map(posixpath.basename, run.tests))
-    tests = {name: seconds for name, seconds in report.tests.items() if posixpath.basename(name) not in known}
-    if not tests:
+        if run.command:
+            for name in chain(run.tests, run.skipped):
+                files_of[without_folders(name)].add(file_of(name))
+
+    def not_yet_timed(times: dict[str, float]) -> dict[str, float]:
+        new = {}
+        for name, seconds in times.items():
+            if not any(same_path(file, file_of(name)) for file in files_of.get(without_folders(name), ())):
+                new[name] = seconds
+        return new
+
+    report = replace(report, tests=not_yet_timed(report.tests), skipped=not_yet_timed(report.skipped))
+    if not report.tests and not report.skipped:
         return record
     unnamed_runs = [run for run in record.runs if not run.command]
-    return replace(record, runs=[*record.runs, replace(report, tests=tests, nth=len(unnamed_runs) + 1)])
+    return replace(record, runs=[*record.runs, replace(report, nth=len(unnamed_runs) + 1)])
 
 
 def _place(record: Job) -> str:

@@ -2,28 +2,28 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from itertools import chain
 
-from shardplan.history.collecting import BuildRun, Collector, is_test_file, passed_whole
-from shardplan.history.command_times import CommandTimes
-from shardplan.history.fixtures import learn_fixtures
-from shardplan.history.side_by_side import scale_to_the_clock
-from shardplan.history.warm_up import learn_warm_up
+from shardplan.history.collecting import BuildRun, Collector, passed_whole
+from shardplan.history.command_times import CommandTimes, file_totals
+from shardplan.history.origins import Origin
+from shardplan.history.renames import find_renames
+from shardplan.history.spelling import is_test_file
 from shardplan.model.command import Command
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
 from shardplan.model.step import Step
-from shardplan.runners import calls_in, checkout, selections
-from shardplan.runners.ids import file_of
+from shardplan.runners import calls_in, selections
+from shardplan.runners.ids import file_of, with_file
 from shardplan.runners.paths import same_path
 
 
 class Matcher:
-    def __init__(self, step: Step, recorded: Mapping[str, list[BuildRun]]) -> None:
+    def __init__(self, step: Step, recorded: Mapping[str, list[BuildRun]], origins: Mapping[int, Origin]) -> None:
         """`recorded` holds the runs by their command's name. A report names no command, so its runs are under ""."""
         self.matched: set[str] = set()
+        self._origins = origins
         self._recorded = {name: runs for name, runs in recorded.items() if name}
         self._reports = recorded.get("", [])
         current = {command_name(command.text) for command in step.commands}
@@ -32,21 +32,39 @@ class Matcher:
         self._repeats = Counter(command_name(command.text) for command in step.tests)
 
     def times_of(self, command: Command) -> CommandTimes:
+        collector = self._collect(command, {})
+        former_targets = () if self._own_runs(command) else self._former_targets
+        if renamed := find_renames(command, collector.times, collector.speller.unused_files(), former_targets):
+            collector = self._collect(command, renamed)
+        return collector.times
+
+    def gone_s(self, all_times: Iterable[CommandTimes]) -> list[float]:
+        """Ask after `times_of`. An untimed unit may be one of these, under a name that could not be traced."""
+        latest = max((runs[-1][0] for runs in self._recorded.values()), default=None)
+        found = []
+        for runs in self._former.values():
+            build, run = runs[-1]
+            is_used = run.command in self.matched or not self.matched.isdisjoint(run.tests)
+            if build == latest and run.seconds and passed_whole(run) and not is_used:
+                found.append(run.seconds)
+        for times in all_times:
+            if times.deleted:
+                totals = file_totals(times.tests[max(times.tests)])
+                found += [totals[file] for file in sorted(times.deleted & totals.keys())]
+        return found
+
+    def _collect(self, command: Command, renamed: dict[str, str]) -> Collector:
         """Its own runs come first, then those of former commands if it has none, and then reports."""
-        collector = Collector(command, self.matched)
+        collector = Collector(command, self.matched, self._origins, renamed)
         times = collector.times
         collector.add_runs(self._own_runs(command))
-        if not times.measured and not times.tests:
+        if not collector.has_times:
             self._borrow(command, collector)
-            times.borrowed = bool(times.measured or times.tests)
+            times.borrowed = collector.has_times
         for build, run in self._reports:
             collector.add_report(build, run)
-        if times.tests:
-            scale_to_the_clock(times, collector.parts, command.text)
-            learn_fixtures(times, collector.parts)
-            learn_warm_up(times, collector.parts)
-            times.deleted = _deleted_files(command, times)
-        return times
+        collector.finish()
+        return collector
 
     def _own_runs(self, command: Command) -> list[BuildRun]:
         name = command_name(command.text)
@@ -63,7 +81,7 @@ class Matcher:
         """Takes times from the same command before an edit, or else from former commands that ran its files."""
         if not self._former:
             return
-        if before_edit := self._name_before_edit(command):
+        if before_edit := self._name_before_edit(command, collector.times.renamed):
             collector.add_runs(self._former[before_edit])
             return
         for build, run in self._former_runs_of_files:
@@ -78,21 +96,32 @@ class Matcher:
             for build, run in runs:
                 if only_file and not run.tests and run.seconds and passed_whole(run):
                     run = Run(tests={only_file: run.seconds})
-                if run.tests or run.failed or run.cut_off:
+                if run.tests or run.failed or run.cut_off or run.skipped:
                     found.append((build, run))
         return found
 
     @cached_property
     def _former_paths(self) -> dict[str, list[str]]:
-        return {name: _paths_in(name) for name in self._former}
+        return {name: _paths_in(name, {}) for name in self._former}
 
-    def _name_before_edit(self, command: Command) -> str | None:
+    @cached_property
+    def _former_targets(self) -> set[str]:
+        targets: set[str] = set()
+        for name in self._former:
+            for call in selections(name):
+                targets.update(map(file_of, call.targets))
+        return targets
+
+    def _name_before_edit(self, command: Command, renamed: dict[str, str]) -> str | None:
         """Of the former commands with the same paths, the one that reads most like it."""
         name = command_name(command.text)
-        paths = _paths_in(name)
+        paths = _paths_in(name, {})
         if not paths:
             return None
-        alike = [former for former, its_paths in self._former_paths.items() if _same_paths(paths, its_paths)]
+        former_paths = self._former_paths
+        if renamed:
+            former_paths = {former: _paths_in(former, renamed) for former in self._former}
+        alike = [former for former, its_paths in former_paths.items() if _same_paths(paths, its_paths)]
         closest = difflib.get_close_matches(name, alike, n=1, cutoff=0)
         return closest[0] if closest else None
 
@@ -107,26 +136,16 @@ def _only_file_of(text: str) -> str | None:
     return None
 
 
-def _paths_in(text: str) -> list[str]:
+def _paths_in(text: str, renamed: dict[str, str]) -> list[str]:
     """What a command runs and then what it ignores, in an order that lets two commands be compared."""
     targets: list[str] = []
     ignored: list[str] = []
     for call in selections(text):
         targets += call.targets or ["."]
         ignored += [f"not/{path}" for path in call.ignored]
+    targets = [with_file(target, renamed.get(file_of(target), file_of(target))) for target in targets]
     return sorted(targets) + sorted(ignored)
 
 
 def _same_paths(ours: list[str], theirs: list[str]) -> bool:
     return len(ours) == len(theirs) and all(map(same_path, ours, theirs))
-
-
-def _deleted_files(command: Command, times: CommandTimes) -> set[str] | None:
-    """The recorded files that the checkout lacks, or None if the checkout cannot tell."""
-    calls = command.calls
-    if len(calls) != 1 or not checkout.is_visible(command.folder, calls[0]):
-        return None
-    files = set(map(file_of, chain.from_iterable(times.tests.values())))
-    missing = {file for file in files if not command.folder.locate(file).exists()}
-    # If all are missing, they were more likely recorded from another folder than deleted.
-    return None if missing == files else missing

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardplan.history.inventory import StepHistory
-from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file
+from shardplan.runners.ids import enclosing, is_within_a_file, without_folders
 from shardplan.runners.paths import same_path
 
 NameTimes = dict[str, dict[str, float]]  # For each name, its seconds by build.
@@ -26,16 +26,19 @@ def times_of_names(names: Sequence[str], history: StepHistory) -> NameTimes:
     if all(name in recorded for name in names):
         return {name: recorded[name] for name in names}
 
-    known = _sums_of_holders(recorded) | recorded
+    in_full_runs: NameTimes = {}
+    for unit in history.units:
+        in_full_runs[unit.name] = in_full_runs.get(unit.name, {}) | unit.in_full_runs
+    known = _sums_of_holders(in_full_runs) | recorded
     by_ending: dict[str, list[str]] = defaultdict(list)
     for name in known:
-        by_ending[_without_folders(name)].append(name)
+        by_ending[without_folders(name)].append(name)
 
     def under_another_spelling(name: str) -> dict[str, float]:
         path = name.removeprefix("./")
         if path in known:
             return known[path]
-        alike = [other for other in by_ending[_without_folders(path)] if same_path(path, other)]
+        alike = [other for other in by_ending[without_folders(path)] if same_path(path, other)]
         return known[alike[0]] if len(alike) == 1 else {}
 
     return {name: known.get(name) or under_another_spelling(name) for name in names}
@@ -53,8 +56,3 @@ def _sums_of_holders(recorded: NameTimes) -> NameTimes:
 def _holders_of(name: str) -> list[str]:
     """The file, classes and function that hold a test."""
     return enclosing(name)[:-1] if is_within_a_file(name) else []
-
-
-def _without_folders(name: str) -> str:
-    _, _, file = file_of(name).rpartition("/")
-    return with_file(name, file)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from shardplan.model.job import UNNUMBERED, Job
+
 _BUILD_NUMBER = re.compile(r"[0-9]+")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*")
 
@@ -16,6 +18,18 @@ def in_build_order(builds: Iterable[str]) -> list[str]:
         for place, name in zip(places, names, strict=True):
             ordered[place] = name
     return ordered
+
+
+def builds_of(jobs: Iterable[Job]) -> list[str]:
+    """Oldest first, for jobs from several steps' records.
+
+    Nothing tells when an import with no step and no number ran. It goes first, so that it outweighs no real build.
+    """
+    return in_build_order(job.build for job in sorted(jobs, key=is_of_unknown_origin, reverse=True))
+
+
+def is_of_unknown_origin(job: Job) -> bool:
+    return not job.step and job.build.startswith(UNNUMBERED)
 
 
 def build_positions(builds: Iterable[str]) -> dict[str, int]:

@@ -20,7 +20,7 @@ def tests_seen_in_logs(steps: Iterable[Step], history: History) -> dict[str, lis
         names: set[str] = set()
         for job in history.lane_of(step).jobs:
             if job.source in _FROM_A_LOG and job.step:
-                names.update(command_name(run.command) for run in job.runs if run.tests)
+                names.update(command_name(run.command) for run in job.runs if run.tests or run.skipped)
         if seen := [command.text for command in candidates if command_name(command.text) in names]:
             found[step.key] = seen
     return found

@@ -3,16 +3,28 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_name
-from shardplan.runners.ids import is_within_a_file
+from shardplan.runners.ids import file_of, is_within_a_file
 
 
 class JobRun(NamedTuple):
     job: Job
     run: Run
+
+
+class SplitCommand(NamedTuple):
+    build: str
+    command: str
+    nth: int
+
+
+class _Extent(NamedTuple):
+    shards: int
+    files: int
 
 
 def joined_runs(jobs: Sequence[Job]) -> list[JobRun]:
@@ -35,6 +47,38 @@ def joined_runs(jobs: Sequence[Job]) -> list[JobRun]:
                 tests |= file_sums
             runs[place] = JobRun(job, replace(run, tests=tests))
     return runs
+
+
+def whole_times(runs: Sequence[JobRun], incomplete: set[str]) -> dict[SplitCommand, float]:
+    """What each split command would have taken in one job: its shards' times, with start-up paid once."""
+    parts: dict[SplitCommand, dict[object, Run]] = defaultdict(dict)
+    for job, run in runs:
+        if run.command and run.partial and not job.retried and job.build not in incomplete:
+            shard = job.job if job.shard is None else job.shard
+            parts[SplitCommand(job.build, run.command, run.nth)][shard] = run
+
+    found = {}
+    latest: dict[tuple[str, int], _Extent] = {}
+    for split, by_shard in parts.items():
+        own = list(by_shard.values())
+        if any(run.state != "passed" or run.seconds is None for run in own):
+            continue
+        # Manifests may not say how many shards there were. Fewer shards with fewer files means that one is missing.
+        extent = _extent_of(own)
+        before = latest.get((split.command, split.nth), extent)
+        latest[split.command, split.nth] = extent
+        if extent.shards == 1 or (extent.shards < before.shards and extent.files < before.files):
+            continue
+        startups = sorted(run.startup_s or 0.0 for run in own)
+        found[split] = round(sum(run.seconds or 0.0 for run in own) - sum(startups[:-1]), 6)
+    return found
+
+
+def _extent_of(runs: list[Run]) -> _Extent:
+    files: set[str] = set()
+    for run in runs:
+        files.update(map(file_of, chain(run.tests, run.skipped)))
+    return _Extent(len(runs), len(files))
 
 
 def _file_sums(runs: list[JobRun]) -> dict[str, float]:

@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import median
 
-from shardplan.history.command_times import WHOLE_COMMAND
+from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, recent_median
 from shardplan.history.order import in_build_order
-from shardplan.history.split_runs import JobRun, joined_runs
+from shardplan.history.origins import Origin, origins_of
+from shardplan.history.report_builds import with_reports_joined
+from shardplan.history.skips import Skips
+from shardplan.history.split_runs import JobRun, SplitCommand, builds_missing_a_shard, joined_runs, whole_times
 from shardplan.model.job import Job, Run
 from shardplan.runners.ids import file_of
 
@@ -24,6 +28,7 @@ class UnitHistory:
     by_build: dict[str, float] = field(default_factory=dict)  # Passing samples, oldest first.
     not_passed: list[float | None] = field(default_factory=list)
     at_least_s: float | None = None  # The longest that it had run when a job timed out.
+    skipped: dict[str, float] = field(default_factory=dict)  # The builds that skipped it, and how long that took.
 
     @property
     def seconds(self) -> list[float]:
@@ -32,6 +37,13 @@ class UnitHistory:
     @property
     def median_s(self) -> float | None:
         return median(self.seconds) if self.by_build else None
+
+    @property
+    def in_full_runs(self) -> dict[str, float]:
+        """Its samples, and its usual time for each build that skipped it. Sums over tests take these."""
+        if not self.skipped or not self.by_build:
+            return self.by_build
+        return dict.fromkeys(self.skipped, recent_median(self.seconds)) | self.by_build
 
     @property
     def trend(self) -> float | None:
@@ -51,10 +63,12 @@ class UnitHistory:
 
 def unit_histories(jobs: list[Job]) -> list[UnitHistory]:
     """`jobs` are oldest first."""
+    jobs = with_reports_joined(jobs)
     runs = joined_runs(jobs)
-    tally = _Tally(runs)
+    tally = _Tally(runs, whole_times(runs, builds_missing_a_shard(jobs)))
     for job, run in runs:
         tally.add(job, run)
+    tally.settle_skips(jobs)
     return list(tally.units.values())
 
 
@@ -67,7 +81,7 @@ def summed_by_file(units: list[UnitHistory]) -> list[UnitHistory]:
         if name != unit.name and (unit.command, name) in recorded:
             continue
         total = totals.setdefault((unit.command, name), UnitHistory(name, unit.command))
-        for build, seconds in unit.by_build.items():
+        for build, seconds in unit.in_full_runs.items():
             total.by_build[build] = total.by_build.get(build, 0.0) + seconds
         total.not_passed += unit.not_passed
         if unit.at_least_s:
@@ -83,17 +97,39 @@ def _file_or_command(name: str) -> str:
     return name if " " in file else file
 
 
+def _settle_skips(
+    tests: dict[str, UnitHistory], whole: UnitHistory | None, position: dict[str, int], origins: dict[int, Origin]
+) -> None:
+    ran: ByBuild = defaultdict(dict)
+    skipped: ByBuild = defaultdict(dict)
+    for name, unit in tests.items():
+        for build, seconds in unit.by_build.items():
+            ran[position[build]][name] = seconds
+        for build, seconds in unit.skipped.items():
+            skipped[position[build]][name] = seconds
+
+    skips = Skips(ran, skipped, origins)
+    for name, skip_s in skips.always.items():
+        unit = tests[name]
+        builds = sorted(unit.by_build | unit.skipped, key=position.__getitem__)
+        unit.by_build = {build: unit.skipped.get(build, skip_s) for build in builds}
+    if whole:
+        for build in whole.by_build:
+            whole.by_build[build] += sum(skips.left_out(position[build]).values())
+
+
 class _Tally:
     """Sorts what each run shows into units."""
 
-    def __init__(self, runs: list[JobRun]) -> None:
+    def __init__(self, runs: list[JobRun], split_times: dict[SplitCommand, float]) -> None:
+        self._split_times = split_times
         self.units: dict[tuple[_CommandKey, str], UnitHistory] = {}
         self._timed_by_a_command: dict[str, set[str]] = defaultdict(set)  # The names, by build.
         self._commands_of_file: dict[str, set[_CommandKey]] = defaultdict(set)
         for job, run in runs:
             if run.command:
                 self._timed_by_a_command[job.build].update(run.tests)
-                for file in set(map(file_of, run.tests)):
+                for file in set(map(file_of, chain(run.tests, run.skipped))):
                     self._commands_of_file[file].add((run.command, run.nth))
 
     def add(self, job: Job, run: Run) -> None:
@@ -101,12 +137,28 @@ class _Tally:
             self._add_command(job, run)
         if not job.retried:
             self._add_passed_tests(job, run)
+            for name, seconds in run.skipped.items():
+                self._unit(run, name).skipped[job.build] = seconds
         for name, seconds in run.failed.items():
             self._unit(run, name).not_passed.append(seconds)
         for name, seconds in run.cut_off.items():
             unit = self._unit(run, name)
             unit.not_passed.append(seconds)
             unit.note_time_out(seconds)
+
+    def settle_skips(self, jobs: list[Job]) -> None:
+        """A test that is always skipped takes what the skip takes. Any other adds its usual time to its command."""
+        if not any(unit.skipped for unit in self.units.values()):
+            return
+        builds = list(dict.fromkeys(job.build for job in jobs))
+        position = {build: index for index, build in enumerate(builds)}
+        origins = origins_of(jobs, position)
+        by_command: dict[_CommandKey, dict[str, UnitHistory]] = defaultdict(dict)
+        for (command, name), unit in self.units.items():
+            by_command[command][name] = unit
+        for units in by_command.values():
+            whole = units.pop(WHOLE_COMMAND, None)
+            _settle_skips(units, whole, position, origins)
 
     def _add_command(self, job: Job, run: Run) -> None:
         if run.state != "passed":
@@ -116,13 +168,18 @@ class _Tally:
                 unit.note_time_out(run.seconds)
         elif run.seconds is not None and not run.partial and not job.retried:
             self._unit(run, WHOLE_COMMAND).by_build[job.build] = run.seconds
+        elif (split := SplitCommand(job.build, run.command, run.nth)) in self._split_times:
+            self._unit(run, WHOLE_COMMAND).by_build[job.build] = self._split_times[split]
 
     def _add_passed_tests(self, job: Job, run: Run) -> None:
         """A report's time gives way to the one that a command's own run shows for the same build."""
         timed_by_a_command = self._timed_by_a_command[job.build]
         for name, seconds in run.tests.items():
-            if run.command or name not in timed_by_a_command:
+            if run.command:
                 self._unit(run, name).by_build[job.build] = seconds
+            elif name not in timed_by_a_command:
+                samples = self._unit(run, name).by_build
+                samples[job.build] = max(seconds, samples.get(job.build, 0.0))
 
     def _unit(self, run: Run, name: str) -> UnitHistory:
         command = self._command_of(run, name)

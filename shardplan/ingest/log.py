@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from shardplan.dialects import command_headers
 from shardplan.errors import InputError
@@ -15,6 +16,7 @@ from shardplan.ingest.log_lines import MARKER_START, LogLines, header_starts
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.model.named_job import JobName
 from shardplan.runners.base import MAX_IDS, Session
+from shardplan.runners.pytest_durations import DurationsTable, row_in, table_under
 from shardplan.runners.table import output_readers
 from shardplan.sharding.jobs.lines import read_printed_header
 
@@ -23,6 +25,7 @@ MAX_LOG_BYTES = 2048 * MIB
 MAX_REPLY_BYTES = 256 * MIB  # A log inside JSON cannot be streamed.
 MAX_COMMANDS = 20_000  # Headers and sessions together.
 MAX_MANIFEST_BYTES = 32 * MIB
+_MAX_TABLE_ROWS = 3 * MAX_IDS  # A test has a row for each of its three phases.
 _MAX_PREVIEW_CHARACTERS = 200
 _MAX_ID_CHARACTERS = 64
 
@@ -49,6 +52,11 @@ class Header:
     shard: int | None = None
 
 
+class PrintedTable(NamedTuple):
+    time: float
+    durations: DurationsTable
+
+
 @dataclass
 class Log:
     """In a log with no timestamps, `first` and `last` are None, and the other times only give the order."""
@@ -59,6 +67,7 @@ class Log:
     job: JobName | None = None  # What a named job's first command printed.
     headers: list[Header] = field(default_factory=list)
     sessions: list[Session] = field(default_factory=list)
+    tables: list[PrintedTable] = field(default_factory=list)
     commands_begin: float | None = None
     runs_directly: bool = False  # No plugin's hook runs the commands. Such a hook may pull an image first.
     commands_end: float | None = None
@@ -99,6 +108,7 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
     lines = LogLines(_bounded(chunks, place, MAX_LOG_BYTES))
     starts_of_headers = header_starts()
     manifest_bytes = 0
+    table_rows = 0
     for number, (stamped_at, text, blank_line_at) in enumerate(lines):
         time = number if stamped_at is None else stamped_at
         if text.startswith("shardplan-manifest "):
@@ -117,6 +127,12 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
             log.commands_end = None
         elif text.startswith(_FAILED_IMPORT):
             log.evidence.note_failed_import()
+        elif log.tables and (row := row_in(text)):
+            table_rows += 1
+            if table_rows > _MAX_TABLE_ROWS:
+                log.tables.clear()
+            elif row.seconds <= MAX_SECONDS:
+                log.tables[-1].durations.add(row)
         else:
             _read_runner_line(log, time, text, blank_line_at)
         if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
@@ -171,6 +187,8 @@ def _header(time: float, text: str, job: JobName | None) -> Header | None:
 
 
 def _read_runner_line(log: Log, time: float, text: str, blank_line_at: float | None) -> None:
+    if text.startswith("=") and len(log.tables) < MAX_COMMANDS and (table := table_under(text)):
+        log.tables.append(PrintedTable(time, table))
     session = _running_session(log)
     for reader in output_readers():
         if reader.starts_session(text) and not (session and session.may_nest):

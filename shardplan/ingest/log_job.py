@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardplan.config import StepSettings
 from shardplan.dialects.job_script import Script
-from shardplan.ingest.log import Log
+from shardplan.ingest.log import Log, PrintedTable
 from shardplan.ingest.log_script import fitting_script
 from shardplan.ingest.log_spans import Span, find_shard, find_spans
 from shardplan.model.command import Command
@@ -47,7 +47,7 @@ def job_with_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSe
     if log.job and not job.shards:
         job = replace(job, shards=log.job.shards)
     spans = find_spans(log, script, job.shard)
-    job = replace(job, runs=_runs(job, spans, script, is_timed=log.first is not None))
+    job = replace(job, runs=_runs(job, spans, script, log))
     if log.first is not None and log.last is not None:
         if job.wall_s is None:
             job = replace(job, wall_s=_rounded(log.last - log.first))
@@ -55,7 +55,7 @@ def job_with_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSe
     return LoggedJob(job, script, spans)
 
 
-def _runs(job: Job, spans: list[Span], script: Script | None, *, is_timed: bool) -> list[Run]:
+def _runs(job: Job, spans: list[Span], script: Script | None, log: Log) -> list[Run]:
     some_span_failed = any(map(_shows_failure, spans))
     runs = []
     unnamed = 0
@@ -68,7 +68,9 @@ def _runs(job: Job, spans: list[Span], script: Script | None, *, is_timed: bool)
         else:
             unnamed += 1
             run = Run("", unnamed, state)
-        runs.append(_with_times(run, span) if is_timed else run)
+        if log.first is not None:
+            run = _with_tables(_with_times(run, span), span, log.tables)
+        runs.append(run)
     return runs
 
 
@@ -98,10 +100,13 @@ def _with_times(run: Run, span: Span) -> Run:
     passed: dict[str, float] = {}
     failed: dict[str, float] = {}
     cut_off: dict[str, float] = {}
+    skipped: dict[str, float] = {}
     for session in span.sessions:
         for name, taken in session.seconds.items():
             if name == session.running and run.state == "timed_out":
                 outcome = cut_off
+            elif name in session.skipped and session.passed(name):
+                outcome = skipped
             elif session.passed(name):
                 outcome = passed
             else:
@@ -109,7 +114,23 @@ def _with_times(run: Run, span: Span) -> Run:
             outcome[name] = _rounded(outcome.get(name, 0.0) + taken)
     seconds = None if span.seconds is None else _rounded(span.seconds)
     startup_s = _startup_s(span, seconds)
-    return replace(run, seconds=seconds, startup_s=startup_s, tests=passed, failed=failed, cut_off=cut_off)
+    run = replace(run, tests=passed, failed=failed, cut_off=cut_off, skipped=skipped)
+    return replace(run, seconds=seconds, startup_s=startup_s)
+
+
+def _with_tables(run: Run, span: Span, tables: Sequence[PrintedTable]) -> Run:
+    """Under xdist or -q, the lines give no test a time. A `--durations` table that lists them all does."""
+    if run.tests or run.skipped or run.state != "passed" or span.start is None or span.end is None:
+        return run
+    own = [table.durations for table in tables if span.start < table.time <= span.end]
+    if not all(table.is_complete for table in own):
+        return run
+    for table in own:
+        skipped = table.skipped
+        for test, seconds in table.seconds.items():
+            outcome = run.skipped if test in skipped else run.tests
+            outcome[test] = _rounded(outcome.get(test, 0.0) + seconds)
+    return run
 
 
 def _startup_s(span: Span, seconds: float | None) -> float | None:

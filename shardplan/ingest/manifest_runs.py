@@ -21,6 +21,7 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
     """A test that several sessions run costs the command all of those times. Shared fixtures are kept apart."""
     passed: dict[str, float] = defaultdict(float)
     failed: dict[str, float] = defaultdict(float)
+    skipped: dict[str, float] = defaultdict(float)
     for session in sessions:
         own_s = _own_seconds(session)
         for name, (outcome, seconds) in session.tests.items():
@@ -30,6 +31,8 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
                 failed.setdefault(file_of(name), 0.0)  # What ran of this file is no sample of the whole.
             elif outcome in ("failed", "crashed"):
                 failed[name] += own_s[name]
+            elif outcome == "skipped":
+                skipped[name] += own_s[name]
             elif seconds is not None:
                 passed[name] += own_s[name]
     fixtures, needs = _fixtures_of(sessions)
@@ -41,6 +44,7 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
         run,
         tests={name: round(seconds, 6) for name, seconds in passed.items() if name not in failed},
         failed={name: round(seconds, 6) for name, seconds in failed.items()},
+        skipped={name: round(seconds, 6) for name, seconds in skipped.items() if name not in passed},
         startup_s=_startup_s(run, sessions, tests_s=clock_s),
         wall_s=wall_s,
         fixtures=fixtures,

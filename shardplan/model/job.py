@@ -6,6 +6,7 @@ from typing import Literal
 State = Literal["passed", "failed", "canceled", "timed_out"]
 
 MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a fault in the input.
+UNNUMBERED = "import-"  # How the name of a build starts, where a file was imported with no number.
 MEDIANS = "medians"  # The build and the source of a record that sums up many builds, and counts as one.
 
 FIXTURES_WERE_TIMED = ""  # A run's `fixtures` hold this name if they were timed, even where none was costly.

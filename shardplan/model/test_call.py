@@ -11,6 +11,7 @@ class TestCall:
     filtered: bool = False  # An option, such as pytest's -k, leaves out some tests of the targets.
     by_package: bool = False  # The targets are installed packages, so they are not in the checkout.
     can_be_cut: bool = False  # The runtime can give each shard a part of its tests.
+    rootdir: str = ""  # The folder that its reports name files from, where an option sets that.
     runner: str = field(kw_only=True)  # The name of the runner that read the call.
 
     def leaves_out(self, path: str) -> bool:

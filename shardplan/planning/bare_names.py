@@ -8,7 +8,7 @@ import numpy as np
 
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Floats, Observed
-from shardplan.history.inventory import StepHistory, inventory
+from shardplan.history.inventory import StepHistory, as_one_lane
 from shardplan.history.name_times import NameTimes, times_of_names
 from shardplan.model.job import Job
 from shardplan.packing.count import choose
@@ -37,10 +37,7 @@ def one_lane(jobs: Sequence[Job], step: str | None = None) -> StepHistory:
     """The records of every step and queue as one lane. With `step`, only its own and those that name no step."""
     if step is not None:
         jobs = [job for job in jobs if job.step in (step, "")]
-    if not jobs:
-        return StepHistory("", "", [], [])
-    (history,) = inventory(replace(job, step="", queue="") for job in jobs)
-    return history
+    return as_one_lane(jobs)
 
 
 def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareSplit:

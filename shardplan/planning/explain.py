@@ -167,7 +167,7 @@ def gaps(plan: StepPlan) -> list[str]:
     for command, times in plan.evidence.times.items():
         if not times.whole:
             guessed.append(f"`{command.text}` has no passing run yet; its time is a guess")
-        if times.borrowed:
+        if times.borrowed and not times.renamed:
             borrowed.append(f"`{command.text}` uses times borrowed from before it was edited")
     notes = guessed + borrowed
     if len(notes) > _MOST_NOTES:

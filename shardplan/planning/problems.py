@@ -81,7 +81,8 @@ class Problems:
             seconds = seconds[~np.isnan(seconds).all(axis=1)]
         if not seconds.size:
             return None
-        return Observed(seconds, self.evidence.setup, at_least, self.queue, self.evidence.agents.chances)
+        evidence = self.evidence
+        return Observed(seconds, evidence.setup, at_least, self.queue, evidence.agents.chances, evidence.gone_s)
 
     def build(
         self, units: Sequence[Unit], *, fresh: bool, rules: Rules | None = None, weights: Sequence[float] | None = None

@@ -12,6 +12,7 @@ from shardplan.planning import explain
 from shardplan.planning.caveats import caveats
 from shardplan.planning.count_only import count_as_written, plan_count
 from shardplan.planning.cutting import Cutter, present_units
+from shardplan.planning.history_notes import history_notes
 from shardplan.planning.problems import Problems, whole_units, written_shards
 from shardplan.safety.obstacles import obstacle_to_planning
 
@@ -84,7 +85,7 @@ def explained(plan: StepPlan) -> StepPlan:
     """The plan with its status, and with notes on what it had to assume."""
     if plan.choice and not plan.choice.fits:
         plan = replace(plan, status="over_budget", reason=explain.what_binds(plan))
-    return plan.with_notes(*explain.gaps(plan), *explain.cuts(plan), *caveats(plan))
+    return plan.with_notes(*explain.gaps(plan), *explain.cuts(plan), *caveats(plan), *history_notes(plan.evidence))
 
 
 def refused_for(plan: StepPlan, obstacle: Obstacle) -> StepPlan:

@@ -42,6 +42,7 @@ def _unit_as_json(unit: UnitHistory) -> dict[str, Any]:
         "command": unit.command or None,
         "seconds": unit.seconds,
         "not_passed_s": unit.not_passed,
+        "skipped_builds": list(unit.skipped),
         "at_least_s": unit.at_least_s,
         "trend": unit.trend,
     }

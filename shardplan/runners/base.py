@@ -1,6 +1,6 @@
 """What a test runner must offer."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -23,6 +23,10 @@ class Session(Protocol):
     @property
     def seconds(self) -> Mapping[str, float]:
         """The time of each file or test id, in the order in which they ran."""
+
+    @property
+    def skipped(self) -> Collection[str]:
+        """Those of them that were skipped."""
 
     @property
     def is_open(self) -> bool:

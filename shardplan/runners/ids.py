@@ -35,6 +35,12 @@ def with_file(name: str, file: str) -> str:
     return file + separator + inside
 
 
+def without_folders(name: str) -> str:
+    """The same test under its file's bare name."""
+    _, _, file = file_of(name).rpartition("/")
+    return with_file(name, file)
+
+
 def normal_target(word: str) -> str:
     """A path or a test id from a command line, with `./` and doubled slashes taken out of its path."""
     return with_file(word, posixpath.normpath(file_of(word)))
@@ -49,6 +55,11 @@ def without_case(name: str) -> str:
     """The function that a parametrised case belongs to."""
     file, separator, inside = name.partition(SEPARATOR)
     return file + separator + inside.partition("[")[0]
+
+
+def function_name(name: str) -> str:
+    """A test's own name, without its file, its classes or its case."""
+    return without_case(name).rpartition(SEPARATOR)[2]
 
 
 def enclosing(name: str) -> list[str]:

@@ -159,8 +159,15 @@ def _read_arguments(words: tuple[str, ...], *, shows_its_targets: bool) -> TestC
         filtered=is_sharded or "--deselect" in names or any(map(_SHORT_FILTER.match, names)),
         by_package=by_package,
         can_be_cut=shows_its_targets and not is_sharded,
+        rootdir=_named_rootdir(dict(options)),
         runner=Pytest.name,
     )
+
+
+def _named_rootdir(options: dict[str, str]) -> str:
+    if "-c" in options and "--rootdir" not in options:
+        return posixpath.dirname(options["-c"]) or "."
+    return options.get("--rootdir", "")
 
 
 def _targets_and_options(words: tuple[str, ...]) -> tuple[list[str], list[tuple[str, str]]]:

@@ -16,6 +16,7 @@ _FOLDERS_NOT_SEARCHED = (".*", "build", "dist", "node_modules", "venv", "__pycac
 _CONFIG_SECTIONS = {"pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
 # A mark that makes one test rely on another's having run, or on their order.
 _TIES_TESTS = re.compile(r"mark\.(dependency|order|run|xdist_group)\b")
+_TEST_FUNCTION = re.compile(r"\bdef (test\w*)")
 _LARGEST_FILE_PARSED = 4 << 20
 
 
@@ -61,6 +62,11 @@ def _matches(folder: str, name: str, patterns: Iterable[str]) -> bool:
 
 def has_tied_tests(path: Path) -> bool:
     return bool(_TIES_TESTS.search(text_of(path)))
+
+
+def function_names(path: Path) -> set[str]:
+    """The names of the file's test functions and methods."""
+    return set(_TEST_FUNCTION.findall(text_of(path)))
 
 
 def tests_in(path: Path) -> dict[str, int]:

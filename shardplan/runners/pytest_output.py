@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from shardplan.runners.base import MAX_IDS
 from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.runners.pytest_durations import ROW_START
 
 _GOOD_STATUSES = ("PASSED", "SKIPPED", "XFAIL", "XPASS")
 _STATUS = "|".join((*_GOOD_STATUSES, "FAILED", "ERROR"))
@@ -42,6 +43,7 @@ class PytestOutput:
             rb"ERROR(?:\x1b\[0m)?(?: +\[ *\d+%| [^\s:]+\.py|\s*\n)",  # The status, but not a logger's level.
             rb"created: \d|\d+ workers? \[|gw0 |\[gw\d",  # xdist's workers.
             rb"[^\s:\x1b]{1,300}(?:::|(?<=\.py) )",  # A test id or a file.
+            ROW_START,
             rb"(?:[.FEsxXR](?:\x1b\[\d+m){0,4}){1,400} +(?:\x1b\[\d+m){0,4}\[ *\d+%\]",  # A further row of dots.
         ]
     )
@@ -63,6 +65,7 @@ class PytestSession:
     failures: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     running: str = ""
+    skipped: set[str] = field(default_factory=set)
     _running_since: float = 0.0
     _passed: set[str] = field(default_factory=set)
     _failed: set[str] = field(default_factory=set)
@@ -149,6 +152,9 @@ class PytestSession:
                 text = rest
         row = _LETTERS.fullmatch(text.strip())
         if row and row["progress"]:
+            # A file counts as skipped while all of its rows hold nothing but skips.
+            is_skipped_so_far = self.running in self.skipped or self.running not in self._passed
+            self._note_skip(is_skipped=is_skipped_so_far and set(row["letters"]) == {"s"})
             self._note_outcome(passed="F" not in row["letters"] and "E" not in row["letters"])
 
     def _begin(self, name: str, time: float) -> None:
@@ -164,6 +170,14 @@ class PytestSession:
     def _note_status(self, text: str) -> None:
         if status := _STATUS_AT_END.search(text[-_STATUS_WITHIN_LAST_CHARACTERS:].rstrip()):
             self._note_outcome(passed=status[1] in _GOOD_STATUSES)
+            # The last status is the test's own. An earlier one may be that of a subtest.
+            self._note_skip(is_skipped=status[1] == "SKIPPED" and is_within_a_file(self.running))
+
+    def _note_skip(self, *, is_skipped: bool) -> None:
+        if is_skipped:
+            self.skipped.add(self.running)
+        else:
+            self.skipped.discard(self.running)
 
     def _note_outcome(self, *, passed: bool) -> None:
         if passed:

@@ -55,5 +55,5 @@ def _listed(file: TimingFile) -> set[str]:
     imported: set[str] = set()
     for job in jobs:
         for run in job.runs:
-            imported.update(run.tests, run.failed)
+            imported.update(run.tests, run.failed, run.skipped)
     return set(filter(is_within_a_file, imported))

@@ -17,7 +17,8 @@ def test_the_sessions_of_a_command_add_up_to_one_run(project):
     project.run("import", *save(project, first, second))
     ((run,),) = stored_runs(project)
     assert (run.command, run.seconds, run.startup_s) == (COMMAND, 150, 20)
-    assert run.tests == {"a.py::x": 70, "a.py::y": 60, "b.py::z": 0}
+    assert run.tests == {"a.py::x": 70, "a.py::y": 60}
+    assert run.skipped == {"b.py::z": 0}
 
 
 def test_a_null_time_is_neither_a_sample_nor_start_up(project):

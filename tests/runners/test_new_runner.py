@@ -18,6 +18,8 @@ from shardplan.model.test_call import TestCall
 
 @dataclass
 class ToySession:
+    skipped = ()
+
     start: float
     ids_left: int
     end: float | None = None

@@ -1,0 +1,92 @@
+"""What `go test -json` prints: one event a line."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from shardplan.errors import InputError
+from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.outcomes import Outcome, Outcomes
+from shardplan.formats.seconds import PossibleTimes
+from shardplan.formats.subtests import Record, without_subtests
+from shardplan.model.job import Job, Run
+from shardplan.runners import ids
+
+_EVENT = re.compile(r'(?m)^[ \t]*\{(?=.*"Action": ?")(?=.*"(?:Package|ImportPath)": ?")')
+_OUTCOMES: dict[str, Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+
+
+@dataclass
+class _Package:
+    tests: list[Record] = field(default_factory=list)
+    own: list[Record] = field(default_factory=list)  # One for each time that the package ran.
+    is_cached: bool = False
+
+
+def _recognise(file: TimingFile) -> bool:
+    return not file.opening.startswith("[") and bool(_EVENT.search(file.opening))
+
+
+def _read(file: TimingFile, context: Context) -> list[Job]:
+    times = PossibleTimes(context.warn)
+    packages: dict[str, _Package] = defaultdict(_Package)
+    for number, event in _events(file):
+        name = str(event.get("Package") or "")
+        outcome = _OUTCOMES.get(str(event.get("Action")))
+        if not name:
+            continue
+        package = packages[name]
+        if str(event.get("Output")).startswith(f"ok  \t{name}\t(cached)"):
+            package.is_cached = True
+        if outcome is None:
+            continue
+        test = ids.spell(name, str(event.get("Test") or ""))
+        seconds = times.take(event.get("Elapsed", 0), test, partial(file.place, number))
+        if seconds is not None:
+            records = package.own if test == name else package.tests
+            records.append(Record(test, outcome, seconds))
+    times.finish()
+
+    outcomes = Outcomes(file.name)
+    for name, package in packages.items():
+        for record in without_subtests(package.tests):
+            outcomes.add(*record)
+        _add_package(outcomes.run, name, package)
+    return context.jobs_of_report(file, outcomes.run, "go test")
+
+
+def _events(file: TimingFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each event, after its line's number. Other lines are the compiler's."""
+    for number, line in enumerate(file.text.split("\n"), 1):
+        if not line.lstrip().startswith("{"):
+            continue
+        try:
+            yield number, json.loads(line)
+        except (ValueError, RecursionError) as error:
+            hint = "Save the output of `go test -json` again."
+            raise InputError("is cut off or is not valid JSON", place=f"{file.name}:{number}", hint=hint) from error
+
+
+def _add_package(run: Run, name: str, package: _Package) -> None:
+    """A package's own time allows for parallel tests and for `TestMain`, so it outranks its tests' sum."""
+    if not package.own:
+        run.failed[name] = 0.0  # The output ends before the package does.
+        return
+    if package.is_cached:
+        return  # Its time is given as 0, but its tests keep the times that they had.
+    # A rerun takes only the tests that failed.
+    seconds = max(record.seconds for record in package.own)
+    outcome = package.own[-1].outcome
+    if outcome == "failed":
+        run.failed[name] = seconds
+    elif outcome == "skipped":
+        run.skipped[name] = seconds
+    else:
+        run.tests[name] = seconds
+
+
+FORMAT = Format("go test events", "`go test -json` output", precedence=28, recognise=_recognise, read=_read)
