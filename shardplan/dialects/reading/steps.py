@@ -225,6 +225,8 @@ class _StepReader:
         try:
             if group:
                 step, source = fold(step, source, group, self.dialect)
+                if container := read_container(holder):
+                    step = in_container(step, container)
             else:
                 step, source = self._with_commands(step, source, holder)
             step = with_whole_commands(step, is_a_script=source.script is not None)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.runners.ids import file_of
+from shardplan.runtime.ownership import HASHED_PART
 
 # Buildkite's list of jobs cuts off a long label, and the step's own words come first.
 _MOST_NAMES = 3
@@ -27,12 +29,16 @@ def what_it_runs(units: Sequence[Unit]) -> str:
 
 
 def _name_of(unit: Unit) -> str:
-    if unit.part:
-        return _last_part(file_of(unit.part))
-    targets = [target for call in unit.command.calls for target in call.targets]
+    if unit.part.startswith(HASHED_PART):
+        return f"part of {_name_of_command(unit.command)}"
+    return _last_part(file_of(unit.part)) if unit.part else _name_of_command(unit.command)
+
+
+def _name_of_command(command: Command) -> str:
+    targets = [target for call in command.calls for target in call.targets]
     if targets:
         return _last_part(file_of(targets[0]))
-    words = [word for word in unit.command.text.split() if "=" not in word and not word.startswith("-")]
+    words = [word for word in command.text.split() if "=" not in word and not word.startswith("-")]
     paths = [word for word in words if re.search(r"[/\\]\w|\.\w", word)]
     if paths:
         return _last_part(paths[0])
