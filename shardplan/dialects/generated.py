@@ -57,7 +57,7 @@ def can_be_waited_for(step: Step, upload: PipelineFile) -> bool:
     """An audit finds named jobs by their keys, which the generator must have left in their form."""
     nodes = upload.sources[step.key].nodes
     if step.jobs:
-        return set(step.keys) == set(map(key_of, nodes))
+        return {job.name.key for job in step.jobs} == set(map(key_of, nodes))
     return key_of(nodes[0]) in (step.key, "")
 
 

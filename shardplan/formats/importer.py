@@ -1,6 +1,7 @@
 """Reads any importable file, with the first format that recognises it."""
 
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.job_log import no_timestamps
 from shardplan.ingest.json_text import parse_json
 from shardplan.model.job import Job
+from shardplan.model.named_job import job_name_in
 
 _LIKE_A_LOG = re.compile(r"(?m)^(~~~ |\+\+\+ )|= test session starts =")
 _ZIP_OR_GZIP = ("PK\x03\x04", "\x1f")
@@ -33,8 +35,14 @@ class Importer(Context):
             raise InputError("is empty", place=path, hint=_hint())
         for known in all_formats():
             if known.recognise(file):
-                return Imported(known.name, known.read(file, self))
+                return Imported(known.name, list(map(_under_its_step, known.read(file, self))))
         raise _unknown_kind(file)
+
+
+def _under_its_step(job: Job) -> Job:
+    """A table of jobs, or `--step`, may give the key of a named job."""
+    name = job_name_in(job.step)
+    return replace(job, step=name.step, shard=name.shard, shards=name.shards) if name else job
 
 
 def _hint() -> str:

@@ -47,8 +47,9 @@ class NamedJob:
     """One of the Buildkite steps that a step is written as."""
 
     name: JobName
+    key: str
     line: int
-    entries: tuple[Entry, ...]  # What this job alone runs, set-up included.
+    entries: tuple[Entry, ...] = ()  # What this job alone runs, set-up included.
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +142,7 @@ class Step:
     @property
     def keys(self) -> list[str]:
         """The keys of the Buildkite steps that stand for it today."""
-        return [job.name.key for job in self.jobs] or [self.key]
+        return [job.key for job in self.jobs] or [self.key]
 
     @property
     def style(self) -> Style:

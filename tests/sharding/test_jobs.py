@@ -257,7 +257,7 @@ def test_mirrors_go_with_their_jobs(project):
     assert project.read() == MIRRORED
 
 
-def test_run_and_the_fleet_see_one_step(project):
+def test_run_and_planning_see_one_step(project):
     save(
         project,
         [{"key": "tests", "commands": COMMANDS}, {"key": "later", "command": "pytest z", "depends_on": "tests"}],

@@ -57,6 +57,11 @@ def test_logs_are_audited_and_imported_as_one_step(project, steps):
     assert "doubled-shard" in audit(project, "logs")
 
 
+def test_a_table_that_names_the_jobs_is_the_steps_history(project, steps):
+    project.run("import", project.timings({"pytest b": 5}, step=steps[1]["key"]))
+    assert len(project.samples()["pytest b"]) == 12
+
+
 def test_the_audit_follows_hand_edits(project, steps):
     other = next(text for text in steps[1]["commands"] if "pytest" in text and not text.endswith(" a"))
     steps[0]["commands"] += ["pytest added", other + "-copied-and-edited"]

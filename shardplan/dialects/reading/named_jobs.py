@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardplan.dialects.base import Dialect
 from shardplan.dialects.reading.commands import Unreadable, WrittenEntry, reader_for
 from shardplan.dialects.reading.job_entries import header_among, read_job
-from shardplan.dialects.reading.job_groups import COMMAND_NAMES, JobGroup, Member, commands_in
+from shardplan.dialects.reading.job_groups import COMMAND_NAMES, JobGroup, Member, commands_in, key_of
 from shardplan.dialects.reading.source import EntrySource, StepSource, written_commands
 from shardplan.model.command import Command, Entry, Guard
 from shardplan.model.named_job import JobFault, JobHeader, JobName, step_label_of
@@ -40,8 +40,9 @@ class _Line:
 
 
 class _Job(NamedTuple):
-    written: NamedJob
-    header: JobHeader
+    header: JobHeader  # With the name that the job should have.
+    line: int
+    entries: tuple[Entry, ...]
     own_lines: list[_Line]  # Those that say which job it is.
     shared: list[_Line]
     tests: list[_Line]
@@ -50,7 +51,13 @@ class _Job(NamedTuple):
 def as_one_step(first: Step, group: JobGroup) -> Step:
     """The first job, or its mirror, with the step's own label and count."""
     has_key = first.has_key and not group.is_keyless
-    return replace(first, label=step_label_of(first.label), count=group.shards, has_key=has_key)
+    jobs = []
+    for member in sorted(group.members, key=lambda member: member.name):
+        name = member.name._replace(step=first.key)
+        written_key = "" if first.parent else key_of(member.node)
+        jobs.append(NamedJob(name, written_key or name.key, member.node.line))
+    label = step_label_of(first.label)
+    return replace(first, label=label, count=group.shards, has_key=has_key, jobs=tuple(jobs), job_faults=group.faults)
 
 
 def fold(step: Step, source: StepSource, group: JobGroup, dialect: Dialect) -> tuple[Step, StepSource]:
@@ -63,6 +70,7 @@ def fold(step: Step, source: StepSource, group: JobGroup, dialect: Dialect) -> t
     if not faults:
         faults += [*_faults_of_cuts(tests), *_repeated_tests(jobs[0], tests)]
     merged = _merged(jobs[0], tests)
+    entries_of = {job.header.name.shard: job.entries for job in jobs}
     own = set(tests)
     written = []
     for line in merged:
@@ -70,12 +78,12 @@ def fold(step: Step, source: StepSource, group: JobGroup, dialect: Dialect) -> t
     step = replace(
         step,
         entries=reader_for(step).read(written),
-        jobs=tuple(sorted((job.written for job in jobs), key=lambda job: job.name)),
+        jobs=tuple(replace(job, entries=entries_of.get(job.name.shard, ())) for job in step.jobs),
         job_faults=tuple(faults),
     )
     if faults:
         step = replace(step, unreadable=Obstacle(faults[0].line, f"{faults[0].message}. {faults[0].fix}"))
-    return step, replace(source, entries=tuple(line.source for line in merged), jobs=group.nodes)
+    return step, replace(source, entries=tuple(line.source for line in merged))
 
 
 def _holders(step: Step, group: JobGroup, dialect: Dialect) -> list[Member]:
@@ -96,7 +104,7 @@ def _read(holder: Member, step: Step, dialect: Dialect) -> _Job:
     written = written_commands(commands_in(holder.node), lone_block_is_a_script=dialect.lone_block_is_a_script)
     header = replace(header_among(written.entries) or JobHeader(holder.name), name=holder.name)
     entries = read_job(reader_for(step), written.entries, header)
-    job = _Job(NamedJob(holder.name._replace(step=step.key), holder.node.line, entries), header, [], [], [])
+    job = _Job(header, holder.node.line, entries, [], [], [])
     for entry, source in zip(entries, written.sources, strict=True):
         line = _Line(entry, source, holder.name, len(job.shared))
         guard = entry.commands[0].guard if entry.commands else None
@@ -152,7 +160,7 @@ def _merged(first: _Job, tests: Sequence[_Line]) -> list[_Line]:
 def _faults_of_own_lines(jobs: Sequence[_Job]) -> Iterator[JobFault]:
     for job in jobs:
         name = job.header.name
-        header = header_among(job.written.entries)
+        header = header_among(job.entries)
         texts = [line.entry.text for line in job.own_lines if lines.gives_the_index(line.entry.text)]
         headers = [line for line in job.own_lines if lines.read_header(line.entry.text)]
         needs_the_index = texts or any(line.entry.loader for line in job.shared)
@@ -163,7 +171,7 @@ def _faults_of_own_lines(jobs: Sequence[_Job]) -> Iterator[JobFault]:
         else:
             continue
         message = f"job {name.number} does not say truly which job it is"
-        yield JobFault("jobs-differ", job.written.line, message, f"Restore this command from git: {wanted}")
+        yield JobFault("jobs-differ", job.line, message, f"Restore this command from git: {wanted}")
 
 
 def _faults_of_setup(jobs: Sequence[_Job]) -> Iterator[JobFault]:
@@ -174,7 +182,7 @@ def _faults_of_setup(jobs: Sequence[_Job]) -> Iterator[JobFault]:
             if ours and theirs and ours.entry.text == theirs.entry.text:
                 continue
             odd = theirs if theirs and (not ours or theirs.entry.text not in first_texts) else ours
-            numbers = f"{first.written.name.number} and {job.written.name.number}"
+            numbers = f"{first.header.name.number} and {job.header.name.number}"
             message = f"jobs {numbers} differ in their set-up, at `{odd.entry.text[:200]}`"
             yield JobFault("jobs-differ", odd.entry.line, message, _SAME_IN_ALL)
             break

@@ -224,6 +224,7 @@ class _StepReader:
         step = self.dialect.describe(as_one_step(step, group) if group else step, source.fields)
         try:
             if group:
+                source = replace(source, jobs=group.nodes)
                 step, source = fold(step, source, group, self.dialect)
                 if container := read_container(holder):
                     step = in_container(step, container)
