@@ -10,6 +10,7 @@ from shardplan.safety.advice import EVERY_SHARD, add_to_settings
 from shardplan.safety.effects import effects_of_hook
 from shardplan.safety.effects.scope import read_script
 from shardplan.safety.hooks import HOOKS_FOLDER
+from shardplan.safety.index import conftests_of
 
 # Each job has a key and a label of its own, so whatever picks tests by the step's would pick others.
 _STEPS_NAME = re.compile(r"BUILDKITE_(STEP_KEY|STEP_IDENTIFIER|LABEL)\b")
@@ -40,6 +41,9 @@ def _texts_that_run(step: Step) -> Iterator[tuple[int, str, str]]:
     yield step.line_of("env"), "`env`", "\n".join(step.env.values())
     for command in step.commands:
         yield command.line, f"`{command.text}`", "\n".join(_read_by(command))
+    for test in step.tests:
+        for conftest in conftests_of(test):
+            yield test.line, str(conftest), read_script(conftest) or ""
 
 
 def _read_by(command: Command) -> list[str]:

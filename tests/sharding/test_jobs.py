@@ -210,6 +210,14 @@ def test_what_relies_on_one_key_is_refused(project, fields, other, reason):
     assert reason in refusal(project)
 
 
+@pytest.mark.parametrize("name", ["conftest.py", "choose.sh", ".buildkite/hooks/pre-command"])
+def test_a_file_that_reads_the_steps_key_is_refused(project, name):
+    project.pipeline("sh choose.sh", *COMMANDS)
+    project.write("choose.sh", "echo all\n")
+    project.write(name, 'echo "$BUILDKITE_STEP_KEY"\n')
+    assert "reads BUILDKITE_STEP_KEY" in refusal(project)
+
+
 def test_an_alias_is_written_out_so_that_its_anchor_can_follow(project):
     project.write(PIPELINE, "steps:\n- key: a\n  commands: &c\n  - pytest a\n  - pytest b\n- key: b\n  commands: *c\n")
     assert "anchor" in refusal(project, *WRITE, "--step", "a")

@@ -31,6 +31,7 @@ from shardplan.yamltext.splice import SharedNodeError
 from shardplan.yamltext.tree import Node
 
 Families = Mapping[Step, list[Step]]
+NewKeys = Mapping[str, Sequence[str]]  # For each step's key, those of the Buildkite steps that it becomes.
 
 
 class _Blocked(Exception):
@@ -112,12 +113,18 @@ def _split(file: PipelineFile, to_split: Mapping[str, ToSplit]) -> PipelineFile:
             job_edits.set_key(editor, file.sources[key].node, key)
             editor.splicer.edits += scalars.edits_before_appending(Layout(file.document), file.sources[key].node)
     file = _with_dependencies(_applied(file, editor), new_keys)
+    return _copies_as_jobs(_with_copies(file, heads), to_split, new_keys)
 
+
+def _with_copies(file: PipelineFile, heads: Mapping[str, ToSplit]) -> PipelineFile:
     editor = Editor(file.document)
     for key, (node,) in _nodes_by_step(file, list(heads)).items():
         editor.copy(node, heads[key].target.count - 1)
-    file = _applied(file, editor)
+    return _applied(file, editor)
 
+
+def _copies_as_jobs(file: PipelineFile, to_split: Mapping[str, ToSplit], new_keys: NewKeys) -> PipelineFile:
+    heads = {key: whole for key, whole in to_split.items() if not whole.step.parent}
     editor = Editor(file.document)
     for key, nodes in _nodes_by_step(file, list(heads)).items():
         with _editing(heads[key].step):
@@ -137,7 +144,7 @@ def _make_job(editor: Editor, file: PipelineFile, holder: Node, whole: ToSplit, 
     job_edits.make_job(editor, holder, sources, whole, shard)
 
 
-def _with_dependencies(file: PipelineFile, new_keys: Mapping[str, Sequence[str]]) -> PipelineFile:
+def _with_dependencies(file: PipelineFile, new_keys: NewKeys) -> PipelineFile:
     editor = Editor(file.document)
     for node in steps_within(file):
         try:
