@@ -156,7 +156,5 @@ def test_under_a_generators_headers_only_a_repeat_has_a_marker_and_it_prints_not
     assert (job.ran, job.output) == (["a", "a"], "")
 
 
-def test_a_command_is_expected_on_its_guards_shards_or_else_on_all():
-    guarded = Command("pytest a", 1, "test", guard=Guard("pytest a", (1,), "if"))
-    assert Guards().expected_shards(guarded, 3) == {1}
-    assert Guards().expected_shards(Command("pytest a", 1, "test"), 3) == {0, 1, 2}
+def test_all_shards_are_jobs_of_one_step():
+    assert (Guards().keys("tests", 3), Guards().parallelism(3)) == (["tests"], 3)

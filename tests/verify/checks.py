@@ -7,6 +7,7 @@ from shardplan.config import Settings
 from shardplan.dialects.pipelines import read_pipelines
 from shardplan.sharding.guards.writing import validator
 from shardplan.verify.check import check_steps
+from shardplan.verify.check.named_jobs import partial_dependencies
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
 COUNT = "$$BUILDKITE_PARALLEL_JOB_COUNT"
@@ -36,20 +37,22 @@ def lines_of(commands, parallelism=2, key="tests", **fields):
     return [*lines, "    commands:", *(f"      - {json.dumps(command)}" for command in commands)]
 
 
-def steps_in(lines, settings=None, path="pipeline.yml"):
+def pipeline_of(lines, settings=None, path="pipeline.yml"):
     Path(path).write_text("\n".join(["steps:", *lines]))
-    return read_pipelines([Path(path)], Settings.model_validate(settings or {})).steps
+    return read_pipelines([Path(path)], Settings.model_validate(settings or {}))
 
 
 def verdict(lines, settings=None, **options):
     """Each finding's code and place, and then each note's place. A place is a command, or the name of a field."""
-    checked = check_steps(steps_in(lines, settings), **options)
-    for found in [*checked.findings, *checked.notes]:
+    pipeline = pipeline_of(lines, settings)
+    checked = check_steps(pipeline.steps, **options)
+    findings = [*checked.findings, *partial_dependencies(pipeline.files)]
+    for found in [*findings, *checked.notes]:
         assert found.file == "pipeline.yml" and "tests" in found.message.partition(": ")[0]
         assert "None" not in found.message
-    assert all(finding.fix for finding in checked.findings)
-    findings = [(finding.code, _place(lines, finding.line)) for finding in checked.findings]
-    return findings + [(NOTE, _place(lines, note.line)) for note in checked.notes]
+    assert all(finding.fix for finding in findings)
+    places = [(finding.code, _place(lines, finding.line)) for finding in findings]
+    return places + [(NOTE, _place(lines, note.line)) for note in checked.notes]
 
 
 def check(*commands, settings=None, **fields):

@@ -1,12 +1,16 @@
 """Made-up manifests and job logs, and `audit_step` on them in this process."""
 
+from decimal import Decimal
+
 from shardplan.config import StepSettings
 from shardplan.dialects.job_script import read_script
 from shardplan.ingest.log import read_log
 from shardplan.ingest.manifest import Manifest
 from shardplan.model.job import Job
+from shardplan.model.named_job import JobHeader, JobName, Listed
 from shardplan.model.names import command_id
 from shardplan.sharding.guards.writing import timing_marker, validator
+from shardplan.sharding.jobs.lines import header_line, with_marker
 from shardplan.verify.audit import audit_step
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import read_shard_log
@@ -87,3 +91,10 @@ def findings_of(result):
 
 def found(*evidence, **known):
     return findings_of(audit(*evidence, **known))
+
+
+def named_job(shard, *tests, step="tests", marked=True, is_matrix=False):
+    """The commands of one of two named jobs."""
+    listed = tuple(Listed(command_id(text, 1), Decimal(10 * shard + at + 1)) for at, text in enumerate(tests))
+    header = header_line(JobHeader(JobName(step, shard, 2), listed, is_matrix=is_matrix))
+    return [header, *(with_marker(text, command_id(text, 1)) if marked else text for text in tests)]

@@ -82,6 +82,10 @@ def test_a_name_of_exec_stands_for_the_tests_in_it(name, is_held):
     assert held(whole([name], names=True), [A]) == ([] if is_held else [("missing-test", A)])
 
 
+def test_a_folder_of_exec_is_matched_by_its_whole_name():
+    assert held(whole(["XML/"], names=True), ["XML/test_a.py::test_it"]) == []
+
+
 def test_the_steps_of_a_build_are_held_against_it_together():
     audits = [audit(never_ran="skipped"), whole(["t/test_a.py"], names=True), whole([B]), audit(of_exec(0), of_exec(1))]
     hold_against(audits, Baseline({A, B, C}, {A, B, C}))
@@ -134,7 +138,15 @@ def test_each_kind_of_baseline(project, name, text, baseline):
     assert read_baseline(project.write(name, text)) == baseline
 
 
-@pytest.mark.parametrize(("name", "text"), [("files.json", '{"t/test_a.py": 1}'), ("notes.txt", "no tests here")])
-def test_a_baseline_with_no_tests_is_bad_input(project, name, text):
+def test_a_test_that_failed_in_an_imported_baseline_is_still_looked_for(project):
+    rows = f"step,build,kind,unit,seconds,state\ntests,1,test,{A},1,passed\ntests,1,test,{B},1,failed\n"
+    assert read_baseline(project.write("timings.csv", rows)).tests == {A, B}
+
+
+BAD = {"cut.xml": JUNIT[:-20], "cut.json": MANIFEST[:-20], "files.json": '{"t/test_a.py": 1}', "notes.txt": "no tests"}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_baseline_that_is_cut_off_or_names_no_test_is_bad_input(project, name):
     with pytest.raises(InputError, match=name):
-        read_baseline(project.write(name, text))
+        read_baseline(project.write(name, BAD[name]))

@@ -20,6 +20,7 @@ from tests.verify.evidence import (
     log,
     of_exec,
     on,
+    part,
     planned,
     ran,
     script,
@@ -145,6 +146,12 @@ def test_logs_cannot_prove_a_split_command_but_show_a_test_that_ran_twice(writte
     assert found(*logs) == [("doubled-test", C), ("no-evidence", text)]
 
 
+def test_a_shard_that_never_reached_a_split_command_has_printed_none_of_its_tests():
+    step = script(on([0, 1], f"{CUT} --part {INDEX}"))
+    logs = [log(step, *ran(0, f"{CUT} --part {INDEX}", A)), log(shard=1, state="failed")]
+    assert found(*logs) == [("no-evidence", f"{CUT} --part {INDEX}")]
+
+
 def test_a_command_with_a_plan_and_one_shard_is_whole():
     step = script(f'if [ "{INDEX}" = 0 ]; then ( {SPLIT} ); fi', count=1)
     assert found(log(step, *ran(0, CUT, A))) == []
@@ -223,12 +230,12 @@ def printed(manifest, at=90):
     return at, f"shardplan-manifest 0 {len(text)} {text}"
 
 
-def with_sessions(manifest, *sessions, text=None):
+def with_sessions(manifest, *sessions, text=None, after=()):
     """Shard 0 has a log with these sessions, and then its one manifest."""
     lines = ran(0, CUT)[:1]
     for at, tests in enumerate(sessions):
         lines += session(20 + 10 * at, *((test, 1) for test in tests))
-    return found(manifest, log(text, *lines, printed(manifest)))
+    return found(manifest, log(text, *lines, *after, printed(manifest)))
 
 
 UNSPLIT = ("unsplit-session", CUT)
@@ -257,6 +264,34 @@ def test_a_session_of_a_cut_command_that_left_no_manifest(sessions, is_unsplit):
 )
 def test_a_further_session_is_no_finding_where_a_test_may_have_started_it_or_nothing_is_cut(fields, is_unsplit):
     assert (UNSPLIT in with_sessions(half(0, **fields), [A], [C])) is is_unsplit
+
+
+def test_a_session_that_prints_no_test_ids_is_taken_for_the_manifests_own():
+    quiet = [(20, "===== test session starts ====="), (21, "===== 1 passed in 1.00s =====")]
+    assert UNSPLIT not in with_sessions(half(0), after=quiet)
+
+
+def test_each_session_of_a_command_may_run_other_files():
+    manifests = [half(0), part(0, [C], session=2)]
+    lines = [*ran(0, CUT, A), *session(30, (C, 1)), *map(printed, manifests)]
+    assert UNSPLIT not in found(*manifests, log(None, *lines))
+
+
+def test_a_pytest_that_could_not_import_the_runtime():
+    failed = [(80, 'ImportError: Error importing plugin "shardplan_runtime": No module named shardplan_runtime')]
+    assert UNSPLIT in with_sessions(half(0), [A], after=failed)
+    assert UNSPLIT in with_sessions(half(0, args=["-q", "-s"]), [A], after=failed)
+
+
+def test_under_our_marker_a_session_is_that_commands_whatever_else_the_script_holds():
+    text = script(on([0, 1], CUT), f"case {INDEX} in 1) {ONE}; {TWO};; esac")
+    assert UNSPLIT in with_sessions(half(0), [A], [C], text=text)
+
+
+def test_a_session_under_a_header_for_several_commands_shows_only_the_one_that_the_shard_runs():
+    commands = [f"case {INDEX} in 0) {ONE};; 1) {TWO};; esac"]
+    logs = [under_headers(commands, shard, [10], *session(2, (test, 5))) for shard, test in enumerate([A, B])]
+    assert found(*logs) == []
 
 
 @pytest.mark.parametrize(("entry", "is_unsplit"), [(CUT, True), (f"case {INDEX} in 0) {CUT}; {THREE};; esac", False)])

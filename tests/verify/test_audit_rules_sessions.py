@@ -151,6 +151,14 @@ def test_last_failed_in_a_later_command_follows_a_failure_of_its_own_shard():
     assert found(in_two(0), in_two(1, "failed"), *reruns) == [("different-collections", C)]
 
 
+def test_last_failed_may_follow_a_failure_in_any_earlier_command_of_the_job():
+    plan_has = [planned(CUT), planned(SECOND), planned("pytest --lf")]
+    between = [second(0, [C], [D], plan_has=plan_has), second(1, [D], [C], plan_has=plan_has)]
+    again = partial(part, of="pytest --lf", plan_has=plan_has, rerun=True)
+    first = [in_two(0, "failed", plan_has=plan_has), in_two(1, plan_has=plan_has)]
+    assert found(*first, *between, again(0, [A]), again(1, [C], [A])) == []
+
+
 def test_calls_of_exec_in_one_job_are_sessions_of_one_run():
     calls = [of_exec(shard, nth=nth, began=nth) for shard in (0, 1) for nth in (1, 2, 3)]
     result = audit(*calls)

@@ -130,6 +130,11 @@ def test_a_failed_job_that_buildkite_did_not_retry_counts():
     assert found(failed, passed, half(1), *logs) == DOUBLED
 
 
+def test_a_plan_that_names_a_shard_beyond_its_count_loses_that_shards_tests():
+    command = planned(CUT, [0, 1])
+    assert found(part(0, [A], [B], of=command, count=1)) == [("missing-test", B)]
+
+
 def test_manifests_that_were_left_out_get_a_note():
     (note,) = audit(*halves(), left_out=3).notes
     assert "3 manifests" in note
@@ -148,6 +153,7 @@ EXEC_TOO = [of_exec(0, plan="own", began=2), of_exec(1, plan="own", began=2)]
         pytest.param([old(0)], halves(build="10"), id="a run by hand before a build"),
         pytest.param([old(0, build="10")], halves(), id="a build before a run by hand"),
         pytest.param([old(1, plan="other")], halves(), id="another plan"),
+        pytest.param([old(1, of="pytest gone", plan="other")], halves(), id="another plan of other commands"),
         pytest.param([old(0), old(1)], halves(), id="every shard ran again"),
         pytest.param([old(0, session=2)], [half(0)], id="its first session was written over"),
         pytest.param([old(1, plan="other")], [*EXEC_TOO, *halves()], id="exec ran between"),
@@ -171,6 +177,9 @@ def test_an_earlier_run_in_the_folder_is_left_out(earlier, latest):
         pytest.param([old(0), old(1), half(0, plan="other")], id="half a run by another plan"),
         pytest.param([old(1), half(0, began=2), half(1, plan="other")], id="shards differ in their plans"),
         pytest.param([old(0, build="9"), old(1, build="9"), *halves(build="9")], id="twice in one build"),
+        pytest.param([old(0), old(0, session=2), half(0)], id="an earlier run is whole"),
+        pytest.param([old(0), half(0, session=2)], id="a later run has lost its first session"),
+        pytest.param([first(0, attempt="old", plan="other", began=1), second(0), second(1)], id="a command is absent"),
         pytest.param([old(0, session=2), half(1)], id="a first session is missing"),
         pytest.param([first(0, build="9"), second(0)], id="a command in a container"),
         pytest.param([half(0, build="9"), *EXEC_TOO], id="exec in a container"),

@@ -96,8 +96,14 @@ def test_a_report_that_the_shards_of_a_cut_command_would_overwrite_gets_a_note(p
     assert check(OURS, on(0, "pytest t > tests.log"), B, artifact_paths="tests.log") == []
 
 
-@pytest.mark.parametrize(("copied", "expected"), [("export X=1", []), ("export X=0", [("stale-follow-up", "key")])])
-def test_a_follow_up_job_must_have_the_steps_set_up(project, copied, expected):
+STALE = [("stale-follow-up", "key")]
+
+
+@pytest.mark.parametrize(
+    ("copied", "fields", "expected"),
+    [("export X=1", {}, []), ("export X=0", {}, STALE), ("export X=1", {"branches": "main"}, STALE)],
+)
+def test_a_follow_up_job_must_have_the_steps_set_up_and_fields(project, copied, fields, expected):
     follow_up = lines_of([copied, MARKER, "./publish.sh"], key="tests-after", parallelism=1, depends_on="tests")
-    lines = [*lines_of([OURS, "export X=1", A, B]), *follow_up]
+    lines = [*lines_of([OURS, "export X=1", A, B], **fields), *follow_up]
     assert verdict(lines, {"after": ["./publish.sh"]}) == expected

@@ -3,7 +3,21 @@
 import pytest
 
 from shardplan.verify.check import check_steps
-from tests.verify.checks import BY_HAND, COUNT, INDEX, NOTE, OURS, A, B, check, lines_of, on, on_both, steps_in, verdict
+from tests.verify.checks import (
+    BY_HAND,
+    COUNT,
+    INDEX,
+    NOTE,
+    OURS,
+    A,
+    B,
+    check,
+    lines_of,
+    on,
+    on_both,
+    pipeline_of,
+    verdict,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
 SHARDS_ITSELF = {"steps": {"tests": {"shards_itself": True}}}
@@ -35,7 +49,7 @@ def test_a_mirrors_own_fault_is_found_beside_those_that_it_inherits():
 
 def test_the_same_fault_in_two_files_is_found_in_both():
     lines = lines_of(["pytest a.py"])
-    checked = check_steps([*steps_in(lines, path="b.yml"), *steps_in(lines, path="a.yml")])
+    checked = check_steps([*pipeline_of(lines, path="b.yml").steps, *pipeline_of(lines, path="a.yml").steps])
     assert [finding.file for finding in checked.findings] == ["a.yml", "b.yml"]
 
 
@@ -125,6 +139,12 @@ def test_broken_shell_matters_only_in_a_parallel_step():
     assert check("pytest 'a.py", parallelism=1) == []
 
 
+def test_a_parallel_step_whose_image_decides_what_runs_gets_a_note():
+    lines = ["  - key: tests", f"    plugins: {DOCKER}"]
+    assert verdict([*lines, "    parallelism: 2"]) == [(NOTE, "plugins")]
+    assert verdict(lines) == []
+
+
 def test_a_step_on_windows_is_not_read():
     assert check("pytest a.py", agents={"os": "windows"}) == [(NOTE, "key")]
     assert check("pytest a.py", agents={"os": "windows"}, parallelism=1) == []
@@ -151,7 +171,7 @@ def test_the_number_of_sharded_steps():
         *lines_of([BY_HAND, A, B], key="guarded"),
         *lines_of([WITH_FLAGS], key="flagged"),
     ]
-    assert check_steps(steps_in(lines)).sharded_steps == 2
+    assert check_steps(pipeline_of(lines).steps).sharded_steps == 2
 
 
 def test_the_index_needs_two_dollars_only_where_the_upload_interpolates():

@@ -1,0 +1,69 @@
+"""The audit on the logs of named jobs, and of those that a matrix runs once for each combination."""
+
+import pytest
+
+from shardplan.model.names import command_id
+from tests.logs import vllm_header, vllm_script
+from tests.verify.evidence import audit, found, log, named_job
+
+ONE, TWO, THREE = "pytest a", "pytest b", "pytest c"
+
+
+def job(shard, *tests, reached=None, state="passed", **form):
+    """`reached` is how many of its tests printed their markers."""
+    lines = [(0.01, f"shardplan job {shard + 1}/2 of tests")]
+    if form.get("marked", True):
+        lines += [(2, f"+++ shardplan run {command_id(text, 1)}") for text in tests[:reached]]
+    return log("\n".join(named_job(shard, *tests, **form)), *lines, shard=shard, state=state)
+
+
+def test_jobs_that_each_ran_their_own_commands():
+    result = audit(job(0, ONE, THREE), job(1, TWO))
+    assert (result.findings, result.commands, len(result.notes)) == ([], 3, 1)
+
+
+def test_a_job_that_passed_without_one_of_its_commands():
+    assert found(job(0, ONE, THREE, reached=1), job(1, TWO)) == [("missing-test", THREE)]
+
+
+def test_a_command_in_two_jobs():
+    assert found(job(0, ONE), job(1, TWO, ONE)) == [("doubled-test", ONE)]
+
+
+def test_one_jobs_log_does_not_show_anothers_commands():
+    assert found(job(0, ONE), log(shard=1)) == [("no-evidence", None)]
+
+
+@pytest.mark.parametrize(("state", "expected"), [("passed", []), ("failed", [("not-reached", TWO)])])
+def test_a_command_with_no_marker_ran_if_its_job_passed(state, expected):
+    assert found(job(0, ONE, marked=False), job(1, TWO, marked=False, state=state)) == expected
+
+
+def test_under_a_generators_headers_a_command_with_no_header_did_not_run():
+    commands = named_job(1, TWO, marked=False)
+    stopped = log(vllm_script(commands), (1, vllm_header(1, commands)), (1, "shardplan job 2/2 of tests"), shard=1)
+    assert found(job(0, ONE), stopped) == [("missing-test", TWO)]
+
+
+def combination(shard, *tests, **options):
+    return job(shard, *tests, is_matrix=True, **options)
+
+
+def test_each_combination_of_a_matrix_runs_each_job():
+    result = audit(*(combination(shard, text) for shard, text in enumerate([ONE, TWO]) for _ in range(2)))
+    assert (result.findings, result.commands) == ([], 2)
+    assert len(result.notes) == 2 and all(result.notes)
+
+
+def test_a_combination_that_left_no_log():
+    assert found(combination(0, ONE), combination(0, ONE), combination(1, TWO)) == [("missing-shard", None)]
+
+
+def test_the_combination_that_ran_the_least_is_audited():
+    others = [combination(0, ONE), combination(0, ONE), combination(1, TWO, THREE)]
+    assert found(*others, combination(1, TWO, THREE, reached=1)) == [("missing-test", THREE)]
+
+
+def test_a_failed_combination_gives_its_shards_state():
+    result = audit(combination(0, ONE), combination(1, TWO), combination(1, TWO, state="failed"))
+    assert (result.findings, result.shards[1].state) == ([], "failed")
