@@ -59,6 +59,10 @@ def upload_artifacts(pattern: str) -> None:
     _call("artifact", "upload", pattern)
 
 
+def step_attribute(key: str, attribute: str) -> str:
+    return _call("step", "get", attribute, f"--step={key}").strip()
+
+
 def _call(*arguments: str, stdin: str = "") -> str:
     """Returns what the agent printed."""
     place = f"buildkite-agent {arguments[0]}"

@@ -136,7 +136,7 @@ def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace
 def _ask_about_step(keys: list[str], attribute: str) -> str:
     """This needs no API token. The answer is empty if the agent cannot give one that holds for the whole step."""
     try:
-        answers = {agent_cli._call("step", "get", attribute, f"--step={key}").strip() for key in keys}
+        answers = {agent_cli.step_attribute(key, attribute) for key in keys}
     except ServiceError:
         return ""
     if len(answers) == 1:
