@@ -1,0 +1,6 @@
+format: 1
+steps:
+  tests:
+    after: [echo published]
+  named:
+    style: jobs
