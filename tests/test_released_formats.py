@@ -49,3 +49,27 @@ def test_the_step_still_runs_by_its_plan(stored, suite):
     assert sorted(job.ran for job in suite.build()) == [
         [f"t/{f}_check.py::test_{n}" for n in ("one", "two")] for f in "ab"
     ]
+
+
+@pytest.fixture
+def second_format(project):
+    shutil.copytree(SAMPLES / "format-2/steps", project.root, dirs_exist_ok=True)
+    return project
+
+
+def test_format_2_steps_read_back_and_run(second_format, suite):
+    second_format.write("pytest.ini", (SAMPLES / "format-2/steps/pytest.ini").read_bytes())
+    written = second_format.read(), second_format.read(".buildkite/shardplans/tests.json")
+    # The sample has no copy of the runtime, so this brings the present one, as an upgrade does.
+    second_format.run("balance", "--shards", 2, "--write")
+    assert (second_format.read(), second_format.read(".buildkite/shardplans/tests.json")) == written
+    second_format.run("check")
+    assert sorted(job.ran for job in suite.build()) == [
+        [f"t/{file}_check.py::test_{name}" for name in ("one", "two")] for file in "ab"
+    ]
+
+
+def test_format_2_manifests_are_audited_and_imported(second_format):
+    assert second_format.json("audit", "--step", "tests")["steps"][0]["tests"] == 4
+    second_format.run("import", "shardplan-manifests")
+    assert second_format.samples()["t/a_check.py::test_one"][0] < 0.1  # Its fixture is kept apart.

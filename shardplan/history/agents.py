@@ -1,12 +1,16 @@
-"""Finds how much slower some agents are than others, and restates every job as if the usual agent had run it."""
+"""Finds how much slower some agents are than others, and restates every job as if one of them had run it.
+
+That one is the *base*: the slowest agent that a plan must reckon with.
+"""
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
 
+from shardplan.history.command_times import WHOLE_COMMAND, recent_median
 from shardplan.model.job import Job, Run
 
 # An agent that no build among this many of the newest has used is taken to be gone.
@@ -22,13 +26,21 @@ _SPEED_STEP = 0.02
 # A shorter test is mostly the clock's rounding.
 _SHORTEST_COMPARED_S = 0.05
 
+# The base is the slowest agent that, with any slower ones, runs this share of the builds.
+_BASE_SHARE = 0.1
+# One command gains at most this many times what the rest do from an agent. More is a change in the command.
+_MOST_GAIN = 1.5
+
+_STARTUP = " start-up"  # No test has this name.
+_Name = tuple[str, str]  # A command, and one of its tests, its start-up or all of it.
 _Change = tuple[float, float]  # The logarithm of a ratio of times, and the seconds that it rests on.
 
 
 @dataclass(frozen=True)
 class AgentSpread:
-    slowness: dict[str, float]  # For each agent, its times over those of the usual agent.
+    slowness: dict[str, float]  # For each agent, its times over those of the base.
     shares: dict[str, float]  # For each recent agent, its share of the builds.
+    of_commands: dict[tuple[str, str], float] = field(default_factory=dict)  # By agent and command, where it is less.
 
     @property
     def chances(self) -> list[tuple[float, float]]:
@@ -38,11 +50,12 @@ class AgentSpread:
             chances[self.slowness.get(agent, 1.0)] += share
         return sorted(chances.items()) if len(chances) > 1 else []
 
-    def on_the_usual_agent(self, job: Job) -> Job:
+    def on_the_base_agent(self, job: Job) -> Job:
         slowness = self.slowness.get(job.agent, 1.0)
         if slowness == 1.0:
             return job
-        return replace(job, runs=[_scaled(run, 1 / slowness) for run in job.runs])
+        runs = [_scaled(run, 1 / self.of_commands.get((job.agent, run.command), slowness)) for run in job.runs]
+        return replace(job, runs=runs)
 
 
 ALL_ALIKE = AgentSpread({}, {})
@@ -60,12 +73,39 @@ def spread_of(jobs: list[Job]) -> AgentSpread:
         return ALL_ALIKE
 
     shares = _recent_shares(named)
-    usual = _usual_effect(effects, shares)
+    base = _base_effect(effects, shares)
     slowness = {}
     for agent in builds_of:
-        steps = round((effects.get(agent, usual) - usual) / _SPEED_STEP)
+        steps = round((effects.get(agent, base) - base) / _SPEED_STEP)
         slowness[agent] = math.exp(steps * _SPEED_STEP)
-    return AgentSpread(slowness, shares)
+    return AgentSpread(slowness, shares, _slowness_by_command(named, slowness))
+
+
+def _slowness_by_command(jobs: list[Job], slowness: dict[str, float]) -> dict[tuple[str, str], float]:
+    """Some commands gain more from a fast agent than others, and must not seem to have become faster on the base.
+
+    One that gains less gets no entry, since it may have grown since the base last ran it.
+    """
+    on_base: dict[_Name, list[float]] = defaultdict(list)
+    on_others: dict[str, dict[_Name, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for job in jobs:
+        samples = on_base if slowness[job.agent] == 1.0 else on_others[job.agent]
+        for name, seconds in _timed_in(job).items():
+            samples[name].append(seconds)
+
+    found = {}
+    for agent, samples in on_others.items():
+        own_s: dict[str, float] = defaultdict(float)
+        base_s: dict[str, float] = defaultdict(float)
+        for name in samples.keys() & on_base.keys():
+            command, _ = name
+            own_s[command] += recent_median(samples[name])
+            base_s[command] += recent_median(on_base[name])
+        for command, seconds in own_s.items():
+            ratio = seconds / base_s[command]
+            if ratio < slowness[agent]:
+                found[agent, command] = max(ratio, slowness[agent] / _MOST_GAIN)
+    return found
 
 
 def _differences(jobs: list[Job]) -> dict[tuple[str, str], list[float]]:
@@ -73,7 +113,7 @@ def _differences(jobs: list[Job]) -> dict[tuple[str, str], list[float]]:
 
     Only neighbouring samples are compared, so a lasting change in the tests is not taken for an agent's.
     """
-    latest: dict[tuple[str, str], tuple[str, float]] = {}
+    latest: dict[_Name, tuple[str, float]] = {}
     changes: dict[tuple[str, str, str], list[_Change]] = defaultdict(list)
     for job in jobs:
         for name, seconds in _timed_in(job).items():
@@ -89,15 +129,17 @@ def _differences(jobs: list[Job]) -> dict[tuple[str, str], list[float]]:
     return differences
 
 
-def _timed_in(job: Job) -> dict[tuple[str, str], float]:
-    """The job's tests, and the commands that it ran whole."""
-    timed: dict[tuple[str, str], float] = defaultdict(float)
+def _timed_in(job: Job) -> dict[_Name, float]:
+    """The job's tests with their commands' start-up, or else the commands that it ran whole."""
+    timed = {}
     for run in job.runs:
         if run.state != "passed":
             continue
-        if run.seconds and not run.partial:
-            timed[run.command, ""] = run.seconds
-        for name, seconds in run.tests.items():
+        if run.tests or run.partial:
+            parts = {_STARTUP: run.startup_s or 0.0, **run.tests}
+        else:
+            parts = {WHOLE_COMMAND: run.seconds or 0.0}
+        for name, seconds in parts.items():
             if seconds >= _SHORTEST_COMPARED_S:
                 timed[run.command, name] = seconds
     return timed
@@ -109,7 +151,7 @@ def _common_change(changes: list[_Change]) -> float:
     slower_s = sum(seconds for change, seconds in changes if change > 0)
     if max(slower_s, total_s - slower_s) < _AGREEING_SHARE * total_s:
         return 0.0
-    return _weighted_median(changes)
+    return _value_from_the_top(changes, 0.5)
 
 
 def _effects(differences: dict[tuple[str, str], list[float]]) -> dict[str, float]:
@@ -143,19 +185,19 @@ def _recent_shares(jobs: list[Job]) -> dict[str, float]:
     return dict(shares)
 
 
-def _usual_effect(effects: dict[str, float], shares: dict[str, float]) -> float:
+def _base_effect(effects: dict[str, float], shares: dict[str, float]) -> float:
     recent = [(effects[agent], share) for agent, share in shares.items() if agent in effects]
-    return _weighted_median(recent) if recent else 0.0
+    return _value_from_the_top(recent, _BASE_SHARE) if recent else 0.0
 
 
-def _weighted_median(weighed: list[tuple[float, float]]) -> float:
-    """Of two values that are equally in the middle, it is the larger."""
-    weight_left = sum(weight for _, weight in weighed) / 2
+def _value_from_the_top(weighed: list[tuple[float, float]], share: float) -> float:
+    """The largest value that, with those above it, holds this share of the weight."""
+    weight_left = share * sum(weight for _, weight in weighed)
     for value, weight in sorted(weighed, reverse=True):
         weight_left -= weight
         if weight_left <= 1e-9:
             return value
-    raise ValueError("there is nothing to take the median of")
+    raise ValueError("there are no values")
 
 
 def _scaled(run: Run, factor: float) -> Run:

@@ -43,11 +43,11 @@ class Evidence:
 
 
 def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
-    """Times are restated for the usual agent, unless `as_they_ran` is set."""
+    """Times are restated for one agent, unless `as_they_ran` is set."""
     builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
     agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
-    jobs = [agents.on_the_usual_agent(job) for job in jobs]
+    jobs = [agents.on_the_base_agent(job) for job in jobs]
 
     matcher = Matcher(step, _runs_by_command(jobs, position), origins_of(jobs, position))
     times = {command: matcher.times_of(command) for command in step.tests}

@@ -61,7 +61,7 @@ def test_a_confident_plan_fits_both_of_two_real_machines(project, shared_data):
     shutil.copy(".buildkite/pipeline.yml", "plain.yml")
 
     confident = 0
-    for budget_s in (60, 75, 90, 105, 120, 150):
+    for budget_s in (60, 70, 80, 90):
         shutil.copy("plain.yml", ".buildkite/pipeline.yml")
         plan = project.plan("--budget", f"{budget_s}s", "--write", status=None)
         if plan["chance"] < 0.9 or len(plan["shards"]) == 1:
@@ -70,7 +70,7 @@ def test_a_confident_plan_fits_both_of_two_real_machines(project, shared_data):
         for agent in ("first", "second"):
             planner = Workspace(timings=(project.root / agent,), budget=budget_s).planner()
             assert planner.as_written(planner.steps[0]).assignment.tail_wall_s <= budget_s
-    assert confident >= 3
+    assert confident >= 4
 
 
 def test_concurrency_binds_with_no_fleet_file(project):
