@@ -43,7 +43,7 @@ class Vllm(Buildkite):
     command_header = CommandHeader(
         "+++ :test_tube: Command (", re.compile(r"\+\+\+ :test_tube: Command \((\d{1,6})/(\d{1,6})\): ?(.*)")
     )
-    upload_hint = "Run `shardplan balance --write` before vLLM's generator instead."
+    upload_hint = "Use `mode: generate`, or run `shardplan balance --write` before the generator."
     lone_block_is_a_script = False
     take_over_fields: Fields = MappingProxyType({"automatic_shard": False})
 

@@ -1,6 +1,7 @@
 """Reads the cells that every kind of CSV table shares."""
 
 import re
+import unicodedata
 from typing import TypeVar
 
 from shardplan.errors import InputError
@@ -14,6 +15,7 @@ _STATES: dict[str, State] = {
     **dict.fromkeys(["timedout", "timeout", "timingout"], "timed_out"),
 }
 _BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
+_GROUPED_BY_BLANKS = re.compile(r"\d{1,3}( \d{3})+")  # 62 613
 
 _Meaning = TypeVar("_Meaning")
 
@@ -31,7 +33,10 @@ def state_in(row: Row) -> State:
 
 
 def build_in(row: Row) -> str:
-    number = _BUILD_NUMBER.fullmatch(row.get("build"))
+    text = unicodedata.normalize("NFKC", row.get("build"))
+    if _GROUPED_BY_BLANKS.fullmatch(text):
+        text = text.replace(" ", "")
+    number = _BUILD_NUMBER.fullmatch(text)
     return number[1] if number else row.get("build")
 
 

@@ -1,6 +1,7 @@
 """Works out the step and the shard of jobs that a table lists by name alone."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -68,6 +69,7 @@ def _keys_by_label(steps: Sequence[Step]) -> dict[str, str]:
 
 
 def _prefix_and_label(name: str) -> tuple[str, str]:
+    name = unicodedata.normalize("NFKC", name)  # A name that was pasted from a page may have no-break spaces.
     return mirror_in(name) or ("", name)
 
 

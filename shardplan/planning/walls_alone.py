@@ -19,6 +19,7 @@ from shardplan.packing.count import evaluate
 from shardplan.packing.problem import Goal, Problem
 from shardplan.quantities import plural, show_time
 
+_THIN_BELOW_BUILDS = 5  # Fewer builds seldom show a slow agent or a slow download.
 _GET_TIMES = "to shard it, get times per test: `shardplan fetch` its logs, or `shardplan import` a log or a report"
 
 
@@ -52,7 +53,7 @@ def judged_by_walls(plan: StepPlan) -> StepPlan:
     if plan.status != "no_history" or not step.tests or not plan.goal.budget_s:
         return plan
     if not walls.failed:
-        return replace(plan, status="ok", reason="its jobs' walls meet the budget, so it needs no times per test")
+        return replace(plan, status="ok", reason=_why_ok(plan))
     if not plan.goal.count_setup:
         return plan  # The walls hold set-up, which this budget leaves out.
     return replace(plan, status="over_budget", reason=f"{_describe_walls(plan)}; {_GET_TIMES}")
@@ -65,11 +66,8 @@ def _forecast_of_walls(step: Step, evidence: Evidence, goal: Goal) -> Assignment
     observed = _observed_walls(evidence, step.count)
     if observed is None:
         return None
-    of_walls = forecast(observed)
-    # A wall has its set-up in it, so none is added.
-    of_walls = replace(of_walls, setup_draws=np.zeros_like(of_walls.setup_draws))
     shards = range(step.count)
-    figures = evaluate(Problem([str(shard) for shard in shards], of_walls), goal, [[shard] for shard in shards])
+    figures = evaluate(Problem(list(map(str, shards)), forecast(observed)), goal, [[shard] for shard in shards])
     slow_wall_s = float(np.percentile(np.nanmax(observed.seconds, axis=1), SLOW_PERCENTILE))
     return replace(figures, shards=[[] for _ in shards], tail_wall_s=max(slow_wall_s, figures.tail_wall_s or 0))
 
@@ -90,7 +88,9 @@ def _observed_walls(evidence: Evidence, count: int) -> Observed | None:
     is_missing = np.isnan(seconds)
     if is_missing.all(axis=0).any():
         return None
-    return Observed(seconds[~is_missing.all(axis=1)], at_least=at_least)
+    seconds = seconds[~is_missing.all(axis=1)]
+    # A wall has its set-up in it. Samples of none add only the cold start that few builds may not have shown.
+    return Observed(seconds, setup=[0.0] * len(seconds), at_least=at_least)
 
 
 def _jobs_at_count(evidence: Evidence, count: int) -> list[tuple[int, Job]]:
@@ -105,6 +105,14 @@ def _jobs_at_count(evidence: Evidence, count: int) -> list[tuple[int, Job]]:
         if max(counts, default=0) == count:
             found += [(position, job) for job in jobs_of[build]]
     return found
+
+
+def _why_ok(plan: StepPlan) -> str:
+    observed = _observed_walls(plan.evidence, plan.step.count)
+    assert observed
+    if len(observed.seconds) < _THIN_BELOW_BUILDS:
+        return f"its walls meet the budget, but under {_THIN_BELOW_BUILDS} builds show them, so the chance may be lower"
+    return "its walls meet the budget, so it needs no times per test"
 
 
 def _describe_walls(plan: StepPlan) -> str:

@@ -129,6 +129,14 @@ ci,1,Python 3,gpu,passed,30,
     assert project.json("import", "jobs.csv")["new_jobs"] == 0
 
 
+def test_a_table_as_a_spreadsheet_saves_it(project):
+    rows = "Build;Job;Wall seconds\n62\u00a0613;LoRA\u00a01;1,5\n62613;LoRA 2;2\nTotal;;3,5\n"
+    project.run("import", project.write("jobs.csv", rows))
+    assert [(lane["key"], lane["builds"], lane["wall_s"]) for lane in lanes(project).values()] == [
+        ("lora", ["62613"], [1.5, 2])
+    ]
+
+
 def test_units_that_are_jobs_give_walls_and_commands_do_not(project):
     project.run("import", project.write("jobs.csv", "build,unit,seconds\n1,LoRA TP @gpu,60\n1,Docs @,5\n"))
     assert {lane: known["wall_s"] for lane, known in lanes(project).items()} == {

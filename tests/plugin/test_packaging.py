@@ -23,7 +23,7 @@ def test_plugin_yml_lists_the_options_that_there_are():
     assert set(SCHEMA["properties"]) == {field.alias for field in PluginOptions.model_fields.values()}
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/plugin.md", PIPELINE])
+@pytest.mark.parametrize("name", ["README.md", "docs/plugin.md", "docs/vllm.md", PIPELINE])
 def test_each_example_is_valid(name):
     text = (REPOSITORY / name).read_text()
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", text) if name.endswith(".md") else [text]
