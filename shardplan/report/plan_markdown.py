@@ -30,15 +30,15 @@ def plans_as_markdown(
     blocks = _comparison(comparison) if comparison else []
     blocks.append(f"### {md.text(totals.totals_line(reports))}")
     blocks.append(md.text(" ".join(totals.caveats(reports))))
-    blocks += map(md.prose, how_to_get_times([report.plan for report in reports]))
+    advice = md.paragraphs(map(md.prose, how_to_get_times([report.plan for report in reports])))
     if build:
         blocks.append(md.prose(build_line(build)))
     if 0 < len(reports) <= MOST_STEPS_IN_FULL:
         blocks += _few_steps(reports)
     else:
-        blocks += _many_steps(
-            worst_first(reports), room=md.MAX_BYTES - len(md.paragraphs([*blocks, _LEFT_OUT]).encode())
-        )
+        room = md.MAX_BYTES - len(md.paragraphs([*blocks, advice, _LEFT_OUT]).encode())
+        blocks += _many_steps(worst_first(reports), room)
+    blocks.append(advice)
     if diff:
         blocks.append(md.folded("The change", md.fenced(diff, "diff")))
     return md.document(blocks, _LEFT_OUT)
