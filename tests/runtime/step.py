@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ def ran(name):
     with open(os.environ["RAN"], "a") as file:
         file.write(f"{name}\\n")
 """
+# These plugins collect garbage and rewrite asserts, which would take a fifth of a job this short.
+PYTEST_INI = "[pytest]\naddopts = -p no:unraisableexception --assert=plain\n"
 ALL = ["a1", "a2", "b1", "b2"]
 
 
@@ -35,6 +38,17 @@ ALL = ["a1", "a2", "b1", "b2"]
 def installed():
     code = "import pkgutil; print(*(module.name for module in pkgutil.iter_modules()))"
     return subprocess.run([PYTHON, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+
+@functools.cache
+def compiled_runtime():
+    """The runtime's bytecode, by path. Each job would otherwise compile the same files again."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path, text in runtime_files().items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, path).write_text(text)
+        subprocess.run([PYTHON, "-m", "compileall", "-q", "--invalidation-mode=checked-hash", folder], check=True)
+        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.pyc")}
 
 
 def needs(*modules):
@@ -105,7 +119,10 @@ class Step:
         }
         for path, text in runtime_files().items():
             self.write(f"{PLANS}/{path}", text)
-        self.write("pytest.ini", "[pytest]\n")
+        for path, bytecode in compiled_runtime().items():
+            (self.checkout / PLANS / path).parent.mkdir(exist_ok=True)
+            (self.checkout / PLANS / path).write_bytes(bytecode)
+        self.write("pytest.ini", PYTEST_INI)
         for file in "ab":
             self.tests(file, f"def test_1(): ran('{file}1')\ndef test_2(): ran('{file}2')\n")
 

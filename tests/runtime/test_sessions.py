@@ -30,7 +30,7 @@ def test_main_twice_in_one_process_and_calls_that_are_no_session(step):
     step.write("run.py", """
         import pytest
         for arguments in (["--collect-only", "-q"], ["--help"], ["--setup-only"], [], []):
-            assert pytest.main(["-W", "error", "tests", *arguments]) == 0
+            assert pytest.main(["-W", "error", "--assert=rewrite", "tests", *arguments]) == 0
         """)  # fmt: skip
     (job,) = passed([step.shard(0, "pytest --version && python run.py")])
     assert job.ran == ["a1", "a2"] * 2 and "tests/test_b.py::test_2" in job.output

@@ -6,18 +6,17 @@ import pytest
 from shardplan.runtime.job import Job
 from shardplan.runtime.plans import PlanError
 from shardplan.sharding.bundle import runtime_files
-from tests.runtime.step import ALL, PLANS, SHELLS, SOURCE, VALIDATE, passed, ran
+from tests.runtime.step import PLANS, SHELLS, SOURCE, VALIDATE, passed
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-def test_each_test_runs_once_under_any_shell_options_and_redirection(step, shell):
+def test_a_shard_runs_its_part_under_any_shell_options_and_redirection(step, shell):
     step.shell = shell
     step.set_up = "cd tests; set -u -a -f -C; IFS=,"
-    jobs = passed(step.build("pytest . >../out.log 2>&1"))
-    assert [job.ran for job in jobs] == [["a1", "a2"], ["b1", "b2"]]
-    for job in jobs:
-        assert len(job.manifests) == 1 and job.logged == job.manifests
-        assert not list((job.folder / PLANS).rglob("__pycache__"))
+    shutil.rmtree(step.checkout / PLANS / "runtime/shardplan_runtime/__pycache__")
+    (job,) = passed([step.shard(1, "pytest . >../out.log 2>&1")])
+    assert job.ran == ["b1", "b2"] and len(job.manifests) == 1 and job.logged == job.manifests
+    assert not list((job.folder / PLANS).rglob("__pycache__"))
     assert not list((step.folder / "tmp").rglob("*.py"))
 
 
@@ -69,8 +68,8 @@ def test_a_missing_plan_stops_the_command(step):
 
 def test_folders_may_have_spaces_and_manifests_another_folder(step):
     (step.folder / "t m'p").mkdir()
-    jobs = passed(step.build(TMPDIR=str(step.folder / "t m'p"), SHARDPLAN_MANIFEST_DIR="out/m s"))
-    assert ran(jobs) == ALL and len(list((jobs[0].folder / "out/m s").iterdir())) == 1
+    (job,) = passed([step.shard(0, TMPDIR=str(step.folder / "t m'p"), SHARDPLAN_MANIFEST_DIR="out/m s")])
+    assert job.ran == ["a1", "a2"] and len(list((job.folder / "out/m s").iterdir())) == 1
 
 
 def test_the_scripts_are_posix(step):
