@@ -3,6 +3,7 @@
     python benchmarks/vllm_generator.py --generator CI_INFRA/buildkite/pipeline_generator
 
 It needs `buildkite-agent` on PATH, for the upload's interpolation. The jobs run with no PATH, so no real program does.
+The runtime is a stub too: it runs a cut command on the first of its shards, so that the call counts once.
 """
 
 import argparse
@@ -30,6 +31,8 @@ run_all_exclude_patterns: []
 STUBS = """
 command_not_found_handle() { echo "$*" >&9; }
 cd() { :; }
+.() { :; }
+shardplan_split() { [ "$BUILDKITE_PARALLEL_JOB" = "${2%%,*}" ] || exit 0; }
 """
 IS_SET_UP = re.compile(r"(nvidia-smi|amd-smi|pip|uv pip)\b|bash \S*\.buildkite/scripts/(check|install)-")
 
