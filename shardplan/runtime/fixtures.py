@@ -20,7 +20,7 @@ _LONGEST_PLAIN_PARAMETER = 80
 
 
 class FixtureTimer:
-    """Runs where the tests run, and adds to each test's last report what the test needed and paid."""
+    """Runs where the tests run, and adds to each report what the test needed and paid."""
 
     def __init__(self) -> None:
         self._names: dict[Any, str] = {}  # The instance that each definition holds now.
@@ -42,9 +42,11 @@ class FixtureTimer:
         self._being_set_up.append(name)
         timed_before_s = self._timed_s
         began = now()
-        yield
+        outcome = yield
         inner_s = self._timed_s - timed_before_s
         self._being_set_up.pop()
+        if outcome.excinfo:
+            return  # No test is seen to need a fixture that fails or skips, so it stays in this test's time.
         self._pay(name, "setup", now() - began - inner_s)
         # Finalizers run last to first, so this one runs just before the fixture's own.
         request.addfinalizer(lambda: self._teardown_began.update({fixturedef: now()}))
@@ -59,7 +61,7 @@ class FixtureTimer:
         outcome = yield
         if call.when != "teardown":
             self._note_needs(item)
-            return
+        # Each phase tells its own, since a plugin that reruns a test may drop the report of its teardown.
         if outcome.excinfo is None and (self._paid or self._needed):
             setattr(outcome.get_result(), _REPORT_FIELD, {"paid": self._paid, "needed": sorted(self._needed)})
         self._paid = []
@@ -119,19 +121,36 @@ class FixtureLedger:
 def _name_of(fixturedef: Any, request: Any) -> str:
     """For example `model[small] (module tests/test_a.py)`. It is the same on every shard and in every build."""
     place = request.node.nodeid if request.scope != "session" else getattr(fixturedef, "baseid", "")
-    parameter = f"[{_parameter_name(request.param)}]" if hasattr(request, "param") else ""
+    parameter = f"[{_parameter_name(request)}]" if hasattr(request, "param") else ""
     scope = f"{request.scope} {place}".rstrip(" .")
     return f"{fixturedef.argname}{parameter} ({scope})"
 
 
-def _parameter_name(value: Any) -> str:
+def _parameter_name(request: Any) -> str:
     """Any value but a short, plain one is named by a digest, since it may hold a secret."""
-    if isinstance(value, (str, int, float)) and len(str(value)) <= _LONGEST_PLAIN_PARAMETER:
-        return str(value)
-    shower = reprlib.Repr()
-    shower.maxstring = shower.maxother = 1000
-    shower.maxdict = shower.maxlist = shower.maxtuple = 50
-    return digest_of(re.sub(r"0x[0-9a-fA-F]+", "", shower.repr(value)))
+    value = request.param
+    try:
+        if isinstance(value, (str, int, float)):
+            text = str(value)
+            if len(text) <= _LONGEST_PLAIN_PARAMETER and text.isprintable():
+                return text
+        return digest_of(re.sub(r"0x[0-9a-fA-F]+", "", _ParameterRepr().repr(value)))
+    except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+        # Showing a value runs the project's code, whose errors must not reach the test.
+        return f"#{request.param_index}"
+
+
+class _ParameterRepr(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 1000
+        self.maxdict = self.maxlist = self.maxtuple = 50
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        """Objects with no `repr` of their own are told apart by their attributes."""
+        if type(x).__repr__ is object.__repr__:
+            return type(x).__name__ + self.repr1(getattr(x, "__dict__", {}), level - 1)
+        return super().repr_instance(x, level)
 
 
 def _scopes_of(test: str) -> list[str]:
