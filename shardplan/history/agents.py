@@ -215,4 +215,5 @@ def _scaled(run: Run, factor: float) -> Run:
         tests=each(run.tests),
         cut_off=each(run.cut_off),
         fixtures=each(run.fixtures),
+        fixtures_on_a_worker=each(run.fixtures_on_a_worker),
     )

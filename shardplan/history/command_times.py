@@ -29,6 +29,7 @@ class SharedTime:
     name: str
     samples: Samples
     tests: frozenset[str] | None  # None stands for all of the command's tests.
+    stretch: float = 1.0  # One worker's time over the samples, which under xdist are shares of the clock.
 
     @cached_property
     def median_s(self) -> float:
@@ -59,6 +60,8 @@ class CommandTimes:
     first_tests: list[tuple[int, str]] = field(default_factory=list)  # Each run's build and first test, oldest first.
     # Where tests ran side by side, `tests` holds their shares of the clock, and this what each really took.
     unscaled: ByBuild = field(default_factory=lambda: defaultdict(dict))
+    workers: int = 1
+    first_of_workers: str = ""  # The first test of the newest run whose workers' wall is known.
     borrowed: bool = False  # The times come from a command that the step no longer has.
     deleted: set[str] | None = None  # The recorded files that the checkout lacks, or None if it cannot tell.
     renamed: dict[str, str] = field(default_factory=dict)  # Today's name for each recorded path that has moved.

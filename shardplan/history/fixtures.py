@@ -19,7 +19,7 @@ def learn_fixtures(times: CommandTimes, parts: list[RunPart]) -> None:
         return
     times.fixtures_are_measured = True
     measured.sort(key=lambda part: part.build)
-    fixtures = _fixtures_in(measured)
+    fixtures = fixtures_in(measured)
     times.shared += fixtures
 
     own_s = _own_seconds(times, measured)
@@ -32,12 +32,16 @@ def learn_fixtures(times: CommandTimes, parts: list[RunPart]) -> None:
         del times.unscaled[build]
 
 
-def _fixtures_in(parts: list[RunPart]) -> list[SharedTime]:
+def fixtures_in(parts: list[RunPart]) -> list[SharedTime]:
+    """`parts` are oldest first, and have timed their fixtures. The costliest fixture comes first."""
+    stretches: dict[str, list[float]] = defaultdict(list)
     paid: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     needs: dict[str, list[str]] = {}  # Each test's newest run says what it needs.
     for part in parts:
         for fixture, seconds in part.run.fixtures.items():
             paid[fixture][part.build].append(seconds)
+            on_a_worker_s = part.run.fixtures_on_a_worker.get(fixture, seconds)
+            stretches[fixture].append(on_a_worker_s / seconds if seconds else 1.0)
     for part in reversed(parts):
         if any(test not in needs for test in part.tests):
             needs = _needs_in(part) | needs
@@ -55,7 +59,8 @@ def _fixtures_in(parts: list[RunPart]) -> list[SharedTime]:
             continue
         spans_files = len(set(map(file_of, tests))) > 1 or file_count == 1
         is_for_all = len(tests) == len(needs) or (len(tests) >= _NEARLY_ALL * len(needs) and "[" not in fixture)
-        found.append(SharedTime(fixture, samples, None if is_for_all and spans_files else frozenset(tests)))
+        needed_by = None if is_for_all and spans_files else frozenset(tests)
+        found.append(SharedTime(fixture, samples, needed_by, recent_median(stretches[fixture])))
     return sorted(found, key=lambda fixture: -fixture.median_s)
 
 

@@ -11,7 +11,7 @@ from shardplan.history.evidence import setup_samples
 from shardplan.history.order import build_positions, builds_of
 from shardplan.history.origins import contradicted, has_imports_and_builds, origins_of
 from shardplan.history.unit_history import UnitHistory, unit_histories
-from shardplan.model.job import Job
+from shardplan.model.job import FIXTURES_WERE_TIMED, Job
 from shardplan.schema import did_you_mean
 
 
@@ -55,6 +55,16 @@ class StepHistory:
     def startup_s(self) -> list[float]:
         runs = chain.from_iterable(job.runs for job in self.jobs if not job.retried)
         return [run.startup_s for run in runs if run.startup_s is not None]
+
+    @property
+    def fixtures_s(self) -> dict[str, list[float]]:
+        """What each shared fixture took, each time that a job set it up."""
+        found = defaultdict(list)
+        for run in chain.from_iterable(job.runs for job in self.jobs if not job.retried):
+            for name, seconds in (run.fixtures | run.fixtures_on_a_worker).items():
+                if name != FIXTURES_WERE_TIMED:
+                    found[name].append(seconds)
+        return dict(found)
 
     @property
     def version_changes(self) -> list[VersionChange]:

@@ -6,8 +6,10 @@ import re
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.run_parts import RunPart
 from shardplan.model.job import Run
+from shardplan.runners.ids import file_of, is_within_a_file
 
 _WORKERS = re.compile(r"\s(?:-n\s*|--numprocesses[= ])(?P<count>[0-9]{1,4}\b|auto|logical|[\"']?\$)")
+_BY_FILE = re.compile(r"--dist[= ]load(?P<what>file|scope)")
 # A wall within this factor of the longest test shows that test's time, and nothing about the others.
 _BOUND_BY_ONE_TEST = 1.1
 # A report's wall is the command's if the command selects this share of the report's work.
@@ -19,9 +21,15 @@ def asks_for_workers(command_text: str) -> bool:
     return bool(found and found["count"] not in ("0", "1"))
 
 
+def kept_on_one_worker(command_text: str) -> str:
+    """What the command never parts between its workers: "file", "scope", or nothing."""
+    found = _BY_FILE.search(command_text)
+    return found["what"] if found else ""
+
+
 def scale_to_the_clock(times: CommandTimes, parts: list[RunPart], command_text: str) -> None:
     """Changes `times.tests`, and keeps what each test really took in `times.unscaled`."""
-    workers = _workers(command_text, [part.run for part in parts])
+    workers = times.workers = _workers(command_text, [part.run for part in parts])
     shards_by_build: dict[int, int] = {}
     for part in parts:
         shards_by_build[part.build] = shards_by_build.get(part.build, 0) + 1
@@ -29,18 +37,34 @@ def scale_to_the_clock(times: CommandTimes, parts: list[RunPart], command_text: 
     for part in parts:
         run = part.run
         tests = times.tests[part.build]
-        if run.wall_s is None:
+        if run.wall_s is not None:
+            share = _share_of_the_clock(run, workers)
+        elif workers > 1 and _had_work_for_one_worker(run, command_text):
+            share = 1 / workers
+        else:
             if not run.command and asks_for_workers(command_text):
                 times.unscaled[part.build].update({name: tests[name] for name in part.tests})
             continue
-        share = _share_of_the_clock(run, workers)
         selected_s = sum(tests[name] for name in part.tests)
         for name in part.tests:
             times.unscaled[part.build][name] = tests[name]
             tests[name] *= share
         is_all_of_it = shards_by_build[part.build] == 1 and not run.partial and not run.failed
-        if is_all_of_it and selected_s >= _NEARLY_ALL * sum(run.tests.values()):
+        if run.wall_s is not None and is_all_of_it and selected_s >= _NEARLY_ALL * sum(run.tests.values()):
             times.report_walls[part.build] = run.wall_s
+
+    side_by_side = [part for part in parts if part.run.wall_s is not None]
+    if side_by_side and workers > 1:
+        times.first_of_workers = max(side_by_side, key=lambda part: part.build).tests[0]
+
+
+def _had_work_for_one_worker(run: Run, command_text: str) -> bool:
+    """Such a shard shows no workers, but its tests will run beside others once they share a shard."""
+    if not run.partial or not all(map(is_within_a_file, run.tests)):
+        return False
+    if kept_on_one_worker(command_text) == "file":
+        return len(set(map(file_of, run.tests))) == 1
+    return len(run.tests) == 1
 
 
 def _workers(command_text: str, runs: list[Run]) -> int:

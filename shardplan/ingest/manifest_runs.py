@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from shardplan.ingest.manifest import Manifest
+from shardplan.ingest.manifest import Fixture, Manifest
 from shardplan.model.job import FIXTURES_WERE_TIMED, Run, State
 from shardplan.runners.ids import file_of
 
@@ -48,6 +48,7 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
         startup_s=_startup_s(run, sessions, tests_s=clock_s),
         wall_s=wall_s,
         fixtures=fixtures,
+        fixtures_on_a_worker=_fixtures_on_a_worker(sessions, fixtures),
         needs=needs,
     )
 
@@ -71,10 +72,22 @@ def _fixtures_of(sessions: Sequence[Manifest]) -> tuple[dict[str, float], dict[s
             continue
         seconds[FIXTURES_WERE_TIMED] = 0.0
         for name, fixture in session.fixtures.items():
-            paid_s = sum(part or 0.0 for part in fixture.paid.values())
-            seconds[name] = round(seconds[name] + paid_s / max(session.workers, fixture.workers), 6)
+            seconds[name] = round(seconds[name] + _paid_s(fixture) / max(session.workers, fixture.workers), 6)
             needs[name] += fixture.needed_by
     return dict(seconds), dict(needs)
+
+
+def _fixtures_on_a_worker(sessions: Sequence[Manifest], on_the_clock_s: dict[str, float]) -> dict[str, float]:
+    """What one worker took over each fixture that only some of the workers set up."""
+    seconds: dict[str, float] = defaultdict(float)
+    for session in sessions:
+        for name, fixture in (session.fixtures or {}).items():
+            seconds[name] = round(seconds[name] + _paid_s(fixture) / fixture.workers, 6)
+    return {name: whole_s for name, whole_s in seconds.items() if whole_s > on_the_clock_s[name]}
+
+
+def _paid_s(fixture: Fixture) -> float:
+    return sum(part or 0.0 for part in fixture.paid.values())
 
 
 def _state_of(sessions: Sequence[Manifest]) -> State:

@@ -28,6 +28,7 @@ class Run:
     skipped: dict[str, float] = field(default_factory=dict)  # With the time that it took to skip each.
     wall_s: float | None = None  # A report's own time, where its tests ran side by side and their sum is no wall.
     fixtures: dict[str, float] = field(default_factory=dict)  # Each shared fixture's set-up and teardown.
+    fixtures_on_a_worker: dict[str, float] = field(default_factory=dict)  # Where `fixtures` has only a share of that.
     needs: dict[str, list[str]] = field(default_factory=dict)  # Which tests need which of those fixtures.
 
 

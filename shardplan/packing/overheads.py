@@ -7,6 +7,7 @@ import numpy as np
 from shardplan.forecast.model import Forecast
 from shardplan.forecast.observed import Draws, Indexes
 from shardplan.packing.problem import Problem, SharedCost
+from shardplan.packing.workers import Ending, last_tests
 
 
 class Overheads:
@@ -16,19 +17,23 @@ class Overheads:
         self._startup_s = np.array(problem.startup_s, dtype=np.float64)
         self._shared = problem.shared
         self._overhang_s = np.array(problem.overhang_s, dtype=np.float64)
+        self._workers = problem.workers
 
     def typical_s(self, units: Indexes) -> float:
         shared_s = sum(cost.typical_s for cost in self._needed_by(units))
-        return self._startup_of(units) + shared_s + sum(seconds for _, seconds in self._waits(units))
+        wait_s = 0.0
+        for own, endings in self._last_tests(units):
+            end_s = max(ending.end_s for ending in endings)
+            wait_s += max(end_s - float(self._forecast.typical[own].sum()), 0.0)
+        return self._startup_of(units) + shared_s + wait_s
 
     def sample(self, units: Indexes) -> Draws | float:
         """The overhead in every sampled build, or one number if it is the same in all."""
         seconds: Draws | float = self._startup_of(units)
         for cost in self._needed_by(units):
             seconds = seconds + cost.draws
-        for unit, wait_s in self._waits(units):
-            draws = self._forecast.sample(np.array([unit]))[0]
-            seconds = seconds + draws * np.float32(wait_s / self._forecast.typical[unit])
+        for own, endings in self._last_tests(units):
+            seconds = seconds + self._sampled_wait(own, endings)
         return seconds
 
     def _startup_of(self, units: Indexes) -> float:
@@ -49,18 +54,26 @@ class Overheads:
                 needed.append(cost)
         return needed
 
-    def _waits(self, units: Indexes) -> list[tuple[int, float]]:
-        """For each command, the unit whose test is still running when the other workers are done, and for how long."""
+    def _last_tests(self, units: Indexes) -> list[tuple[Indexes, list[Ending]]]:
+        """For each command whose workers may wait for a long test, its units and the tests that end last."""
         if not len(self._overhang_s):
             return []
-        waits = []
+        found = []
         groups = self._groups[units]
         for group in np.unique(groups[self._overhang_s[units] > 0]):
             own = np.sort(units[groups == group])
-            typical = self._forecast.typical[own]
-            later_work_s = typical.sum() - typical.cumsum()
-            wait_s = self._overhang_s[own] - later_work_s
-            last = int(wait_s.argmax())
-            if wait_s[last] > 0 and typical[last] > 0:
-                waits.append((int(own[last]), float(wait_s[last])))
-        return waits
+            if endings := last_tests(self._forecast.typical[own], self._overhang_s[own], self._workers[group]):
+                found.append((own, endings))
+        return found
+
+    def _sampled_wait(self, own: Indexes, endings: list[Ending]) -> Draws:
+        """A last test starts as late as the shard's work runs over, and then takes its own sampled time."""
+        typical = self._forecast.typical
+        work = self._forecast.total(own)
+        pace = work / np.float32(typical[own].sum())
+        last_units = own[[ending.place for ending in endings]]
+        end = work
+        for ending, unit, draws in zip(endings, last_units, self._forecast.sample(last_units), strict=True):
+            length = draws * np.float32(ending.length_s / typical[unit])
+            end = np.maximum(end, pace * np.float32(ending.start_s) + length)
+        return end - work

@@ -50,6 +50,8 @@ class Problem:
     shared: Sequence[SharedCost] = ()
     overhang_s: Sequence[float] = ()
     """Where tests run side by side, how far each unit outlasts its time when no work of its group comes after it."""
+    workers: Sequence[int] = ()
+    """For each group, how many of its tests run at once. It is needed only with `overhang_s`."""
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,16 @@ import numpy as np
 
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Floats, Observed
+from shardplan.history.fixtures import fixtures_in
 from shardplan.history.inventory import StepHistory, as_one_lane
 from shardplan.history.name_times import NameTimes, times_of_names
+from shardplan.history.run_parts import RunPart
 from shardplan.model.job import Job
 from shardplan.packing.count import choose
-from shardplan.packing.problem import Goal, Problem
+from shardplan.packing.problem import Goal, Problem, SharedCost
 from shardplan.partitioning.partition import partition
+from shardplan.planning.shared_costs import MOST_COSTS, forecast_costs, units_that_need
+from shardplan.runners.ids import file_of
 
 # Typical times are packed in whole microseconds. Each job works out the split for itself, and a logarithm's
 # last digits may differ between processors.
@@ -70,7 +74,7 @@ def _split_by_count(times: NameTimes, history: StepHistory, count: int) -> BareS
 def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> BareSplit:
     names = list(times)
     predicted = forecast(Observed(_table_by_build(times, history), history.setup_s))
-    choice = choose(Problem(names, predicted), goal)
+    choice = choose(Problem(names, predicted, shared=_fixtures_of(names, history)), goal)
     assignment = choice.assignment
     shards = []
     for shard in assignment.shards:
@@ -83,6 +87,23 @@ def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> Bare
     return BareSplit(
         shards, assignment.test_s, most_even.lower_bound, optimal, _unknown(times), assignment.chance, choice.fits
     )
+
+
+def _fixtures_of(names: list[str], history: StepHistory) -> list[SharedCost]:
+    """Manifests keep shared fixtures out of their tests' times, so each shard is charged for those that it needs."""
+    position = {build: index for index, build in enumerate(history.builds)}
+    place_of = {name.removeprefix("./"): index for index, name in enumerate(names)}
+    files = set(map(file_of, place_of))
+    parts = []
+    for job in history.jobs:
+        for run in job.runs:
+            if run.fixtures and not files.isdisjoint(map(file_of, run.tests)):
+                parts.append(RunPart(position[job.build], run, list(run.tests), {}))
+    needed = []
+    for fixture in fixtures_in(parts):
+        if units := units_that_need(fixture, place_of):
+            needed.append((fixture, units))
+    return forecast_costs(needed[:MOST_COSTS], len(position))
 
 
 def _unknown(times: NameTimes) -> list[str]:

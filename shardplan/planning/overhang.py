@@ -1,19 +1,20 @@
 """How long a unit's longest test may keep a shard waiting, where its command's tests run side by side."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from shardplan.forecast.observed import Floats
-from shardplan.history.command_times import CommandTimes, recent_medians
+from shardplan.history.command_times import CommandTimes, SharedTime, recent_medians
+from shardplan.history.side_by_side import kept_on_one_worker
 from shardplan.model.command import Command
 from shardplan.model.unit import Unit
+from shardplan.planning.shared_costs import SharedCosts
 from shardplan.runners.ids import enclosing, is_within_a_file
 
-_BY_FILE = re.compile(r"--dist[= ]load(?P<what>file|scope)")
 
-
-def overhangs(units: Sequence[Unit], typical: Floats, times: Mapping[Command, CommandTimes]) -> list[float]:
+def overhangs(
+    units: Sequence[Unit], typical: Floats, times: Mapping[Command, CommandTimes], shared: SharedCosts
+) -> list[float]:
     """For each unit, how far it outlasts its share of the clock when nothing comes after it. Empty if none does."""
     if not any(own.unscaled for own in times.values()):
         return []
@@ -24,26 +25,42 @@ def overhangs(units: Sequence[Unit], typical: Floats, times: Mapping[Command, Co
 
     found = [0.0] * len(units)
     for command, place_of in places.items():
-        for index, pieces in _pieces_by_unit(command, times[command], place_of).items():
-            longest_s = max(pieces)
-            if longest_s:
-                longest_on_the_clock_s = typical[index] * longest_s / sum(pieces)
-                # On average, half of the unit's other tests start after its longest.
-                later_s = (typical[index] - longest_on_the_clock_s) / 2
-                found[index] = max(float(longest_s - longest_on_the_clock_s - later_s), 0.0)
+        real_s = shared.without_likely_costs(command, recent_medians(times[command].unscaled))
+        for index, pieces in _pieces_by_unit(command, real_s, place_of).items():
+            fixtures = shared.of_one_unit.get(index, [])
+            tests_s = max(typical[index] - sum(fixture.median_s for fixture in fixtures), 0.0)
+            found[index] = max(_of_tests(pieces, tests_s) + _of_fixtures(command, fixtures), 0.0)
     return found if any(found) else []
 
 
-def _pieces_by_unit(command: Command, times: CommandTimes, place_of: dict[str, int]) -> dict[int, list[float]]:
+def _of_tests(pieces: list[float], on_the_clock_s: float) -> float:
+    longest_s = max(pieces)
+    if not longest_s:
+        return 0.0
+    longest_on_the_clock_s = on_the_clock_s * longest_s / sum(pieces)
+    # On average, half of the unit's other tests start after its longest.
+    later_s = (on_the_clock_s - longest_on_the_clock_s) / 2
+    return float(longest_s - longest_on_the_clock_s - later_s)
+
+
+def _of_fixtures(command: Command, fixtures: list[SharedTime]) -> float:
+    """A worker sets a fixture up in full before its test, though only a share of that is in the unit's time."""
+    beyond_s = [fixture.median_s * (fixture.stretch - 1) for fixture in fixtures]
+    if kept_on_one_worker(command.text) == "file":
+        return sum(beyond_s)
+    return max(beyond_s, default=0.0)
+
+
+def _pieces_by_unit(command: Command, real_s: dict[str, float], place_of: dict[str, int]) -> dict[int, list[float]]:
     """The real times of the pieces of each unit that one worker runs: tests, or else whole files or classes."""
-    grouping = _BY_FILE.search(command.text)
+    grouping = kept_on_one_worker(command.text)
     seconds: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for test, test_s in recent_medians(times.unscaled).items():
+    for test, test_s in real_s.items():
         scopes = enclosing(test)
         piece = test
         if grouping:
             is_in_a_class = len(enclosing(test.partition("[")[0])) > 2
-            piece = scopes[1] if is_in_a_class and grouping["what"] == "scope" else scopes[0]
+            piece = scopes[1] if is_in_a_class and grouping == "scope" else scopes[0]
         elif not is_within_a_file(test):
             continue
         for scope in scopes:

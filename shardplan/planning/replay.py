@@ -1,6 +1,6 @@
 """Holds one plan, and the usual longest-first rule, against the times of a build that neither has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
@@ -11,6 +11,8 @@ from shardplan.history.lanes import Lane
 from shardplan.model.job import Job
 from shardplan.model.plan import StepPlan
 from shardplan.packing.overheads import Overheads
+from shardplan.packing.problem import Problem
+from shardplan.packing.turns import shards_waited_for
 from shardplan.partitioning.greedy import longest_first
 from shardplan.planning.problems import Problems
 
@@ -48,11 +50,17 @@ def replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
     seconds = _actual_seconds(plan, own, plan.forecast.typical)
     if seconds is None:
         return None
+    assert plan.problem
+    problem = plan.problem
+    if problem.shared or any(times.shared for times in plan.evidence.times.values()):
+        seconds, problem = _with_shared_costs_apart(plan, build, own, seconds)
+    overheads = Overheads(problem, plan.forecast)
 
     outcomes = []
     for shards in (assignment.shards, _longest_first(plan, budget_s)):
         setups = _actual_setups(plan, own, from_now, len(shards))
-        outcomes.append(_outcome(plan, shards, seconds, setups, budget_s))
+        test_s = [seconds[shard].sum() + overheads.typical_s(np.array(shard, dtype=np.intp)) for shard in shards]
+        outcomes.append(_outcome(plan, test_s, setups, budget_s))
     ours, usual_rule = outcomes
     return Replay(build, 1 - assignment.chance, ours, usual_rule)
 
@@ -74,6 +82,21 @@ def _actual_seconds(plan: StepPlan, jobs: list[Job], typical: Floats) -> Floats 
     return seconds
 
 
+def _with_shared_costs_apart(plan: StepPlan, build: str, jobs: list[Job], seconds: Floats) -> tuple[Floats, Problem]:
+    """One build cannot show which of its time was a fixture or warm-up, so it is read beside the builds before it."""
+    assert plan.problem
+    evidence = gather(plan.step, Lane("", [*plan.evidence.lane.jobs, *jobs]), as_they_ran=True)
+    problems = Problems(plan.step, evidence)
+    observed = problems.observe(plan.units, plan.unit_seconds, with_empty=True)
+    assert observed
+    row = evidence.builds.index(build)
+    apart = observed.seconds[row].copy()
+    for unit, bound in observed.at_least.items():
+        apart[unit] = np.maximum(apart[unit], bound)
+    apart = np.where(np.isnan(apart), seconds, apart)
+    return apart, replace(plan.problem, shared=problems.shared_costs(plan.units).paid_in(row))
+
+
 def _actual_setups(plan: StepPlan, own: list[Job], from_now: list[Job], count: int) -> Floats:
     setups = setup_samples(own, plan.step)
     if len(setups) < count:
@@ -82,14 +105,16 @@ def _actual_setups(plan: StepPlan, own: list[Job], from_now: list[Job], count: i
     return np.array(setups or plan.evidence.setup or [0.0])
 
 
-def _outcome(plan: StepPlan, shards: list[list[int]], seconds: Floats, setups: Floats, budget_s: float) -> Outcome:
-    assert plan.problem and plan.forecast
-    overheads = Overheads(plan.problem, plan.forecast)
-    test_s = [seconds[shard].sum() + overheads.typical_s(np.array(shard, dtype=np.intp)) for shard in shards]
+def _outcome(plan: StepPlan, test_s: list[float], setups: Floats, budget_s: float) -> Outcome:
+    setup_s = float(setups.mean())
+    end_s = list(test_s)
+    if plan.goal.at_once:
+        for shard, earlier in shards_waited_for([seconds + setup_s for seconds in test_s], plan.goal.at_once).items():
+            end_s[shard] += end_s[earlier] + setup_s
     counted_setups = setups if plan.goal.count_setup else np.zeros(1)
-    chances = [float(np.mean(shard_s + counted_setups <= budget_s)) for shard_s in test_s]
-    job_seconds = float(sum(test_s) + len(shards) * setups.mean())
-    return Outcome(len(shards), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60)
+    chances = [float(np.mean(seconds + counted_setups <= budget_s)) for seconds in end_s]
+    job_seconds = float(sum(test_s) + len(test_s) * setup_s)
+    return Outcome(len(test_s), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60)
 
 
 def _longest_first(plan: StepPlan, budget_s: float) -> list[list[int]]:
@@ -101,6 +126,8 @@ def _longest_first(plan: StepPlan, budget_s: float) -> list[list[int]]:
         room_s -= median(plan.evidence.setup)
     if plan.problem.startup_s:
         room_s -= plan.problem.startup_s[0]
+    # The units' times leave out what they all share, which the rule would otherwise not see at all.
+    room_s -= sum(cost.typical_s for cost in plan.problem.shared if len(cost.units) == len(seconds))
     # More shards cannot beat the longest unit.
     room_s = max(room_s, *seconds)
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from statistics import median, quantiles
 from typing import NamedTuple
 
-from shardplan.history.command_times import CommandTimes, recent_median
+from shardplan.history.command_times import CommandTimes, recent_median, recent_medians
 from shardplan.model.command import Command
 from shardplan.runners import checkout
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file
@@ -23,10 +23,13 @@ class Suspected(NamedTuple):
     is_likely: bool  # The checkout shows a fixture that would explain it.
     held_by: int  # The unit whose time holds it.
     units: list[int]
+    payers: list[str]  # The tests whose times hold it. Under xdist, each worker's first test does.
 
 
 def suspected_costs(command: Command, times: CommandTimes, place_of: dict[str, int]) -> list[Suspected]:
     """One for the command, and one for each file that is cut. `place_of` gives each part's unit."""
+    if times.first_of_workers:
+        return _suspect_on_each_worker(command, times, place_of)
     if not times.first_tests:
         return []
     build, first = times.first_tests[-1]
@@ -74,4 +77,24 @@ def _suspect(
     must_top_the_others = across_files or not is_likely
     if must_top_the_others and first_s <= quantiles(others, n=10, method="inclusive")[-1]:
         return []
-    return [Suspected(first, first_s - usual_s, is_likely, holders[0], list(place_of.values()))]
+    return [Suspected(first, first_s - usual_s, is_likely, holders[0], list(place_of.values()), [first])]
+
+
+def _suspect_on_each_worker(command: Command, times: CommandTimes, place_of: dict[str, int]) -> list[Suspected]:
+    """Under xdist, the sign is as many tests that stand out as there are workers, with the first test among them."""
+    if times.fixtures_are_measured:
+        return []
+    first = times.first_of_workers
+    seconds = recent_medians(times.unscaled)
+    slowest_first = sorted(seconds, key=lambda test: -seconds[test])
+    payers = slowest_first[: times.workers]
+    others = [seconds[test] for test in slowest_first[times.workers :]]
+    holders = [place_of[scope] for scope in enclosing(first) if scope in place_of]
+    if first not in payers or len(others) < _FEWEST_OTHERS or not holders:
+        return []
+    least_s = seconds[payers[-1]]
+    usual_s = median(others)
+    if least_s <= _STANDS_OUT * usual_s or least_s <= quantiles(others, n=10, method="inclusive")[-1]:
+        return []
+    is_likely = checkout.shares_fixtures(command.folder, command.calls[0], file_of(first), across_files=True)
+    return [Suspected(first, least_s - usual_s, is_likely, holders[0], list(place_of.values()), payers)]

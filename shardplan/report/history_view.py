@@ -11,6 +11,8 @@ from shardplan.report.console import Terminal
 
 # Without --step, each step shows only this many of its longest units, so that it fits on a screen.
 _UNITS_SHOWN = 12
+# Files' rows leave out shared fixtures, so this many of the costliest get rows of their own.
+_FIXTURES_SHOWN = 5
 
 
 def history_as_json(steps: Sequence[StepHistory]) -> dict[str, Any]:
@@ -100,6 +102,9 @@ def _overhead_rows(step: StepHistory) -> list[list[str]]:
         "(start-up, per command)": step.startup_s,
         "(queue wait)": step.wait_s,
     }
+    costliest = sorted(step.fixtures_s.items(), key=lambda fixture: -median(fixture[1]))
+    for fixture, seconds in costliest[:_FIXTURES_SHOWN]:
+        overheads[f"(fixture {fixture})"] = seconds
     rows = []
     for name, seconds in overheads.items():
         if seconds:

@@ -45,8 +45,18 @@ class DurationsTable:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Each test's set-up, call and teardown together."""
-        return {test: round(sum(phases.values()), 6) for test, phases in self._phases.items()}
+        """Each test's set-up, call and teardown together.
+
+        A run's first test is taken to have paid for shared fixtures, so the table's order, slowest first, is not kept.
+        """
+        in_order = sorted(self._phases, key=lambda test: (-self._leading_setup_s(test), test))
+        return {test: round(sum(self._phases[test].values()), 6) for test in in_order}
+
+    def _leading_setup_s(self, test: str) -> float:
+        """The test's set-up, if that is most of its time."""
+        phases = self._phases[test]
+        setup_s = phases.get("setup", 0.0)
+        return setup_s if 2 * setup_s > sum(phases.values()) else 0.0
 
     @property
     def skipped(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import reprlib
 from collections import Counter, defaultdict
@@ -148,7 +149,7 @@ class _ParameterRepr(reprlib.Repr):
 
     def repr_instance(self, x: Any, level: int) -> str:
         """Objects with no `repr` of their own are told apart by their attributes."""
-        if type(x).__repr__ is object.__repr__:
+        if inspect.getattr_static(type(x), "__repr__") is object.__repr__:
             return type(x).__name__ + self.repr1(getattr(x, "__dict__", {}), level - 1)
         return super().repr_instance(x, level)
 
