@@ -1,7 +1,8 @@
 """Turns a step's history into typical times and sampled builds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from shardplan.forecast.setup import forecast_setup
 
 SAMPLED_UNITS = 1024
 """Only this many of the longest units get draws of their own, which holds the draws to 4 MB. The rest move as one."""
+MADE_AGAIN_FROM_UNITS = 200
+"""From this many units on, only the latest forecasts keep their draws. The others make them again when asked."""
 CELLS_AT_A_TIME = 500_000
 """The history is read in slices of this many samples, 4 MB each. Larger slices need more memory, and fewer passes."""
 NEW_UNIT_AT_MOST_S = 300.0
@@ -32,14 +35,19 @@ class Forecast:
     slow_setup_s: float
     setup_draws: Floats
     """Equally likely set-up times of one job, ascending."""
-    draws: Draws
-    """The times of the longest units: one row for each, and one column for each sampled build."""
+    sampler: Callable[[], Draws]
+    """Gives `draws`, the same each time."""
     row: Indexes
     """For each unit, its row in `draws`, or -1 if it is too short to have one."""
     short_unit_factor: Draws
     """For each sampled build, the factor on the typical time of every unit that has no row."""
     agents: Sequence[tuple[float, float]] = ()
     """As in `Observed`. Each shard draws an agent of its own."""
+
+    @property
+    def draws(self) -> Draws:
+        """The times of the longest units: one row for each, and one column for each sampled build."""
+        return self.sampler()
 
     def sample(self, units: Indexes) -> Draws:
         """Each unit's time in every sampled build."""
@@ -85,8 +93,14 @@ def forecast(observed: Observed) -> Forecast:
 
     longest_first = np.argsort(-typical, kind="stable")
     sampled = np.sort(longest_first[:SAMPLED_UNITS])
-    draws = history.sample(sampled, typical, raised_by)
-    np.maximum(draws, at_least[sampled, None].astype(np.float32), out=draws)
+
+    def sample() -> Draws:
+        unbounded = history.sample(sampled, typical, raised_by)
+        return np.maximum(unbounded, at_least[sampled, None].astype(np.float32))
+
+    # Every plan of a run keeps its forecast. Many draws take far more memory than the history that they come from.
+    is_made_again = len(sampled) >= MADE_AGAIN_FROM_UNITS and len(typical) <= 2 * SAMPLED_UNITS
+    draws = _recent_draws(sample) if is_made_again else sample()
     row = np.full(len(typical), -1)
     row[sampled] = np.arange(len(sampled))
 
@@ -96,11 +110,16 @@ def forecast(observed: Observed) -> Forecast:
         typical_setup_s=setup.typical_s,
         slow_setup_s=setup.slow_s,
         setup_draws=setup.draws,
-        draws=draws,
+        sampler=partial(_recent_draws, sample) if is_made_again else draws.view,
         row=row,
         short_unit_factor=_short_unit_factor(draws, typical[sampled]),
         agents=observed.agents,
     )
+
+
+@lru_cache(maxsize=8)
+def _recent_draws(sample: Callable[[], Draws]) -> Draws:
+    return sample()
 
 
 class _UnitHistory:

@@ -71,7 +71,7 @@ class OwnSharding:
         return replace(
             slowest,
             typical=shares * slowest.typical[0],
-            draws=(shares[:, None] * draws).astype(np.float32),
+            sampler=(shares[:, None] * draws).astype(np.float32).view,
             row=np.arange(count),
         )
 
