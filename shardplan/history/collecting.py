@@ -28,9 +28,10 @@ class Collector:
     """Fills in one command's times, and notes in `matched` each recorded name that it uses. Call `finish` last."""
 
     def __init__(
-        self, command: Command, matched: set[str], origins: Mapping[int, Origin], renamed: dict[str, str]
+        self, command: Command, matched: set[str], origins: Mapping[int, Origin], renamed: dict[str, str], options: str
     ) -> None:
-        self.times = CommandTimes(renamed=renamed)
+        """`options` are those that the runner's configuration adds to the command."""
+        self.times = CommandTimes(renamed=renamed, call_text=f"{command.text} {options}")
         self.speller = Speller(command, renamed)
         self._command = command
         self._matched = matched
@@ -71,7 +72,7 @@ class Collector:
         if self.times.own_builds and any(call.filtered for call in self._command.calls):
             return
         # A report from elsewhere may have had parallel workers, which this command lacks.
-        is_foreign = self._origins[build] == Origin.ELSEWHERE and not asks_for_workers(text)
+        is_foreign = self._origins[build] == Origin.ELSEWHERE and not asks_for_workers(self.times.call_text)
         if is_foreign and run.wall_s and run.wall_s < total_seconds(run):
             run = replace(run, wall_s=None)
         self.add_tests(build, run, is_own=False)
@@ -107,7 +108,7 @@ class Collector:
     def finish(self) -> None:
         self._allow_for_failures()
         if self.times.tests:
-            scale_to_the_clock(self.times, self._parts, self._command.text)
+            scale_to_the_clock(self.times, self._parts)
             learn_fixtures(self.times, self._parts)
             learn_warm_up(self.times, self._parts)
         if self._skipped:

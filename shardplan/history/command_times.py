@@ -60,6 +60,7 @@ class CommandTimes:
     first_tests: list[tuple[int, str]] = field(default_factory=list)  # Each run's build and first test, oldest first.
     # Where tests ran side by side, `tests` holds their shares of the clock, and this what each really took.
     unscaled: ByBuild = field(default_factory=lambda: defaultdict(dict))
+    call_text: str = ""  # The command, and after it the options that its runner's configuration adds.
     workers: int = 1
     first_of_workers: str = ""  # The first test of the newest run whose workers' wall is known.
     borrowed: bool = False  # The times come from a command that the step no longer has.

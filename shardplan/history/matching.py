@@ -11,10 +11,11 @@ from shardplan.history.origins import Origin
 from shardplan.history.renames import find_renames
 from shardplan.history.spelling import is_test_file
 from shardplan.model.command import Command
+from shardplan.model.folder import Folder
 from shardplan.model.job import Run
 from shardplan.model.names import command_name
 from shardplan.model.step import Step
-from shardplan.runners import calls_in, selections
+from shardplan.runners import calls_in, checkout, selections
 from shardplan.runners.ids import file_of, with_file
 from shardplan.runners.paths import same_path
 
@@ -28,6 +29,7 @@ class Matcher:
         self._reports = recorded.get("", [])
         current = {command_name(command.text) for command in step.commands}
         self._former = {name: runs for name, runs in self._recorded.items() if name not in current}
+        self._options_in: dict[Folder, str] = {}
         self._is_matrix = step.is_matrix
         self._repeats = Counter(command_name(command.text) for command in step.tests)
 
@@ -55,7 +57,7 @@ class Matcher:
 
     def _collect(self, command: Command, renamed: dict[str, str]) -> Collector:
         """Its own runs come first, then those of former commands if it has none, and then reports."""
-        collector = Collector(command, self.matched, self._origins, renamed)
+        collector = Collector(command, self.matched, self._origins, renamed, self._default_options(command))
         times = collector.times
         collector.add_runs(self._own_runs(command))
         if not collector.has_times:
@@ -65,6 +67,14 @@ class Matcher:
             collector.add_report(build, run)
         collector.finish()
         return collector
+
+    def _default_options(self, command: Command) -> str:
+        """The configuration is read once for each folder."""
+        if not (command.can_be_cut and command.calls):
+            return ""
+        if command.folder not in self._options_in:
+            self._options_in[command.folder] = checkout.default_options(command.folder, command.calls[0])
+        return self._options_in[command.folder]
 
     def _own_runs(self, command: Command) -> list[BuildRun]:
         name = command_name(command.text)

@@ -27,8 +27,9 @@ def kept_on_one_worker(command_text: str) -> str:
     return found["what"] if found else ""
 
 
-def scale_to_the_clock(times: CommandTimes, parts: list[RunPart], command_text: str) -> None:
+def scale_to_the_clock(times: CommandTimes, parts: list[RunPart]) -> None:
     """Changes `times.tests`, and keeps what each test really took in `times.unscaled`."""
+    command_text = times.call_text
     workers = times.workers = _workers(command_text, [part.run for part in parts])
     shards_by_build: dict[int, int] = {}
     for part in parts:

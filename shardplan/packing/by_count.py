@@ -66,10 +66,13 @@ def _with_room_for_long_tests(draft: Draft, scorer: Scorer) -> Draft:
     """A draft's totals leave out the wait for a long test, so each draft is judged by the scorer."""
     prepared = draft.prepared
     drafts = [draft]
-    for share in (0.5, 1.0):
+    # A shard waits only for its last test, so of many overhangs only the largest one for each shard may count.
+    largest_left_out_s = np.sort(prepared.overhang_s)[-draft.count - 1]
+    largest_s = np.where(prepared.overhang_s > largest_left_out_s, prepared.overhang_s, 0.0)
+    for overhang_s in (prepared.overhang_s / 2, prepared.overhang_s, largest_s):
         shard_of = draft.shard_of.copy()
         is_free = ~prepared.is_alone
-        seconds = (prepared.seconds + share * prepared.overhang_s)[is_free]
+        seconds = (prepared.seconds + overhang_s)[is_free]
         shard_of[is_free] = assign(seconds, draft.count - len(prepared.blocks.alone), quick=True)
         if _keeps_apart_rules(prepared, shard_of):
             drafts.append(Draft(prepared, shard_of, draft.count))

@@ -46,11 +46,14 @@ def _played_out(shares_s: Floats, lengths_s: Floats, latest_starts_s: Floats, wo
     spread_s = np.maximum(shares_s - is_long * lengths_s / workers, 0)
     spread_before_s = spread_s.cumsum() - spread_s
     busy = [(0.0, worker) for worker in range(workers)]
-    last = {}
+    last: dict[int, Ending] = {}
     for place in np.flatnonzero(is_long).tolist():
         busy_s, worker = busy[0]
         length_s = float(lengths_s[place])
         heapq.heapreplace(busy, (busy_s + length_s, worker))
         start_s = min(busy_s + spread_before_s[place], latest_starts_s[place])
-        last[worker] = Ending(place, float(start_s), length_s)
+        ending = Ending(place, float(start_s), length_s)
+        # Where there are more workers than is known, a test may end before the one that it seems to follow.
+        if worker not in last or ending.end_s > last[worker].end_s:
+            last[worker] = ending
     return list(last.values())

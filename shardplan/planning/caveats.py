@@ -32,7 +32,7 @@ def _unmeasured_fixtures(plan: StepPlan) -> list[str]:
 def _sums_for_walls(plan: StepPlan) -> list[str]:
     summed = []
     for command, times in plan.evidence.times.items():
-        if times.tests and not times.walls and not times.own_builds and asks_for_workers(command.text):
+        if times.tests and not times.walls and not times.own_builds and asks_for_workers(times.call_text):
             summed.append(command)
     if not summed:
         return []

@@ -26,10 +26,11 @@ def overhangs(
     found = [0.0] * len(units)
     for command, place_of in places.items():
         real_s = shared.without_likely_costs(command, recent_medians(times[command].unscaled))
-        for index, pieces in _pieces_by_unit(command, real_s, place_of).items():
+        grouping = kept_on_one_worker(times[command].call_text)
+        for index, pieces in _pieces_by_unit(grouping, real_s, place_of).items():
             fixtures = shared.of_one_unit.get(index, [])
             tests_s = max(typical[index] - sum(fixture.median_s for fixture in fixtures), 0.0)
-            found[index] = max(_of_tests(pieces, tests_s) + _of_fixtures(command, fixtures), 0.0)
+            found[index] = max(_of_tests(pieces, tests_s) + _of_fixtures(grouping, fixtures), 0.0)
     return found if any(found) else []
 
 
@@ -43,17 +44,16 @@ def _of_tests(pieces: list[float], on_the_clock_s: float) -> float:
     return float(longest_s - longest_on_the_clock_s - later_s)
 
 
-def _of_fixtures(command: Command, fixtures: list[SharedTime]) -> float:
+def _of_fixtures(grouping: str, fixtures: list[SharedTime]) -> float:
     """A worker sets a fixture up in full before its test, though only a share of that is in the unit's time."""
     beyond_s = [fixture.median_s * (fixture.stretch - 1) for fixture in fixtures]
-    if kept_on_one_worker(command.text) == "file":
+    if grouping == "file":
         return sum(beyond_s)
     return max(beyond_s, default=0.0)
 
 
-def _pieces_by_unit(command: Command, real_s: dict[str, float], place_of: dict[str, int]) -> dict[int, list[float]]:
+def _pieces_by_unit(grouping: str, real_s: dict[str, float], place_of: dict[str, int]) -> dict[int, list[float]]:
     """The real times of the pieces of each unit that one worker runs: tests, or else whole files or classes."""
-    grouping = kept_on_one_worker(command.text)
     seconds: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for test, test_s in real_s.items():
         scopes = enclosing(test)

@@ -53,7 +53,9 @@ def suspected_costs(command: Command, times: CommandTimes, place_of: dict[str, i
         tests = tests_by_file[file]
         if tests and not any(cost.test == tests[0] and cost.is_likely for cost in found):
             found += _suspect(command, times, tests[0], tests, own_places, across_files=False)
-    return found
+    # Where a fixture explains a long test, that time is not suspected of being warm-up too.
+    explained = {cost.test for cost in found if cost.is_likely}
+    return [cost for cost in found if cost.is_likely or cost.test not in explained]
 
 
 def _suspect(

@@ -94,5 +94,8 @@ class CuttingRunner(Runner, Protocol):
     def must_stay_whole(self, path: Path) -> bool:
         """Whether the file's tests rely on one another."""
 
+    def default_options(self, folder: Folder) -> str:
+        """The options that the project's configuration adds to every call."""
+
     def shares_fixtures(self, path: Path, *, across_files: bool) -> bool:
         """Whether the file's tests can see a fixture that outlives a test or, with `across_files`, a file."""

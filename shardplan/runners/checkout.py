@@ -37,6 +37,11 @@ def shares_fixtures(folder: Folder, call: TestCall, file: str, *, across_files: 
     return runner is not None and runner.shares_fixtures(folder.locate(file), across_files=across_files)
 
 
+def default_options(folder: Folder, call: TestCall) -> str:
+    runner = _cutting_runner(call)
+    return runner.default_options(folder) if runner else ""
+
+
 def _cutting_runner(call: TestCall) -> CuttingRunner | None:
     runner = runner_of(call)
     return runner if call.can_be_cut and isinstance(runner, CuttingRunner) else None

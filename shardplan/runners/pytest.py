@@ -84,6 +84,9 @@ class Pytest:
         """A notebook's cells, and tests that are tied by marks, run in one process and in their order."""
         return path.suffix != ".py" or pytest_files.has_tied_tests(path)
 
+    def default_options(self, folder: Folder) -> str:
+        return " ".join(pytest_files.configured(folder.path, "addopts"))
+
     def shares_fixtures(self, path: Path, *, across_files: bool) -> bool:
         return pytest_fixtures.shares_fixtures(path, across_files=across_files)
 

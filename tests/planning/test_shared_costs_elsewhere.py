@@ -71,6 +71,24 @@ def test_equal_tests_run_in_waves(project):
     assert loads(project.plan("--shards", 4)) == [600] * 4
 
 
+def test_with_an_unknown_number_of_workers_the_longest_test_still_binds(project):
+    project.pipeline("pytest -n auto t")
+    report(project, {"t/test_00.py::test_x": 900} | dict.fromkeys(files(range(1, 20)), 200), 1)
+    project.write("walls.csv", "step,build,unit,seconds\ntests,1,pytest -n auto t,950\n")
+    project.run("import", "walls.csv")
+    assert max(loads(project.plan("--shards", 2))) >= 900
+
+
+def test_a_cost_that_a_module_fixture_explains_is_suspected_once(project):
+    project.pipeline("pytest t")
+    seconds = {f"t/test_a.py::test_{number}": 60 for number in range(8)}
+    report(project, seconds | {"t/test_a.py::test_0": 360}, 1)
+    functions = "".join(f"def test_{number}(): pass\n" for number in range(8))
+    project.write("t/test_a.py", SESSION_FIXTURE.replace("session", "module") + functions)
+    plan = project.plan("--shards", 2)
+    assert loads(plan) == [540, 540] and "the forecast counts 5.0m" in plan["notes"][-1]
+
+
 def test_tests_that_had_a_shard_each_can_share_one(project):
     project.pipeline("pytest -n 4 t")
     for shard in range(8):
@@ -122,3 +140,14 @@ def test_no_parameter_of_a_fixture_fails_its_test_or_shares_a_name(suite):
     (path,) = suite.project.root.glob("shardplan-manifests/*.json")
     needed_by = sorted(fixture["needed_by"] for fixture in json.loads(path.read_text())["fixtures"].values())
     assert needed_by == [[f"t/test_a.py::test_model[{case}]"] for case in "abcdef"]
+
+
+@pytest.mark.parametrize(("command", "addopts"), [("pytest -n 4 t", ""), ("pytest t", "-q -n 4")])
+def test_a_long_test_gets_room_wherever_the_workers_are_asked_for(project, command, addopts):
+    project.pipeline(command)
+    project.write("pytest.ini", f"[pytest]\naddopts = {addopts}\n")
+    report(project, files(range(72)) | {"t/test_long.py::test_x": 900}, 1)
+    project.write("walls.csv", f"step,build,unit,seconds\ntests,1,{command},1305\n")
+    project.run("import", "walls.csv")
+    assert loads(project.plan("--shards", 4)) == [360, 360, 360, 900]
+    assert max(loads(project.plan("--shards", 2))) <= 1020
