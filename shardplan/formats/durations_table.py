@@ -12,7 +12,7 @@ from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.runners.pytest_durations import DurationsTable, row_in, table_under
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_SOME_ROW = re.compile(r"(?m)^[ \t]*\d+\.\d+s +(call|setup|teardown) +\S")
+_SOME_ROW = re.compile(r"(?m)(^|\r)[ \t]*\d+\.\d+s +(call|setup|teardown) +\S")
 _FAILURE = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*|.* SUBFAIL) (\S.*?)(?: - .*)?")
 _CLOSING = re.compile(r"=* ?\d+ \w[\w ,]* in (?P<seconds>\d+(?:\.\d+)?)(?:s| seconds)(?: \(.*\))? ?=*")
 

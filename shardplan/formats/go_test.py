@@ -1,5 +1,6 @@
 """What `go test -json` prints: one event a line."""
 
+import io
 import json
 import re
 from collections import defaultdict
@@ -61,7 +62,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
 
 def _events(file: TimingFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each event, after its line's number. Other lines are the compiler's."""
-    for number, line in enumerate(file.text.split("\n"), 1):
+    for number, line in enumerate(io.StringIO(file.text, newline=None), 1):
         if not line.lstrip().startswith("{"):
             continue
         try:

@@ -8,6 +8,7 @@ from typing import Any
 from shardplan.formats.base import TimingFile
 from shardplan.formats.manifest import is_manifest
 from shardplan.formats.seconds import PossibleTimes
+from shardplan.model.job import MAX_SECONDS
 
 
 def report_in(file: TimingFile) -> Any:
@@ -30,8 +31,11 @@ class JsonTimes(PossibleTimes):
 
     def of_tests(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, float]:
         """The possible times among these, which are all that the file holds."""
+        written = dict(pairs)
+        if all(type(value) is float and 0 <= value <= MAX_SECONDS for value in written.values()):
+            return written  # This is the usual case, and is many times faster to check.
         tests = {}
-        for test, value in pairs:
+        for test, value in written.items():
             seconds = self.of_test(test, value)
             if seconds is not None:
                 tests[test] = seconds

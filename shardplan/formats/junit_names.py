@@ -14,25 +14,24 @@ _HAS_A_SUFFIX = re.compile(r"\w\.\w+$")
 _TEST_MODULE = re.compile(r"test_\w*|\w+_tests?")
 
 
-def id_of(case: dict[str, str], suite: dict[str, str], suite_file: str) -> str:
-    name = case.get("name", "")
-    classname = case.get("classname", "")
-    file = _with_slashes(case.get("file") or suite_file)
+def holder_of(file: str, classname: str, suite_name: str) -> str:
+    """The part of a test's id that comes before its own name."""
+    file = _with_slashes(file)
     if file and not file.endswith(".py"):
         classname_repeats_file = classname.replace(".", "/") == file.rpartition(".")[0]
-        return ids.spell(file, "" if classname_repeats_file else classname, name)
+        return ids.spell(file, "" if classname_repeats_file else classname)
 
     parts = classname.split(".") if classname else []
     module = file.removesuffix(".py").rpartition("/")[2]
     if file and module in parts:
         last_mention = max(at for at, part in enumerate(parts) if part == module)
-        return ids.spell(file, *parts[last_mention + 1 :], name)
+        return ids.spell(file, *parts[last_mention + 1 :])
     if file and len(parts) < 2:
-        return ids.spell(file, *parts, name)
+        return ids.spell(file, *parts)
     # With no `file`, or one that names the base class of an inherited test, the classname tells the module.
-    if length := _module_length(parts, is_pytest=suite.get("name") == "pytest" or bool(file)):
-        return ids.spell(_module_path(parts[:length]), *parts[length:], name)
-    return ids.spell(file or classname or suite.get("name", ""), name)
+    if length := _module_length(parts, is_pytest=suite_name == "pytest" or bool(file)):
+        return ids.spell(_module_path(parts[:length]), *parts[length:])
+    return file or classname or suite_name
 
 
 def file_named_on(suite: dict[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler
 from xml.sax.xmlreader import AttributesImpl
@@ -10,8 +11,9 @@ from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
 from shardplan.errors import InputError
-from shardplan.formats.junit_names import file_named_on, id_of, skipped_file
+from shardplan.formats.junit_names import file_named_on, holder_of, skipped_file
 from shardplan.formats.outcomes import Outcome
+from shardplan.runners import ids
 
 MAX_DEPTH = 64  # Far more than any runner nests its suites.
 _SUITES = ("testsuites", "testsuite")
@@ -70,6 +72,7 @@ class _Report(ContentHandler):
         self._case: Case | None = None
         self._case_attributes: dict[str, str] = {}
         self._mocha_file = ""
+        self._holder_of = cache(holder_of)  # Many cases share one.
 
     @property
     def place(self) -> str:
@@ -109,7 +112,8 @@ class _Report(ContentHandler):
 
     def _open_case(self, attributes: dict[str, str]) -> None:
         suite = self._open_suites[-1]
-        test = id_of(attributes, suite.attributes, suite.file)
+        holder = self._holder_of(attributes.get("file") or suite.file, attributes.get("classname", ""), suite.name)
+        test = ids.spell(holder, attributes.get("name", ""))
         self._case = Case(test, attributes.get("time", "").strip(), self.place)
         self._case_attributes = attributes
         suite.cases.append(self._case)

@@ -35,14 +35,14 @@ class Outcomes:
 
     def _add_to(self, times: dict[str, float], test: str, seconds: float) -> None:
         if test in times:
-            seconds = round(times[test] + seconds, 9)
-        times[test] = checked_seconds(seconds, self._place, test=test)
+            seconds = checked_seconds(round(times[test] + seconds, 9), self._place, test=test)
+        times[test] = seconds
 
 
 def wall_if_side_by_side(run: Run, wall_s: float | None) -> float | None:
     """A report's own time, where its tests' sum is longer. One that is shorter than a single test is not believed."""
     times = [*run.tests.values(), *run.skipped.values()]
-    if not wall_s or not times or max(times) > wall_s * _SIDE_BY_SIDE:
+    if not wall_s or not times or not max(times) <= wall_s * _SIDE_BY_SIDE < sum(times) + sum(run.failed.values()):
         return None
     return wall_s if wall_s * _SIDE_BY_SIDE < total_seconds(run) else None
 

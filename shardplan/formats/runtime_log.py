@@ -8,7 +8,7 @@ from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job, Run
 
 # Cucumber's scenarios have a line number after the path.
-_LINE = re.compile(r"(?P<path>[^\s:][^:]*\.[A-Za-z]\w*(?::\d+)?) *: *(?P<time>[^\s:]*)")
+_LINE = re.compile(r"(?P<path>[^\s:][^:]*\.[A-Za-z]\w*(:\d+)?) *: *(?P<time>[^\s:]*)")
 _LINES_LOOKED_AT = 50
 
 

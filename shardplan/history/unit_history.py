@@ -21,7 +21,7 @@ _CommandKey = tuple[str, int]  # A command's text, and which of the commands tha
 _UNKNOWN_COMMAND = ("", 1)
 
 
-@dataclass
+@dataclass(slots=True)
 class UnitHistory:
     name: str
     command: str = ""  # The one that ran this file or test, where that is known.
@@ -179,7 +179,8 @@ class _Tally:
                 self._unit(run, name).by_build[job.build] = seconds
             elif name not in timed_by_a_command:
                 samples = self._unit(run, name).by_build
-                samples[job.build] = max(seconds, samples.get(job.build, 0.0))
+                if samples.setdefault(job.build, seconds) < seconds:
+                    samples[job.build] = seconds
 
     def _unit(self, run: Run, name: str) -> UnitHistory:
         command = self._command_of(run, name)
@@ -194,6 +195,8 @@ class _Tally:
         """A report names no command, so its tests join the one command that is known to run their file."""
         if run.command:
             return run.command, run.nth
+        if not self._commands_of_file:
+            return _UNKNOWN_COMMAND
         commands = self._commands_of_file.get(file_of(name))
         if commands and len(commands) == 1:
             return next(iter(commands))
