@@ -46,3 +46,20 @@ def test_random_steps():
 def test_the_comparison_notices_a_rule_that_is_switched_off(monkeypatch, rule, piece, fault):
     monkeypatch.setattr(f"shardplan.safety.obstacles.{rule}", lambda step: ())
     assert fault in outcome_of_piece(piece)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_refused"),
+    [
+        ("if not session.testsfailed: ship()", True),
+        ("if exitstatus == pytest.ExitCode.OK: ship()", True),
+        ("if exitstatus != 0: return\n    ship()", True),
+        ("if exitstatus != 0: dump_logs()", False),
+        ("if exitstatus == 5: session.exitstatus = 0", False),
+        ("if exitstatus == 0: print('fine')", False),
+    ],
+)
+def test_a_conftest_may_not_act_on_success_even_in_a_command_that_stays_whole(project, body, is_refused):
+    project.write("b/conftest.py", f"def pytest_sessionfinish(session, exitstatus):\n    {body}\n")
+    project.pipeline("pytest a", "pytest b")
+    assert ("b/conftest.py acts" in (project.plan("--shards", 2)["reason"] or "")) is is_refused
