@@ -10,12 +10,14 @@ from shardplan.cli.output import json_option, print_json
 from shardplan.dialects.local_job import Upload, local_job
 from shardplan.errors import InputError
 from shardplan.fleet.build_plan import BuildPlan
-from shardplan.fleet.capacity import Fleet, live_fleet, load_fleet
+from shardplan.fleet.capacity import Fleet, load_fleet
 from shardplan.fleet.joint import plan_build
+from shardplan.fleet.live import live_fleet
 from shardplan.ingest.buildkite.replies import ApiAgent, parsed
 from shardplan.model.plan import StepPlan
 from shardplan.planning.planner import Planner
-from shardplan.report.fleet_view import placement_as_json, show_placement, show_status, status_as_json
+from shardplan.report.capacity_view import show_status, status_as_json
+from shardplan.report.fleet_view import placement_as_json, show_placement
 from shardplan.report.output import warn
 from shardplan.workspace import Workspace
 

@@ -10,7 +10,7 @@ from shardplan.yamltext.tree import Node
 
 
 class Buildkite(Dialect):
-    """`reading.steps` reads Buildkite's own fields for every dialect, so there is nothing to add to them here."""
+    """`reading/` reads Buildkite's own fields for every dialect, so there is nothing to add to them here."""
 
     name = "Buildkite"
     precedence = 100

@@ -1,24 +1,20 @@
-"""The queues and their agents: from the fleet file, or live."""
+"""The fleet file: the queues, their agents, and which steps they can hold."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from shardplan.config import Memory
-from shardplan.ingest.buildkite.replies import ApiAgent
 from shardplan.model.step import Step
-from shardplan.quantities import parse_memory, plural, show_memory
+from shardplan.quantities import plural, show_memory
 from shardplan.schema import Strict, load_model
 
 # Bounds on a fleet file's numbers, far above any real fleet, so that a slip of the keyboard is caught.
-MAX_AGENTS = 100_000
+_MAX_AGENTS = 100_000
 _MAX_GPUS_PER_AGENT = 1024
 
-# The agent tags that may give a number of GPUs. The first that an agent has is used.
-_GPU_COUNT_TAGS = ("gpus", "gpus_per_agent", "gpu_count", "gpu-count", "num_gpus", "num-gpus")
 _CAUSES_SHOWN = 3  # A step may be tried on every queue, and the reason for refusing it must stay short.
 
 Host = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$")]
@@ -28,7 +24,7 @@ class Queue(Strict):
     """A pool of like agents, each of which runs one job at a time."""
 
     name: str
-    agents: Annotated[int, Field(ge=0, le=MAX_AGENTS)]
+    agents: Annotated[int, Field(ge=0, le=_MAX_AGENTS)]
     gpus_per_agent: Annotated[int, Field(ge=0, le=_MAX_GPUS_PER_AGENT)] | None  # None where its agents do not say.
     gpu: str = ""
     memory: Memory | None = None  # Of one GPU.
@@ -41,6 +37,11 @@ class Queue(Strict):
     def busy(self) -> int | None:
         """How many agents are running a job. Only Buildkite knows, so a fleet file cannot set it."""
         return self._busy
+
+    def with_busy(self, busy: int) -> "Queue":
+        queue = self.model_copy()
+        queue._busy = busy
+        return queue
 
     def host_of(self, agent: int) -> str | None:
         if not self.hosts:
@@ -131,47 +132,3 @@ def _memory_needed(step: Step) -> int | None:
 
 def load_fleet(path: Path) -> Fleet:
     return load_model(path, Fleet, newest_format=1)
-
-
-def live_fleet(agents: Iterable[ApiAgent], known: Fleet | None) -> Fleet:
-    """Buildkite tells how many agents there are and which are busy. The fleet file, or their tags, tell the rest."""
-    connected: dict[str, list[ApiAgent]] = defaultdict(list)
-    for agent in agents:
-        if agent.connection_state == "connected":
-            connected[agent.tags.get("queue") or agent.queue or "default"].append(agent)
-
-    queues = []
-    if known:
-        for queue in known.queues:
-            queues.append(queue.model_copy(update={"agents": len(connected[queue.name])}))
-    for name in sorted(connected.keys() - {queue.name for queue in queues}):
-        queues.append(_queue_from_tags(name, connected[name]))
-    for queue in queues:
-        queue._busy = sum(1 for agent in connected[queue.name] if agent.job)
-    # This skips validation, since a live fleet may have no queue at all.
-    return Fleet.model_construct(queues=queues)
-
-
-def _queue_from_tags(name: str, agents: list[ApiAgent]) -> Queue:
-    """A job may land on any of the agents, so the queue gets the figures of the smallest."""
-    gpu = agents[0].tags.get("gpu", "")
-    queue = Queue(name=name, agents=len(agents), gpus_per_agent=_fewest_gpus(agents), gpu=gpu)
-    # The constructor takes memory only as text with a unit.
-    return queue.model_copy(update={"memory": _least_memory(agents)})
-
-
-def _fewest_gpus(agents: list[ApiAgent]) -> int | None:
-    counts = []
-    for agent in agents:
-        count = next((agent.tags[tag] for tag in _GPU_COUNT_TAGS if tag in agent.tags), "")
-        if not count.isdecimal() or len(count) > 3:
-            return None
-        counts.append(int(count))
-    return min(counts)
-
-
-def _least_memory(agents: list[ApiAgent]) -> int | None:
-    try:
-        return min(parse_memory(agent.tags.get("gpu_memory", "")) for agent in agents)
-    except ValueError:
-        return None

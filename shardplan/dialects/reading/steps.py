@@ -7,14 +7,16 @@ from pathlib import Path
 from shardplan.config import Settings, StepSettings
 from shardplan.dialects.base import Dialect, Fields, WrittenMirror
 from shardplan.dialects.reading import fields as field
-from shardplan.dialects.reading.commands import Unreadable, reader_for
+from shardplan.dialects.reading.commands import Unreadable
 from shardplan.dialects.reading.containers import read_container
 from shardplan.dialects.reading.follow_ups import follow_ups_in, read_follow_up
 from shardplan.dialects.reading.job_groups import JobGroup, job_groups
 from shardplan.dialects.reading.keys import Keys
 from shardplan.dialects.reading.named_jobs import as_one_step, fold
-from shardplan.dialects.reading.plugin_steps import in_container, plugin_may_run_tests, why_unseen
-from shardplan.dialects.reading.source import StepSource, WrittenCommands, commands_in_container, written_commands
+from shardplan.dialects.reading.plain_step import plain_step
+from shardplan.dialects.reading.plugin_steps import in_container, plugin_may_run_tests
+from shardplan.dialects.reading.source import StepSource
+from shardplan.dialects.reading.step_commands import with_commands
 from shardplan.dialects.reading.whole_commands import with_whole_commands
 from shardplan.dialects.reading.windows import runs_on_windows
 from shardplan.dialects.table import dialects
@@ -86,22 +88,6 @@ def _keys_within(listed: Node) -> Iterator[str]:
             yield from _keys_within(nodes["steps"])
 
 
-def _ambiguity(node: Node) -> Obstacle | None:
-    """The agent takes a repeated key, but its author may mean the value that the agent drops."""
-    for written in (node, *node.merge_sources()):
-        for name, line in written.repeated.items():
-            return Obstacle(line, f"it gives `{name}` twice; keep one")
-    if {"timeout", "timeout_in_minutes"} <= node.merged().keys():
-        return Obstacle(node.line, "it has both `timeout` and `timeout_in_minutes`; keep one")
-    return None
-
-
-def _why_no_follow_up(fields: Fields, lines: Mapping[str, int]) -> Obstacle | None:
-    if fields.get("soft_fail") in (None, False, "false", []):
-        return None
-    return Obstacle(min(lines.values()), "with `soft_fail` that job would also run when a shard has failed")
-
-
 class _StepReader:
     def __init__(self, document: Document, dialect: Dialect, top: Fields, settings: Settings, keys: Keys) -> None:
         self.document = document
@@ -143,7 +129,7 @@ class _StepReader:
         barriers = () if ignores_barriers else around.before_last_barrier
         env = field.env_of(self.top) | field.env_of(fields)
         step = replace(
-            self._plain_step(key, node, fields, self.settings.for_step(key)),
+            plain_step(key, node, fields, self.settings.for_step(key), self.dialect, self.document.path),
             queue=field.queue_of(fields) or field.queue_of(self.top),
             env=env,
             group_key=around.group_key,
@@ -174,7 +160,7 @@ class _StepReader:
         inherits_commands = not (own.get("commands") or own.get("command"))
         settings = _mirror_settings(self.settings.for_step(key), parent.settings, inherits_commands)
         mirror = replace(
-            self._plain_step(key, written.node, written.fields, settings),
+            plain_step(key, written.node, written.fields, settings, self.dialect, self.document.path),
             label=field.label_of(own) or parent.label,
             env={**parent.env, **field.env_of(own)},
             waits_for=field.dependencies(own) or parent.waits_for,
@@ -184,39 +170,6 @@ class _StepReader:
         )
         holder = self.sources[parent.key].node if inherits_commands else written.node
         self._add(mirror, StepSource(written.node, written.fields), holder)
-
-    def _plain_step(self, key: str, node: Node, fields: Fields, settings: StepSettings) -> Step:
-        """The step as Buildkite's own fields describe it, with no commands yet."""
-        lines = {name: written.line for name, (written, _) in node.real.entries.items()}
-        count = field.whole_number(fields, "parallelism")
-        priority = fields.get("priority")
-        matrix = None
-        if "matrix" in fields:
-            matrix = Obstacle(lines.get("matrix", node.line), "Buildkite allows no `parallelism` on a matrix step")
-        return Step(
-            key,
-            field.label_of(fields),
-            settings,
-            self.dialect.name,
-            self.document.path,
-            node.line,
-            lines,
-            has_key=bool(field.explicit_key(fields)),
-            ambiguous=_ambiguity(node),
-            artifact_paths=field.artifact_paths_of(fields),
-            no_follow_up=_why_no_follow_up(fields, lines),
-            plugins=field.plugins_in(fields.get("plugins")),
-            count=count or 1,
-            count_is_known=count is not None or fields.get("parallelism") is None,
-            timeout_minutes=field.whole_number(fields, field.timeout_key(fields)),
-            cannot_be_parallel=matrix,
-            is_matrix=matrix is not None,
-            stated_gpus=settings.gpus,
-            priority=priority if isinstance(priority, int) else 0,
-            concurrency=field.whole_number(fields, "concurrency"),
-            concurrency_group=str(fields.get("concurrency_group") or key),
-            starts_in_order=fields.get("concurrency_method") != "eager",
-        )
 
     def _add(self, step: Step, source: StepSource, holder: Node) -> Step:
         """Finishes the step with the commands that `holder` has."""
@@ -229,36 +182,13 @@ class _StepReader:
                 if container := read_container(holder):
                     step = in_container(step, container)
             else:
-                step, source = self._with_commands(step, source, holder)
+                step, source = with_commands(step, source, holder, self.dialect)
             step = with_whole_commands(step, is_a_script=source.script is not None)
         except Unreadable as fault:
             step = replace(step, unreadable=fault.obstacle)
         self.steps.append(step)
         self.sources[step.key] = source
         return step
-
-    def _with_commands(self, step: Step, source: StepSource, holder: Node) -> tuple[Step, StepSource]:
-        container = read_container(holder)
-        if container and container.command:
-            source = replace(source, commands_key="plugins", container=container.command)
-            written = commands_in_container(container.command)
-        elif field.has_commands(holder):
-            source = replace(source, commands_key="commands" if "commands" in holder.merged() else "command")
-            written = self._own_commands(holder, source.commands_key)
-        else:
-            return replace(step, unseen=why_unseen(step, container)), replace(source, commands_key="plugins")
-        step = replace(step, entries=reader_for(step).read(written.entries))
-        if step.joined:
-            step = replace(step, breaks_joining=written.lines_ending_in_a_newline)
-        if container:
-            step = in_container(step, container)
-        return step, replace(source, script=written.script, entries=tuple(written.sources))
-
-    def _own_commands(self, holder: Node, key: str) -> WrittenCommands:
-        nodes = holder.merged()
-        if "commands" in nodes and "command" in nodes:
-            raise Unreadable(Obstacle(nodes["command"].line, "it has both `command` and `commands`; keep one"))
-        return written_commands(nodes[key], lone_block_is_a_script=self.dialect.lone_block_is_a_script)
 
 
 def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands: bool) -> StepSettings:

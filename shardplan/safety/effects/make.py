@@ -92,7 +92,10 @@ class _Makefile:
             target, is_ready = pending.pop()
             if is_ready:
                 lines = [self.expanded(line, target).lstrip("@+- \t") for line in self.recipes[target]]
-                commands += ["\n".join(lines)] if ".ONESHELL" in self.prerequisites else lines
+                if ".ONESHELL" in self.prerequisites:
+                    commands.append("\n".join(lines))
+                else:
+                    commands += lines
             elif target not in seen:
                 seen.add(target)
                 self.visited.append(target)

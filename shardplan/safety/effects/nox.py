@@ -52,7 +52,9 @@ def _session_name(function: ast.FunctionDef) -> str | None:
     for decorator in function.decorator_list:
         if ast.unparse(decorator).partition("(")[0] not in ("nox.session", "session"):
             continue
-        for keyword in decorator.keywords if isinstance(decorator, ast.Call) else []:
+        if not isinstance(decorator, ast.Call):
+            return function.name
+        for keyword in decorator.keywords:
             if keyword.arg == "name" and isinstance(keyword.value, ast.Constant):
                 return str(keyword.value.value)
         return function.name

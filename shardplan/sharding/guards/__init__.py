@@ -5,7 +5,7 @@ from shardplan.model.step import Step
 from shardplan.model.target import Target
 from shardplan.sharding import runtime_lines
 from shardplan.sharding.guards import reading, validators, writing
-from shardplan.sharding.preflight import preflight_command
+from shardplan.sharding.opening import common_opening
 
 
 class Guards:
@@ -18,12 +18,7 @@ class Guards:
     def opening(self, step: Step, target: Target) -> list[str]:
         if target.count == 1:
             return []
-        entries = [writing.validator(target.count, target.dollar)]
-        if preflight := preflight_command(step):
-            entries.append(preflight)
-        if target.runtime:
-            entries.append(target.runtime.loader)
-        return entries
+        return [writing.validator(target.count, target.dollar), *common_opening(step, target)]
 
     def written(self, step: Step, command: Command, target: Target) -> str:
         if command.role != "test" or target.count == 1:

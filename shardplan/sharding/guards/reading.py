@@ -113,7 +113,10 @@ def _shards_of_condition(condition: str, count: int) -> set[int] | None:
         if not comparison:
             return None
         named = {int(comparison["number"])}
-        shards |= set(range(count)) - named if _is_negated(comparison) else named
+        if _is_negated(comparison):
+            shards |= set(range(count)) - named
+        else:
+            shards |= named
     return shards
 
 

@@ -7,7 +7,7 @@ from shardplan.model.target import Target
 from shardplan.sharding import runtime_lines
 from shardplan.sharding.guards.writing import in_subshell
 from shardplan.sharding.jobs import lines
-from shardplan.sharding.preflight import preflight_command
+from shardplan.sharding.opening import common_opening
 
 
 class Jobs:
@@ -21,14 +21,9 @@ class Jobs:
 
     def opening(self, step: Step, target: Target) -> list[str]:
         """Each job gets its own first lines before these; see `lines`."""
-        entries: list[str] = []
         if target.count == 1:
-            return entries
-        if preflight := preflight_command(step):
-            entries.append(preflight)
-        if target.runtime:
-            entries.append(target.runtime.loader)
-        return entries
+            return []
+        return common_opening(step, target)
 
     def written(self, step: Step, command: Command, target: Target) -> str:
         if command.role != "test" or target.count == 1:
