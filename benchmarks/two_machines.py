@@ -1,8 +1,6 @@
 """Plans from six real GPU builds on two machines, and holds each plan against each machine's own times.
 
 Builds 1 to 3 ran on one H200, and builds 4 to 6 on a faster one.
-
-    python benchmarks/two_machines.py ../shared/data/gpu-run
 """
 
 import argparse
@@ -13,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from harness import DEFAULT_DATA
 
 from shardplan.workspace import Workspace
 
@@ -36,8 +36,8 @@ def slowest_shard_s(root, machine):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    data = parser.parse_args().data.absolute()
+    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder with gpu-run/")
+    data = parser.parse_args().data.absolute() / "gpu-run"
     misses = 0
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
