@@ -70,7 +70,7 @@ class History:
 
     def _own_key(self, step: Step) -> list[str]:
         """The name that the step's records are under, if it has any."""
-        names = [step.key]
+        names = [step.key, step.generated_key]
         if not step.parent:
             # A step that gained a key keeps what was recorded under its label.
             names += [step.label, key_from_label(step.label)]
