@@ -276,3 +276,13 @@ def test_run_and_planning_see_one_step(project):
         name.split()[0] for name in run_jobs(project, steps_of(project))[1].ran
     ]
     assert [plan["key"] for plan in project.json("balance", "--shards", 2)["steps"]] == ["tests", "later"]
+
+
+def test_the_jobs_of_a_later_step_keep_their_text_when_an_earlier_step_changes(project):
+    tests = "commands: [pytest a, pytest b, pytest c]"
+    project.write(PIPELINE, f"steps:\n  - key: first\n    {tests}\n  - key: later\n    {tests}\n")
+    project.run(*WRITE)
+    later = project.read()[project.read().index("later--shard-1") :]
+    for count in (3, 1):
+        project.run("balance", "--step", "first", "--shards", count, "--write")
+        assert project.read().endswith(later) and len(steps_of(project)) == count + 2

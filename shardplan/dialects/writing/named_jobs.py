@@ -174,7 +174,8 @@ def _keeping_unchanged_jobs(before: PipelineFile, after: PipelineFile) -> Pipeli
         for old, new in zip(old_nodes[key][1:], nodes[1:], strict=False):
             has_anchors = any(node.reused_at or node.target for node in items.nodes_within(old))
             if old.data() == new.data() and not has_anchors:
-                editor.splicer.edits.append(Edit(*items.span_of(new_layout, new), items.text_of(old_layout, old, new)))
+                old_text = items.text_of(old_layout, old, beside=old)  # Both stand in one list, at one indent.
+                editor.splicer.edits.append(Edit(*items.span_of(new_layout, new), old_text))
     return _applied(after, editor)
 
 
