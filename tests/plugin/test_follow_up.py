@@ -97,6 +97,17 @@ def test_a_coverage_threshold_passes_and_fails_as_it_does_unsharded(project, new
         assert b"83%" in unsharded.stdout and "83%" in job.text
 
 
+def test_the_threshold_is_held_against_all_named_jobs(project, new_build, agent_folder):
+    timings = with_threshold(project, "a flag", "$$LEAST")
+    project.run("balance", "--shards", 2, "--style", "jobs", "--write", "--timings", timings)
+    first, second, follow_up = dry_run(agent_folder, project.read())["steps"]
+    build = new_build()
+    assert [build.run(job, LEAST=90).status for job in (first, second)] == [0, 0]
+    for least, status in ((80, 0), (90, 1)):
+        job = build.run(follow_up, LEAST=least)
+        assert job.status == status and "83%" in job.text, job.text
+
+
 @pytest.mark.parametrize(
     ("fields", "remedy"),
     [
