@@ -7,12 +7,13 @@ from pathlib import Path
 from shardplan.dialects.pipelines import Pipelines
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.named_jobs import write_targets
+from shardplan.emit.plan_files import PlanFiles, plans_named_in, plans_of
 from shardplan.emit.targets import targets_of
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.target import Target
 from shardplan.sharding.bundle import runtime_files
-from shardplan.sharding.frozen_plan import FOLDER, path_of
+from shardplan.sharding.frozen_plan import FOLDER
 
 SideFiles = Mapping[Path, str | None]  # The new text of each that changes, or None to remove it.
 
@@ -30,8 +31,9 @@ class Rewrite:
 
 def rewrite(pipelines: Pipelines, plans: Sequence[StepPlan], options: WriteOptions) -> list[Rewrite]:
     """One result for each pipeline file. The plans must have been settled with the same options."""
-    targets = targets_of(plans, options)
-    needs_runtime = any(target.runtime and target.runtime.plan_text for target in targets.values())
+    plan_files = PlanFiles()
+    targets = targets_of(plans, options, plan_files)
+    needs_runtime = any(target.runtime and target.runtime.plan_file for target in targets.values())
     # The first result carries the runtime, so that it is saved before any step that needs it.
     runtime = {FOLDER / name: text for name, text in runtime_files().items()} if needs_runtime else {}
     results: list[Rewrite] = []
@@ -40,24 +42,28 @@ def rewrite(pipelines: Pipelines, plans: Sequence[StepPlan], options: WriteOptio
         assert not edited.blocked, "a plan that an anchor blocks is not writable"
         wanted: dict[Path, str | None] = {} if results else dict(runtime)
         if options.in_place:
-            wanted |= _plan_files(file, targets)
+            wanted |= _plan_files(file, edited.file, targets, plan_files)
         results.append(
             Rewrite(file, edited.file, {path: text for path, text in wanted.items() if _differs(path, text)})
         )
     return results
 
 
-def _plan_files(file: PipelineFile, targets: Mapping[str, Target]) -> SideFiles:
+def _plan_files(
+    before: PipelineFile, after: PipelineFile, targets: Mapping[str, Target], plan_files: PlanFiles
+) -> SideFiles:
+    """Each step's plan, and None for one that no pipeline loads any longer."""
     files: dict[Path, str | None] = {}
-    for step in file.steps:
+    still_loaded = plans_named_in(after.text)
+    for step in before.steps:
         if step.key not in targets or step.inherits_commands:
             continue
+        for path in plans_of(step) - still_loaded:
+            if not plan_files.is_loaded_elsewhere(path, before.path):
+                files.setdefault(path, None)
         runtime = targets[step.key].runtime
-        path = path_of(step.key)
-        if runtime and runtime.plan_text:
-            files[path] = runtime.plan_text
-        elif any(path.as_posix() in entry.text for entry in step.entries):
-            files[path] = None
+        if runtime and runtime.plan_file:
+            files[runtime.plan_file.path] = runtime.plan_file.text
     return files
 
 

@@ -1,25 +1,30 @@
 """Turns plans into the targets that a dialect writes."""
 
 import os
+import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from shardplan.emit.freeze import freeze
+from shardplan.emit.plan_files import PlanFiles
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
-from shardplan.model.target import Runtime, Target
+from shardplan.model.target import PlanFile, Runtime, Target
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.runtime.plans import COVERAGE_FOLDER
 from shardplan.safety.follow_up import follow_up_work
 from shardplan.safety.plugins import containers_of, passes_everything
 from shardplan.safety.reports import is_uploaded, renamed_pattern
 from shardplan.sharding import runtime_lines
-from shardplan.sharding.frozen_plan import FrozenPlan, path_of
+from shardplan.sharding.frozen_plan import FrozenPlan
 from shardplan.sharding.jobs.labels import what_it_runs
 
+# A folder whose name says how deep in the checkout it is. A variable, `~` or a glob may stand for any depth.
+_PLAIN_FOLDER = re.compile(r"[\w./ -]+")
 
-def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Target]:
+
+def targets_of(plans: Iterable[StepPlan], options: WriteOptions, plan_files: PlanFiles) -> dict[str, Target]:
     """The target of each plan that is writable, by step key."""
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
@@ -28,11 +33,11 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Ta
     for plan in plans:
         if plan.writable:
             takes_over = plan.step.head in owned and plan.step.head in sharded
-            targets[plan.step.key] = target_of(plan, options, takes_over=takes_over)
+            targets[plan.step.key] = target_of(plan, options, plan_files, takes_over=takes_over)
     return targets
 
 
-def target_of(plan: StepPlan, options: WriteOptions, *, takes_over: bool = False) -> Target:
+def target_of(plan: StepPlan, options: WriteOptions, plan_files: PlanFiles, *, takes_over: bool = False) -> Target:
     if plan.count_only:
         timeout = timeout_minutes(plan)
         inherits_count = plan.follows is not None
@@ -43,7 +48,7 @@ def target_of(plan: StepPlan, options: WriteOptions, *, takes_over: bool = False
         plan.count,
         {command.id: tuple(shards) for command, shards in plan.shards_of.items()},
         timeout_minutes(plan),
-        runtime=_runtime(plan.step, frozen, options) if frozen else None,
+        runtime=_runtime(plan.step, frozen, options, plan_files) if frozen else None,
         follow_up=work,
         inherits_count=plan.follows is not None,
         takes_over=takes_over,
@@ -64,12 +69,13 @@ def _labels(plan: StepPlan) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _runtime(step: Step, frozen: FrozenPlan, options: WriteOptions) -> Runtime:
+def _runtime(step: Step, frozen: FrozenPlan, options: WriteOptions, plan_files: PlanFiles) -> Runtime:
     commands = frozenset(command.id for command in frozen.commands if command.plugin)
     artifacts = _artifacts(step, frozen)
     if not options.inline_plans:
-        loader = runtime_lines.checked_in_loader(_plan_as_seen_by(step))
-        return Runtime(loader, commands, artifacts, plan_text=frozen.text)
+        path = plan_files.path_for(step)
+        loader = runtime_lines.checked_in_loader(_as_seen_by(step, path))
+        return Runtime(loader, commands, artifacts, plan_file=PlanFile(path, frozen.text))
     in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
     bundle = frozen.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
     if _passes_env_on(step):
@@ -89,11 +95,12 @@ def _artifacts(step: Step, frozen: FrozenPlan) -> tuple[str, ...]:
     return tuple(dict.fromkeys(patterns))
 
 
-def _plan_as_seen_by(step: Step) -> PurePosixPath:
-    plan = path_of(step.key)
-    if step.folder.path.is_absolute():
+def _as_seen_by(step: Step, plan: Path) -> PurePosixPath:
+    folder = step.folder.path
+    has_unknown_depth = ".." in folder.parts or not _PLAIN_FOLDER.fullmatch(folder.as_posix())
+    if folder.is_absolute() or (step.folder.mount and has_unknown_depth):
         return PurePosixPath(step.folder.mount, plan.as_posix())
-    return PurePosixPath(os.path.relpath(plan, step.folder.path))
+    return PurePosixPath(os.path.relpath(plan, folder))
 
 
 def _passes_env_on(step: Step) -> bool:

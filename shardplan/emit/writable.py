@@ -13,6 +13,7 @@ from shardplan.dialects.writing.file import may_block_edits
 from shardplan.dialects.writing.follow_up import conflict_with_other_steps
 from shardplan.dialects.writing.job_obstacles import why_not_with_keys
 from shardplan.dialects.writing.named_jobs import write_targets
+from shardplan.emit.plan_files import PlanFiles
 from shardplan.emit.targets import target_of, targets_of
 from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
@@ -122,14 +123,14 @@ def _why_not_together(family: list[StepPlan]) -> str | None:
 
 
 def _inline_length(plan: StepPlan, options: WriteOptions) -> int:
-    runtime = target_of(plan, options).runtime
+    runtime = target_of(plan, options, PlanFiles()).runtime
     return len(runtime.bundle_in_env or runtime.loader) if runtime else 0
 
 
 def _blocked_by_anchors(plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions) -> dict[str, str]:
     files = [file for file in pipelines.files if may_block_edits(file)]
     paths = {file.path for file in files}
-    targets = targets_of((plan for plan in plans if plan.step.path in paths), options)
+    targets = targets_of((plan for plan in plans if plan.step.path in paths), options, PlanFiles())
     blocked: dict[str, str] = {}
     for file in files:
         # An edit that cannot be proved is an error of its own, which writing reports.

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from shardplan.model.named_job import Style
 
@@ -15,6 +17,11 @@ class FollowUpWork:
     combined: tuple[str, ...]  # The ids of the test commands whose coverage it combines.
 
 
+class PlanFile(NamedTuple):
+    path: Path
+    text: str
+
+
 @dataclass(frozen=True)
 class Runtime:
     """How the runtime and the frozen plan reach a step's jobs."""
@@ -22,7 +29,7 @@ class Runtime:
     loader: str  # The entry that loads them.
     commands: frozenset[str]  # The ids of the commands that it is switched on for.
     artifacts: tuple[str, ...]  # Paths that the step must upload.
-    plan_text: str | None = None  # To be checked in.
+    plan_file: PlanFile | None = None  # To be checked in.
     bundle_in_env: str | None = None
 
 
