@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -49,18 +50,21 @@ def least_cpu_s(folder: Path, *command: object) -> float:
 
 
 def collection(folder: Path) -> None:
+    """`--collect-only` is no session and is never cut, so a conftest keeps the tests from running instead."""
     seconds = write_empty_tests(folder)
+    (folder / "conftest.py").write_text("def pytest_runtestloop(): return True\n")
     (folder / ".test_durations").write_text(json.dumps(seconds))
-    command = f"{PYTEST} t --collect-only -qq"
+    command = f"{PYTEST} t -qq"
     plan(folder, command, ".test_durations")
     measure(folder, *command.split())  # This compiles the files, so that neither tool pays for it.
-    script = measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", 0, "--dry-run").output
-    ours = least_cpu_s(folder, "bash", "-c", script)
     peer = least_cpu_s(folder, *command.split(), "--splits", SHARDS, "--group", 1)
-    print(
-        f"collecting one of {SHARDS} shards of {len(seconds):,} tests: {ours:.1f} s; "
-        f"pytest-split {peer:.1f} s; {peer / ours:.1f} times as fast"
-    )
+    print(f"collecting one of {SHARDS} shards of {len(seconds):,} tests: pytest-split {peer:.1f} s", flush=True)
+    for collect in ("all", "own"):
+        (folder / ".buildkite/shardplan.yml").write_text(f"steps: {{tests: {{collect: {collect}}}}}\n")
+        measure(folder, *SHARDPLAN, "balance", "--shards", SHARDS, "--write")
+        script = measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", 0, "--dry-run").output
+        ours = least_cpu_s(folder, "bash", "-c", script)
+        print(f"  collect: {collect}: {ours:.1f} s, {ours / peer:.2f} times as long", flush=True)
 
 
 def tests_run_by_shards(folder: Path) -> Counter[str]:
@@ -123,6 +127,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["collection", "networkx"], help="run one part")
     only = parser.parse_args(argv).only
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each run would compile the tests again.
     for part in (collection, networkx):
         if only in (None, part.__name__):
             with tempfile.TemporaryDirectory() as folder:
