@@ -103,9 +103,7 @@ class TestCounter:
 
 def _may_run_several_files(command: Command, call: TestCall) -> bool:
     """For a call of which the checkout shows no test file. A missing path counts only if it is named as a folder."""
-    if len(call.targets) != 1 or call.by_package:
+    paths = [path for path in map(file_of, call.targets) if _PLAIN_PATH.fullmatch(path)]
+    if call.by_package or not paths:
         return True
-    path = file_of(call.targets[0])
-    if not _PLAIN_PATH.fullmatch(path):
-        return True
-    return command.folder.locate(path).is_dir() or bool(_TEST_FOLDER.search(path))
+    return any(command.folder.locate(path).is_dir() or _TEST_FOLDER.search(path) for path in paths)

@@ -112,8 +112,8 @@ def test_files_that_the_checkout_does_not_show_go_by_a_hash_to_the_planned_shard
 
 
 def test_one_file_that_the_checkout_does_not_show_stays_whole(project):
-    project.pipeline("pytest a.py", "pytest b.py")
-    assert shards(project, 3) == [["pytest a.py"], ["pytest b.py"]]
+    project.pipeline("pytest a.py", "pytest b.py $$FLAGS")
+    assert shards(project, 3) == [["pytest a.py"], ["pytest b.py $$FLAGS"]]
 
 
 @pytest.mark.parametrize("command", ["pytest t", "pytest t/test_a.py", "pytest /image/tests"])
