@@ -139,7 +139,7 @@ def _failed_and_came_again(run: CommandRun, runs: Sequence[CommandRun]) -> bool:
     """Where no retry count reached the job, a failure between two runs of a command shows a retry."""
     job_failed = False
     for other in runs[runs.index(run) :]:
-        if other is not run and other.slot == run.slot and job_failed:
+        if other.slot == run.slot and job_failed:
             return True
         if other.first.job == run.first.job and other.state != "passed":
             job_failed = True

@@ -16,7 +16,7 @@ def of_the_latest_run(manifests: Sequence[Manifest]) -> list[Manifest]:
     if not by_build:
         return local
     latest = max(by_build.values(), key=_build_order)
-    if not local or is_the_rest_of(latest, local):
+    if is_the_rest_of(latest, local):
         return latest + local
     return max(latest, local, key=_last_start)
 

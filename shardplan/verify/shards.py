@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 
 from shardplan.ingest.manifest import MOST_SHARDS
-from shardplan.sharding import expected_shards
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.results import ShardResult, StepAudit, on_shards
 from shardplan.verify.shard_log import ShardLog
@@ -85,7 +84,7 @@ def _guarded_shards(log: ShardLog) -> set[int]:
     if log.script:
         for command in log.script.commands:
             if command.guard:
-                shards |= expected_shards(command, log.job.shards or 1)
+                shards.update(command.guard.shards)
     return shards
 
 
@@ -112,7 +111,7 @@ def _differing_plans(evidence: Evidence) -> str:
 def _guards_of(log: ShardLog) -> tuple[object, ...]:
     guards = []
     for command in log.test_commands:
-        shards = expected_shards(command, 1) if command.guard else set()
+        shards = command.guard.shards if command.guard else ()
         guards.append((command.id, frozenset(shards), command.plan_reference))
     return tuple(guards)
 
