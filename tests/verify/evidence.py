@@ -14,7 +14,7 @@ from shardplan.sharding.jobs.lines import header_line, with_marker
 from shardplan.verify.audit import audit_step
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import read_shard_log
-from tests.logs import echo, log_of, session
+from tests.logs import echo, log_of, session, vllm_header, vllm_script
 from tests.verify.manifests import manifest
 
 CUT = "pytest t"
@@ -68,12 +68,25 @@ def ran(shard, text, *tests, at=10):
     return [marker, *session(at + 1, *((test, 5) for test in tests))]
 
 
+def without_ids(at, file):
+    """What pytest prints of one file without `-v`."""
+    return [(at, "=== test session starts ==="), (at + 1, f"{file} ..  [100%]"), (at + 2, "=== 2 passed in 2.00s ===")]
+
+
 def log(text=None, *lines, manifests=(), **job):
     """The log of a job that ran the script `text`. `job` is what Buildkite says of it."""
     settings = StepSettings()
     scripts = [read_script(text, job.get("shards"), settings)] if text else []
     read = read_log([log_of((0, echo(text or "")), *lines)], "job.log")
     return read_shard_log(Job("tests", "7", **job), read, scripts, settings, "job.log", manifests)
+
+
+def under_headers(commands, shard, seconds, *lines, **job):
+    """A job of vLLM's generator, whose commands take these seconds."""
+    starts = [1 + sum(seconds[:at]) for at in range(len(commands) + 1)]
+    headers = [(start, vllm_header(at + 1, commands)) for at, start in enumerate(starts[:-1])]
+    lines = sorted([*headers, *lines, (starts[-1], "done")], key=lambda line: line[0])
+    return log(vllm_script(commands), *lines, shard=shard, shards=2, **job)
 
 
 def audit(*evidence, **known):

@@ -8,7 +8,22 @@ from shardplan.errors import InputError
 from shardplan.verify.baseline import Baseline, read_baseline
 from shardplan.verify.baseline_match import closest_path, hold_against
 from tests.logs import log_of, session
-from tests.verify.evidence import CUT, A, B, C, audit, findings_of, half, halves, log, of_exec, part, planned, ran
+from tests.verify.evidence import (
+    CUT,
+    A,
+    B,
+    C,
+    audit,
+    findings_of,
+    half,
+    halves,
+    log,
+    of_exec,
+    part,
+    planned,
+    ran,
+    without_ids,
+)
 
 
 def held(result, tests, skipped=()):
@@ -98,6 +113,7 @@ def test_a_step_that_never_started_is_not_held_against_it():
 
 def test_evidence_with_no_test_ids_cannot_be_held_against_it():
     assert held(audit(log("make test")), [A]) == [("no-evidence", None)]
+    assert held(audit(log(CUT, *without_ids(1, "t/test_a.py"))), [A]) == [("no-evidence", None)]
 
 
 def skipping(lines):
@@ -138,12 +154,21 @@ def test_each_kind_of_baseline(project, name, text, baseline):
     assert read_baseline(project.write(name, text)) == baseline
 
 
-def test_a_test_that_failed_in_an_imported_baseline_is_still_looked_for(project):
+def test_a_test_that_failed_or_was_skipped_in_an_imported_baseline_is_still_looked_for(project):
     rows = f"step,build,kind,unit,seconds,state\ntests,1,test,{A},1,passed\ntests,1,test,{B},1,failed\n"
     assert read_baseline(project.write("timings.csv", rows)).tests == {A, B}
+    events = [{"Action": action, "Package": "pkg", "Test": "TestIt", "Elapsed": 0} for action in ("run", "skip")]
+    events.append({"Action": "pass", "Package": "pkg", "Elapsed": 1})
+    assert read_baseline(project.write("go.json", "\n".join(map(json.dumps, events)))).tests == {"pkg::TestIt"}
 
 
-BAD = {"cut.xml": JUNIT[:-20], "cut.json": MANIFEST[:-20], "files.json": '{"t/test_a.py": 1}', "notes.txt": "no tests"}
+BAD = {
+    "cut.xml": JUNIT[:-20],
+    "cut.json": MANIFEST[:-20],
+    "files.json": '{"t/test_a.py": 1}',
+    "notes.txt": "no tests",
+    "reply.json": '{"content": "cut off',
+}
 
 
 @pytest.mark.parametrize("name", BAD)

@@ -35,6 +35,10 @@ def test_collections_that_cannot_be_compared_get_a_note_and_no_finding(fields):
     assert len(result.notes) == 1 and CUT in result.notes[0] and "None" not in result.notes[0]
 
 
+def test_a_manifest_of_format_1_is_not_held_against_anothers_collection():
+    assert found(part(0, [A], **FORMAT_1), half(1)) == []
+
+
 def test_a_command_on_one_shard_has_no_collections_to_compare():
     result = audit(part(0, [A], of=planned(CUT, [0]), collect="own"))
     assert (result.collections_proved, result.notes) == (True, [])

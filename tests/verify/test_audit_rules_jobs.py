@@ -39,6 +39,16 @@ def test_a_command_with_no_marker_ran_if_its_job_passed(state, expected):
     assert found(job(0, ONE, marked=False), job(1, TWO, marked=False, state=state)) == expected
 
 
+def test_only_a_jobs_own_tests_are_taken_to_have_run():
+    header, test = named_job(0, ONE, marked=False)
+    passed = log("\n".join([header, "export X=1", test]), (0.01, "shardplan job 1/2 of tests"))
+    assert passed.ran == {command_id(ONE, 1)}
+
+
+def test_a_marker_that_names_no_shard_leaves_the_job_the_one_that_buildkite_says():
+    assert log(None, (1, f"+++ shardplan run {command_id(TWO, 1)}"), shard=1).shard == 1
+
+
 def test_under_a_generators_headers_a_command_with_no_header_did_not_run():
     commands = named_job(1, TWO, marked=False)
     stopped = log(vllm_script(commands), (1, vllm_header(1, commands)), (1, "shardplan job 2/2 of tests"), shard=1)

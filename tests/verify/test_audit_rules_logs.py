@@ -1,12 +1,11 @@
-"""The audit on job logs: whole commands, and sessions of a cut command that left no manifest."""
+"""The audit on job logs, which show commands as wholes."""
 
 import pytest
 
 from shardplan.model.names import command_id
-from shardplan.runtime.plans import packed
 from shardplan.sharding.runtime_lines import with_split
 from shardplan.verify.results import ShardResult
-from tests.logs import session, vllm_header, vllm_script
+from tests.logs import session, vllm_header
 from tests.verify.evidence import (
     CUT,
     EXEC,
@@ -20,10 +19,11 @@ from tests.verify.evidence import (
     log,
     of_exec,
     on,
-    part,
     planned,
     ran,
     script,
+    under_headers,
+    without_ids,
 )
 
 INDEX = "$BUILDKITE_PARALLEL_JOB"
@@ -92,7 +92,7 @@ def test_shards_that_ran_other_commands_or_guards():
         (script(on([0], ONE), count=3), {}),
         (script(on([0], ONE), count=3), {"shards": 2}),
         (on([0], ONE), {"shards": 3}),
-        (f"{on([0], ONE)}\n{on([2], TWO)}", {}),
+        (f"{on([2], TWO)}\n{on([0], ONE)}", {}),
     ],
     ids=["the validator", "the validator over Buildkite", "Buildkite", "a guard"],
 )
@@ -111,6 +111,18 @@ def test_a_log_that_names_no_shard_stands_for_one_idle_shard_if_it_passed():
     assert (result.findings, [shard.state for shard in result.shards]) == ([], ["passed"] * 3)
     assert found(busy, log()) == found(busy, log(), log(state="failed")) == [NO_SHARD]
     assert NO_SHARD in found(both()[0], log())
+    assert found(log(script(on([0], ONE)), *ran(0, ONE, A)), log(state="failed")) == [NO_SHARD]
+
+
+def test_a_logs_shard_is_its_markers_or_else_buildkites_or_else_its_manifests():
+    assert log(None, *ran(2, ONE), shard=0, manifests=[half(1)]).shard == 2
+    assert log(shard=0, manifests=[half(1)]).shard == 0
+    assert log(manifests=[half(1)]).shard == 1
+
+
+def test_guards_that_were_written_by_hand_and_print_no_marker():
+    text = "\n".join([unless(0, ONE), unless(1, TWO)])
+    assert found(log(text, *session(1, (A, 5))), log(text, *session(1, (B, 5)))) == []
 
 
 def test_with_logs_an_idle_shard_is_looked_for_too():
@@ -144,6 +156,12 @@ def test_logs_cannot_prove_a_split_command_but_show_a_test_that_ran_twice(writte
     step = script(f'if [ "{INDEX}" = 0 ] || [ "{INDEX}" = 1 ]; then {written}; fi')
     logs = [log(step, *ran(0, text, A, C)), log(step, *ran(1, text, B, C))]
     assert found(*logs) == [("doubled-test", C), ("no-evidence", text)]
+
+
+def test_a_file_that_two_shards_print_is_no_doubled_test():
+    text = f"{CUT} --part {INDEX}"
+    logs = [log(text, *without_ids(1, "t/test_a.py"), shard=shard) for shard in (0, 1)]
+    assert found(*logs) == [("no-evidence", text)]
 
 
 def test_a_shard_that_never_reached_a_split_command_has_printed_none_of_its_tests():
@@ -199,14 +217,6 @@ def test_a_guarded_script_is_not_taken_for_a_call_of_exec():
     assert found(of_exec(0), of_exec(1), *logs) == [("doubled-test", "make test")]
 
 
-def under_headers(commands, shard, seconds, *lines, **job):
-    """A job of vLLM's generator, whose commands take these seconds."""
-    starts = [1 + sum(seconds[:at]) for at in range(len(commands) + 1)]
-    headers = [(start, vllm_header(at + 1, commands)) for at, start in enumerate(starts[:-1])]
-    lines = sorted([*headers, *lines, (starts[-1], "done")], key=lambda line: line[0])
-    return log(vllm_script(commands), *lines, shard=shard, shards=2, **job)
-
-
 @pytest.mark.parametrize(("seconds", "expected"), [(0.001, [("missing-test", TWO)]), (5, [])])
 def test_a_header_is_no_proof_that_a_runner_started_but_its_time_is(seconds, expected):
     commands = [unless(0, ONE), unless(1, TWO)]
@@ -225,76 +235,17 @@ def test_a_script_that_prints_nothing_is_shown_to_have_run_only_by_its_job_passi
     assert found(log("pip install x\nmake test", state=state)) == expected
 
 
-def printed(manifest, at=90):
-    text = packed(manifest.model_dump(by_alias=True))
-    return at, f"shardplan-manifest 0 {len(text)} {text}"
+def test_a_script_that_took_time_under_its_header_ran_even_if_it_failed():
+    assert audit(under_headers(["make test"], 0, [5], state="failed")).commands == 1
 
 
-def with_sessions(manifest, *sessions, text=None, after=()):
-    """Shard 0 has a log with these sessions, and then its one manifest."""
-    lines = ran(0, CUT)[:1]
-    for at, tests in enumerate(sessions):
-        lines += session(20 + 10 * at, *((test, 1) for test in tests))
-    return found(manifest, log(text, *lines, *after, printed(manifest)))
-
-
-UNSPLIT = ("unsplit-session", CUT)
-
-
-@pytest.mark.parametrize(
-    ("sessions", "is_unsplit"),
-    [([[A]], False), ([["other/test_a.py::test_it"]], False), ([[A], [A]], True), ([[C]], True), ([], False)],
-    ids=["its own", "from another folder", "one more", "of other files", "none"],
-)
-def test_a_session_of_a_cut_command_that_left_no_manifest(sessions, is_unsplit):
-    assert (UNSPLIT in with_sessions(half(0), *sessions)) is is_unsplit
-
-
-@pytest.mark.parametrize(
-    ("fields", "is_unsplit"),
-    [
-        ({"args": ["-q"]}, True),
-        ({"args": ["-s"], "exit_status": 1}, True),
-        ({"args": ["-q", "-s"]}, False),
-        ({"args": ["-q"], "exit_status": 1}, False),
-        ({"shardplan_manifest": 1}, False),
-        ({"names": True}, False),
-        ({"of": planned(CUT, [0])}, False),
-    ],
-)
-def test_a_further_session_is_no_finding_where_a_test_may_have_started_it_or_nothing_is_cut(fields, is_unsplit):
-    assert (UNSPLIT in with_sessions(half(0, **fields), [A], [C])) is is_unsplit
-
-
-def test_a_session_that_prints_no_test_ids_is_taken_for_the_manifests_own():
-    quiet = [(20, "===== test session starts ====="), (21, "===== 1 passed in 1.00s =====")]
-    assert UNSPLIT not in with_sessions(half(0), after=quiet)
-
-
-def test_each_session_of_a_command_may_run_other_files():
-    manifests = [half(0), part(0, [C], session=2)]
-    lines = [*ran(0, CUT, A), *session(30, (C, 1)), *map(printed, manifests)]
-    assert UNSPLIT not in found(*manifests, log(None, *lines))
-
-
-def test_a_pytest_that_could_not_import_the_runtime():
-    failed = [(80, 'ImportError: Error importing plugin "shardplan_runtime": No module named shardplan_runtime')]
-    assert UNSPLIT in with_sessions(half(0), [A], after=failed)
-    assert UNSPLIT in with_sessions(half(0, args=["-q", "-s"]), [A], after=failed)
-
-
-def test_under_our_marker_a_session_is_that_commands_whatever_else_the_script_holds():
-    text = script(on([0, 1], CUT), f"case {INDEX} in 1) {ONE}; {TWO};; esac")
-    assert UNSPLIT in with_sessions(half(0), [A], [C], text=text)
+def test_with_no_script_the_headers_show_the_commands_if_none_is_missing():
+    second = [(10, vllm_header(2, [ONE, TWO])), *session(11, (B, 5))]
+    assert audit(log(None, (1, vllm_header(1, [ONE, TWO])), *session(2, (A, 5)), *second)).commands == 2
+    assert found(log(None, *second)) == [("no-evidence", None)]
 
 
 def test_a_session_under_a_header_for_several_commands_shows_only_the_one_that_the_shard_runs():
     commands = [f"case {INDEX} in 0) {ONE};; 1) {TWO};; esac"]
     logs = [under_headers(commands, shard, [10], *session(2, (test, 5))) for shard, test in enumerate([A, B])]
     assert found(*logs) == []
-
-
-@pytest.mark.parametrize(("entry", "is_unsplit"), [(CUT, True), (f"case {INDEX} in 0) {CUT}; {THREE};; esac", False)])
-def test_under_one_header_for_several_commands_a_session_may_be_anothers(entry, is_unsplit):
-    lines = [*session(2, (A, 1)), *session(10, (C, 1)), printed(half(0), at=20)]
-    assert (UNSPLIT in found(half(0), under_headers([entry], 0, [30], *lines))) is is_unsplit

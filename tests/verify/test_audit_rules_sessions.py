@@ -111,7 +111,12 @@ def test_a_rerun_may_select_from_the_files_that_the_failed_session_left_to_other
 
 @pytest.mark.parametrize(
     ("again", "expected"),
-    [([A, C], []), ([A], [("missing-test", C)]), ({A: "failed", C: "not run"}, [("not-reached", C)] * 2)],
+    [
+        ([A, C], []),
+        ([A], [("missing-test", C)]),
+        ({A: "failed", C: "not run"}, [("not-reached", C)] * 2),
+        ({A: "failed", C: "crashed"}, [("not-reached", C)] * 2),
+    ],
 )
 def test_a_rerun_may_run_what_a_failure_kept_from_running(again, expected):
     first = part(0, {A: "failed", C: "not run"}, [B])
@@ -130,6 +135,11 @@ def test_a_rerun_of_cases_with_random_ids_must_run_as_many(again, expected):
     alone = partial(part, 0, of=planned(CUT, [0]))
     first = alone({f"{A}[r1]": "failed", f"{A}[r2]": "not run"})
     assert found(first, alone([f"{A}[{case}]" for case in again], session=2)) == expected
+
+
+def test_an_earlier_session_does_not_make_up_for_a_later_one():
+    alone = partial(part, 0, of=planned(CUT, [0]))
+    assert found(alone([C]), alone({A: "failed", C: "not run"}, session=2)) == [("not-reached", C)]
 
 
 def test_last_failed_on_every_shard_selects_other_tests_on_each():

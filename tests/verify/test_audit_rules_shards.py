@@ -180,6 +180,7 @@ def test_an_earlier_run_in_the_folder_is_left_out(earlier, latest):
         pytest.param([old(0), old(0, session=2), half(0)], id="an earlier run is whole"),
         pytest.param([old(0), half(0, session=2)], id="a later run has lost its first session"),
         pytest.param([first(0, attempt="old", plan="other", began=1), second(0), second(1)], id="a command is absent"),
+        pytest.param([old(1, plan="other"), old(0, began=2), half(0)], id="one shard twice is no whole run"),
         pytest.param([old(0, session=2), half(1)], id="a first session is missing"),
         pytest.param([first(0, build="9"), second(0)], id="a command in a container"),
         pytest.param([half(0, build="9"), *EXEC_TOO], id="exec in a container"),
