@@ -34,7 +34,9 @@ cd() { :; }
 .() { :; }
 shardplan_split() { [ "$BUILDKITE_PARALLEL_JOB" = "${2%%,*}" ] || exit 0; }
 """
-IS_SET_UP = re.compile(r"(nvidia-smi|amd-smi|pip|uv pip)\b|bash \S*\.buildkite/scripts/(check|install)-")
+IS_SET_UP = re.compile(
+    r"(nvidia-smi|amd-smi|pip|uv pip|grep|python3 -c import)\b|(bash|python3) \S*\.buildkite/scripts/(check|install)-"
+)
 
 
 class Job(NamedTuple):
