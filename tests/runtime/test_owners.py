@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.runtime.ownership import Owners, has_positional_ids
+from shardplan.runtime.ownership import HASHED_PART, Owners, has_positional_ids
 
 SHARDS = [0, 1, 2, 3, 4]
 
@@ -41,6 +41,11 @@ def test_a_new_file_has_the_same_owner_in_every_job_and_release():
     owners = Owners([4, 3, 2, 1, 0], {"t/test_known.py": 0})
     for folder in ("", "t/", "/work/repo/t/"):
         assert [owners.of_test(f"{folder}test_{name}.py", "test_x") for name in "abcdef"] == [1, 2, 3, 3, 0, 4]
+
+
+def test_new_files_go_only_to_the_shards_that_the_plan_sets_aside_for_them():
+    owners = Owners(SHARDS, {"test_known.py": 0, f"{HASHED_PART}1": 3, f"{HASHED_PART}2": 1})
+    assert {owners.of_test(f"test_{number}.py", "test_x") for number in range(20)} == {1, 3}
 
 
 def test_a_new_file_is_not_cut():

@@ -29,6 +29,11 @@ def test_a_step_that_waits_for_less_than_all_the_jobs(depends_on):
     assert verdict(lines) == [("partial-dependency", "depends_on")]
 
 
+def test_a_step_that_is_not_in_jobs_may_be_waited_for_by_the_key_that_a_generator_gives_it():
+    step = ["  - label: My Tests 2.0 + GPU", "    device: h100", "    commands: [pytest a]"]
+    assert verdict([*step, *lines_of(["true"], depends_on="my-tests-2-0---gpu", **RELEASE)]) == []
+
+
 def test_a_deleted_job_is_the_only_finding():
     assert verdict([*job(0), *lines_of(["true"], depends_on=KEYS, **RELEASE)]) == [("missing-job", "key")]
 
