@@ -52,6 +52,7 @@ def test_each_spelling_of_the_index(index):
     ("text", "shards"),
     [
         ("if [ $I = 3 ] || [ $I = 0 ]; then a; fi", {"a": (0, 3)}),
+        ("if [ $I != 0 ] || [ $I != 1 ]; then a; fi", {"a": (0, 1, 2, 3)}),
         ("if [ $I != 1 ]; then a; fi;", {"a": (0, 2, 3)}),
         ("if [ $I = 0 ]; then a; elif [ $I != 1 ]; then b; else c; fi", {"a": (0,), "b": (2, 3), "c": (1,)}),
         ("if [ $I = 0 ]; then a; elif [ $I = 0 ]; then b; fi", {"a": (0,), "b": ()}),
