@@ -20,6 +20,8 @@ _SAVES_THE_ENVIRONMENT = re.compile(
     rf"|(^|[;&])\s*{_LISTS_VARIABLES}(\|[^\n]*?)?(>(?![>&]|\s*/dev/)|\|\s*(tee|while|xargs)\b)",
     re.MULTILINE,
 )
+_BASH_ENV = "BASH_ENV"
+_SETS_BASH_ENV = re.compile(rf"\b{_BASH_ENV}=\S")
 _PICKS_A_STEP = re.compile(r"(\bcase |\[ |\btest )[^\n;]*BUILDKITE_(STEP_KEY|LABEL)")
 
 
@@ -31,6 +33,16 @@ def hook_obstacles(step: Step) -> Iterator[Obstacle]:
         if hook.is_file() and not matches(hook.as_posix(), step.settings.setup) and (why := _why_unsafe(hook)):
             advice = add_to_settings(step, hook.as_posix(), EVERY_SHARD)
             yield Obstacle(step.line, f"the hook {hook} {why}. If that does no harm: {advice}")
+
+
+def startup_file_obstacles(step: Step) -> Iterator[Obstacle]:
+    """Every bash script first runs the file that BASH_ENV names, which may turn any command into another."""
+    lines = [command.line for command in step.commands if _SETS_BASH_ENV.search(command.text)]
+    if step.env.get(_BASH_ENV):
+        lines.insert(0, step.line_of("env"))
+    if lines and _BASH_ENV not in step.settings.setup:
+        advice = add_to_settings(step, _BASH_ENV, EVERY_SHARD)
+        yield Obstacle(lines[0], f"{_BASH_ENV} can change what any script runs. If it only prepares: {advice}")
 
 
 def hook_reading_the_index() -> Path | None:

@@ -9,7 +9,7 @@ from shardplan.model.variables import INDEX
 from shardplan.safety.advice import AFTER, EVERY_SHARD, INSIDE, ONE_SHARD, add_to_settings
 from shardplan.safety.conftests import conftest_obstacles
 from shardplan.safety.follow_up import follow_up_obstacles
-from shardplan.safety.hooks import hook_obstacles
+from shardplan.safety.hooks import hook_obstacles, startup_file_obstacles
 from shardplan.safety.index import pinned_variables, shards_itself
 from shardplan.safety.inside import has_pytest_inside, inside_obstacles
 from shardplan.safety.named_jobs import named_job_obstacles
@@ -91,6 +91,7 @@ def _obstacles_to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obs
         yield Obstacle(step.line_of("env"), f"`env` pins {pinned[0]}; remove it there")
     yield from plugin_obstacles(step)
     yield from hook_obstacles(step)
+    yield from startup_file_obstacles(step)
     yield from named_job_obstacles(step)
     yield from state_obstacles(step)
     yield from order_obstacles(step)

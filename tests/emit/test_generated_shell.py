@@ -57,6 +57,7 @@ def test_any_step_at_any_series_of_counts(project, data, shapes):
     exported_at = data.draw(st.integers(0, len(commands)))
     commands.insert(exported_at, "export STATE=set")
     project.pipeline(*commands)
+    project.write(".buildkite/shardplan.yml", 'never_split: ["*"]\n')
     for count in data.draw(st.lists(st.integers(2, 8), min_size=1, max_size=2)):
         project.run("balance", "--shards", count, "--write")
     step = project.step()

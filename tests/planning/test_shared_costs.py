@@ -139,3 +139,10 @@ def test_a_measured_fixture_is_taken_out_of_the_older_reports(suite):
         report(project, {test: 1.01 if test == tests[0] else 0.01 for test in tests}, build)
     seconds = [shard["test_s"] for shard in project.plan("--shards", 4, "--fresh")["shards"]]
     assert min(seconds) > 1 and max(seconds) - min(seconds) < 0.5
+
+
+def test_a_sharded_build_with_no_costly_fixture_ends_the_note(suite):
+    for name in "ab":
+        suite.add(name, "one", "two")
+    sharded_build(suite, {"t/test_a.py": 60, "t/test_b.py": 60})
+    assert "fixture" not in str(suite.project.plan("--shards", 2)["notes"])
