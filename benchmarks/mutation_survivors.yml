@@ -29,6 +29,7 @@ ownership:
     ownership.within:
       - 'while scope not in parts:'
       - 'scope = scope.rpartition("::")[1]'
+      - 'scope = scope.partition("::")[0]'
   equivalent:
     ownership.has_positional_ids:
       - 'word[:-1] + "1" in words and re.search(r"\D0$", word)'
