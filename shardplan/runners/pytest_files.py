@@ -24,9 +24,12 @@ def configured(folder: Path, option: str) -> list[str]:
     """The words of an option in the configuration that pytest would find from this folder."""
     for place in (folder, *folder.parents):
         for name, section in _CONFIG_SECTIONS.items():
+            text = text_of(place / name)
+            if section not in text:
+                continue
             config = configparser.ConfigParser(interpolation=None, strict=False)
             try:
-                config.read_string(text_of(place / name))
+                config.read_string(text)
             except configparser.Error:
                 continue
             if config.has_section(section):
