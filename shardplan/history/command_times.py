@@ -76,6 +76,10 @@ class CommandTimes:
         return median(self.startups[-RECENT_STARTUPS:])
 
     def shared_s(self, build: int) -> float:
+        """What fixtures and warm-up add to the build's tests, or to its report's wall where it has one."""
+        if build in self.report_walls:
+            # Only a run that timed its fixtures leaves them out of its wall.
+            return sum(shared.samples.get(build, 0.0) for shared in self.shared)
         return sum(shared.seconds_in(build) for shared in self.shared)
 
     @property
@@ -122,13 +126,9 @@ class CommandTimes:
     def _with_overheads(self, build: int, tests_s: float) -> float:
         """Tests that run side by side take their report's wall, and never less than the longest of them."""
         if build in self.report_walls:
-            return self.startup_s + self.report_walls[build] + self.shared_outside_wall_s(build)
+            return self.startup_s + self.report_walls[build] + self.shared_s(build)
         longest_s = max(self.unscaled.get(build, {}).values(), default=0.0)
         return self.startup_s + self.shared_s(build) + max(tests_s, longest_s)
-
-    def shared_outside_wall_s(self, build: int) -> float:
-        """Only a run that timed its fixtures leaves them out of its wall."""
-        return sum(shared.samples.get(build, 0.0) for shared in self.shared)
 
 
 def file_totals(tests: dict[str, float]) -> dict[str, float]:

@@ -1,30 +1,24 @@
 """How long a unit's longest test may keep a shard waiting, where its command's tests run side by side."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from shardplan.forecast.observed import Floats
 from shardplan.history.command_times import CommandTimes, SharedTime, recent_medians
 from shardplan.history.side_by_side import kept_on_one_worker
 from shardplan.model.command import Command
-from shardplan.model.unit import Unit
 from shardplan.planning.shared_costs import SharedCosts
-from shardplan.runners.ids import enclosing, is_within_a_file
+from shardplan.runners.ids import enclosing, is_within_a_file, without_case
 
 
-def overhangs(
-    units: Sequence[Unit], typical: Floats, times: Mapping[Command, CommandTimes], shared: SharedCosts
-) -> list[float]:
+def overhangs(typical: Floats, times: Mapping[Command, CommandTimes], shared: SharedCosts) -> list[float]:
     """For each unit, how far it outlasts its share of the clock when nothing comes after it. Empty if none does."""
     if not any(own.unscaled for own in times.values()):
         return []
-    places: dict[Command, dict[str, int]] = defaultdict(dict)
-    for index, unit in enumerate(units):
-        if unit.part and times[unit.command].unscaled:
-            places[unit.command][unit.part] = index
-
-    found = [0.0] * len(units)
-    for command, place_of in places.items():
+    found = [0.0] * len(typical)
+    for command, place_of in shared.places.items():
+        if not times[command].unscaled:
+            continue
         real_s = shared.without_likely_costs(command, recent_medians(times[command].unscaled))
         grouping = kept_on_one_worker(times[command].call_text)
         for index, pieces in _pieces_by_unit(grouping, real_s, place_of).items():
@@ -59,7 +53,7 @@ def _pieces_by_unit(grouping: str, real_s: dict[str, float], place_of: dict[str,
         scopes = enclosing(test)
         piece = test
         if grouping:
-            is_in_a_class = len(enclosing(test.partition("[")[0])) > 2
+            is_in_a_class = len(enclosing(without_case(test))) > 2
             piece = scopes[1] if is_in_a_class and grouping == "scope" else scopes[0]
         elif not is_within_a_file(test):
             continue

@@ -106,7 +106,7 @@ class Problems:
             present=present,
             present_count=self.step.count if present else 0,
             shared=shared.for_packing(),
-            overhang_s=overhangs(units, expected.typical, self.evidence.times, shared) if expected else (),
+            overhang_s=overhangs(expected.typical, self.evidence.times, shared) if expected else (),
             workers=[self.evidence.times[command].workers for command in cut_commands],
         )
 

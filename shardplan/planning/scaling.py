@@ -36,7 +36,7 @@ class Scaling:
         gaps = []
         for build, total_s in self._test_totals.items():
             if build in measured:
-                gaps.append(measured[build] - total_s - self._shared_s(build))
+                gaps.append(measured[build] - total_s - self._times.shared_s(build))
         if not gaps:
             return 0.0
         return max(median(gaps[-RECENT_STARTUPS:]), 0.0)
@@ -78,9 +78,4 @@ class Scaling:
         return {build: self._after_startup_s(build) / all_work_s for build in sorted(only_whole)}
 
     def _after_startup_s(self, build: int) -> float:
-        return max(self._times.measured[build] - self.startup_s - self._shared_s(build), 0)
-
-    def _shared_s(self, build: int) -> float:
-        if build in self._times.report_walls:
-            return self._times.shared_outside_wall_s(build)
-        return self._times.shared_s(build)
+        return max(self._times.measured[build] - self.startup_s - self._times.shared_s(build), 0)

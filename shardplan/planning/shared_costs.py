@@ -30,11 +30,12 @@ class SharedCosts:
         self.of_one_unit: dict[int, list[SharedTime]] = defaultdict(list)
         self.suspected: list[Suspected] = []
 
-        self._places: dict[Command, dict[str, int]] = defaultdict(dict)
+        # For each cut command, the index of the unit that is each of its parts.
+        self.places: dict[Command, dict[str, int]] = defaultdict(dict)
         for index, unit in enumerate(units):
             if unit.part:
-                self._places[unit.command][unit.part] = index
-        for command, place_of in self._places.items():
+                self.places[unit.command][unit.part] = index
+        for command, place_of in self.places.items():
             self._add_measured(times[command].shared, place_of)
             self.suspected += suspected_costs(command, times[command], place_of)
 
@@ -46,7 +47,7 @@ class SharedCosts:
         for cost in self.suspected:
             if not cost.is_likely:
                 continue
-            place_of = self._places[self._units[cost.held_by].command]
+            place_of = self.places[self._units[cost.held_by].command]
             for payer in cost.payers:
                 holders = [place_of[scope] for scope in enclosing(payer) if scope in place_of]
                 seconds[:, holders] = np.maximum(seconds[:, holders] - cost.seconds / len(cost.payers), 0)
