@@ -61,6 +61,7 @@ class Common(Strict):
     collect: Literal["all", "own"] = "all"
     preflight: Preflight | bool | None = None
     style: Style | None = None  # With none, a step keeps the style that it has.
+    share: bool | None = None  # With none, a step that shares work goes on sharing.
 
 
 class StepSettings(Common):

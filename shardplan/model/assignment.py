@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from shardplan.model.claim import Claim
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -25,3 +27,5 @@ class Assignment:
     """The longest wait for an agent. It is set only where `chance` and `tail_wall_s` count waiting."""
     failed: tuple[str, ...] = ()
     """The gates that the assignment fails: "chance", "slow set-up", both or neither."""
+    claims: tuple[Claim, ...] = ()
+    """Where shards share work, every unit in the order of claiming. `shards` then gives the planned owners."""

@@ -16,7 +16,8 @@ from shardplan.model.test_call import TestCall
 Role = Literal["test", "setup", "after", "unclear"]
 # A cut command on every shard has no condition. Its form is "all", and the runtime checks its shards.
 # A test in a named job has none either. Its form is "job", and its shards are those whose jobs hold it.
-GuardForm = Literal["if", "case", "or", "and", "all", "job"]
+# Where shards share work the form is "claim". Its shards are the planned owners, and another shard may run it.
+GuardForm = Literal["if", "case", "or", "and", "all", "job", "claim"]
 
 
 @dataclass(frozen=True)

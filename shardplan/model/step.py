@@ -152,6 +152,21 @@ class Step:
             return "guards"
         return head.settings.style or ("jobs" if head.jobs else "guards")
 
+    @cached_property
+    def shares_today(self) -> bool:
+        """Whether its shards share work as it is written."""
+        return any(command.guard and command.guard.form == "claim" for command in self.commands)
+
+    @property
+    def shares(self) -> bool:
+        """Whether it would be written so that its shards share work."""
+        head = self.head
+        if head.settings.shards_itself:
+            return False
+        if head.settings.share is None:
+            return head.shares_today and self.style == "guards"
+        return head.settings.share
+
     @property
     def needs_index(self) -> bool:
         """Whether, in that style, Buildkite must tell each of its jobs which shard it is."""
