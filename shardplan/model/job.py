@@ -46,6 +46,8 @@ class Job:
     state: State = "passed"
     retried: bool = False  # A later attempt replaced this one.
     branch: str = ""
+    commit: str = ""
+    date: str = ""  # The day on which it ran, as 2026-03-09. Where the source has a time zone, it is the day in UTC.
     env: dict[str, str] = field(default_factory=dict)
     url: str = ""
     wall_s: float | None = None

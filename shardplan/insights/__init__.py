@@ -1,0 +1,1 @@
+"""Where a build's time goes, what got slower, and what a faster build costs."""
