@@ -45,6 +45,8 @@ configuration:
       minimum: 1
     style:
       enum: [guards, jobs]
+    share:
+      type: boolean
     fresh:
       type: boolean
     take-over:

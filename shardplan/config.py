@@ -103,14 +103,16 @@ def with_more_tests(settings: Settings, tests: Mapping[str, list[str]]) -> Setti
     return settings.model_copy(update={"steps": steps})
 
 
-def with_style(settings: Settings, style: Style | None, named: Sequence[str]) -> Settings:
-    """The settings with `--style`. A step's own setting outranks the flag, unless `--step` names the step."""
-    if style is None:
+def with_flags(settings: Settings, named: Sequence[str], *, style: Style | None, share: bool | None) -> Settings:
+    """The settings with `--style` and `--share`. A step's own setting outranks a flag, unless `--step` names it."""
+    flags = {"style": style, "share": share}
+    given = {name: value for name, value in flags.items() if value is not None}
+    if not given:
         return settings
     steps = dict(settings.steps)
     for key in steps.keys() & set(named):
-        steps[key] = steps[key].model_copy(update={"style": style})
-    return settings.model_copy(update={"style": style, "steps": steps})
+        steps[key] = steps[key].model_copy(update=given)
+    return settings.model_copy(update={**given, "steps": steps})
 
 
 def load_settings(path: Path | None = None) -> Settings:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from shardplan.config import Settings, load_settings, with_more_tests, with_style
+from shardplan.config import Settings, load_settings, with_flags, with_more_tests
 from shardplan.dialects.pipelines import Pipelines, default_pipelines, find_pipelines, read_pipelines
 from shardplan.emit.rewrite import Rewrite, rewrite
 from shardplan.emit.writable import settle
@@ -64,11 +64,12 @@ class Workspace:
     fleet: Path | None = None
     max_gpus: int | None = None
     style: Style | None = None
+    share: bool | None = None
     _history: History | None = field(default=None, init=False, repr=False)
 
     @cached_property
     def config(self) -> Settings:
-        return with_style(load_settings(self.settings), self.style, self.steps)
+        return with_flags(load_settings(self.settings), self.steps, style=self.style, share=self.share)
 
     @cached_property
     def paths(self) -> list[Path]:

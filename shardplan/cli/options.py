@@ -67,6 +67,11 @@ planning_options = stacked(
         type=click.Choice(["guards", "jobs"]),
         help="One parallel step, or a named step for each shard.  [default: as the step is, or guards]",
     ),
+    click.option(
+        "--share/--no-share",
+        default=None,
+        help="Let a free shard claim the next unit as the build runs.  [default: as the step is, or no]",
+    ),
     click.option("--fresh", is_flag=True, help="Ignore the present assignment."),
     interpolation_option,
     settings_option,

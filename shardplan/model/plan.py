@@ -1,5 +1,6 @@
 """A step's plan."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -57,6 +58,11 @@ class StepPlan:
         return len(self.assignment.shards) if self.assignment else self.step.count
 
     @property
+    def is_shared(self) -> bool:
+        """Whether its shards share work as they run."""
+        return bool(self.assignment and self.assignment.claims)
+
+    @property
     def forecast(self) -> "Forecast | None":
         return self.problem.forecast if self.problem else None
 
@@ -68,7 +74,7 @@ class StepPlan:
 
     @cached_property
     def shards_of(self) -> dict[Command, list[int]]:
-        """The shards that run each command, or a part of it."""
+        """The shards that run each command, or a part of it. Where shards share work, these are its owners."""
         found: dict[Command, list[int]] = {}
         if self.assignment is None:
             return found
@@ -79,7 +85,10 @@ class StepPlan:
 
     @cached_property
     def cut(self) -> list[Command]:
-        """The commands that run on several shards, in the step's order."""
+        """The commands that may run on several shards, in the step's order."""
+        if self.is_shared:
+            unit_counts = Counter(unit.command for unit in self.units)
+            return [command for command in self.step.tests if unit_counts[command] > 1]
         return [command for command in self.step.tests if len(self.shards_of.get(command, ())) > 1]
 
     @property

@@ -8,12 +8,16 @@ import numpy as np
 from shardplan.forecast import random_numbers
 from shardplan.forecast.observed import Indexes
 from shardplan.model.assignment import Assignment
+from shardplan.model.claim import Claim
 from shardplan.packing.binds import Binds, what_binds
+from shardplan.packing.blocks import blocks_of
 from shardplan.packing.by_count import BestByCount
 from shardplan.packing.fewest import fewest_helping, fewest_passing, setup_dominates
 from shardplan.packing.prepared import PreparedProblem
 from shardplan.packing.problem import Goal, Problem
 from shardplan.packing.scoring import Scorer
+from shardplan.packing.sharing.order import longest_first
+from shardplan.packing.sharing.rules import allowed_claims
 from shardplan.packing.stability import replan
 
 FULL_SWEEP_UP_TO = 16
@@ -54,12 +58,13 @@ def choose(problem: Problem, goal: Goal) -> Choice:
         moved = []
         kept = False
 
+    assignment = with_claims(problem, assignment)
     binds = None
     if assignment.failed:
         binds = what_binds(by_count, assignment)
     return Choice(
         assignment=assignment,
-        sweep=_sweep(by_count, assignment),
+        sweep=[with_claims(problem, swept) for swept in _sweep(by_count, assignment)],
         fits=not assignment.failed,
         binds=binds,
         moved=moved,
@@ -67,12 +72,21 @@ def choose(problem: Problem, goal: Goal) -> Choice:
     )
 
 
-def evaluate(problem: Problem, goal: Goal, shards: list[list[int]]) -> Assignment:
+def with_claims(problem: Problem, assignment: Assignment) -> Assignment:
+    """The assignment with its claims, if its shards share work."""
+    if problem.sharing is None or len(assignment.shards) == 1:
+        return assignment
+    seconds = problem.forecast.typical if problem.forecast else np.ones(len(problem.names))
+    claims = allowed_claims(problem.sharing, blocks_of(problem), assignment.shards)
+    return replace(assignment, claims=longest_first(problem.sharing, claims, seconds))
+
+
+def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Assignment:
     """Works out the figures of a given assignment. It may have empty shards, and is not held to the rules."""
     ordered = [sorted(units) for units in shards]
     if problem.forecast is None:
-        return Assignment(ordered)
-    return Scorer(problem, goal, problem.forecast).assignment(_as_arrays(ordered))
+        return Assignment(ordered, claims=claims)
+    return replace(Scorer(problem, goal, problem.forecast).assignment(_as_arrays(ordered)), claims=claims)
 
 
 def evaluate_with_waits(
@@ -100,6 +114,8 @@ def evaluate_with_waits(
     with_waits = replace(forecast, setup_draws=np.sort(setup_draws), slow_setup_s=slow_setup_s)
     scorer = Scorer(problem, replace(goal, count_setup=True), with_waits)
     waited = scorer.assignment(_as_arrays(assignment.shards), own)
+
+    waited = replace(waited, claims=assignment.claims)
 
     # The rare wall sets the step's timeout, and a timeout does not count waiting.
     return replace(waited, rare_wall_s=assignment.rare_wall_s, wait_s=typical_wait_s + max(own))

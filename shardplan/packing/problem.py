@@ -32,6 +32,18 @@ class SharedCost:
 
 
 @dataclass(frozen=True)
+class Sharing:
+    """What limits the claims, where shards share work. Commands are numbered in the order that their author wrote."""
+
+    command_of: Sequence[int]
+    """For each unit, its command."""
+    stretch_of: Sequence[int]
+    """For each command, its stretch: a run of test commands with no set-up command between them."""
+    owners_only: frozenset[int] = frozenset()
+    """The commands that a shard may run only if it owns some of them."""
+
+
+@dataclass(frozen=True)
 class Problem:
     """The units of one step, and all that is known about them."""
 
@@ -52,6 +64,8 @@ class Problem:
     """Where tests run side by side, how far each unit outlasts its time when no work of its group comes after it."""
     workers: Sequence[int] = ()
     """For each group, how many of its tests run at once. It is needed only with `overhang_s`."""
+    sharing: Sharing | None = None
+    """None where each shard runs only its own units."""
 
 
 @dataclass(frozen=True)

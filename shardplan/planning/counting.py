@@ -35,13 +35,14 @@ class TestCounter:
         self._parts = problems.parts
         self._rules = StepRules(problems)
         self._shards = shards
+        self._shares = problems.step.shares
         seen = [parts.test_counts[WHOLE_COMMAND] for parts in self._parts.values() if parts.files]
         # A command whose tests cannot be seen counts as a usual command of the step.
         self._usual = float(median(seen or [1]))
 
     def cut(self, units: list[Unit]) -> list[Unit]:
         """Cuts the largest unit that needs it, until none does."""
-        units = list(units)
+        units = self._in_files(units) if self._shares else list(units)
         share = sum(map(self._tests_in, units)) / self._shards
         while unit := self._next_to_cut(units, share):
             at = units.index(unit)
@@ -55,8 +56,18 @@ class TestCounter:
             return choose(problem, goal)
         counted = replace(problem, forecast=forecast(Observed(np.array([counts]), [])))
         choice = choose(counted, replace(goal, budget_s=None))
-        assignment = Assignment(choice.assignment.shards)
+        assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
         return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None)
+
+    def _in_files(self, units: list[Unit]) -> list[Unit]:
+        """Shards that share work even out only as finely as the units allow, so each command is cut into its files."""
+        found = []
+        for unit in units:
+            if self._is_in_one_file(unit) or not self._parts[unit.command].files:
+                found.append(unit)
+            else:
+                found += self._pieces(unit, may_cut_small_files=False) or [unit]
+        return found
 
     def _next_to_cut(self, units: list[Unit], share: float) -> Unit | None:
         leaves_a_shard_empty = len(units) < self._shards

@@ -8,7 +8,7 @@ from shardplan.model.options import Options
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.model.unit import Unit
-from shardplan.packing.count import choose, evaluate
+from shardplan.packing.count import choose, evaluate, with_claims
 from shardplan.packing.problem import Goal
 from shardplan.planning import explain
 from shardplan.planning.goals import goal_for
@@ -71,7 +71,7 @@ def _with_inherited_commands(problems: Problems, goal: Goal, parent: StepPlan) -
     own_command = dict(zip(parent.step.tests, mirror.tests, strict=True))
     units = [Unit(own_command[unit.command], unit.part) for unit in parent.units]
     problem = problems.build(units, fresh=True, weights=parent.unit_seconds)
-    choice = only_choice(evaluate(problem, goal, parent.assignment.shards))
+    choice = only_choice(evaluate(problem, goal, parent.assignment.shards, parent.assignment.claims))
     return explained(replace(plan, units=units, problem=problem, choice=choice))
 
 
@@ -92,7 +92,7 @@ def _balanced_on_parents_times(plan: StepPlan, parent: StepPlan, options: Option
     borrowed = Problems(plan.step, gather(plan.step, parent.evidence.lane))
     problem = borrowed.build(plan.units, fresh=options.fresh, rules=plan.problem.rules)
     balanced = choose(problem, replace(plan.goal, budget_s=None))
-    choice = only_choice(Assignment(balanced.assignment.shards))
+    choice = only_choice(Assignment(balanced.assignment.shards, claims=balanced.assignment.claims))
     return replace(plan, choice=replace(choice, moved=balanced.moved))
 
 
@@ -100,7 +100,9 @@ def _with_idle_shards(plan: StepPlan, count: int) -> StepPlan:
     assert plan.assignment
     idle = count - plan.count
     shards = plan.assignment.shards + [[] for _ in range(idle)]
-    assignment = evaluate(plan.problem, plan.goal, shards) if plan.problem else Assignment(shards)
+    assignment = Assignment(shards)
+    if plan.problem:
+        assignment = with_claims(plan.problem, evaluate(plan.problem, plan.goal, shards))
     hint = "if the generator accepts mirror.amd.parallelism, set mirror_parallelism: true"
     note = f"{idle} of its {count} inherited shards would run set-up alone; {hint}"
     return replace(plan, choice=only_choice(assignment)).with_notes(note)

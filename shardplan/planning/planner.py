@@ -17,6 +17,7 @@ from shardplan.planning.mirrors import plan_mirror, refused_together
 from shardplan.planning.problems import Problems
 from shardplan.planning.queue_pools import queue_pools
 from shardplan.planning.shared_count import with_enough_shards
+from shardplan.planning.sharing import obstacle_to_sharing
 from shardplan.planning.steps import at_another_count, forecast_as_written, plan_step, refused_for
 from shardplan.planning.walls_alone import judged_by_walls, with_wall_as_time
 from shardplan.safety.obstacles import obstacle_to_sharding
@@ -83,6 +84,8 @@ def _refused_if_unsafe(plan: StepPlan) -> StepPlan:
         return plan.refused(plan.evidence.lane.problem)
     if plan.count_only:
         return plan
-    if plan.choice and plan.count > 1 and (obstacle := obstacle_to_sharding(plan.step, plan.cut)):
-        return refused_for(plan, obstacle)
+    if plan.choice and plan.count > 1:
+        obstacle = obstacle_to_sharing(plan.step) or obstacle_to_sharding(plan.step, plan.cut)
+        if obstacle:
+            return refused_for(plan, obstacle)
     return plan

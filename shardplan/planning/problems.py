@@ -16,6 +16,7 @@ from shardplan.model.unit import Unit
 from shardplan.packing.problem import Problem, Rules
 from shardplan.planning.overhang import overhangs
 from shardplan.planning.shared_costs import SharedCosts
+from shardplan.planning.sharing import sharing_of
 from shardplan.planning.units import Parts
 from shardplan.runners import ids
 
@@ -108,6 +109,7 @@ class Problems:
             shared=shared.for_packing(),
             overhang_s=overhangs(expected.typical, self.evidence.times, shared) if expected else (),
             workers=[self.evidence.times[command].workers for command in cut_commands],
+            sharing=sharing_of(self.step, units) if self.step.shares else None,
         )
 
     def _weight(self, unit: Unit) -> float:

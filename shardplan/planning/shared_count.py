@@ -61,7 +61,7 @@ def _with_the_mirrors_guards(head: StepPlan, mirror: StepPlan, problems: Problem
     own_command = dict(zip(mirror.step.tests, head.step.tests, strict=True))
     units = [Unit(own_command[unit.command], unit.part) for unit in mirror.units]
     problem = problems.build(units, fresh=True, weights=mirror.unit_seconds)
-    choice = only_choice(evaluate(problem, head.goal, mirror.assignment.shards))
+    choice = only_choice(evaluate(problem, head.goal, mirror.assignment.shards, mirror.assignment.claims))
     return explained(StepPlan(head.step, head.goal, head.evidence, units=units, problem=problem, choice=choice))
 
 

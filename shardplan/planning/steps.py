@@ -52,7 +52,7 @@ def at_another_count(plan: StepPlan, count: int) -> StepPlan:
         choice = choose(plan.problem, replace(plan.goal, shards=count))
     else:
         swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
-        choice = only_choice(evaluate(plan.problem, plan.goal, swept.shards))
+        choice = only_choice(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
     choice = replace(choice, binds=None)
     return explained(
         StepPlan(plan.step, plan.goal, plan.evidence, units=plan.units, problem=plan.problem, choice=choice)

@@ -4,7 +4,7 @@ from shardplan.model.step import Step, families
 from shardplan.workspace import Workspace
 
 # A step opts in by having one of these settings of its own. The others describe a step, and ask for nothing.
-_ASKS_FOR_SHARDS = frozenset({"budget", "confidence", "margin", "max_shards", "shards_itself", "style"})
+_ASKS_FOR_SHARDS = frozenset({"budget", "confidence", "margin", "max_shards", "shards_itself", "style", "share"})
 _GOAL_OPTIONS = ("budget", "confidence", "margin", "max_shards")
 
 HOW_TO_OPT_IN = (

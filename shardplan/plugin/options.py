@@ -36,6 +36,7 @@ class PluginOptions(Strict):
     fleet: str | None = None
     max_gpus: Positive | None = None
     style: Style | None = None
+    share: bool | None = None
     fresh: bool = False
     take_over: bool = False
     no_interpolation: bool = False
@@ -61,6 +62,7 @@ class PluginOptions(Strict):
             shards=self.shards,
             max_gpus=self.max_gpus,
             style=self.style,
+            share=self.share,
             fresh=self.fresh,
             take_over=self.take_over,
             no_interpolation=self.no_interpolation,

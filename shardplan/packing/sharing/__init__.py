@@ -1,0 +1,1 @@
+"""Plans for shards that share work as they run."""

@@ -1,0 +1,59 @@
+"""What a step's commands allow, where its shards share work."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from shardplan import shell
+from shardplan.config import matches
+from shardplan.model.command import Command
+from shardplan.model.step import Obstacle, Step
+from shardplan.model.unit import Unit
+from shardplan.packing.problem import Sharing
+from shardplan.safety.follow_up import follow_up_work
+
+
+def sharing_of(step: Step, units: Sequence[Unit]) -> Sharing:
+    number_of = {command: number for number, command in enumerate(step.tests)}
+    return Sharing(
+        command_of=[number_of[unit.command] for unit in units],
+        stretch_of=_stretches(step),
+        owners_only=frozenset(number_of[command] for command in _left_to_their_owners(step, units)),
+    )
+
+
+def obstacle_to_sharing(step: Step) -> Obstacle | None:
+    if not step.shares or step.style != "jobs":
+        return None
+    why = "`share` needs one parallel step, but its style is `jobs`, where each job lists its own tests"
+    return Obstacle(
+        step.line, f"{why}. Pass --style guards or --no-share, or change `style` or `share` in the settings"
+    )
+
+
+def _stretches(step: Step) -> list[int]:
+    """For each test command, the number of other commands before it."""
+    stretches = []
+    others = 0
+    for command in step.commands:
+        if command.role == "test":
+            stretches.append(others)
+        else:
+            others += 1
+    return stretches
+
+
+def _left_to_their_owners(step: Step, units: Sequence[Unit]) -> list[Command]:
+    unit_counts = Counter(unit.command for unit in units)
+    cut = [command for command in step.tests if unit_counts[command] > 1]
+    follow_up = follow_up_work(step, cut)
+    found = []
+    for command in step.tests:
+        # The follow-up job expects coverage from each owner, and from no other shard.
+        has_combined_coverage = follow_up is not None and command.id in follow_up.combined
+        # The rest of a script runs on every shard that starts it.
+        is_a_cut_script = unit_counts[command] > 1 and matches(command.text, step.settings.inside)
+        # A shard is free again at once after it starts a background test, so it would take them all.
+        is_in_background = "&" in command.text and shell.ends_in_background(command.text)
+        if has_combined_coverage or is_a_cut_script or is_in_background:
+            found.append(command)
+    return found
