@@ -95,7 +95,7 @@ class Context:
         """Unless the user names the build, each file is one."""
         return self.build or UNNUMBERED + file.digest
 
-    def jobs_of_report(self, file: TimingFile, run: Run, source: str) -> list[Job]:
+    def jobs_of_report(self, file: TimingFile, run: Run, source: str, date: str = "") -> list[Job]:
         """The record of a report that only lists tests and their times. An empty report has none."""
         if not run.tests and not run.failed and not run.skipped:
             return []
@@ -104,6 +104,7 @@ class Context:
             build=self.build_of(file),
             job=file.digest,
             state="failed" if run.failed.keys() - run.tests.keys() else "passed",
+            date=date,
             source=source,
             runs=[run],
         )

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import TypeVar
 
 from shardplan.errors import InputError
 from shardplan.formats.csv_rows import Row
+from shardplan.ingest.when import commit_in, day_in
 from shardplan.model.job import State
 
 _STATES: dict[str, State] = {
@@ -38,6 +40,30 @@ def build_in(row: Row) -> str:
         text = text.replace(" ", "")
     number = _BUILD_NUMBER.fullmatch(text)
     return number[1] if number else row.get("build")
+
+
+class CommitsAndDates:
+    """Reads those two columns. A cell that cannot be read is left out, with one warning for its column."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._columns_warned_of: set[str] = set()
+
+    def commit(self, row: Row) -> str:
+        return self._read(row, "commit", commit_in, "as git's hash")
+
+    def date(self, row: Row) -> str:
+        return self._read(row, "date", day_in, "as 2026-03-09")
+
+    def _read(self, row: Row, column: str, read: Callable[[str], str], form: str) -> str:
+        text = row.get(column)
+        if not text:
+            return ""
+        value = read(text)
+        if not value and column not in self._columns_warned_of:
+            self._columns_warned_of.add(column)
+            self._warn(f"{row.place}: the {column} {text[:60]!r} is left out, with any like it; write it {form}")
+        return value
 
 
 def is_total(row: Row, name_column: str) -> bool:

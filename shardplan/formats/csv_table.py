@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import build_in, choice_in, is_total, state_in
+from shardplan.formats.csv_cells import CommitsAndDates, build_in, choice_in, is_total, state_in
 from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.formats.seconds import PossibleTimes
@@ -32,6 +32,8 @@ class _JobRows:
 
     state: State = "passed"
     agent: str = ""
+    commit: str = ""
+    date: str = ""
     source: str = ""
     times: dict[str, float] = field(default_factory=dict)  # By kind.
     runs: list[Run] = field(default_factory=list)
@@ -58,7 +60,8 @@ class _JobRows:
 
 
 class _Table:
-    def __init__(self, times: TimeReader, default_build: str) -> None:
+    def __init__(self, times: TimeReader, when: CommitsAndDates, default_build: str) -> None:
+        self._when = when
         self._times = times
         self._default_build = default_build
         self._jobs: dict[_JobKey, _JobRows] = defaultdict(_JobRows)
@@ -76,6 +79,8 @@ class _Table:
         job = self._jobs[key]
         job.add_source(row.get("source"))
         job.agent = job.agent or row.get("agent")
+        job.commit = job.commit or self._when.commit(row)
+        job.date = job.date or self._when.date(row)
         if state != "passed":
             job.state = state
         if kind == "test":
@@ -95,6 +100,8 @@ class _Table:
                 queue=key.queue,
                 agent=rows.agent,
                 state=rows.state,
+                commit=rows.commit,
+                date=rows.date,
                 wall_s=rows.times.get("wall"),
                 setup_s=rows.times.get("setup"),
                 wait_s=rows.times.get("wait"),
@@ -142,7 +149,9 @@ def _recognise(file: TimingFile) -> bool:
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
     possible = PossibleTimes(context.warn)
-    table = _Table(TimeReader(file.text, header.delimiter, possible), context.build_of(file))
+    table = _Table(
+        TimeReader(file.text, header.delimiter, possible), CommitsAndDates(context.warn), context.build_of(file)
+    )
     for row in read_rows(file.text, file.name, header):
         if not is_total(row, "unit"):
             table.add(row)

@@ -14,10 +14,12 @@ from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.outcomes import Outcome, Outcomes
 from shardplan.formats.seconds import PossibleTimes
 from shardplan.formats.subtests import Record, without_subtests
+from shardplan.ingest.when import day_in
 from shardplan.model.job import Job, Run
 from shardplan.runners import ids
 
 _EVENT = re.compile(r'(?m)^[ \t]*\{(?=.*"Action": ?")(?=.*"(?:Package|ImportPath)": ?")')
+_TIME = re.compile(r'"Time": ?"([^"]*)"')
 _OUTCOMES: dict[str, Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 
 
@@ -57,7 +59,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         for record in without_subtests(package.tests):
             outcomes.add(*record)
         _add_package(outcomes.run, name, package)
-    return context.jobs_of_report(file, outcomes.run, "go test")
+    first_time = _TIME.search(file.opening)
+    return context.jobs_of_report(file, outcomes.run, "go test", day_in(first_time[1]) if first_time else "")
 
 
 def _events(file: TimingFile) -> Iterator[tuple[int, dict[str, Any]]]:

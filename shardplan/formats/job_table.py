@@ -2,7 +2,7 @@
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import build_in, is_total, state_in
+from shardplan.formats.csv_cells import CommitsAndDates, build_in, is_total, state_in
 from shardplan.formats.csv_rows import Layout, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.formats.job_names import NamedJob, placed_jobs
@@ -24,15 +24,16 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, _LAYOUT)
     possible = PossibleTimes(context.warn)
     times = TimeReader(file.text, header.delimiter, possible)
+    when = CommitsAndDates(context.warn)
     named = []
     for row in read_rows(file.text, file.name, header):
         if not is_total(row, "job"):
-            named.append(_named_job(row, times, default_build=context.build_of(file)))
+            named.append(_named_job(row, times, when, default_build=context.build_of(file)))
     possible.finish()
     return placed_jobs(named, file, context)
 
 
-def _named_job(row: Row, times: TimeReader, default_build: str) -> NamedJob:
+def _named_job(row: Row, times: TimeReader, when: CommitsAndDates, default_build: str) -> NamedJob:
     if not row.get("job"):
         raise InputError("the row names no job", place=row.place, hint="Name it, or remove the row.")
 
@@ -44,6 +45,8 @@ def _named_job(row: Row, times: TimeReader, default_build: str) -> NamedJob:
         build=build_in(row) or default_build,
         queue=row.get("queue"),
         state=state_in(row),
+        commit=when.commit(row),
+        date=when.date(row),
         wall_s=optional_seconds("wall_seconds"),
         setup_s=optional_seconds("overhead_seconds"),
         wait_s=optional_seconds("queue_wait_seconds"),

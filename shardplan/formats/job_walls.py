@@ -6,7 +6,7 @@ from itertools import islice
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import build_in, is_total, state_in
+from shardplan.formats.csv_cells import CommitsAndDates, build_in, is_total, state_in
 from shardplan.formats.csv_rows import UNIT_TIMES, Header, Row, has_header, header_of, read_rows
 from shardplan.formats.csv_times import TimeReader
 from shardplan.formats.job_names import NamedJob, placed_jobs
@@ -35,6 +35,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
     possible = PossibleTimes(context.warn)
     times = TimeReader(file.text, header.delimiter, possible)
+    when = CommitsAndDates(context.warn)
     named = []
     for row in _rows(file, header):
         unit = _JOB_ON_QUEUE.fullmatch(row.get("unit"))
@@ -46,6 +47,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
             build=build_in(row) or context.build_of(file),
             queue=unit["queue"],
             state=state_in(row),
+            commit=when.commit(row),
+            date=when.date(row),
             wall_s=times.seconds(row),
             source="job table",
         )

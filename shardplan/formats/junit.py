@@ -13,6 +13,7 @@ from shardplan.formats.junit_xml import Case, Suite, read_suites
 from shardplan.formats.outcomes import Outcomes, wall_if_side_by_side
 from shardplan.formats.seconds import PossibleTimes, checked_seconds
 from shardplan.formats.subtests import GO_TEST, Record, without_subtests
+from shardplan.ingest.when import day_in
 from shardplan.model.job import MAX_SECONDS, Job, Run
 from shardplan.runners import ids
 
@@ -24,7 +25,10 @@ _PACKAGE_DIFFERS_S = 1.0
 
 
 def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
-    suites = read_suites(chunks, name)
+    return _run_of(read_suites(chunks, name), name, warn)
+
+
+def _run_of(suites: list[Suite], name: str, warn: Callable[[str], None]) -> Run:
     cases = list(chain.from_iterable(suite.cases for suite in suites))
     if cases and not any(case.time for case in cases):
         raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
@@ -137,7 +141,10 @@ def _recognise(file: TimingFile) -> bool:
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    return context.jobs_of_report(file, read_junit([file.data.lstrip()], file.name, context.warn), "junit")
+    suites = read_suites([file.data.lstrip()], file.name)
+    days = [day_in(suite.attributes.get("timestamp", "")) for suite in suites]
+    first_day = min(filter(None, days), default="")
+    return context.jobs_of_report(file, _run_of(suites, file.name, context.warn), "junit", first_day)
 
 
 FORMAT = Format("JUnit", "JUnit XML", precedence=20, recognise=_recognise, read=_read)

@@ -14,6 +14,7 @@ from shardplan.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.manifest import NEWEST_FORMAT, Manifest
 from shardplan.ingest.manifest_runs import run_of, with_tests
+from shardplan.ingest.when import commit_in, day_at
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_id
 from shardplan.runtime import plans
@@ -68,6 +69,7 @@ def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
     by_command_run: dict[str, dict[str, Manifest]] = defaultdict(dict)
     for manifest in manifests:
         versions.update(manifest.versions)
+        job = replace(job, commit=job.commit or commit_in(manifest.commit), date=job.date or day_at(manifest.began))
         by_command_run[manifest.command_run][manifest.run] = manifest
     for by_run in by_command_run.values():
         sessions = list(by_run.values())
@@ -148,6 +150,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         shards=len(manifest.planned.shards) if is_cut else None,
         queue=manifest.queue,
         state=run.state,
+        commit=commit_in(manifest.commit),
+        date=day_at(manifest.began),
         versions=manifest.versions,
         source="manifest",
         runs=[run],

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
+from shardplan.history.build_summaries import BuildSummary, summaries_of
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
@@ -36,6 +38,7 @@ class Evidence:
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
+    summaries: Sequence[BuildSummary] = ()  # One for each of `builds`.
 
     @property
     def has_times(self) -> bool:
@@ -54,7 +57,10 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     _share_startup(times.values())
     waits = [job.wait_s for job in jobs if job.wait_s is not None]
     gone_s = matcher.gone_s(times.values())
-    return Evidence(lane, builds, times, setup_samples(jobs, step), waits, matcher.matched, agents, gone_s=gone_s)
+    setup_commands = _setup_commands(step)
+    setup = _setup_samples(setup_commands, jobs)
+    summaries = summaries_of(builds, jobs, partial(_setup_samples, setup_commands))
+    return Evidence(lane, builds, times, setup, waits, matcher.matched, agents, gone_s=gone_s, summaries=summaries)
 
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
@@ -70,9 +76,14 @@ def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
 
 def setup_samples(jobs: list[Job], step: Step | None = None) -> list[float]:
     """One sample per job. A command that the step now calls set-up adds its recorded time."""
-    setup_commands = set()
-    if step:
-        setup_commands = {command_name(command.text) for command in step.commands if command.role == "setup"}
+    return _setup_samples(_setup_commands(step) if step else set(), jobs)
+
+
+def _setup_commands(step: Step) -> set[str]:
+    return {command_name(command.text) for command in step.commands if command.role == "setup"}
+
+
+def _setup_samples(setup_commands: set[str], jobs: list[Job]) -> list[float]:
     # A build that was fetched, and also imported from its logs, would otherwise count each job twice.
     fetched = {job.build for job in jobs if job.source == "buildkite" and job.setup_s is not None}
 

@@ -107,9 +107,19 @@ class Fetcher:
                 found.append(_NewJob(stored[job.id], job))
                 continue
             self.result.known += 1
-            if job.retried and not stored[job.id].retried:
-                self._unsaved.append(dataclasses.replace(stored[job.id], retried=True, runs=[]))
+            self._update(stored[job.id], record_of(build, job, key))
         return found
+
+    def _update(self, stored: Job, listed: Job) -> None:
+        """A job may have been retried since it was stored, or have been stored without its commit and date."""
+        updated = dataclasses.replace(
+            stored,
+            retried=stored.retried or listed.retried,
+            commit=listed.commit or stored.commit,
+            date=stored.date or listed.date,
+        )
+        if updated != stored:
+            self._unsaved.append(dataclasses.replace(updated, runs=[]))
 
     def _reports(self, build: ApiBuild, jobs: list[ApiJob]) -> dict[str, list[ApiArtifact]]:
         """The artifacts that hold times, by their job's id."""

@@ -35,6 +35,8 @@ _AGENT_LINE_STARTS = ("~~~ ", _ERROR_SIGN, "# Received cancel")
 _FAILED_IMPORT = tuple(f'{kind}: Error importing plugin "shardplan_runtime' for kind in ("ERROR", "ImportError"))
 _COMMANDS_BEGIN = re.compile(r"~~~ Running (commands|script|.*(?<!-)\bcommand hook)")
 _COMMANDS_END = re.compile(r"~~~ (Running .*(post-command|pre-artifact|pre-exit) hook|Uploading artifacts)")
+_CHECKED_OUT = re.compile(r"HEAD is now at (?P<commit>[0-9a-f]{4,64})\b")
+_CHECKOUT_BEGINS = re.compile(r"~~~ (Preparing working directory|Running .*(?<!-)\bcheckout hook)")
 _KILLED = re.compile(r"Error: The command exited with status -1(?!\d)")
 # A JSON object in which only plain fields come before "content".
 _LOG_REPLY = re.compile(rb'(\xef\xbb\xbf)?\s*\{(\s*"\w+":\s*("[^"]*"|\d+|\[[\d,\s]*\]),)*\s*"content":\s*"')
@@ -64,6 +66,8 @@ class Log:
     first: float | None = None
     last: float | None = None
     script: str = ""  # As the agent printed it.
+    commit: str = ""  # As git abbreviated it.
+    is_checking_out: bool = False  # Plugins and tests check out other repositories, at other times.
     job: JobName | None = None  # What a named job's first command printed.
     headers: list[Header] = field(default_factory=list)
     sessions: list[Session] = field(default_factory=list)
@@ -125,6 +129,9 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
             log.headers.append(header)
             log.evidence.note_header(header.number, len(log.sessions))
             log.commands_end = None
+        elif checked_out := _CHECKED_OUT.match(text):
+            if log.is_checking_out and not log.commit:
+                log.commit = checked_out["commit"]
         elif text.startswith(_FAILED_IMPORT):
             log.evidence.note_failed_import()
         elif log.tables and (row := row_in(text)):
@@ -158,6 +165,7 @@ def _bounded(chunks: Iterable[bytes], place: object, limit: int) -> Iterator[byt
 
 
 def _read_agent_line(log: Log, time: float, text: str) -> None:
+    log.is_checking_out = bool(_CHECKOUT_BEGINS.match(text))
     ends_commands = bool(_COMMANDS_END.match(text))
     if begins := _COMMANDS_BEGIN.match(text):
         log.commands_begin = time

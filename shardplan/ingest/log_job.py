@@ -9,6 +9,7 @@ from shardplan.dialects.job_script import Script
 from shardplan.ingest.log import Log, PrintedTable
 from shardplan.ingest.log_script import fitting_script
 from shardplan.ingest.log_spans import Span, find_shard, find_spans
+from shardplan.ingest.when import day_at
 from shardplan.model.command import Command
 from shardplan.model.job import Job, Run, State
 from shardplan.runners import calls_in
@@ -46,6 +47,7 @@ def job_with_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSe
         job = replace(job, shards=script.count if script else None)
     if log.job and not job.shards:
         job = replace(job, shards=log.job.shards)
+    job = replace(job, commit=job.commit or log.commit, date=job.date or day_at(log.first))
     spans = find_spans(log, script, job.shard)
     job = replace(job, runs=_runs(job, spans, script, log))
     if log.first is not None and log.last is not None:

@@ -21,6 +21,7 @@ MARKER_START = "+++ shardplan run "
 # Up to three colours. Nested choices are twice as fast here as a counted repeat.
 _COLOURS = rb"(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m|)|)|)"
 _AGENT_LINE_STARTS = rb"~~~ |\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest |\x22?shardplan job "
+_CHECKED_OUT = rb"HEAD is now at "
 _BLANK_LINE_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d+\x07-[^\n]*\n)*\Z")
 _BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lines that may come between.
 _ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
@@ -47,7 +48,7 @@ def header_starts() -> tuple[str, ...]:
 
 @cache
 def _patterns() -> _Patterns:
-    line_starts = b"|".join([_AGENT_LINE_STARTS, *(reader.line_starts for reader in output_readers())])
+    line_starts = b"|".join([_AGENT_LINE_STARTS, _CHECKED_OUT, *(reader.line_starts for reader in output_readers())])
     # The look-ahead turns away indented lines and `(worker pid=1)` prefixes before any alternative is tried.
     text = _COLOURS + rb"(?=[^\s(\x1b])(?:" + line_starts + b")"
     return _Patterns(

@@ -45,6 +45,7 @@ class Manifest(BaseModel):
     attempt: str = ""
     step: Annotated[str, AfterValidator(step_key_of)]
     build: str = ""
+    commit: str = ""
     job: str = ""
     retry: int = 0
     queue: str = ""

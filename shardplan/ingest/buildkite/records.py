@@ -6,6 +6,7 @@ from datetime import datetime
 
 from shardplan.dialects import mirror_in
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
+from shardplan.ingest.when import commit_in, day_of
 from shardplan.model.job import MAX_SECONDS, Job, State
 from shardplan.model.names import key_from_label
 from shardplan.model.step import Step
@@ -48,6 +49,8 @@ def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
         state=_state(job),
         retried=job.retried,
         branch=build.branch,
+        commit=commit_in(build.commit),
+        date=day_of(job.started_at),
         env={name: _safe_value(name, str(value)) for name, value in variables},
         url=build.web_url,
         wall_s=_between(job.started_at, job.finished_at),

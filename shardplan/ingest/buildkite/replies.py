@@ -68,6 +68,7 @@ class ApiJob(_Reply):
 class ApiBuild(_Reply):
     number: int
     branch: str = ""
+    commit: str = ""
     web_url: str = ""
     env: dict[str, Any] = {}
     jobs: list[ApiJob] | None = None
