@@ -9,6 +9,9 @@ MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a f
 UNNUMBERED = "import-"  # How the name of a build starts, where a file was imported with no number.
 MEDIANS = "medians"  # The build and the source of a record that sums up many builds, and counts as one.
 
+LEFT_TO_OTHERS = "to other shards"  # The two keys of a run's `left`.
+PASSED_BEFORE = "passed before"
+
 FIXTURES_WERE_TIMED = ""  # A run's `fixtures` hold this name if they were timed, even where none was costly.
 
 
@@ -30,6 +33,7 @@ class Run:
     fixtures: dict[str, float] = field(default_factory=dict)  # Each shared fixture's set-up and teardown.
     fixtures_on_a_worker: dict[str, float] = field(default_factory=dict)  # Where `fixtures` has only a share of that.
     needs: dict[str, list[str]] = field(default_factory=dict)  # Which tests need which of those fixtures.
+    left: dict[str, list[str]] = field(default_factory=dict)  # Where shards share work: what it did not run, by cause.
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Job:
     agent: str = ""  # The agent's host, or else its name.
     state: State = "passed"
     retried: bool = False  # A later attempt replaced this one.
+    shared_attempt: int | None = None  # Where shards share work, the job's retry count.
     branch: str = ""
     commit: str = ""
     date: str = ""  # The day on which it ran, as 2026-03-09. Where the source has a time zone, it is the day in UTC.
@@ -56,6 +61,15 @@ class Job:
     versions: dict[str, str] = field(default_factory=dict)
     source: str = ""
     runs: list[Run] = field(default_factory=list)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.shared_attempt is not None
+
+    @property
+    def ran_only_the_rest(self) -> bool:
+        """A retry of a shard that shares work runs only what is left, so its wall is not a whole shard's."""
+        return bool(self.shared_attempt)
 
     @property
     def identity(self) -> tuple[str, str, int | None, str]:
