@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from shardplan.emit.claims import claims_by_command
 from shardplan.emit.freeze import freeze
 from shardplan.emit.plan_files import PlanFiles
 from shardplan.model.options import WriteOptions
@@ -19,6 +20,7 @@ from shardplan.safety.reports import is_uploaded, renamed_pattern
 from shardplan.sharding import runtime_lines
 from shardplan.sharding.frozen_plan import FrozenPlan
 from shardplan.sharding.jobs.labels import what_it_runs
+from shardplan.sharding.ranks import ranks_of
 
 # A folder whose name says how deep in the checkout it is. A variable, `~` or a glob may stand for any depth.
 _PLAIN_FOLDER = re.compile(r"[\w./ -]+")
@@ -55,6 +57,8 @@ def target_of(plan: StepPlan, options: WriteOptions, plan_files: PlanFiles, *, t
         dollar=options.dollar,
         style=plan.step.style,
         labels=_labels(plan),
+        order=tuple(command.id for command in claims_by_command(plan)) if plan.is_shared else (),
+        ranks=ranks_of(plan.step.tests) if plan.is_shared else {},
     )
 
 

@@ -92,9 +92,10 @@ def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) 
         return "its label makes no valid key; give it a `key`"
     if has_follow_up and (reason := _why_no_follow_up(step, pipelines)):
         return reason
-    if step.parent and step.inherits_commands and plan.cut and step.folder != step.parent.folder:
+    has_frozen_plan = bool(plan.cut) or plan.is_shared
+    if step.parent and step.inherits_commands and has_frozen_plan and step.folder != step.parent.folder:
         return "it runs its step's commands from another folder, where their frozen plan is not found"
-    if plan.cut and not options.inline_plans and hides_the_checkout(step):
+    if has_frozen_plan and not options.inline_plans and hides_the_checkout(step):
         return "its container has no checkout, where the frozen plan would be; pass --inline"
     if options.inline_plans and _inline_length(plan, options) > MAX_INLINE_CHARACTERS:
         return "its frozen plan is too large to travel in the step; check it in with `balance --write`"

@@ -29,7 +29,8 @@ class Guard:
     form: GuardForm
     subshell: bool = False  # The body was in parentheses.
     marker: str | None = None  # The command id in our timing marker, as it was when the guard was written.
-    rank: Decimal | None = None  # Its place among the tests of all the named jobs, if its job lists it.
+    rank: Decimal | None = None  # Its place in its author's order of tests, where a named job or a claim says so.
+    damage: str = ""  # What an edit has done to a claim. It completes a sentence about the command.
 
     @property
     def is_settled(self) -> bool:
@@ -70,13 +71,18 @@ class Command:
     can_be_cut: bool = False  # It may run on several shards, each with a part of its tests.
     guard: Guard | None = None
     plan_reference: str | None = None  # The frozen plan that cuts it today.
-    split: Split | None = None  # What that reference leads to.
+    split: Split | None = None  # What that reference, or its claim, leads to.
     split_problem: str = ""  # Why that reference leads nowhere.
     foreign_flags: str | None = None  # The command with another plugin's sharding flags still on it.
 
     @property
     def changes_shell(self) -> bool:
         return self.effects.changes_shell
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a shard claims it as the job runs."""
+        return self.guard is not None and self.guard.form == "claim"
 
     @cached_property
     def id(self) -> str:
@@ -92,3 +98,4 @@ class Entry:
     commands: tuple[Command, ...] = ()
     validator: Validator | None = None
     loader: Loader | None = None
+    position: int = 0  # Where sharing has reordered the step's entries, its place in their author's order.

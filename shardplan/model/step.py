@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,14 +120,31 @@ class Step:
 
     @cached_property
     def commands(self) -> list[Command]:
-        return [command for entry in self.entries for command in entry.commands]
+        """In their author's order, even where sharing has changed it."""
+        entries = sorted(self.entries, key=lambda entry: entry.position)
+        return [command for entry in entries for command in entry.commands]
 
     @cached_property
     def tests(self) -> list[Command]:
         return [command for command in self.commands if command.role == "test"]
 
+    @cached_property
+    def tests_as_written(self) -> list[Command]:
+        """In the order that a job meets them. For a shared step, that is today's order of claiming."""
+        commands = [command for entry in self.entries for command in entry.commands]
+        return [command for command in commands if command.role == "test"]
+
+    @cached_property
+    def stretches(self) -> list[list[Command]]:
+        """The runs of tests with no other command between them."""
+        runs = groupby(self.commands, key=lambda command: command.role)
+        return [list(run) for role, run in runs if role == "test"]
+
     @property
     def leaves_manifests(self) -> bool:
+        """A shared step's claims records count, since they go to the same folder."""
+        if self.shares_today:
+            return True
         return any(command.plan_reference or command.effects.runs_exec for command in self.commands)
 
     @cached_property
@@ -155,7 +173,7 @@ class Step:
     @cached_property
     def shares_today(self) -> bool:
         """Whether its shards share work as it is written."""
-        return any(command.guard and command.guard.form == "claim" for command in self.commands)
+        return any(command.is_claimed for command in self.commands)
 
     @property
     def shares(self) -> bool:

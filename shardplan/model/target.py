@@ -1,7 +1,8 @@
 """What a step should become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +49,12 @@ class Target:
     dollar: str = "$$"
     style: Style = "guards"
     labels: tuple[str, ...] = ()  # A few words on what each shard runs.
+    order: tuple[str, ...] = ()  # Where shards share work, the ids of the tests in the order of claiming.
+    ranks: Mapping[str, Decimal] = field(default_factory=dict)  # And then, each one's place in its author's order.
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.order)
 
     @property
     def is_named_jobs(self) -> bool:

@@ -31,7 +31,7 @@ def follow_up_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstac
     if step.no_follow_up:
         by_hand = "Move the threshold or the commands to a step of your own that depends on this one"
         yield Obstacle(step.no_follow_up.line, f"{need} in a follow-up job, but {step.no_follow_up.why}. {by_hand}")
-    if any(command.role == "after" for command in step.commands) and (off := _errexit_turned_off(step)):
+    if any(command.role == "after" for command in step.commands) and (off := errexit_turned_off(step)):
         why = "lets the step go on after a failed test, while `after` waits for all of them to pass"
         yield Obstacle(off.line, f"`{off.text}` {why}; put `set -e` before the last test")
     for test in combined:
@@ -46,7 +46,7 @@ def follow_up_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstac
                 yield Obstacle(step.line_of("plugins"), f"{why} `mount-buildkite-agent: true`")
 
 
-def _errexit_turned_off(step: Step) -> Command | None:
+def errexit_turned_off(step: Step) -> Command | None:
     """The `set +e` that still holds at the last test."""
     found = None
     for command in step.commands:

@@ -18,6 +18,7 @@ from shardplan.safety.outputs import output_obstacles
 from shardplan.safety.plugins import plugin_obstacles
 from shardplan.safety.reports import report_obstacles
 from shardplan.safety.roles import is_named_like_a_test
+from shardplan.safety.sharing import sharing_obstacles
 from shardplan.safety.state import state_obstacles
 
 
@@ -100,3 +101,5 @@ def _obstacles_to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obs
     yield from conftest_obstacles(step, cut)
     yield from report_obstacles(step, cut)
     yield from follow_up_obstacles(step, cut)
+    if step.shares:
+        yield from sharing_obstacles(step)

@@ -40,7 +40,7 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
         if done_by_all_later is None:
             done_by_all_later = prepares
             continue
-        missed = [what for what in prepares - done_by_all_later if _may_be_needed(what, later)]
+        missed = [what for what in prepares - done_by_all_later if may_be_needed(what, later)]
         is_vouched_for = matches(test.text, step.settings.tests) or matches(test.text, step.settings.inside)
         if missed and not is_vouched_for and not (test.guard and test.guard.is_settled):
             what = min(missed).partition(", in ")[0]
@@ -50,7 +50,7 @@ def _tests_that_prepare(step: Step) -> Iterator[Obstacle]:
         done_by_all_later &= prepares
 
 
-def _may_be_needed(preparation: str, tests: list[Command]) -> bool:
+def may_be_needed(preparation: str, tests: list[Command]) -> bool:
     """An empty folder is of use only to a test that names it, and does not make it for itself."""
     program, *arguments = preparation.partition(", in ")[0].split() or [""]
     if program != "mkdir" or "$" in "".join(arguments):

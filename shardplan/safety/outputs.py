@@ -1,6 +1,6 @@
 """A file that a test writes is on that test's shard alone, so no later command may need it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from shardplan.config import matches
@@ -24,12 +24,15 @@ def _is_vouched_for(step: Step, command: Command) -> bool:
     return command.role == "setup" and matches(command.text, step.settings.setup)
 
 
-def _needed_outputs(step: Step, command: Command, writer_of: dict[str, Command]) -> Iterator[Obstacle]:
+def outputs_read_by(command: Command, outputs: Iterable[str]) -> list[str]:
     inputs = command.effects.inputs
     globs = [name for name in inputs if "*" in name and name != "*"]
-    for path, writer in writer_of.items():
-        if path not in inputs and not any(fnmatchcase(path, glob) for glob in globs):
-            continue
+    return [path for path in outputs if path in inputs or any(fnmatchcase(path, glob) for glob in globs)]
+
+
+def _needed_outputs(step: Step, command: Command, writer_of: dict[str, Command]) -> Iterator[Obstacle]:
+    for path in outputs_read_by(command, writer_of):
+        writer = writer_of[path]
         # A script that both writes and reads the file, in its branches, may only ever read its own.
         may_be_its_own = path in command.effects.outputs
         if may_be_its_own and matches(command.text, step.settings.tests):

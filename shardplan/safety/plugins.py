@@ -28,6 +28,11 @@ def serves_one_job(plugin: Plugin) -> bool:
     return short_name(plugin) in _SERVE_ONE_JOB and "push" not in plugin.options and not is_vendored
 
 
+def needs_tests(plugin: Plugin) -> bool:
+    """Whether it fails a job that has no test report."""
+    return short_name(plugin) == "test-collector"
+
+
 def is_listed(plugin: Plugin, patterns: list[str]) -> bool:
     """A setting may name a plugin with or without its version."""
     return matches(plugin.name, patterns) or matches(plugin.name.partition("#")[0], patterns)
@@ -77,7 +82,7 @@ def container_variables(step: Step) -> dict[str, str]:
     """The variables that the step's plugins give a value in its containers."""
     found = {}
     for container in containers_of(step):
-        for item in _listed_variables(container):
+        for item in listed_variables(container):
             name, equals, value = item.partition("=")
             if equals:
                 found[name] = value
@@ -100,11 +105,14 @@ def _mappings(given: Any) -> list[dict[str, Any]]:
     return [item for item in as_list(given) if isinstance(item, dict)]
 
 
-def _listed_variables(container: Plugin) -> list[str]:
+def environment_keys(container: Plugin) -> tuple[str, ...]:
+    return ("environment", "env") if short_name(container) == "docker-compose" else ("environment",)
+
+
+def listed_variables(container: Plugin) -> list[str]:
     """Each is `NAME` or `NAME=value`. Only docker-compose also takes `env`, or a mapping."""
-    keys = ("environment", "env") if short_name(container) == "docker-compose" else ("environment",)
     listed = []
-    for key in keys:
+    for key in environment_keys(container):
         given = container.options.get(key) or []
         if isinstance(given, dict):
             listed += [f"{name}={value}" for name, value in given.items()]
@@ -129,7 +137,7 @@ def passes_everything(container: Plugin) -> bool:
 def plugin_dropping_variables(step: Step) -> str | None:
     """The name of a container plugin that would not pass the shard variables in."""
     for container in containers_of(step):
-        if not passes_everything(container) and not {INDEX, COUNT} <= set(_listed_variables(container)):
+        if not passes_everything(container) and not {INDEX, COUNT} <= set(listed_variables(container)):
             return short_name(container)
     return None
 

@@ -28,12 +28,17 @@ def state_obstacles(step: Step) -> Iterator[Obstacle]:
             yield Obstacle(test.line, f"`{test.text}` {why}")
         if test.effects.ends_the_job and not is_last:
             yield Obstacle(test.line, f"`{test.text}` can end the job before the commands after it; let it go on")
-        if test is not step.tests[0] and _READS_THE_LAST_RUN.search(test.text) and "||" not in test.text:
+        if test is not step.tests[0] and reads_the_last_run(test):
             yield Obstacle(test.line, f"`{test.text}` depends on the run before it; join the two with `||`")
     for before, command in pairwise(step.commands):
         if "test" in (before.role, command.role) and (name := status_read_by(command)):
             why = f"reads {name} from the command before it; put the two in one list item, or on one line"
             yield Obstacle(command.line, f"`{command.text}` {why}")
+
+
+def reads_the_last_run(test: Command) -> bool:
+    """Whether it picks its tests by how a run outside it went, as `--last-failed` does."""
+    return bool(_READS_THE_LAST_RUN.search(test.text)) and "||" not in test.text
 
 
 def status_read_by(command: Command) -> str | None:

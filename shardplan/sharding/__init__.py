@@ -7,14 +7,16 @@ from shardplan.model.target import Target
 from shardplan.sharding.base import Sharding
 from shardplan.sharding.guards import Guards
 from shardplan.sharding.jobs import Jobs
+from shardplan.sharding.shared import Shared
 
 __all__ = ["Sharding", "expected_shards", "read_guards", "read_validator", "sharding_for", "step_keys"]
 
 _STYLES: dict[Style, Sharding] = {"jobs": Jobs(), "guards": Guards()}
+_SHARED = Shared()
 
 
 def sharding_for(target: Target) -> Sharding:
-    return _STYLES[target.style]
+    return _SHARED if target.is_shared else _STYLES[target.style]
 
 
 def step_keys(step: Step, count: int) -> list[str]:
@@ -32,7 +34,7 @@ def read_validator(text: str) -> Validator | None:
 
 def read_guards(text: str, count: int) -> list[Guard]:
     """In any style."""
-    for sharding in _STYLES.values():
+    for sharding in (*_STYLES.values(), _SHARED):
         if guards := sharding.read_guards(text, count):
             return guards
     return []

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from shardplan.files import conflict_line, file_name
 from shardplan.model.frozen_plan import PlannedCommand, Split
 from shardplan.runtime import plans
-from shardplan.runtime.plans import RUNTIME_FORMAT, PlanError
+from shardplan.runtime.plans import RUNTIME_FORMAT, SHARED_FORMAT, PlanError
 from shardplan.sharding import bundle
 from shardplan.sharding.runtime_lines import INLINE_PLAN_NAME
 
@@ -28,7 +28,9 @@ class FrozenPlan(BaseModel):
     def text(self) -> str:
         """A unit has a line of its own, so that two branches' changes merge."""
         commands = [command.model_dump(exclude_defaults=True) for command in self.commands]
-        data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count, "commands": commands}
+        is_shared = any(command.takers for command in self.commands)
+        version = SHARED_FORMAT if is_shared else RUNTIME_FORMAT
+        data = {"format": version, "step": self.step, "count": self.count, "commands": commands}
         return json.dumps(data, indent=2) + "\n"
 
     def bundled(self, present: str | None) -> str:
@@ -40,7 +42,7 @@ class FrozenPlan(BaseModel):
         """Raises PlanError."""
         for planned in self.commands:
             if planned.id == command_id:
-                return Split(self.count, planned)
+                return Split(self.count, planned, self.commands)
         raise PlanError("its plan does not hold this command")
 
 
@@ -79,7 +81,7 @@ def _parsed(text: str, name: str) -> FrozenPlan:
         raise PlanError(f"{name} has a merge conflict")
     try:
         data = json.loads(text)
-        if data["format"] > RUNTIME_FORMAT:
+        if data["format"] > SHARED_FORMAT:
             raise PlanError(f"{name} has format {data['format']}, from a newer shardplan")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise PlanError(f"{name} cannot be read ({error})") from error

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from shardplan.yamltext.layout import Edit, Layout, is_in_flow
+from shardplan.yamltext.layout import BLOCK_STYLES, Edit, Layout, is_in_flow
 from shardplan.yamltext.node import Node
 
 _ANCHOR = re.compile(r"&[^\s,\[\]{}]+ ?")
@@ -50,11 +50,45 @@ def copying(layout: Layout, item: Node, times: int) -> Edit:
     return Edit(end, end, (_separator(layout, item) + text.replace("\r\n", "\n")) * times)
 
 
+def can_be_moved(layout: Layout, items: Sequence[Node]) -> bool:
+    """Whether the items, which are scalars of one list, would mean the same in each other's places."""
+    blocks = [item for item in items if item.style in BLOCK_STYLES]
+    if not blocks:
+        return True
+    # What follows a block scalar can become a part of it: a line break, a blank line, or a comment that is indented.
+    for item in items:
+        following = layout.text[_end_of(layout, item) :]
+        margin = len(layout.indent(layout.dash(item)))
+        if not following or re.match(rf"\s*\n {{{margin + 1},}}#", following):
+            return False
+    return all(layout.block_header(block)["chomping"] != "+" for block in blocks)
+
+
+def moving(layout: Layout, item: Node, slot: Node) -> Edit:
+    """Puts an item in the place of another of its list, each with its own comments."""
+    start, end = _span_with_own_comments(layout, item)
+    return Edit(*_span_with_own_comments(layout, slot), layout.text[start:end].replace("\r\n", "\n"))
+
+
 def nodes_within(node: Node) -> Iterator[Node]:
     """The node and all that is written in it. Aliases are not followed."""
     yield node
     for child in (*node.items, *(pair.value for pair in node.pairs)):
         yield from nodes_within(child)
+
+
+def _span_with_own_comments(layout: Layout, item: Node) -> tuple[int, int]:
+    """With the comment on its last line, and those right above it that are indented no further than it is."""
+    if is_in_flow(item):
+        return item.start, item.end
+    dash = layout.dash(item)
+    start = layout.line_start(dash)
+    while start:
+        above = layout.line_start(start - 1)
+        if not layout.text[above : above + layout.column(dash) + 1].lstrip(" ").startswith("#"):
+            break
+        start = above
+    return start, _end_of(layout, item)
 
 
 def _separator(layout: Layout, item: Node) -> str:

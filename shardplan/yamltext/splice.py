@@ -45,7 +45,7 @@ class Splicer:
 
     def set_key(self, mapping: Node, key: str, value: object, before: str) -> None:
         """Sets a key of the mapping's own. A new one goes before the key `before`, or else first."""
-        _must_be_unshared(mapping)
+        must_be_unshared(mapping)
         pair = mapping.entries.get(key)
         if pair is None:
             self._insert_key(mapping, key, value, before)
@@ -56,31 +56,31 @@ class Splicer:
 
     def remove_key(self, mapping: Node, key: str) -> None:
         """Removes its repeats too, or one of them would take its place."""
-        _must_be_unshared(mapping)
+        must_be_unshared(mapping)
         for pair in mapping.pairs:
             if pair.key.real.text == key:
-                _must_be_unshared(pair.value)
+                must_be_unshared(pair.value)
                 self._remove(pair.key.start, pair.value)
 
     def set_text(self, node: Node, text: str) -> None:
         """Gives a scalar new text, keeping its style and layout where only its ends change."""
         if node.real.kind == "scalar" and node.data() == text:
             return
-        _must_be_unshared(node)
-        self.edits += scalars.text_edits(self._layout, node, text)
+        must_be_unshared(node)
+        self.edits += scalars.text_edits(self.layout, node, text)
 
     def set_spans(self, node: Node, changes: list[tuple[int, int, str]]) -> None:
         """Replaces spans of a scalar's text. In a literal block, only those lines are touched."""
         if not scalars.can_edit_spans(node, changes):
             self.set_text(node, with_changes(node.real.text, changes))
             return
-        _must_be_unshared(node)
-        self.edits += scalars.span_edits(self._layout, node, changes)
+        must_be_unshared(node)
+        self.edits += scalars.span_edits(self.layout, node, changes)
 
     def insert_item(self, neighbour: Node, value: object, *, after: bool = False) -> None:
         """Adds a value to a list, beside one of its items."""
         assert neighbour.parent
-        _must_be_unshared(neighbour.parent)
+        must_be_unshared(neighbour.parent)
         written = as_inline(value, in_flow=is_in_flow(neighbour))
         if is_in_flow(neighbour):
             if after:
@@ -88,7 +88,7 @@ class Splicer:
             else:
                 self._insert(neighbour.start, f"{written}, ")
             return
-        layout = self._layout
+        layout = self.layout
         dash = layout.dash(neighbour)
         indent = layout.indent(dash)
         if after:
@@ -100,19 +100,19 @@ class Splicer:
     def insert_block(self, neighbour: Node, block: str) -> None:
         """Adds a value that is spelled in block style to a block list, after one of its items."""
         assert neighbour.parent
-        _must_be_unshared(neighbour.parent)
-        layout = self._layout
+        must_be_unshared(neighbour.parent)
+        layout = self.layout
         indent = layout.indent(layout.dash(neighbour))
         lines = re.sub(r"\n(?=.)", f"\n{indent}  ", block.rstrip("\n"))
         self._insert(layout.line_end(layout.content_end(neighbour)), f"\n{indent}- {lines}")
 
     def remove_item(self, item: Node) -> None:
-        _must_be_unshared(item)
-        start = item.start if is_in_flow(item) else self._layout.dash(item)
+        must_be_unshared(item)
+        start = item.start if is_in_flow(item) else self.layout.dash(item)
         self._remove(start, item)
 
     @cached_property
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         return Layout(self.document)
 
     def _insert(self, at: int, text: str) -> None:
@@ -125,7 +125,7 @@ class Splicer:
         if not mapping.pairs:
             self._insert(mapping.end - 1, f"{key}: {as_flow(value)}, ")
             return
-        layout = self._layout
+        layout = self.layout
         start = mapping.entries.get(before, mapping.pairs[0]).key.start
         if mapping.style:
             # A file that is JSON stays JSON.
@@ -137,10 +137,10 @@ class Splicer:
 
     def _replace_value(self, pair: Pair, value: object) -> None:
         key, old = pair
-        _must_be_unshared(old)
-        indent = self._layout.indent(key.start)
+        must_be_unshared(old)
+        indent = self.layout.indent(key.start)
         written = f" {as_flow(value)}" if is_in_flow(old) else as_block(value, indent)
-        end = self._layout.content_end(old)
+        end = self.layout.content_end(old)
         is_beside_key = old.line == key.line and old.start < old.end
         if is_beside_key and not written.startswith("\n"):
             self.edits.append(Edit(old.start, end, written.lstrip()))
@@ -151,14 +151,14 @@ class Splicer:
         """Removes the text from `start` to the end of `last`."""
         if not is_in_flow(last):
             self._remove_lines(start, last)
-        elif comma := _COMMA.match(self._layout.text, last.end):
+        elif comma := _COMMA.match(self.layout.text, last.end):
             self._delete(start, comma.end())
         else:
             self._delete(start, last.end)
 
     def _remove_lines(self, start: int, last: Node) -> None:
         """Takes the line break too, unless a comment is left on the last line."""
-        layout = self._layout
+        layout = self.layout
         text = layout.text
         end = layout.content_end(last)
         line_start = layout.line_start(start)
@@ -188,7 +188,7 @@ def with_changes(text: str, changes: list[tuple[int, int, str]]) -> str:
     return text
 
 
-def _must_be_unshared(node: Node | None) -> None:
+def must_be_unshared(node: Node | None) -> None:
     while node:
         if node.reused_at:
             raise SharedNodeError(node)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ from shardplan.safety.roles import Verdict
 from shardplan.sharding import frozen_plan, read_guards, read_validator, runtime_lines
 from shardplan.sharding.frozen_plan import FrozenPlan
 from shardplan.sharding.guards.writing import in_subshell
+from shardplan.sharding.shared.lines import uses_claims
+from shardplan.sharding.shared.order import authors_order
 
 
 class WrittenEntry(NamedTuple):
@@ -47,17 +49,29 @@ class EntryReader:
     plan_folders: Sequence[Path] = ()  # Where to look for frozen plans. With none, no plan is read.
     has_already_run: bool = False  # The entries are a finished job's, so a name may stand in for evidence.
 
-    _times_seen: Counter[str] = field(default_factory=Counter)
-    _roles_seen: set[str] = field(default_factory=set)
-    _is_generated: bool = False
-    _plan: FrozenPlan | None = None
-    _plan_problem: str = "no line before it loads its plan"
+    _times_seen: Counter[str] = field(default_factory=Counter, init=False)
+    _roles_seen: set[str] = field(default_factory=set, init=False)
+    _is_generated: bool = field(default=False, init=False)
+    _plan: FrozenPlan | None = field(default=None, init=False)
+    _plan_problem: str = field(default="no line before it loads its plan", init=False)
 
     def __post_init__(self) -> None:
         self._shell = StepShell(self.conventions, hooks.as_hooks_leave_it(self.env))
 
     def read(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
-        """Raises Unreadable."""
+        """The entries, in the order that they are written. Raises Unreadable."""
+        written = list(written)
+        entries = self._read_in_order(written)
+        order = authors_order(entries)
+        if order == sorted(order):
+            return entries
+        # Which repeat a command is, and what it may rely on, go by its author's order.
+        reader = replace(self)
+        reread = dict(zip(order, reader._read_in_order([written[at] for at in order]), strict=True))
+        position_of = {at: position for position, at in enumerate(order)}
+        return tuple(replace(reread[at], position=position_of[at]) for at in range(len(written)))
+
+    def _read_in_order(self, written: Iterable[WrittenEntry]) -> tuple[Entry, ...]:
         entries = []
         for text, line, guard in written:
             try:
@@ -78,6 +92,9 @@ class EntryReader:
         guards = [known_guard] if known_guard else read_guards(text, self.count)
         if guards:
             return Entry(text, line, tuple(self._command(guard.body, line, guard) for guard in guards))
+        if uses_claims(text):
+            why = "this claim is no longer as shardplan wrote it; put the plain test command in its place"
+            raise Unreadable(Obstacle(line, why))
         return Entry(text, line, (self._command(text, line, None),))
 
     def _command(self, written: str, line: int, guard: Guard | None) -> Command:
@@ -93,7 +110,7 @@ class EntryReader:
         name = command_name(text)
         self._times_seen[name] += 1
         is_inside = matches(text, self.settings.inside)
-        split, split_problem = self._split(reference)
+        split, split_problem = self._split(reference or _reference_in_claim(guard))
         command = Command(
             text,
             line,
@@ -165,6 +182,13 @@ class EntryReader:
 def reader_for(step: Step) -> EntryReader:
     plan_folders = [Path(), *step.path.parents]
     return EntryReader(step.settings, step.count, step.folder, step.env, step.conventions, plan_folders)
+
+
+def _reference_in_claim(guard: Guard | None) -> str | None:
+    """A claim names its command's place in the plan, as `shardplan_split` does."""
+    if guard is None or guard.form != "claim":
+        return None
+    return f"{guard.marker} {','.join(map(str, guard.shards))}"
 
 
 def _folder_after(text: str, folder: Folder) -> Folder:

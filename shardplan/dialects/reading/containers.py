@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shardplan.dialects.reading.commands import Unreadable
-from shardplan.dialects.reading.fields import has_commands
+from shardplan.dialects.reading.fields import has_commands, mapping
 from shardplan.model.step import Obstacle, Plugin
 from shardplan.safety.plugins import is_container, short_name
 from shardplan.yamltext.tree import Node
@@ -75,16 +75,28 @@ def read_container(step: Node) -> Container | None:
     return next(iter(unfit or containers), None)
 
 
+def docker_plugins(step: Node) -> list[tuple[Plugin, Node]]:
+    """Each plugin that runs the step's commands in a container, with where its options are written."""
+    plugins = [(Plugin(name, mapping(options.data())), options) for name, options in _written_plugins(step)]
+    return [(plugin, options) for plugin, options in plugins if is_container(plugin)]
+
+
 def _container_plugins(step: Node) -> list[_WrittenPlugin]:
+    found = []
+    for name, options in _written_plugins(step):
+        plugin = Plugin(name, dict.fromkeys(options.merged()))
+        if is_container(plugin) or short_name(plugin) == "kubernetes":
+            found.append(_WrittenPlugin(short_name(plugin), options))
+    return found
+
+
+def _written_plugins(step: Node) -> list[_WrittenPlugin]:
     written = step.merged().get("plugins")
     if written is None:
         return []
-    found = []
+    found: list[_WrittenPlugin] = []
     for item in written.real.items or [written]:
-        for name, options in item.merged().items():
-            plugin = Plugin(name, dict.fromkeys(options.merged()))
-            if is_container(plugin) or short_name(plugin) == "kubernetes":
-                found.append(_WrittenPlugin(short_name(plugin), options))
+        found += map(_WrittenPlugin._make, item.merged().items())
     return found
 
 

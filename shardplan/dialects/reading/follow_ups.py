@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from shardplan.dialects.reading import fields as field
-from shardplan.model.step import FollowUp, Plugin, Step
-from shardplan.safety.plugins import is_listed, serves_one_job, short_name
+from shardplan.model.step import FollowUp, Step
+from shardplan.safety.plugins import is_listed, needs_tests, serves_one_job, short_name
 from shardplan.sharding.follow_up import MARKER, follow_up_key
 from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
 from shardplan.yamltext.tree import Node
@@ -17,11 +17,6 @@ NOT_COPIED = frozenset(
 # Someone may well give the follow-up a cheaper agent, and planning changes the step's timeout and retries.
 # So these stay as they are once the follow-up is written.
 KEPT_AS_EDITED = ("label", "agents", "timeout_in_minutes", "timeout", "retry")
-
-
-def needs_tests(plugin: Plugin) -> bool:
-    """Whether it fails a job that has no test report."""
-    return short_name(plugin) == "test-collector"
 
 
 def all_steps(holder: Node) -> Iterator[Node]:

@@ -17,33 +17,47 @@ from shardplan.yamltext.tree import Node
 
 
 @dataclass(frozen=True)
-class _Change:
+class Change:
     """The entries that take one entry's place. With none, it is removed."""
 
     source: EntrySource
     texts: list[str]
-    own: int  # Which of them holds the entry's command, and so keeps its quoting and comments.
+    own: int = 0  # Which of them holds the entry's command, and so keeps its quoting and comments.
 
 
 def edit_commands(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
     changes = _changes(step, source, target)
-    if not changes:
-        return
+    if changes:
+        apply_changes(editor, step, source, changes)
+
+
+def apply_changes(editor: Editor, step: Step, source: StepSource, changes: list[Change]) -> None:
     container = source.container
-    if container is None:
-        _edit_field(editor, step, source, source.node, source.commands_key, changes)
-    elif container.words:
+    if container and container.words:
         wrap_in_a_shell(editor, container, "\n".join(changes[0].texts))
-    elif container.script:
+    elif container and container.script:
         edit_script(editor, container, _script_spans(changes))
     else:
-        _edit_field(editor, step, source, container.holder, "command", changes)
+        _edit_field(editor, step, source, changes)
 
 
-def _edit_field(editor: Editor, step: Step, source: StepSource, holder: Node, key: str, changes: list[_Change]) -> None:
+def is_edited_in_place(source: StepSource) -> bool:
+    """Commands that come through an alias or a merge are overridden in the step, and their anchor is left alone."""
+    holder, key = _field_of(source)
+    return key in holder.real.entries and holder.merged()[key].kind != "alias"
+
+
+def _field_of(source: StepSource) -> tuple[Node, str]:
+    """The mapping that has the commands, and their key in it."""
+    if source.container:
+        return source.container.holder, "command"
+    return source.node, source.commands_key
+
+
+def _edit_field(editor: Editor, step: Step, source: StepSource, changes: list[Change]) -> None:
+    holder, key = _field_of(source)
     written = holder.merged()[key]
-    # Commands that come through an alias or a merge are overridden in the step, and their anchor is left alone.
-    in_place = key in holder.real.entries and written.kind != "alias"
+    in_place = is_edited_in_place(source)
     script = source.script
     is_one_plain_command = script is written and written.real.style != "|" and len(step.entries) == 1
     value: Any
@@ -64,7 +78,7 @@ def _edit_field(editor: Editor, step: Step, source: StepSource, holder: Node, ke
         editor.set(holder, key, value, before=key)
 
 
-def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
+def _changes(step: Step, source: StepSource, target: Target) -> list[Change]:
     texts = [_new_texts(step, entry, target) for entry in step.entries]
     own = [0] * len(texts)
     opening = sharding_for(target).opening(step, target)
@@ -81,7 +95,7 @@ def _changes(step: Step, source: StepSource, target: Target) -> list[_Change]:
     changes = []
     for at, entry in enumerate(step.entries):
         if texts[at] != [entry.text] or (target.count > 1 and entry.line in step.breaks_joining):
-            changes.append(_Change(source.entries[at], texts[at], own[at]))
+            changes.append(Change(source.entries[at], texts[at], own[at]))
     return changes
 
 
@@ -99,7 +113,7 @@ def stays(step: Step, command: Command, target: Target) -> bool:
     return not is_managed(step, command) and not (command.role == "after" and target.follow_up)
 
 
-def _script_spans(changes: list[_Change]) -> list[tuple[int, int, str]]:
+def _script_spans(changes: list[Change]) -> list[tuple[int, int, str]]:
     """A line that is removed takes a line break with it: the one after it, or at the script's end the one before."""
     script = changes[0].source.node.real.text
     end_of_the_rest = len(script)
@@ -117,7 +131,7 @@ def _script_spans(changes: list[_Change]) -> list[tuple[int, int, str]]:
     return spans[::-1]
 
 
-def _edit_items(splicer: Splicer | None, written: Node, changes: list[_Change], *, may_be_joined: bool) -> list[Any]:
+def _edit_items(splicer: Splicer | None, written: Node, changes: list[Change], *, may_be_joined: bool) -> list[Any]:
     """Returns the new list. With a splicer, it also edits the old one in place."""
     change_at = {change.source.node: change for change in changes}
     items: list[Any] = []

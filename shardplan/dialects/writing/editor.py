@@ -1,6 +1,6 @@
 """Edits YAML while noting what it should hold afterwards, so that the result can be proved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from shardplan.config import as_list
 from shardplan.yamltext import items
 from shardplan.yamltext.dump import as_written, dump, dump_flow
 from shardplan.yamltext.layout import Edit, Layout, is_in_flow
-from shardplan.yamltext.splice import SharedNodeError, Splicer
+from shardplan.yamltext.splice import SharedNodeError, Splicer, must_be_unshared
 from shardplan.yamltext.tree import Document, Node, parse
 
 _REMOVED = object()
@@ -58,6 +58,13 @@ class Editor:
     def copy(self, item: Node, times: int) -> None:
         self.splicer.edits.append(items.copying(Layout(self.splicer.document), item, times))
         self._inserted_after[item] = [item.data()] * times
+
+    def move_items(self, arrivals: Mapping[Node, Node]) -> None:
+        """Each key's place in a list of texts goes to its value. Raises SharedNodeError."""
+        for slot, item in arrivals.items():
+            must_be_unshared(item)
+            self.splicer.edits.append(items.moving(self.splicer.layout, item, slot))
+            self._item_texts[slot] = item.data()
 
     def set_item(self, item: Node, text: str) -> None:
         self.splicer.set_text(item, text)

@@ -1,25 +1,30 @@
 """Writes targets into a pipeline file's text, and proves the result before anyone saves it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from shardplan.config import Settings
 from shardplan.dialects.pipelines import read_again
+from shardplan.dialects.reading.source import StepSource
 from shardplan.dialects.reading.steps import PipelineFile
+from shardplan.dialects.writing.claim_variables import CannotPassVariables, add_claim_variables, remove_claim_variables
 from shardplan.dialects.writing.commands import stays
 from shardplan.dialects.writing.editor import Editor
 from shardplan.dialects.writing.follow_up import edit_dependents, follow_up_data, set_follow_up
+from shardplan.dialects.writing.order import reorder
 from shardplan.dialects.writing.step import StepEdit
 from shardplan.errors import InputError
 from shardplan.model.step import Step, families
 from shardplan.model.target import Target
 from shardplan.sharding import sharding_for
 from shardplan.sharding.preflight import is_managed
+from shardplan.sharding.shared.order import authors_order, claiming_order
 from shardplan.yamltext.splice import SharedNodeError
 from shardplan.yamltext.tree import Document, parse
 
 Targets = Mapping[str, Target]  # By step key.
+_EditOfAStep = Callable[[Editor, Step, StepSource, Target], None]
 
 _MAY_BE_AN_ANCHOR = re.compile(r"(?<![&<>])&[^\s&>]")
 HINT = "Nothing was written. Put that step's commands in a plain block list, and please report this."
@@ -31,6 +36,12 @@ class Edited:
     blocked: Mapping[str, str]  # Why each of these steps, by key, was left as it was.
 
 
+class _Blocked(Exception):
+    def __init__(self, step: Step, why: str) -> None:
+        self.step = step
+        self.why = why
+
+
 def may_block_edits(file: PipelineFile) -> bool:
     """Whether `edit_file` could find a step blocked. This is far cheaper than trying."""
     return bool(_MAY_BE_AN_ANCHOR.search(file.document.text))
@@ -39,19 +50,81 @@ def may_block_edits(file: PipelineFile) -> bool:
 def edit_file(file: PipelineFile, targets: Targets, settings: Settings) -> Edited:
     """A step and its mirrors are edited together or not at all."""
     own = {step.key: targets[step.key] for step in file.steps if step.key in targets}
-    edited = _edit_steps(file, own, settings)
-    landed = {key: target for key, target in own.items() if key not in edited.blocked}
-    concerned = [step for step in file.steps if step.key in landed and (step.follow_up or landed[step.key].follow_up)]
-    current = edited.file
-    for step in concerned:
-        try:
-            current = _edit_follow_up(file, current, step, landed[step.key], settings)
-        except SharedNodeError as shared:
-            # Its commands have moved already, so everything is done again without this step.
-            why = f"its follow-up needs an edit in what line {shared.node.reused_at} reuses through an anchor"
-            others = edit_file(file, {key: target for key, target in own.items() if key != step.key}, settings)
-            return Edited(others.file, {**others.blocked, step.key: f"{step.path}:{step.line}: {why}; write that out"})
+    try:
+        return _edit_in_passes(file, own, settings)
+    except _Blocked as blocked:
+        # Earlier passes have changed the step already, so everything is done again without it.
+        head = blocked.step.head
+        family = [step.key for step in file.steps if step.head.key == head.key and step.key in own]
+        others = edit_file(file, {key: target for key, target in own.items() if key not in family}, settings)
+        line = next(step.line for step in file.steps if step.key == head.key)
+        return Edited(others.file, {**others.blocked, **dict.fromkeys(family, f"{file.path}:{line}: {blocked.why}")})
+
+
+def _edit_in_passes(file: PipelineFile, targets: Targets, settings: Settings) -> Edited:
+    """Each pass is proved before the next, since their places can overlap."""
+    with_variables = _for_sharing(_edit_claim_variables, file, targets, settings)
+    prepared = _for_sharing(_restore_order, with_variables, targets, settings)
+    edited = _edit_steps(prepared, targets, settings)
+    landed = {key: target for key, target in targets.items() if key not in edited.blocked}
+    if edited.blocked and prepared is not file:
+        # A step that is blocked must not keep what was done to prepare it.
+        others = edit_file(file, landed, settings)
+        return Edited(others.file, {**others.blocked, **edited.blocked})
+    current = _for_sharing(_order_for_claiming, edited.file, landed, settings)
+    for step in prepared.steps:
+        if step.key in landed and (step.follow_up or landed[step.key].follow_up):
+            try:
+                current = _edit_follow_up(prepared, current, step, landed[step.key], settings)
+            except SharedNodeError as shared:
+                why = f"its follow-up needs an edit in what line {shared.node.reused_at} reuses through an anchor"
+                raise _Blocked(step, f"{why}; write that out") from shared
     return Edited(current, edited.blocked)
+
+
+def _for_sharing(edit: _EditOfAStep, file: PipelineFile, targets: Targets, settings: Settings) -> PipelineFile:
+    """Makes the edit in each step that shares work, today or from now on."""
+    editor = Editor(file.document)
+    edited = {}
+    for step in file.steps:
+        target = targets.get(step.key)
+        if target is None or target.count_only or step.inherits_commands:
+            continue
+        if step.shares_today or target.is_shared:
+            edited[step.key] = step
+            try:
+                edit(editor, step, file.sources[step.key], target)
+            except SharedNodeError as shared:
+                raise _Blocked(step, _reused_at(shared.node.reused_at)) from shared
+    after = _proved(file, editor, {}, settings)
+    for step in after.steps:
+        if step.key in edited and _commands_of(step) != _commands_of(edited[step.key]):
+            raise InputError("would not read back as planned", place=f"{step.path}:{step.line}", hint=HINT)
+    return after
+
+
+def _edit_claim_variables(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
+    try:
+        if target.is_shared:
+            add_claim_variables(editor, source)
+        else:
+            remove_claim_variables(editor, source)
+    except CannotPassVariables as error:
+        raise _Blocked(step, str(error)) from error
+
+
+def _restore_order(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
+    if not target.is_shared:
+        reorder(editor, step, source, authors_order(step.entries))
+
+
+def _order_for_claiming(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
+    if target.is_shared:
+        reorder(editor, step, source, claiming_order(step.entries, target.order))
+
+
+def _commands_of(step: Step) -> list[tuple[str, str]]:
+    return [(command.id, command.role) for command in step.commands]
 
 
 def _edit_follow_up(
@@ -102,9 +175,12 @@ def _why_blocked(file: PipelineFile, reused_at: Mapping[str, int]) -> dict[str, 
     reasons = {}
     for step in file.steps:
         if step.key in reused_at:
-            why = f"line {reused_at[step.key]} reuses it through an anchor; write that place out, or shard both"
-            reasons[step.key] = f"{step.path}:{step.line}: {why}"
+            reasons[step.key] = f"{step.path}:{step.line}: {_reused_at(reused_at[step.key])}"
     return reasons
+
+
+def _reused_at(line: int) -> str:
+    return f"line {line} reuses it through an anchor; write that place out, or shard both"
 
 
 def _proved(before: PipelineFile, editor: Editor, targets: Targets, settings: Settings) -> PipelineFile:

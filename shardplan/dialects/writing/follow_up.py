@@ -5,7 +5,7 @@ from typing import Any
 
 from shardplan.config import as_list
 from shardplan.dialects.reading import fields as field
-from shardplan.dialects.reading.follow_ups import KEPT_AS_EDITED, NOT_COPIED, all_steps, needs_tests, waits_for
+from shardplan.dialects.reading.follow_ups import KEPT_AS_EDITED, NOT_COPIED, all_steps, waits_for
 from shardplan.dialects.reading.source import StepSource
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.editor import Editor
@@ -13,6 +13,7 @@ from shardplan.dialects.writing.runtime import is_our_artifact
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.model.target import Target
+from shardplan.safety.plugins import needs_tests
 from shardplan.sharding.follow_up import follow_up_commands, follow_up_key
 from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
 from shardplan.yamltext.dump import as_written

@@ -23,8 +23,8 @@ from shardplan.errors import InputError
 from shardplan.model.named_job import step_key_of
 from shardplan.model.step import Step, families
 from shardplan.sharding import sharding_for
-from shardplan.sharding.jobs.ranks import ranks_of
 from shardplan.sharding.preflight import is_managed
+from shardplan.sharding.ranks import ranks_of
 from shardplan.yamltext import items, scalars
 from shardplan.yamltext.layout import Edit, Layout
 from shardplan.yamltext.splice import SharedNodeError

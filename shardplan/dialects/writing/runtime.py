@@ -18,7 +18,7 @@ def is_our_artifact(path: object) -> bool:
 
 def edit_artifacts(editor: Editor, step: Step, source: StepSource, target: Target) -> None:
     wanted = target.runtime.artifacts if target.runtime else ()
-    if not wanted and not step.leaves_manifests:
+    if not wanted and not any(test.plan_reference or test.effects.runs_exec for test in step.commands):
         return
     editor.edit_list(
         source.node,

@@ -32,13 +32,9 @@ def guarded(command: str, shard: int, dollar: str, *, marker: str | None, isolat
     opening = f'if [ "{dollar}{INDEX}" = "{shard}" ]; then'
     if marker:
         opening += f" {marker};"
-    # Reading back takes one pair of parentheses for ours, so a command that has its own gets a second.
-    has_parentheses = shell.unwrap(command, "(") is not None
-    needs_subshell = shell.is_compound(command) or isolate or has_parentheses
-    # A later `wait` cannot see a job that a subshell started.
-    if needs_subshell and not shell.ends_in_background(command):
+    if needs_a_subshell(command, isolate=isolate):
         return f"{opening} {in_subshell(command)}; fi"
-    if _needs_a_line_of_its_own(command):
+    if needs_a_line_of_its_own(command):
         return f"{opening}\n{command}\nfi"
     return f"{opening} {command}; fi"
 
@@ -52,10 +48,18 @@ def on_several_shards(command: str, shards: Sequence[int], count: int, dollar: s
 
 
 def in_subshell(command: str) -> str:
-    if _needs_a_line_of_its_own(command):
+    if needs_a_line_of_its_own(command):
         return f"(\n{command}\n)"
     return f"( {command} )"
 
 
-def _needs_a_line_of_its_own(command: str) -> bool:
+def needs_a_subshell(command: str, *, isolate: bool) -> bool:
+    if shell.ends_in_background(command):
+        return False  # A later `wait` cannot see a job that a subshell started.
+    # Reading back takes one pair of parentheses for ours, so a command that has its own gets a second.
+    has_parentheses = shell.unwrap(command, "(") is not None
+    return shell.is_compound(command) or isolate or has_parentheses
+
+
+def needs_a_line_of_its_own(command: str) -> bool:
     return "#" in command or "\n" in command or command.endswith(("&", ";"))

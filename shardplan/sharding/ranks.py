@@ -1,4 +1,4 @@
-"""Numbers a step's tests, so that their order can be told again once they stand in different jobs."""
+"""Numbers a step's tests, so that their order can be told again once named jobs or sharing have moved them."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -9,7 +9,7 @@ _FINEST_STEP = Decimal("1e-9")  # Below this, the later tests are numbered anew.
 
 
 def ranks_of(tests: Sequence[Command]) -> dict[str, Decimal]:
-    """By command id. A test keeps the rank that it has, so that a new one changes no line of another job."""
+    """By command id. A test keeps the rank that it has, so that a new one changes no other line."""
     present = [test.guard.rank if test.guard else None for test in tests]
     ranks = {}
     last = Decimal(0)

@@ -1,0 +1,27 @@
+"""One parallel step, in which a free shard claims the next test."""
+
+from shardplan.model.command import Command, Guard
+from shardplan.model.step import Step
+from shardplan.model.target import Target
+from shardplan.sharding import runtime_lines
+from shardplan.sharding.guards import Guards
+from shardplan.sharding.shared import lines
+
+
+class Shared(Guards):
+    """It opens as a step with guards does. Only what stands round each test differs."""
+
+    def written(self, step: Step, command: Command, target: Target) -> str:
+        if command.role != "test":
+            return command.text
+        assert target.runtime
+        text = command.text
+        owners = target.shards_of[command.id]
+        if command.id in target.runtime.commands:
+            text = runtime_lines.with_split(text, command.id, owners, target.dollar)
+        opening = lines.claim(command.id, owners, target.ranks[command.id])
+        return lines.claimed(opening, text, target.dollar, isolate=command.changes_shell)
+
+    def read_guards(self, text: str, count: int) -> list[Guard]:
+        guard = lines.read_claim(text)
+        return [guard] if guard else []
