@@ -12,6 +12,7 @@ from shardplan.emit.writable import settle
 from shardplan.errors import InputError
 from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import load_fleet
+from shardplan.fleet.graph import BuildGraph
 from shardplan.fleet.joint import plan_build
 from shardplan.formats.importer import Importer
 from shardplan.history.exclusions import Exclusion
@@ -159,7 +160,7 @@ class Workspace:
         fleet = load_fleet(self.fleet) if self.fleet else None
         together = bool(fleet or self.max_gpus)
         planner = self.planner(whole_build=together)
-        build = plan_build(planner, fleet, self.max_gpus) if together else None
+        build = plan_build(BuildGraph(planner, self.read.others, fleet), self.max_gpus) if together else None
         plans = [plan for plan in build.plans if plan.planned] if build else planner.plan_all()
         return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 

@@ -11,6 +11,7 @@ from shardplan.dialects.local_job import Upload, local_job
 from shardplan.errors import InputError
 from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.capacity import Fleet, load_fleet
+from shardplan.fleet.graph import BuildGraph
 from shardplan.fleet.joint import plan_build
 from shardplan.fleet.live import live_fleet
 from shardplan.ingest.buildkite.replies import ApiAgent, parsed
@@ -51,16 +52,25 @@ def status(fleet: Path | None, org: str | None, api_url: str, as_json: bool, **g
 @fleet_option
 @max_gpus_option
 @organization_options
+@click.option("--optional/--no-optional", default=True, help="Whether optional steps run.  [default: they do]")
 @click.option("--commands", is_flag=True, help="Also print the line that runs each shard by hand.")
 @json_option
 def place(
-    fleet: Path | None, max_gpus: int | None, org: str | None, api_url: str, commands: bool, as_json: bool, **given: Any
+    fleet: Path | None,
+    max_gpus: int | None,
+    org: str | None,
+    api_url: str,
+    optional: bool,
+    commands: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
     workspace = Workspace(**given)
     capacity = _fleet(fleet, org, api_url)
     planner = Planner(workspace.to_plan.steps, workspace.history, workspace.options, whole_build=True)
-    build = plan_build(planner, capacity, max_gpus, as_written=not workspace.has_goal)
+    graph = BuildGraph(planner, workspace.read.others, capacity, with_optional=optional)
+    build = plan_build(graph, max_gpus, as_written=not workspace.has_goal)
     homeless = _warn_of_homeless_steps(build, capacity)
     lines = _commands(build, capacity, workspace) if commands else None
     if as_json:
@@ -69,7 +79,7 @@ def place(
         show_placement(build, lines)
     # A step on a queue that the fleet does not list may well run. One that its own queue cannot hold never will.
     is_stuck = any(capacity.serving(plan.step, plan.evidence.lane.name) for plan in homeless)
-    asked_for = [plan for plan in build.plans if plan.step in planner.steps]
+    asked_for = [plan for plan in build.plans if plan.step in planner.steps and plan.step not in graph.left_out]
     raise SystemExit(int(is_stuck or build.over_cap or workspace.exit_code(asked_for)))
 
 
@@ -77,7 +87,8 @@ def _warn_of_homeless_steps(build: BuildPlan, fleet: Fleet) -> list[StepPlan]:
     """Returns the plans of the steps that no agent of the fleet can hold."""
     homeless = []
     for plan in build.plans:
-        if why := fleet.why_not(plan.step, plan.evidence.lane.name):
+        why = fleet.why_not(plan.step, plan.evidence.lane.name)
+        if why and plan.step not in build.graph.left_out:
             warn(f"{plan.step.key}: {why}")
             homeless.append(plan)
     return homeless
@@ -101,7 +112,10 @@ def _commands(build: BuildPlan, fleet: Fleet, workspace: Workspace) -> list[str]
     upload = Upload(interpolates=workspace.dollar == "$$")
     lines = []
     for job in build.placement.jobs:
-        step = steps[build.plans[job.step].step.key]
+        step = steps.get(build.graph.work[job.step].key)
+        if step is None or job.shard >= step.count:
+            lines.append("# The pipelines here do not say what this job runs.")
+            continue
         host = queues[job.queue].host_of(job.agent) if job.queue else None
         lines.append(local_job(step, job.shard, upload).one_line(host))
     return lines

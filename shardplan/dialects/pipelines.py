@@ -10,6 +10,7 @@ from shardplan.dialects.reading.keys import Keys
 from shardplan.dialects.reading.steps import PipelineFile, read_file
 from shardplan.dialects.table import dialects, side_files
 from shardplan.errors import InputError
+from shardplan.model.other_step import OtherStep
 from shardplan.model.step import Step
 from shardplan.yamltext import tree
 
@@ -24,6 +25,10 @@ class Pipelines:
     @cached_property
     def steps(self) -> list[Step]:
         return [step for file in self.files for step in file.steps]
+
+    @cached_property
+    def others(self) -> list[OtherStep]:
+        return [other for file in self.files for other in file.others]
 
 
 def default_pipelines() -> list[Path]:

@@ -62,6 +62,7 @@ class Vllm(Buildkite):
         return replace(
             step,
             device=device,
+            is_optional=step.is_optional or fields.get("optional") is True,
             stated_gpus=_stated_gpus(step, fields, device),
             folder=_CHECKOUT.entered(str(fields.get("working_dir") or "tests")),
             generated_key=_generated_key(step),

@@ -1,12 +1,10 @@
 """The counts that the joint search may choose among, for one step and its mirrors."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardplan.fleet.capacity import Fleet
-from shardplan.fleet.placement import Work
+from shardplan.fleet.graph import BuildGraph, Timed
 from shardplan.fleet.search import Option
-from shardplan.fleet.workload import job_seconds
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
@@ -45,19 +43,18 @@ def candidates_for(planner: Planner, step: Step, usual_wait_s: float, fleet: Fle
     return Candidates([*fewer, alone, *_making_up_for_the_wait(planner, head, usual_wait_s)], alone=len(fewer))
 
 
-def option_for(planner: Planner, family: Family, position: Mapping[Step, int], work: Sequence[Work]) -> Option:
+def option_for(family: Family, timed: Timed, graph: BuildGraph) -> Option:
     """The family as the plain numbers that the search takes."""
-    seconds = {}
-    slack = {}
     cost = 0.0
+    for at, seconds in timed.seconds.items():
+        cost += (sum(seconds) + len(seconds) * _TIE_BREAK_S) * max(graph.work[at].gpus, 1)
+    slack = {}
     for plan in family:
-        at = position[plan.step]
-        timed = plan if plan.assignment else planner.as_written(plan.step)
-        seconds[at] = job_seconds(timed) or [0.0] * plan.count
-        cost += (sum(seconds[at]) + len(seconds[at]) * _TIE_BREAK_S) * max(work[at].gpus, 1)
-        if waits := _affordable_waits(plan, work[at].usual_wait_s):
+        at = graph.position[plan.step]
+        waits = _affordable_waits(plan, graph.work[at].usual_wait_s)
+        if waits and len(waits) == len(timed.seconds[at]):
             slack[at] = waits
-    return Option(seconds, slack, cost)
+    return Option(timed.seconds, slack, cost)
 
 
 def _refused_if_homeless(plan: StepPlan, fleet: Fleet) -> StepPlan:

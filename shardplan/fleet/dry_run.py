@@ -20,7 +20,10 @@ _STEPS_NAMED = 8  # In the message about a cycle, which must stay one readable l
 
 
 def place(steps: Sequence[Work], seconds: Sequence[Sequence[float]], agents: Mapping[str, int]) -> Placement:
-    """`seconds` holds the time of each job of each step, and `agents` the size of each queue."""
+    """`seconds` holds the time of each job of each step, and `agents` the size of each queue.
+
+    A step with no job is done as soon as all that it depends on is.
+    """
     return _DryRun(steps, seconds, agents).run()
 
 
@@ -58,7 +61,7 @@ class _DryRun:
         events = self.events
         for position, step in enumerate(self.steps):
             if not step.after:
-                heappush(events, (step.usual_wait_s, _STEP_QUEUES, position))
+                heappush(events, (self._usual_wait_s(position), _STEP_QUEUES, position))
 
         while events:
             self.now = now = events[0][0]
@@ -75,7 +78,13 @@ class _DryRun:
             raise self._cycle_error()
         return Placement(self.jobs, self.now, self.peak_gpus)
 
+    def _usual_wait_s(self, position: int) -> float:
+        return self.steps[position].usual_wait_s if self.seconds[position] else 0.0
+
     def _queue_step(self, position: int) -> None:
+        if not self.seconds[position]:
+            self._release_dependents(position, last_job=self.made_ready_by[position])
+            return
         step = self.steps[position]
         waiting = self.waits_in[position]
         for shard in range(len(self.seconds[position])):
@@ -99,13 +108,13 @@ class _DryRun:
         if not self.jobs_left[job.step]:
             self._release_dependents(job.step, last_job=position)
 
-    def _release_dependents(self, step: int, last_job: int) -> None:
+    def _release_dependents(self, step: int, last_job: int | None) -> None:
         for dependent in self.dependents.get(step, ()):
             self.dependencies_left[dependent] -= 1
             if not self.dependencies_left[dependent]:
                 self.ready_s[dependent] = self.now
                 self.made_ready_by[dependent] = last_job
-                heappush(self.events, (self.now + self.steps[dependent].usual_wait_s, _STEP_QUEUES, dependent))
+                heappush(self.events, (self.now + self._usual_wait_s(dependent), _STEP_QUEUES, dependent))
 
     def _start_what_can_start(self) -> None:
         """Lists may share agents, so the jobs at their fronts compete in one heap."""

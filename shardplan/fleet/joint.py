@@ -7,8 +7,9 @@ from shardplan.fleet import candidates
 from shardplan.fleet.build_plan import BuildPlan
 from shardplan.fleet.candidates import Candidates, Family
 from shardplan.fleet.capacity import Fleet
+from shardplan.fleet.graph import BuildGraph
 from shardplan.fleet.search import Search, Trial, with_pick
-from shardplan.fleet.workload import usual_waits, work_of
+from shardplan.fleet.workload import usual_waits
 from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
@@ -20,31 +21,33 @@ from shardplan.quantities import plural, show_time
 _SWEPT_IN_FULL_UP_TO = 30
 
 
-def plan_build(planner: Planner, fleet: Fleet | None, max_gpus: int | None, *, as_written: bool = False) -> BuildPlan:
+def plan_build(graph: BuildGraph, max_gpus: int | None, *, as_written: bool = False) -> BuildPlan:
     """The steps that are not planned take part as they are written."""
-    steps = list(planner.evidence)
-    position = {step: at for at, step in enumerate(steps)}
-    work = work_of(steps, planner.evidence, fleet)
+    planner = graph.planner
+    fleet = graph.fleet
     to_plan = set() if as_written else set(planner.steps)
     all_candidates = []
     for head in planner.families:
         if head in to_plan:
-            all_candidates.append(candidates.candidates_for(planner, head, work[position[head]].usual_wait_s, fleet))
+            usual_wait_s = graph.work[graph.position[head]].usual_wait_s
+            all_candidates.append(candidates.candidates_for(planner, head, usual_wait_s, fleet))
         else:
             all_candidates.append(candidates.as_written(planner, head))
-    options = [
-        [candidates.option_for(planner, family, position, work) for family in own.families] for own in all_candidates
-    ]
-    agents = {queue.name: queue.agents for queue in fleet.queues} if fleet else {}
-    search = Search(work, options, agents, max_gpus)
+
+    timed = [list(map(graph.timed, own.families)) for own in all_candidates]
+    options = []
+    for own, own_timed in zip(all_candidates, timed, strict=True):
+        options.append([candidates.option_for(*pair, graph) for pair in zip(own.families, own_timed, strict=True)])
+    search = Search(graph.work, options, graph.agents, max_gpus, graph.others.seconds)
     alone = [own.alone for own in all_candidates]
     best = search.best(alone)
 
-    restater = _Restater(planner, search, best, position, fleet)
+    restater = _Restater(planner, search, best, graph.position, fleet)
     plans = []
     for at, own in enumerate(all_candidates):
         plans += restater.chosen_family(at, own)
-    return BuildPlan(plans, work, best.placement, search.trial(alone).placement, fleet, max_gpus)
+    chosen = [own[pick] for own, pick in zip(timed, best.picks, strict=True)]
+    return BuildPlan(plans, graph, chosen, best.placement, search.trial(alone).placement, max_gpus)
 
 
 class _Restater:

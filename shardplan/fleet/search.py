@@ -38,7 +38,7 @@ class Option:
 
     @property
     def longest_job_s(self) -> float:
-        return max(max(times) for times in self.seconds.values())
+        return max(max(times, default=0.0) for times in self.seconds.values())
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,10 @@ class Search:
         options: Sequence[Sequence[Option]],
         agents: Mapping[str, int],
         max_gpus: int | None,
+        fixed: Mapping[int, Sequence[float]] | None = None,
     ) -> None:
-        """`options` has a list for each family, from the fewest shards to the most."""
+        """`options` has a list for each family, from the fewest shards to the most. `fixed` has all other jobs."""
+        self._fixed = fixed or {}
         self.options = options
         self._steps = steps
         self._agents = agents
@@ -93,7 +95,7 @@ class Search:
 
     def _dry_run(self, picks: tuple[int, ...]) -> Trial:
         chosen = [options[pick] for options, pick in zip(self.options, picks, strict=True)]
-        seconds: dict[int, Sequence[float]] = {}
+        seconds = dict(self._fixed)
         slack_s: dict[int, Sequence[float]] = {}
         for option in chosen:
             seconds.update(option.seconds)
@@ -179,7 +181,7 @@ class Search:
         urgency = {job.step: job.finish_s for job in placement.jobs}
         for job in placement.critical_path:
             urgency[job.step] = placement.finish_s + job.finish_s
-        return sorted(families, key=lambda family: -max(urgency[step] for step in self._steps_of(family)))
+        return sorted(families, key=lambda family: -max(urgency.get(step, 0.0) for step in self._steps_of(family)))
 
     def _steps_of(self, family: int) -> list[int]:
         return list(self.options[family][0].seconds)

@@ -1,4 +1,4 @@
-"""Turns steps and their plans into the work that a dry run places."""
+"""Turns steps into the work that a dry run places."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from statistics import median
 from shardplan.fleet.capacity import Fleet, Queue
 from shardplan.fleet.placement import Work
 from shardplan.history.evidence import Evidence
-from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 
 # How many of a step's newest jobs are sampled. Older ones say less about the queue and the step as they are now.
@@ -21,16 +20,15 @@ def usual_waits(evidence: Mapping[Step, Evidence]) -> dict[Step, list[float]]:
 
 
 def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fleet | None) -> list[Work]:
-    dependencies = _dependencies(steps)
+    """`BuildGraph` adds what each waits for."""
     median_waits = _median_waits(evidence)
     found = []
-    for step, after in zip(steps, dependencies, strict=True):
+    for step in steps:
         queues = fleet.holding(step, evidence[step].lane.name) if fleet else []
         work = Work(
             key=step.key,
             queues=tuple(queue.name for queue in queues),
             gpus=_gpus_held(step, queues) if fleet else step.gpus,
-            after=after,
             priority=step.priority,
             group=step.concurrency_group if step.concurrency else "",
             limit=step.concurrency or 0,
@@ -39,24 +37,6 @@ def work_of(steps: Sequence[Step], evidence: Mapping[Step, Evidence], fleet: Fle
         )
         found.append(work)
     return found
-
-
-def job_seconds(plan: StepPlan) -> list[float] | None:
-    """Each job's typical time, with set-up. A step with no forecast takes as long as its past jobs did."""
-    forecast = plan.forecast
-    if plan.assignment and plan.assignment.test_s and forecast:
-        return [seconds + forecast.typical_setup_s for seconds in plan.assignment.test_s]
-
-    if plan.walls:
-        return plan.walls.test_s
-
-    past_totals = []
-    for job in plan.evidence.lane.jobs:
-        if job.step and job.state == "passed" and job.wall_s is not None:
-            past_totals.append(job.wall_s * (job.shards or 1))
-    if not past_totals:
-        return None
-    return [median(past_totals[-_RECENT_JOBS:]) / plan.count] * plan.count
 
 
 def _waits_by_queue(evidence: Mapping[Step, Evidence]) -> dict[str, list[float]]:
@@ -77,24 +57,6 @@ def _median_waits(evidence: Mapping[Step, Evidence]) -> dict[Step, float]:
         else:
             medians[step] = median(known.waits or [0.0])
     return medians
-
-
-def _dependencies(steps: Sequence[Step]) -> list[tuple[int, ...]]:
-    """For each step, the positions of those that it waits for. A group's key stands for all of its steps."""
-    positions_of: dict[str, set[int]] = defaultdict(set)
-    for position, step in enumerate(steps):
-        for key in (step.key, step.group_key):
-            if key:
-                positions_of[key].add(position)
-
-    found = []
-    for position, step in enumerate(steps):
-        others: set[int] = set()
-        for key in step.waits_for:
-            others |= positions_of[key]
-        others.discard(position)
-        found.append(tuple(sorted(others)))
-    return found
 
 
 def _gpus_held(step: Step, queues: Sequence[Queue]) -> int:

@@ -108,6 +108,7 @@ class Step:
     stated_gpus: int | None = None
     group_key: str = ""
     waits_for: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
+    is_optional: bool = False  # A build runs it only when someone asks, or never.
     priority: int = 0
     concurrency: int | None = None
     concurrency_group: str = ""

@@ -27,6 +27,7 @@ class Planner:
     def __init__(self, steps: Sequence[Step], history: History, options: Options, *, whole_build: bool = False) -> None:
         """With `whole_build`, it also gathers the evidence of the steps that it is not asked to plan."""
         self.options = options
+        self.history = history
         self.steps = select(steps, options.steps)
         self.families = families(steps)
         self.evidence = Gathered(steps if whole_build else self.steps, history, self._gather)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardplan.fleet.workload import job_seconds
+from shardplan.fleet.job_times import forecast_seconds
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.measured import MeasuredBuild
@@ -47,9 +47,7 @@ def _summary(plan: StepPlan, build: MeasuredBuild) -> str:
 
 
 def _forecast_walls(plan: StepPlan) -> list[float]:
-    if not plan.assignment or not plan.assignment.test_s:
-        return []
-    return job_seconds(plan) or []
+    return forecast_seconds(plan) or []
 
 
 def _paired_by_index(forecast: Sequence[float | None], measured: Sequence[float | None]) -> list[ShardWalls]:

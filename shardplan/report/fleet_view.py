@@ -13,10 +13,9 @@ _MOST_KEYS_NAMED = 3  # More steps than this are only counted, so that the summa
 
 
 def job_name(build: BuildPlan, job: PlacedJob) -> str:
-    plan = build.plans[job.step]
-    if plan.count > 1:
-        return f"{plan.step.key} shard {job.shard}"
-    return plan.step.key
+    key = _step_key(build, job)
+    is_sharded = job.step < len(build.plans) and build.plans[job.step].count > 1
+    return f"{key} shard {job.shard}" if is_sharded or job.shard else key
 
 
 def agent_name(job: PlacedJob) -> str | None:
@@ -111,4 +110,4 @@ def _job_rows(build: BuildPlan) -> list[list[str]]:
 
 
 def _step_key(build: BuildPlan, job: PlacedJob) -> str:
-    return build.plans[job.step].step.key
+    return build.graph.work[job.step].key

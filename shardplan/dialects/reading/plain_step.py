@@ -36,6 +36,7 @@ def plain_step(key: str, node: Node, fields: Fields, settings: StepSettings, dia
         cannot_be_parallel=matrix,
         is_matrix=matrix is not None,
         stated_gpus=settings.gpus,
+        is_optional=fields.get("skip") not in (None, False, "false", ""),
         priority=priority if isinstance(priority, int) else 0,
         concurrency=field.whole_number(fields, "concurrency"),
         concurrency_group=str(fields.get("concurrency_group") or key),

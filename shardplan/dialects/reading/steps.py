@@ -1,6 +1,6 @@
 """Reads one pipeline file's command steps, in whichever dialect it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from shardplan.dialects.reading.windows import runs_on_windows
 from shardplan.dialects.table import dialects
 from shardplan.errors import InputError
 from shardplan.model.names import key_from_label
+from shardplan.model.other_step import OtherStep
 from shardplan.model.step import Obstacle, Step
 from shardplan.sharding.follow_up import follow_up_key
 from shardplan.yamltext.tree import Document, Node
@@ -33,6 +34,7 @@ class PipelineFile:
     dialect: Dialect
     steps: list[Step]  # Each mirror comes after its step.
     sources: Mapping[str, StepSource]  # By step key.
+    others: Sequence[OtherStep] = ()
 
     @property
     def path(self) -> Path:
@@ -50,7 +52,11 @@ class _Surroundings:
 
     group_key: str
     waits_for: tuple[str, ...]
-    before_last_barrier: tuple[str, ...] = ()
+    barriers: tuple[str, ...] = ()  # The keys of the `wait` and `block` steps above it in the list.
+
+    def waited_for_by(self, fields: Fields) -> tuple[str, ...]:
+        barriers = () if _ignores_barriers(fields) else self.barriers
+        return self.waits_for + barriers + field.dependencies(fields)
 
 
 def read_file(document: Document, settings: Settings, keys: Keys) -> PipelineFile:
@@ -62,7 +68,7 @@ def read_file(document: Document, settings: Settings, keys: Keys) -> PipelineFil
     reader = _StepReader(document, dialect, top, settings, keys)
     keys.reserve(_keys_within(listed))
     reader.read_list(listed, _Surroundings("", field.dependencies(top)))
-    return PipelineFile(document, dialect, reader.steps, reader.sources)
+    return PipelineFile(document, dialect, reader.steps, reader.sources, reader.others)
 
 
 def _list_of_steps(document: Document) -> Node:
@@ -77,6 +83,10 @@ def _list_of_steps(document: Document) -> Node:
 
 def _fields_but_steps(node: Node) -> Fields:
     return {key: value.data() for key, value in node.merged().items() if key != "steps"}
+
+
+def _ignores_barriers(fields: Fields) -> bool:
+    return fields.get("depends_on", True) in (None, [])
 
 
 def _keys_within(listed: Node) -> Iterator[str]:
@@ -96,11 +106,13 @@ class _StepReader:
         self.settings = settings
         self.keys = keys
         self.steps: list[Step] = []
+        self.others: list[OtherStep] = []
         self.sources: dict[str, StepSource] = {}
         self.groups: dict[Node, JobGroup] = {}  # Of each named job.
 
     def read_list(self, listed: Node, around: _Surroundings) -> None:
         first = len(self.steps)
+        first_other = len(self.others)
         follow_ups = follow_ups_in(listed)
         self.groups |= job_groups(listed, self.dialect)
         for item in listed.real.items:
@@ -109,12 +121,29 @@ class _StepReader:
                 continue  # It is read with its step.
             if "steps" in nodes:
                 group = _fields_but_steps(item)
-                waits_for = around.waits_for + around.before_last_barrier + field.dependencies(group)
+                waits_for = around.waited_for_by(group)
                 self.read_list(nodes["steps"], _Surroundings(field.explicit_key(group), waits_for))
             elif field.has_commands(item) or plugin_may_run_tests(item):
                 self._read_step(item, around, follow_ups)
             elif field.is_barrier(item):
-                around = replace(around, before_last_barrier=tuple(step.key for step in self.steps[first:]))
+                above = [step.key for step in self.steps[first:]] + [other.key for other in self.others[first_other:]]
+                self._read_other(item, replace(around, barriers=tuple(above)))
+                around = replace(around, barriers=(*around.barriers, self.others[-1].key))
+            else:
+                self._read_other(item, around)
+
+    def _read_other(self, node: Node, around: _Surroundings) -> None:
+        fields = field.mapping(node.data())
+        explicit = field.explicit_key(fields)
+        place = self.document.place(node)
+        other = OtherStep(
+            key=explicit or f"{place}#{len(self.others)}",
+            name=explicit or key_from_label(field.label_of(fields)) or place,
+            takes_time=bool(fields.keys() & {"plugins", "trigger"}) and not fields.get("async"),
+            waits_for=around.waited_for_by(fields),
+            group_key=around.group_key,
+        )
+        self.others.append(other)
 
     def _read_step(self, node: Node, around: _Surroundings, follow_ups: Mapping[str, Node]) -> None:
         fields = node.data()
@@ -125,15 +154,13 @@ class _StepReader:
             derived = group.key
             explicit = "" if group.faults else group.key  # Jobs that were moved apart are found more than once.
         key = self.keys.claim(explicit, derived, self.document.place(node))
-        ignores_barriers = fields.get("depends_on", True) in (None, [])
-        barriers = () if ignores_barriers else around.before_last_barrier
         env = field.env_of(self.top) | field.env_of(fields)
         step = replace(
             plain_step(key, node, fields, self.settings.for_step(key), self.dialect, self.document.path),
             queue=field.queue_of(fields) or field.queue_of(self.top),
             env=env,
             group_key=around.group_key,
-            waits_for=around.waits_for + barriers + field.dependencies(fields),
+            waits_for=around.waited_for_by(fields),
         )
         if runs_on_windows(fields, self.top, env):
             step = replace(
