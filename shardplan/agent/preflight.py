@@ -80,7 +80,7 @@ class _Row(NamedTuple):
         return self.number == device or (device.startswith("GPU-") and self.uuid.startswith(device))
 
 
-class _Failed(Exception):
+class ProbeFailed(Exception):
     """The message completes a sentence that starts with the probe's name."""
 
 
@@ -88,10 +88,10 @@ def probe(timeout_s: float = PROBE_TIMEOUT_S) -> Probe:
     source = "torch" if importlib.util.find_spec("torch") else "nvidia-smi"
     try:
         if source == "torch":
-            gpus = read_torch(_output([sys.executable, "-c", _TORCH_PROBE], timeout_s))
+            gpus = read_torch(output_of([sys.executable, "-c", _TORCH_PROBE], timeout_s))
         else:
-            gpus = read_nvidia_smi(_output(_NVIDIA_SMI, timeout_s), os.environ.get("CUDA_VISIBLE_DEVICES"))
-    except _Failed as failure:
+            gpus = read_nvidia_smi(output_of(_NVIDIA_SMI, timeout_s), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    except ProbeFailed as failure:
         return Probe(source, problem=f"{source} {failure}")
     return Probe(source, gpus)
 
@@ -118,7 +118,7 @@ def read_torch(output: str) -> list[Gpu]:
     try:
         return [Gpu(*gpu) for gpu in json.loads(answer)]
     except (ValueError, TypeError):
-        raise _Failed(f"gave no list of GPUs: {_last_line(output)}") from None
+        raise ProbeFailed(f"gave no list of GPUs: {_last_line(output)}") from None
 
 
 def read_nvidia_smi(output: str, visible: str | None) -> list[Gpu]:
@@ -128,7 +128,7 @@ def read_nvidia_smi(output: str, visible: str | None) -> list[Gpu]:
         if len(fields) == len(_Row._fields) and fields[0].isdecimal():
             rows.append(_Row(*fields))
     if output.strip() and not rows:
-        raise _Failed(f"gave no list of GPUs: {_last_line(output)}")
+        raise ProbeFailed(f"gave no list of GPUs: {_last_line(output)}")
     if visible is not None:
         rows = _visible_rows(rows, visible)
     return [Gpu(row.name, _bytes(row.free_mib), _bytes(row.total_mib)) for row in rows]
@@ -139,7 +139,7 @@ def _visible_rows(rows: list[_Row], visible: str) -> list[_Row]:
     chosen: list[_Row] = []
     for device in map(str.strip, visible.split(",")):
         if device.startswith("MIG-"):
-            raise _Failed("cannot see a MIG slice's memory; install torch")
+            raise ProbeFailed("cannot see a MIG slice's memory; install torch")
         named = [row for row in rows if row.is_named_by(device)]
         if len(named) != 1 or named[0] in chosen:
             break
@@ -152,7 +152,7 @@ def _bytes(mib: str) -> int | None:
     return int(mib) << 20 if mib.isdecimal() else None
 
 
-def _output(arguments: list[str], timeout_s: float) -> str:
+def output_of(arguments: list[str], timeout_s: float) -> str:
     # A file, not a pipe: a process that is stuck in the driver may never close its end.
     with tempfile.TemporaryFile() as file:
         try:
@@ -161,16 +161,16 @@ def _output(arguments: list[str], timeout_s: float) -> str:
             )
             status = child.wait(timeout_s)
         except OSError as error:
-            raise _Failed(f"cannot be started ({error.strerror}), and torch is not installed") from None
+            raise ProbeFailed(f"cannot be started ({error.strerror}), and torch is not installed") from None
         except subprocess.TimeoutExpired:
             with suppress(OSError, subprocess.TimeoutExpired):
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait(1)
-            raise _Failed(f"hung for {timeout_s:g}s") from None
+            raise ProbeFailed(f"hung for {timeout_s:g}s") from None
         file.seek(max(file.tell() - _MAX_OUTPUT_BYTES, 0))
         output = file.read().decode(errors="replace")
     if status:
-        raise _Failed(f"exited with {status}: {_last_line(output)}")
+        raise ProbeFailed(f"exited with {status}: {_last_line(output)}")
     return output
 
 

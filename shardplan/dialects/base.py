@@ -18,6 +18,7 @@ class CommandHeader:
 
     start: str  # The literal text that the line starts with.
     pattern: re.Pattern[str]  # Its groups are the command's number, the total, and a preview of the command.
+    template: str = ""  # The line, with a place for each of those three.
 
 
 @dataclass(frozen=True)

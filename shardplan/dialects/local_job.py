@@ -2,14 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shardplan.dialects.table import dialect_of
-from shardplan.model.command import Command
+from shardplan.model.command import Command, Entry
 from shardplan.model.step import Step
-from shardplan.model.variables import COUNT, INDEX
+from shardplan.model.variables import COUNT, INDEX, STORE
+from shardplan.sharding.follow_up import MARKER, downloads_coverage
 from shardplan.sharding.guards.writing import in_subshell
 from shardplan.sharding.jobs.lines import gives_the_index
 
@@ -17,6 +18,7 @@ _EXPANDED_BY_AN_UPLOAD = re.compile(
     r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
 )
 _NEEDS_A_LINE_OF_ITS_OWN = re.compile(r"[#\n]|[&;]$")
+_NOT_IN_A_HEADER = re.compile(r"""["'$]""")
 
 
 @dataclass(frozen=True)
@@ -69,25 +71,78 @@ class LocalJob:
 
 
 def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
-    dialect = dialect_of(step)
-
-    def in_the_job(text: str) -> str:
-        return upload.passed_on(dialect.as_generated(text))
-
-    env = {name: in_the_job(value) for name, value in step.env.items()}
-    entries = step.jobs[shard].entries if step.jobs else step.entries
+    """Alone, a shard of a shared step has no store, and so runs the units that were planned for it."""
+    env = _env(step, upload)
     if step.count > 1 and not step.jobs:
         env |= {INDEX: str(shard), COUNT: str(step.count)}
+    if step.shares_today:
+        env[STORE] = ""
+    entries = _entries(step, shard)
     own_commands = []
     for entry in entries:
         if entry.loader or gives_the_index(entry.text):
-            own_commands.append(in_the_job(entry.text))
+            own_commands.append(entry.text)
         for command in entry.commands:
             if not command.guard or shard in command.guard.shards:
-                own_commands.append(in_the_job(_without_guard(command)))
+                own_commands.append(_without_guard(command))
+    script = _joined(step, [entry.text for entry in entries])
+    own_commands = [_in_the_job(step, text, upload) for text in own_commands]
+    return LocalJob(step.folder.path, env, _in_the_job(step, script, upload), own_commands)
+
+
+def logged_job(step: Step, shard: int, upload: Upload) -> LocalJob:
+    """The job with the header that its dialect's generator prints before each command, which an audit goes by."""
+    job = local_job(step, shard, upload)
+    header = dialect_of(step).command_header
+    if not header or not step.prints_headers:
+        return job
+    entries = _entries(step, shard)
+    lines = []
+    for number, entry in enumerate(entries, 1):
+        preview = _NOT_IN_A_HEADER.sub("", entry.text.split("\n")[0])
+        printed = header.template.format(number=number, total=len(entries), preview=preview)
+        lines.append(f"echo {shlex.quote(printed)}")
+        lines.append(_in_the_job(step, entry.text, upload))
+    return replace(job, script="\n".join(lines))
+
+
+def follow_up_job(step: Step, upload: Upload) -> LocalJob:
+    """For the checkout in which the shards ran. Their coverage is there already, so it is not downloaded."""
+    assert step.follow_up
+    texts = [text for text in step.follow_up.copied if not downloads_coverage(text)]
+    texts += [MARKER, *step.follow_up.commands]
+    commands = [_in_the_job(step, text, upload) for text in texts]
+    return LocalJob(step.folder.path, _env(step, upload), _joined(step, commands), commands)
+
+
+def announced_commands(step: Step, shard: int) -> dict[str | int, str]:
+    """What a shard starts when its log shows a marker with this id, or a header with this number."""
+    announced: dict[str | int, str] = {}
+    for number, entry in enumerate(_entries(step, shard), 1):
+        for command in entry.commands:
+            guard = command.guard
+            announced[command.id] = command.text
+            # A header is printed even where a guard or a claim then skips the command.
+            if not guard or (guard.form != "claim" and shard in guard.shards):
+                announced.setdefault(number, command.text)
+    return announced
+
+
+def _entries(step: Step, shard: int) -> Sequence[Entry]:
+    return step.jobs[shard].entries if step.jobs else step.entries
+
+
+def _env(step: Step, upload: Upload) -> dict[str, str]:
+    return {name: _in_the_job(step, value, upload) for name, value in step.env.items()}
+
+
+def _joined(step: Step, texts: Sequence[str]) -> str:
     separator = " && " if step.runs_joined else "\n"
-    script = separator.join(entry.text for entry in entries)
-    return LocalJob(step.folder.path, env, in_the_job(script), own_commands)
+    return separator.join(texts)
+
+
+def _in_the_job(step: Step, text: str, upload: Upload) -> str:
+    return upload.passed_on(dialect_of(step).as_generated(text))
 
 
 def _without_guard(command: Command) -> str:

@@ -41,7 +41,9 @@ class Vllm(Buildkite):
     precedence = 10
     side_files = (_CONFIG_FILE,)
     command_header = CommandHeader(
-        "+++ :test_tube: Command (", re.compile(r"\+\+\+ :test_tube: Command \((\d{1,6})/(\d{1,6})\): ?(.*)")
+        "+++ :test_tube: Command (",
+        re.compile(r"\+\+\+ :test_tube: Command \((\d{1,6})/(\d{1,6})\): ?(.*)"),
+        "+++ :test_tube: Command ({number}/{total}): {preview:.80}",
     )
     upload_hint = "Use `mode: generate`, or run `shardplan balance --write` before the generator."
     lone_block_is_a_script = False

@@ -134,7 +134,7 @@ class LogLines:
 
     def _room_for_stamp(self, line: bytes) -> int:
         if self._has_old_stamps:
-            return stamps.OLD_STAMP_BYTES
+            return len(stamps.OLD_STAMP_OPENING) - 1  # Any more could reach the stamp after a short line.
         return stamps.STAMP_BYTES if line.startswith(stamps.STAMP_OPENING) else 0
 
     def _advance(self, block: bytes, start: int, end: int) -> None:

@@ -13,7 +13,6 @@ STAMP_BYTES = 24  # The longest that STAMP matches, and one to spare.
 OLD_STAMP_OPENING = b"\n[20"
 _OLD_STAMP_TEXT = rb"\[(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d))\] "
 OLD_STAMP = re.compile(rb"\n" + _OLD_STAMP_TEXT)
-OLD_STAMP_BYTES = 40  # The same for OLD_STAMP.
 
 _ESCAPES = re.compile(rb"\x1b_[^\x07\n]{0,64}\x07|\x1b\[[0-9;?]{0,32}[A-Za-z]|\r|\A" + _OLD_STAMP_TEXT)
 _FRACTION_BEFORE_ZONE = re.compile(r"(\.\d+|)(?=Z|[+-]\d\d:\d\d$)")

@@ -45,6 +45,10 @@ def has_the_steps_setup(step: Step) -> bool:
     return copied == setup
 
 
+def downloads_coverage(text: str) -> bool:
+    return f'download "{COVERAGE_FOLDER}/*"' in text
+
+
 def _is_for_coverage(text: str) -> bool:
     is_loader = runtime_lines.read_loader(text) is not None
-    return is_loader or "shardplan_combine " in text or f'download "{COVERAGE_FOLDER}/*"' in text
+    return is_loader or "shardplan_combine " in text or downloads_coverage(text)

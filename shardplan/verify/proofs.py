@@ -96,6 +96,10 @@ class Collector:
             manifests = [manifest for manifest in manifests if manifest.build in (build, "")]
         self._files += self._without_earlier_runs(manifests)
 
+    def add_log_of(self, job: Job, path: Path) -> None:
+        """Reads the log of a job whose step, shard and state are known."""
+        self._add_log(read_log(TimingFile(path).chunks(), path), str(path), job)
+
     def add_build(self, reader: JobReader, build: ApiBuild) -> None:
         jobs_by_key: dict[str, list[ApiJob]] = defaultdict(list)
         for job in reader.api.jobs(build):
@@ -123,12 +127,12 @@ class Collector:
             proofs.logs.append(log)
         proofs.manifests.update({manifest.run: manifest for manifest in manifests})
 
-    def _add_log(self, log: Log, source: str) -> None:
+    def _add_log(self, log: Log, source: str, known: Job | None = None) -> None:
         manifests = of_one_job(manifests_in(log.manifest_lines, source), source)
         key = manifests[0].step if manifests else ""
         key = key or step_that_ran(log, self.steps, self.settings) or self._only_key()
         scripts = scripts_of_log(log, key, self.steps, self.settings)
-        job = Job(key, "", state=state_of(log))
+        job = known or Job(key, "", state=state_of(log))
         seen = read_shard_log(job, log, scripts, self.settings.for_step(key), source, manifests)
         if key or _shows_sharding(seen):
             self._add(key, manifests[0].build if manifests else "", seen, manifests)
