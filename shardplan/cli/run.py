@@ -69,7 +69,12 @@ def _step_to_run(workspace: Workspace) -> Step:
         raise InputError("run takes one step", hint="Name it with --step KEY.")
     family = select(workspace.all_steps, workspace.steps)
     step = next(step for step in family if is_named(step, workspace.steps))
-    if workspace.budget or workspace.shards:
+    changes_sharing = workspace.share not in (None, step.shares_today)
+    if changes_sharing and not workspace.has_goal:
+        if step.count == 1:
+            raise InputError(f"{step.key} has 1 shard, which cannot share", hint="Pass --budget or --shards too.")
+        workspace.shards = step.count
+    if workspace.budget or workspace.shards or changes_sharing:
         step = _as_planned(step, workspace)
     if step.unreadable:
         raise InputError(step.unreadable.why, place=f"{step.path}:{step.unreadable.line}")
