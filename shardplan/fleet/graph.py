@@ -6,6 +6,7 @@ steps, and last the steps that are waited for but are in no file. A part with no
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from statistics import median
@@ -17,6 +18,7 @@ from shardplan.fleet.job_times import follow_up_seconds, job_seconds, past_walls
 from shardplan.fleet.placement import Placement, Work
 from shardplan.fleet.workload import work_of
 from shardplan.model.job import Job
+from shardplan.model.options import OwnBudget
 from shardplan.model.other_step import OtherStep
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
@@ -83,8 +85,14 @@ class BuildGraph:
     @property
     def others(self) -> Timed:
         """The jobs that no plan changes."""
-        seconds = {at: [0.0] if times is None else times for at, times in self._other_seconds.items()}
+        seconds = {at: times or [] for at, times in self._other_seconds.items()}
         return Timed(seconds, tuple(at for at, times in self._other_seconds.items() if times is None))
+
+    def trying(self, budgets: Mapping[str, OwnBudget]) -> "BuildGraph":
+        """The same build, planned as if the settings had these budgets."""
+        graph = copy(self)
+        graph.planner = self.planner.trying(budgets)
+        return graph
 
     def timed(self, family: Iterable[StepPlan]) -> Timed:
         """The jobs of these plans. A step whose plan has no assignment runs as it is checked in."""
@@ -92,7 +100,7 @@ class BuildGraph:
         untimed = []
         plans = []
         for plan in family:
-            if plan.planned and not plan.assignment:
+            if plan.planned and not plan.assignment and plan.step not in self.left_out:
                 plan = self.planner.as_written(plan.step)
             plans.append(plan)
             for at, times in self._jobs_of(plan).items():

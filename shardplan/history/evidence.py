@@ -8,6 +8,7 @@ from statistics import median
 
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
 from shardplan.history.build_summaries import BuildSummary, summaries_of
+from shardplan.history.attempts import Attempts, attempts_in
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane
@@ -38,6 +39,7 @@ class Evidence:
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
+    attempts: Attempts = field(default_factory=Attempts)
     summaries: Sequence[BuildSummary] = ()  # One for each of `builds`.
 
     @property
@@ -49,6 +51,7 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
     builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
+    attempts = attempts_in(jobs)
     agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
     jobs = [agents.on_the_base_agent(job) for job in jobs]
 
@@ -60,7 +63,18 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     setup_commands = _setup_commands(step)
     setup = _setup_samples(setup_commands, jobs)
     summaries = summaries_of(builds, jobs, partial(_setup_samples, setup_commands))
-    return Evidence(lane, builds, times, setup, waits, matcher.matched, agents, gone_s=gone_s, summaries=summaries)
+    return Evidence(
+        lane,
+        builds,
+        times,
+        setup,
+        waits,
+        matcher.matched,
+        agents,
+        gone_s=gone_s,
+        attempts=attempts,
+        summaries=summaries,
+    )
 
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:

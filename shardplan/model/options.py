@@ -1,6 +1,15 @@
 """What the user asked for."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class OwnBudget:
+    """The settings that give one step a budget of its own."""
+
+    budget_s: float
+    max_shards: int | None = None
 
 
 @dataclass(frozen=True)
@@ -14,6 +23,7 @@ class Options:
     shards: int | None = None
     steps: tuple[str, ...] = ()
     fresh: bool = False
+    tried: Mapping[str, OwnBudget] = field(default_factory=dict)  # By step key. It plans as if the settings had these.
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Cutter:
         """For a forced count, cuts a unit of each heavy shard until the shards are about even."""
         latest = best
         for _ in range(_MOST_ROUNDS):
-            finer = self._cut(latest.units, self._in_the_way_of_even_shards(latest))
+            finer = self.cut(latest.units, self._in_the_way_of_even_shards(latest))
             if finer == latest.units:
                 break
             latest = self._pack(finer)
@@ -110,18 +110,18 @@ class Cutter:
 
     def _by_count(self, shards: int) -> Candidate:
         counter = TestCounter(self.problems, shards)
-        units = counter.cut(self._coarsest_units())
+        units = counter.cut(self.coarsest_units())
         problem = self.problems.build(units, fresh=self.fresh, rules=self.rules.over(units))
         return Candidate(units, problem, counter.choose(units, problem, self.goal))
 
-    def _coarsest_units(self) -> list[Unit]:
+    def coarsest_units(self) -> list[Unit]:
         whole = whole_units(self.problems.step)
         set_apart = [unit for unit in whole if self.rules.needs_files(unit.command)]
-        return self._cut(whole, set_apart)
+        return self.cut(whole, set_apart)
 
     def _first_candidate(self) -> Candidate:
         """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
-        coarsest_units = self._coarsest_units()
+        coarsest_units = self.coarsest_units()
         if self.fresh:
             return self._pack(coarsest_units)
 
@@ -162,7 +162,7 @@ class Cutter:
         long_commands = [unit for unit in too_long if not unit.part]
         all_commands = [unit for unit in units if not unit.part]
         for chosen in (long_commands, all_commands, too_long):
-            finer = self._cut(units, chosen)
+            finer = self.cut(units, chosen)
             if finer != units:
                 return finer
         return None
@@ -188,7 +188,7 @@ class Cutter:
             found.append(candidate.units[index])
         return found
 
-    def _cut(self, units: list[Unit], chosen: list[Unit]) -> list[Unit]:
+    def cut(self, units: list[Unit], chosen: list[Unit]) -> list[Unit]:
         """The units, with each chosen one replaced by its pieces."""
         wanted = set(chosen)
         found = []

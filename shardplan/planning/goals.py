@@ -1,6 +1,7 @@
 """Which steps to plan, and for what goal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shardplan.errors import InputError
 from shardplan.model.options import Options
@@ -35,7 +36,7 @@ def goal_for(step: Step, options: Options) -> Goal:
         setting_outranks = name in step.settings.own and not is_named(step, options.steps)
         return setting if flag is None or setting_outranks else flag
 
-    return Goal(
+    goal = Goal(
         budget_s=flag_or_setting("budget", options.budget_s),
         confidence=flag_or_setting("confidence", options.confidence) or 0.0,
         margin=flag_or_setting("margin", options.margin) or 0.0,
@@ -44,3 +45,10 @@ def goal_for(step: Step, options: Options) -> Goal:
         count_setup=step.settings.budget_includes_setup,
         at_once=step.concurrency,
     )
+    if tried := options.tried.get(step.key):
+        return replace(goal, budget_s=tried.budget_s, max_shards=tried.max_shards or goal.max_shards)
+    return goal
+
+
+def has_own_budget(step: Step, options: Options) -> bool:
+    return "budget" in step.settings.own or step.key in options.tried

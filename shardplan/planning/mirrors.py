@@ -11,7 +11,7 @@ from shardplan.model.unit import Unit
 from shardplan.packing.count import choose, evaluate, with_claims
 from shardplan.packing.problem import Goal
 from shardplan.planning import explain
-from shardplan.planning.goals import goal_for
+from shardplan.planning.goals import goal_for, has_own_budget
 from shardplan.planning.problems import Problems
 from shardplan.planning.steps import explained, only_choice, plan_step, refused_for
 from shardplan.safety.obstacles import obstacle_to_planning
@@ -54,7 +54,7 @@ def refused_together(head: StepPlan, mirrors: list[StepPlan]) -> list[StepPlan]:
 
 def _goal(mirror: Step, parent: StepPlan, options: Options) -> Goal:
     goal = goal_for(mirror, options)
-    only_parent_sets_one = "budget" in parent.step.settings.own and "budget" not in mirror.settings.own
+    only_parent_sets_one = has_own_budget(parent.step, options) and not has_own_budget(mirror, options)
     if goal.budget_s is None or only_parent_sets_one:
         return replace(goal, budget_s=parent.goal.budget_s)
     return goal

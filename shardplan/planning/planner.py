@@ -1,12 +1,13 @@
 """Plans steps together with their mirrors, from one history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 
 from shardplan.history.evidence import Evidence, gather
 from shardplan.history.gathered import Gathered
 from shardplan.history.lanes import History, Lane
-from shardplan.model.options import Options
+from shardplan.model.options import Options, OwnBudget
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step, families
 from shardplan.packing.problem import Goal
@@ -32,6 +33,12 @@ class Planner:
         self.families = families(steps)
         self.evidence = Gathered(steps if whole_build else self.steps, history, self._gather)
         self._pools = queue_pools(steps, history, self.evidence)
+
+    def trying(self, budgets: Mapping[str, OwnBudget]) -> "Planner":
+        """A planner with the same evidence, which plans as if the settings had these budgets."""
+        planner = copy(self)
+        planner.options = replace(self.options, tried=budgets)
+        return planner
 
     def plan_all(self) -> list[StepPlan]:
         plans = []
@@ -71,8 +78,8 @@ class Planner:
     def _with_mirrors(self, plan: StepPlan) -> list[StepPlan]:
         mirrors = []
         for mirror in self.families[plan.step][1:]:
-            mirrors.append(_refused_if_unsafe(self._plan_mirror(mirror, plan)))
-        return list(map(judged_by_walls, refused_together(_refused_if_unsafe(plan), mirrors)))
+            mirrors.append(refused_if_unsafe(self._plan_mirror(mirror, plan)))
+        return list(map(judged_by_walls, refused_together(refused_if_unsafe(plan), mirrors)))
 
     def _plan_mirror(self, mirror: Step, parent: StepPlan) -> StepPlan:
         if parent.count_only or mirror.settings.shards_itself:
@@ -80,7 +87,7 @@ class Planner:
         return plan_mirror(self.problems(mirror), parent, self.options)
 
 
-def _refused_if_unsafe(plan: StepPlan) -> StepPlan:
+def refused_if_unsafe(plan: StepPlan) -> StepPlan:
     if plan.evidence.lane.has_conflict and plan.goal.shards != 1 and plan.step.tests:
         return plan.refused(plan.evidence.lane.problem)
     if plan.count_only:

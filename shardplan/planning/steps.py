@@ -22,7 +22,7 @@ def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
     if step.settings.shards_itself:
         return plan_count(step, problems.evidence, goal)
     plan = StepPlan(step, goal, problems.evidence)
-    if obstacle := obstacle_to_planning(step, only_to_restore=goal.shards == 1) or _irreplaceable_sharding(
+    if obstacle := obstacle_to_planning(step, only_to_restore=goal.shards == 1) or irreplaceable_sharding(
         problems, goal
     ):
         return refused_for(plan, obstacle)
@@ -92,7 +92,7 @@ def refused_for(plan: StepPlan, obstacle: Obstacle) -> StepPlan:
     return plan.refused_for(obstacle)
 
 
-def _irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:
+def irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:
     """Another plugin's sharding gives way only where we have the times to do as well."""
     if goal.shards == 1:
         return None
