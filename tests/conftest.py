@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Project
+from tests.redis_server import Redis
 from tests.rest_api import TOKEN, RestApi
 from tests.suites import Suite
 
@@ -58,3 +59,9 @@ def api(monkeypatch):
 @pytest.fixture
 def suite(project):
     return Suite(project)
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with Redis(tmp_path) as server:
+        yield server

@@ -11,7 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError, identity_of
+from .plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, SHARED_FORMAT, PlanError, identity_of
+from .share.planned import SharedCommand
+
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class Session(NamedTuple):
@@ -34,35 +37,23 @@ class Job:
         self.root = Path(self.facts["root"])
         self.combines = self.facts["mode"] == "combine"
         self.fault = ""  # Why no test may run.
+        self.claims_tests = False  # Its sessions share their tests with other shards as they run.
         self.retry = int(re.sub(r"[^0-9]", "", self.facts["retry"]) or 0)
 
     def read_plan(self) -> None:
         """Raises PlanError unless the plan agrees with the step, and so with every other shard."""
+        self.plan = read_plan(self.folder / "plan.json")
         try:
-            with (self.folder / "plan.json").open("rb") as file:
-                text = file.read(MAX_PLAN_BYTES)
-            if re.search(rb"(?m)^<{7} ", text):
-                raise PlanError("the plan has a merge conflict")
-            self.plan = json.loads(text)
             self._check_plan()
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except _MALFORMED as error:
             raise PlanError(f"the plan cannot be read ({error!r})") from error
         self.plan_digest = identity_of(self.plan)
 
     def _check_plan(self) -> None:
         facts = self.facts
-        if self.plan["format"] != RUNTIME_FORMAT:
-            raise PlanError(f"the plan has format {self.plan['format']}, and this runtime reads {RUNTIME_FORMAT}")
-        entries = [entry for entry in self.plan["commands"] if entry["id"] == facts["command"]]
-        if len(entries) != 1:
-            raise PlanError(f"the plan does not hold the command {facts['command']} once")
-        self.command: dict[str, Any] = entries[0]
+        self.command = planned_command(self.plan, facts["command"])
         self.step: str = self.plan["step"]
         self.shards: list[int] = sorted(self.command["shards"])
-        if not all(isinstance(shard, int) and 0 <= shard < self.plan["count"] for shard in self.shards):
-            raise PlanError("the plan names a shard that the step does not have")
-        if not set(self.command.get("units", {}).values()) <= set(self.shards):
-            raise PlanError("the plan gives tests to a shard that does not run this command")
         if self.combines:
             if not self.command.get("coverage"):
                 raise PlanError("the plan saves no coverage for this command")
@@ -70,8 +61,14 @@ class Job:
         planned = f"the plan has this command on shards {self.shards} of {self.plan['count']}"
         if sorted(facts["shards"].split(",")) != sorted(map(str, self.shards)):
             raise PlanError(f"{planned}, but the step has it on {facts['shards']}")
-        if facts["count"] != str(self.plan["count"]) or facts["shard"] not in map(str, self.shards):
+        is_shared = self.plan["format"] == SHARED_FORMAT
+        may_run_it = range(self.plan["count"]) if is_shared else self.shards
+        if facts["count"] != str(self.plan["count"]) or facts["shard"] not in map(str, may_run_it):
             raise PlanError(f"{planned}, but this job is {facts['shard']}/{facts['count']}")
+        if is_shared:
+            self.claims_tests = SharedCommand(self.plan, self.command).is_cut
+            if not self.claims_tests:
+                self.shards = [self.shard]  # The step's shell has claimed all of it.
 
     @property
     def shard(self) -> int:
@@ -87,6 +84,35 @@ class Job:
     def note(self, name: str, text: str = "") -> None:
         """Leaves word for finish.sh."""
         write(self.sessions / name, text)
+
+
+def read_plan(path: Path) -> dict[str, Any]:
+    """Raises PlanError."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_PLAN_BYTES)
+        if re.search(rb"(?m)^<{7} ", text):
+            raise PlanError("the plan has a merge conflict")
+        plan: dict[str, Any] = json.loads(text)
+        if plan["format"] not in (RUNTIME_FORMAT, SHARED_FORMAT):
+            known = f"{RUNTIME_FORMAT} and {SHARED_FORMAT}"
+            raise PlanError(f"the plan has format {plan['format']}, and this runtime reads {known}")
+    except (OSError, *_MALFORMED) as error:
+        raise PlanError(f"the plan cannot be read ({error!r})") from error
+    return plan
+
+
+def planned_command(plan: dict[str, Any], command_id: str) -> dict[str, Any]:
+    """Raises PlanError."""
+    entries = [entry for entry in plan["commands"] if entry["id"] == command_id]
+    if len(entries) != 1:
+        raise PlanError(f"the plan does not hold the command {command_id} once")
+    command: dict[str, Any] = entries[0]
+    if not all(isinstance(shard, int) and 0 <= shard < plan["count"] for shard in command["shards"]):
+        raise PlanError("the plan names a shard that the step does not have")
+    if not set(command.get("units", {}).values()) <= set(command["shards"]):
+        raise PlanError("the plan gives tests to a shard that does not run this command")
+    return command
 
 
 def digest_of(value: Any) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 FORMAT = 1  # Plans and manifests of steps that pass `--shardplan`.
 RUNTIME_FORMAT = 2  # Those of steps that bring the runtime with them.
 SHARED_FORMAT = 3  # Those of steps whose shards share work.
+CLAIMS_FORMAT = 1
 MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"
 COVERAGE_FOLDER = "shardplan-coverage"

@@ -17,10 +17,12 @@ from .clock import Stopwatch
 from .coverage_combine import Combiner
 from .coverage_shard import CoverageSaver, ThresholdWarning
 from .fixtures import FixtureTimer
-from .job import Job
+from .job import Job, Session
 from .plans import WRONG_SHARD_EXIT, PlanError
 from .recorder import Recorder
 from .selector import Selector
+from .share.passes import Passes
+from .share.taker import Taker
 from .workers import WORKER_INPUT, Workers
 
 # With any of these options pytest runs no test, so it is no session and is not cut.
@@ -94,7 +96,8 @@ def pytest_configure(config: Any) -> None:
     if hasattr(config, "workerinput"):
         given = config.workerinput[WORKER_INPUT]
         config.option.last_failed_no_failures = given["last_failed_no_failures"]
-        parts: list[object] = [Selector(config, job, Path(given["collection_file"])), FixtureTimer()]
+        session = Session(given["number"], given["key"], Path(given["stem"]))
+        parts = [*_choosers(job, config, session), FixtureTimer()]
     else:
         parts = _start_session(job, config)
     for part in parts:
@@ -107,16 +110,26 @@ def _start_session(job: Job, config: Any) -> list[object]:
     if job.combines:
         return [Combiner(config, job, session)]
     parts = [
-        Selector(config, job, session.file(".collection")),
+        *_choosers(job, config, session),
         Recorder(config, job, session, config.stash[_STOPWATCH], folder),
         FixtureTimer(),
         Workers(session),
     ]
+    if job.claims_tests:
+        parts.append(Passes(config, job, session))
     if job.command.get("coverage"):
         parts.append(CoverageSaver(config, job, session))
     elif len(job.shards) > 1:
         parts.append(ThresholdWarning(config))
     return parts
+
+
+def _choosers(job: Job, config: Any, session: Session) -> list[object]:
+    """The parts that choose which tests this process runs."""
+    if not job.claims_tests:
+        return [Selector(config, job, session.file(".collection"), None)]
+    taker = Taker(config, job, session)
+    return [Selector(config, job, session.file(".collection"), taker), taker]
 
 
 def _selection(job: Job, config: Any, folder: str) -> list[Any]:

@@ -17,11 +17,14 @@ from . import manifest, reruns
 from .clock import Stopwatch
 from .fixtures import FixtureLedger
 from .job import Job, Session, digest_of, write
-from .plans import RUNTIME_FORMAT
+from .share.holdings import Holdings
 
 # The variables whose values Buildkite's agent redacts by default. It cannot see into a packed manifest.
 _SECRET_NAME = re.compile(r"_(PASSWORD|SECRET|TOKEN|(PRIVATE|ACCESS|SECRET|API)_KEY|CONNECTION_STRING)$")
 _MIN_SECRET_LENGTH = 6  # The agent's own limit.
+_LISTS_OF_UNITS = ("units", "order", "only", "together")
+# A shared session saves its manifest as it grows, in case the job is killed. That takes this share of its time.
+_SAVING_SHARE = 0.01
 
 
 class Result:
@@ -61,6 +64,8 @@ class Recorder:
         self.failures: set[str] = set()
         self.fixtures = FixtureLedger()
         self.others_have_tests = False
+        self.holdings: Holdings | None = None
+        self.next_save_s = 0.0
         self.earlier_failures = reruns.failed_sessions(job)
         self.manifest = self._heading(folder)
         # Tests may patch open() and json, so what the journal needs is at hand before any runs.
@@ -73,13 +78,14 @@ class Recorder:
 
     def _heading(self, folder: str) -> dict[str, Any]:
         job = self.job
-        commands = [{key: entry[key] for key in entry if key != "units"} for entry in job.plan["commands"]]
+        commands = [{key: entry[key] for key in entry if key not in _LISTS_OF_UNITS} for entry in job.plan["commands"]]
         return {
-            "shardplan_manifest": RUNTIME_FORMAT,
+            "shardplan_manifest": job.plan["format"],
             "run": digest_of([job.attempt, self.session.number]) + digest_of(self.stopwatch.began),
             "attempt": job.attempt,
             "step": job.facts["step"] or job.step,
             "build": job.facts["build"],
+            "commit": job.facts["commit"],
             "job": job.facts["job"],
             "retry": job.retry,
             "queue": job.facts["queue"],
@@ -116,6 +122,9 @@ class Recorder:
         found = json.loads(path.read_text())
         self.names = found.pop("names")
         self.others_have_tests = found.pop("others_have_tests")
+        if self.job.claims_tests:
+            self.holdings = Holdings(self.session.stem)
+            del found["claims"], found["forced"]
         self.manifest.update(found, collected=True, collection_digest=digest_of(found["collection"]))
         reruns.note_doubt(self.job, self.manifest, self.earlier_failures)
         self._save()
@@ -137,6 +146,14 @@ class Recorder:
             self.failures.add(report.nodeid)
         if not result.is_running:
             self._add_to_journal(report.nodeid)
+
+    def pytest_runtest_logfinish(self) -> None:
+        began_s = self.stopwatch.seconds()
+        if not self.holdings or began_s < self.next_save_s:
+            return
+        with suppress(Exception):  # A fixture that outlives the test may have patched what saving needs.
+            self._save()
+        self.next_save_s = began_s + (self.stopwatch.seconds() - began_s) / _SAVING_SHARE
 
     def _add_to_journal(self, nodeid: str) -> None:
         line = self.encode([self.names.get(nodeid, nodeid), self.results[nodeid].entry()])
@@ -167,21 +184,33 @@ class Recorder:
         write(self.session.file(".finished"), "")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        left = f"{sum(self.manifest.get('left_tests', {}).values())} tests"
-        if self.manifest.get("left_files"):
-            left = f"{len(self.manifest['left_files'])} files and {left}"
-        terminalreporter.write_line(
-            f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others"
-        )
+        found = self.manifest
+        left = _counted(sum(found.get("left_tests", {}).values()), "test")
+        if found.get("left_files"):
+            left = f"{_counted(len(found['left_files']), 'file')} and {left}"
+        say = terminalreporter.write_line
+        say(f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others")
+        if found.get("passed_before"):
+            say(f"shardplan: {_counted(sum(found['passed_before'].values()), 'test')} passed in an earlier attempt")
+        if found.get("store_fault"):
+            units = _counted(len(found["unclaimed"]), "unit")
+            say(f"shardplan: warning: {found['store_fault']}. {units} ran with no claim, perhaps on two shards.")
 
     def _save(self) -> None:
         tests = {name: ["not run", 0] for name in self.names.values()}
         for nodeid, result in self.results.items():
             tests[self.names.get(nodeid, nodeid)] = result.entry()
         self.manifest["tests"] = tests
-        self.manifest["fixtures"] = self.fixtures.entries(tests)
+        if self.holdings and (unclaimed := self.holdings.fill_in(self.manifest)):
+            cause = "A plugin that runs tests in a loop of its own cannot share work. Set `share: false`."
+            self.job.note("fault", f"{unclaimed[0]} ran with no claim, so other shards may have run it too. {cause}")
+        self.manifest["fixtures"] = self.fixtures.entries(self.manifest["tests"])
         self.manifest["workers"] = len(self.fixtures.workers)
         manifest.save(self.job, self.session.stem, self.manifest)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _without_secrets(arguments: list[str]) -> list[str]:

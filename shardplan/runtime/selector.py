@@ -18,18 +18,21 @@ import pytest
 
 from . import reruns
 from .job import Job, write
-from .ownership import Owners, function_of
+from .ownership import Owners, by_function, function_in
+from .share.taker import Taker
 from .ties import Test, owners_of, ties_across_files
 
 
 class Selector:
-    def __init__(self, config: Any, job: Job, collection_file: Path) -> None:
+    def __init__(self, config: Any, job: Job, collection_file: Path, taker: Taker | None) -> None:
+        """With a taker, the shard's part is not known until it has run."""
+        self.taker = taker
         self.config = config
         self.job = job
         self.collection_file = collection_file
         self.owners = Owners(job.shards, job.command.get("units", {}))
         self.must_run_here = reruns.must_run_here(job, config)
-        self.collects_own = job.command.get("collect") == "own" and not reruns.is_rerun(config)
+        self.collects_own = job.command.get("collect") == "own" and not taker and not reruns.is_rerun(config)
         self.tests: dict[int, Test] = {}  # By id() of the item, from before filters drop or plugins rename any.
         self.own_files: set[str] = set()
         self.skipped_files: list[Any] = []
@@ -61,6 +64,19 @@ class Selector:
         """By now every filter has run and every mark is set, and nothing has yet counted the tests."""
         for item in session.items:
             self.pytest_itemcollected(item)
+        if self.taker:
+            self._hand_to(self.taker, session)
+        else:
+            self._keep_own_part(session)
+        yield
+
+    def _hand_to(self, taker: Taker, session: Any) -> None:
+        forced = list(filter(self._failed_here, session.items))
+        claims = taker.arrange(session, self.tests, self.owners, forced)
+        found = self._summary(session, session.items, [])
+        self._save({**found, "claims": claims, "forced": list(map(self._name, forced))})
+
+    def _keep_own_part(self, session: Any) -> None:
         tests = list(self.tests.values())
         if self.collects_own and len(self.job.shards) > 1:
             self._refuse_ties_across_files(tests)
@@ -75,8 +91,7 @@ class Selector:
         session.items[:] = mine
         if others:
             self.config.hook.pytest_deselected(items=others)
-        self._report(session, mine, others)
-        yield
+        self._save(self._summary(session, mine, others))
 
     def _failed_here(self, item: Any) -> bool:
         return bool(self.must_run_here) and reruns.key_of(self.config, item.nodeid) in self.must_run_here
@@ -88,23 +103,20 @@ class Selector:
                 self.job.note("fault", message)
                 raise pytest.UsageError(f"shardplan: {message}")
 
-    def _report(self, session: Any, mine: list[Any], others: list[Any]) -> None:
+    def _summary(self, session: Any, mine: list[Any], others: list[Any]) -> dict[str, Any]:
         names = {item.nodeid: self._name(item) for item in mine}
         own_names = {self._name(item) for item in mine}
         left_names = {self._name(item) for item in others}
-        shared_functions = {_function(name) for name in own_names}
-        left_tests: Counter[str] = Counter()
-        for name in sorted(left_names):
-            # A whole function is named as one, since its cases' ids may differ from run to run.
-            left_tests[name if _function(name) in shared_functions else _function(name)] += 1
-        found = {
+        return {
             "names": names,
-            "collection": Counter(sorted(map(_function, own_names | left_names))),
+            "collection": Counter(sorted(map(function_in, own_names | left_names))),
             "own_files": sorted(self.own_files),
             "left_files": sorted({self._file_name(collector.path) for collector in self.skipped_files}),
-            "left_tests": left_tests,
+            "left_tests": by_function(left_names, own_names),
             "others_have_tests": bool(mine or others) or self._skipped_files_have_tests(session),
         }
+
+    def _save(self, found: dict[str, Any]) -> None:
         write(self.collection_file, json.dumps(found))
 
     def _skipped_files_have_tests(self, session: Any) -> bool:
@@ -132,8 +144,3 @@ class Selector:
         roots = [Path(root) for root in sys.path if root]
         above = [root for root in roots if root in path.parents and not (root / "__init__.py").exists()]
         return max(above, key=lambda root: len(root.parts), default=base)
-
-
-def _function(name: str) -> str:
-    file, _, inside = name.partition("::")
-    return f"{file}::{function_of(inside)}"

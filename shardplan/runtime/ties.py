@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
@@ -15,6 +15,8 @@ from .ownership import Owners, function_of, has_positional_ids
 
 _ORDER_MARKS = ("order", "run")
 _WIDE_SCOPES = ("session", "package")
+
+_Place = TypeVar("_Place", int, str)
 
 
 class Test:
@@ -35,14 +37,23 @@ class Test:
 
 def owners_of(tests: list[Test], owners: Owners) -> list[int]:
     parts = {path: owners.parts_of(path.as_posix()) for path in {test.path for test in tests}}
-    planned = {test: Owners.within(parts[test.path], test.inside) for test in tests}
-    owner = dict(planned)
+    return tied({test: Owners.within(parts[test.path], test.inside) for test in tests})
+
+
+def tied(planned: dict[Test, _Place]) -> list[_Place]:
+    """Each test's shard or claim, once the tests that cannot be parted have the same one."""
+    tests: list[Test] = list(planned)
+    place = dict(planned)
     ties = [*_whole_files(tests), *_positional_cases(planned), *_groups(tests), *_orders(tests), *_dependencies(tests)]
     for group in _merged(ties):
         # Cases' ids and their order may differ between shards, so the choice rests on neither.
         first = min(group, key=lambda test: (test.path.parts, test.function, planned[test]))
-        owner.update(dict.fromkeys(group, planned[first]))
-    return [owner[test] for test in tests]
+        place.update(dict.fromkeys(group, planned[first]))
+    return list(place.values())
+
+
+def has_order_marks(test: Test) -> bool:
+    return bool(test.marked(*_ORDER_MARKS))
 
 
 def ties_across_files(test: Test) -> bool:
@@ -72,7 +83,7 @@ def _whole_files(tests: list[Test]) -> Iterable[list[Test]]:
     return files.values()
 
 
-def _positional_cases(planned: dict[Test, int]) -> Iterator[list[Test]]:
+def _positional_cases(planned: dict[Test, _Place]) -> Iterator[list[Test]]:
     """Another process may give an id that names a position to another value."""
     functions = defaultdict(list)
     for test in planned:

@@ -30,6 +30,8 @@ class Workers:
         """xdist calls this for a worker that replaces a crashed one too."""
         node.gateway.remote_exec(_SWITCH_ON.format(folder=str(IMPORT_FOLDER), plugin=PLUGIN)).waitclose()
         node.workerinput[WORKER_INPUT] = {
-            "collection_file": str(self.session.file(".collection")),
+            "number": self.session.number,
+            "key": self.session.key,
+            "stem": str(self.session.stem),
             "last_failed_no_failures": getattr(node.config.option, "last_failed_no_failures", None),
         }

@@ -22,9 +22,10 @@ def runtime_files() -> dict[str, str]:
     for file in (package / "shell").iterdir():
         if file.name.endswith(".sh"):
             files[f"runtime/{file.name}"] = file.read_text(encoding="utf-8")
-    for file in package.iterdir():
-        if file.name.endswith(".py"):
-            files[f"runtime/shardplan_runtime/{file.name}"] = file.read_text(encoding="utf-8")
+    for folder, source in {"shardplan_runtime": package, "shardplan_runtime/share": package / "share"}.items():
+        for file in source.iterdir():
+            if file.name.endswith(".py"):
+                files[f"runtime/{folder}/{file.name}"] = file.read_text(encoding="utf-8")
     return dict(sorted(files.items()))
 
 

@@ -2,8 +2,18 @@
 # A step sources this, with SHARDPLAN_PLAN set. It runs under the step's own shell options, so the work is left to
 # start.sh and finish.sh.
 
+# The store's address may hold a password. It leaves the environment, and no `set -x` shows it.
+_shardplan_hide_store() {
+  {
+    _shardplan_store=${SHARDPLAN_SHARE-${_shardplan_store-}}
+    unset SHARDPLAN_SHARE
+  } 2>/dev/null
+}
+
+_shardplan_with_store() { { SHARDPLAN_SHARE=${_shardplan_store-} /bin/sh "$@" 2>&9 9>&-; } 9>&2 2>/dev/null; }
+
 _shardplan_start() {
-  SHARDPLAN_PATH=$(/bin/sh "${_shardplan_plan%/*}/runtime/start.sh" "$_shardplan_job" "$_shardplan_plan" \
+  SHARDPLAN_PATH=$(_shardplan_with_store "${_shardplan_plan%/*}/runtime/start.sh" "$_shardplan_job" "$_shardplan_plan" \
     "$_shardplan_root" "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$@") || return 78
   _shardplan_command=${SHARDPLAN_PATH%/*}
   trap '/bin/sh "$_shardplan_command/finish.sh" "$?"; exit "$?"' EXIT
@@ -25,6 +35,24 @@ shardplan_split() { _shardplan_start split "$1" "$2"; }
 
 # shardplan_combine ID: each pytest that this subshell starts runs no test, and loads the shards' coverage.
 shardplan_combine() { _shardplan_start combine "$1" ''; }
+
+_shardplan_share() {
+  _shardplan_hide_store
+  _shardplan_with_store "${_shardplan_plan%/*}/runtime/share.sh" "$1" "$_shardplan_job" "$_shardplan_plan" \
+    "$_shardplan_root" "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$2" "$3" </dev/null
+}
+
+# shardplan_skips ID OWNERS: claims the command, and succeeds if this shard need not run it.
+shardplan_skips() {
+  _shardplan_claimed=$1
+  if _shardplan_share skips "${1-}" "${2-}"; then return 1; else [ "$?" = 10 ] || exit 78; fi
+}
+
+# shardplan_ran STATUS: records how the command that was claimed last has ended, and returns its status.
+shardplan_ran() {
+  _shardplan_share ran "${_shardplan_claimed-}" "${1-}" || exit 78
+  return "$1"
+}
 
 unset SHARDPLAN_BUNDLE
 _shardplan_root=$(pwd -P)

@@ -30,7 +30,7 @@ mkdir sessions manifests coverage shims docker-shims path path/shardplan_runtime
 cp -R "$runtime/shardplan_runtime" path/
 cp "$runtime/finish.sh" .
 cp "$plan" plan.json
-mkdir -p path/shardplan_runtime/__pycache__
+mkdir -p path/shardplan_runtime/__pycache__ path/shardplan_runtime/share/__pycache__
 if [ "$mode" = split ] && grep -q '"coverage"' plan.json; then
   cp path/shardplan_runtime/no_coverage_reports.py path/sitecustomize.py
 fi
@@ -55,6 +55,10 @@ fact manifests "$manifests"
 fact step "${BUILDKITE_STEP_KEY-}"
 fact build "${BUILDKITE_BUILD_NUMBER-}"
 fact build_id "${BUILDKITE_BUILD_ID-}"
+fact pipeline "${BUILDKITE_PIPELINE_SLUG-}"
+fact commit "${BUILDKITE_COMMIT-}"
+fact step_id "${BUILDKITE_STEP_ID-}"
+fact share "${SHARDPLAN_SHARE-}"
 fact job "${BUILDKITE_JOB_ID-}"
 fact retry "${BUILDKITE_RETRY_COUNT-}"
 fact queue "${BUILDKITE_AGENT_META_DATA_QUEUE-}"
@@ -83,4 +87,6 @@ cd "$folder"
 chmod -R a+rX .
 chmod 755 shim docker-shim
 chmod 777 sessions manifests coverage ../failures
+: >>../claims
+chmod 666 ../claims
 printf '%s\n' "$folder/path"

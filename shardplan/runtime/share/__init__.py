@@ -1,0 +1,7 @@
+"""Shards that share work as they run. docs/sharing.md has the protocol, and why it loses no test.
+
+- `store` is the interface that `folder_store` and `redis_store` offer.
+- `shard` is one job's view of the store, and `claims` decides what that job runs.
+- `commands` serves the step's shell, and keeps the `record`.
+- `taker`, `passes` and `holdings` serve a pytest session.
+"""

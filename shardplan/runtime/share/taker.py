@@ -1,0 +1,157 @@
+"""Claims a session's tests as it reaches them. Under xdist, this runs in each worker.
+
+Invariant: every shard collects all the tests and finds the same claim for each. A test that is not this shard's is
+passed over without a report.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import traceback
+from collections import Counter, defaultdict
+from itertools import groupby
+from typing import Any
+
+import pytest
+
+from ..job import Job, Session, digest_of
+from ..ownership import Owners
+from ..ties import Test, has_order_marks, tied
+from .claims import PASSED, Decision
+from .planned import Work
+from .sessions import SessionClaims
+
+
+class _Within:
+    """Stands for a next test that has only these collectors in common with the last one."""
+
+    def __init__(self, collectors: list[Any]) -> None:
+        self._collectors = collectors
+
+    def listchain(self) -> list[Any]:
+        return self._collectors
+
+
+class Taker:
+    def __init__(self, config: Any, job: Job, session: Session) -> None:
+        self._config = config
+        self._job = job
+        self._shared = SessionClaims(config, job, session)
+        self._work_of: dict[int, Work] = {}  # By id() of the item.
+        self._forced: set[int] = set()
+        self._pass_names: dict[str, str] = {}
+        self._decisions: dict[str, Decision] = {}
+        self._encode = json.JSONEncoder().encode
+        self._journal = session.file(".decisions").open("ab", buffering=0)
+        self._process = os.getpid()
+        self._current: Any = None
+        config.add_cleanup(self._journal.close)
+
+    def arrange(self, session: Any, tests: dict[int, Test], owners: Owners, forced: list[Any]) -> dict[str, Any]:
+        """Puts the items in the order of claiming. Returns, for each claim, its tests and the name of its pass."""
+        self._work_of = dict(zip(tests, self._find_work(list(tests.values()), owners)))  # noqa: B905
+        self._forced = set(map(id, forced))
+        if _may_be_reordered(session.items, tests):
+            place_of = self._shared.command.place_of
+            session.items.sort(key=lambda item: place_of(self._work_of[id(item)].name))
+        self._place = {id(item): at for at, item in enumerate(session.items)}
+        self._session = session
+        self._tear_down = session._setupstate.teardown_exact
+        session._setupstate.teardown_exact = self._tear_down_for_the_next_claim
+        self._shared.claims.connect()
+
+        items_of = defaultdict(list)
+        for item in session.items:
+            items_of[self._work_of[id(item)].name].append(item)
+        found = {}
+        for name, items in items_of.items():
+            # A retry on an agent that collects other tests must not take them for passed.
+            contents = digest_of(Counter(tests[id(item)].function for item in items))
+            self._pass_names[name] = self._shared.pass_name(name, contents)
+            found[name] = {"tests": [item.nodeid for item in items], "pass": self._pass_names[name]}
+        return found
+
+    def _find_work(self, tests: list[Test], owners: Owners) -> list[Work]:
+        command = self._shared.command
+        takers_of_new_tests = command.takers_of_new_tests()
+        works: dict[str, Work] = {}
+        names = {}
+        for test in tests:
+            unit = owners.unit_of(test.path.as_posix(), test.inside)
+            if unit.is_planned:
+                work = command.of_unit(unit.name)
+            else:
+                work = Work(unit.name, unit.owner, takers_of_new_tests | {unit.owner}, is_planned=False)
+            works[work.name] = work
+            names[test] = work.name
+        return [works[name] for name in tied(names)]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> bool | None:
+        if self._runs(item):
+            self._current = item
+            return None
+        if not hasattr(self._config, "workerinput"):
+            self._config.hook.pytest_deselected(items=[item])
+        elif nextitem is None:
+            self._tear_down_the_session()
+        return True
+
+    def _runs(self, item: Any) -> bool:
+        work = self._work_of.get(id(item))
+        # A test that a plugin adds after collection exists on this shard alone.
+        if work is None or id(item) in self._forced:
+            return True
+        if work.name not in self._decisions:
+            decision = self._decisions[work.name] = self._decide(work)
+            self._journal.write(self._encode([work.name, *decision]).encode() + b"\n")
+        return self._decisions[work.name].runs
+
+    def _decide(self, work: Work) -> Decision:
+        shared = self._shared
+        if shared.records_passes and shared.claims.passed_before([self._pass_names[work.name]]):
+            return Decision(PASSED)
+        return shared.claims.decide(work, shared.selection)
+
+    def _tear_down_for_the_next_claim(self, nextitem: Any) -> None:
+        """pytest keeps the fixtures that the next test shares. Which test that is, only a claim can tell.
+
+        The claim waits until the test has run, so that a busy shard holds nothing that a free one could take.
+        """
+        is_usual = nextitem is not None and id(nextitem) in self._place and os.getpid() == self._process
+        if not is_usual or self._current is None:
+            self._tear_down(nextitem)
+            return
+        try:
+            # The test's own fixtures go first, since they may have patched what a claim needs.
+            self._tear_down(_Within(self._current.listchain()[:-1]))
+        finally:
+            self._tear_down(self._next_to_run(nextitem))
+
+    def _next_to_run(self, nextitem: Any) -> Any:
+        session = self._session
+        if session.shouldfail or session.shouldstop:
+            return None
+        if hasattr(self._config, "workerinput"):
+            # A worker learns of its tests one by one.
+            return nextitem if self._runs(nextitem) else _Within([session])
+        for at in range(self._place[id(nextitem)], len(session.items)):
+            if self._runs(session.items[at]):
+                return session.items[at]
+        return None
+
+    def _tear_down_the_session(self) -> None:
+        """No test of this worker is left to report an error."""
+        try:
+            self._tear_down(None)
+        except (Exception, pytest.fail.Exception):
+            self._job.note("fault", f"a session fixture failed in its teardown.\n{traceback.format_exc()}")
+
+
+def _may_be_reordered(items: list[Any], tests: dict[int, Test]) -> bool:
+    """pytest interleaves files to set up a costly parameter once, and marks may say what comes first or last."""
+    runs_of_files = [path for path, _ in groupby(item.path for item in items)]
+    if len(runs_of_files) != len(set(runs_of_files)):
+        return False
+    return not any(has_order_marks(tests[id(item)]) for item in items)
