@@ -13,7 +13,8 @@ from tests.runtime.step import PLANS, SHELLS, SOURCE, VALIDATE, passed
 def test_a_shard_runs_its_part_under_any_shell_options_and_redirection(step, shell):
     step.shell = shell
     step.set_up = "cd tests; set -u -a -f -C; IFS=,"
-    shutil.rmtree(step.checkout / PLANS / "runtime/shardplan_runtime/__pycache__")
+    for compiled in list(step.checkout.rglob("__pycache__")):
+        shutil.rmtree(compiled)
     (job,) = passed([step.shard(1, "pytest . >../out.log 2>&1")])
     assert job.ran == ["b1", "b2"] and len(job.manifests) == 1 and job.logged == job.manifests
     assert not list((job.folder / PLANS).rglob("__pycache__"))
@@ -33,7 +34,7 @@ def test_the_trap_keeps_a_failure_and_fails_a_command_with_no_session(step, shel
     ("plan", "entry", "message"),
     [
         ({"count": 3}, {}, "of 3, but this job is 0/2"),
-        ({"format": 3}, {}, "format 3"),
+        ({"format": 4}, {}, "format 4"),
         ({"commands": 5}, {}, "cannot be read"),
         ({}, {"id": "other"}, "does not hold the command"),
         ({}, {"shards": [0], "units": {}}, "the step has it on 0,1"),
