@@ -94,6 +94,10 @@ def _affordable_waits(plan: StepPlan, usual_wait_s: float) -> list[float]:
         return []
     if assignment.failed:
         return [-1.0] * len(assignment.test_s)
+    if assignment.claims:
+        # The others make up for one late shard, but not for all of them. So each may wait as long as all could.
+        spare_s = plan.goal.budget_s * (1 - plan.goal.margin) - usual_wait_s - assignment.tail_wall_s
+        return [spare_s] * plan.count
     slow_setup_s = assignment.tail_wall_s - max(assignment.test_s)
     room = plan.goal.budget_s * (1 - plan.goal.margin) - usual_wait_s - slow_setup_s
     return [room - tests for tests in assignment.test_s]

@@ -92,7 +92,10 @@ class _Restater:
             reason = f"waiting for an agent binds: up to {show_time(waited.wait_s)}"
             plan = replace(plan, status="over_budget", reason=reason)
         assert plan.choice
-        choice = replace(plan.choice, assignment=waited, sweep=sweep or [waited], fits=not waited.failed)
+        # The count that guards would need was found without the waits, so it is no fair comparison.
+        choice = replace(
+            plan.choice, assignment=waited, sweep=sweep or [waited], fits=not waited.failed, with_guards=None
+        )
         return replace(plan, choice=choice, price_per_hour=self._price(plan))
 
     def _with_waits(self, plan: StepPlan, trial: Trial) -> Assignment | None:

@@ -29,3 +29,17 @@ class Assignment:
     """The gates that the assignment fails: "chance", "slow set-up", both or neither."""
     claims: tuple[Claim, ...] = ()
     """Where shards share work, every unit in the order of claiming. `shards` then gives the planned owners."""
+    shared_test_s: list[float] | None = None
+    """Where shards share work, each one's test time on a typical build. `test_s` is that of its planned units."""
+    without_store: "Assignment | None" = None
+    """Where shards share work, the figures if each runs only its planned units."""
+
+    @property
+    def order(self) -> list[int]:
+        """The units in the order of claiming. It is empty unless the shards share work."""
+        return [unit for claim in self.claims for unit in claim.units]
+
+    @property
+    def expected_test_s(self) -> list[float] | None:
+        """The test time that each shard's job is expected to have, whether or not they share work."""
+        return self.shared_test_s or self.test_s

@@ -63,6 +63,13 @@ class StepPlan:
         return bool(self.assignment and self.assignment.claims)
 
     @property
+    def with_guards(self) -> Assignment | None:
+        """For a shared plan with a forecast, the best plan with guards, or else its own owners behind guards."""
+        if self.choice is None:
+            return None
+        return self.choice.with_guards or self.choice.assignment.without_store
+
+    @property
     def forecast(self) -> "Forecast | None":
         return self.problem.forecast if self.problem else None
 

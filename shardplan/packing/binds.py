@@ -24,13 +24,13 @@ def what_binds(by_count: BestByCount, assignment: Assignment) -> Binds:
         without_rules = PreparedProblem(replace(prepared.problem, rules=Rules()), prepared.goal)
 
     longest_unit_s = without_rules.longest_block_s
-    if longest_unit_s > scorer.room_s:
+    if longest_unit_s > by_count.room_s:
         if scorer.slow_setup_s > longest_unit_s or setup_dominates(prepared):
             return "set-up"
         return "unit"
-    if has_rules and fewest_passing(BestByCount(without_rules)):
+    if has_rules and fewest_passing(type(by_count)(without_rules)):
         return "rules"
-    if prepared.longest_block_s > scorer.room_s:
+    if prepared.longest_block_s > by_count.room_s:
         # Every unit fits by itself, so this block is one that a `together` rule made.
         return "rules"
     if setup_dominates(prepared) and not prepared.goal.shards:

@@ -27,6 +27,12 @@ class BestByCount:
         self._shard_of: dict[int, Indexes] = {}
         self._assignments: dict[int, Assignment] = {}
 
+    @property
+    def room_s(self) -> float:
+        """No shard with more typical test time than this can pass the slow set-up gate."""
+        assert self.prepared.scorer
+        return self.prepared.scorer.room_s
+
     def shard_of(self, count: int) -> Indexes:
         if count not in self._shard_of:
             draft = _pack(self.prepared, count)

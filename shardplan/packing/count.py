@@ -10,14 +10,14 @@ from shardplan.forecast.observed import Indexes
 from shardplan.model.assignment import Assignment
 from shardplan.model.claim import Claim
 from shardplan.packing.binds import Binds, what_binds
-from shardplan.packing.blocks import blocks_of
 from shardplan.packing.by_count import BestByCount
 from shardplan.packing.fewest import fewest_helping, fewest_passing, setup_dominates
 from shardplan.packing.prepared import PreparedProblem
 from shardplan.packing.problem import Goal, Problem
 from shardplan.packing.scoring import Scorer
-from shardplan.packing.sharing.order import longest_first
-from shardplan.packing.sharing.rules import allowed_claims
+from shardplan.packing.sharing.by_count import SharedByCount
+from shardplan.packing.sharing.scoring import SharedScorer, Waits
+from shardplan.packing.sharing.stability import replan_shared
 from shardplan.packing.stability import replan
 
 FULL_SWEEP_UP_TO = 16
@@ -40,45 +40,40 @@ class Choice:
     """The units that leave their present shard. A new unit has none to leave."""
     kept: bool
     """Whether the present assignment stands exactly as it is."""
+    with_guards: Assignment | None = None
+    """Where shards share work, what guards would need for the same units and goal."""
 
 
 def choose(problem: Problem, goal: Goal) -> Choice:
     """Raises InputError if the rules conflict with each other, or with the count."""
-    by_count = BestByCount(PreparedProblem(problem, goal))
+    prepared = PreparedProblem(problem, goal)
+    by_count = SharedByCount(prepared) if problem.sharing else BestByCount(prepared)
     best_count = _best_count(by_count)
 
     is_sharded = len(problem.present) > 0 and problem.present_count > 0
     if is_sharded:
-        assignment = replan(by_count, best_count)
+        assignment = _replanned(by_count, best_count)
         changed = _units_on_another_shard(problem, assignment)
         moved = [unit for unit in changed if problem.present[unit] >= 0]
         kept = not changed and len(assignment.shards) == problem.present_count
+        kept = kept and assignment.claims == _claims_today(problem)
     else:
         assignment = by_count.assignment(best_count)
         moved = []
         kept = False
 
-    assignment = with_claims(problem, assignment)
     binds = None
     if assignment.failed:
         binds = what_binds(by_count, assignment)
     return Choice(
         assignment=assignment,
-        sweep=[with_claims(problem, swept) for swept in _sweep(by_count, assignment)],
+        sweep=_sweep(by_count, assignment),
         fits=not assignment.failed,
         binds=binds,
         moved=moved,
         kept=kept,
+        with_guards=_best_with_guards(by_count, assignment),
     )
-
-
-def with_claims(problem: Problem, assignment: Assignment) -> Assignment:
-    """The assignment with its claims, if its shards share work."""
-    if problem.sharing is None or len(assignment.shards) == 1:
-        return assignment
-    seconds = problem.forecast.typical if problem.forecast else np.ones(len(problem.names))
-    claims = allowed_claims(problem.sharing, blocks_of(problem), assignment.shards)
-    return replace(assignment, claims=longest_first(problem.sharing, claims, seconds))
 
 
 def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Assignment:
@@ -86,7 +81,22 @@ def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tupl
     ordered = [sorted(units) for units in shards]
     if problem.forecast is None:
         return Assignment(ordered, claims=claims)
-    return replace(Scorer(problem, goal, problem.forecast).assignment(_as_arrays(ordered)), claims=claims)
+    scorer = Scorer(problem, goal, problem.forecast)
+    owners = scorer.assignment(_as_arrays(ordered))
+    if not claims:
+        return owners
+    return SharedScorer(problem, scorer).assignment(owners, claims)
+
+
+def evaluate_owners(problem: Problem, goal: Goal, shards: list[list[int]]) -> Assignment:
+    """As `evaluate`, but where the problem's shards share work it also chooses their claims."""
+    owners = evaluate(problem, goal, shards)
+    if problem.sharing is None:
+        return owners
+    by_count = SharedByCount(PreparedProblem(problem, goal))
+    if problem.sharing.today:
+        return by_count.as_today_for(owners)
+    return by_count.best_for(owners)
 
 
 def evaluate_with_waits(
@@ -114,11 +124,29 @@ def evaluate_with_waits(
     with_waits = replace(forecast, setup_draws=np.sort(setup_draws), slow_setup_s=slow_setup_s)
     scorer = Scorer(problem, replace(goal, count_setup=True), with_waits)
     waited = scorer.assignment(_as_arrays(assignment.shards), own)
-
-    waited = replace(waited, claims=assignment.claims)
+    waited = replace(waited, wait_s=typical_wait_s + max(own))
+    if assignment.claims:
+        shared_scorer = SharedScorer(problem, Scorer(problem, goal, forecast), Waits(usual_waits, own))
+        waited = shared_scorer.assignment(waited, assignment.claims)
 
     # The rare wall sets the step's timeout, and a timeout does not count waiting.
-    return replace(waited, rare_wall_s=assignment.rare_wall_s, wait_s=typical_wait_s + max(own))
+    return replace(waited, rare_wall_s=assignment.rare_wall_s)
+
+
+def _replanned(by_count: BestByCount, best_count: int) -> Assignment:
+    if isinstance(by_count, SharedByCount):
+        return replan_shared(by_count, best_count)
+    return replan(by_count, best_count)
+
+
+def _claims_today(problem: Problem) -> tuple[Claim, ...]:
+    return tuple(problem.sharing.today) if problem.sharing else ()
+
+
+def _best_with_guards(by_count: BestByCount, chosen: Assignment) -> Assignment | None:
+    if not isinstance(by_count, SharedByCount) or not chosen.without_store:
+        return None
+    return by_count.with_guards.assignment(_best_count(by_count.with_guards))
 
 
 def _best_count(by_count: BestByCount) -> int:

@@ -20,8 +20,7 @@ COUNT_STEP_DIVISOR = 8
 def fewest_passing(by_count: BestByCount) -> int | None:
     """None if no count that the goal allows passes."""
     prepared = by_count.prepared
-    assert prepared.scorer
-    room_s = prepared.scorer.room_s
+    room_s = by_count.room_s
     if prepared.longest_block_s > room_s:
         return None
     first = prepared.fewest_shards

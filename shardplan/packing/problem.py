@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shardplan.forecast.model import Forecast
 from shardplan.forecast.observed import Draws, Indexes
+from shardplan.model.claim import Claim
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Sharing:
     """For each command, its stretch: a run of test commands with no set-up command between them."""
     owners_only: frozenset[int] = frozenset()
     """The commands that a shard may run only if it owns some of them."""
+    file_of: Sequence[str] = ()
+    """For each unit, the file that it is in, or "" for a whole command."""
+    today: Sequence[Claim] = ()
+    """The claims as the step is written, if it shares work today. New units are in none."""
 
 
 @dataclass(frozen=True)

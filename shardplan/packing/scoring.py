@@ -119,17 +119,19 @@ class Scorer:
     def _sampled_walls(self, loads: Draws) -> Floats:
         """The slowest shard's wall in each sampled build, ascending."""
         shard_count = len(loads)
-        table = random_numbers.uniform("shard", min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
-        quantiles = table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]
-        setups = self.forecast.setup_draws[(quantiles * random_numbers.DRAWS).astype(np.intp)]
+        setups = self.sampled_setups(shard_count)
         if self.forecast.agents:
-            loads = loads * self._sampled_slowness(shard_count)
+            loads = loads * self.sampled_slowness(shard_count)
         return np.sort((loads + setups).max(axis=0))
 
-    def _sampled_slowness(self, shard_count: int) -> Draws:
+    def sampled_setups(self, shard_count: int) -> Floats:
+        """Each shard's set-up in every sampled build."""
+        return sampled_for_shards("shard", self.forecast.setup_draws, shard_count)
+
+    def sampled_slowness(self, shard_count: int) -> Draws:
+        """The factor on each shard's test time that its agent brings, in every sampled build."""
         slowness, chances = np.array(self.forecast.agents, dtype=np.float32).T
-        table = random_numbers.uniform("agent", min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
-        quantiles = table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]
+        quantiles = _quantiles_for_shards("agent", shard_count)
         sampled: Draws = slowness[np.searchsorted(chances.cumsum()[:-1], quantiles)]
         return sampled
 
@@ -143,3 +145,13 @@ class Scorer:
             loads[row_of[shard]] += loads[row_of[earlier]] + setup_s
             end_s[shard] += end_s[earlier] + setup_s
         return max(end_s)
+
+
+def sampled_for_shards(stream: str, ascending: Floats, shard_count: int) -> Floats:
+    """Each shard draws one of the equally likely values for itself, in every sampled build."""
+    return ascending[(_quantiles_for_shards(stream, shard_count) * len(ascending)).astype(np.intp)]
+
+
+def _quantiles_for_shards(stream: str, shard_count: int) -> Draws:
+    table = random_numbers.uniform(stream, min(shard_count, SHARDS_WITH_OWN_SETUP_DRAWS))
+    return table[np.arange(shard_count) % SHARDS_WITH_OWN_SETUP_DRAWS]

@@ -55,7 +55,7 @@ def replan(by_count: BestByCount, best_count: int) -> Assignment:
 def _can_keep(by_count: BestByCount, assignment: Assignment, best_count: int) -> bool:
     prepared = by_count.prepared
     count = len(assignment.shards)
-    if _passes_gates(assignment):
+    if passes_gates(assignment):
         if count == best_count:
             return True
         if prepared.goal.shards:
@@ -63,7 +63,7 @@ def _can_keep(by_count: BestByCount, assignment: Assignment, best_count: int) ->
         return not _fewer_clearly_pass(by_count, count, best_count)
 
     best = by_count.assignment(best_count)
-    if count != best_count or _passes_gates(best):
+    if count != best_count or passes_gates(best):
         return False
     imbalance = KEPT_IMBALANCE if prepared.scorer else KEPT_IMBALANCE_WITHOUT_HISTORY
     nearly_the_best = Aim(heaviest_s=heaviest_load(best) * imbalance, chance=(best.chance or 0) - KEPT_CHANCE_LOSS)
@@ -97,7 +97,7 @@ def _repair_aim(by_count: BestByCount, count: int) -> Aim:
     """A repair must pass the gates if the best assignment does. Otherwise it must come close to the best."""
     scorer = by_count.prepared.scorer
     best = by_count.assignment(count)
-    if scorer and _passes_gates(best):
+    if scorer and passes_gates(best):
         return Aim(heaviest_s=scorer.room_s, chance=scorer.goal.confidence)
     return Aim(
         heaviest_s=heaviest_load(best) * REPAIRED_IMBALANCE,
@@ -105,6 +105,6 @@ def _repair_aim(by_count: BestByCount, count: int) -> Aim:
     )
 
 
-def _passes_gates(assignment: Assignment) -> bool:
+def passes_gates(assignment: Assignment) -> bool:
     """Without a budget or a history there are no gates to pass, and this is False."""
     return assignment.chance is not None and not assignment.failed

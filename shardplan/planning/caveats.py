@@ -10,9 +10,12 @@ _NAMED_AT_MOST = 3
 
 
 def caveats(plan: StepPlan) -> list[str]:
-    if not plan.forecast:
-        return []
-    return [*_unmeasured_fixtures(plan), *_sums_for_walls(plan), *_agents(plan), *_turns(plan)]
+    notes = []
+    if plan.forecast:
+        notes += [*_unmeasured_fixtures(plan), *_sums_for_walls(plan), *_agents(plan), *_turns(plan)]
+    if plan.is_shared and plan.step.settings.collect == "own":
+        notes.append("`collect: own` has no effect with `share`: a shard may claim any file, so it collects them all")
+    return notes
 
 
 def _unmeasured_fixtures(plan: StepPlan) -> list[str]:

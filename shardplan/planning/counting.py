@@ -22,6 +22,8 @@ from shardplan.runtime.ownership import HASHED_PART
 
 # A unit is cut once it holds this many times a shard's share of the tests. Counts are too rough to cut for less.
 _WORTH_CUTTING = 1.25
+# Where shards share work, a late one should leave the others something to take, so its share must be several units.
+_WORTH_CUTTING_TO_SHARE = 0.5
 # A file with fewer tests is cut only to fill a shard that would be empty, since its tests may share costly fixtures.
 _SMALL_FILE_TESTS = 20
 _PLAIN_PATH = re.compile(r"[\w./-]+")  # It has no variable and no glob.
@@ -57,7 +59,7 @@ class TestCounter:
         counted = replace(problem, forecast=forecast(Observed(np.array([counts]), [])))
         choice = choose(counted, replace(goal, budget_s=None))
         assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
-        return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None)
+        return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None, with_guards=None)
 
     def _in_files(self, units: list[Unit]) -> list[Unit]:
         """Shards that share work even out only as finely as the units allow, so each command is cut into its files."""
@@ -75,7 +77,8 @@ class TestCounter:
             # Whole commands come first, since a cut between files parts no tests that share a module.
             candidates = sorted(units, key=lambda unit: (self._is_in_one_file(unit), -self._tests_in(unit)))
         else:
-            candidates = [unit for unit in units if self._tests_in(unit) > share * _WORTH_CUTTING]
+            most_tests = share * (_WORTH_CUTTING_TO_SHARE if self._shares else _WORTH_CUTTING)
+            candidates = [unit for unit in units if self._tests_in(unit) > most_tests]
         for unit in candidates:
             if self._pieces(unit, may_cut_small_files=leaves_a_shard_empty):
                 return unit

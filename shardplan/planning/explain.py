@@ -240,7 +240,7 @@ def _is_at_floor(plan: StepPlan) -> bool:
     longest = floor(plan)
     if not longest or not plan.assignment:
         return False
-    heaviest_s = max(plan.assignment.test_s or [0])
+    heaviest_s = max(plan.assignment.expected_test_s or [0])
     return longest.seconds >= heaviest_s * (1 - _NEAR_THE_FLOOR)
 
 

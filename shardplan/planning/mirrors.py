@@ -8,7 +8,7 @@ from shardplan.model.options import Options
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.model.unit import Unit
-from shardplan.packing.count import choose, evaluate, with_claims
+from shardplan.packing.count import choose, evaluate, evaluate_owners
 from shardplan.packing.problem import Goal
 from shardplan.planning import explain
 from shardplan.planning.goals import goal_for, has_own_budget
@@ -102,7 +102,7 @@ def _with_idle_shards(plan: StepPlan, count: int) -> StepPlan:
     shards = plan.assignment.shards + [[] for _ in range(idle)]
     assignment = Assignment(shards)
     if plan.problem:
-        assignment = with_claims(plan.problem, evaluate(plan.problem, plan.goal, shards))
+        assignment = evaluate_owners(plan.problem, plan.goal, shards)
     hint = "if the generator accepts mirror.amd.parallelism, set mirror_parallelism: true"
     note = f"{idle} of its {count} inherited shards would run set-up alone; {hint}"
     return replace(plan, choice=only_choice(assignment)).with_notes(note)

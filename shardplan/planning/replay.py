@@ -12,6 +12,8 @@ from shardplan.model.job import Job
 from shardplan.model.plan import StepPlan
 from shardplan.packing.overheads import Overheads
 from shardplan.packing.problem import Problem
+from shardplan.packing.scoring import sampled_for_shards
+from shardplan.packing.sharing.simulation import Simulation, fixed_times
 from shardplan.packing.turns import shards_waited_for
 from shardplan.partitioning.greedy import longest_first
 from shardplan.planning.problems import Problems
@@ -62,6 +64,8 @@ def replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
         test_s = [seconds[shard].sum() + overheads.typical_s(np.array(shard, dtype=np.intp)) for shard in shards]
         outcomes.append(_outcome(plan, test_s, setups, budget_s))
     ours, usual_rule = outcomes
+    if plan.is_shared:
+        ours = _shared_outcome(plan, problem, seconds, _actual_setups(plan, own, from_now, plan.count), budget_s)
     return Replay(build, 1 - assignment.chance, ours, usual_rule)
 
 
@@ -115,6 +119,18 @@ def _outcome(plan: StepPlan, test_s: list[float], setups: Floats, budget_s: floa
     chances = [float(np.mean(seconds + counted_setups <= budget_s)) for seconds in end_s]
     job_seconds = float(sum(test_s) + len(test_s) * setup_s)
     return Outcome(len(test_s), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60)
+
+
+def _shared_outcome(plan: StepPlan, problem: Problem, seconds: Floats, setups: Floats, budget_s: float) -> Outcome:
+    """Who takes what depends on every shard's set-up, so the claims are played out over many draws of them."""
+    assert plan.assignment
+    simulation = Simulation(problem, plan.assignment.claims, plan.count, plan.goal.at_once)
+    times = fixed_times(problem, seconds)
+    starts = sampled_for_shards("shard", np.sort(setups), plan.count).T
+    ends = simulation.ends(times, starts)
+    counted = ends if plan.goal.count_setup else ends - starts
+    job_seconds = float(simulation.job_ends(times, starts).sum(axis=1).mean())
+    return Outcome(plan.count, float(np.mean(counted.max(axis=1) > budget_s)), job_seconds * plan.step.gpus / 60)
 
 
 def _longest_first(plan: StepPlan, budget_s: float) -> list[list[int]]:

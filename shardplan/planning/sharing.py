@@ -9,6 +9,7 @@ from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.unit import Unit
 from shardplan.packing.problem import Sharing
+from shardplan.runners.ids import file_of
 from shardplan.safety.follow_up import follow_up_work
 
 
@@ -18,6 +19,7 @@ def sharing_of(step: Step, units: Sequence[Unit]) -> Sharing:
         command_of=[number_of[unit.command] for unit in units],
         stretch_of=_stretches(step),
         owners_only=frozenset(number_of[command] for command in _left_to_their_owners(step, units)),
+        file_of=[file_of(unit.part) for unit in units],
     )
 
 

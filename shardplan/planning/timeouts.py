@@ -1,8 +1,11 @@
 """A timeout that fits a plan, and is never too short for it."""
 
 import math
+from dataclasses import replace
 
+from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
+from shardplan.packing.count import evaluate
 from shardplan.planning.explain import THIN_BELOW_SAMPLES
 from shardplan.planning.problems import NO_SHARD, present_shards
 
@@ -16,7 +19,7 @@ _KEPT_UP_TO = 1.5
 
 def needed_minutes(plan: StepPlan) -> int | None:
     """The timeout that the forecast alone calls for."""
-    assignment = plan.assignment
+    assignment = _as_one_job(plan) if plan.is_shared else plan.assignment
     forecast = plan.forecast
     if not assignment or not assignment.test_s or not forecast:
         return None
@@ -31,6 +34,8 @@ def timeout_minutes(plan: StepPlan) -> int | None:
     present = step.timeout_minutes
     if plan.count == step.count == 1:
         return present
+    if plan.is_shared:
+        return _minutes_for_shared_work(plan)
     fitting = _fitting_minutes(plan)
     if fitting is None or fitting == present:
         return fitting
@@ -46,6 +51,37 @@ def timeout_minutes(plan: StepPlan) -> int | None:
     return fitting
 
 
+def _minutes_for_shared_work(plan: StepPlan) -> int | None:
+    """One job may run the whole step: when the others are late, or as a retry that finds no store."""
+    step = plan.step
+    present = step.timeout_minutes
+    in_force = step.default_timeout_minutes or present
+    needed = needed_minutes(plan)
+    one_job = _as_one_job(plan)
+    if one_job and one_job.rare_wall_s and needed and _is_fully_timed(plan):
+        if in_force is None:
+            return None if plan.status == "over_budget" else needed
+        if in_force * 60 < max(one_job.rare_wall_s, one_job.tail_wall_s or 0):
+            return needed
+        return needed if in_force > _KEPT_UP_TO * needed and not _is_thin(plan) else present
+    if in_force is None:
+        return None
+    # A timeout that was set for one job, or for shared work, already has room for the whole step.
+    if step.count == 1 or step.shares_today:
+        return present
+    return in_force * step.count
+
+
+def _as_one_job(plan: StepPlan) -> Assignment | None:
+    if plan.problem is None:
+        return None
+    return evaluate(plan.problem, replace(plan.goal, count_setup=True), [list(range(len(plan.units)))])
+
+
+def _is_fully_timed(plan: StepPlan) -> bool:
+    return bool(plan.evidence.setup) and all(times.whole for times in plan.evidence.times.values())
+
+
 def _is_thin(plan: StepPlan) -> bool:
     samples = [len(plan.evidence.setup), *(len(times.whole) for times in plan.evidence.times.values())]
     return min(samples) < THIN_BELOW_SAMPLES
@@ -55,7 +91,7 @@ def _fitting_minutes(plan: StepPlan) -> int | None:
     present = plan.step.timeout_minutes
     needed = needed_minutes(plan)
     all_are_timed = all(times.whole for times in plan.evidence.times.values())
-    if needed and all_are_timed and plan.evidence.setup:
+    if needed and _is_fully_timed(plan):
         return needed
     if not present:
         return present
@@ -74,7 +110,7 @@ def _seconds_leaving(plan: StepPlan) -> float:
 
 def _growth(plan: StepPlan) -> int:
     """Without times, a new shard may take as long as all the present shards that it takes units from."""
-    if plan.count >= plan.step.count or not plan.assignment:
+    if plan.count >= plan.step.count or not plan.assignment or plan.step.shares_today:
         return 1
     growth = math.ceil(plan.step.count / plan.count)
     present = present_shards(plan.step, plan.units)

@@ -127,7 +127,7 @@ def _sharded_steps(plans: Sequence[StepPlan], rewrites: Sequence[Rewrite]) -> li
 
 
 def _sharded_step(step: Step, plan: StepPlan) -> ShardedStep:
-    expected = expected_of(step, plan.assignment.test_s if plan.writable and plan.assignment else None)
+    expected = expected_of(step, plan.assignment.expected_test_s if plan.writable and plan.assignment else None)
     expected["scripts"] = scripts_for_the_audit(step)
     if step.folder.mount:
         expected["manifests"] = False  # It runs in its image's copy of the checkout, where the agent finds no files.

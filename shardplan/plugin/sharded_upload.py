@@ -67,7 +67,7 @@ def _text(options: PluginOptions, workspace: Workspace, plans: list[StepPlan], w
     sharded = [step for step in result.after.steps if can_be_audited(step)]
     if not sharded:
         return result.after.document.text
-    forecasts = {plan.step.key: plan.assignment.test_s for plan in plans if plan.writable and plan.assignment}
+    forecasts = {plan.step.key: plan.assignment.expected_test_s for plan in plans if plan.writable and plan.assignment}
     template = audit_step(options, workspace)
 
     def audit_of(steps: list[Step]) -> dict[str, Any]:

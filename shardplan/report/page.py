@@ -14,6 +14,7 @@ from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report import charts, comparison_view, summary, timelines
 from shardplan.report.accuracy import accuracy
 from shardplan.report.fleet_view import build_line
+from shardplan.report.sharing import sharing_facts
 from shardplan.report.step_report import StepReport, worst_first
 from shardplan.report.text import capitalized, visible
 from shardplan.verify.base import Comparison
@@ -60,6 +61,7 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         comparison_view=comparison_view,
         explain=explain,
+        sharing_facts=sharing_facts,
         summary=summary,
         timelines=timelines,
         unit_rows=_unit_rows,

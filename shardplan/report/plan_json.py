@@ -24,7 +24,7 @@ def plans_as_json(plans: Sequence[StepPlan]) -> dict[str, Any]:
 def _step(plan: StepPlan) -> dict[str, Any]:
     assignment = plan.assignment
     figures = _figures(plan, plan.figures) if plan.figures else _NO_FIGURES
-    return {
+    step = {
         "key": plan.step.key,
         "file": str(plan.step.path),
         "status": plan.status,
@@ -38,6 +38,17 @@ def _step(plan: StepPlan) -> dict[str, Any]:
         "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
         "notes": list(plan.notes),
     }
+    if assignment and assignment.claims:
+        step["order"] = [plan.units[unit].name for unit in assignment.order]
+        step["guards"] = _with_count(plan, plan.with_guards)
+        step["without_store"] = _with_count(plan, assignment.without_store)
+    return step
+
+
+def _with_count(plan: StepPlan, assignment: Assignment | None) -> dict[str, float | None] | None:
+    if assignment is None:
+        return None
+    return {"shards": len(assignment.shards), **_figures(plan, assignment)}
 
 
 def _shards(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:

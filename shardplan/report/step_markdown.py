@@ -9,6 +9,7 @@ from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.accuracy import accuracy
 from shardplan.report.measured import MeasuredBuild
+from shardplan.report.sharing import sharing_facts
 from shardplan.report.step_report import StepReport
 from shardplan.report.summary import Table, longest_first, moves, remarks, sweep_table
 from shardplan.report.text import capitalized
@@ -81,7 +82,7 @@ def _units_cell(plan: StepPlan, shard: Sequence[int], seconds: Sequence[float] |
 
 
 def _facts(report: StepReport) -> str:
-    facts = []
+    facts = [f"**{name}:** {md.prose(text)}" for name, text in sharing_facts(report.plan)]
     if floor := explain.floor(report.plan):
         name, seconds = floor
         facts.append(f"**Floor:** {show_time(seconds)}, {md.code(name)}")

@@ -46,6 +46,8 @@ class StepReport:
             return False
         if plan.count != plan.step.count or timeout_minutes(plan) != plan.step.timeout_minutes:
             return True
+        if plan.is_shared or plan.step.shares_today:
+            return plan.is_shared != plan.step.shares_today or not plan.choice.kept
         return plan.count > 1 and (bool(plan.choice.moved) or self.before.assignment is None)
 
     @property
@@ -69,6 +71,8 @@ class StepReport:
             commands += f", cut into {plural(len(plan.units), 'unit')}"
         sizes = " + ".join(str(len(shard)) for shard in shards)
         sentences = [f"{commands}, each on exactly one shard: {sizes} = {len(plan.units):,}."]
+        if plan.is_shared:
+            sentences.append("Those are the planned units. A shard skips one only on seeing another shard's claim.")
         if setup_count := len(plan.step.commands) - len(plan.step.tests):
             sentences.append(f"Set-up ({plural(setup_count, 'command')}) runs on every shard.")
         if plan.needs_plugin:

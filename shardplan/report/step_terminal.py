@@ -9,6 +9,7 @@ from shardplan.planning import explain
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.quantities import show_budget, show_time
 from shardplan.report.console import Cell, Terminal
+from shardplan.report.sharing import sharing_facts
 from shardplan.report.summary import headline, longest_first, moves, sweep_table
 from shardplan.report.text import shortened
 
@@ -120,6 +121,7 @@ def _show_sweep(terminal: Terminal, plan: StepPlan) -> None:
 
 def _facts(plan: StepPlan) -> Iterator[tuple[str, str]]:
     """The labelled lines under the tables."""
+    yield from sharing_facts(plan)
     if floor := explain.floor(plan):
         name, seconds = floor
         yield "Floor", f"{show_time(seconds)}, {name}"

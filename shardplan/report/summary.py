@@ -37,6 +37,8 @@ def headline(plan: StepPlan) -> str:
     if assignment is None or (plan.walls and plan.status not in ("ok", "over_budget")):
         return _status_with_wall(plan)
     shards = plural(plan.count, "shard")
+    if plan.is_shared:
+        shards += " sharing work"
     if assignment.tail_wall_s is None:
         return f"{shards}, with no times to forecast from"
     wall = _slow_wall(plan, assignment)

@@ -38,8 +38,8 @@ def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], jobs: Sequ
         history = History(job for job in jobs if job.build != audit.build)
         with_mirrors = [other for other in steps if other.head is step.head]
         assignment = Planner(with_mirrors, history, Options()).as_written(step).assignment
-        if assignment and assignment.test_s:
-            for shard, seconds in zip(audit.shards, assignment.test_s, strict=False):
+        if assignment and assignment.expected_test_s:
+            for shard, seconds in zip(audit.shards, assignment.expected_test_s, strict=False):
                 shard.forecast_s = seconds
 
 

@@ -1,0 +1,130 @@
+"""Finds the best order and takers for each shard count."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardplan.forecast.observed import Floats
+from shardplan.model.assignment import Assignment
+from shardplan.model.claim import Claim
+from shardplan.packing.by_count import BestByCount
+from shardplan.packing.prepared import CAUTIOUS_DEVIATIONS, PreparedProblem
+from shardplan.packing.problem import Problem
+from shardplan.packing.sharing.costs import Costs
+from shardplan.packing.sharing.order import Orders
+from shardplan.packing.sharing.rules import allowed_claims
+from shardplan.packing.sharing.scoring import SharedScorer
+
+OPEN_SHARES = (0.5, 1.0, 0.2, 0.0)
+"""The shares of the work in which costs may be open to more shards. Orders are compared at the first."""
+CLEARLY_LIKELIER = 0.003
+"""A candidate wins on chance by at least this, about three sampled builds. Less may be the luck of the draws."""
+CLEARLY_FASTER = 0.99
+"""With no such gap in chance, it wins with a typical wall under this share of the other's."""
+
+
+class SharedByCount(BestByCount):
+    """The owners of each count are those that guards would get. One shard shares nothing."""
+
+    def __init__(self, prepared: PreparedProblem) -> None:
+        super().__init__(prepared)
+        problem = prepared.problem
+        assert problem.sharing
+        self.sharing = problem.sharing
+        self.with_guards = BestByCount(prepared)
+        self._orders = Orders(problem, self.sharing, _seconds_to_order_by(problem))
+        self._costs = Costs(problem, self.sharing) if problem.forecast else None
+
+    @property
+    def room_s(self) -> float:
+        """The other shards make up for one that has a slow set-up, so only a typical one is sure to be paid."""
+        scorer = self.prepared.scorer
+        assert scorer
+        if not self.prepared.goal.count_setup:
+            return scorer.room_s
+        return scorer.room_s + scorer.slow_setup_s - scorer.forecast.typical_setup_s
+
+    def assignment(self, count: int) -> Assignment:
+        if count not in self._assignments:
+            self._assignments[count] = self.best_for(self.with_guards.assignment(count))
+        return self._assignments[count]
+
+    def best_for(self, owners: Assignment) -> Assignment:
+        """These owners, with the order and the takers that do best on the sampled builds."""
+        count = len(owners.shards)
+        if count == 1:
+            return owners
+        orders = self._orders.candidates(self._allowed_claims(owners))
+        if self._costs is None:
+            return self._scored(owners, tuple(next(orders)))
+
+        usual_share, *other_shares = OPEN_SHARES
+        order_of = {self._costs.with_fewer_takers(order, count, usual_share): order for order in orders}
+        best = _best_of([self._scored(owners, claims) for claims in order_of])
+        others = dict.fromkeys(
+            self._costs.with_fewer_takers(order_of[best.claims], count, share) for share in other_shares
+        )
+        return _best_of([best, *(self._scored(owners, claims) for claims in others if claims != best.claims)])
+
+    def as_today_for(self, owners: Assignment) -> Assignment:
+        """These owners, with today's order. Takers that were left out for a cost stay out, unless an owner changes."""
+        claims = self._orders.as_today(self._allowed_claims(owners))
+        if self._costs is None:
+            return self._scored(owners, tuple(claims))
+        fresh = self._costs.with_fewer_takers(claims, len(owners.shards), OPEN_SHARES[0])
+        problem = self.prepared.problem
+        if len(owners.shards) != problem.present_count:
+            return self._scored(owners, fresh)
+
+        today = {claim.units: claim for claim in self.sharing.today}
+        kept = []
+        for allowed, limited in zip(claims, fresh, strict=True):
+            old = today.get(allowed.units)
+            if old and old.owner == allowed.owner and _may_have_costs(problem, allowed):
+                kept.append(replace(allowed, takers=tuple(shard for shard in allowed.takers if shard in old.takers)))
+            else:
+                kept.append(limited)
+        return self._scored(owners, tuple(kept))
+
+    def _allowed_claims(self, owners: Assignment) -> list[Claim]:
+        return allowed_claims(self.sharing, self.prepared.blocks, owners.shards)
+
+    def _scored(self, owners: Assignment, claims: tuple[Claim, ...]) -> Assignment:
+        if self.prepared.scorer is None:
+            return replace(owners, claims=claims)
+        return SharedScorer(self.prepared.problem, self.prepared.scorer).assignment(owners, claims)
+
+
+def _seconds_to_order_by(problem: Problem) -> Floats:
+    """A unit that may run long goes earlier, while the other shards can still make up for it."""
+    if problem.forecast is None:
+        return np.ones(len(problem.names))
+    seconds = problem.forecast.cautious(CAUTIOUS_DEVIATIONS)
+    if problem.overhang_s:
+        seconds += np.array(problem.overhang_s)
+    return seconds
+
+
+def _may_have_costs(problem: Problem, claim: Claim) -> bool:
+    if not problem.groups:
+        return False
+    group = problem.groups[claim.units[0]]
+    return group >= 0 and bool(problem.startup_s[group] or problem.shared)
+
+
+def _best_of(candidates: list[Assignment]) -> Assignment:
+    """The earliest, unless a later one is clearly better."""
+    best = candidates[0]
+    for candidate in candidates[1:]:
+        if _is_clearly_better(candidate, best):
+            best = candidate
+    return best
+
+
+def _is_clearly_better(new: Assignment, old: Assignment) -> bool:
+    if bool(new.failed) != bool(old.failed):
+        return not new.failed
+    gain = (new.chance or 0) - (old.chance or 0)
+    if abs(gain) >= CLEARLY_LIKELIER:
+        return gain > 0
+    return (new.typical_wall_s or 0) < (old.typical_wall_s or 0) * CLEARLY_FASTER

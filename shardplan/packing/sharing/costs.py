@@ -1,0 +1,103 @@
+"""Keeps a shard from taking a unit whose start-up or fixture would cost it more than it saves the others."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from shardplan.model.claim import Claim
+from shardplan.packing.problem import Problem, Sharing
+from shardplan.packing.sharing.simulation import COMMAND_CLAIM_S
+
+NEGLIGIBLE_S = COMMAND_CLAIM_S
+"""A cost of no more than a claim bars no shard. Each unit with fewer takers than its command adds to the plan file."""
+
+
+@dataclass
+class _Cost:
+    """All that a shard pays once if it runs any of certain units."""
+
+    seconds: float
+    owners: set[int]  # The shards that own any of the units. They stay takers.
+    others: list[int]  # The remaining shards, in the order in which they are let in.
+    work_left_s: float  # Of the units that have not been passed yet.
+
+    def payers(self) -> set[int]:
+        """One more shard helps only if those before it would take longer over what is left than it takes to pay."""
+        most_payers = math.ceil(self.work_left_s / self.seconds)
+        return self.owners.union(self.others[: max(most_payers - len(self.owners), 0)])
+
+
+class Costs:
+    def __init__(self, problem: Problem, sharing: Sharing) -> None:
+        assert problem.forecast
+        self._command_of = sharing.command_of
+        self._typical = problem.forecast.typical.tolist()
+        self._seconds_by_units = _costs_by_units(problem)
+
+    @property
+    def matter(self) -> bool:
+        return bool(self._seconds_by_units)
+
+    def with_fewer_takers(self, claims: Sequence[Claim], count: int, open_share: float) -> tuple[Claim, ...]:
+        """Only in the last `open_share` of the work may a shard pay a cost for which it owns no unit.
+
+        Before that it has other work to turn to, which costs nothing more.
+        """
+        if not self.matter:
+            return tuple(claims)
+        costs_of = self._costs_of_each_unit(claims, count)
+        work_left_s = sum(self._typical)
+        open_from_s = open_share * work_left_s
+        limited = []
+        for claim in claims:
+            work_left_s -= sum(self._typical[unit] for unit in claim.units)
+            is_open = open_share > 0 and work_left_s <= open_from_s
+            takers = set(claim.takers)
+            for unit in claim.units:
+                for cost in costs_of.get(unit, ()):
+                    takers &= cost.payers() if is_open else cost.owners
+            for unit in claim.units:
+                for cost in costs_of.get(unit, ()):
+                    cost.work_left_s -= self._typical[unit]
+            if len(takers) < len(claim.takers):
+                claim = replace(claim, takers=tuple(sorted(takers)))
+            limited.append(claim)
+        return tuple(limited)
+
+    def _costs_of_each_unit(self, claims: Sequence[Claim], count: int) -> dict[int, list[_Cost]]:
+        owner_of = {unit: claim.owner for claim in claims for unit in claim.units}
+        owners_of_command = defaultdict(set)
+        for unit, owner in owner_of.items():
+            owners_of_command[self._command_of[unit]].add(owner)
+
+        costs_of = defaultdict(list)
+        for units, seconds in self._seconds_by_units.items():
+            owners = {owner_of[unit] for unit in units}
+            others = _in_order_of_joining(owners, owners_of_command[self._command_of[units[0]]], count)
+            cost = _Cost(seconds, owners, others, sum(self._typical[unit] for unit in units))
+            for unit in units:
+                costs_of[unit].append(cost)
+        return costs_of
+
+
+def _in_order_of_joining(owners: set[int], in_the_command: set[int], count: int) -> list[int]:
+    """Shards that start the command anyway come first. Counting on from the owners spreads costs over the shards."""
+    after_the_owners = [(max(owners) + step) % count for step in range(1, count)]
+    others = [shard for shard in after_the_owners if shard not in owners]
+    return sorted(others, key=lambda shard: shard not in in_the_command)
+
+
+def _costs_by_units(problem: Problem) -> dict[tuple[int, ...], float]:
+    """Costs that the same units need are added up. A unit that stands alone costs the same on any shard."""
+    units_of_group = defaultdict(list)
+    for unit, group in enumerate(problem.groups):
+        if group >= 0:
+            units_of_group[group].append(unit)
+
+    seconds: dict[tuple[int, ...], float] = defaultdict(float)
+    for group, units in units_of_group.items():
+        seconds[tuple(units)] += problem.startup_s[group]
+    for cost in problem.shared:
+        seconds[tuple(sorted(cost.units.tolist()))] += cost.typical_s
+    return {units: cost_s for units, cost_s in seconds.items() if len(units) > 1 and cost_s > NEGLIGIBLE_S}

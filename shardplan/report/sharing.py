@@ -1,0 +1,58 @@
+"""What every form of a plan says about shards that share work."""
+
+from typing import NamedTuple
+
+from shardplan.model.assignment import Assignment
+from shardplan.model.plan import StepPlan
+from shardplan.quantities import plural, show_chance, show_time
+
+NEEDS_A_STORE = "shards share work only where their jobs have `SHARDPLAN_SHARE`"
+
+
+class Fact(NamedTuple):
+    name: str
+    text: str
+
+
+def sharing_facts(plan: StepPlan) -> list[Fact]:
+    """There are none for a plan that is not shared."""
+    if plan.assignment is None or not plan.is_shared:
+        return []
+    facts = [Fact("Sharing", _who_takes_what(plan.assignment))]
+    if plan.with_guards:
+        facts.append(Fact("Guards", _with_guards(plan.assignment, plan.with_guards)))
+    facts.append(Fact("Store", _without_store(plan.assignment)))
+    return facts
+
+
+def _who_takes_what(assignment: Assignment) -> str:
+    text = f"a free shard takes the next of {plural(len(assignment.claims), 'claim')}"
+    limited = sum(len(claim.takers) < len(assignment.shards) for claim in assignment.claims)
+    if limited:
+        text += f"; rules or costs keep {limited:,} to some shards"
+    return text
+
+
+def _with_guards(shared: Assignment, guards: Assignment) -> str:
+    shards = plural(len(guards.shards), "shard")
+    if guards.failed and not shared.failed:
+        return f"would miss the budget, at {shards}: {_figures(guards)}"
+    more = len(guards.shards) - len(shared.shards)
+    if more > 0:
+        return f"would take {shards}, {more} more: {_figures(guards)}"
+    return f"would give, at {shards}: {_figures(guards)}"
+
+
+def _without_store(assignment: Assignment) -> str:
+    if assignment.without_store is None:
+        return f"{NEEDS_A_STORE}; without it, each runs its planned units"
+    stated = "wall" if assignment.chance is None else "chance"
+    fall_back = f"without it, each shard runs its planned units: {_figures(assignment.without_store)}"
+    return f"the stated {stated} needs `SHARDPLAN_SHARE` in the job; {fall_back}"
+
+
+def _figures(assignment: Assignment) -> str:
+    wall = f"a slow wall of {show_time(assignment.tail_wall_s)}"
+    if assignment.chance is None:
+        return wall
+    return f"{show_chance(assignment.chance)} chance, {wall}"
