@@ -31,10 +31,10 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
 
 def forecast_seconds(plan: StepPlan) -> list[float] | None:
     """One time for each shard of the plan. A step of one job also runs its `after` commands."""
-    if not (plan.assignment and plan.assignment.test_s and plan.forecast):
+    if not (plan.assignment and plan.assignment.expected_test_s and plan.forecast):
         return None
     after_s = _after_commands_s(plan) if plan.count == 1 else 0.0
-    return [seconds + plan.forecast.typical_setup_s + after_s for seconds in plan.assignment.test_s]
+    return [seconds + plan.forecast.typical_setup_s + after_s for seconds in plan.assignment.expected_test_s]
 
 
 def follow_up_seconds(plan: StepPlan, past_jobs: Sequence[Job]) -> list[float] | None:

@@ -109,7 +109,7 @@ class Problems:
             shared=shared.for_packing(),
             overhang_s=overhangs(expected.typical, self.evidence.times, shared) if expected else (),
             workers=[self.evidence.times[command].workers for command in cut_commands],
-            sharing=sharing_of(self.step, units) if self.step.shares else None,
+            sharing=sharing_of(self.step, units, present) if self.step.shares else None,
         )
 
     def _weight(self, unit: Unit) -> float:

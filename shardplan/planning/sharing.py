@@ -9,17 +9,21 @@ from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.unit import Unit
 from shardplan.packing.problem import Sharing
+from shardplan.planning.written_claims import written_claims
 from shardplan.runners.ids import file_of
 from shardplan.safety.follow_up import follow_up_work
 
 
-def sharing_of(step: Step, units: Sequence[Unit]) -> Sharing:
+def sharing_of(step: Step, units: Sequence[Unit], present: Sequence[int]) -> Sharing:
+    """`present` is each unit's shard today. It is empty to plan from scratch."""
+    stretch_of = {test: number for number, stretch in enumerate(step.stretches) for test in stretch}
     number_of = {command: number for number, command in enumerate(step.tests)}
     return Sharing(
         command_of=[number_of[unit.command] for unit in units],
-        stretch_of=_stretches(step),
+        stretch_of=[stretch_of[test] for test in step.tests],
         owners_only=frozenset(number_of[command] for command in _left_to_their_owners(step, units)),
         file_of=[file_of(unit.part) for unit in units],
+        today=written_claims(step, units, present),
     )
 
 
@@ -30,18 +34,6 @@ def obstacle_to_sharing(step: Step) -> Obstacle | None:
     return Obstacle(
         step.line, f"{why}. Pass --style guards or --no-share, or change `style` or `share` in the settings"
     )
-
-
-def _stretches(step: Step) -> list[int]:
-    """For each test command, the number of other commands before it."""
-    stretches = []
-    others = 0
-    for command in step.commands:
-        if command.role == "test":
-            stretches.append(others)
-        else:
-            others += 1
-    return stretches
 
 
 def _left_to_their_owners(step: Step, units: Sequence[Unit]) -> list[Command]:

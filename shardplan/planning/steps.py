@@ -14,6 +14,7 @@ from shardplan.planning.count_only import count_as_written, plan_count
 from shardplan.planning.cutting import Cutter, present_units
 from shardplan.planning.history_notes import history_notes
 from shardplan.planning.problems import Problems, whole_units, written_shards
+from shardplan.planning.written_claims import written_claims
 from shardplan.safety.obstacles import obstacle_to_planning
 
 
@@ -73,7 +74,10 @@ def forecast_as_written(problems: Problems, goal: Goal) -> StepPlan:
         return replace(plan, status="no_history", reason=explain.missing_history(plan))
     goal = replace(goal, shards=step.count)
     problem = problems.build(units, fresh=True)
-    return explained(replace(plan, goal=goal, problem=problem, choice=only_choice(evaluate(problem, goal, shards))))
+    owner_of = {unit: shard for shard, own in enumerate(shards) for unit in own}
+    claims = written_claims(step, units, [owner_of[unit] for unit in range(len(units))])
+    choice = only_choice(evaluate(problem, goal, shards, claims))
+    return explained(replace(plan, goal=goal, problem=problem, choice=choice))
 
 
 def only_choice(assignment: Assignment) -> Choice:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from shardplan.model.plan import StepPlan
 from shardplan.planning.explain import how_to_get_times
 from shardplan.report.console import Cell, Terminal
+from shardplan.report.sharing import needs_a_store
 from shardplan.report.step_terminal import STATUS_STYLES, show_step
 from shardplan.report.summary import MOST_STEPS_IN_FULL, OVERVIEW_COLUMNS, overview_row, tally
 
@@ -43,6 +44,8 @@ def _show_overview(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
             terminal.line((plan.step.key, "bold"), f": {plan.advice}")
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
         terminal.line(("These split a command: ", "bold"), ", ".join(keys))
+    if shared := sum(plan.is_shared for plan in plans):
+        terminal.line(needs_a_store(shared))
     terminal.line("--step KEY shows one step in full.")
 
 

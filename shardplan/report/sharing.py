@@ -6,8 +6,6 @@ from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_chance, show_time
 
-NEEDS_A_STORE = "shards share work only where their jobs have `SHARDPLAN_SHARE`"
-
 
 class Fact(NamedTuple):
     name: str
@@ -23,6 +21,11 @@ def sharing_facts(plan: StepPlan) -> list[Fact]:
         facts.append(Fact("Guards", _with_guards(plan.assignment, plan.with_guards)))
     facts.append(Fact("Store", _without_store(plan.assignment)))
     return facts
+
+
+def needs_a_store(step_count: int) -> str:
+    """The one sentence that an overview has room for."""
+    return f"The figures of {plural(step_count, 'step')} that would share work need SHARDPLAN_SHARE in the job."
 
 
 def _who_takes_what(assignment: Assignment) -> str:
@@ -45,7 +48,7 @@ def _with_guards(shared: Assignment, guards: Assignment) -> str:
 
 def _without_store(assignment: Assignment) -> str:
     if assignment.without_store is None:
-        return f"{NEEDS_A_STORE}; without it, each runs its planned units"
+        return "sharing needs `SHARDPLAN_SHARE` in the job; without it, each shard runs its planned units"
     stated = "wall" if assignment.chance is None else "chance"
     fall_back = f"without it, each shard runs its planned units: {_figures(assignment.without_store)}"
     return f"the stated {stated} needs `SHARDPLAN_SHARE` in the job; {fall_back}"

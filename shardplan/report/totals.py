@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_time
+from shardplan.report.sharing import needs_a_store
 from shardplan.report.step_report import StepReport
 from shardplan.report.summary import show_number
 
@@ -41,6 +42,8 @@ def caveats(reports: Sequence[StepReport]) -> list[str]:
     if unwritten := [report for report in reports if _has_an_unwritten_plan(report)]:
         steps = plural(len(unwritten), "step")
         sentences.append(f"The totals leave out the plan of {steps}, which would not be written.")
+    if shared := sum(report.after.is_shared for report in reports):
+        sentences.append(needs_a_store(shared))
     if sharders := sorted({report.plan.step.other_sharder for report in reports} - {""}):
         sentences.append(f"Before is each step as it is written, with no shards from {' or '.join(sharders)}.")
     return sentences

@@ -10,7 +10,7 @@ from shardplan.model.claim import Claim
 from shardplan.packing.by_count import BestByCount
 from shardplan.packing.prepared import CAUTIOUS_DEVIATIONS, PreparedProblem
 from shardplan.packing.problem import Problem
-from shardplan.packing.sharing.costs import Costs
+from shardplan.packing.sharing.costs import Costs, with_takers_as_today
 from shardplan.packing.sharing.order import Orders
 from shardplan.packing.sharing.rules import allowed_claims
 from shardplan.packing.sharing.scoring import SharedScorer
@@ -67,24 +67,15 @@ class SharedByCount(BestByCount):
         return _best_of([best, *(self._scored(owners, claims) for claims in others if claims != best.claims)])
 
     def as_today_for(self, owners: Assignment) -> Assignment:
-        """These owners, with today's order. Takers that were left out for a cost stay out, unless an owner changes."""
+        """These owners, with today's order and, at today's count, today's takers."""
         claims = self._orders.as_today(self._allowed_claims(owners))
         if self._costs is None:
             return self._scored(owners, tuple(claims))
-        fresh = self._costs.with_fewer_takers(claims, len(owners.shards), OPEN_SHARES[0])
         problem = self.prepared.problem
-        if len(owners.shards) != problem.present_count:
-            return self._scored(owners, fresh)
-
-        today = {claim.units: claim for claim in self.sharing.today}
-        kept = []
-        for allowed, limited in zip(claims, fresh, strict=True):
-            old = today.get(allowed.units)
-            if old and old.owner == allowed.owner and _may_have_costs(problem, allowed):
-                kept.append(replace(allowed, takers=tuple(shard for shard in allowed.takers if shard in old.takers)))
-            else:
-                kept.append(limited)
-        return self._scored(owners, tuple(kept))
+        count = len(owners.shards)
+        if count == problem.present_count:
+            return self._scored(owners, with_takers_as_today(problem, self.sharing, claims))
+        return self._scored(owners, self._costs.with_fewer_takers(claims, count, OPEN_SHARES[0]))
 
     def _allowed_claims(self, owners: Assignment) -> list[Claim]:
         return allowed_claims(self.sharing, self.prepared.blocks, owners.shards)
@@ -103,13 +94,6 @@ def _seconds_to_order_by(problem: Problem) -> Floats:
     if problem.overhang_s:
         seconds += np.array(problem.overhang_s)
     return seconds
-
-
-def _may_have_costs(problem: Problem, claim: Claim) -> bool:
-    if not problem.groups:
-        return False
-    group = problem.groups[claim.units[0]]
-    return group >= 0 and bool(problem.startup_s[group] or problem.shared)
 
 
 def _best_of(candidates: list[Assignment]) -> Assignment:

@@ -11,6 +11,8 @@ from shardplan.packing.sharing.simulation import COMMAND_CLAIM_S
 
 NEGLIGIBLE_S = COMMAND_CLAIM_S
 """A cost of no more than a claim bars no shard. Each unit with fewer takers than its command adds to the plan file."""
+KEPT_COST_RATIO = 2.0
+"""A cost may grow or shrink by this factor before today's takers must change. Less rewrites the plan more often."""
 
 
 @dataclass
@@ -29,22 +31,19 @@ class _Cost:
 
 
 class Costs:
-    def __init__(self, problem: Problem, sharing: Sharing) -> None:
+    def __init__(self, problem: Problem, sharing: Sharing, scale: float = 1.0) -> None:
+        """Each cost counts as `scale` times what it is."""
         assert problem.forecast
         self._command_of = sharing.command_of
         self._typical = problem.forecast.typical.tolist()
-        self._seconds_by_units = _costs_by_units(problem)
-
-    @property
-    def matter(self) -> bool:
-        return bool(self._seconds_by_units)
+        self._seconds_by_units = _costs_by_units(problem, scale)
 
     def with_fewer_takers(self, claims: Sequence[Claim], count: int, open_share: float) -> tuple[Claim, ...]:
         """Only in the last `open_share` of the work may a shard pay a cost for which it owns no unit.
 
         Before that it has other work to turn to, which costs nothing more.
         """
-        if not self.matter:
+        if not self._seconds_by_units:
             return tuple(claims)
         costs_of = self._costs_of_each_unit(claims, count)
         work_left_s = sum(self._typical)
@@ -81,6 +80,19 @@ class Costs:
         return costs_of
 
 
+def with_takers_as_today(problem: Problem, sharing: Sharing, claims: Sequence[Claim]) -> tuple[Claim, ...]:
+    """Today's takers stay, so far as they could still be chosen for costs somewhat higher or lower than now."""
+    count = problem.present_count
+    fewest = Costs(problem, sharing, KEPT_COST_RATIO).with_fewer_takers(claims, count, open_share=0)
+    most = Costs(problem, sharing, 1 / KEPT_COST_RATIO).with_fewer_takers(claims, count, open_share=1)
+    takers_today = {claim.units: claim.takers for claim in sharing.today}
+    kept = []
+    for least, claim in zip(fewest, most, strict=True):
+        wanted = {*least.takers, *takers_today.get(claim.units, claim.takers)}
+        kept.append(replace(claim, takers=tuple(shard for shard in claim.takers if shard in wanted)))
+    return tuple(kept)
+
+
 def _in_order_of_joining(owners: set[int], in_the_command: set[int], count: int) -> list[int]:
     """Shards that start the command anyway come first. Counting on from the owners spreads costs over the shards."""
     after_the_owners = [(max(owners) + step) % count for step in range(1, count)]
@@ -88,7 +100,7 @@ def _in_order_of_joining(owners: set[int], in_the_command: set[int], count: int)
     return sorted(others, key=lambda shard: shard not in in_the_command)
 
 
-def _costs_by_units(problem: Problem) -> dict[tuple[int, ...], float]:
+def _costs_by_units(problem: Problem, scale: float) -> dict[tuple[int, ...], float]:
     """Costs that the same units need are added up. A unit that stands alone costs the same on any shard."""
     units_of_group = defaultdict(list)
     for unit, group in enumerate(problem.groups):
@@ -97,7 +109,7 @@ def _costs_by_units(problem: Problem) -> dict[tuple[int, ...], float]:
 
     seconds: dict[tuple[int, ...], float] = defaultdict(float)
     for group, units in units_of_group.items():
-        seconds[tuple(units)] += problem.startup_s[group]
+        seconds[tuple(units)] += scale * problem.startup_s[group]
     for cost in problem.shared:
-        seconds[tuple(sorted(cost.units.tolist()))] += cost.typical_s
+        seconds[tuple(sorted(cost.units.tolist()))] += scale * cost.typical_s
     return {units: cost_s for units, cost_s in seconds.items() if len(units) > 1 and cost_s > NEGLIGIBLE_S}

@@ -59,11 +59,11 @@ def _owners(by_count: SharedByCount, count: int) -> Iterator[Assignment]:
 
 
 def _can_keep(by_count: SharedByCount, assignment: Assignment, best_count: int) -> bool:
-    if passes_gates(assignment):
-        return True
-    best = by_count.assignment(best_count)
-    if len(assignment.shards) != best_count or passes_gates(best):
+    """It must be nearly as good as the best at its count, and pass the gates unless no count does."""
+    count = len(assignment.shards)
+    if not passes_gates(assignment) and (count != best_count or passes_gates(by_count.assignment(best_count))):
         return False
+    best = by_count.assignment(count)
     is_fast_enough = (assignment.tail_wall_s or 0) <= (best.tail_wall_s or 0) * KEPT_IMBALANCE
     return is_fast_enough and (assignment.chance or 0) >= (best.chance or 0) - KEPT_CHANCE_LOSS
 
