@@ -30,6 +30,7 @@ from shardplan.report.output import warn
 from shardplan.schema import did_you_mean
 from shardplan.verify.check import Checked, check_steps
 from shardplan.verify.check.named_jobs import partial_dependencies
+from shardplan.verify.check.passwords import exposed_passwords
 from shardplan.verify.coordination import planners_on_gpu_queues
 from shardplan.verify.forecasts import over_budget
 
@@ -183,6 +184,7 @@ class Workspace:
         steps = [step for file in files for step in file.steps]
         checked = check_steps(steps, self.dollar)
         findings = [*checked.findings, *planners_on_gpu_queues(files, self.config), *partial_dependencies(files)]
+        findings += exposed_passwords(files)
         if self.budget:
             if not any(self.history.lane_of(step).outlines for step in steps):
                 warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")

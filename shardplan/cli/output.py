@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from shardplan.model.store_url import without_the_stores_password
+
 _JSON_FORMAT = 1  # Scripts check this number, so it changes only if a field is removed or changes its meaning.
 _DECIMAL_PLACES = 6  # Further digits are only floating-point noise.
 
@@ -19,15 +21,17 @@ format_option = click.option(
 
 
 def print_json(result: dict[str, Any]) -> None:
-    document = _rounded({"format": _JSON_FORMAT, **result})
+    document = _as_shown({"format": _JSON_FORMAT, **result})
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
-def _rounded(value: Any) -> Any:
+def _as_shown(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
+        return {key: _as_shown(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_rounded(item) for item in value]
+        return [_as_shown(item) for item in value]
+    if isinstance(value, str):
+        return without_the_stores_password(value)
     if isinstance(value, float):
         return round(float(value), _DECIMAL_PLACES)
     return value

@@ -4,9 +4,11 @@ import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
+from shardplan.dialects.reading.passwords import lines_with_a_password
 from shardplan.emit.rewrite import Rewrite
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
+from shardplan.model.store_url import without_passwords
 
 
 def save(rewrites: Sequence[Rewrite]) -> list[Path]:
@@ -29,12 +31,12 @@ def save(rewrites: Sequence[Rewrite]) -> list[Path]:
 
 
 def unified_diff(result: Rewrite) -> str:
-    """As `git apply` takes it."""
+    """As `git apply` takes it, unless it has had to hide a password."""
     diff = _diff(result.before.path, result.before.text, result.after.text)
     for path, text in result.plan_files.items():
         present = path.read_bytes().decode(errors="replace") if path.is_file() else None
         diff += _diff(path, present, text)
-    return diff
+    return without_passwords(diff) if lines_with_a_password(result.before) else diff
 
 
 def _diff(path: Path, before: str | None, after: str | None) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+from shardplan.model.store_url import without_the_stores_password
+
 # Control characters, line separators, marks that reverse the direction of text, and lone surrogates.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ELLIPSIS = "..."
@@ -9,7 +11,7 @@ _ELLIPSIS = "..."
 
 def visible(text: object) -> str:
     """The text as one line, with terminal escapes and other control characters spelled out."""
-    return _INVISIBLE.sub(_spelled_out, str(text))
+    return _INVISIBLE.sub(_spelled_out, without_the_stores_password(str(text)))
 
 
 def shortened(text: str, width: int) -> str:

@@ -36,13 +36,23 @@ def sharing_obstacles(step: Step) -> Iterator[Obstacle]:
 
 
 def must_run_again(step: Step, test: Command) -> bool:
-    """Whether a retry must run the test even if it has passed.
+    """Whether a retry must run the test even if it has passed. A background test's line ends before the test does."""
+    return _is_in_background(test) or _is_judged_later(step, test) or _leaves_a_needed_artifact(step, test)
 
-    A background test's status is not known when its line ends. And a retried job's artifacts are left out of a
-    download, so a file that other jobs may need has to come from the last attempt.
-    """
-    if _is_in_background(test):
-        return True
+
+def _is_judged_later(step: Step, test: Command) -> bool:
+    """Whether a later command may fail the job for what the test wrote, whatever the test's own status."""
+    if not test.effects.outputs and "||" not in test.text:
+        return False
+    for command in step.commands[step.commands.index(test) :]:
+        may_read_any_file = bool(command.effects.doubt) or command.effects.reads_files
+        if command.role == "setup" and (may_read_any_file or outputs_read_by(command, test.effects.outputs)):
+            return True
+    return False
+
+
+def _leaves_a_needed_artifact(step: Step, test: Command) -> bool:
+    """A download leaves out a retried job's artifacts, so what other jobs need must come from the last attempt."""
     if not step.artifact_paths and not step.plugins:
         return False
     work = follow_up_work(step, ())

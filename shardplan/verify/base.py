@@ -50,6 +50,8 @@ class Change:
         edits = []
         if self.before.count != self.after.count:
             edits.append(f"count {self.before.count} to {self.after.count}")
+        if self.before.step.shares_today != self.after.step.shares_today:
+            edits.append("shares work" if self.after.step.shares_today else "no longer shares work")
         edits += _unit_edits(self.before, self.after)
         if edits and self.after.reason and not self.after.assignment:
             edits.append(self.after.reason)  # It says why the new version has no figures.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shardplan.dialects.reading import fields as field
 from shardplan.model.step import FollowUp, Step
+from shardplan.model.variables import STORE
 from shardplan.safety.plugins import is_listed, needs_tests, serves_one_job, short_name
 from shardplan.sharding.follow_up import MARKER, follow_up_key
 from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
@@ -14,6 +15,7 @@ NOT_COPIED = frozenset(
     "label name key id identifier command commands parallelism depends_on allow_dependency_failure notify "
     "plugins env artifact_paths artifacts".split()
 )
+VARIABLES_NOT_COPIED = (BUNDLE_VARIABLE, STORE)
 # Someone may well give the follow-up a cheaper agent, and planning changes the step's timeout and retries.
 # So these stay as they are once the follow-up is written.
 KEPT_AS_EDITED = ("label", "agents", "timeout_in_minutes", "timeout", "retry")
@@ -62,8 +64,8 @@ def _field_that_differs(node: Node, step: Step, step_node: Node) -> str:
     for name in sorted((own.keys() | steps.keys()) - NOT_COPIED - set(KEPT_AS_EDITED)):
         if own.get(name) != steps.get(name):
             differing.append(name)
-    no_bundle = {BUNDLE_VARIABLE: ""}
-    if field.env_of(own) | no_bundle != field.env_of(steps) | no_bundle:
+    ignored = dict.fromkeys(VARIABLES_NOT_COPIED, "")
+    if field.env_of(own) | ignored != field.env_of(steps) | ignored:
         differing.append("env")
     own_plugins = field.plugins_in(own.get("plugins"))
     if any(plugin not in own_plugins and not needs_tests(plugin) for plugin in step.plugins):

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardplan.config import as_list
 from shardplan.dialects.reading import fields as field
-from shardplan.dialects.reading.follow_ups import KEPT_AS_EDITED, NOT_COPIED, all_steps, waits_for
+from shardplan.dialects.reading.follow_ups import KEPT_AS_EDITED, NOT_COPIED, VARIABLES_NOT_COPIED, all_steps, waits_for
 from shardplan.dialects.reading.source import StepSource
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.editor import Editor
@@ -117,7 +117,7 @@ def on_another_key(dependency: Any, key: str) -> Any:
 
 
 def _env(fields: dict[str, Any], target: Target) -> dict[str, Any]:
-    env = {name: value for name, value in field.mapping(fields.get("env")).items() if name != BUNDLE_VARIABLE}
+    env = {name: value for name, value in field.mapping(fields.get("env")).items() if name not in VARIABLES_NOT_COPIED}
     if target.follow_up and target.follow_up.combined and target.runtime and target.runtime.bundle_in_env:
         env[BUNDLE_VARIABLE] = target.runtime.bundle_in_env
     return env

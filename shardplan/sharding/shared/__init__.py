@@ -1,5 +1,6 @@
 """One parallel step, in which a free shard claims the next test."""
 
+from shardplan import shell
 from shardplan.model.command import Command, Guard
 from shardplan.model.step import Step
 from shardplan.model.target import Target
@@ -20,8 +21,17 @@ class Shared(Guards):
         if command.id in target.runtime.commands:
             text = runtime_lines.with_split(text, command.id, owners, target.dollar)
         opening = lines.claim(command.id, owners, target.ranks[command.id])
-        return lines.claimed(opening, text, target.dollar, isolate=command.changes_shell)
+        return lines.claimed(opening, text, target.dollar, isolate=_must_be_isolated(step, command))
 
     def read_guards(self, text: str, count: int) -> list[Guard]:
         guard = lines.read_claim(text)
         return [guard] if guard else []
+
+
+def _must_be_isolated(step: Step, test: Command) -> bool:
+    """A step's last command is free to change the shell or end the job, but sharing may put other tests after it."""
+    if test.changes_shell or test.effects.ends_the_job:
+        return True
+    if test is not step.commands[-1]:
+        return False
+    return bool(test.effects.doubt) or any(call.words[:1] == ("exec",) for call in shell.calls(test.text))

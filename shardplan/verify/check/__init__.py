@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardplan.model.finding import Finding, Note
 from shardplan.model.step import Step
 from shardplan.safety.index import has_unknown_guard, shards_itself
-from shardplan.verify.check import guards, named_jobs, plans, unguarded, validator, variables
+from shardplan.verify.check import claims, guards, named_jobs, plans, unguarded, validator, variables
 from shardplan.verify.check.fault import REBALANCE, Fault, Remark
 
 __all__ = ["REBALANCE", "Checked", "check_steps"]
@@ -66,6 +66,7 @@ def _check(step: Step, dollar: str) -> Iterator[Fault | Remark]:
         yield from guards.faults(step)
         yield from unguarded.faults(step)
         yield from plans.faults(step)
+        yield from claims.faults(step)
 
 
 def _unknown_count(step: Step) -> Iterator[Fault | Remark]:

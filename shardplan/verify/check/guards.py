@@ -93,6 +93,8 @@ def _lost_failures(command: Command, guard: Guard, flow: VariableFlow) -> Iterat
             message = f"the {variable} that {name} sets is lost with its subshell"
             yield Fault("hidden-failure", command.line, message, "Let it fail by itself.")
         return
+    if command.is_claimed:
+        return  # `shardplan_ran` passes on the status of the whole list.
     operators = set(shell.operators(guard.body, top_level=True))
     if _leaks(guard, operators):
         message = f"the guard covers only the first part of {name}; the rest runs on every shard"

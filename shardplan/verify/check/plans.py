@@ -9,6 +9,7 @@ from shardplan.quantities import plural
 from shardplan.runners import checkout
 from shardplan.runners.ids import file_of
 from shardplan.sharding.follow_up import has_the_steps_setup
+from shardplan.verify.check import claims
 from shardplan.verify.check.fault import Fault
 
 # A plan is stale once this share of its files has come or gone. New files go by a hash, so the balance drifts.
@@ -17,12 +18,16 @@ _MOST_SHARDS_NAMED = 16
 
 
 def faults(step: Step) -> Iterator[Fault]:
+    has_no_plan = False
     for command in step.commands:
         problem = command.split_problem
         if command.split and not problem:
             problem = _mismatch(step, command, command.split) or _drift(command, command.split)
-        if problem:
+        # Every line of a shared step would say that the plan is missing.
+        is_said_already = has_no_plan and command.is_claimed and not command.split
+        if problem and not is_said_already:
             yield Fault("stale-plan", command.line, problem)
+            has_no_plan |= not command.split
     if step.follow_up and not has_the_steps_setup(step):
         yield Fault("stale-follow-up", step.follow_up.line, "its follow-up job no longer has the step's set-up")
     elif step.follow_up and step.follow_up.stale:
@@ -39,12 +44,12 @@ def _mismatch(step: Step, command: Command, split: Split) -> str:
         return "its plan gives tests to a shard that does not run the command"
     if planned.id != command.id:
         return f"its plan was made for `{planned.command}`"
-    return ""
+    return claims.mismatch(command, split)
 
 
 def _drift(command: Command, split: Split) -> str:
     folder = command.folder
-    if len(command.calls) != 1 or not checkout.is_visible(folder, command.calls[0]):
+    if not split.planned.units or len(command.calls) != 1 or not checkout.is_visible(folder, command.calls[0]):
         return ""
     files = set(map(file_of, split.planned.units))
     gone = {file for file in files if not folder.locate(file).exists()}

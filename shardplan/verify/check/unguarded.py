@@ -28,9 +28,16 @@ def faults(step: Step) -> Iterator[Fault | Remark]:
         elif not command.guard and not command.plan_reference and step.count > 1:
             yield from _in_every_job(step, command)
     if step.is_generated:
-        cut = [test for test in step.tests if test.guard and len(test.guard.shards) > 1]
+        cut = [test for test in step.tests if _is_cut(test)]
         if obstacle := obstacle_to_sharding(step, cut):
             yield Remark(obstacle.line, f"it would not be sharded today: {obstacle.why}")
+
+
+def _is_cut(test: Command) -> bool:
+    """Where shards share work, others may take parts of a command that one shard owns."""
+    if test.split and test.split.planned.order:
+        return True
+    return test.guard is not None and len(test.guard.shards) > 1
 
 
 def is_shown_to_repeat(step: Step, test: Command) -> bool:
