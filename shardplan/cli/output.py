@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from shardplan.model.store_url import without_the_stores_password
+from shardplan.model.store_url import without_passwords, without_the_stores_password
+from shardplan.model.variables import STORE
 
 _JSON_FORMAT = 1  # Scripts check this number, so it changes only if a field is removed or changes its meaning.
 _DECIMAL_PLACES = 6  # Further digits are only floating-point noise.
@@ -27,7 +28,7 @@ def print_json(result: dict[str, Any]) -> None:
 
 def _as_shown(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_shown(item) for key, item in value.items()}
+        return {key: _field_as_shown(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_shown(item) for item in value]
     if isinstance(value, str):
@@ -35,3 +36,7 @@ def _as_shown(value: Any) -> Any:
     if isinstance(value, float):
         return round(float(value), _DECIMAL_PLACES)
     return value
+
+
+def _field_as_shown(key: object, value: Any) -> Any:
+    return without_passwords(value) if key == STORE and isinstance(value, str) else _as_shown(value)

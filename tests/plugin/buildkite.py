@@ -1,6 +1,6 @@
 """Plays builds with the real agent, against a stand-in for Buildkite's server on loopback.
 
-The stand-in hands out one job at a time, in the order of the uploaded steps, and keeps what the agent sends.
+The stand-in hands each agent one job, and keeps what the agent sends.
 """
 
 import gzip
@@ -10,6 +10,7 @@ import re
 import subprocess
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -53,7 +54,7 @@ class Build(LoopbackServer):
         super().__init__()
         self.checkout, self.path, self.api, self.number, self.env = checkout, path, api, number, env
         self.jobs, self.uploads, self.annotations, self.artifacts, self.meta_data = [], [], [], [], {}
-        self._offered = None
+        self._offered = []
         if api:
             api.add_build(number)
 
@@ -64,6 +65,19 @@ class Build(LoopbackServer):
     def run(self, step, index=None, *, count=None, retry_of=None, **env):
         """Starts an agent, which takes this one job."""
         count = count or step.get("parallelism")
+        job = self._offer(step, index, count, retry_of, env)
+        self._start_agent()
+        return self._finished(job, index, count, retry_of)
+
+    def run_side_by_side(self, step):
+        """Starts an agent for each shard, all at once."""
+        count = step["parallelism"]
+        jobs = [self._offer(step, index, count, None, {}) for index in range(count)]
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(lambda _: self._start_agent(), jobs))
+        return [self._finished(job, index, count, None) for index, job in enumerate(jobs)]
+
+    def _offer(self, step, index, count, retry_of, env):
         given = {
             "BUILDKITE": "true", "BUILDKITE_REPO": str(self.checkout), "BUILDKITE_COMMIT": "HEAD", "BUILDKITE_BRANCH": "main",
             "BUILDKITE_ORGANIZATION_SLUG": "acme", "BUILDKITE_PIPELINE_SLUG": "ci", "BUILDKITE_PIPELINE_PROVIDER": "custom",
@@ -73,14 +87,15 @@ class Build(LoopbackServer):
         }  # fmt: skip
         given |= {"BUILDKITE_PLUGINS": json.dumps(step["plugins"])} if "plugins" in step else {}
         given |= {} if index is None else {"BUILDKITE_PARALLEL_JOB": index, "BUILDKITE_PARALLEL_JOB_COUNT": count}
-        job = self._offered = Job(
-            step, {name: str(value) for name, value in (given | step.get("env", {}) | env).items()}
-        )
+        job = Job(step, {name: str(value) for name, value in (given | step.get("env", {}) | env).items()})
         job.env["BUILDKITE_JOB_ID"] = job.id
         self.jobs.append(job)
+        self._offered.append(job)
         if retry_of:
             retry_of.retried = True
-        self._start_agent()
+        return job
+
+    def _finished(self, job, index, count, retry_of):
         assert job.status is not None, "the agent did not finish the job"
         if self.api:
             self._publish(job, index, count, retry_of)
@@ -141,7 +156,7 @@ class Build(LoopbackServer):
                 {},
             )
         if path == "ping":
-            job, self._offered = self._offered, None
+            job = self._offered.pop(0) if self._offered else None
             return 200, {"job": {"id": job.id}} if job else {}, {}
         if path.endswith("/artifacts/search"):
             current = {job.id for job in self.jobs if not job.retried}

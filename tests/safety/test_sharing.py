@@ -58,7 +58,12 @@ DOWNLOAD = "buildkite-agent artifact download *.xml ."
     ("commands", "artifacts", "settings", "again"),
     [
         (["pytest a &", "pytest b", "wait"], [], {}, [True, False]),
-        (["pytest a || touch failed", "pytest b", JUDGE], [], {"setup": ["if *"]}, [True, False]),
+        (
+            ["pytest a || touch failed", "pytest b", JUDGE],
+            [],
+            {"setup": ["if *"], "tests": ["pytest *"]},
+            [True, False],
+        ),
         (["pytest a > a.json", "pytest b --junitxml=b.xml"], ["*.json", "*.xml"], {}, [True, False]),
         (["pytest a", "pytest b", DOWNLOAD], ["*.xml"], {"after": [DOWNLOAD]}, [True, True]),
     ],

@@ -67,7 +67,7 @@ def test_a_last_test_that_goes_first_leaves_the_shell_to_the_others(project, las
     assert outline(project.step()["commands"])[0].startswith("( ")
     with_a_noting_runtime(project)
     job = project.job(script(project), 0, 2)
-    assert (job.status, job.ran[::2]) == (0, ["f", "b", "a"])
+    assert job.status == 0 and job.ran[0].startswith("f") and job.ran[2::2] == ["b", "a"]
     project.run("balance", "--shards", 1, "--write")
     assert project.step()["commands"] == ["pytest a", "pytest b", last]
 

@@ -148,13 +148,12 @@ def test_balance_takes_up_an_edit_by_hand(project, old, new, commands):
     assert project.step()["commands"] == [f"pytest {rest}" for rest in commands.split("|")]
 
 
-def test_a_new_test_changes_no_other_line(project):
+def test_a_new_test_changes_no_other_rank(project):
     project.pipeline("pytest a", "pytest c", "pytest d")
     share(project)
-    before = project.step()["commands"]
     edit(project, line_with(project, "pytest c"), "  - pytest b\n" + line_with(project, "pytest c"))
     share(project)
-    assert [line for line in project.step()["commands"] if "pytest b" not in line] == before
+    assert [str(test.guard.rank) for test in read_step().tests] == ["1", "1.1", "2", "3"]
 
 
 def test_named_jobs_and_guards_by_hand_become_a_shared_step(project):

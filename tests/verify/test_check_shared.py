@@ -60,7 +60,7 @@ def test_each_edit_has_one_finding(shared, old, new, code, words):
 
 def with_lines(project, text):
     """`<words>` stands for the whole line that has them."""
-    while "<" in text.replace("<&", ""):
+    while "<" in text:
         before, _, rest = text.partition("<")
         words, _, after = rest.partition(">")
         text = before + line_with(project, words) + after
@@ -134,7 +134,8 @@ def test_a_password_is_found_and_never_shown(project, text, line):
     assert [(finding["code"], finding["line"]) for finding in findings(project)] == [("exposed-password", line)]
     shown.append(project.run(*plan, "--write").output)
     shown += [project.run("check", status=1).output, project.read(PLAN)]
-    shown.append(project.run("run", "tests", "--shard", 0, "--dry-run").output)
+    for how in (["--shard", 0], ["--shard", 0, "--json"], ["--all", "--at-once", 1, "--devices", 0]):
+        shown.append(project.run("run", "--step", "tests", "--dry-run", *how, status=None).output)
     assert "shardplan_skips" in shown[0] and PASSWORD not in "".join(shown)
 
 
