@@ -22,6 +22,7 @@ _MODULES = {
     "split": "split",
     "backtest": "backtest",
     "report": "report",
+    "insights": "insights",
     "fleet": "fleet",
     "preflight": "preflight",
     "example": "example",

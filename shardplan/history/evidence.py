@@ -7,8 +7,8 @@ from functools import partial
 from statistics import median
 
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
-from shardplan.history.build_summaries import BuildSummary, summaries_of
 from shardplan.history.attempts import Attempts, attempts_in
+from shardplan.history.build_summaries import BuildSummary, summaries_of
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.lanes import Lane

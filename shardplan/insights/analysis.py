@@ -1,0 +1,125 @@
+"""Gathers all the insights into one build."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from shardplan.fleet.graph import BuildGraph, Timed
+from shardplan.fleet.joint import plan_build
+from shardplan.insights.build import Build, Outcome
+from shardplan.insights.curve import price_curve
+from shardplan.insights.floors import FLOORS_FOUND, Floor, climb_ladders, floors_of
+from shardplan.insights.long_pole import Link, long_pole
+from shardplan.insights.progress import Track, quietly
+from shardplan.insights.retries import Retries, retries_of
+from shardplan.insights.savings import Saving, savings_of
+from shardplan.insights.slower import Slower, find_slowdowns
+from shardplan.insights.target import OutOfReach, Reached, reach
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.planning.goals import goal_for
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What the figures leave out, by step key."""
+
+    untimed: Sequence[str]  # They have no history, and count as taking no time.
+    unknown_keys: Sequence[str]  # Some step waits for them, but neither a pipeline nor the history has them.
+    optional: Sequence[str]
+    sharded_elsewhere: Sequence[str]  # They last ran on more shards than they have here.
+    outside_the_fleet: Sequence[str]  # No agent of the fleet can hold them, so they never wait for one.
+
+
+@dataclass(frozen=True)
+class Insights:
+    today: Outcome
+    is_planned: bool  # False means that it is about the steps as they are checked in.
+    long_pole: Sequence[Link]
+    slower: Slower
+    savings: Sequence[Saving]
+    floors: Sequence[Floor]
+    retries: Sequence[Retries]
+    curve: Sequence[Outcome]
+    gaps: Gaps
+    target: Reached | OutOfReach | None = None
+
+
+def build_today(graph: BuildGraph, *, as_written: bool, max_gpus: int | None = None, track: Track = quietly) -> Build:
+    """The build as `fleet place` would run it: as planned, or else as it is checked in."""
+    if not as_written and (graph.fleet or max_gpus):
+        return Build(graph, plan_build(graph, max_gpus).timed, max_gpus)
+    planner = graph.planner
+    to_plan = set() if as_written else set(planner.steps)
+    today = []
+    for head, family in track(list(planner.families.items()), "Forecasting steps"):
+        if graph.left_out.issuperset(family):
+            today.append(graph.timed(_unplanned(graph, step) for step in family))
+        elif head in to_plan:
+            today.append(graph.timed(planner.plan_family(head)))
+        else:
+            today.append(graph.timed(map(planner.as_written, family)))
+    return Build(graph, today, max_gpus)
+
+
+def build_of_plans(graph: BuildGraph, plans: Sequence[StepPlan], max_gpus: int | None = None) -> Build:
+    """For a caller that has planned every step already."""
+    plan_of = {plan.step: plan for plan in plans}
+    today: list[Timed] = [graph.timed(plan_of[step] for step in family) for family in graph.planner.families.values()]
+    return Build(graph, today, max_gpus)
+
+
+def analyse(build: Build, target_s: float | None = None, track: Track = quietly) -> Insights:
+    ladders = climb_ladders(build, target_s, track)
+    target = reach(build, ladders, target_s, track) if target_s else None
+    return Insights(
+        today=build.outcome(build.placement),
+        is_planned=any(plan.planned and plan.assignment for timed in build.today for plan in timed.plans),
+        long_pole=long_pole(build),
+        slower=_slower(build.graph),
+        savings=savings_of(build, track),
+        floors=floors_of(build, ladders)[:FLOORS_FOUND],
+        retries=retries_of(build.graph),
+        curve=price_curve(build, ladders),
+        gaps=_gaps(build),
+        target=target,
+    )
+
+
+def _unplanned(graph: BuildGraph, step: Step) -> StepPlan:
+    return StepPlan(step, goal_for(step, graph.planner.options), graph.planner.evidence[step], planned=False)
+
+
+def _slower(graph: BuildGraph) -> Slower:
+    """Every step that runs is looked at, even with `--step`, since a slow day shows across steps."""
+    planner = graph.planner
+    slower = find_slowdowns({step: planner.evidence[step] for step in graph.steps if step not in graph.left_out})
+    keys = {step.key for step in planner.steps}
+    return replace(
+        slower,
+        slowdowns=tuple(slowdown for slowdown in slower.slowdowns if slowdown.step in keys),
+        judged_steps=tuple(key for key in slower.judged_steps if key in keys),
+        thin_steps=tuple(key for key in slower.thin_steps if key in keys),
+    )
+
+
+def _gaps(build: Build) -> Gaps:
+    graph = build.graph
+    untimed = graph.untimed(build.today)
+    unknown_keys = [key for key in graph.in_no_file if key in untimed]
+    sharded_elsewhere = []
+    outside_the_fleet = []
+    for timed in build.today:
+        for plan in timed.plans:
+            at = graph.position[plan.step]
+            jobs = len(timed.seconds[at])
+            if not plan.planned and 0 < jobs < plan.evidence.attempts.latest_count:
+                sharded_elsewhere.append(plan.step.key)
+            if jobs and graph.fleet and not graph.work[at].queues:
+                outside_the_fleet.append(plan.step.key)
+    return Gaps(
+        untimed=[key for key in untimed if key not in unknown_keys],
+        unknown_keys=unknown_keys,
+        optional=[step.key for step in graph.steps if step in graph.left_out],
+        sharded_elsewhere=sharded_elsewhere,
+        outside_the_fleet=outside_the_fleet,
+    )

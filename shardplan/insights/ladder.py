@@ -1,0 +1,152 @@
+"""The ways in which one step, with its mirrors, could run: from few shards and slow to many and fast."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from shardplan.fleet.graph import Timed
+from shardplan.insights.build import Build
+from shardplan.insights.cheapest import Offer
+from shardplan.insights.splitting import Splitter
+from shardplan.model.assignment import Assignment
+from shardplan.model.command import Command
+from shardplan.model.options import OwnBudget
+from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
+from shardplan.planning import explain
+from shardplan.planning.goals import goal_for
+from shardplan.planning.planner import refused_if_unsafe
+from shardplan.planning.steps import irreplaceable_sharding, only_choice
+from shardplan.safety.obstacles import obstacle_to_planning
+from shardplan.safety.own_sharding import works_as_one_job
+
+
+@dataclass(frozen=True, eq=False)
+class Rung:
+    timed: Timed
+    offer: Offer
+    # The settings, by step key, from which the planner made these very plans. None where they were only packed.
+    budgets: Mapping[str, OwnBudget] | None = None
+
+
+class Ladder:
+    """Its first rung is the family as it is today, which needs no settings. The others are made when asked for."""
+
+    def __init__(self, build: Build, today: Timed) -> None:
+        self.build = build
+        self.today = today
+        self.head = today.plans[0].step
+        self.rungs = [Rung(today, build.offer(today), budgets={})]
+        self._planner = build.graph.planner
+        self._safe_cuts: set[tuple[Step, tuple[Command, ...]]] = set()
+        self.refusal = self._why_fixed()  # Why it cannot go faster than its last rung, where that is not its times.
+        self.is_complete = bool(self.refusal)
+        self._families = self._faster_families()
+
+    @property
+    def offers(self) -> list[Offer]:
+        return [rung.offer for rung in self.rungs]
+
+    def extend(self, enough_s: Mapping[int, float]) -> None:
+        """Adds rungs until each part takes no longer than is enough for it, or the family can go no faster."""
+        # A step that is sharded today also has cheaper rungs than today's, and they come first.
+        wants_cheaper = len(self.rungs) == 1 and self.today.plans[0].count > 1
+        while not self.is_complete and (wants_cheaper or self._is_too_slow(enough_s)):
+            wants_cheaper = False
+            family = next(self._families, None)
+            if family is None:
+                self.is_complete = True
+            elif family[0].count > 1 or self.today.plans[0].count > 1:
+                timed = self.build.graph.timed(family)
+                self.rungs.append(Rung(timed, self.build.offer(timed)))
+
+    def _is_too_slow(self, enough_s: Mapping[int, float]) -> bool:
+        timed = self.rungs[-1].timed
+        spans = self.rungs[-1].offer.spans
+        return any(seconds and spans[part] > enough_s[part] for part, seconds in timed.seconds.items())
+
+    def _why_fixed(self) -> str:
+        planner = self._planner
+        head = self.today.plans[0]
+        if self.head not in planner.steps:
+            return "`--step` does not name it"
+        if planner.options.shards:
+            return "`--shards` fixes its count"
+        if all(plan.step in self.build.graph.left_out for plan in self.today.plans):
+            return "it is optional"
+        if self.head.settings.shards_itself:
+            return ""
+        if not self.head.tests:
+            return "it has no test command"
+        for plan in self.today.plans:
+            step = plan.step
+            if obstacle := obstacle_to_planning(step) or irreplaceable_sharding(planner.problems(step), plan.goal):
+                return self._refused(step, f"{step.path}:{obstacle.line}: {obstacle.why}")
+        if head.evidence.is_from_walls or (head.walls and not head.evidence.has_times):
+            return "only its walls are known, and sharding needs times per test"
+        if not head.evidence.has_times:
+            return explain.missing_history(head)
+        return ""
+
+    def _refused(self, step: Step, reason: str | None) -> str:
+        who = "it" if step is self.head else f"its mirror {step.key}"
+        return f"{who} is refused: {reason}"
+
+    def _faster_families(self) -> Iterator[list[StepPlan]]:
+        if any(plan.step.settings.shards_itself for plan in self.today.plans):
+            yield from self._counted_families()
+            return
+        head, *mirrors = map(self._splitter, self.today.plans)
+        for plan in head.faster_and_faster():
+            family = [plan, *(_mirror_plan(mirror, plan) for mirror in mirrors)]
+            if not all(map(self._is_safe, family)):
+                return
+            yield family
+
+    def _counted_families(self) -> Iterator[list[StepPlan]]:
+        """A step that shards itself has only its count to change. One plan holds the forecasts of all lower counts."""
+        goal = goal_for(self.head, self._planner.options)
+        family = self._planner.plan_family(self.head, replace(goal, budget_s=None, shards=goal.max_shards))
+        for plan in family:
+            if plan.status == "refused":
+                self.refusal = self._refused(plan.step, plan.reason)
+                return
+        if not (family[0].assignment and family[0].assignment.test_s):
+            self.refusal = "no build has a wall for each of its shards"
+            return
+        fewest = 1 if works_as_one_job(self.head) else 2
+        for count in range(fewest, goal.max_shards + 1):
+            yield [_at_swept_count(plan, count) for plan in family]
+
+    def _splitter(self, plan: StepPlan) -> Splitter:
+        return Splitter(self._planner.problems(plan.step), goal_for(plan.step, self._planner.options), plan)
+
+    def _is_safe(self, plan: StepPlan) -> bool:
+        """The answer depends only on which commands are cut, so it is worked out once for each such set."""
+        cuts = (plan.step, tuple(plan.cut))
+        if plan.count == 1 or cuts in self._safe_cuts:
+            return True
+        checked = refused_if_unsafe(plan)
+        if checked.status == "refused":
+            self.refusal = self._refused(plan.step, checked.reason)
+            return False
+        self._safe_cuts.add(cuts)
+        return True
+
+
+def _mirror_plan(mirror: Splitter, parent: StepPlan) -> StepPlan:
+    problems = mirror.problems
+    if not problems.evidence.has_times:
+        return StepPlan(problems.step, mirror.goal, problems.evidence, choice=only_choice(_blank(parent.count)))
+    if problems.step.inherits_commands:
+        return mirror.with_the_guards_of(parent)
+    return mirror.at_count(parent.count)
+
+
+def _at_swept_count(plan: StepPlan, count: int) -> StepPlan:
+    sweep = plan.choice.sweep if plan.choice else []
+    swept = next((assignment for assignment in sweep if len(assignment.shards) == count), _blank(count))
+    return replace(plan, choice=only_choice(swept))
+
+
+def _blank(count: int) -> Assignment:
+    return Assignment([[] for _ in range(count)])
