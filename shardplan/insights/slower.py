@@ -1,21 +1,20 @@
 """What got slower, and stayed so."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from statistics import median
-from typing import Literal
 
 from shardplan.history.evidence import Evidence
 from shardplan.history.inventory import VersionChange
+from shardplan.ingest.when import day_in
+from shardplan.insights.changes.blame import Blamed, blame
+from shardplan.insights.changes.culprit import culprit_of
+from shardplan.insights.changes.rises import FEWEST_SAMPLES, lasting_rises
+from shardplan.insights.changes.series import Kind, StepSeries, series_of
+from shardplan.insights.changes.slow_builds import steadied
 from shardplan.model.step import Step
 
-FEWEST_BUILDS = 8
+FEWEST_BUILDS = FEWEST_SAMPLES
 """A step needs this many builds with times before anything can be said of it."""
-_FEWEST_SLOW_BUILDS = 3
-_LEAST_RATIO = 1.15
-_LEAST_ADDED_S = 10.0
-
-Kind = Literal["file", "command", "step", "set-up"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Slowdown:
     unit: str  # A file, a command, "whole step" or "set-up".
     build: str  # The first slow one.
     before_s: float
-    after_s: float
+    after_s: float  # Without what another slowdown within this unit accounts for.
     gpu_minutes: float  # What it adds to each build.
     lasted_builds: int  # The builds that have timed the unit since, with the first slow one.
     last_fast_build: str
@@ -54,37 +53,59 @@ class Slower:
 
 def find_slowdowns(evidence: Mapping[Step, Evidence]) -> Slower:
     """Takes a planner's `evidence`. Give it all steps at once, since a slow day shows across steps."""
-    found: list[Slowdown] = []
+    return slowdowns_in(series_of(step, own) for step, own in evidence.items())
+
+
+def slowdowns_in(steps: Iterable[StepSeries]) -> Slower:
+    """A caller that makes each step's series just after it plans the step spares a large store a second reading."""
     judged = []
     thin = []
-    for step, own in evidence.items():
-        if any(len(times.whole) >= FEWEST_BUILDS for times in own.times.values()):
-            judged.append(step.key)
-            found += _of_commands(step, own)
+    for step in steps:
+        if step.series:
+            judged.append(step)
         else:
-            thin.append(step.key)
-    found.sort(key=lambda slowdown: -slowdown.gpu_minutes)
-    return Slower(tuple(found), tuple(judged), tuple(thin))
+            thin.append(step.step.key)
+
+    found = []
+    for step, rises in zip(judged, lasting_rises(steadied(judged)), strict=True):
+        all_blamed = blame(step, rises)
+        found += [_slowdown(step, blamed, culprit_of(step, blamed, all_blamed)) for blamed in all_blamed]
+    # Steps that use no GPU all cost 0, and are ranked by their seconds.
+    found.sort(key=lambda slowdown: (-slowdown.gpu_minutes, slowdown.before_s - slowdown.after_s))
+    return Slower(tuple(found), tuple(step.step.key for step in judged), tuple(thin))
 
 
-def _of_commands(step: Step, evidence: Evidence) -> Iterator[Slowdown]:
-    """Finds the first build from which every sample is well above the median of those before."""
-    for command, times in evidence.times.items():
-        builds = sorted(times.whole)
-        seconds = [times.whole[build] for build in builds]
-        for start in range(FEWEST_BUILDS - _FEWEST_SLOW_BUILDS, len(builds) - _FEWEST_SLOW_BUILDS + 1):
-            before_s = median(seconds[:start])
-            if min(seconds[start:]) < max(before_s * _LEAST_RATIO, before_s + _LEAST_ADDED_S):
-                continue
-            after_s = median(seconds[start:])
-            yield Slowdown(
-                step=step.key,
-                unit=command.text,
-                build=evidence.builds[builds[start]],
-                before_s=before_s,
-                after_s=after_s,
-                gpu_minutes=(after_s - before_s) * step.gpus / 60,
-                lasted_builds=len(builds) - start,
-                last_fast_build=evidence.builds[builds[start - 1]],
-            )
-            break
+def _slowdown(step: StepSeries, blamed: Blamed, test: str) -> Slowdown:
+    series = step.series[blamed.column]
+    summaries = step.evidence.summaries
+    last_fast = blamed.rise.before[-1]
+    first_slow = blamed.rise.start
+    jobs = step.step.count if series.kind == "set-up" else 1
+    return Slowdown(
+        step=step.step.key,
+        unit=series.name,
+        build=step.builds[first_slow],
+        before_s=blamed.before_s,
+        after_s=blamed.after_s,
+        gpu_minutes=blamed.added_s * jobs * step.step.gpus / 60,
+        lasted_builds=blamed.rise.samples_since,
+        last_fast_build=step.builds[last_fast],
+        kind=series.kind,
+        test=test,
+        date=summaries[first_slow].date or day_in(step.builds[first_slow]),
+        last_fast_commit=summaries[last_fast].commit,
+        commit=summaries[first_slow].commit,
+        version_changes=_version_changes(step, last_fast, first_slow),
+    )
+
+
+def _version_changes(step: StepSeries, last_fast: int, first_slow: int) -> tuple[VersionChange, ...]:
+    """Only some sources show versions, so each is held against the latest earlier build that shows it."""
+    latest: dict[str, str] = {}
+    changes = []
+    for row, summary in enumerate(step.evidence.summaries[: first_slow + 1]):
+        for package, version in sorted(summary.versions.items()):
+            if row > last_fast and latest.get(package, version) != version:
+                changes.append(VersionChange(package, step.builds[row], latest[package], version))
+            latest[package] = version
+    return tuple(changes)
