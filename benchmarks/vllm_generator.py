@@ -3,7 +3,7 @@
     python benchmarks/vllm_generator.py --generator CI_INFRA/buildkite/pipeline_generator
 
 It needs `buildkite-agent` on PATH, for the upload's interpolation. The jobs run with no PATH, so no real program does.
-The runtime is a stub too: it runs a cut command on the first of its shards, so that the call counts once.
+The runtime is a stub too: it runs a cut or claimed command on its first shard, so that the call counts once.
 """
 
 import argparse
@@ -33,7 +33,10 @@ command_not_found_handle() { echo "$*" >&9; }
 cd() { :; }
 .() { :; }
 shardplan_split() { [ "$BUILDKITE_PARALLEL_JOB" = "${2%%,*}" ] || exit 0; }
+shardplan_skips() { [ "$BUILDKITE_PARALLEL_JOB" != "${2%%,*}" ]; }
+shardplan_ran() { return "$1"; }
 """
+SETTINGS = {"guards": "", "jobs": "style: jobs\n", "shared": "share: true\n"}
 IS_SET_UP = re.compile(
     r"(nvidia-smi|amd-smi|pip|uv pip|grep|python3 -c import)\b|(bash|python3) \S*\.buildkite/scripts/(check|install)-"
 )
@@ -50,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--generator", type=Path, required=True)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA)
-    parser.add_argument("--styles", nargs="+", default=["guards", "jobs"])
+    parser.add_argument("--styles", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     arguments = parser.parse_args()
     faults = 0
     print("| Style | After a failure | Lane | Jobs | Invalid shell | Changed | Red | Test calls | Lost | Doubled |")
@@ -78,7 +81,7 @@ def checkout(folder: Path, data: Path, style: str | None) -> Path:
         (areas / file.name).write_text(text)
     (folder / ".buildkite/ci_config.yaml").write_text(CONFIG)
     if style:
-        (folder / ".buildkite/shardplan.yml").write_text("" if style == "guards" else f"style: {style}\n")
+        (folder / ".buildkite/shardplan.yml").write_text(SETTINGS[style])
         measure(folder, *SHARDPLAN, "balance", "--shards", 2, "--take-over", "--write")
     measure(folder, "git", "init", "-q")
     identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]

@@ -136,6 +136,12 @@ def _differing_ends(old: str, new: str) -> tuple[_Ends, _Ends] | None:
         return _ends_around(new, old), _Ends("", "")
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) > _LONGEST_EXACT_SEARCH)
     old_at, new_at, size = matcher.find_longest_match()
+    # A blank at either end of the stretch may be a folded line break, where the text cannot be cut.
+    shared = old[old_at : old_at + size]
+    leading_blanks = len(shared) - len(shared.lstrip(" "))
+    old_at += leading_blanks
+    new_at += leading_blanks
+    size = len(shared.strip(" "))
     if not size:
         return None
     return _Ends(old[:old_at], old[old_at + size :]), _Ends(new[:new_at], new[new_at + size :])

@@ -48,6 +48,7 @@ LAYOUTS = {
     "crlf list": A_LIST.replace("\n", "\r\n"),
     "crlf script": A_SCRIPT.replace("\n", "\r\n"),
     "no last line break": A_LIST.rstrip(),
+    "folded": A_LIST.replace("pytest c", "pytest\n            c"),
     "flow": 'steps:\n  - key: tests\n    commands: ["pytest a", "pytest b", "pytest c"]\n',
     "quoted script": 'steps:\n  - key: tests\n    command: "pytest a\\npytest b\\npytest c"\n',
     "block and deep comment": "steps:\n- key: tests\n  commands:\n  - pytest a\n       # Deep.\n  - pytest b\n  - |-\n    pytest c\n",
