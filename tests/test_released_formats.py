@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 from shardplan.history.store import read_file
+from shardplan.sharding.bundle import runtime_files
+from shardplan.sharding.frozen_plan import read_plan_file
 from tests.harness import SAMPLES
 
 
@@ -73,3 +75,20 @@ def test_format_2_manifests_are_audited_and_imported(second_format):
     assert second_format.json("audit", "--step", "tests")["steps"][0]["tests"] == 4
     second_format.run("import", "shardplan-manifests")
     assert second_format.samples()["t/a_check.py::test_one"][0] < 0.1  # Its fixture is kept apart.
+
+
+def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path):
+    shutil.copytree(SAMPLES / "format-3", project.root, dirs_exist_ok=True)
+    project.run("check")
+    written = json.loads(project.read(".buildkite/shardplans/tests.json"))["commands"]
+    plan = read_plan_file(".buildkite/shardplans/tests.json", [project.root])
+    assert [command.model_dump(exclude_defaults=True) for command in plan.commands] == written
+
+    for name, text in runtime_files().items():
+        project.write(f".buildkite/shardplans/{name}", text.encode())
+    jobs = suite.build(SHARDPLAN_SHARE=tmp_path / "claims", BUILDKITE_BUILD_ID="build")
+    assert [job.status for job in jobs] == [0, 0]
+    assert [sorted(test[2] for test in job.ran) for job in jobs] == [["a", "b", "d"], ["c"]]
+
+    project.run("balance", "--shards", 1, "--write")
+    assert project.step()["commands"][:3] == ["true first", "true second", "pytest t"]
