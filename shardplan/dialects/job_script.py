@@ -28,6 +28,20 @@ class Script:
         return [command for entry in self.entries for command in entry.commands]
 
     @property
+    def shares(self) -> bool:
+        """Whether its shards claim their tests as they go."""
+        return any(command.guard and command.guard.form == "claim" for command in self.commands)
+
+    @property
+    def by_printed_id(self) -> dict[str, Command]:
+        """A command that holds a variable prints the id that it was written with."""
+        found = {command.id: command for command in self.commands}
+        for command in self.commands:
+            if command.guard and command.guard.marker:
+                found[command.guard.marker] = command
+        return found
+
+    @property
     def header(self) -> JobHeader | None:
         """Set where it is the script of one named job, and so holds no other shard's tests."""
         return header_among(self.entries)

@@ -44,6 +44,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
     job = with_manifests(job, manifests_in(log.manifest_lines, file.name))
     if job.state == "canceled" and not log.state:
         context.warn(f"{file.name}: the log is cut off, or its job was stopped; its last command is no sample")
+    if job.is_shared and not job.runs:
+        return [job]  # The other shards had claimed everything.
     if not job.runs:
         context.warn(f"{file.name}: shows no test command, so only its wall time is kept")
         return [job]

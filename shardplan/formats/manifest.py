@@ -11,16 +11,18 @@ from pydantic import ValidationError
 
 from shardplan.errors import InputError
 from shardplan.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile, iso_time
+from shardplan.ingest.claims import ClaimsRecord
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.manifest import NEWEST_FORMAT, Manifest
 from shardplan.ingest.manifest_runs import run_of, with_tests
 from shardplan.ingest.when import commit_in, day_at
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_id
+from shardplan.runners.ids import is_within_a_file
 from shardplan.runtime import plans
 from shardplan.schema import first_fault
 
-__all__ = ["FORMAT", "Manifest", "is_manifest", "manifests_in", "read_manifest", "with_manifests"]
+__all__ = ["FORMAT", "Manifest", "is_manifest", "local_build", "manifests_in", "read_manifest", "with_manifests"]
 
 _PIECE = re.compile(r"shardplan-manifest (?P<offset>\d{1,9}) (?P<total>\d{1,9}) (?P<text>[\w=-]+)")
 
@@ -76,9 +78,16 @@ def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
         at = _position_of(sessions[0], runs)
         if at is None:
             runs.append(run_of(sessions))
-        elif all(session.exit_status is not None for session in sessions):
+        elif _say_more_than(runs[at], sessions):
             runs[at] = with_tests(runs[at], sessions)
     return replace(job, versions=versions, runs=runs)
+
+
+def _say_more_than(logged: Run, sessions: list[Manifest]) -> bool:
+    """A session that was killed leaves a stale manifest. A shared one is saved as it grows, so it lacks little."""
+    if all(session.exit_status is not None for session in sessions):
+        return True
+    return sessions[0].is_shared and not any(map(is_within_a_file, logged.tests))
 
 
 def _unpacked(packed: str) -> str | None:
@@ -97,7 +106,7 @@ def _position_of(manifest: Manifest, runs: list[Run]) -> int | None:
 
 class _LocalBuild(NamedTuple):
     name: str
-    commands: set[tuple[int, str]]  # The shard and the id of each that ran.
+    commands: set[tuple[int, str, int]]  # The shard and the id of each that ran, and a shared job's retry count.
 
 
 class _CommandRun(NamedTuple):
@@ -114,20 +123,33 @@ class _ReadSoFar:
 
     def add(self, manifest: Manifest) -> _CommandRun:
         if manifest.command_run not in self.command_runs:
-            self.command_runs[manifest.command_run] = _CommandRun(manifest.build or self._local_build(manifest), {})
+            build = manifest.build or self.local_build(manifest, manifest.command)
+            self.command_runs[manifest.command_run] = _CommandRun(build, {})
         command_run = self.command_runs[manifest.command_run]
         command_run.sessions[manifest.run] = manifest
         return command_run
 
-    def _local_build(self, manifest: Manifest) -> str:
+    def local_build(self, manifest: Manifest | ClaimsRecord, command_id: str) -> str:
         """Manifests from outside Buildkite name no build. Those of one plan are one until a command comes again."""
-        command = (manifest.shard, manifest.command)
+        # A shared retry goes on with its build, where any other runs its whole part again.
+        is_shared = isinstance(manifest, ClaimsRecord) or manifest.is_shared
+        command = (manifest.shard, command_id, manifest.retry if is_shared else 0)
         latest = self.latest_by_plan.get(manifest.plan)
         if latest is None or command in latest.commands:
             latest = _LocalBuild(iso_time(manifest.began), set())
             self.latest_by_plan[manifest.plan] = latest
         latest.commands.add(command)
         return latest.name
+
+
+def local_build(context: Context, record: ClaimsRecord) -> str:
+    """The build of a claims record that names none. It is that of the manifests beside it."""
+    return _read_so_far(context).local_build(record, command_id="")
+
+
+def _read_so_far(context: Context) -> _ReadSoFar:
+    so_far: _ReadSoFar = context.notes.setdefault(FORMAT.name, _ReadSoFar())
+    return so_far
 
 
 def _recognise(file: TimingFile) -> bool:
@@ -137,7 +159,7 @@ def _recognise(file: TimingFile) -> bool:
 def _read(file: TimingFile, context: Context) -> list[Job]:
     """The record holds all of the command's sessions so far, and replaces that of an earlier one."""
     manifest = read_manifest(file.text, file.name)
-    command_run = context.notes.setdefault(FORMAT.name, _ReadSoFar()).add(manifest)
+    command_run = _read_so_far(context).add(manifest)
     sessions = list(command_run.sessions.values())
     run = run_of(sessions)
     is_cut = any(session.left_tests for session in sessions)
@@ -156,6 +178,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         source="manifest",
         runs=[run],
     )
+    if manifest.is_shared:
+        job = replace(job, shards=manifest.count, shared_attempt=manifest.retry)
     return [job]
 
 

@@ -16,7 +16,8 @@ from shardplan.history.matching import Matcher
 from shardplan.history.order import builds_of, is_of_unknown_origin
 from shardplan.history.origins import origins_of
 from shardplan.history.report_builds import with_reports_joined
-from shardplan.history.split_runs import builds_missing_a_shard, joined_runs
+from shardplan.history.shared_builds import files_not_all_timed, with_earlier_passes
+from shardplan.history.split_runs import SplitCommand, builds_missing_a_shard, joined_runs
 from shardplan.model.command import Command
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_name
@@ -79,7 +80,7 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
     """The builds that planning uses and their jobs, both oldest first."""
-    jobs = with_reports_joined(jobs)
+    jobs = with_earlier_passes(with_reports_joined(jobs))
     # An import of unknown origin counts as old. Builds do not push it out, as it may alone give each test a time.
     imports = builds_of(filter(is_of_unknown_origin, jobs))
     builds = imports[-MAX_BUILDS:] + builds_of(jobs)[len(imports) :][-MAX_BUILDS:]
@@ -116,6 +117,7 @@ def _setup_samples(setup_commands: set[str], jobs: list[Job]) -> list[float]:
 
 def _runs_by_command(jobs: list[Job], position: dict[str, int]) -> dict[str, list[BuildRun]]:
     incomplete = builds_missing_a_shard(jobs)
+    gaps = files_not_all_timed(jobs)
     found = defaultdict(list)
     for job, run in joined_runs(jobs):
         if job.retried:
@@ -124,14 +126,15 @@ def _runs_by_command(jobs: list[Job], position: dict[str, int]) -> dict[str, lis
                 continue
             run = replace(run, startup_s=None, tests={}, failed={}, skipped={})
         elif run.partial and job.build in incomplete:
-            run = _with_files_unfinished(run)
+            run = _with_files_unfinished(run, map(file_of, run.tests))
+        elif files := gaps.get(SplitCommand(job.build, run.command, run.nth)):
+            run = _with_files_unfinished(run, sorted(files))
         found[command_name(run.command)].append((position[job.build], run))
     return found
 
 
-def _with_files_unfinished(run: Run) -> Run:
-    files = dict.fromkeys(map(file_of, run.tests), 0.0)
-    return replace(run, failed=files | run.failed)
+def _with_files_unfinished(run: Run, files: Iterable[str]) -> Run:
+    return replace(run, failed=dict.fromkeys(files, 0.0) | run.failed)
 
 
 def _share_startup(all_times: Iterable[CommandTimes]) -> None:

@@ -45,7 +45,8 @@ class StepHistory:
 
     @property
     def wall_s(self) -> list[float]:
-        return [job.wall_s for job in self.jobs if job.wall_s is not None and job.state == "passed" and not job.retried]
+        whole = [job for job in self.jobs if job.state == "passed" and not job.retried and not job.ran_only_the_rest]
+        return [job.wall_s for job in whole if job.wall_s is not None]
 
     @property
     def wait_s(self) -> list[float]:

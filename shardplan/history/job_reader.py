@@ -11,11 +11,13 @@ from shardplan.dialects.job_script import Script, scripts_of_job
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.formats.base import MAX_REPORT_BYTES
+from shardplan.formats.claims_record import is_claims_record, read_claims_record
 from shardplan.formats.junit import read_junit
 from shardplan.formats.manifest import Manifest, manifests_in, read_manifest, with_manifests
 from shardplan.ingest.buildkite.client import NotFound, Result
 from shardplan.ingest.buildkite.pipeline_api import PipelineApi
 from shardplan.ingest.buildkite.replies import ApiArtifact, ApiJob
+from shardplan.ingest.claims import ClaimsRecord
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import job_with_log
 from shardplan.model.job import Job, Run
@@ -58,7 +60,7 @@ class JobReader:
 
         reports = reports[:MAX_REPORTS_A_JOB]
         printed = manifests_in(log.manifest_lines, _place(record)) if log else []
-        record = with_manifests(record, printed or self.manifests(record, reports))
+        record = with_manifests(record, self._all_manifests(record, printed, reports))
         for report in reports:
             if not is_manifest_artifact(report):
                 record = _with_new_tests(record, self._junit(record, report))
@@ -71,11 +73,23 @@ class JobReader:
 
     def manifests(self, record: Job, artifacts: Sequence[ApiArtifact]) -> list[Manifest]:
         """Downloads those of the artifacts that are manifests."""
+        return [found for found in self.manifests_and_claims(record, artifacts) if isinstance(found, Manifest)]
+
+    def manifests_and_claims(self, record: Job, artifacts: Sequence[ApiArtifact]) -> list[Manifest | ClaimsRecord]:
+        """Downloads those of the artifacts that are in a folder of manifests."""
         found = []
         for artifact in filter(is_manifest_artifact, artifacts):
-            if manifest := self._manifest(record, artifact):
+            if manifest := self._manifest_or_claims(record, artifact):
                 found.append(manifest)
         return found
+
+    def _all_manifests(self, record: Job, printed: list[Manifest], reports: Sequence[ApiArtifact]) -> list[Manifest]:
+        if not record.is_shared:
+            return printed or self.manifests(record, reports)
+        if record.state == "passed" and (printed or not any(run.partial for run in record.runs)):
+            return printed
+        # A job that is killed prints no manifest of its last command, and no retry runs what that had passed.
+        return [*(found for found in self.manifests(record, reports) if found.job == record.job), *printed]
 
     def _with_log(self, record: Job, job: ApiJob, log: Log | None) -> Job:
         if log is None:
@@ -85,9 +99,11 @@ class JobReader:
             self._warn_of_wall_alone(record, "the log has no timestamps")
         return job_with_log(record, log, self.scripts(record, job), self.settings.for_step(record.step)).job
 
-    def _manifest(self, record: Job, artifact: ApiArtifact) -> Manifest | None:
-        def read(chunks: Iterator[bytes]) -> Manifest:
+    def _manifest_or_claims(self, record: Job, artifact: ApiArtifact) -> Manifest | ClaimsRecord | None:
+        def read(chunks: Iterator[bytes]) -> Manifest | ClaimsRecord:
             data = b"".join(islice(chunks, MAX_REPORT_BYTES // MIB))
+            if is_claims_record(data):
+                return read_claims_record(decode_as_saved(data), artifact.path)
             return read_manifest(decode_as_saved(data), artifact.path)
 
         return self._downloaded(record, artifact, read)

@@ -8,6 +8,7 @@ from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
 from shardplan.files import read_chunks
 from shardplan.formats import vllm_timings
+from shardplan.formats.claims_record import is_claims_record
 from shardplan.formats.importer import Imported, Importer
 from shardplan.formats.manifest import is_manifest
 from shardplan.history.exclusions import Exclusion
@@ -70,7 +71,7 @@ def _read_folder(folder: Path, importer: Importer) -> Imported:
     jobs = []
     for path in sorted(folder.glob("*.json")):
         head = next(read_chunks(path, sys.maxsize), b"")
-        if is_manifest(head):
+        if is_manifest(head) or is_claims_record(head):
             jobs += importer.read(path).jobs
         elif vllm_timings.starts_a_reply(head):
             kind = vllm_timings.FORMAT.name

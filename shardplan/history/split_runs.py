@@ -98,4 +98,6 @@ def builds_missing_a_shard(jobs: Sequence[Job]) -> set[str]:
     for job in jobs:
         if job.state == "passed" and job.runs and not job.retried:
             passed[job.build].add(job.shard)
-    return {job.build for job in jobs if job.shards and len(passed[job.build]) < job.shards}
+    # Where shards share work, one may have nothing to run, and the runs themselves say what they lack.
+    shared = {job.build for job in jobs if job.is_shared}
+    return {job.build for job in jobs if job.shards and len(passed[job.build]) < job.shards} - shared

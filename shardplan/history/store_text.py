@@ -71,7 +71,7 @@ def is_store_file(path: Path) -> bool:
     if not path.is_file():
         return False
     line, rest = _first_line_and_rest(path)
-    if b"shardplan_manifest" in line:
+    if b"shardplan_manifest" in line or b"shardplan_claims" in line:
         return False
     start = line[:_HEADER_BYTES]
     has_the_keys = bool(_FORMAT_KEY.search(start) and _STEP_KEY.search(start))

@@ -33,6 +33,8 @@ def past_builds(evidence: Evidence, present_count: int) -> list[PastBuild]:
 
 def _wall_s(job: Job) -> float:
     """A manifest shows no wall, only its command's time."""
+    if job.ran_only_the_rest:
+        return 0.0
     if job.wall_s is not None:
         return job.wall_s
     tests_s = sum(run.seconds or 0 for run in job.runs)

@@ -11,6 +11,7 @@ from shardplan.dialects import command_headers
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode_as_saved
 from shardplan.ingest.json_text import parse_json
+from shardplan.ingest.log_claims import CLAIM_START, LogClaims
 from shardplan.ingest.log_evidence import LogEvidence
 from shardplan.ingest.log_lines import MARKER_START, LogLines, header_starts
 from shardplan.model.job import MAX_SECONDS, State
@@ -77,6 +78,7 @@ class Log:
     commands_end: float | None = None
     state: State | None = None  # None where the agent reports no failure.
     manifest_lines: list[str] = field(default_factory=list)
+    claims: LogClaims = field(default_factory=LogClaims)
     evidence: LogEvidence = field(default_factory=LogEvidence)
 
     @property
@@ -120,6 +122,8 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
             if manifest_bytes <= MAX_MANIFEST_BYTES:
                 log.evidence.note_manifest_line(len(log.manifest_lines), len(log.sessions))
                 log.manifest_lines.append(text)
+        elif text.startswith(CLAIM_START):
+            _read_claim_line(log, time, text)
         elif not (log.job or log.sessions) and (job := read_printed_header(text)):
             log.job = job
         elif text.startswith(_AGENT_LINE_STARTS):
@@ -127,6 +131,7 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
         elif text.startswith(starts_of_headers) and (header := _header(time, text, log.job)):
             _stop_session(log, time)
             log.headers.append(header)
+            log.claims.note_marker(header.id, time)
             log.evidence.note_header(header.number, len(log.sessions))
             log.commands_end = None
         elif checked_out := _CHECKED_OUT.match(text):
@@ -142,7 +147,7 @@ def scan_log(chunks: Iterable[bytes], place: object) -> Log:
                 log.tables[-1].durations.add(row)
         else:
             _read_runner_line(log, time, text, blank_line_at)
-        if len(log.headers) + len(log.sessions) > MAX_COMMANDS:
+        if max(len(log.headers) + len(log.sessions), len(log.claims.by_command)) > MAX_COMMANDS:
             message = f"shows more than the limit of {MAX_COMMANDS:,} commands"
             raise InputError(message, place=place, hint="Give one job's log in each file.")
     log.first = lines.first
@@ -181,6 +186,12 @@ def _read_agent_line(log: Log, time: float, text: str) -> None:
         log.commands_end = time
 
 
+def _read_claim_line(log: Log, time: float, text: str) -> None:
+    session = _running_session(log)
+    if log.claims.read(time, text, len(log.sessions)) and session:
+        session.stop(time)
+
+
 def _header(time: float, text: str, job: JobName | None) -> Header | None:
     if marker := _MARKER.match(text):
         jobs_shard = job.shard if job else None  # A named job says its shard once, and not in each marker.
@@ -214,6 +225,8 @@ def _running_session(log: Log) -> Session | None:
         return None
     session = log.sessions[-1]
     if log.headers and log.headers[-1].time > session.start:
+        return None
+    if log.claims.has_left_behind(len(log.sessions) - 1):
         return None
     return session
 

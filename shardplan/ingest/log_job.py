@@ -29,6 +29,8 @@ def state_of(log: Log) -> State:
     """How the job ended, for a log that comes with no word from Buildkite's API."""
     if log.state:
         return log.state
+    if log.claims.job:
+        return _state_of_a_shared_job(log)
     if log.sessions and log.sessions[-1].is_open:
         return "canceled"
     if log.headers and log.headers[-1].number < log.headers[-1].total:
@@ -38,9 +40,22 @@ def state_of(log: Log) -> State:
     return "passed"
 
 
+def _state_of_a_shared_job(log: Log) -> State:
+    last = log.claims.latest
+    if last and last.result.runs and last.result.status is None:
+        # Under `-e`, a command that fails prints no end.
+        sessions = log.sessions[last.first_session :]
+        return "failed" if sessions and sessions[-1].failures else "canceled"
+    if any(claim.result.status for claim in log.claims.by_command.values()):
+        return "failed"
+    return "passed"
+
+
 def job_with_log(job: Job, log: Log, scripts: Sequence[Script], settings: StepSettings) -> LoggedJob:
     """The job with what its log adds: its runs and set-up, and its shard and wall where those were unknown."""
     script = fitting_script(log, scripts, settings)
+    if shared := log.claims.job:
+        job = replace(job, shards=job.shards or shared.shards, shared_attempt=shared.retry)
     if job.shard is None:
         job = replace(job, shard=find_shard(log, script))
     if not job.shards:
@@ -77,13 +92,15 @@ def _runs(job: Job, spans: list[Span], script: Script | None, log: Log) -> list[
 
 
 def _shows_failure(span: Span) -> bool:
-    return any(session.failures or session.is_open for session in span.sessions)
+    return bool(span.status) or any(session.failures or session.is_open for session in span.sessions)
 
 
 def _state(span: Span, job_state: State, script: Script | None, *, some_span_failed: bool) -> State:
     if span.is_last and job_state in _STOPPED:
         return job_state
     has_failures = any(session.failures for session in span.sessions)
+    if span.status is not None:
+        return "failed" if span.status or has_failures else "passed"
     was_cut_short = job_state != "passed" and any(session.is_open for session in span.sessions)
     if has_failures or was_cut_short:
         if span.command is None and span.sessions[-1].is_open:
@@ -147,6 +164,8 @@ def _is_partial(command: Command, job: Job) -> bool:
     """Whether other shards ran the rest of the command."""
     if command.foreign_flags or picks_by_index(command.text):
         return True
+    if job.is_shared:
+        return bool(command.plan_reference)  # Its manifests, if it leaves any, may yet show that it ran whole.
     if command.guard:
         return len(command.guard.shards) > 1 and bool(command.plan_reference)
     # A script that runs on every shard may read the index where we cannot see it.
@@ -156,13 +175,17 @@ def _is_partial(command: Command, job: Job) -> bool:
 
 def _setup_s(job: Job, spans: list[Span], log_end: float) -> float | None:
     """The job less its test commands, if the time of every one is known."""
-    if job.wall_s is None or not job.runs or any(run.seconds is None for run in job.runs):
+    # A shard that found nothing left to claim is likely to be the one with the slowest set-up.
+    came_too_late = job.is_shared and job.state == "passed"
+    if job.wall_s is None or not (job.runs or came_too_late) or any(run.seconds is None for run in job.runs):
         return None
     # A command that has no run may be the one that failed, after taking any part of the time.
     if job.state != "passed" and len(job.runs) < len(spans) and not any(map(_shows_failure, spans)):
         return None
     grace_s = 0.0
     if job.state in _STOPPED:
+        if spans[-1].status is not None:
+            return None  # It was stopped between its tests, so some of its set-up may be missing.
         # After a cancellation comes the grace period, which a passing job does not pay.
         grace_s = log_end - max(span.end or 0 for span in spans)
     return _rounded(job.wall_s - grace_s - sum(run.seconds or 0 for run in job.runs))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from shardplan.dialects import command_headers
 from shardplan.files import MIB
 from shardplan.ingest import log_stamps as stamps
+from shardplan.ingest.log_claims import CLAIM_START
 from shardplan.runners.table import output_readers
 
 MAX_LINE_BYTES = 256 * 1024  # Of a longer line, both ends are read.
@@ -24,6 +25,8 @@ _AGENT_LINE_STARTS = rb"~~~ |\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-
 _CHECKED_OUT = rb"HEAD is now at "
 _BLANK_LINE_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d+\x07-[^\n]*\n)*\Z")
 _BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lines that may come between.
+# As with a header, it may come in mid-line, and one that follows a quote is the command that will print it.
+_CLAIM = re.compile(rf"""{CLAIM_START}(?<!["']{CLAIM_START})""".encode())
 _ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
 _ECHO_ENDS = ("+++", "---", "~~~", "===")
 _AGENTS_TRAP = "trap 'kill -- $$' INT TERM QUIT; "
@@ -158,6 +161,8 @@ def _starts_of_lines_that_matter(block: bytes) -> list[int]:
     if len(block) < MIB // 2 or stamps.STAMP_OPENING not in block:
         starts.update(found.start() + 1 for found in patterns.other_line.finditer(block))
     starts.update(found.start() for found in patterns.header.finditer(block))
+    if CLAIM_START.encode() in block:
+        starts.update(found.start() for found in _CLAIM.finditer(block))
     return sorted(starts)
 
 

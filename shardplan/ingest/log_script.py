@@ -30,7 +30,7 @@ def step_that_ran(log: Log, steps: Sequence[Step], settings: Settings) -> str:
     for step in candidates:
         if all(command_name(test.text) in echoed for test in step.tests):
             agreeing.append(step)
-    if not agreeing and (log.headers or log.sessions):
+    if not agreeing and (log.headers or log.sessions or log.claims.job):
         agreeing = [step for step in candidates if any(_fits(script, log) for script in scripts_of([step]))]
     return agreeing[0].key if len(agreeing) == 1 else ""
 
@@ -67,7 +67,7 @@ def may_have_started(command: Command, session: Session) -> bool:
 
 def _echoed_script(log: Log, count: int | None, settings: StepSettings) -> Script:
     script = read_script(log.script, count, settings)
-    if log.headers:
+    if log.headers or log.claims.job:
         return script
     # Output that came within the same millisecond looks like more of the script.
     entries = list(script.entries)
@@ -92,6 +92,8 @@ def _fits_by_former_ids(script: Script, log: Log) -> bool:
 def _fits(script: Script, log: Log) -> bool:
     if not _is_of_the_job(script, log):
         return False
+    if log.claims.job:
+        return log.claims.by_command.keys() <= script.by_printed_id.keys()
     if log.markers:
         ids = {command.id for command in script.commands}
         return all(marker.id in ids for marker in log.markers)

@@ -25,6 +25,7 @@ class Span:
     sessions: Sequence[Session] = ()
     shows_startup: bool = True  # It starts where the command did, and not only at the runner's first line.
     is_last: bool = False  # Nothing is known to have run after it.
+    status: int | None = None  # The command's exit status. Only a shared step prints it.
 
     @property
     def seconds(self) -> float | None:
@@ -43,11 +44,13 @@ class Section(NamedTuple):
 
 def find_shard(log: Log, script: Script | None) -> int | None:
     """The shard that our markers name, or else the one whose commands explain most of the log."""
+    if log.claims.job:
+        return log.claims.job.shard
     if log.job:
         return log.job.shard
     if log.markers:
         return log.markers[0].shard
-    if script is None:
+    if script is None or script.shares:
         return None
     shards: set[int] = set()
     for command in script.commands:
@@ -59,6 +62,8 @@ def find_shard(log: Log, script: Script | None) -> int | None:
 def find_spans(log: Log, script: Script | None, shard: int | None) -> list[Span]:
     """The spans of the test commands that this shard ran, in order."""
     end = log.end_of_commands
+    if log.claims.job or (script and script.shares and not log.markers):
+        return _of_claims(log, script, end)
     if log.markers:
         commands = _on_shard(script.commands, shard) if script else []
         if log.job and script:
@@ -126,6 +131,19 @@ def _between_markers(log: Log, commands: Sequence[Command], end: float) -> list[
             if sessions and _set_up_follows(commands, position[marker.id]):
                 stop = sessions[-1].end or stop
         spans.append(Span(command, marker.time, stop, sessions, is_last=marker is markers[-1]))
+    return spans
+
+
+def _of_claims(log: Log, script: Script | None, end: float) -> list[Span]:
+    """A shared step says which commands it runs, so a dialect's header for one that it skips gives no span."""
+    commands = script.by_printed_id if script else {}
+    spans = []
+    for command_id, claim in log.claims.by_command.items():
+        if claim.result.runs:
+            sessions = log.sessions[claim.first_session : claim.end_session]
+            stop = max(end, claim.start) if claim.end is None else claim.end
+            span = Span(commands.get(command_id), claim.start, stop, sessions, is_last=claim.end is None)
+            spans.append(replace(span, status=claim.result.status))
     return spans
 
 

@@ -1,4 +1,4 @@
-"""A manifest's fields, in formats 1 and 2. docs/runtime.md says what each means."""
+"""A manifest's fields, in formats 1 to 3. docs/runtime.md says what each means."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -8,7 +8,8 @@ from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.model.named_job import step_key_of
 
-NEWEST_FORMAT = 2
+SHARED_FORMAT = 3
+NEWEST_FORMAT = SHARED_FORMAT
 MOST_SHARDS = 10_000  # Far more than Buildkite allows a build. It bounds what a damaged count can cost.
 _NOTHING_SELECTED = 5  # pytest's exit status when no test is left to run.
 _ROUNDING_S = 1.0  # A test and its session are timed apart, so the test may seem this much longer.
@@ -75,6 +76,10 @@ class Manifest(BaseModel):
     own_files: list[str] = []
     left_files: list[str] = []
     left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.
+    passed_before: dict[str, int] = {}  # The same, for those that an earlier attempt of this shard passed.
+    held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.
+    unclaimed: list[str] = []  # The units that it ran with no clear answer from the store.
+    store_fault: str = ""
 
     @model_validator(mode="after")
     def _holds_its_command(self) -> "Manifest":
@@ -100,6 +105,10 @@ class Manifest(BaseModel):
     @property
     def planned(self) -> PlannedCommand:
         return next(planned for planned in self.commands if planned.id == self.command)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.format >= SHARED_FORMAT
 
     @property
     def command_run(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shardplan.ingest.manifest import Fixture, Manifest
-from shardplan.model.job import FIXTURES_WERE_TIMED, Run, State
+from shardplan.model.job import FIXTURES_WERE_TIMED, LEFT_TO_OTHERS, PASSED_BEFORE, Run, State
 from shardplan.runners.ids import file_of
 
 
@@ -35,6 +35,8 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
                 skipped[name] += own_s[name]
             elif seconds is not None:
                 passed[name] += own_s[name]
+    if sessions[0].is_shared:
+        run = _with_what_was_left(run, sessions)
     fixtures, needs = _fixtures_of(sessions)
     clock_s = sum(map(_tests_on_the_clock_s, sessions))
     wall_s = None
@@ -51,6 +53,20 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
         fixtures_on_a_worker=_fixtures_on_a_worker(sessions, fixtures),
         needs=needs,
     )
+
+
+def _with_what_was_left(run: Run, sessions: Sequence[Manifest]) -> Run:
+    """Where shards share work, the plan does not say who ran the rest of a command, so the run names that rest."""
+    left: dict[str, list[str]] = defaultdict(list)
+    for session in sessions:
+        own_files = set(map(file_of, session.tests))
+        for cause, names in ((LEFT_TO_OTHERS, session.left_tests), (PASSED_BEFORE, session.passed_before)):
+            for name in names:
+                # A file's name stands for its tests where that loses nothing, which keeps the store small.
+                is_in_part = file_of(name) in own_files or cause == PASSED_BEFORE
+                left[cause].append(name if is_in_part else file_of(name))
+    is_partial = bool(left) or not all(session.collected for session in sessions)
+    return replace(run, partial=is_partial, left={cause: sorted(set(names)) for cause, names in left.items()})
 
 
 def _own_seconds(session: Manifest) -> dict[str, float]:

@@ -46,10 +46,11 @@ def set_meta_data(key: str, value: str) -> None:
     _call("meta-data", "set", key, value)
 
 
-def download_artifacts(pattern: str, folder: Path) -> None:
+def download_artifacts(pattern: str, folder: Path, *, with_retried_jobs: bool = False) -> None:
     """The agent fails if no artifact matches, but here that is not an error."""
+    options = ["--include-retried-jobs"] if with_retried_jobs else []
     try:
-        _call("artifact", "download", pattern, str(folder))
+        _call("artifact", "download", *options, pattern, str(folder))
     except ServiceError as error:
         if "no artifacts found" not in str(error).lower():
             raise

@@ -29,6 +29,7 @@ from shardplan.verify.proofs import Collector, Proofs
 from shardplan.workspace import Workspace
 
 EXPECTED_VARIABLE = "SHARDPLAN_EXPECTED"  # What the planner uploaded.
+_MANIFESTS = f"*{MANIFEST_FOLDER}/*.json"  # With the claims records.
 
 # What `buildkite-agent step get` says of a step whose jobs did not start, each with its cause.
 _WHY_NOT_STARTED = {
@@ -111,13 +112,18 @@ def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expecte
 
 def _add_artifacts(collector: Collector, *, are_needed: bool) -> None:
     """Any step may leave manifests, since a script can call `shardplan exec` where we do not see it."""
+    build = os.environ.get("BUILDKITE_BUILD_NUMBER", "")
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            agent_cli.download_artifacts(f"*{MANIFEST_FOLDER}/*.json", Path(scratch))
+            agent_cli.download_artifacts(_MANIFESTS, Path(scratch))
         except ServiceError:
             if are_needed:
                 raise
-        collector.add_artifacts(Path(scratch), os.environ.get("BUILDKITE_BUILD_NUMBER", ""))
+        collector.add_artifacts(Path(scratch), build)
+    if collector.has_shared_files:
+        with tempfile.TemporaryDirectory() as scratch:
+            agent_cli.download_artifacts(_MANIFESTS, Path(scratch), with_retried_jobs=True)
+            collector.add_artifacts(Path(scratch), build, only_shared=True)
 
 
 def _add_logs(collector: Collector, options: PluginOptions, workspace: Workspace) -> str:
@@ -156,8 +162,7 @@ def _audit(key: str, build: str, proofs: Proofs, expected: _Expected) -> StepAud
     jobs_are_known = proofs.count is not None
     proofs.count = proofs.count or expected.shards
     audit = audit_step(key, build, proofs)
-    for shard, seconds in zip(audit.shards, expected.test_s or [], strict=False):
-        shard.forecast_s = seconds
+    audit.set_forecasts(expected.test_s or [])
     if proofs.is_empty and not jobs_are_known and not audit.never_ran:
         _explain_silence(audit, expected.keys or [key])
     return audit

@@ -27,6 +27,9 @@ def accuracy(plan: StepPlan, build: MeasuredBuild) -> Accuracy:
     if len(forecast) != len(measured):
         summary += f" It had {plural(len(measured), 'job')}, and the plan has {plan.count}."
         return Accuracy(summary, _paired_by_index([None] * len(measured), measured))
+    if build.is_shared and not (plan.assignment and plan.assignment.claims):
+        summary += " Its shards shared work, and the plan's do not, so no shard has a forecast."
+        return Accuracy(summary, _paired_by_index([None] * len(measured), measured))
     if build.numbered:
         return Accuracy(summary, _paired_by_index(forecast, measured))
     summary += " Its jobs name no shard, so they are paired by rank."

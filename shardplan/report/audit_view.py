@@ -8,6 +8,7 @@ from typing import Any
 from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
+from shardplan.report.who_ran_what import who_ran_what
 from shardplan.verify.results import ShardResult, StepAudit
 
 _SHARD_COLUMNS = ["shard", "tests", "forecast", "actual", "off by", "wall", "state"]
@@ -34,6 +35,8 @@ def show_audits(audits: Sequence[StepAudit]) -> None:
         terminal.line((f"{_name(audit)}: ", "bold"), (f"{verdict}: {_summary(audit)}", style))
         if audit.shards:
             terminal.table(_SHARD_COLUMNS, map(_shard_row, audit.shards), indent=2)
+        for sentence in who_ran_what(audit):
+            terminal.line(f"  {sentence}")
         for finding in audit.findings[:_FINDINGS_SHOWN]:
             terminal.line((f"  {finding.code}: ", "bold"), finding.message)
         if len(audit.findings) > _FINDINGS_SHOWN:
@@ -50,7 +53,7 @@ def audits_as_markdown(audits: Sequence[StepAudit]) -> str:
 
 
 def _step_as_json(audit: StepAudit) -> dict[str, Any]:
-    return {
+    step: dict[str, Any] = {
         "key": audit.key,
         "build": audit.build or None,
         "tests": audit.tests,
@@ -60,8 +63,18 @@ def _step_as_json(audit: StepAudit) -> dict[str, Any]:
         "collections_proved": audit.collections_proved,
         "never_ran": audit.never_ran or None,
         "notes": audit.notes,
-        "shards": [asdict(shard) for shard in audit.shards],
+        "shards": [_shard_as_json(shard, is_shared=audit.is_shared) for shard in audit.shards],
     }
+    if audit.is_shared:
+        step.update(shared=True, ran_again=audit.ran_again, forecast_s=audit.forecast_s)
+    return step
+
+
+def _shard_as_json(shard: ShardResult, *, is_shared: bool) -> dict[str, Any]:
+    fields = asdict(shard)
+    if not is_shared:
+        del fields["attempts"], fields["units"]
+    return fields
 
 
 def _step_as_markdown(audit: StepAudit, *, may_be_open: bool) -> str:
@@ -73,6 +86,7 @@ def _step_as_markdown(audit: StepAudit, *, may_be_open: bool) -> str:
     blocks = [md.bullets(findings), *map(md.prose, audit.notes)]
     if audit.shards:
         blocks.append(md.table(_SHARD_COLUMNS, map(_shard_row, audit.shards[:_SHARDS_SHOWN]), figures=range(6)))
+    blocks.append(md.bullets(md.leading(list(map(md.prose, who_ran_what(audit))), md.MAX_BYTES // 4)))
     title = f"<b>{md.text(_name(audit)[:_LONGEST_NAME])}</b>: {md.text(_summary(audit))}"
     if is_open:
         return md.paragraphs([title, *blocks])

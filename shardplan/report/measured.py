@@ -23,6 +23,7 @@ class MeasuredBuild:
     shards: list[MeasuredShard]
     setups: list[float]
     numbered: bool  # Whether its source says which job was which shard.
+    is_shared: bool = False  # Its shards shared work, so none need have run its planned units.
 
     @property
     def worst_s(self) -> float | None:
@@ -50,6 +51,7 @@ def measured_builds(jobs: Iterable[Job]) -> list[MeasuredBuild]:
 
 
 def _measured_build(name: str, jobs: list[Job]) -> MeasuredBuild:
+    jobs = _without_earlier_shared_attempts(jobs)
     whole_jobs = _whole_jobs(jobs)
     by_index = _by_shard_index(whole_jobs)
     count = _shard_count(jobs, by_index)
@@ -59,7 +61,16 @@ def _measured_build(name: str, jobs: list[Job]) -> MeasuredBuild:
         shards=[_slowest(by_index.get(index, [])) for index in range(count)],
         setups=[job.setup_s for job in jobs if job.setup_s is not None],
         numbered=count == 1 or all(job.shard is not None for job in whole_jobs),
+        is_shared=any(job.is_shared for job in jobs),
     )
+
+
+def _without_earlier_shared_attempts(jobs: list[Job]) -> list[Job]:
+    """A log file does not say that its job was retried, but the retry's does."""
+    last: dict[int | None, int] = defaultdict(int)
+    for job in jobs:
+        last[job.shard] = max(last[job.shard], job.shared_attempt or 0)
+    return [job for job in jobs if (job.shared_attempt or 0) == last[job.shard]]
 
 
 def _whole_jobs(jobs: list[Job]) -> list[Job]:
@@ -91,14 +102,21 @@ def _shard_count(jobs: list[Job], indexes: Iterable[int]) -> int:
 
 
 def _slowest(jobs: list[Job]) -> MeasuredShard:
-    shards = [MeasuredShard(_wall_s(job), job.state.replace("_", " ")) for job in jobs]
+    shards = [MeasuredShard(_wall_s(job), _state(job)) for job in jobs]
     return max(shards, key=lambda shard: shard.wall_s or -1, default=MeasuredShard())
+
+
+def _state(job: Job) -> str:
+    state = job.state.replace("_", " ")
+    return f"{state} on a retry" if job.ran_only_the_rest else state
 
 
 def _wall_s(job: Job) -> float | None:
     """The wall that was recorded, or else the sum of the job's parts if all of them are known."""
     if job.state not in ("passed", "timed_out"):
         return None  # It stopped early, so its time says nothing about the budget.
+    if job.ran_only_the_rest:
+        return None
     if job.wall_s is not None:
         return job.wall_s
     if job.setup_s is None or not job.runs:

@@ -71,7 +71,9 @@ def shard_timeline(plan: StepPlan) -> Timeline | None:
             *_with_short_units_merged(units, axis),
             _Phase("more if set-up is slow", slow_setup_s - usual_setup_s, "slow"),
         ]
-        rows.append(Row(f"shard {index}", show_time(test_s + usual_setup_s), _end_to_end(phases)))
+        # Where shards share work, a build's shards need not run the units that they own.
+        name = f"owner {index}" if assignment.claims else f"shard {index}"
+        rows.append(Row(name, show_time(test_s + usual_setup_s), _end_to_end(phases)))
     return Timeline(axis, rows)
 
 

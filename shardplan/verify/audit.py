@@ -8,12 +8,17 @@ from shardplan.verify.matrix import worst_combinations
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.results import ShardResult, StepAudit
 from shardplan.verify.sessions import CommandByManifests
+from shardplan.verify.shared import audit_shared_step
 
 __all__ = ["StepAudit", "audit_step"]
 
 
 def audit_step(key: str, build: str, proofs: Proofs) -> StepAudit:
     audit = StepAudit(key, build)
+    if proofs.is_shared:
+        audit_shared_step(audit, proofs)
+        _add_notes(audit, proofs)
+        return audit
     evidence = last_attempts(proofs.manifests.values(), worst_combinations(audit, proofs.logs))
     count = shards.shard_count(evidence, proofs.count)
     if proofs.never_ran and proofs.is_empty:
@@ -41,7 +46,9 @@ def audit_step(key: str, build: str, proofs: Proofs) -> StepAudit:
 def _add_notes(audit: StepAudit, proofs: Proofs) -> None:
     if audit.names:
         audit.note("`shardplan exec` shows names and not tests: only its runner knows which tests a name holds.")
-    if audit.commands:
+    if audit.commands and audit.is_shared:
+        audit.note("A command that leaves no manifest is shown only as a whole, and not the tests within it.")
+    elif audit.commands:
         audit.note("Logs show only commands, as wholes, and not the tests within them.")
     if proofs.left_out:
         audit.note(f"Left out {plural(proofs.left_out, 'manifest')} of an earlier run. Name the files to audit those.")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from shardplan.quantities import plural
-from shardplan.runners.ids import enclosing, file_of, with_file, without_case
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file, without_case
 from shardplan.runners.paths import same_path
 from shardplan.verify.baseline import Baseline
 from shardplan.verify.results import StepAudit
@@ -29,8 +29,11 @@ def hold_against(audits: Sequence[StepAudit], baseline: Baseline) -> None:
         for name, skipped in audit.seen_tests.items():
             seen.see_test(name, skipped=skipped)
         seen.seen_names |= audit.seen_names
+        seen.unlisted |= audit.unlisted
         reported.update(finding.test for finding in audit.findings)
-    if not seen.seen_tests and not seen.seen_names:
+        for text in audit.needs_logs:
+            audit.add("no-evidence", f"a baseline needs the test ids of `{text}`; give the logs of `pytest -v`", text)
+    if not seen.seen_tests and not seen.seen_names and not seen.unlisted:
         first.add("no-evidence", "a baseline needs test ids: manifests, or logs of `pytest -v`")
         return
     if baseline.ran is None:
@@ -38,11 +41,35 @@ def hold_against(audits: Sequence[StepAudit], baseline: Baseline) -> None:
             "Not proved: that no test is newly skipped, since the baseline does not show which of its tests ran."
         )
 
+    unlisted = _unlisted_tests(baseline, seen)
+    if unlisted:
+        tests = plural(len(unlisted), "test")
+        first.note(f"Not held against the baseline: {tests} of units whose outcomes no manifest or log lists.")
+        baseline = Baseline(baseline.tests - unlisted, baseline.ran)
+
     ours: dict[str, dict[str, bool]] = defaultdict(dict)
     for name, skipped in seen.seen_tests.items():
         ours[without_case(name)][name] = skipped
     for function, cases in sorted(_in_our_spelling(baseline, seen, reported).items()):
         _compare(first, function, cases, ours[function])
+
+
+def _unlisted_tests(baseline: Baseline, seen: StepAudit) -> set[str]:
+    """The baseline's tests in units of a shared step that are known to have run only as wholes."""
+    if not seen.unlisted:
+        return set()
+    paths = {name for name in seen.unlisted if not is_within_a_file(name)}
+    files = set(map(file_of, [*seen.seen_tests, *seen.unlisted]))
+    baseline_files = set(map(file_of, baseline.tests))
+    spelling = {file: closest_path(file, files) for file in baseline_files}
+    whole_files = {file for file in baseline_files if "." in paths or _is_among_names(file, paths)}
+    found = set()
+    for recorded in baseline.tests:
+        file = file_of(recorded)
+        name = with_file(recorded, spelling[file])
+        if name not in seen.seen_tests and (file in whole_files or seen.unlisted.intersection(enclosing(name))):
+            found.add(recorded)
+    return found
 
 
 def _in_our_spelling(baseline: Baseline, seen: StepAudit, reported: set[str | None]) -> dict[str, dict[str, bool]]:

@@ -5,11 +5,18 @@ A case's id may be random, and so differ between shards. The number of a functio
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shardplan.ingest.manifest import Manifest
 from shardplan.quantities import plural
 from shardplan.runners.ids import without_case
 from shardplan.verify.results import StepAudit, on_shards
+
+
+class Lost(NamedTuple):
+    name: str  # A case, or a function.
+    cases: int
+    message: str
 
 
 def function_of(name: str, manifest: Manifest) -> str:
@@ -67,20 +74,39 @@ def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
     for file, shard in sorted(_files_with_no_owner(manifests).items()):
         audit.add("missing-test", f"{file} was left to others by shard {shard}, and no shard ran all of it", file)
 
+    for lost in lost_cases(manifests):
+        audit.add("missing-test", lost.message, lost.name)
+
+
+def lost_cases(manifests: Sequence[Manifest]) -> list[Lost]:
+    """What was collected, and that no shard took as its own or had passed in an earlier attempt."""
     assigned = _assigned(manifests)
+    passed_before = _passed_before(manifests)
     left = _left_cases(manifests)
+    found = []
     for function, collected in sorted(_most_cases(manifests).items()):
-        taken = assigned[function]
-        if len(taken) >= collected:
+        taken = len(assigned[function]) + passed_before[function]
+        if taken >= collected:
             continue
-        lost = left[function] - taken
-        if len(lost) == collected - len(taken):
-            for name in sorted(lost):
-                audit.add("missing-test", f"{name} was collected, but no shard ran it", name)
+        lost = left[function] - assigned[function]
+        if len(lost) == collected - taken:
+            found += [Lost(name, 1, f"{name} was collected, but no shard ran it") for name in sorted(lost)]
         elif taken:
-            audit.add("missing-test", f"{function} has {collected} cases, but the shards ran {len(taken)}", function)
+            message = f"{function} has {collected} cases, but the shards ran {taken}"
+            found.append(Lost(function, collected - taken, message))
         else:
-            audit.add("missing-test", f"{function} was collected, but no shard ran it", function)
+            found.append(Lost(function, collected, f"{function} was collected, but no shard ran it"))
+    return found
+
+
+def _passed_before(manifests: Sequence[Manifest]) -> Counter[str]:
+    """The number of each function's cases that earlier attempts passed, where manifests do not give their ids."""
+    cases: Counter[str] = Counter()
+    for manifest in manifests:
+        for name, count in manifest.passed_before.items():
+            if without_case(name) == name:
+                cases[name] += count
+    return cases
 
 
 def _most_cases(manifests: Sequence[Manifest]) -> Counter[str]:
@@ -97,6 +123,9 @@ def _assigned(manifests: Sequence[Manifest]) -> dict[str, set[str]]:
     for manifest in manifests:
         for name in manifest.tests:
             assigned[function_of(name, manifest)].add(name)
+        for name in manifest.passed_before:
+            if without_case(name) != name:
+                assigned[without_case(name)].add(name)
     return assigned
 
 

@@ -22,7 +22,7 @@ def check_by_logs(audit: StepAudit, evidence: Evidence) -> None:
     commands: dict[str, Command] = {}
     for log in evidence.logs:
         commands.update({command.id: command for command in log.test_commands if command.id not in by_manifests})
-        _check_unsplit_sessions(audit, log)
+        check_unsplit_sessions(audit, log)
         if not log.script and any(other.script and other.script.header for other in evidence.logs):
             audit.add("no-evidence", f"the log of shard {log.shard} does not show that job's commands")
     if not commands and not by_manifests:
@@ -33,10 +33,10 @@ def check_by_logs(audit: StepAudit, evidence: Evidence) -> None:
     for planned in evidence.planned:
         if not planned.plugin and planned.id not in commands:
             _check_by_marker(audit, planned.id, planned.command, evidence.logs)
-    _see_printed_tests(audit, evidence.logs)
+    see_printed_tests(audit, evidence.logs)
 
 
-def _check_unsplit_sessions(audit: StepAudit, log: ShardLog) -> None:
+def check_unsplit_sessions(audit: StepAudit, log: ShardLog) -> None:
     for text, count in log.unsplit.items():
         message = (
             f"on shard {log.shard}, {count} of the pytest sessions of `{text}` left no manifest, and so ran whole "
@@ -113,7 +113,7 @@ def _shards_of_printed_tests(command: Command, logs: Sequence[ShardLog]) -> dict
     return shards
 
 
-def _see_printed_tests(audit: StepAudit, logs: Sequence[ShardLog]) -> None:
+def see_printed_tests(audit: StepAudit, logs: Sequence[ShardLog]) -> None:
     """A log may spell the folders of a manifest's test in another way, and must not add it a second time."""
     files = {file_of(name) for name in audit.seen_tests}
     for log in logs:

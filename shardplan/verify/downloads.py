@@ -11,11 +11,13 @@ from shardplan.history.job_reader import JobReader
 from shardplan.ingest.buildkite.client import Forbidden
 from shardplan.ingest.buildkite.records import has_ended, record_of
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
+from shardplan.ingest.claims import ClaimsRecord
 from shardplan.ingest.manifest import Manifest
 from shardplan.model.job import Job
 from shardplan.verify.shard_log import ShardLog, read_shard_log
 
 _LEAVES_MANIFESTS = re.compile(r"--shardplan=|shardplan_split|shardplan\S*\s+exec\s")
+_SHARES_WORK = "shardplan_skips"
 # The states of a job that will not start, each with its cause.
 _WHY_NOT_STARTED = {
     "waiting_failed": "an earlier step failed",
@@ -31,6 +33,12 @@ class JobProofs(NamedTuple):
     record: Job
     log: ShardLog | None
     manifests: list[Manifest]
+    claims: Sequence[ClaimsRecord] = ()
+
+    @property
+    def is_shared(self) -> bool:
+        has_shared_log = self.log is not None and self.log.is_shared
+        return has_shared_log or bool(self.claims) or any(manifest.is_shared for manifest in self.manifests)
 
 
 def why_none_started(jobs: Sequence[ApiJob]) -> str:
@@ -41,11 +49,21 @@ def why_none_started(jobs: Sequence[ApiJob]) -> str:
 
 
 def download_proofs(reader: JobReader, build: ApiBuild, jobs_by_key: Mapping[str, list[ApiJob]]) -> list[JobProofs]:
+    """Jobs that were retried are downloaded only for a step that shares work, where a retry runs just the rest."""
     ended = []
     for key, jobs in jobs_by_key.items():
-        ended += [(record_of(build, job, key), job) for job in jobs if has_ended(job) and not job.retried]
+        ended += [(record_of(build, job, key), job) for job in jobs if has_ended(job)]
+    found = _download_all(reader, [(record, job) for record, job in ended if not job.retried])
+    shared = {proofs.record.step for proofs in found if proofs.is_shared}
+    shared.update(record.step for record, job in ended if _SHARES_WORK in job.command)
+    return found + _download_all(
+        reader, [(record, job) for record, job in ended if job.retried and record.step in shared]
+    )
+
+
+def _download_all(reader: JobReader, jobs: Sequence[tuple[Job, ApiJob]]) -> list[JobProofs]:
     with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
-        return list(pool.map(lambda pair: _download(reader, *pair), ended))
+        return list(pool.map(lambda pair: _download(reader, *pair), jobs))
 
 
 def of_one_job(manifests: Sequence[Manifest], job: str) -> list[Manifest]:
@@ -63,21 +81,30 @@ def of_one_job(manifests: Sequence[Manifest], job: str) -> list[Manifest]:
 def _download(reader: JobReader, record: Job, job: ApiJob) -> JobProofs:
     log = reader.api.log(int(record.build), job)
     if log is None:
-        return JobProofs(record, None, _uploaded_manifests(reader, record, job))
+        return _uploaded(reader, record, job)
     source = f"job {job.id}"
     manifests = of_one_job(manifests_in(log.manifest_lines, source), job.id)
-    if not manifests and _LEAVES_MANIFESTS.search(job.command):
-        manifests = _uploaded_manifests(reader, record, job)
+    claims: Sequence[ClaimsRecord] = ()
+    if log.claims.job and record.state != "passed":
+        # A job that is killed prints no manifest of its last command, and no retry runs what that had passed.
+        uploaded = _uploaded(reader, record, job)
+        printed = {manifest.run for manifest in manifests}
+        manifests += [manifest for manifest in uploaded.manifests if manifest.run not in printed]
+        claims = uploaded.claims
+    elif not manifests and _LEAVES_MANIFESTS.search(job.command):
+        manifests = _uploaded(reader, record, job).manifests
     settings = reader.settings.for_step(record.step)
     seen = read_shard_log(record, log, reader.scripts(record, job), settings, source, manifests)
-    return JobProofs(record, seen, manifests)
+    return JobProofs(record, seen, manifests, claims)
 
 
-def _uploaded_manifests(reader: JobReader, record: Job, job: ApiJob) -> list[Manifest]:
+def _uploaded(reader: JobReader, record: Job, job: ApiJob) -> JobProofs:
     try:
-        uploaded = reader.manifests(record, reader.api.artifacts(int(record.build), [job]))
+        uploaded = reader.manifests_and_claims(record, reader.api.artifacts(int(record.build), [job]))
     except Forbidden:
         reader.warn("the token lacks the read_artifacts scope, so only the logs are read")
-        return []
+        uploaded = []
     # An agent that keeps its checkout uploads the manifests of earlier jobs too.
-    return of_one_job([manifest for manifest in uploaded if manifest.job in (job.id, "")], job.id)
+    own = [each for each in uploaded if each.job in (job.id, "")]
+    manifests = of_one_job([each for each in own if isinstance(each, Manifest)], job.id)
+    return JobProofs(record, None, manifests, [each for each in own if isinstance(each, ClaimsRecord)])

@@ -38,9 +38,9 @@ def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], jobs: Sequ
         history = History(job for job in jobs if job.build != audit.build)
         with_mirrors = [other for other in steps if other.head is step.head]
         assignment = Planner(with_mirrors, history, Options()).as_written(step).assignment
-        if assignment and assignment.expected_test_s:
-            for shard, seconds in zip(audit.shards, assignment.expected_test_s, strict=False):
-                shard.forecast_s = seconds
+        if assignment is None or (audit.is_shared and not assignment.claims):
+            continue  # A plan that shares nothing says nothing of what a shard of a shared build would run.
+        audit.set_forecasts((assignment.shared_test_s if audit.is_shared else assignment.test_s) or [])
 
 
 def _audited_step(audit: StepAudit, steps: Sequence[Step]) -> Step | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardplan.ingest.log import is_log_reply
+from shardplan.ingest.log_claims import CLAIM_START
 from shardplan.ingest.log_lines import header_starts
 from shardplan.ingest.log_stamps import has_timestamps
 from shardplan.runtime.plans import MANIFEST_FOLDER
@@ -15,9 +16,9 @@ _FOLDERS_NOT_SEARCHED = ("node_modules", "venv")
 
 def is_log(head: bytes) -> bool:
     """An audit needs no times, so a log without timestamps will do."""
-    if is_log_reply(head) or has_timestamps(head) or head.startswith((b"+++ ", b"~~~ ")):
+    if is_log_reply(head) or has_timestamps(head) or head.startswith((b"+++ ", b"~~~ ", CLAIM_START.encode())):
         return True
-    line_starts = ["~~~ ", *header_starts()]
+    line_starts = ["~~~ ", CLAIM_START, *header_starts()]
     return any(f"\n{start}".encode() in head for start in line_starts)
 
 

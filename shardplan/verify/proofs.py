@@ -1,4 +1,4 @@
-"""Gathers a build's evidence: manifests and job logs, from files or from Buildkite."""
+"""Gathers a build's evidence: manifests, claims records and job logs, from files or from Buildkite."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,12 @@ from pathlib import Path
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
+from shardplan.formats.claims_record import is_claims_record, read_claims_record
 from shardplan.formats.manifest import is_manifest, manifests_in, read_manifest
 from shardplan.history.job_reader import JobReader
 from shardplan.ingest.buildkite.records import step_key
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
+from shardplan.ingest.claims import ClaimsRecord
 from shardplan.ingest.log import Log, read_log
 from shardplan.ingest.log_job import state_of
 from shardplan.ingest.log_script import scripts_of_log, step_that_ran
@@ -19,7 +21,8 @@ from shardplan.ingest.manifest import Manifest
 from shardplan.model.job import Job
 from shardplan.model.step import Step
 from shardplan.verify.downloads import download_proofs, of_one_job, why_none_started
-from shardplan.verify.earlier_runs import is_the_rest_of, of_the_latest_run
+from shardplan.verify.earlier_runs import is_the_rest_of
+from shardplan.verify.earlier_shared_runs import Recorded, is_shared, of_the_latest
 from shardplan.verify.proof_files import files_under, is_log, manifest_folders
 from shardplan.verify.shard_log import ShardLog, read_shard_log
 
@@ -30,13 +33,35 @@ class Proofs:
 
     manifests: dict[str, Manifest] = field(default_factory=dict)  # By run, since a log repeats the file.
     logs: list[ShardLog] = field(default_factory=list)
+    records: dict[object, ClaimsRecord] = field(default_factory=dict)  # One for each job.
+    jobs: list[Job] = field(default_factory=list)  # What Buildkite says of those that were downloaded.
     count: int | None = None  # Of shards, as Buildkite ran it.
     never_ran: str = ""  # Why no job of the step started, if Buildkite says so.
     left_out: int = 0  # The number of manifests that an earlier run left.
 
     @property
     def is_empty(self) -> bool:
-        return not self.manifests and not self.logs
+        return not self.manifests and not self.logs and not self.records
+
+    @property
+    def is_shared(self) -> bool:
+        if self.records or any(log.is_shared for log in self.logs):
+            return True
+        return any(manifest.is_shared for manifest in self.manifests.values())
+
+    @property
+    def command_ids(self) -> set[str]:
+        """Those of the plans that the manifests and records name."""
+        ids = {command.id for record in self.records.values() for command in record.commands}
+        return ids | {command.id for manifest in self.manifests.values() for command in manifest.commands}
+
+    def add(self, recorded: Recorded) -> None:
+        if isinstance(recorded, Manifest):
+            self.manifests[recorded.run] = recorded
+            return
+        known = self.records.get(recorded.identity)
+        if known is None or known.events < recorded.events:
+            self.records[recorded.identity] = recorded
 
 
 class Collector:
@@ -47,7 +72,8 @@ class Collector:
         self.settings = settings
         self.keys = keys
         self._found: dict[tuple[str, str], Proofs] = defaultdict(Proofs)
-        self._files: list[Manifest] = []  # They are placed last, since a log or Buildkite may know their job.
+        self._files: list[Recorded] = []  # They are placed last, since a log or Buildkite may know their job.
+        self._logs_of_no_step: list[ShardLog] = []  # Of shared jobs.
         self._retried_jobs: set[str] = set()
         self._left_out: Counter[str] = Counter()
 
@@ -55,6 +81,7 @@ class Collector:
     def found(self) -> dict[tuple[str, str], Proofs]:
         """By step and build. A step that was asked for is here even if nothing was found of it."""
         self._place_files()
+        self._place_logs_of_no_step()
         self._join_to_builds()
         found = {}
         for (key, build), proofs in sorted(self._found.items()):
@@ -67,18 +94,23 @@ class Collector:
                 found[key, ""] = Proofs()
         return found
 
+    @property
+    def has_shared_files(self) -> bool:
+        return any(map(is_shared, self._files))
+
     def add_paths(self, paths: Sequence[Path]) -> None:
         """With no paths, the manifests under the working directory are read."""
         files = {}
         for path in paths or manifest_folders():
             files.update({file.resolve(): file for file in files_under(path)})
-        by_folder: dict[Path, list[Manifest]] = defaultdict(list)
+        by_folder: dict[Path, list[Recorded]] = defaultdict(list)
         for path in files.values():
             file = TimingFile(path)
-            if is_manifest(file.head) and path in paths:
-                self._files.append(read_manifest(file.text, file.name))
-            elif is_manifest(file.head):
-                by_folder[path.parent if paths else Path()].append(read_manifest(file.text, file.name))
+            recorded = _recorded_in(file)
+            if recorded and path in paths:
+                self._files.append(recorded)
+            elif recorded:
+                by_folder[path.parent if paths else Path()].append(recorded)
             elif is_log(file.head):
                 self._add_log(read_log(file.chunks(), path), file.name)
             elif path in paths:
@@ -86,12 +118,13 @@ class Collector:
         for manifests in by_folder.values():
             self._files += self._without_earlier_runs(manifests)
 
-    def add_artifacts(self, folder: Path, build: str) -> None:
+    def add_artifacts(self, folder: Path, build: str, *, only_shared: bool = False) -> None:
         """Reads the manifests that this build uploaded. An agent that keeps its checkout uploads older ones too."""
         manifests = []
         for file in map(TimingFile, files_under(folder)):
-            if is_manifest(file.head):
-                manifests.append(read_manifest(file.text, file.name))
+            recorded = _recorded_in(file)
+            if recorded and (is_shared(recorded) or not only_shared):
+                manifests.append(recorded)
         if build:
             manifests = [manifest for manifest in manifests if manifest.build in (build, "")]
         self._files += self._without_earlier_runs(manifests)
@@ -111,8 +144,9 @@ class Collector:
             proofs.count = jobs[-1].parallel_group_total or 1
             proofs.never_ran = why_none_started(jobs)
             self._retried_jobs.update(job.id for job in jobs if job.retried)
-        for record, log, manifests in download_proofs(reader, build, jobs_by_key):
-            self._add(record.step, record.build, log, manifests)
+        for record, log, manifests, claims in download_proofs(reader, build, jobs_by_key):
+            self._add(record.step, record.build, log, [*manifests, *claims])
+            self._found[record.step, record.build].jobs.append(record)
 
     def _is_wanted(self, key: str, job: ApiJob) -> bool:
         if job.type != "script":
@@ -121,33 +155,38 @@ class Collector:
             return key in self.keys
         return (job.parallel_group_total or 0) > 1
 
-    def _add(self, key: str, build: str, log: ShardLog | None, manifests: Iterable[Manifest]) -> None:
+    def _add(self, key: str, build: str, log: ShardLog | None, recorded: Iterable[Recorded]) -> None:
         proofs = self._found[key, build]
         if log:
             proofs.logs.append(log)
-        proofs.manifests.update({manifest.run: manifest for manifest in manifests})
+        for each in recorded:
+            proofs.add(each)
 
     def _add_log(self, log: Log, source: str, known: Job | None = None) -> None:
-        manifests = of_one_job(manifests_in(log.manifest_lines, source), source)
+        manifests = manifests_in(log.manifest_lines, source)
+        if not log.claims.job:
+            manifests = of_one_job(manifests, source)
         key = manifests[0].step if manifests else ""
         key = key or step_that_ran(log, self.steps, self.settings) or self._only_key()
         scripts = scripts_of_log(log, key, self.steps, self.settings)
         job = known or Job(key, "", state=state_of(log))
         seen = read_shard_log(job, log, scripts, self.settings.for_step(key), source, manifests)
-        if key or _shows_sharding(seen):
+        if not key and seen.is_shared:
+            self._logs_of_no_step.append(seen)
+        elif key or _shows_sharding(seen):
             self._add(key, manifests[0].build if manifests else "", seen, manifests)
 
     def _only_key(self) -> str:
         """Evidence that names no step is taken for that of the one step that was asked for."""
         return self.keys[0] if len(self.keys) == 1 else ""
 
-    def _without_earlier_runs(self, manifests: Iterable[Manifest]) -> list[Manifest]:
-        by_step: dict[str, list[Manifest]] = defaultdict(list)
+    def _without_earlier_runs(self, manifests: Iterable[Recorded]) -> list[Recorded]:
+        by_step: dict[str, list[Recorded]] = defaultdict(list)
         for manifest in manifests:
             by_step[manifest.step or self._only_key()].append(manifest)
         kept = []
         for key, of_step in by_step.items():
-            latest = of_the_latest_run(of_step)
+            latest = of_the_latest(of_step)
             self._left_out[key] += len(of_step) - len(latest)
             kept += latest
         return kept
@@ -156,9 +195,23 @@ class Collector:
         placed: set[str] = set()
         for proofs in self._found.values():
             placed.update(proofs.manifests)
-        for manifest in self._files:
-            if manifest.run not in placed and manifest.job not in self._retried_jobs:
-                self._add(manifest.step or self._only_key(), manifest.build, None, [manifest])
+        for recorded in self._files:
+            is_placed = isinstance(recorded, Manifest) and recorded.run in placed
+            is_replaced = recorded.job in self._retried_jobs and not is_shared(recorded)
+            if not is_placed and not is_replaced:
+                self._add(recorded.step or self._only_key(), recorded.build, None, [recorded])
+
+    def _place_logs_of_no_step(self) -> None:
+        """A shared job that started no pytest names no step. It is of the one whose plan has its commands."""
+        ids_by_key: dict[str, set[str]] = defaultdict(set)
+        for (key, _), proofs in self._found.items():
+            if proofs.is_shared:
+                ids_by_key[key] |= proofs.command_ids
+        for log in self._logs_of_no_step:
+            own_ids = set(log.claims) or {command.id for command in log.test_commands}
+            keys = [key for key, ids in ids_by_key.items() if own_ids <= ids]
+            self._add(keys[0] if len(keys) == 1 else "", "", log, log.manifests)
+        self._logs_of_no_step.clear()
 
     def _join_to_builds(self) -> None:
         """Log files, and manifests from a container, may name no build. They join their step's if it has only one."""
@@ -167,10 +220,18 @@ class Collector:
             if build or len(builds) != 1:
                 continue
             named = self._found[key, builds[0]]
-            if is_the_rest_of(named.manifests.values(), proofs.manifests.values()):
+            if not proofs.records and is_the_rest_of(named.manifests.values(), proofs.manifests.values()):
                 named.logs += proofs.logs
                 named.manifests.update(proofs.manifests)
                 del self._found[key, build]
+
+
+def _recorded_in(file: TimingFile) -> Recorded | None:
+    if is_manifest(file.head):
+        return read_manifest(file.text, file.name)
+    if is_claims_record(file.head):
+        return read_claims_record(file.text, file.name)
+    return None
 
 
 def _shows_sharding(seen: ShardLog) -> bool:

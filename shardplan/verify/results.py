@@ -1,9 +1,19 @@
 """What an audit found out about one step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from shardplan.model.finding import AuditCode, AuditFinding
+
+
+@dataclass(frozen=True)
+class RanUnit:
+    """A unit that a shard of a shared step started."""
+
+    unit: str
+    command: str
+    owner: int | None  # The shard that the plan gave it to, if the evidence says.
+    retry: int
 
 
 @dataclass
@@ -14,6 +24,14 @@ class ShardResult:
     test_s: float | None = None
     wall_s: float | None = None
     forecast_s: float | None = None
+    # These are filled in only where shards share work.
+    attempts: int = 0
+    units: list[RanUnit] = field(default_factory=list)  # As it ran them, in all its attempts.
+
+    @property
+    def taken(self) -> list[RanUnit]:
+        """The units that the plan gave to another shard."""
+        return [unit for unit in self.units if unit.owner not in (self.index, None)]
 
 
 @dataclass
@@ -31,6 +49,13 @@ class StepAudit:
     # What a baseline is held against.
     seen_tests: dict[str, bool] = field(default_factory=dict)  # For each id, whether it was only ever skipped.
     seen_names: set[str] = field(default_factory=set)
+    unlisted: set[str] = field(default_factory=set)  # Folders, files and tests that ran where no outcome was kept.
+    needs_logs: list[str] = field(default_factory=list)  # The commands whose logs would list those.
+    # Where shards share work.
+    is_shared: bool = False
+    lacked_its_store: bool = False  # Some job had none, or met a fault in it.
+    ran_again: int = 0  # How many tests and whole commands a retry ran again on the same shard.
+    forecast_s: float | None = None  # The test time of all the shards together.
 
     def add(self, code: AuditCode, message: str, test: str | None = None) -> None:
         self.findings.append(AuditFinding(code, message, test))
@@ -41,6 +66,16 @@ class StepAudit:
 
     def see_test(self, name: str, *, skipped: bool) -> None:
         self.seen_tests[name] = skipped and self.seen_tests.get(name, True)
+
+    def set_forecasts(self, test_s: Sequence[float]) -> None:
+        """A shared step's forecast is for shards that all take part. Where one did not, only the total holds."""
+        if self.is_shared and test_s:
+            self.forecast_s = sum(test_s)
+        all_took_part = all(shard.attempts == 1 and shard.state == "passed" for shard in self.shards)
+        if self.is_shared and (self.lacked_its_store or not all_took_part):
+            return
+        for shard, seconds in zip(self.shards, test_s, strict=False):
+            shard.forecast_s = seconds
 
     @property
     def proved(self) -> list[str]:

@@ -114,7 +114,7 @@ class CommandByManifests:
         manifest = part.manifest
         shard = manifest.shard
         passed = manifest.state == "passed" or self._passed(part.run)
-        for name in unfinished_tests(part):
+        for name in self._unfinished_tests(part):
             if manifest.tests[name].outcome == "crashed":
                 code: AuditCode = "missing-test" if passed else "not-reached"
                 self.audit.add(code, f"{name} began on shard {shard} and never finished", name)
@@ -127,6 +127,9 @@ class CommandByManifests:
             return
         for name, result in manifest.tests.items():
             self.audit.see_test(name, skipped=result.outcome == "skipped")
+
+    def _unfinished_tests(self, part: Part) -> list[str]:
+        return unfinished_tests(part)
 
     def _count(self, manifests: Sequence[Manifest]) -> None:
         for manifest in manifests:

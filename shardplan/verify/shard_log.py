@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardplan.config import StepSettings
 from shardplan.dialects.job_script import Script
+from shardplan.ingest.claims import ClaimResult
 from shardplan.ingest.log import Log
 from shardplan.ingest.log_job import job_with_log
 from shardplan.ingest.log_spans import Span, sections
@@ -31,6 +32,11 @@ class ShardLog:
     printed_tests: dict[str, bool]  # For each id in the log, whether it was only ever skipped.
     unsplit: dict[str, int]  # How many sessions of a cut command left no manifest, by the command's text.
     manifests: Sequence[Manifest]
+    claims: dict[str, ClaimResult] = field(default_factory=dict)  # By command id, where shards share work.
+
+    @property
+    def manifest_runs(self) -> set[str]:
+        return {manifest.run for manifest in self.manifests}
 
     @property
     def shard(self) -> int:
@@ -40,6 +46,11 @@ class ShardLog:
     @property
     def passed(self) -> bool:
         return self.job.state == "passed"
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its step shares work. A job that failed in set-up shows that only in its script."""
+        return self.job.is_shared or bool(self.script and self.script.shares and not self.ran)
 
     @property
     def test_commands(self) -> list[Command]:
@@ -88,7 +99,21 @@ def read_shard_log(
     if script and not log.markers:
         ran.update(_commands_with_a_session(log, script))
     unsplit = unsplit_sessions(log, script, source)
-    return ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests)
+    claims = _claims_in(log)
+    for command_id, claim in log.claims.by_command.items():
+        if any(session.is_open for session in log.sessions[claim.first_session : claim.end_session]):
+            cut_short.add(command_id)
+    return ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests, claims)
+
+
+def _claims_in(log: Log) -> dict[str, ClaimResult]:
+    claims = {}
+    for command_id, claim in log.claims.by_command.items():
+        claims[command_id] = claim.result
+        if claim.result.runs and log.first is not None:
+            end = log.end_of_commands if claim.end is None else claim.end
+            claims[command_id] = claim.result.model_copy(update={"seconds": round(max(end - claim.start, 0.0), 3)})
+    return claims
 
 
 def printed_tests(log: Log) -> dict[str, bool]:

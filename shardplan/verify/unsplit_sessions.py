@@ -35,6 +35,8 @@ def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, 
 
 
 def _is_cut_by_the_runtime(manifest: Manifest) -> bool:
+    if manifest.is_shared:
+        return len(manifest.planned.shards) > 1 or bool(manifest.left_tests)
     return manifest.format > 1 and not manifest.names and len(manifest.planned.shards) > 1
 
 

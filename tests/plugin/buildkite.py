@@ -159,7 +159,7 @@ class Build(LoopbackServer):
             job = self._offered.pop(0) if self._offered else None
             return 200, {"job": {"id": job.id}} if job else {}, {}
         if path.endswith("/artifacts/search"):
-            current = {job.id for job in self.jobs if not job.retried}
+            current = {job.id for job in self.jobs if not job.retried or query.get("include_retried_jobs") == "true"}
             found = [a for a in self.artifacts if fnmatchcase(a["path"], query["query"]) and a["job_id"] in current]
             return 200, [{key: value for key, value in a.items() if key != "content"} for a in found], {}
         own = re.fullmatch(r"jobs/([^/]+)/?(.*)", path)

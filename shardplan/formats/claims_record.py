@@ -1,0 +1,71 @@
+"""The claims record that each job of a shared step leaves. It times the commands that leave no manifest."""
+
+import re
+
+from pydantic import ValidationError
+
+from shardplan.errors import InputError
+from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.manifest import local_build
+from shardplan.ingest.claims import NEWEST_FORMAT, ClaimsRecord, SharedCommand
+from shardplan.ingest.json_text import parse_json
+from shardplan.model.job import Job, Run, State
+from shardplan.model.names import command_id
+from shardplan.schema import first_fault
+
+_FORMAT_FIELD = "shardplan_claims"
+
+
+def is_claims_record(head: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", head)) and f'"{_FORMAT_FIELD}"'.encode() in head
+
+
+def read_claims_record(text: str, place: str) -> ClaimsRecord:
+    data = parse_json(text, place)
+    version = data.get(_FORMAT_FIELD) if isinstance(data, dict) else None
+    if isinstance(version, int) and version > NEWEST_FORMAT:
+        raise InputError(f"has format {version}, from a newer shardplan", place=place, hint="Upgrade shardplan.")
+    try:
+        return ClaimsRecord.model_validate(data)
+    except ValidationError as error:
+        message = f"is not a whole claims record ({first_fault(error)[1][:200]})"
+        raise InputError(message, place=f"{place}:1", hint="Download it again.") from error
+
+
+def _recognise(file: TimingFile) -> bool:
+    return is_claims_record(file.head)
+
+
+def _read(file: TimingFile, context: Context) -> list[Job]:
+    record = read_claims_record(file.text, file.name)
+    runs = []
+    for command in record.commands:
+        claim = record.claims.get(command.id)
+        if claim and claim.runs and not command.plugin:
+            state: State = "passed" if claim.status == 0 else "failed"
+            runs.append(Run(command.command, _nth(command, record), state, claim.seconds))
+    job = Job(
+        step=context.step or record.step,
+        build=context.build or record.build or local_build(context, record),
+        job=f"claims {record.job or record.began} {record.retry}",
+        shard=record.shard,
+        shards=record.count,
+        queue=record.queue,
+        state="passed" if record.has_passed else "failed",
+        shared_attempt=record.retry,
+        source="manifest",
+        runs=runs,
+    )
+    return [job]
+
+
+def _nth(command: SharedCommand, record: ClaimsRecord) -> int:
+    """The record lists commands in the order of claiming, so only its id tells apart those that read the same."""
+    twins = sum(other.command == command.command for other in record.commands)
+    for nth in range(1, twins + 1):
+        if command_id(command.command, nth) == command.id:
+            return nth
+    return 1
+
+
+FORMAT = Format("claims record", "a claims record", precedence=51, recognise=_recognise, read=_read)

@@ -1,0 +1,136 @@
+"""Finds what ran on two shards, in any of their attempts, and counts what a retry ran again on the same shard."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shardplan.ingest.claims import SharedCommand
+from shardplan.ingest.manifest import Manifest
+from shardplan.quantities import plural
+from shardplan.runners.ids import without_case
+from shardplan.verify.parts import Part
+from shardplan.verify.results import StepAudit, on_shards
+from shardplan.verify.shared.build import SharedBuild
+from shardplan.verify.shared.store_faults import why_doubled
+
+
+class _Doubled(NamedTuple):
+    name: str
+    what: str  # A clause that says what happened.
+    shards: set[int]
+
+
+def check_none_doubled(audit: StepAudit, command: SharedCommand, build: SharedBuild) -> None:
+    doubled: list[_Doubled] = []
+    sessions = _sessions_of(command, build)
+    for manifests in sessions:
+        doubled += _doubled_tests(manifests)
+    if not doubled and (not command.plugin or command.cut is False):
+        shards = {attempt.shard for attempt in build.attempts if _holds(attempt.outcome_of(command.id))}
+        if len(shards) > 1:
+            doubled.append(_Doubled(command.command, f"`{command.command}` ran {on_shards(shards)}", shards))
+
+    causes: dict[frozenset[int], str] = {}
+    for name, what, shards in doubled:
+        key = frozenset(shards)
+        if key not in causes:
+            causes[key] = why_doubled([each for each in build.attempts if each.shard in shards], command.id)
+        audit.add("doubled-test", f"{what}. {causes[key]}", name)
+
+
+def _holds(outcome: str) -> bool:
+    return outcome in ("claimed", "unclaimed", "passed")
+
+
+def _sessions_of(command: SharedCommand, build: SharedBuild) -> list[list[Manifest]]:
+    """For each session, its manifests from all attempts. One that only runs failures again is left out."""
+    by_key: dict[str, list[Manifest]] = defaultdict(list)
+    for attempt in build.attempts:
+        run = attempt.runs.get(command.id)
+        if run is None:
+            continue
+        for position, manifest in enumerate(run.sessions):
+            if manifest.collected and not Part(run, position).is_retry:
+                by_key[manifest.session_key].append(manifest)
+    return [manifests for manifests in by_key.values() if not manifests[0].rerun]
+
+
+def _begun_tests(manifest: Manifest) -> list[str]:
+    return [name for name, test in manifest.tests.items() if test.outcome != "not run"]
+
+
+def _may_have_begun(manifest: Manifest) -> list[str]:
+    """A job that was killed leaves its manifest as it was when the shard last claimed."""
+    is_stale = manifest.exit_status is None and all(test.outcome != "crashed" for test in manifest.tests.values())
+    return list(manifest.tests) if is_stale else _begun_tests(manifest)
+
+
+def _doubled_tests(manifests: list[Manifest]) -> Iterator[_Doubled]:
+    ran_on: dict[str, set[int]] = defaultdict(set)
+    held_by: dict[str, set[int]] = defaultdict(set)
+    for manifest in manifests:
+        for name in _begun_tests(manifest):
+            ran_on[name].add(manifest.shard)
+        for name in _may_have_begun(manifest):
+            held_by[name].add(manifest.shard)
+    for name, shard in _passed_before(manifests, list(held_by)):
+        ran_on[name].add(shard)
+        held_by[name].add(shard)
+
+    named = set()
+    for name, shards in sorted(held_by.items()):
+        if len(shards) > 1:
+            named.add(without_case(name))
+            verb = "ran" if len(ran_on[name]) > 1 else "was claimed, and may have run,"
+            yield _Doubled(name, f"{name} {verb} {on_shards(shards)}", shards)
+    for doubled in _functions_with_too_many_cases(manifests):
+        if doubled.name not in named:
+            yield doubled
+
+
+def _passed_before(manifests: list[Manifest], known_tests: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Each test that a shard skipped as passed, with that shard. A whole function stands for its known cases."""
+    cases_of: dict[str, list[str]] = defaultdict(list)
+    for name in known_tests:
+        cases_of[without_case(name)].append(name)
+    for manifest in manifests:
+        collection = manifest.collection or {}
+        for name, cases in manifest.passed_before.items():
+            if name not in collection:
+                yield name, manifest.shard
+            elif cases == collection[name]:
+                yield from ((case, manifest.shard) for case in cases_of.get(name, [name]))
+
+
+def _functions_with_too_many_cases(manifests: list[Manifest]) -> Iterator[_Doubled]:
+    """Cases with random ids are told only by their number."""
+    collected: Counter[str] = Counter()
+    by_shard: dict[int, Counter[str]] = defaultdict(Counter)
+    for manifest in manifests:
+        collected |= Counter(manifest.collection)
+        cases = Counter(map(without_case, _begun_tests(manifest)))
+        for name, count in manifest.passed_before.items():
+            cases[without_case(name)] += count
+        by_shard[manifest.shard] |= cases
+    for function, total in sorted(sum(by_shard.values(), Counter()).items()):
+        shards = {shard for shard, cases in by_shard.items() if cases[function]}
+        if len(shards) > 1 and total > collected[function]:
+            what = f"{function} has {plural(collected[function], 'case')}, but {total} ran, {on_shards(shards)}"
+            yield _Doubled(function, what, shards)
+
+
+def note_repeats(audit: StepAudit, build: SharedBuild) -> None:
+    """A retry runs again what failed, and what passed too shortly before a kill to be recorded."""
+    tests = 0
+    commands = 0
+    for command in build.commands:
+        for manifests in _sessions_of(command, build):
+            runs = Counter((manifest.shard, name) for manifest in manifests for name in _begun_tests(manifest))
+            tests += sum(count > 1 for count in runs.values())
+        if not command.plugin:
+            starts = Counter(attempt.shard for attempt in build.attempts if attempt.started(command.id))
+            commands += any(count > 1 for count in starts.values())
+    audit.ran_again = tests + commands
+    counts = [plural(count, noun) for noun, count in (("test", tests), ("command", commands)) if count]
+    if counts:
+        audit.note(f"{' and '.join(counts)} ran again on the same shard, in a retry.")

@@ -1,0 +1,120 @@
+"""What each shard of a shared step ran, and whether all of them ran once, by one plan and with a store."""
+
+from collections import defaultdict
+
+from shardplan.ingest.claims import SharedCommand
+from shardplan.runners.ids import file_of
+from shardplan.verify.proofs import Proofs
+from shardplan.verify.results import RanUnit, ShardResult, StepAudit, on_shards
+from shardplan.verify.shared.attempts import Attempt
+from shardplan.verify.shared.build import SharedBuild, stated_counts
+from shardplan.verify.shared.store_faults import faults_of, has_no_store
+
+
+def shard_results(build: SharedBuild) -> list[ShardResult]:
+    results = []
+    for index in range(build.count):
+        result = ShardResult(index, build.states[index])
+        if attempts := build.by_shard.get(index):
+            _fill_in(result, attempts, build)
+        results.append(result)
+    return results
+
+
+def _fill_in(result: ShardResult, attempts: list[Attempt], build: SharedBuild) -> None:
+    last = attempts[-1]
+    result.attempts = max(len(attempts), last.retry + 1)
+    tests: dict[tuple[str, str], int] = {}
+    times = []
+    for attempt in attempts:
+        for command in build.commands:
+            if attempt.started(command.id):
+                result.units += _units_of(attempt, command)
+                times.append(_seconds_of(attempt, command.id))
+        for command_id, run in attempt.runs.items():
+            for session in run.sessions:
+                ran = sum(test.outcome != "not run" for test in session.tests.values())
+                tests[command_id, session.session_key] = ran + sum(session.passed_before.values())
+    if tests:
+        result.tests = sum(tests.values())
+    if None not in times and len(attempts) == result.attempts:
+        result.test_s = sum(filter(None, times))
+    if last.log and result.attempts == 1:
+        result.wall_s = last.log.job.wall_s
+
+
+def _seconds_of(attempt: Attempt, command_id: str) -> float | None:
+    seconds = attempt.claims[command_id].seconds
+    run = attempt.runs.get(command_id)
+    if seconds is not None or run is None:
+        return seconds
+    times = [session.seconds for session in run.sessions]
+    return None if None in times else sum(filter(None, times))
+
+
+def _units_of(attempt: Attempt, command: SharedCommand) -> list[RanUnit]:
+    """A cut command whose manifests are lost counts as one unit, whose owner is not known."""
+    owner = command.shards[0] if len(command.shards) == 1 else None
+    run = attempt.runs.get(command.id)
+    if run is None or not (command.cut or any(session.left_tests or session.passed_before for session in run.sessions)):
+        return [RanUnit(command.command, command.command, owner, attempt.retry)]
+    owners: dict[str, int | None] = {}
+    for session in run.sessions:
+        owners.update(session.held or dict.fromkeys(map(file_of, session.tests), owner))
+    return [RanUnit(unit, command.command, its_owner, attempt.retry) for unit, its_owner in owners.items()]
+
+
+def check_plans(audit: StepAudit, build: SharedBuild, proofs: Proofs) -> None:
+    shards_by_plan: dict[str, set[int]] = defaultdict(set)
+    for record in proofs.records.values():
+        shards_by_plan[record.plan].add(record.shard)
+    for manifest in proofs.manifests.values():
+        if not manifest.names:
+            shards_by_plan[manifest.plan].add(manifest.shard)
+    counts = stated_counts(proofs)
+    if len(shards_by_plan) > 1:
+        plans = "; ".join(f"{plan} {on_shards(shards)}" for plan, shards in shards_by_plan.items())
+        audit.add("different-plans", f"the shards ran different plans: {plans}. Did an earlier run leave some?")
+    elif _ran_different_commands(build):
+        audit.add("different-plans", "the shards ran different commands or guards")
+    elif len(counts) > 1:
+        audit.add("different-plans", f"the plan and the jobs disagree on the count: {' and '.join(map(str, counts))}")
+
+
+def _ran_different_commands(build: SharedBuild) -> bool:
+    """Every job walks the same list, and one that stopped has walked the start of it."""
+    walked = [list(attempt.log.claims) for attempt in build.attempts if attempt.log]
+    longest = max(walked, key=len, default=[])
+    return any(commands != longest[: len(commands)] for commands in walked)
+
+
+def check_shards(audit: StepAudit, build: SharedBuild) -> None:
+    for index in range(build.count):
+        if build.states[index] == "missing":
+            audit.add("missing-shard", f"shard {index} of {build.count} left no evidence")
+    for index, attempts in build.by_shard.items():
+        rivals = [attempt for attempt in attempts if _was_not_replaced(attempt, build)]
+        if len(rivals) > 1:
+            audit.add("doubled-shard", f"{len(rivals)} jobs ran as shard {index}")
+
+
+def _was_not_replaced(attempt: Attempt, build: SharedBuild) -> bool:
+    """Where two jobs give one retry count, a failure shows that the other is a retry."""
+    last = build.by_shard[attempt.shard][-1]
+    if attempt is last:
+        return True
+    return attempt.retry == last.retry and not attempt.was_retried and attempt.state(len(build.commands)) == "passed"
+
+
+def note_the_store(audit: StepAudit, build: SharedBuild) -> None:
+    without = [attempt for attempt in build.attempts if has_no_store(attempt)]
+    audit.lacked_its_store = bool(without) or any(map(faults_of, build.attempts))
+    if without and len(without) == sum(attempt.shows_its_claims for attempt in build.attempts):
+        audit.note("The shards shared nothing, since no job had a store. Set SHARDPLAN_SHARE in the jobs.")
+    elif without:
+        shards = on_shards({attempt.shard for attempt in without})
+        audit.note(f"A job {shards} had no store, and so ran its planned units. Set SHARDPLAN_SHARE in every job.")
+    for attempt in build.attempts:
+        faults = faults_of(attempt)
+        if faults and attempt not in without:
+            audit.note(f"Shard {attempt.shard} ran units in doubt, after a fault in the store: {faults[0]}.")
