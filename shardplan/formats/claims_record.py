@@ -7,10 +7,10 @@ from pydantic import ValidationError
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.manifest import local_build
-from shardplan.ingest.claims import NEWEST_FORMAT, ClaimsRecord, SharedCommand
+from shardplan.ingest.claims import NEWEST_FORMAT, ClaimsRecord
 from shardplan.ingest.json_text import parse_json
+from shardplan.ingest.when import commit_in, day_at
 from shardplan.model.job import Job, Run, State
-from shardplan.model.names import command_id
 from shardplan.schema import first_fault
 
 _FORMAT_FIELD = "shardplan_claims"
@@ -43,7 +43,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         claim = record.claims.get(command.id)
         if claim and claim.runs and not command.plugin:
             state: State = "passed" if claim.status == 0 else "failed"
-            runs.append(Run(command.command, _nth(command, record), state, claim.seconds))
+            runs.append(Run(command.command, command.nth, state, claim.seconds))
     job = Job(
         step=context.step or record.step,
         build=context.build or record.build or local_build(context, record),
@@ -53,19 +53,12 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
         queue=record.queue,
         state="passed" if record.has_passed else "failed",
         shared_attempt=record.retry,
+        commit=commit_in(record.commit),
+        date=day_at(record.began),
         source="manifest",
         runs=runs,
     )
     return [job]
-
-
-def _nth(command: SharedCommand, record: ClaimsRecord) -> int:
-    """The record lists commands in the order of claiming, so only its id tells apart those that read the same."""
-    twins = sum(other.command == command.command for other in record.commands)
-    for nth in range(1, twins + 1):
-        if command_id(command.command, nth) == command.id:
-            return nth
-    return 1
 
 
 FORMAT = Format("claims record", "a claims record", precedence=51, recognise=_recognise, read=_read)

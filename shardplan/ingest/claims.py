@@ -30,6 +30,7 @@ class ClaimResult(BaseModel):
 class SharedCommand(BaseModel):
     id: str
     command: str
+    nth: int = 1
     shards: list[_Index] = []  # Its planned owners.
     takers: list[_Index] = []  # The shards that may run it.
     cut: bool | None = None  # Only a claims record says.
@@ -39,6 +40,7 @@ class SharedCommand(BaseModel):
 class ClaimsRecord(BaseModel):
     step: Annotated[str, AfterValidator(step_key_of)]
     build: str = ""
+    commit: str = ""
     job: str = ""
     retry: _Index = 0
     queue: str = ""

@@ -12,6 +12,8 @@ _LINE = re.compile(
     re.escape(CLAIM_START) + r"(?P<id>\w{1,64}) shard (?P<shard>\d{1,6})/(?P<count>\d{1,6}) retry (?P<retry>\d{1,9}): "
     r"(?:ended with (?P<status>\d{1,3})|(?P<outcome>claimed|unclaimed|taken|left|passed))\b(?P<remark>.*)"
 )
+_HOLDER = re.compile(r"shard (\d{1,6}) holds it")
+_LEFT_BY_THE_PLAN = "it is for other shards"  # Any other remark on such a line is the store's fault.
 _LONGEST_REMARK = 300  # It may be quoted in each of thousands of findings.
 
 
@@ -79,6 +81,9 @@ class LogClaims:
 
 def _result_in(line: re.Match[str]) -> ClaimResult:
     result = ClaimResult.model_validate({"outcome": line["outcome"]})
-    if result.outcome == "unclaimed":
-        result.fault = line["remark"].strip().removeprefix("(").removesuffix(")")[:_LONGEST_REMARK]
+    remark = line["remark"].strip().removeprefix("(").removesuffix(")")[:_LONGEST_REMARK]
+    if holder := _HOLDER.fullmatch(remark):
+        result.holder = int(holder[1])
+    elif result.outcome in ("unclaimed", "left") and remark != _LEFT_BY_THE_PLAN:
+        result.fault = remark
     return result

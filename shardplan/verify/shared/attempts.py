@@ -94,6 +94,10 @@ def attempts_in(proofs: Proofs) -> list[Attempt]:
         attempt = _attempt_for(first.shard, first.retry, first.job, printed_it or candidates, attempts)
         attempt.runs[first.command] = run
     _add_what_buildkite_says(attempts, proofs)
+    for log in proofs.logs:
+        # `run --all` knows the shard of a job that failed before its first test.
+        if log.job.shard is not None and not log.job.job and all(attempt.shard != log.shard for attempt in attempts):
+            attempts.append(Attempt(log.shard, 0, "", log))
     return attempts
 
 

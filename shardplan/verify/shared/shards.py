@@ -8,7 +8,7 @@ from shardplan.verify.proofs import Proofs
 from shardplan.verify.results import RanUnit, ShardResult, StepAudit, on_shards
 from shardplan.verify.shared.attempts import Attempt
 from shardplan.verify.shared.build import SharedBuild, stated_counts
-from shardplan.verify.shared.store_faults import faults_of, has_no_store
+from shardplan.verify.shared.store_faults import faults_of, has_no_store, why_no_store
 
 
 def shard_results(build: SharedBuild) -> list[ShardResult]:
@@ -110,11 +110,11 @@ def note_the_store(audit: StepAudit, build: SharedBuild) -> None:
     without = [attempt for attempt in build.attempts if has_no_store(attempt)]
     audit.lacked_its_store = bool(without) or any(map(faults_of, build.attempts))
     if without and len(without) == sum(attempt.shows_its_claims for attempt in build.attempts):
-        audit.note("The shards shared nothing, since no job had a store. Set SHARDPLAN_SHARE in the jobs.")
+        audit.note(f"The shards shared nothing, since no job had a store: {why_no_store(without[0])}.")
     elif without:
         shards = on_shards({attempt.shard for attempt in without})
-        audit.note(f"A job {shards} had no store, and so ran its planned units. Set SHARDPLAN_SHARE in every job.")
+        audit.note(f"A job {shards} had no store: {why_no_store(without[0])}.")
     for attempt in build.attempts:
         faults = faults_of(attempt)
         if faults and attempt not in without:
-            audit.note(f"Shard {attempt.shard} ran units in doubt, after a fault in the store: {faults[0]}.")
+            audit.note(f"The store failed on shard {attempt.shard}: {faults[0]}.")

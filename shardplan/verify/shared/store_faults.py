@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from shardplan.verify.shared.attempts import Attempt
 
-_NO_STORE = "no store"  # A log has no other sign of it than these words on a claim's line.
+# How the faults begin that say why a job has no store. A log has no other sign of that.
+_NO_STORE = ("SHARDPLAN_SHARE is", "BUILDKITE_BUILD_ID is not set", "the job has no Python")
 
 
 def has_no_store(attempt: Attempt) -> bool:
     if attempt.record:
         return not attempt.record.store
-    return any(_NO_STORE in claim.fault for claim in attempt.claims.values())
+    return any(claim.fault.startswith(_NO_STORE) for claim in attempt.claims.values())
 
 
 def faults_of(attempt: Attempt, command_id: str = "") -> list[str]:
@@ -24,11 +25,16 @@ def faults_of(attempt: Attempt, command_id: str = "") -> list[str]:
     return [fault.rstrip(".") for fault in faults if fault]
 
 
+def why_no_store(attempt: Attempt) -> str:
+    """A job that was the only taker of all that it reached never asked, and so gives no cause."""
+    return next(iter(faults_of(attempt)), "check SHARDPLAN_SHARE")
+
+
 def why_doubled(attempts: Sequence[Attempt], command_id: str) -> str:
     """A sentence. `attempts` are all those of the shards that ran the unit."""
     for attempt in attempts:
         if has_no_store(attempt):
-            return f"Shard {attempt.shard} had no store"
+            return f"Shard {attempt.shard} had no store: {why_no_store(attempt)}"
     for scope in (command_id, ""):
         for attempt in attempts:
             if faults := faults_of(attempt, scope):
