@@ -61,9 +61,11 @@ class Line:
         return 0
 
     def ran(self, status: str) -> int:
+        # The end comes first, so that a slow store adds nothing to the command's time.
+        self.record.ended(self.command.id, int(status))
+        sys.stdout.flush()
         if status == "0":
             self.claims.record_pass(self.command.id)
-        self.record.ended(self.command.id, int(status))
         return 0
 
     def _decide(self) -> Decision:

@@ -10,11 +10,13 @@ import json
 import os
 import traceback
 from collections import Counter, defaultdict
+from collections.abc import Generator
 from itertools import groupby
 from typing import Any
 
 import pytest
 
+from ..clock import now
 from ..job import Job, Session, digest_of
 from ..ownership import Owners
 from ..ties import Test, has_order_marks, tied
@@ -46,6 +48,7 @@ class Taker:
         self._journal = session.file(".decisions").open("ab", buffering=0)
         self._process = os.getpid()
         self._current: Any = None
+        self._claiming_s = 0.0  # The part of the current teardown that went on claims.
         config.add_cleanup(self._journal.close)
 
     def arrange(self, session: Any, tests: dict[int, Test], owners: Owners, forced: list[Any]) -> dict[str, Any]:
@@ -64,12 +67,13 @@ class Taker:
         items_of = defaultdict(list)
         for item in session.items:
             items_of[self._work_of[id(item)].name].append(item)
-        found = {}
+        found: dict[str, dict[str, Any]] = {}
         for name, items in items_of.items():
             # A retry on an agent that collects other tests must not take them for passed.
             contents = digest_of(Counter(tests[id(item)].function for item in items))
             self._pass_names[name] = self._shared.pass_name(name, contents)
             found[name] = {"tests": [item.nodeid for item in items], "pass": self._pass_names[name]}
+            found[name]["owner"] = self._work_of[id(items[0])].owner
         return found
 
     def _find_work(self, tests: list[Test], owners: Owners) -> list[Work]:
@@ -127,7 +131,17 @@ class Taker:
             # The test's own fixtures go first, since they may have patched what a claim needs.
             self._tear_down(_Within(self._current.listchain()[:-1]))
         finally:
-            self._tear_down(self._next_to_run(nextitem))
+            began = now()
+            next_to_run = self._next_to_run(nextitem)
+            self._claiming_s = now() - began
+            self._tear_down(next_to_run)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
+        """Claims are made within a teardown, but a slow store must not pass for a slow test."""
+        call.duration -= min(self._claiming_s, max(call.duration, 0.0))
+        self._claiming_s = 0.0
+        yield
 
     def _next_to_run(self, nextitem: Any) -> Any:
         session = self._session
