@@ -43,7 +43,7 @@ def vllm_header(number, commands):
     return f"+++ :test_tube: Command ({number}/{len(commands)}): {preview}"
 
 
-def run_stamped(script, cwd, **env):
+def run_stamped(script, cwd, *, own_group=False, **env):
     """Returns the exit status and the log."""
     began = time.monotonic()
     log = bytearray(log_of((0, "~~~ Preparing working directory"), (0, echo(script))))
@@ -53,6 +53,7 @@ def run_stamped(script, cwd, **env):
         env=with_our_python(**env),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        start_new_session=own_group,
     )
     while data := os.read(process.stdout.fileno(), 65536):
         now = stamp(time.monotonic() - began + 0.002).encode()

@@ -26,7 +26,7 @@ def _what_it_ran(shard: ShardResult) -> str:
         subject += f", in {shard.attempts} attempts,"
     units = _once_each(shard.units)
     if not units:
-        return f"{subject} shows no unit that it ran."
+        return f"{subject} ran nothing." if shard.attempts == 1 else f"{subject} left no sign of any unit that it ran."
     taken = _once_each(shard.taken)
     count = plural(len(units), "unit")
     if taken:

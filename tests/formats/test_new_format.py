@@ -40,7 +40,7 @@ def test_its_files_are_imported(project):
 
 
 def test_it_is_listed_in_its_place_among_what_can_be_imported(project):
-    assert "a manifest, toy lines, CSV" in import_with_toy(project, "nonsense", status=2).stderr
+    assert "a claims record, toy lines, CSV" in import_with_toy(project, "nonsense", status=2).stderr
 
 
 def test_the_list_names_every_format(project):
@@ -48,7 +48,7 @@ def test_the_list_names_every_format(project):
     hint = (
         "Name a Buildkite job log, JUnit XML, vLLM's timings, a saved Buildkite build, `go test -json` output, "
         ".test_durations, test-collector JSON, nested timing JSON, parallel_tests' runtime log, "
-        "pytest's --durations table, a manifest, CSV with `job` and `wall_seconds`, CSV of jobs as `NAME @QUEUE`, "
+        "pytest's --durations table, a manifest, a claims record, CSV with `job` and `wall_seconds`, CSV of jobs as `NAME @QUEUE`, "
         "or CSV with `unit` and `seconds`."
     )
     assert hint in said

@@ -86,7 +86,7 @@ def test_a_damaged_or_newer_manifest_is_named(suite):
     whole = path.read_text()
     path.write_text(whole[:100])
     assert "cut off" in suite.project.error("audit")
-    path.write_text(json.dumps(json.loads(whole) | {"shardplan_manifest": 3}))
+    path.write_text(json.dumps(json.loads(whole) | {"shardplan_manifest": 4}))
     assert "newer shardplan" in suite.project.error("audit")
 
 

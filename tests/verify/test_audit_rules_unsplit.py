@@ -93,7 +93,7 @@ def test_a_manifest_that_a_log_cut_off_is_passed_over():
 
 def test_a_log_with_a_manifest_of_a_newer_format_is_named():
     with pytest.raises(InputError, match=r"job\.log"):
-        log(None, *ran(0, CUT, A), printed(half(0, shardplan_manifest=3)))
+        log(None, *ran(0, CUT, A), printed(half(0, shardplan_manifest=4)))
 
 
 def test_a_pytest_that_could_not_import_the_runtime():

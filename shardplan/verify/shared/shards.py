@@ -53,15 +53,20 @@ def _seconds_of(attempt: Attempt, command_id: str) -> float | None:
 
 
 def _units_of(attempt: Attempt, command: SharedCommand) -> list[RanUnit]:
-    """A cut command whose manifests are lost counts as one unit, whose owner is not known."""
-    owner = command.shards[0] if len(command.shards) == 1 else None
-    run = attempt.runs.get(command.id)
-    if run is None or not (command.cut or any(session.left_tests or session.passed_before for session in run.sessions)):
-        return [RanUnit(command.command, command.command, owner, attempt.retry)]
+    """A command counts as one unit if it is whole, or if nothing shows which parts of it the attempt ran."""
+    only_owner = command.shards[0] if len(command.shards) == 1 else None
     owners: dict[str, int | None] = {}
-    for session in run.sessions:
-        owners.update(session.held or dict.fromkeys(map(file_of, session.tests), owner))
-    return [RanUnit(unit, command.command, its_owner, attempt.retry) for unit, its_owner in owners.items()]
+    if run := attempt.runs.get(command.id):
+        for session in run.sessions:
+            owners.update(session.held)
+        if not owners and any(session.left_tests or session.passed_before for session in run.sessions):
+            return []
+    elif attempt.log and only_owner is None:
+        # A job that was killed printed no manifest.
+        owners = dict.fromkeys(sorted(map(file_of, attempt.log.tests.get(command.id, ()))))
+    if not owners:
+        owners[command.command] = only_owner
+    return [RanUnit(unit, command.command, owner, attempt.retry) for unit, owner in owners.items()]
 
 
 def check_plans(audit: StepAudit, build: SharedBuild, proofs: Proofs) -> None:
