@@ -21,6 +21,7 @@ from shardplan.planning.goals import is_named, select
 from shardplan.quantities import plural
 from shardplan.report.output import inform, warn
 from shardplan.report.text import visible
+from shardplan.verify.forecasts import add_forecasts
 from shardplan.workspace import Workspace
 
 _STDERR = 2
@@ -126,6 +127,7 @@ def _gpus_for_all(step: Step, devices: str | None, at_once: int | None) -> Gpus:
 
 def _run_all(step: Step, gpus: Gpus, workspace: Workspace, *, no_follow_up: bool, as_json: bool) -> int:
     _check_it_can_run(step)
+    history = workspace.jobs  # A bad store is better found before the tests than after them.
     build = new_build(step, interpolates=workspace.dollar == "$$")
     announce(step, gpus)
     why_no_follow_up = ""
@@ -136,6 +138,7 @@ def _run_all(step: Step, gpus: Gpus, workspace: Workspace, *, no_follow_up: bool
             inform(f"If all pass, the follow-up job runs `{commands}`. --no-follow-up leaves it out.")
     inform(f"Logs: {build.folder}")
     outcome = run_whole_step(build, gpus, workspace.config, why_no_follow_up)
+    add_forecasts(outcome.audits, list(dict.fromkeys([step.head, step])), history)
     show_failures(outcome)
     if as_json:
         print_json(outcome_as_json(outcome))

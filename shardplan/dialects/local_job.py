@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from shardplan.dialects.table import dialect_of
@@ -70,40 +70,28 @@ class LocalJob:
         return f"ssh {host} {shlex.quote(in_the_checkout)}"
 
 
-def local_job(step: Step, shard: int, upload: Upload) -> LocalJob:
-    """Alone, a shard of a shared step has no store, and so runs the units that were planned for it."""
+def local_job(step: Step, shard: int, upload: Upload, *, store: str = "", with_headers: bool = False) -> LocalJob:
+    """With no `store`, a shard of a shared step runs the units that were planned for it.
+
+    `with_headers` adds the line that the dialect's generator prints before each command, which an audit goes by.
+    """
     env = _env(step, upload)
     if step.count > 1 and not step.jobs:
         env |= {INDEX: str(shard), COUNT: str(step.count)}
     if step.shares_today:
-        env[STORE] = ""
-    entries = _entries(step, shard)
-    own_commands = []
-    for entry in entries:
-        if entry.loader or gives_the_index(entry.text):
-            own_commands.append(entry.text)
-        for command in entry.commands:
-            if not command.guard or shard in command.guard.shards:
-                own_commands.append(_without_guard(command))
-    script = _joined(step, [entry.text for entry in entries])
-    own_commands = [_in_the_job(step, text, upload) for text in own_commands]
-    return LocalJob(step.folder.path, env, _in_the_job(step, script, upload), own_commands)
-
-
-def logged_job(step: Step, shard: int, upload: Upload) -> LocalJob:
-    """The job with the header that its dialect's generator prints before each command, which an audit goes by."""
-    job = local_job(step, shard, upload)
-    header = dialect_of(step).command_header
-    if not header or not step.prints_headers:
-        return job
+        # A job that took itself for a retry would run the other shards' units too.
+        env |= {STORE: store, "BUILDKITE_RETRY_COUNT": "0"}
     entries = _entries(step, shard)
     lines = []
     for number, entry in enumerate(entries, 1):
-        preview = _NOT_IN_A_HEADER.sub("", entry.text.split("\n")[0])
-        printed = header.template.format(number=number, total=len(entries), preview=preview)
-        lines.append(f"echo {shlex.quote(printed)}")
+        if with_headers and (header := _header(step, entry, number, len(entries))):
+            lines.append(f"echo {shlex.quote(header)}")
+        # Set-up may have named the fleet's store, and each claim reads the variable anew.
+        if any(command.is_claimed for command in entry.commands):
+            lines.append(f"{STORE}={shlex.quote(store)}")
         lines.append(_in_the_job(step, entry.text, upload))
-    return replace(job, script="\n".join(lines))
+    own_commands = [_in_the_job(step, text, upload) for text in _own_commands(entries, shard)]
+    return LocalJob(step.folder.path, env, _joined(step, lines), own_commands)
 
 
 def follow_up_job(step: Step, upload: Upload) -> LocalJob:
@@ -123,13 +111,32 @@ def announced_commands(step: Step, shard: int) -> dict[str | int, str]:
             guard = command.guard
             announced[command.id] = command.text
             # A header is printed even where a guard or a claim then skips the command.
-            if not guard or (guard.form != "claim" and shard in guard.shards):
+            if not guard or (not command.is_claimed and shard in guard.shards):
                 announced.setdefault(number, command.text)
     return announced
 
 
 def _entries(step: Step, shard: int) -> Sequence[Entry]:
     return step.jobs[shard].entries if step.jobs else step.entries
+
+
+def _header(step: Step, entry: Entry, number: int, total: int) -> str:
+    header = dialect_of(step).command_header
+    if not header or not step.prints_headers:
+        return ""
+    first_line = entry.text.partition("\n")[0]
+    return header.template.format(number=number, total=total, preview=_NOT_IN_A_HEADER.sub("", first_line))
+
+
+def _own_commands(entries: Sequence[Entry], shard: int) -> list[str]:
+    texts = []
+    for entry in entries:
+        if entry.loader or gives_the_index(entry.text):
+            texts.append(entry.text)
+        for command in entry.commands:
+            if not command.guard or shard in command.guard.shards:
+                texts.append(_without_guard(command))
+    return texts
 
 
 def _env(step: Step, upload: Upload) -> dict[str, str]:

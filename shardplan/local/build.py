@@ -5,10 +5,11 @@ import shlex
 import shutil
 import tempfile
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardplan.dialects.local_job import LocalJob, Upload, follow_up_job, logged_job
+from shardplan.dialects.local_job import LocalJob, Upload, follow_up_job, local_job
 from shardplan.local.clashes import uses_pytests_cache
 from shardplan.model.step import Step
 from shardplan.model.variables import COUNT, INDEX, STORE
@@ -43,6 +44,10 @@ class Build:
         return self.folder / "manifests"
 
     @property
+    def store(self) -> Path:
+        return self.folder / ".store"
+
+    @property
     def follow_up_log(self) -> Path:
         """`shardplan audit FOLDER` would take a `.log` for a shard's."""
         return self.folder / "follow-up.out"
@@ -52,10 +57,10 @@ class Build:
 
     def shard_job(self, shard: int) -> LocalJob:
         """Its `env` is the whole environment."""
-        job = logged_job(self.step, shard, self.upload)
+        job = local_job(self.step, shard, self.upload, store=str(self.store), with_headers=True)
         env = self._env_of(job)
         # pytest-cov erases, and later combines, every data file that lies beside its own.
-        own = self.folder / f"shard-{shard}"
+        own = self._folder_of(shard)
         own.mkdir()
         env["COVERAGE_FILE"] = str(own / ".coverage")
         # The option is an error where the cache is switched off, so it is given only where the cache is needed.
@@ -68,12 +73,14 @@ class Build:
         job = follow_up_job(self.step, self.upload)
         return replace(job, env=self._env_of(job))
 
-    def remove_store(self) -> None:
-        shutil.rmtree(self._store, ignore_errors=True)
+    def tidy(self) -> None:
+        shutil.rmtree(self.store, ignore_errors=True)
+        for shard in range(self.step.count):
+            with suppress(OSError):  # It stays if the shard wrote to it.
+                self._folder_of(shard).rmdir()
 
-    @property
-    def _store(self) -> Path:
-        return self.folder / ".store"
+    def _folder_of(self, shard: int) -> Path:
+        return self.folder / f"shard-{shard}"
 
     def _env_of(self, job: LocalJob) -> dict[str, str]:
         env = self.outside | job.env
@@ -84,9 +91,6 @@ class Build:
             "SHARDPLAN_MANIFEST_DIR": str(self.manifests),
             "SHARDPLAN_SHARED_CHECKOUT": "1",
         }
-        if self.step.shares_today:
-            self._store.mkdir(exist_ok=True)
-            env[STORE] = str(self._store)
         return env
 
 
@@ -101,4 +105,5 @@ def new_build(step: Step, *, interpolates: bool) -> Build:
     }
     build = Build(step, folder, outside, Upload(interpolates, outside))
     build.manifests.mkdir()
+    build.store.mkdir()
     return build

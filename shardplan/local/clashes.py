@@ -8,7 +8,6 @@ from shardplan.local.devices import Gpus
 from shardplan.local.inventory import CUDA, HIP, ROCR, VISIBILITY
 from shardplan.model.command import Command
 from shardplan.model.step import Step
-from shardplan.model.variables import STORE
 from shardplan.report.text import shortened
 
 _QUOTED_CHARACTERS = 80
@@ -18,18 +17,14 @@ _USES_LAST_FAILED = re.compile(r"--(lf|last-failed|sw|stepwise)\b")
 
 
 def refuse_escapes(step: Step, gpus: Gpus) -> None:
-    """Raises InputError if a command would take a shard off its GPUs, or off this run's store."""
+    """Raises InputError if a command would take a shard off its GPUs."""
     for command in step.commands:
-        place = f"{step.path}:{command.line}"
-        if step.shares_today and _sets(command.text, STORE):
-            message = f"{_quoted(command)} sets {STORE}, so the shards would not share through this run's own folder"
-            raise InputError(message, place=place, hint="Set it in the step's `env`, or on the agents.")
         for variable in _confining_variables(gpus):
             if _picks_gpus(command.text, variable):
                 first = ",".join(map(str, range(step.gpus)))
                 message = f"{_quoted(command)} sets {variable}, so it would leave the GPUs that its shard is given"
                 hint = f"Derive the value from the variable itself, or let the shards take turns: --devices {first}."
-                raise InputError(message, place=place, hint=hint)
+                raise InputError(message, place=f"{step.path}:{command.line}", hint=hint)
 
 
 def warnings_for(step: Step, gpus: Gpus) -> Iterator[str]:
@@ -70,8 +65,7 @@ def _files_that_pick_gpus(command: Command, gpus: Gpus) -> Iterator[str]:
 def _shared_writes(command: Command) -> Iterator[str]:
     if command.role == "setup" and command.effects.prepares:
         yield f"every shard runs {_quoted(command)} in this one checkout, at the same time. {_ONE_AT_A_TIME}"
-    is_cut = command.guard is not None and len(command.guard.shards) > 1
-    if command.role != "test" or not is_cut:
+    if command.role != "test" or not _is_cut(command):
         return
     # The runtime gives each shard a name of its own for a report that the step uploads.
     renamed = command.split.planned.reports if command.split else []
@@ -82,14 +76,17 @@ def _shared_writes(command: Command) -> Iterator[str]:
             yield f"each shard's part of {_quoted(command)} writes over the same {path}"
 
 
-def _sets(text: str, variable: str) -> bool:
-    return bool(re.search(rf"\b{variable}=|(\bunset\b[\w \t-]*|-u) {variable}\b", text))
+def _is_cut(command: Command) -> bool:
+    """In a shared step, other shards may take parts of a command that has one owner."""
+    has_parts = bool(command.split and command.split.planned.units)
+    return has_parts or bool(command.guard and len(command.guard.shards) > 1)
 
 
 def _picks_gpus(text: str, variable: str) -> bool:
     """A value that hides every GPU, or that is made from the shard's own list, stays within that list."""
     harmless = rf"""\b{variable}=(""|''|-1|["']-1["'])?(?=[\s;]|$)|\b{variable}=[^\n;]*\$\{{?{variable}\b"""
-    return _sets(re.sub(harmless, "", text), variable)
+    changes = rf"\b{variable}=|(\bunset\b[\w \t-]*|-u) {variable}\b"
+    return bool(re.search(changes, re.sub(harmless, "", text)))
 
 
 def _quoted(command: Command) -> str:

@@ -50,7 +50,7 @@ def run_whole_step(build: Build, gpus: Gpus, settings: Settings, why_no_follow_u
     try:
         outcome.stopped_by = _run(outcome.shards, gpus)
     finally:
-        build.remove_store()
+        build.tidy()
     if step.count > 1 and not outcome.stopped_by:
         outcome.audits = _audit(outcome, settings)
     if not step.follow_up:
