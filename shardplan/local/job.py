@@ -1,5 +1,6 @@
 """One job, from waiting for its turn until its last process is gone."""
 
+import math
 import os
 import shutil
 import signal
@@ -17,6 +18,8 @@ State = Literal["waiting", "running", "stopping", "passed", "failed", "stopped",
 
 # The time that a process has to end by itself before it is killed. It is the Buildkite agent's default.
 GRACE_S = 10.0
+# What outlives the job's shell gets this long to end unasked. A `tee` may still be writing the last lines.
+_LINGER_S = 1.0
 # SIGKILL does not end a process that is stuck in a driver, so it is waited for only this long.
 _KILL_WAIT_S = 5.0
 _SIGNALLED = 128  # A shell reports death by signal N as this plus N.
@@ -45,7 +48,8 @@ class RunningJob:
         self._job = job
         self._began: float | None = None
         self._ended: float | None = None
-        self._kill_at: float | None = None
+        self._clear_at = math.inf  # When to stop what its shell has left running.
+        self._kill_at = math.inf
         self._was_stopped = False
 
     @property
@@ -92,27 +96,30 @@ class RunningJob:
 
     def kill(self) -> None:
         self.stop(signal.SIGKILL)
-        if self._kill_at is not None:
-            self._kill_at = min(self._kill_at, time.monotonic())
+        self._kill_at = min(self._kill_at, time.monotonic())
 
     def poll(self) -> None:
         """The job stays active until its last process is gone, since that may hold the GPUs of the next job."""
+        now = time.monotonic()
         if self.exit_status is None and self._shell.poll() is not None:
             self.exit_status = as_a_shell_reports(self._shell.returncode)
-            self._ended = time.monotonic()
+            self.state = "stopping"
+            self._ended = now
+            self._clear_at = now + _LINGER_S
+        if self.state == "running":
+            return
+        if now >= self._clear_at:
+            self._clear_at = math.inf
             # This also reaches what the shell started with `&`, which ignores SIGINT.
             self.left_processes = self._begin_stopping(signal.SIGTERM) and not self._was_stopped
-        if self._kill_at is None:
-            return
-        overdue_s = time.monotonic() - self._kill_at
-        has_processes = self._tree.send(signal.SIGKILL if overdue_s >= 0 else 0)
-        self.has_survivors = overdue_s > _KILL_WAIT_S
+        has_processes = self._tree.send(signal.SIGKILL if now >= self._kill_at else 0)
+        self.has_survivors = has_processes and now > self._kill_at + _KILL_WAIT_S
         if self.has_survivors or (self.exit_status is not None and not has_processes):
             self._finish()
 
     def _begin_stopping(self, number: int) -> bool:
         self.state = "stopping"
-        self._kill_at = self._kill_at or time.monotonic() + GRACE_S
+        self._kill_at = min(self._kill_at, time.monotonic() + GRACE_S)
         return self._tree.send(number)
 
     def _finish(self) -> None:

@@ -14,7 +14,7 @@ from shardplan.ingest.log_lines import MARKER_START
 from shardplan.ingest.log_stamps import plain
 
 _READ_BYTES = 1 << 16  # What a pipe holds on Linux.
-_QUIET_S = 0.1  # How soon the copying ends after it is told to, if some process still holds the pipe open.
+_QUIET_MS = 100  # How soon the copying ends after it is told to, if some process still holds the pipe open.
 _KEPT_LINE_BYTES = 2000  # Of a longer line, only the log has the rest.
 _TAIL_LINES = 25  # Enough for pytest's summary and the end of a traceback.
 _MARKER = re.compile(re.escape(MARKER_START) + r"(\w+)")
@@ -66,10 +66,12 @@ class JobLog:
         self._file.close()
 
     def _copy(self, source: int) -> None:
+        waiter = select.poll()
+        waiter.register(source, select.POLLIN)
         while True:
             # What the job wrote before it ended is in the pipe by now, so one more read gets all of it.
             is_last_read = self._is_closing
-            if select.select([source], [], [], _QUIET_S)[0]:
+            if waiter.poll(_QUIET_MS):
                 chunk = os.read(source, _READ_BYTES)
                 if not chunk:
                     break

@@ -22,6 +22,10 @@ class Signals:
     def __init__(self) -> None:
         self.received: list[int] = []
 
+    @property
+    def first(self) -> int | None:
+        return self.received[0] if self.received else None
+
     @contextmanager
     def listening(self) -> Iterator[None]:
         previous = {}
@@ -83,7 +87,8 @@ class Scheduler:
         number = signal.SIGINT if received[0] == signal.SIGINT else signal.SIGTERM
         for job in self._jobs:
             job.stop(number)
-            if len(received) > 1:
+            # Only Ctrl-C hurries it. `timeout`, and a terminal that closes, send their one signal twice.
+            if signal.SIGINT in received[1:]:
                 job.kill()
 
     def _follow_processes(self) -> None:

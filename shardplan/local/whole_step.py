@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from shardplan.config import Settings
 from shardplan.dialects.local_job import announced_commands
+from shardplan.errors import InputError
 from shardplan.local.build import Build
 from shardplan.local.devices import Gpus
 from shardplan.local.job import RunningJob, as_a_shell_reports
@@ -12,6 +13,7 @@ from shardplan.local.progress import progress_of
 from shardplan.local.scheduler import Scheduler, Signals
 from shardplan.model.job import Job
 from shardplan.model.step import Step
+from shardplan.sharding.follow_up import downloads_coverage
 from shardplan.verify.audit import StepAudit, audit_step
 from shardplan.verify.proofs import Collector
 
@@ -23,7 +25,11 @@ class Outcome:
     audits: list[StepAudit] = field(default_factory=list)  # Empty for one shard, and for a run that was stopped.
     follow_up: RunningJob | None = None
     why_no_follow_up: str = ""
-    stopped_by: int | None = None  # A signal's number.
+    signals: Signals = field(default_factory=Signals)
+
+    @property
+    def stopped_by(self) -> int | None:
+        return self.signals.first
 
     @property
     def jobs(self) -> list[RunningJob]:
@@ -47,18 +53,19 @@ class Outcome:
 def run_whole_step(build: Build, gpus: Gpus, settings: Settings, why_no_follow_up: str) -> Outcome:
     step = build.step
     outcome = Outcome(build, [_shard(build, index) for index in range(step.count)])
-    try:
-        outcome.stopped_by = _run(outcome.shards, gpus)
-    finally:
-        build.tidy()
-    if step.count > 1 and not outcome.stopped_by:
-        outcome.audits = _audit(outcome, settings)
-    if not step.follow_up:
-        return outcome
-    outcome.why_no_follow_up = why_no_follow_up or _what_holds_back_the_follow_up(outcome)
-    if not outcome.why_no_follow_up:
-        outcome.follow_up = RunningJob("follow-up", build.follow_up_job(), JobLog(build.follow_up_log, {}))
-        outcome.stopped_by = _run([outcome.follow_up], gpus)
+    signals = outcome.signals
+    with signals.listening():
+        try:
+            Scheduler(outcome.shards, gpus, signals).run(progress_of(outcome.shards))
+        finally:
+            build.tidy()
+        if step.count > 1 and not signals.first:
+            outcome.audits = _audit(outcome, settings)
+        if step.follow_up:
+            outcome.why_no_follow_up = why_no_follow_up or _what_holds_back_the_follow_up(outcome)
+        if step.follow_up and not outcome.why_no_follow_up:
+            outcome.follow_up = RunningJob("follow-up", build.follow_up_job(), JobLog(build.follow_up_log, {}))
+            Scheduler([outcome.follow_up], gpus, signals).run(progress_of([outcome.follow_up]))
     return outcome
 
 
@@ -69,6 +76,8 @@ def obstacle_to_follow_up(step: Step) -> str:
         return f"{step.follow_up.stale}; run `shardplan balance --write`"
     if any("buildkite-agent" in text for text in step.follow_up.commands):
         return "it calls buildkite-agent, which needs a real build"
+    if not step.follow_up.commands and not any(map(downloads_coverage, step.follow_up.copied)):
+        return "only plugins do its work"
     return ""
 
 
@@ -87,20 +96,18 @@ def _shard(build: Build, index: int) -> RunningJob:
     return RunningJob(f"shard {index}", build.shard_job(index), log)
 
 
-def _run(jobs: list[RunningJob], gpus: Gpus) -> int | None:
-    """Returns the signal that stopped them, if one did."""
-    signals = Signals()
-    with signals.listening():
-        Scheduler(jobs, gpus, signals).run(progress_of(jobs))
-    return signals.received[0] if signals.received else None
-
-
 def _audit(outcome: Outcome, settings: Settings) -> list[StepAudit]:
     build = outcome.build
     step = build.step
     collector = Collector([step], settings, [step.key])
-    for index, shard in enumerate(outcome.shards):
-        job = Job(step.key, "", shard=index, shards=step.count, state="failed" if shard.exit_status else "passed")
-        collector.add_log_of(job, shard.log.path)
-    collector.add_paths([build.manifests])
+    try:
+        for index, shard in enumerate(outcome.shards):
+            job = Job(step.key, "", shard=index, shards=step.count, state="failed" if shard.exit_status else "passed")
+            collector.add_log_of(job, shard.log.path)
+        collector.add_paths([build.manifests])
+    except InputError as error:
+        # How the shards ended is still worth reporting.
+        audit = StepAudit(step.key, "")
+        audit.add("no-evidence", str(error))
+        return [audit]
     return [audit_step(key, number, proofs) for (key, number), proofs in collector.found.items()]

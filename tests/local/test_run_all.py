@@ -55,6 +55,13 @@ def test_a_finding_fails_a_run_whose_shards_all_passed(machine):
     assert "missing-test" in [finding["code"] for finding in result["audit"]["findings"]]
 
 
+def test_evidence_that_cannot_be_read_is_a_finding(machine):
+    machine.step("""echo '{"shardplan_manifest": 2}' > "$SHARDPLAN_MANIFEST_DIR/a.json" """, "")
+    result = machine.json(status=1)
+    assert [finding["code"] for finding in result["audit"]["findings"]] == ["no-evidence"]
+    assert [shard["state"] for shard in result["shards"]] == ["passed"] * 2
+
+
 def test_the_end_of_a_failed_shards_log_is_shown_as_text(machine):
     machine.step("echo fine", r"seq 100; printf '\033]0;title\007[bold]x\377\n10%%\r99%%\nno newline'; kill -9 $$")
     result = machine.run(status=1)
@@ -86,12 +93,19 @@ def test_last_failed_reads_the_shards_own_cache(machine):
     assert [shard["exit_status"] for shard in machine.json(status=1)["shards"]] == [1, 0]
 
 
-def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine):
+def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine, monkeypatch):
+    monkeypatch.setattr("shardplan.local.job._LINGER_S", 0)
     machine.gpus(1)
     leaves = "setsid sh -c 'echo $$ > draft; mv draft pid; exec sleep 600' & await pid"
     machine.step(leaves, '! grep -qs "(sleep) [^Z]" /proc/$(cat pid)/stat')
     assert "shard 0 left processes running, which were stopped" in machine.run().stderr
     assert not is_running(machine.project.read("pid"))
+
+
+def test_output_that_is_written_just_after_the_shell_ends_is_kept(machine, monkeypatch):
+    monkeypatch.setattr("shardplan.local.job._LINGER_S", 30)
+    machine.project.pipeline("exec > >(sleep 0.2; cat)", "echo last words; exit 3")
+    assert "\n  last words\n" in machine.run(status=1).stderr
 
 
 def test_shared_writes_get_a_warning(machine, suite):
