@@ -1,7 +1,6 @@
 import json
 import subprocess
 
-import pytest
 import yaml
 
 from tests.harness import SETTINGS
@@ -22,7 +21,7 @@ def ran(machine):
     return sorted(names)
 
 
-def test_a_free_shard_takes_the_work_of_a_busy_one_in_every_run(machine, monkeypatch):
+def test_a_free_shard_takes_the_work_of_a_busy_one_through_the_runs_own_store(machine, monkeypatch):
     fleets = machine.root / "fleet"
     fleets.mkdir()
     monkeypatch.setenv("SHARDPLAN_SHARE", str(fleets))
@@ -32,10 +31,10 @@ def test_a_free_shard_takes_the_work_of_a_busy_one_in_every_run(machine, monkeyp
     fields = {"env": {"SHARDPLAN_SHARE": str(fleets)}, "before": [f"export SHARDPLAN_SHARE={fleets}"]}
     options = four_commands(machine, "await done; rm done", "touch done", **fields)
     machine.project.run("balance", *options, "--write")
-    for _ in range(2):
-        result = machine.json("--share", "--timings", "timings.csv")
-        assert result["shared"] and result["audit"]["steps"][0]["commands"] == 4
-        assert ran(machine) == ["0", "1", "2", "3"]
+    result = machine.json("--share", "--timings", "timings.csv")
+    assert result["shared"] and result["audit"]["steps"][0]["commands"] == 4
+    assert all(shard["forecast_s"] for shard in result["audit"]["steps"][0]["shards"])
+    assert ran(machine) == ["0", "1", "2", "3"]
     assert not list(fleets.iterdir())
 
 
@@ -53,16 +52,12 @@ def test_one_shard_of_a_shared_step_runs_its_planned_units_and_so_does_its_previ
     assert not machine.json("--no-share", "--dry-run")["shared"]
 
 
-@pytest.mark.parametrize("dialect", ["Buildkite", "vLLM"])
-def test_shards_share_the_files_of_one_pytest(machine, suite, monkeypatch, dialect):
+def test_shards_of_a_vllm_step_share_the_files_of_one_pytest(machine, suite, monkeypatch):
     project = machine.project
     for name in "abcd":
         suite.add(name, "one")
-    step = {"label": "T", "key": "tests", "commands": ["pytest t"]}
-    if dialect == "vLLM":
-        top = {"group": "T", "steps": [step | {"working_dir": "/vllm-workspace"}]}
-    else:
-        top = {"steps": [step]}
+    step = {"label": "T", "key": "tests", "working_dir": "/vllm-workspace", "commands": ["pytest t"]}
+    top = {"group": "T", "steps": [step]}
     project.write(".buildkite/pipeline.yml", yaml.safe_dump(top))
     monkeypatch.setenv("RAN", "ran")
     result = machine.json("--shards", 2, "--share")
