@@ -18,7 +18,7 @@ _QUIET_MS = 100  # How soon the copying ends after it is told to, if some proces
 _KEPT_LINE_BYTES = 2000  # Of a longer line, only the log has the rest.
 _TAIL_LINES = 25  # Enough for pytest's summary and the end of a traceback.
 _MARKER = re.compile(re.escape(MARKER_START) + r"(\w+)")
-_MANIFEST_LINE = "shardplan-manifest "
+_FOR_THE_AUDIT = ("shardplan-manifest ", "shardplan claim ")
 
 
 class JobLog:
@@ -42,7 +42,7 @@ class JobLog:
     def last_line(self) -> str:
         """`pytest -v` prints a test's name when it starts, and ends the line only when the test does."""
         unfinished = _as_shown(self._unfinished)
-        if unfinished and not unfinished.startswith(_MANIFEST_LINE):
+        if unfinished and not unfinished.startswith(_FOR_THE_AUDIT):
             return unfinished
         return self._tail[-1] if self._tail else ""
 
@@ -90,10 +90,13 @@ class JobLog:
         self._unfinished = _kept_part(rest)
 
     def _note(self, line: str) -> None:
+        """The tail has no headers, since those of the commands that a guard skips would read as if they ran."""
         name = _name_announced_by(line)
-        if name in self._announced and self.commands[-1:] != [self._announced[name]]:
-            self.commands.append(self._announced[name])
-        if line and not line.startswith(_MANIFEST_LINE):
+        if name in self._announced:
+            command = " ".join(self._announced[name].split())
+            self.commands.append(command)
+            self._tail.append(f"$ {command}")
+        elif line and not name and not line.startswith(_FOR_THE_AUDIT):
             self._tail.append(line)
 
     def _write(self, data: bytes) -> None:

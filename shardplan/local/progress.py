@@ -131,7 +131,7 @@ def _activity(job: RunningJob) -> str:
     if job.state == "failed":
         return f"exit status {job.exit_status}"
     if job.is_active and job.log.commands:
-        return visible(" ".join(job.log.commands[-1].split()))
+        return visible(job.log.commands[-1])
     return ""
 
 

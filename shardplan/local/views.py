@@ -88,8 +88,10 @@ def _verdict(outcome: Outcome) -> str:
     if outcome.stopped_by:
         return f"Stopped by {signal.Signals(outcome.stopped_by).name}."
     faults = []
-    if outcome.failed:
-        faults.append(f"{', '.join(job.name for job in outcome.failed)} failed")
+    if len(outcome.failed) == 1:
+        faults.append(f"{outcome.failed[0].name} failed")
+    elif outcome.failed:
+        faults.append(f"{plural(len(outcome.failed), 'shard')} failed")
     if outcome.findings:
         faults.append(f"the audit has {plural(outcome.findings, 'finding')}")
     if faults:

@@ -30,7 +30,7 @@ def test_a_vllm_step_runs_as_planned_without_being_written(machine, device):
     result = machine.run("--shards", 2, status=1)
     assert "2 commands ran exactly once, on 2 shards" in result.stdout and "FAILED: shard 1 failed." in result.stdout
     assert "shard 1: runs pytest -v test_b.py" in result.stderr and "assert 1 == 2" in result.stderr
-    assert "shard 0: runs pytest -v test_b.py" not in result.stderr
+    assert "shard 0: runs pytest -v test_b.py" not in result.stderr and "+++" not in result.stderr
     assert written.read_text() == before
 
 
