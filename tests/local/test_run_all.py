@@ -84,13 +84,12 @@ def test_no_job_passes_for_an_outer_job_or_for_another(machine, monkeypatch):
     assert [len(set(column)) for column in columns] == [2, 2, 4, 1, 4]
 
 
-def test_last_failed_reads_the_shards_own_cache(machine):
-    project = machine.project
-    project.write("test_a.py", "def test_a(): assert False")
-    project.write("test_b.py", "def test_b(): pass")
-    retry = "pytest test_a.py || { touch failed; await passed; pytest --lf --lfnf none test_a.py; }"
-    machine.step(retry, "await failed; pytest --cache-clear test_b.py; touch passed")
-    assert [shard["exit_status"] for shard in machine.json(status=1)["shards"]] == [1, 0]
+def test_last_failed_uses_the_shards_own_cache(machine):
+    machine.project.write("test_a.py", "def test_a(): assert False")
+    machine.step("pytest --lf test_a.py", "")
+    logs = Path(machine.json(status=1)["logs"])
+    assert "test_a" in (logs / "shard-0/.pytest_cache/v/cache/lastfailed").read_text()
+    assert not Path(".pytest_cache").exists()
 
 
 def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine, monkeypatch):
