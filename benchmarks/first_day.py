@@ -64,6 +64,8 @@ class Result(NamedTuple):
     test: str
     outcome: str
     cpu_s: float
+    began: float
+    ended: float
 
 
 class Played(NamedTuple):

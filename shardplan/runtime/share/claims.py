@@ -39,6 +39,14 @@ class Claims:
         self._memory = shard.memory
         self._command = command
         self._mine = f"{command.id}/{shard.index}"
+        self._upcoming: list[str] = []
+        self._place: dict[str, int] = {}
+        self._seen_holders: dict[str, str | None] = {}
+
+    def expect(self, works: Sequence[Work], selection: str = "") -> None:
+        """Gives the order of the claims to come, so that one read can pass over all that the others have taken."""
+        self._upcoming = [self._claim_name(work, selection) for work in works]
+        self._place = {name: at for at, name in enumerate(self._upcoming)}
 
     def decide(self, work: Work, selection: str = "") -> Decision:
         """Claims the work if it is free. Within a job the answer never changes.
@@ -111,6 +119,9 @@ class Claims:
             return Decision(LEFT)
         if len(work.takers) == 1:
             return Decision(CLAIMED, index)
+        seen = self._seen_holders.get(name)
+        if seen and self._is_another_taker(seen, work):
+            return Decision(TAKEN, int(seen))
         try:
             self._join()
             holder = self._shard.put_if_absent(name, str(index))
@@ -120,11 +131,18 @@ class Claims:
             must_run = error.may_have_written or self._must_run_with_no_store(work)
             return Decision(UNCLAIMED if must_run else LEFT, fault=str(error))
         if self._is_another_taker(holder, work):
+            self._read_ahead(name, 2 * len(work.takers))
             return Decision(TAKEN, int(holder))
         self._memory.set(f"holds/{self._mine}", True)
         if holder != str(index):
             return Decision(UNCLAIMED, fault="the store holds a claim that no shard made")
         return Decision(CLAIMED, index)
+
+    def _read_ahead(self, after: str, count: int) -> None:
+        start = self._place.get(after, len(self._upcoming)) + 1
+        if names := self._upcoming[start : start + count]:
+            with suppress(StoreError):
+                self._seen_holders = dict(zip(names, self._shard.read(names)))  # noqa: B905
 
     def _must_run_with_no_store(self, work: Work) -> bool:
         if work.owner == self._shard.index or self._shard.is_repeat:
@@ -164,7 +182,9 @@ class Claims:
         return Decision(UNCLAIMED if self._shard.index in self._command.owners else LEFT, fault=fault)
 
     def _is_another_taker(self, holder: str | None, work: Work) -> bool:
-        return holder in {str(taker) for taker in work.takers if taker != self._shard.index}
+        if holder is None or not holder.isdecimal():
+            return False
+        return int(holder) in work.takers and int(holder) != self._shard.index
 
     def _claim_name(self, work: Work, selection: str = "") -> str:
         if not self._command.is_cut:

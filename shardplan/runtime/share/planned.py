@@ -47,8 +47,10 @@ class SharedCommand:
     def of_unit(self, unit: str) -> Work:
         unit = self._leaders.get(unit, unit)
         owner = self._entry["units"][unit]
-        takers = self.takers.intersection(self._entry.get("only", {}).get(unit, self.takers))
-        return Work(unit, owner, takers | {owner})
+        only = self._entry.get("only", {}).get(unit)
+        if only is None:
+            return Work(unit, owner, self.takers)
+        return Work(unit, owner, self.takers.intersection(only) | {owner})
 
     def in_order(self) -> list[Work]:
         """The claims of a cut command, less those that stand for files which the planner could not see."""

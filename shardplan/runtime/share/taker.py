@@ -48,6 +48,7 @@ class Taker:
         self._journal = session.file(".decisions").open("ab", buffering=0)
         self._process = os.getpid()
         self._current: Any = None
+        self._place: dict[int, int] = {}
         self._claiming_s = 0.0  # The part of the current teardown that went on claims.
         config.add_cleanup(self._journal.close)
 
@@ -62,6 +63,8 @@ class Taker:
         self._session = session
         self._tear_down = session._setupstate.teardown_exact
         session._setupstate.teardown_exact = self._tear_down_for_the_next_claim
+        works = dict.fromkeys(self._work_of[id(item)] for item in session.items)
+        self._shared.claims.expect(list(works), self._shared.selection)
         self._shared.claims.connect()
 
         items_of = defaultdict(list)
