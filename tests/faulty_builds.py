@@ -280,14 +280,14 @@ class FaultyBuild:
 
     def _judge_the_audit(self, verdict):
         result = self.project.run("audit", self.folder / "evidence", "--step", "tests", "--json", status=None)
-        (step,) = json.loads(result.stdout)["steps"]
-        doubles = json.dumps([finding for finding in step["findings"] if finding["code"] == "doubled-test"])
+        findings = json.loads(result.stdout)["findings"]
+        doubles = json.dumps([finding for finding in findings if finding["code"] == "doubled-test"])
         unnamed = [
             test for test in verdict.doubled if f"check.sh {test}" not in doubles and f"test_{test[:2]}" not in doubles
         ]
         if unnamed:
             verdict.wrong.append(f"the audit does not name the doubled {unnamed}")
         has_a_store_fault = set(self.faults) & set(STORE_FAULTS)
-        others = [finding for finding in step["findings"] if finding["code"] != "doubled-test" or not has_a_store_fault]
+        others = [finding for finding in findings if finding["code"] != "doubled-test" or not has_a_store_fault]
         if verdict.is_green and others:
             verdict.wrong.append(f"the audit faults a sound build: {others}")
