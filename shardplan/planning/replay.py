@@ -13,6 +13,7 @@ from shardplan.model.plan import StepPlan
 from shardplan.packing.overheads import Overheads
 from shardplan.packing.problem import Problem
 from shardplan.packing.scoring import sampled_for_shards
+from shardplan.packing.sharing.batches import Batcher
 from shardplan.packing.sharing.simulation import Simulation, fixed_times
 from shardplan.packing.turns import shards_waited_for
 from shardplan.partitioning.greedy import longest_first
@@ -124,7 +125,7 @@ def _outcome(plan: StepPlan, test_s: list[float], setups: Floats, budget_s: floa
 def _shared_outcome(plan: StepPlan, problem: Problem, seconds: Floats, setups: Floats, budget_s: float) -> Outcome:
     """Who takes what depends on every shard's set-up, so the claims are played out over many draws of them."""
     assert plan.assignment
-    simulation = Simulation(problem, plan.assignment.claims, plan.count, plan.goal.at_once)
+    simulation = Simulation(Batcher(problem), plan.assignment.claims, plan.count, plan.goal.at_once)
     times = fixed_times(problem, seconds)
     starts = sampled_for_shards("shard", np.sort(setups), plan.count).T
     ends = simulation.ends(times, starts)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
+from shardplan.model.step import Step
 from shardplan.packing.count import evaluate
 from shardplan.planning.explain import THIN_BELOW_SAMPLES
 from shardplan.planning.problems import NO_SHARD, present_shards
@@ -57,19 +58,27 @@ def _minutes_for_shared_work(plan: StepPlan) -> int | None:
     present = step.timeout_minutes
     in_force = step.default_timeout_minutes or present
     needed = needed_minutes(plan)
-    one_job = _as_one_job(plan)
-    if one_job and one_job.rare_wall_s and needed and _is_fully_timed(plan):
-        if in_force is None:
-            return None if plan.status == "over_budget" else needed
-        if in_force * 60 < max(one_job.rare_wall_s, one_job.tail_wall_s or 0):
-            return needed
-        return needed if in_force > _KEPT_UP_TO * needed and not _is_thin(plan) else present
+    is_fully_timed = needed is not None and _is_fully_timed(plan)
     if in_force is None:
-        return None
-    # A timeout that was set for one job, or for shared work, already has room for the whole step.
-    if step.count == 1 or step.shares_today:
-        return present
-    return in_force * step.count
+        return needed if is_fully_timed and plan.status != "over_budget" else None
+    if needed and in_force * 60 < _least_for_one_job_s(plan):
+        return needed if is_fully_timed else max(needed, _for_the_whole_step(step, in_force))
+    if needed and is_fully_timed:
+        is_wasteful = in_force > _KEPT_UP_TO * needed and not _is_thin(plan) and plan.status != "over_budget"
+        return needed if is_wasteful else present
+    grown = _for_the_whole_step(step, in_force)
+    return present if grown == in_force else grown
+
+
+def _for_the_whole_step(step: Step, minutes: int) -> int:
+    """A timeout that was set for shared work already has room for all of it. One for guards has room for a shard."""
+    return minutes if step.shares_today else minutes * step.count
+
+
+def _least_for_one_job_s(plan: StepPlan) -> float:
+    one_job = _as_one_job(plan)
+    assert one_job
+    return max(one_job.rare_wall_s or 0, one_job.tail_wall_s or 0)
 
 
 def _as_one_job(plan: StepPlan) -> Assignment | None:

@@ -14,7 +14,7 @@ from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report import charts, comparison_view, summary, timelines
 from shardplan.report.accuracy import accuracy
 from shardplan.report.fleet_view import build_line
-from shardplan.report.sharing import sharing_facts
+from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.step_report import StepReport, worst_first
 from shardplan.report.text import capitalized, visible
 from shardplan.verify.base import Comparison
@@ -65,6 +65,7 @@ def _environment() -> jinja2.Environment:
         summary=summary,
         timelines=timelines,
         unit_rows=_unit_rows,
+        planned_units=PLANNED_UNITS,
         most_units=_MOST_UNITS,
     )
     return environment

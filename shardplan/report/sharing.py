@@ -6,6 +6,8 @@ from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_chance, show_time
 
+PLANNED_UNITS = "Each shard is shown with its planned units, as with no store."
+
 
 class Fact(NamedTuple):
     name: str
@@ -43,6 +45,8 @@ def _with_guards(shared: Assignment, guards: Assignment) -> str:
     more = len(guards.shards) - len(shared.shards)
     if more > 0:
         return f"would take {shards}, {more} more: {_figures(guards)}"
+    if more < 0 and not guards.failed:
+        return f"would do better, with {shards}: {_figures(guards)}"
     return f"would give, at {shards}: {_figures(guards)}"
 
 

@@ -9,7 +9,7 @@ from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.accuracy import accuracy
 from shardplan.report.measured import MeasuredBuild
-from shardplan.report.sharing import sharing_facts
+from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.step_report import StepReport
 from shardplan.report.summary import Table, longest_first, moves, remarks, sweep_table
 from shardplan.report.text import capitalized
@@ -64,6 +64,8 @@ def _shards(plan: StepPlan, assignment: Assignment) -> str:
         rows.append([str(index), show_time(test_s), _units_cell(plan, shard, seconds)])
     table = md.table(["Shard", "Tests", "Units"], rows, figures=range(2))
     section = md.paragraphs([table, and_more(plan.count - ROWS_SHOWN, "shard")])
+    if plan.is_shared:
+        section = md.paragraphs([section, PLANNED_UNITS])
     if len(plan.units) > _MOST_UNITS_UNFOLDED:
         return md.folded(f"The {plural(plan.count, 'shard')}", section)
     return section

@@ -9,7 +9,7 @@ from shardplan.planning import explain
 from shardplan.planning.timeouts import timeout_minutes
 from shardplan.quantities import show_budget, show_time
 from shardplan.report.console import Cell, Terminal
-from shardplan.report.sharing import sharing_facts
+from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.summary import headline, longest_first, moves, sweep_table
 from shardplan.report.text import shortened
 
@@ -94,6 +94,8 @@ def _show_shards(terminal: Terminal, plan: StepPlan, assignment: Assignment) -> 
         _show_units(terminal, plan, shard, seconds)
     if chart:
         terminal.line((" " * _INDENT + chart.legend(), "dim"))
+    if plan.is_shared:
+        terminal.line((" " * _INDENT + PLANNED_UNITS, "dim"))
 
 
 def _show_units(terminal: Terminal, plan: StepPlan, shard: Sequence[int], seconds: Sequence[float] | None) -> None:

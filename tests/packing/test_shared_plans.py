@@ -1,6 +1,6 @@
 import random
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from shardplan.model.claim import Claim
 from shardplan.packing.count import choose
 from shardplan.packing.problem import Goal, Problem, Rules, SharedCost, Sharing
 from shardplan.packing.sharing.costs import Costs
+from shardplan.packing.sharing.order import Orders
 
 
 def problem_of(seconds, *, commands=None, stretches=None, owners_only=(), files=(), setups=(60,) * 30, **fields):
@@ -67,6 +68,13 @@ def test_each_stretch_goes_longest_first():
 def test_an_order_that_packs_better_than_longest_first_is_taken():
     # Longest first gives 300 + 200 + 200 to one shard.
     assert on(2, problem_of([300, 300, 200, 200, 200])).shared_test_s in ([604, 606], [606, 604])
+
+
+def test_a_swap_is_made_only_between_whole_commands_of_one_stretch():
+    problem = problem_of([100] * 5, commands=[0, 1, 2, 3, 3], stretches=[0, 0, 1, 1])
+    orders = Orders(problem, problem.sharing, problem.forecast.typical)
+    claims = [Claim((unit,), 0, (0, 1)) for unit in range(5)]
+    assert [orders.may_change_places(*pair) for pair in pairwise(claims)] == [True, False, False, False]
 
 
 def test_small_files_come_last_to_fill_the_gaps():

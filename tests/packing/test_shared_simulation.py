@@ -11,14 +11,8 @@ from shardplan.forecast.random_numbers import DRAWS
 from shardplan.model.claim import Claim
 from shardplan.packing.count import evaluate, evaluate_with_waits
 from shardplan.packing.problem import Goal, Problem, SharedCost
-from shardplan.packing.sharing.simulation import (
-    BATCH_SHARE,
-    COMMAND_CLAIM_S,
-    PART_CLAIM_S,
-    Simulation,
-    Times,
-    fixed_times,
-)
+from shardplan.packing.sharing.batches import BATCH_SHARE, COMMAND_CLAIM_S, PART_CLAIM_S, Batcher
+from shardplan.packing.sharing.simulation import Simulation, Times, fixed_times
 
 BOTH = (0, 1)
 
@@ -37,7 +31,7 @@ def fixture(units, seconds, held_by=None):
 
 
 def ends(problem, claims, starts, at_once=None):
-    simulation = Simulation(problem, claims, len(starts), at_once)
+    simulation = Simulation(Batcher(problem), claims, len(starts), at_once)
     times = fixed_times(problem, problem.forecast.typical)
     return simulation.ends(times, np.array([starts], dtype=float))[0].round(2).tolist()
 
@@ -140,7 +134,7 @@ def test_all_builds_at_once_agree_with_each_shard_walking_alone(seed):
     slowness = numbers.uniform(0.8, 1.5, (20, count)).astype(np.float32)
 
     times = Times(lambda units: seconds[units].sum(axis=0), [45, 20])
-    at_once = Simulation(problem, claims, count).ends(times, starts, slowness)
+    at_once = Simulation(Batcher(problem), claims, count).ends(times, starts, slowness)
 
     for build in range(20):
         expected = walked(problem, claims, seconds[:, build], starts[build], slowness[build].tolist())

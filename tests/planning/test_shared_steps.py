@@ -152,3 +152,33 @@ def test_a_backtest_plays_the_claims_out(step):
     # One of the last build's two set-ups was slow. Guards miss if either shard draws it, and sharing if both do.
     assert step.json("backtest", *options)["actual_overrun"] == 0.75
     assert step.json("backtest", *options, "--share")["actual_overrun"] == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_mirror_with_its_steps_commands_takes_the_same_claims_on_its_own_times(step):
+    step.pipeline(*MINUTES, mirror={"amd": {"device": "mi300"}})
+    step.timings({command: minutes / 2 for command, minutes in MINUTES.items()}, step="amd-tests", name="amd.csv")
+    head, mirror = step.json("balance", *BUDGET, "--timings", "amd.csv", "--share")["steps"]
+    assert mirror["order"] == head["order"]
+    # Each of its two shards takes half of 14.9 minutes, ten claims and a set-up.
+    assert mirror["tail_wall_s"] == pytest.approx(447 + 20 + 32, abs=15)
+
+
+def test_a_mirror_with_fewer_tests_than_shards_lets_any_shard_take_them(project):
+    project.pipeline("pytest a.py", "pytest b.py", "pytest c.py", mirror={"amd": {"commands": ["pytest x.py"]}})
+    project.run("balance", "--shards", 3, "--share", "--write")
+    (plan,) = project.root.glob(".buildkite/**/amd-tests*.json")
+    assert [entry["takers"] for entry in json.loads(plan.read_text())["commands"]] == [[0, 1, 2]]
+    written = project.read()
+    project.run("balance", "--shards", 3, "--write")
+    assert project.read() == written
+
+
+def test_a_fleet_counts_the_usual_wait_into_shared_figures(step):
+    options = ("--timings", "timings.csv", "--budget", "21m", "--share")
+    alone = step.plan(*options)
+    waits = step.write("waits.csv", "step,build,shard,kind,unit,seconds\ntests,1,0,wait,,20\n")
+    fleet = step.write("fleet.yml", "queues:\n- {name: gpu, agents: 9, gpus_per_agent: 1}\n")
+    waited = step.plan(*options, "--timings", waits, "--fleet", fleet)
+    assert waited["order"] == alone["order"]
+    assert waited["tail_wall_s"] == pytest.approx(alone["tail_wall_s"] + 20)
+    assert waited["guards"]["tail_wall_s"] == pytest.approx(alone["without_store"]["tail_wall_s"] + 20)

@@ -4,6 +4,6 @@ The owners are packed as for guards. The modules then build on each other in thi
 
 - `rules` makes the claims, with every taker that the rules allow.
 - `order` sorts them, and `costs` takes off the takers whose start-up or fixture would cost more than it saves.
-- `simulation` plays the claims out, and `scoring` turns that into an assignment's figures.
+- `batches` joins short claims, `simulation` plays them out, and `scoring` turns that into an assignment's figures.
 - `by_count` picks the best order and takers for a count. `stability` decides whether today's stay.
 """

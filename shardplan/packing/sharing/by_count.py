@@ -11,7 +11,7 @@ from shardplan.packing.by_count import BestByCount
 from shardplan.packing.prepared import CAUTIOUS_DEVIATIONS, PreparedProblem
 from shardplan.packing.problem import Problem
 from shardplan.packing.sharing.costs import Costs, with_takers_as_today
-from shardplan.packing.sharing.order import Orders
+from shardplan.packing.sharing.order import Orders, are_few
 from shardplan.packing.sharing.rules import allowed_claims
 from shardplan.packing.sharing.scoring import SharedScorer
 
@@ -21,6 +21,10 @@ CLEARLY_LIKELIER = 0.003
 """A candidate wins on chance by at least this, about three sampled builds. Less may be the luck of the draws."""
 CLEARLY_FASTER = 0.99
 """With no such gap in chance, it wins with a typical wall under this share of the other's."""
+NEAR_MISS = 0.1
+"""Swaps are tried only for a count that fails with a chance within this of the confidence. They seldom gain more."""
+MOST_SWAPS = 20
+"""Only this many of the first claims are tried. Each swap takes a simulation, and short claims gain little by one."""
 
 
 class SharedByCount(BestByCount):
@@ -34,6 +38,7 @@ class SharedByCount(BestByCount):
         self.with_guards = BestByCount(prepared)
         self._orders = Orders(problem, self.sharing, _seconds_to_order_by(problem))
         self._costs = Costs(problem, self.sharing) if problem.forecast else None
+        self._scorer = SharedScorer(problem, prepared.scorer) if prepared.scorer else None
 
     @property
     def room_s(self) -> float:
@@ -54,17 +59,22 @@ class SharedByCount(BestByCount):
         count = len(owners.shards)
         if count == 1:
             return owners
-        orders = self._orders.candidates(self._allowed_claims(owners))
+        orders = self._orders.candidates(self._allowed_claims(owners), count)
         if self._costs is None:
             return self._scored(owners, tuple(next(orders)))
 
         usual_share, *other_shares = OPEN_SHARES
         order_of = {self._costs.with_fewer_takers(order, count, usual_share): order for order in orders}
         best = _best_of([self._scored(owners, claims) for claims in order_of])
-        others = dict.fromkeys(
-            self._costs.with_fewer_takers(order_of[best.claims], count, share) for share in other_shares
-        )
-        return _best_of([best, *(self._scored(owners, claims) for claims in others if claims != best.claims)])
+        order = order_of[best.claims]
+        for share in other_shares:
+            claims = self._costs.with_fewer_takers(order, count, share)
+            if claims != best.claims:
+                best = _best_of([best, self._scored(owners, claims)])
+        is_near_miss = best.failed and (best.chance or 0) >= self.prepared.goal.confidence - NEAR_MISS
+        if is_near_miss and are_few(best.claims, count):
+            return self._with_swaps(owners, best)
+        return best
 
     def as_today_for(self, owners: Assignment) -> Assignment:
         """These owners, with today's order and, at today's count, today's takers."""
@@ -77,13 +87,22 @@ class SharedByCount(BestByCount):
             return self._scored(owners, with_takers_as_today(problem, self.sharing, claims))
         return self._scored(owners, self._costs.with_fewer_takers(claims, count, OPEN_SHARES[0]))
 
+    def _with_swaps(self, owners: Assignment, best: Assignment) -> Assignment:
+        """Swaps neighbours in the order wherever that helps, until the count passes."""
+        for place in range(min(len(best.claims) - 1, MOST_SWAPS)):
+            claim, following = best.claims[place : place + 2]
+            if best.failed and self._orders.may_change_places(claim, following):
+                swapped = (*best.claims[:place], following, claim, *best.claims[place + 2 :])
+                best = _best_of([best, self._scored(owners, swapped)])
+        return best
+
     def _allowed_claims(self, owners: Assignment) -> list[Claim]:
         return allowed_claims(self.sharing, self.prepared.blocks, owners.shards)
 
     def _scored(self, owners: Assignment, claims: tuple[Claim, ...]) -> Assignment:
-        if self.prepared.scorer is None:
+        if self._scorer is None:
             return replace(owners, claims=claims)
-        return SharedScorer(self.prepared.problem, self.prepared.scorer).assignment(owners, claims)
+        return self._scorer.assignment(owners, claims)
 
 
 def _seconds_to_order_by(problem: Problem) -> Floats:

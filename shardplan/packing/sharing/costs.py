@@ -4,10 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from shardplan.model.claim import Claim
 from shardplan.packing.problem import Problem, Sharing
-from shardplan.packing.sharing.simulation import COMMAND_CLAIM_S
+from shardplan.packing.sharing.batches import COMMAND_CLAIM_S
 
 NEGLIGIBLE_S = COMMAND_CLAIM_S
 """A cost of no more than a claim bars no shard. Each unit with fewer takers than its command adds to the plan file."""
@@ -15,19 +16,21 @@ KEPT_COST_RATIO = 2.0
 """A cost may grow or shrink by this factor before today's takers must change. Less rewrites the plan more often."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Cost:
     """All that a shard pays once if it runs any of certain units."""
 
     seconds: float
-    owners: set[int]  # The shards that own any of the units. They stay takers.
-    others: list[int]  # The remaining shards, in the order in which they are let in.
+    payers: list[int]  # Every shard, in the order in which they are let in. The owners come first.
+    owner_count: int  # The shards that own any of the units always stay takers.
     work_left_s: float  # Of the units that have not been passed yet.
 
-    def payers(self) -> set[int]:
+    def payer_count(self, *, is_open: bool) -> int:
         """One more shard helps only if those before it would take longer over what is left than it takes to pay."""
-        most_payers = math.ceil(self.work_left_s / self.seconds)
-        return self.owners.union(self.others[: max(most_payers - len(self.owners), 0)])
+        if not is_open:
+            return self.owner_count
+        worth_paying = math.ceil(self.work_left_s / self.seconds)
+        return min(max(worth_paying, self.owner_count), len(self.payers))
 
 
 class Costs:
@@ -48,20 +51,19 @@ class Costs:
         costs_of = self._costs_of_each_unit(claims, count)
         work_left_s = sum(self._typical)
         open_from_s = open_share * work_left_s
+        takers_within = cache(_takers_within)  # Most neighbours have the same limits.
         limited = []
         for claim in claims:
             work_left_s -= sum(self._typical[unit] for unit in claim.units)
             is_open = open_share > 0 and work_left_s <= open_from_s
-            takers = set(claim.takers)
+            limits = []
             for unit in claim.units:
-                for cost in costs_of.get(unit, ()):
-                    takers &= cost.payers() if is_open else cost.owners
+                limits += [(cost, cost.payer_count(is_open=is_open)) for cost in costs_of.get(unit, ())]
+            takers = takers_within(claim.takers, tuple(limits))
+            limited.append(Claim(claim.units, claim.owner, takers))
             for unit in claim.units:
                 for cost in costs_of.get(unit, ()):
                     cost.work_left_s -= self._typical[unit]
-            if len(takers) < len(claim.takers):
-                claim = replace(claim, takers=tuple(sorted(takers)))
-            limited.append(claim)
         return tuple(limited)
 
     def _costs_of_each_unit(self, claims: Sequence[Claim], count: int) -> dict[int, list[_Cost]]:
@@ -74,7 +76,7 @@ class Costs:
         for units, seconds in self._seconds_by_units.items():
             owners = {owner_of[unit] for unit in units}
             others = _in_order_of_joining(owners, owners_of_command[self._command_of[units[0]]], count)
-            cost = _Cost(seconds, owners, others, sum(self._typical[unit] for unit in units))
+            cost = _Cost(seconds, [*owners, *others], len(owners), sum(self._typical[unit] for unit in units))
             for unit in units:
                 costs_of[unit].append(cost)
         return costs_of
@@ -91,6 +93,14 @@ def with_takers_as_today(problem: Problem, sharing: Sharing, claims: Sequence[Cl
         wanted = {*least.takers, *takers_today.get(claim.units, claim.takers)}
         kept.append(replace(claim, takers=tuple(shard for shard in claim.takers if shard in wanted)))
     return tuple(kept)
+
+
+def _takers_within(takers: tuple[int, ...], limits: tuple[tuple[_Cost, int], ...]) -> tuple[int, ...]:
+    """Each limit is a cost, and the number of shards that may pay it."""
+    allowed = set(takers)
+    for cost, payer_count in limits:
+        allowed.intersection_update(cost.payers[:payer_count])
+    return tuple(sorted(allowed))
 
 
 def _in_order_of_joining(owners: set[int], in_the_command: set[int], count: int) -> list[int]:

@@ -10,6 +10,9 @@ from shardplan.forecast.observed import Floats
 from shardplan.model.claim import Claim
 from shardplan.packing.problem import Problem, Sharing
 
+FEW_CLAIMS_A_SHARD = 20
+"""With more claims than this for each shard, short ones fill the gaps, and no order gains much over longest first."""
+
 Rank = tuple[float, ...]  # Lower comes first.
 
 
@@ -26,7 +29,7 @@ class Orders:
                 for unit in cost.units.tolist():
                     self._fixtures_of[unit].append(number)
 
-    def candidates(self, claims: list[Claim]) -> Iterator[list[Claim]]:
+    def candidates(self, claims: list[Claim], count: int) -> Iterator[list[Claim]]:
         """The plainest comes first. Each starts with the claims that have the fewest takers, while those are free."""
         lengths_s = [sum(self._unit_seconds[unit] for unit in claim.units) for claim in claims]
         longest_first = []
@@ -40,9 +43,11 @@ class Orders:
 
         yield self._sorted(claims, longest_first)
         # Small files fill the gaps that whole commands leave, even if their command also has a long one.
-        yield self._sorted(claims, cut_commands_last)
+        if 0 < sum(map(self._is_cut, claims)) < len(claims):
+            yield self._sorted(claims, cut_commands_last)
         # A few long claims may pack badly longest first. This order repeats the owners' packing on a typical build.
-        yield self._sorted(claims, as_the_owners_would)
+        if are_few(claims, count):
+            yield self._sorted(claims, as_the_owners_would)
 
     def as_today(self, claims: list[Claim]) -> list[Claim]:
         """A new claim goes first in its command or its stretch, since its time is only a guess."""
@@ -57,6 +62,13 @@ class Orders:
             return self._sharing.stretch_of[command], place_of_command.get(command, -1), command, place
 
         return sorted(claims, key=rank)
+
+    def may_change_places(self, claim: Claim, other: Claim) -> bool:
+        """Whether two neighbours may be swapped with no other change."""
+        if self._is_cut(claim) or self._is_cut(other):
+            return False
+        stretch_of = self._sharing.stretch_of
+        return stretch_of[self._command(claim)] == stretch_of[self._command(other)]
 
     def _sorted(self, claims: list[Claim], ranks: Sequence[Rank]) -> list[Claim]:
         """A command, a set of fixtures and a file each stand where their first claim would."""
@@ -81,6 +93,10 @@ class Orders:
 
     def _is_cut(self, claim: Claim) -> bool:
         return self._unit_counts[self._command(claim)] > 1
+
+
+def are_few(claims: Sequence[Claim], count: int) -> bool:
+    return len(claims) <= FEW_CLAIMS_A_SHARD * count
 
 
 def _starts_on_owners(claims: list[Claim], lengths_s: list[float]) -> list[float]:

@@ -12,6 +12,7 @@ from shardplan.model.assignment import Assignment
 from shardplan.model.claim import Claim
 from shardplan.packing.problem import Problem
 from shardplan.packing.scoring import CHANCE_GATE, ROUNDING, SLOW_SETUP_GATE, Scorer, sampled_for_shards
+from shardplan.packing.sharing.batches import Batcher
 from shardplan.packing.sharing.simulation import Simulation, Times, fixed_times
 
 
@@ -29,13 +30,14 @@ class SharedScorer:
         self._forecast = scorer.forecast
         self._goal = scorer.goal
         self._waits = waits
+        self._batcher = Batcher(problem)
 
     def assignment(self, owners: Assignment, claims: tuple[Claim, ...]) -> Assignment:
         """`owners` has the figures of the planned units, as they would run with no store."""
         count = len(owners.shards)
         # A fleet's waits already hold the turns that `concurrency` makes shards take.
         at_once = None if self._waits else self._goal.at_once
-        simulation = Simulation(self._problem, claims, count, at_once)
+        simulation = Simulation(self._batcher, claims, count, at_once)
 
         setups = self._scorer.sampled_setups(count).T
         ends = self._sampled_ends(simulation, setups + self._sampled_waits(count))
