@@ -119,7 +119,8 @@ def outcomes(tool: ModuleType, suites: list[Any], *options: str) -> list[Outcome
     for suite in suites:
         step = steps[suite.key]
         shards = [shard["units"] for shard in step["shards"]]
-        found.append(Outcome(step["chance"], tool.overrun_chance(suite, shards), len(shards)))
+        overruns = tool.shared_overrun_chance(suite, step) if "order" in step else tool.overrun_chance(suite, shards)
+        found.append(Outcome(step["chance"], overruns, len(shards)))
     return found
 
 
@@ -219,6 +220,17 @@ def by_seed(tool: ModuleType, data: Path, seeds: Sequence[int], count: int) -> N
     print_strict(strict, default)
 
 
+def with_sharing(tool: ModuleType, data: Path, seeds: Sequence[int], count: int) -> None:
+    print_header()
+    plans = []
+    for seed in seeds:
+        suites = draw_suites(tool, data, tool.HISTORIES, seed, count)
+        ours = outcomes(tool, suites, "--share")
+        plans += ours
+        print_row(f"seed {seed}", figures(tool, suites, ours))
+    print_groups(plans)
+
+
 def by_history(tool: ModuleType, data: Path, seed: int, count: int) -> None:
     print_header()
     for name in [*tool.HISTORIES, JOB_LIST]:
@@ -231,7 +243,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help=DATA_HELP)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="each history alone takes the first")
     parser.add_argument("--suites", type=int, default=1000)
-    parser.add_argument("--only", choices=["seeds", "histories"], help="run one part")
+    parser.add_argument("--only", choices=["seeds", "histories", "share"], help="run one part")
     options = parser.parse_args(argv)
     tool = load_tool(options.data)
     if options.only in (None, "seeds"):
@@ -240,6 +252,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.only in (None, "histories"):
         print("\n== histories", flush=True)
         by_history(tool, options.data, options.seeds[0], options.suites)
+    if options.only in (None, "share"):
+        print("\n== shared work", flush=True)
+        with_sharing(tool, options.data, options.seeds, options.suites)
 
 
 if __name__ == "__main__":
