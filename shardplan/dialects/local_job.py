@@ -121,8 +121,10 @@ def _entries(step: Step, shard: int) -> Sequence[Entry]:
 
 
 def _header(step: Step, entry: Entry, number: int, total: int) -> str:
+    """A mirror that inherits its commands has no markers in them, so it gets the headers of its step."""
     header = dialect_of(step).command_header
-    if not header or not step.prints_headers:
+    author = step.head if step.inherits_commands else step
+    if not header or not author.prints_headers:
         return ""
     first_line = entry.text.partition("\n")[0]
     return header.template.format(number=number, total=total, preview=_NOT_IN_A_HEADER.sub("", first_line))
