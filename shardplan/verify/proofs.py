@@ -167,6 +167,8 @@ class Collector:
         if not log.claims.job:
             manifests = of_one_job(manifests, source)
         key = manifests[0].step if manifests else ""
+        if known:
+            key = known.step  # A mirror's named job prints the key of the step that it mirrors.
         key = key or step_that_ran(log, self.steps, self.settings) or self._only_key()
         scripts = scripts_of_log(log, key, self.steps, self.settings)
         job = known or Job(key, "", state=state_of(log))

@@ -34,7 +34,8 @@ def test_a_vllm_step_runs_as_planned_without_being_written(machine, device):
     assert written.read_text() == before
 
 
-def test_a_mirror_that_inherits_quiet_commands_is_audited(machine):
+@pytest.mark.parametrize("style", ["guards", "jobs"])
+def test_a_mirror_that_inherits_quiet_commands_is_audited(machine, style):
     project = machine.project
     project.write(machine.root / "bin/pytest", "#!/bin/sh\nsleep 0.3\n").chmod(0o755)
     commands = ["pytest -q a.py", "pytest -q b.py", "pytest -q c.py"]
@@ -46,7 +47,8 @@ def test_a_mirror_that_inherits_quiet_commands_is_audited(machine):
         "mirror": {"amd": {"device": "mi300_1"}},
     }
     project.write(PIPELINE, yaml.safe_dump({"group": "T", "steps": [step]}))
-    assert project.json("run", "--step", "amd-t", "--all", "--shards", 2)["audit"]["steps"][0]["commands"] == 3
+    result = project.json("run", "--step", "amd-t", "--all", "--shards", 2, "--style", style)
+    assert result["audit"]["steps"][0]["commands"] == 3
 
 
 def test_a_cut_command_is_audited_by_this_runs_manifests_alone(machine, suite, monkeypatch):
