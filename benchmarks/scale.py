@@ -16,6 +16,7 @@ from typing import Any
 from calibration import DATA_HELP, DEFAULT_DATA, balance, draw_suites, load_tool
 from harness import PLAN_STATUSES, SHARDPLAN, Measured, measure
 from large_store import job_walls, large_steps
+from whole_build import insights_beside_balance
 
 STEPS = 1000
 UNITS = 100_000
@@ -117,7 +118,7 @@ def many_units(shape: str) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help=DATA_HELP)
-    parser.add_argument("--only", choices=[*SHAPES, "store", "steps"], help="run one part")
+    parser.add_argument("--only", choices=[*SHAPES, "store", "insights", "steps"], help="run one part")
     parser.add_argument("--large-steps", type=int, default=20, help="the most steps in the store; each takes 3 MB")
     options = parser.parse_args(argv)
     # Memory is measured first, since a child's peak is never under its parent's, and the suites make that large.
@@ -129,6 +130,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         print("\n== store", flush=True)
         job_walls(options.data)
         large_steps(options.large_steps)
+    if options.only in (None, "insights"):
+        print("\n== insights", flush=True)
+        insights_beside_balance(options.data)
     if options.only in (None, "steps"):
         print("\n== steps", flush=True)
         many_steps(options.data)

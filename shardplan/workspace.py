@@ -19,7 +19,7 @@ from shardplan.history.exclusions import Exclusion
 from shardplan.history.lanes import History
 from shardplan.history.seen_in_logs import tests_seen_in_logs
 from shardplan.history.sources import load_history
-from shardplan.insights.progress import Track, quietly
+from shardplan.insights.today import Today
 from shardplan.model.job import Job
 from shardplan.model.named_job import Style
 from shardplan.model.options import Options, WriteOptions
@@ -166,13 +166,12 @@ class Workspace:
         plans = [plan for plan in build.plans if plan.planned] if build else planner.plan_all()
         return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 
-    def graph(self, *, with_optional: bool, track: Track = quietly) -> BuildGraph:
-        """The whole build, on the fleet if there is one. It needs no budget."""
+    def today(self, *, planner: Planner | None = None, with_optional: bool = False) -> Today:
+        """The whole build, which needs no budget. `planner` is used if it has the evidence of every step."""
         fleet = load_fleet(self.fleet) if self.fleet else None
-        planner = Planner(self.to_plan.steps, self.history, self.options, whole_build=True)
-        for step in track(list(planner.evidence), "Reading the history"):
-            planner.evidence.get(step)  # The graph would gather it anyway, but with no progress to show.
-        return BuildGraph(planner, self.read.others, fleet, with_optional=with_optional)
+        if planner is None or len(planner.evidence) < len(self.all_steps):
+            planner = Planner(self.to_plan.steps, self.history, self.options, whole_build=True)
+        return Today(planner, self.read.others, fleet, self.max_gpus, with_optional)
 
     def rewrite(self, plans: Sequence[StepPlan], write_options: WriteOptions) -> list[Rewrite]:
         return rewrite(self.to_plan, plans, write_options)

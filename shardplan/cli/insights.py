@@ -13,7 +13,7 @@ from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.cli.parsed import DURATION
 from shardplan.emit.writable import settle
 from shardplan.errors import InputError
-from shardplan.insights.analysis import analyse, build_today
+from shardplan.insights.analysis import analyse
 from shardplan.insights.progress import Item, Track
 from shardplan.insights.target import OutOfReach, Reached
 from shardplan.report.insights_json import insights_as_json
@@ -40,8 +40,8 @@ def command(
     if target and workspace.shards:
         raise InputError("--target chooses the counts, and --shards fixes them", hint="Give one of them.")
     with _progress_bar() as track:
-        graph = workspace.graph(with_optional=optional, track=track)
-        build = build_today(graph, as_written=not workspace.has_goal, max_gpus=workspace.max_gpus, track=track)
+        today = workspace.today(with_optional=optional)
+        build = today.as_planned(track) if workspace.has_goal else today.as_written(track)
         insights = analyse(build, target, track)
     if isinstance(insights.target, Reached):
         _warn_of_unwritable_plans(insights.target, workspace)
@@ -60,7 +60,7 @@ def _progress_bar() -> Iterator[Track]:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Reading the pipelines", total=None)
+        task = progress.add_task("Reading the history", total=None)
 
         def track(items: Sequence[Item], description: str, /) -> Iterable[Item]:
             progress.reset(task, total=len(items), description=description)

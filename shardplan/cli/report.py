@@ -13,6 +13,7 @@ from shardplan.files import write_atomically
 from shardplan.formats.importer import Importer
 from shardplan.history.lanes import History
 from shardplan.history.sources import load_timings
+from shardplan.insights.analysis import Insights, analyse
 from shardplan.model.job import Job
 from shardplan.planning.planner import Planner
 from shardplan.report.accuracy import accuracy
@@ -60,7 +61,7 @@ def command(
         comparison = compare_with(base, workspace.paths, planned.planner, workspace.config, history)
 
     if output_format == "html":
-        document = render_page(reports, planned.build, comparison)
+        document = render_page(reports, planned.build, comparison, _insights(workspace, planned))
     else:
         document = plans_as_markdown(reports, planned.build, comparison=comparison) + "\n"
     if output:
@@ -98,6 +99,17 @@ def _plan(workspace: Workspace, history: History) -> Planned:
         return workspace.plan()
     planner = Planner(workspace.all_steps, history, workspace.options)
     return Planned(planner, [planner.as_written(step) for step in planner.steps])
+
+
+def _insights(workspace: Workspace, planned: Planned) -> Insights | None:
+    """They are about the whole build, so a report on named steps has none."""
+    if workspace.steps:
+        return None
+    try:
+        return analyse(workspace.today(planner=planned.planner).with_plans(planned.plans))
+    except InputError as error:
+        warn(f"the report has no insights: {error.with_hint()}")
+        return None
 
 
 def _step_reports(planned: Planned, actual: History) -> list[StepReport]:

@@ -45,15 +45,12 @@ class BuildGraph:
     def __init__(
         self, planner: Planner, others: Sequence[OtherStep], fleet: Fleet | None, *, with_optional: bool = True
     ) -> None:
-        """Raises InputError if steps wait for one another. An optional step that `--step` names always runs."""
+        """Raises InputError if steps wait for one another."""
         self.planner = planner
         self.fleet = fleet
         self.steps = list(planner.evidence)
         self.position = {step: at for at, step in enumerate(self.steps)}
-        self.left_out: set[Step] = set()
-        if not with_optional:
-            named = planner.options.steps
-            self.left_out = {step for step in self.steps if step.is_optional and not is_named(step, named)}
+        self.left_out = set() if with_optional else optional_steps(planner)
 
         self.work = work_of(self.steps, planner.evidence, fleet)
         self.follow_up_of: dict[Step, int] = {}
@@ -198,6 +195,11 @@ class BuildGraph:
             keys = [self.work[at].key for at in sorted(set(error.args[1]))]
             message = f"these steps wait for one another: {', '.join(keys[:_STEPS_NAMED])}"
             raise InputError(message, hint="Remove one of their `depends_on`.") from error
+
+
+def optional_steps(planner: Planner) -> set[Step]:
+    """One that `--step` names has been asked for, and so is not among them."""
+    return {step for step in planner.evidence if step.is_optional and not is_named(step, planner.options.steps)}
 
 
 def _on_the_latest_queue(jobs: Sequence[Job]) -> list[Job]:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from shardplan.fleet.graph import BuildGraph, Timed
-from shardplan.fleet.joint import plan_build
+from shardplan.fleet.graph import BuildGraph
 from shardplan.insights.build import Build, Outcome
 from shardplan.insights.curve import price_curve
 from shardplan.insights.floors import FLOORS_FOUND, Floor, climb_ladders, floors_of
@@ -14,9 +13,6 @@ from shardplan.insights.retries import Retries, retries_of
 from shardplan.insights.savings import Saving, savings_of
 from shardplan.insights.slower import Slower, find_slowdowns
 from shardplan.insights.target import OutOfReach, Reached, reach
-from shardplan.model.plan import StepPlan
-from shardplan.model.step import Step
-from shardplan.planning.goals import goal_for
 
 
 @dataclass(frozen=True)
@@ -44,30 +40,6 @@ class Insights:
     target: Reached | OutOfReach | None = None
 
 
-def build_today(graph: BuildGraph, *, as_written: bool, max_gpus: int | None = None, track: Track = quietly) -> Build:
-    """The build as `fleet place` would run it: as planned, or else as it is checked in."""
-    if not as_written and (graph.fleet or max_gpus):
-        return Build(graph, plan_build(graph, max_gpus).timed, max_gpus)
-    planner = graph.planner
-    to_plan = set() if as_written else set(planner.steps)
-    today = []
-    for head, family in track(list(planner.families.items()), "Forecasting steps"):
-        if graph.left_out.issuperset(family):
-            today.append(graph.timed(_unplanned(graph, step) for step in family))
-        elif head in to_plan:
-            today.append(graph.timed(planner.plan_family(head)))
-        else:
-            today.append(graph.timed(map(planner.as_written, family)))
-    return Build(graph, today, max_gpus)
-
-
-def build_of_plans(graph: BuildGraph, plans: Sequence[StepPlan], max_gpus: int | None = None) -> Build:
-    """For a caller that has planned every step already."""
-    plan_of = {plan.step: plan for plan in plans}
-    today: list[Timed] = [graph.timed(plan_of[step] for step in family) for family in graph.planner.families.values()]
-    return Build(graph, today, max_gpus)
-
-
 def analyse(build: Build, target_s: float | None = None, track: Track = quietly) -> Insights:
     ladders = climb_ladders(build, target_s, track)
     target = reach(build, ladders, target_s, track) if target_s else None
@@ -83,10 +55,6 @@ def analyse(build: Build, target_s: float | None = None, track: Track = quietly)
         gaps=_gaps(build),
         target=target,
     )
-
-
-def _unplanned(graph: BuildGraph, step: Step) -> StepPlan:
-    return StepPlan(step, goal_for(step, graph.planner.options), graph.planner.evidence[step], planned=False)
 
 
 def _slower(graph: BuildGraph) -> Slower:

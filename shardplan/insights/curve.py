@@ -28,7 +28,7 @@ def price_curve(build: Build, ladders: Sequence[Ladder]) -> list[Outcome]:
             found.append(point)
 
     curve: list[Outcome] = []
-    for point in sorted(found, key=lambda point: (point.price, point.outcome.finish_s)):
+    for point in sorted(found, key=lambda point: (round(point.price, 4), point.outcome.finish_s)):
         is_sooner = not curve or point.outcome.finish_s < curve[-1].finish_s * _WORTH_A_POINT
         if is_sooner and point.outcome.finish_s and build.is_within_the_cap(point.outcome):
             curve.append(point.outcome)

@@ -104,13 +104,13 @@ def _what_binds(plan: StepPlan, head_key: str) -> tuple[str, str | None]:
     if setup_s > tests_s:
         return f"set-up takes {show_time(setup_s)} on every shard", None
     if longest and longest.seconds >= _MOST_OF_THE_SHARD * tests_s:
-        return f"`{longest.unit}` takes {show_time(longest.seconds)}", longest.unit
+        return f"one unit takes {show_time(longest.seconds)}: `{longest.unit}`", longest.unit
     if plan.goal.at_once and plan.goal.at_once <= plan.count:
         return f"`concurrency: {plan.goal.at_once}` binds", None
     if plan.count >= plan.goal.max_shards:
         return f"`max_shards: {plan.goal.max_shards}` binds", None
     if plan.step.parent:
-        return f"it has the count of {head_key}, which gains nothing past {plural(plan.count, 'shard')}", None
+        return f"it shares the {plural(plan.count, 'shard')} of `{head_key}`", None
     if plan.problem and plan.problem.rules.together:
         return "a `together` rule binds", None
     return f"more than {plural(plan.count, 'shard')} would gain next to nothing", None

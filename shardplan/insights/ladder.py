@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from shardplan.fleet.graph import Timed
 from shardplan.insights.build import Build
 from shardplan.insights.cheapest import Offer
-from shardplan.insights.splitting import Splitter
+from shardplan.insights.splitting import Splitter, is_faster
 from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
 from shardplan.model.options import OwnBudget
@@ -96,8 +96,7 @@ class Ladder:
             yield from self._counted_families()
             return
         head, *mirrors = map(self._splitter, self.today.plans)
-        for plan in head.faster_and_faster():
-            family = [plan, *(_mirror_plan(mirror, plan) for mirror in mirrors)]
+        for family in _split_together(head, mirrors):
             if not all(map(self._is_safe, family)):
                 return
             yield family
@@ -131,6 +130,23 @@ class Ladder:
             return False
         self._safe_cuts.add(cuts)
         return True
+
+
+def _split_together(head: Splitter, mirrors: list[Splitter]) -> Iterator[list[StepPlan]]:
+    """Once the step can go no faster, the count still rises for as long as a mirror gains by it."""
+    latest: list[StepPlan] = []
+    for plan in head.faster_and_faster():
+        latest = [plan, *(_mirror_plan(mirror, plan) for mirror in mirrors)]
+        yield latest
+    while mirrors and latest[0].count < min(head.goal.max_shards, head.goal.at_once or head.goal.max_shards):
+        plan = head.at_count(latest[0].count + 1)
+        if plan.assignment and not all(plan.assignment.shards):
+            return  # The planner gives the step itself no idle shard.
+        family = [plan, *(_mirror_plan(mirror, plan) for mirror in mirrors)]
+        if not any(map(is_faster, family[1:], latest[1:])):
+            return
+        latest = family
+        yield latest
 
 
 def _mirror_plan(mirror: Splitter, parent: StepPlan) -> StepPlan:

@@ -147,6 +147,10 @@ def typical_seconds(problem: Problem, shards: list[list[int]]) -> list[float] | 
     return [float(forecast.typical[units].sum()) + overheads.typical_s(units) for units in arrays]
 
 
+def is_faster(plan: StepPlan, other: StepPlan) -> bool:
+    return plan.forecast is not None and slowest_s(plan) < slowest_s(other) * _WORTH_A_SHARD
+
+
 def slowest_s(plan: StepPlan) -> float:
     assert plan.assignment and plan.assignment.test_s
     return max(plan.assignment.test_s)

@@ -1,4 +1,4 @@
-"""`mode: refresh`: updates the store, and offers a patch where a checked-in plan no longer holds."""
+"""`mode: refresh`: updates the store, leaves a digest, and offers a patch where a checked-in plan no longer holds."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
 from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
 from shardplan.plugin import agent_cli
+from shardplan.plugin.digest import annotate_with_digest, other_keys_to_fetch
 from shardplan.plugin.options import PluginOptions
 from shardplan.plugin.this_pipeline import fetch_into, job_reader
 from shardplan.quantities import plural
@@ -41,6 +42,7 @@ def run(options: PluginOptions) -> int:
         verdict += f' Download <a href="artifact://{PATCH}">{PATCH}</a> and run `git apply {PATCH}`.'
     if plans:
         verdict += "\n\n" + plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], diff=patch)
+    annotate_with_digest(workspace, planned.planner)
     agent_cli.annotate(verdict, "warning" if broken else "success", "refresh")
     return 0
 
@@ -54,7 +56,7 @@ def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
         raise InputError(f"`mode: refresh` needs {TOKEN_VARIABLE}", hint=hint)
     if store.folder.is_file():
         raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
-    fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout)
+    fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout, also=other_keys_to_fetch(workspace))
     if fetched.new:
         agent_cli.upload_artifacts(f"{store.folder}/**/*.jsonl")
     if not store.folder.exists():

@@ -33,11 +33,19 @@ def job_reader(
 
 
 def fetch_into(
-    store: Store, reader: JobReader, options: PluginOptions, workspace: Workspace, timeout_s: float | None
+    store: Store,
+    reader: JobReader,
+    options: PluginOptions,
+    workspace: Workspace,
+    timeout_s: float | None,
+    also: Sequence[str] = (),
 ) -> Fetched:
-    """Fetches recent builds. What was read before a failure or the timeout stays in the store."""
+    """Fetches recent builds of the steps that have tests, and of the keys in `also`.
+
+    What was read before a failure or the timeout stays in the store.
+    """
     keys = [step.key for step in select(workspace.all_steps, workspace.steps) if step.tests]
-    wanted = Wanted(options.builds, _branches(options), keys, workspace.exclusions)
+    wanted = Wanted(options.builds, _branches(options), list(dict.fromkeys([*keys, *also])), workspace.exclusions)
     with _time_limit(reader.api.client, timeout_s):
         fetched = Fetcher(reader, store, _show_no_progress).fetch(wanted)
         if fetched.failures:

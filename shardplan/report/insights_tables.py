@@ -144,7 +144,7 @@ def curve_section(insights: Insights, sizes: Sizes) -> Section:
         columns.append("cost")
     footer = ""
     if all(point.finish_s >= today.finish_s for point in points):
-        footer = "More shards would end the build no sooner."
+        footer = "No other counts that are allowed would end the build sooner."
     elif not insights.target:
         footer = "`insights --target TIME` gives the budgets for a finish."
     return Section("The price of speed", columns, rows, footer, names_steps=False)

@@ -9,9 +9,10 @@ from markupsafe import Markup
 
 from shardplan import __version__
 from shardplan.fleet.build_plan import BuildPlan
+from shardplan.insights.analysis import Insights
 from shardplan.planning import explain
 from shardplan.quantities import plural, show_budget, show_time
-from shardplan.report import charts, comparison_view, summary, timelines
+from shardplan.report import charts, comparison_view, insights_charts, insights_tables, summary, timelines
 from shardplan.report.accuracy import accuracy
 from shardplan.report.fleet_view import build_line
 from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
@@ -34,12 +35,18 @@ class UnitRow:
         return max(self.samples, default=None)
 
 
-def render_page(reports: Sequence[StepReport], build: BuildPlan | None, comparison: Comparison | None) -> str:
+def render_page(
+    reports: Sequence[StepReport],
+    build: BuildPlan | None,
+    comparison: Comparison | None,
+    insights: Insights | None = None,
+) -> str:
     template = _environment().get_template("page.html")
     return template.render(
         reports=worst_first(reports),
         tally=summary.tally([report.plan for report in reports]),
         build=build,
+        insights=insights,
         comparison=comparison,
         version=__version__,
     )
@@ -61,6 +68,8 @@ def _environment() -> jinja2.Environment:
         charts=charts,
         comparison_view=comparison_view,
         explain=explain,
+        insights_charts=insights_charts,
+        insights_tables=insights_tables,
         sharing_facts=sharing_facts,
         summary=summary,
         timelines=timelines,

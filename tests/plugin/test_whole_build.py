@@ -177,6 +177,8 @@ def test_check_and_refresh(ci, new_build, api):
     assert build.run(planner(mode="check")).status == 1 and "over-budget" in build.annotations[-1]["body"]
     assert build.run(planner(mode="refresh", budget="25m", **{"api-url": api.url})).status == 0
     assert "Every plan still holds" in build.annotations[-1]["body"] and not build.artifacts
+    digest, verdict = build.annotations[-2:]
+    assert "as checked in" in digest["body"] and digest["context"] != verdict["context"]
     assert build.run(planner(mode="refresh", **{"api-url": api.url})).status == 0
     ci.write("offered.patch", build.artifacts[-1]["content"])
     assert not subprocess.run(["git", "apply", "offered.patch"]).returncode
