@@ -48,7 +48,7 @@ def test_the_list_names_every_format(project):
     hint = (
         "Name a Buildkite job log, JUnit XML, vLLM's timings, a saved Buildkite build, `go test -json` output, "
         ".test_durations, test-collector JSON, nested timing JSON, parallel_tests' runtime log, "
-        "pytest's --durations table, a manifest, a claims record, CSV with `job` and `wall_seconds`, CSV of jobs as `NAME @QUEUE`, "
-        "or CSV with `unit` and `seconds`."
+        "pytest's --durations table, a manifest, a claims record, CSV with `job` and `wall_seconds`, "
+        "CSV of jobs as `NAME @QUEUE`, or CSV with `unit` and `seconds`."
     )
     assert hint in said

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.harness import PIPELINE, SETTINGS, Project, interpolated, script_of
+from tests.harness import PIPELINE, Project, interpolated, script_of
 from tests.logs import run_stamped, vllm_script
-from tests.rest_api import api_job
+from tests.rest_api import FileHost, api_job
 
 CUT = "pytest -v -x t"
 ONE, TWO = (f"python -S -m unittest u.test_{name}" for name in ("one", "two"))
-# Each test sleeps for a five-thousandth of its made-up time, which also sets the order of claiming.
+# The made-up times that the step is planned from. They set the order of claiming.
 SECONDS = {
     "t/test_a.py::test_x[1]": 400,
     "t/test_a.py::test_x[2]": 300,
@@ -24,6 +24,7 @@ SECONDS = {
     "t/test_d.py::test_x[2]": 150,
 }
 TESTS = list(SECONDS)
+REPORTED_S = {name: seconds / 20_000 for name, seconds in SECONDS.items()}  # What pytest is made to report.
 
 _TEST_FILE = """\
 import pytest, trouble
@@ -35,10 +36,19 @@ import unittest, trouble
 class Test(unittest.TestCase):
     def test_it(self): trouble.meet(__name__)
 """
-_TROUBLE = f"""\
-import os, signal, time
+_CONFTEST = f"""\
+import pytest, time
+REPORTED_S = {REPORTED_S}
+def pytest_runtest_call(item):
+    time.sleep(REPORTED_S[item.nodeid])
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    report.duration = REPORTED_S[item.nodeid] if call.when == "call" else 0
+"""
+_TROUBLE = """\
+import os, signal
 def meet(name):
-    time.sleep({SECONDS}.get(name, 0) / 5000)
     if name == os.environ.get("KILL"):
         os.killpg(0, signal.SIGKILL)
     assert name != os.environ.get("FAIL")
@@ -46,13 +56,13 @@ def meet(name):
 
 
 def write_project(project, *options, commands=(CUT, ONE, TWO), **fields):
-    project.write("pytest.ini", "[pytest]\npythonpath = .\naddopts = -p no:cacheprovider\n")
+    project.write("pytest.ini", "[pytest]\npythonpath = .\naddopts = -p no:cacheprovider --assert=plain\n")
+    project.write("conftest.py", _CONFTEST)
     project.write("trouble.py", _TROUBLE)
     for name in "abcd":
         project.write(f"t/test_{name}.py", _TEST_FILE)
     for name in ("one", "two"):
         project.write(f"u/test_{name}.py", _UNITTEST_FILE)
-    project.write(SETTINGS, "{}")
     project.pipeline('test -z "$$BROKEN"', *commands, **fields)
     minutes = {name: seconds / 60 for name, seconds in (SECONDS | {ONE: 100, TWO: 50}).items()}
     project.timings(minutes, builds=2, name="made-up.csv")
@@ -98,6 +108,7 @@ class Build:
             "SHARDPLAN_SHARE": root.parent / "store",
             "SHARDPLAN_MANIFEST_DIR": root / "artifacts" / name / "shardplan-manifests",
             "TMPDIR": root.parent,
+            "PYTHONDONTWRITEBYTECODE": "",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1,
         }
         status, log = run_stamped(self.script, root, own_group=True, **usual | env)
@@ -154,10 +165,57 @@ class Build:
         return ["--build", self.number, *api.options]
 
 
-def new_build(folder, *options, as_vllm=False, **how):
+def planned_build(folder, *options, as_vllm=False, **how):
     project = Project(folder / "project")
     project.root.mkdir()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.root)
         write_project(project, *options, **how)
     return Build(project, as_vllm=as_vllm)
+
+
+@pytest.fixture(scope="session")
+def _retried_build(tmp_path_factory):
+    build = planned_build(tmp_path_factory.mktemp("retried"), "--share")
+    statuses = [
+        build.run(1, FAIL="t/test_b.py::test_x[2]"),  # It passes a, and fails in b.
+        build.run(0, KILL="t/test_d.py::test_x[1]"),  # It passes c, and is killed in d.
+        build.run(1, FAIL="u.test_two"),  # It passes b and ONE, and fails TWO.
+        build.run(1),  # It passes TWO.
+        build.run(0),  # It passes d.
+        build.run(2, BROKEN=1),  # It fails in its set-up.
+        build.run(2),  # Nothing is left.
+    ]
+    assert statuses == [1, -9, 1, 0, 0, 1, 0]
+    return build
+
+
+@pytest.fixture
+def retried(_retried_build, project):
+    """A build that went green after every kind of retry."""
+    return _retried_build.copy_to(project)
+
+
+@pytest.fixture(scope="session")
+def _doubled_build(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("doubled")
+    build = planned_build(folder, "--share", as_vllm=True)
+    statuses = [
+        build.run(0, FAIL="u.test_one"),  # It takes everything, and goes on after the failure.
+        build.run(1, SHARDPLAN_SHARE=""),  # It runs its planned units: b, ONE and TWO.
+        build.run(2, SHARDPLAN_SHARE=folder / "another store"),  # It takes everything too.
+    ]
+    assert statuses == [1, 0, 0]
+    return build
+
+
+@pytest.fixture
+def doubled(_doubled_build, project):
+    """A build in vLLM's dialect, in which no two shards had the same store."""
+    return _doubled_build.copy_to(project)
+
+
+@pytest.fixture
+def host():
+    with FileHost() as server:
+        yield server

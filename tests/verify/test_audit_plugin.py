@@ -71,3 +71,16 @@ def test_a_test_that_was_not_reached_fails_the_audit_only_if_its_step_is_green(p
     manifests = [manifest(0, tests, exit_status=1), manifest(1, {}, others=list(tests))]
     got, annotation = audited(project, new_build, manifests, outcome=outcome)
     assert got == status and "not-reached" in annotation
+
+
+def test_a_shared_step_is_audited_with_the_artifacts_of_its_earlier_attempts(retried, new_build):
+    build = new_build(number=retried.number)
+    last = None
+    for names in (["s0r0", "s1r0", "s1r1"], ["s0r1", "s1r2", "s2r1"]):
+        # Each job uploads what several attempts left, and the first is then retried.
+        paths = [f"artifacts/{name}/shardplan-manifests/*.json" for name in names]
+        last = build.run({"command": "true", "artifact_paths": paths}, retry_of=last)
+    expected = packed({"format": 1, "steps": {"tests": {"shards": 3, "manifests": True}}})
+    assert build.run(AUDIT | {"env": {EXPECTED_VARIABLE: expected}}).status == 0
+    annotation = build.annotations[-1]["body"]
+    assert "8 tests and 2 commands ran exactly once" in annotation and "2 tests and 1 command ran again" in annotation
