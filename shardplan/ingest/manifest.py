@@ -77,7 +77,7 @@ class Manifest(BaseModel):
     left_files: list[str] = []
     left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.
     passed_before: dict[str, int] = {}  # The same, for those that an earlier attempt of this shard passed.
-    held: dict[str, int | None] = {}  # The units that it claimed, in order, each with its planned owner.
+    held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.
     unclaimed: list[str] = []  # The units that it ran with no clear answer from the store.
     store_fault: str = ""
 

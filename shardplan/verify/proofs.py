@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardplan.config import Settings
@@ -13,7 +12,6 @@ from shardplan.formats.manifest import is_manifest, manifests_in, read_manifest
 from shardplan.history.job_reader import JobReader
 from shardplan.ingest.buildkite.records import step_key
 from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.ingest.claims import ClaimsRecord
 from shardplan.ingest.log import Log, read_log
 from shardplan.ingest.log_job import state_of
 from shardplan.ingest.log_script import scripts_of_log, step_that_ran
@@ -25,43 +23,9 @@ from shardplan.verify.earlier_runs import is_the_rest_of
 from shardplan.verify.earlier_shared_runs import Recorded, is_shared, of_the_latest
 from shardplan.verify.proof_files import files_under, is_log, manifest_folders
 from shardplan.verify.shard_log import ShardLog, read_shard_log
+from shardplan.verify.step_proofs import Proofs
 
-
-@dataclass
-class Proofs:
-    """The evidence for one step in one build."""
-
-    manifests: dict[str, Manifest] = field(default_factory=dict)  # By run, since a log repeats the file.
-    logs: list[ShardLog] = field(default_factory=list)
-    records: dict[object, ClaimsRecord] = field(default_factory=dict)  # One for each job.
-    jobs: list[Job] = field(default_factory=list)  # What Buildkite says of those that were downloaded.
-    count: int | None = None  # Of shards, as Buildkite ran it.
-    never_ran: str = ""  # Why no job of the step started, if Buildkite says so.
-    left_out: int = 0  # The number of manifests that an earlier run left.
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.manifests and not self.logs and not self.records
-
-    @property
-    def is_shared(self) -> bool:
-        if self.records or any(log.is_shared for log in self.logs):
-            return True
-        return any(manifest.is_shared for manifest in self.manifests.values())
-
-    @property
-    def command_ids(self) -> set[str]:
-        """Those of the plans that the manifests and records name."""
-        ids = {command.id for record in self.records.values() for command in record.commands}
-        return ids | {command.id for manifest in self.manifests.values() for command in manifest.commands}
-
-    def add(self, recorded: Recorded) -> None:
-        if isinstance(recorded, Manifest):
-            self.manifests[recorded.run] = recorded
-            return
-        known = self.records.get(recorded.identity)
-        if known is None or known.events < recorded.events:
-            self.records[recorded.identity] = recorded
+__all__ = ["Collector", "Proofs"]
 
 
 class Collector:

@@ -33,6 +33,7 @@ class ShardLog:
     unsplit: dict[str, int]  # How many sessions of a cut command left no manifest, by the command's text.
     manifests: Sequence[Manifest]
     claims: dict[str, ClaimResult] = field(default_factory=dict)  # By command id, where shards share work.
+    printed_under: dict[str, set[str]] = field(default_factory=dict)  # The files and tests that follow each claim.
 
     @property
     def manifest_runs(self) -> set[str]:
@@ -99,11 +100,20 @@ def read_shard_log(
     if script and not log.markers:
         ran.update(_commands_with_a_session(log, script))
     unsplit = unsplit_sessions(log, script, source)
-    claims = _claims_in(log)
+    seen = ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests)
+    return _with_claims(seen, log)
+
+
+def _with_claims(seen: ShardLog, log: Log) -> ShardLog:
+    """A claim's lines name their command, so this needs no script."""
+    cut_short = set(seen.cut_short)
+    printed: dict[str, set[str]] = {}
     for command_id, claim in log.claims.by_command.items():
-        if any(session.is_open for session in log.sessions[claim.first_session : claim.end_session]):
+        sessions = log.sessions[claim.first_session : claim.end_session]
+        printed[command_id] = {name for session in sessions for name in session.seconds}
+        if any(session.is_open for session in sessions):
             cut_short.add(command_id)
-    return ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests, claims)
+    return replace(seen, cut_short=cut_short, claims=_claims_in(log), printed_under=printed)
 
 
 def _claims_in(log: Log) -> dict[str, ClaimResult]:

@@ -37,7 +37,9 @@ class Test(unittest.TestCase):
     def test_it(self): trouble.meet(__name__)
 """
 _CONFTEST = f"""\
-import pytest, time
+import pytest, sys, time
+# These tests are so quick that the runtime would save the manifest after only some of them.
+sys.modules["shardplan_runtime.recorder"]._SAVING_SHARE = 1e9
 REPORTED_S = {REPORTED_S}
 def pytest_runtest_call(item):
     time.sleep(REPORTED_S[item.nodeid])
@@ -184,7 +186,7 @@ def _retried_build(tmp_path_factory):
         build.run(1),  # It passes TWO.
         build.run(0),  # It passes d.
         build.run(2, BROKEN=1),  # It fails in its set-up.
-        build.run(2),  # Nothing is left.
+        build.run(2),  # It finds nothing left.
     ]
     assert statuses == [1, -9, 1, 0, 0, 1, 0]
     return build

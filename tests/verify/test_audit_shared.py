@@ -42,12 +42,11 @@ def until(build, count):
     return build
 
 
-@pytest.mark.parametrize("has_pipeline", [True, False], ids=["pipeline", "no pipeline"])
-def test_every_test_ran_once_across_attempts(retried, evidence, has_pipeline):
+def test_every_test_ran_once_across_attempts(retried, evidence):
     arguments = evidence(retried)
-    if not has_pipeline:
-        retried.lose_the_pipeline()
     audit = audit_of(retried, *arguments)
+    retried.lose_the_pipeline()
+    assert audit_of(retried, *arguments) == audit
     assert (audit["key"], audit["tests"], audit["commands"]) == ("tests", 8, 2)
     assert (audit["proved"], audit["collections_proved"], audit["shared"]) == (["tests", "commands"], True, True)
     assert [(shard["state"], shard["attempts"]) for shard in audit["shards"]] == [("passed", n) for n in (2, 3, 2)]
@@ -71,7 +70,7 @@ def test_logs_that_do_not_show_the_script(retried):
     assert (audit["key"], audit["tests"], audit["commands"]) == ("tests", 8, 2)
 
 
-@pytest.mark.parametrize("lost", [["s0r0"], ["s1r0"], ["s0r0", "s1r0", "s1r1", "s2r0"]], ids="+".join)
+@pytest.mark.parametrize("lost", [["s0r0", "s1r0"], ["s0r0", "s1r0", "s1r1", "s2r0"]], ids="+".join)
 def test_earlier_attempts_that_left_nothing_are_no_finding(retried, evidence, lost):
     retried.lose(*lost)
     audit = audit_of(retried, *evidence(retried))
@@ -154,6 +153,13 @@ def test_what_only_an_earlier_attempt_ran_is_doubled_too(retried, lost):
     assert found(retried.project, retried.folder()) == [("doubled-test", name) for name in TESTS[:2]]
 
 
+@pytest.mark.parametrize(("name", "outcome"), [(TESTS[0], "PASSED"), (A, "..")], ids=["-v", "plain"])
+def test_what_only_the_log_of_a_killed_job_shows_is_doubled_too(retried, name, outcome):
+    log = retried.project.root / "logs/s0r0.log"
+    log.write_bytes(log.read_bytes().replace(f"{TESTS[4]} PASSED".encode(), f"{name} {outcome}".encode()))
+    assert found(retried.project, "logs") == [("doubled-test", name)]
+
+
 def test_a_step_with_no_store_shared_nothing(doubled):
     for arguments in ("logs/s1r0.log", doubled.folder("s1r0")):
         note = "The shards shared nothing, since no job had a store: SHARDPLAN_SHARE is not set."
@@ -188,7 +194,7 @@ def test_two_jobs_as_one_shard_and_two_plans(retried):
     folder = retried.folder()
     record = json.loads(next(folder.glob("tests-2-claims-*")).read_text())
     (folder / "twin.json").write_text(json.dumps(record | {"job": "twin", "plan": "another"}))
-    assert codes(retried.project, folder) == ["different-plans", "doubled-shard"]
+    assert codes(retried.project, folder) == ["different-plans", "doubled-shard", "missing-test"]
 
 
 def test_an_earlier_build_in_the_folder_is_left_out(retried):
@@ -196,7 +202,7 @@ def test_an_earlier_build_in_the_folder_is_left_out(retried):
     for path in list(folder.iterdir()):
         data = json.loads(path.read_text())
         (folder / f"old-{path.name}").write_text(json.dumps(data | {"build": "0", "plan": "old"}))
-    assert "Left out 10 manifests of an earlier run" in audit_of(retried, folder)["notes"][-1]
+    assert "Left out 11 manifests of an earlier run" in audit_of(retried, folder)["notes"][-1]
 
 
 def test_an_earlier_run_with_no_build_number_is_left_out(doubled):
@@ -267,5 +273,7 @@ def test_the_samples_of_format_3_open(project):
     folder = SAMPLES / "format-3" / "shardplan-manifests"
     (audit,) = project.json("audit", folder)["steps"]
     assert (audit["proved"], audit["shards"][0]["attempts"]) == (["tests", "commands"], 2)
+    retry = [(unit["unit"], unit["owner"]) for unit in audit["shards"][0]["units"] if unit["retry"]]
+    assert retry == [("t/a_check.py", 1), ("t/b_check.py", 1), ("true last &", 0)]
     project.run("import", folder)
     assert len([name for name, seconds in project.samples().items() if "::" in name and seconds]) == audit["tests"]

@@ -9,6 +9,7 @@ from shardplan.history.evidence import gather
 from shardplan.history.lanes import History
 from shardplan.history.store import Store
 from shardplan.ingest.log import scan_log
+from shardplan.report.measured import measured_builds
 from shardplan.workspace import Workspace
 from tests.logs import echo, log_of, vllm_header
 from tests.verify.shared_builds import CUT, ONE, REPORTED_S, TESTS, TWO, planned_build
@@ -42,7 +43,7 @@ def times_of(project, text=CUT):
 
 def test_each_unit_has_one_sample_whichever_attempt_passed_it(retried, take_in):
     take_in(retried)
-    samples = retried.project.samples()
+    samples = {name: seconds for name, seconds in retried.project.samples().items() if seconds}
     assert {name: len(seconds) for name, seconds in samples.items()} == dict.fromkeys([CUT, *TESTS, ONE, TWO], 1)
     assert min(samples[ONE] + samples[TWO]) > 0
     times = times_of(retried.project)
@@ -141,8 +142,11 @@ def test_a_claim_is_no_part_of_a_command(project):
     assert scan_log([log], "job.log").claims.by_command[second].result.holder == 1
 
 
-def test_a_report_shows_no_wall_for_a_retry(retried):
+def test_a_report_shows_no_wall_for_a_retry_and_no_static_forecast_for_a_shard(retried):
     project = retried.project
     project.run("import", *sorted((project.root / "logs").glob("s[01]*")), "--build", 9, "--timings", "actual")
-    arguments = ["--timings", "made-up.csv", "--actual", "actual", "--shards", 3]
-    assert "passed on a retry" in project.run("report", *arguments, "--format", "markdown").stdout
+    (build,) = measured_builds(Store(project.root / "actual").jobs())
+    assert [(shard.wall_s, shard.state) for shard in build.shards[:2]] == [(None, "passed on a retry")] * 2
+    project.pipeline(CUT, ONE, TWO)
+    arguments = ["--timings", "made-up.csv", "--actual", "actual", "--shards", 3, "--format", "markdown"]
+    assert "| shard 0 | n/a | n/a |" in project.run("report", *arguments).stdout

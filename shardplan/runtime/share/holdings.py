@@ -19,7 +19,7 @@ class Holdings:
         self._tests_of = {}
         for work, claim in found["claims"].items():
             self._tests_of[work] = [found["names"][nodeid] for nodeid in claim["tests"]]
-        self._owners = {work: claim["owner"] for work, claim in found["claims"].items()}
+        self._units_of = {work: claim["units"] for work, claim in found["claims"].items()}
         self._forced = set(found["forced"])
 
     def fill_in(self, manifest: dict[str, Any]) -> list[str]:
@@ -42,7 +42,10 @@ class Holdings:
         manifest["own_files"] = sorted({name.partition("::")[0] for name in own})
         manifest["passed_before"] = by_function(passed, own | left)
         manifest["left_tests"] = by_function(left, own | passed)
-        manifest["held"] = {work: self._owners.get(work) for work, decision in decisions.items() if decision.runs}
+        manifest["held"] = {}
+        for work, decision in decisions.items():
+            if decision.runs:
+                manifest["held"].update(self._units_of.get(work, {}))
         manifest["unclaimed"] = [work for work, decision in decisions.items() if decision.outcome == UNCLAIMED]
         manifest["store_fault"] = next((decision.fault for decision in decisions.values() if decision.fault), "")
         return sorted((began.keys() & everything) - held)

@@ -52,6 +52,11 @@ class SharedCommand:
             return Work(unit, owner, self.takers)
         return Work(unit, owner, self.takers.intersection(only) | {owner})
 
+    def units_in(self, work: Work) -> dict[str, int]:
+        """Each unit that the claim stands for, with its owner."""
+        together = [unit for unit, leader in self._leaders.items() if leader == work.name]
+        return dict.fromkeys(together or [work.name], work.owner)
+
     def in_order(self) -> list[Work]:
         """The claims of a cut command, less those that stand for files which the planner could not see."""
         units = sorted(self._entry["units"], key=self.place_of)

@@ -76,7 +76,7 @@ class Taker:
             contents = digest_of(Counter(tests[id(item)].function for item in items))
             self._pass_names[name] = self._shared.pass_name(name, contents)
             found[name] = {"tests": [item.nodeid for item in items], "pass": self._pass_names[name]}
-            found[name]["owner"] = self._work_of[id(items[0])].owner
+            found[name]["units"] = self._shared.command.units_in(self._work_of[id(items[0])])
         return found
 
     def _find_work(self, tests: list[Test], owners: Owners) -> list[Work]:

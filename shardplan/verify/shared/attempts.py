@@ -49,6 +49,13 @@ class Attempt:
     def started(self, command_id: str) -> bool:
         return command_id in self.claims and self.claims[command_id].runs
 
+    def printed_before_a_kill(self, command_id: str) -> set[str]:
+        """The files and tests that its log shows, where the command's manifest is stale or was never printed."""
+        run = self.runs.get(command_id)
+        if self.log is None or (run and all(session.exit_status is not None for session in run.sessions)):
+            return set()
+        return self.log.printed_under.get(command_id, set())
+
     @property
     def began(self) -> float:
         if self.record:

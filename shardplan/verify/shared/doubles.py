@@ -7,7 +7,8 @@ from typing import NamedTuple
 from shardplan.ingest.claims import SharedCommand
 from shardplan.ingest.manifest import Manifest
 from shardplan.quantities import plural
-from shardplan.runners.ids import without_case
+from shardplan.runners.ids import file_of, is_within_a_file, with_file, without_case
+from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.parts import Part
 from shardplan.verify.results import StepAudit, on_shards
 from shardplan.verify.shared.build import SharedBuild
@@ -25,6 +26,9 @@ def check_none_doubled(audit: StepAudit, command: SharedCommand, build: SharedBu
     sessions = _sessions_of(command, build)
     for manifests in sessions:
         doubled += _doubled_tests(manifests)
+    if len(sessions) == 1:
+        named = {each.name for each in doubled}
+        doubled += [each for each in _doubled_before_a_kill(command, sessions[0], build) if each.name not in named]
     if not doubled and (not command.plugin or command.cut is False):
         shards = {attempt.shard for attempt in build.attempts if _holds(attempt.outcome_of(command.id))}
         if len(shards) > 1:
@@ -86,6 +90,26 @@ def _doubled_tests(manifests: list[Manifest]) -> Iterator[_Doubled]:
     for doubled in _functions_with_too_many_cases(manifests):
         if doubled.name not in named:
             yield doubled
+
+
+def _doubled_before_a_kill(command: SharedCommand, manifests: list[Manifest], build: SharedBuild) -> Iterator[_Doubled]:
+    """Holds what the logs of killed jobs show against the other shards' manifests."""
+    shards_of: dict[str, set[int]] = defaultdict(set)
+    for manifest in manifests:
+        for name in _begun_tests(manifest):
+            shards_of[name].add(manifest.shard)
+        # A log without `-v` names only files. One that a shard ran in part may rightly have run elsewhere too.
+        for file in set(map(file_of, _begun_tests(manifest))) - set(map(file_of, manifest.left_tests)):
+            shards_of[file].add(manifest.shard)
+    files = set(map(file_of, shards_of))
+    printed_on: dict[str, set[int]] = defaultdict(set)
+    for attempt in build.attempts:
+        for printed in attempt.printed_before_a_kill(command.id):
+            printed_on[with_file(printed, closest_path(file_of(printed), files))].add(attempt.shard)
+    for name, killed in sorted(printed_on.items()):
+        shards = killed | shards_of[name]
+        if len(shards) > 1 and (shards_of[name] or is_within_a_file(name)):
+            yield _Doubled(name, f"{name} ran {on_shards(shards)}", shards)
 
 
 def _passed_before(manifests: list[Manifest], known_tests: Iterable[str]) -> Iterator[tuple[str, int]]:

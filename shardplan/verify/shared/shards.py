@@ -61,9 +61,8 @@ def _units_of(attempt: Attempt, command: SharedCommand) -> list[RanUnit]:
             owners.update(session.held)
         if not owners and any(session.left_tests or session.passed_before for session in run.sessions):
             return []
-    elif attempt.log and only_owner is None:
-        # A job that was killed printed no manifest.
-        owners = dict.fromkeys(sorted(map(file_of, attempt.log.tests.get(command.id, ()))))
+    elif only_owner is None:
+        owners = dict.fromkeys(sorted(map(file_of, attempt.printed_before_a_kill(command.id))))
     if not owners:
         owners[command.command] = only_owner
     return [RanUnit(unit, command.command, owner, attempt.retry) for unit, owner in owners.items()]
