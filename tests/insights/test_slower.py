@@ -99,6 +99,7 @@ def test_a_slowdown_has_its_build_date_commits_and_versions(made):
         pytest.param(slow(28), ["28"], id="three builds old"),
         pytest.param(slow(29, by=9), [], id="two builds old"),
         pytest.param(slow(15, 15, by=50), [], id="spike"),
+        pytest.param(lambda build: {27: 7, 28: 3.5, 29: 2, 30: 1.05}.get(build, 1), [], id="a spike that dies away"),
         pytest.param(slow(10, 22), [], id="undone"),
         pytest.param(slow(15, by=0.5), [], id="faster"),
         pytest.param(slow(15, by=1.08), [], id="small"),

@@ -19,6 +19,8 @@ LONGEST_DIP = 5
 """A fall that ends within this many samples, as when tests were skipped for a while, makes its end no rise."""
 SHARE_THAT_MUST_STAY = 0.25
 """A rise has been undone once a later level keeps less than this share of it."""
+YOUNG_SAMPLES = 5
+"""A rise with no more samples may be a spike that is dying away. Its newest sample must still show half of it."""
 
 
 class Rise(NamedTuple):
@@ -56,7 +58,7 @@ def lasting_rises(tables: Sequence[Floats]) -> list[dict[int, list[Rise]]]:
     for series in np.flatnonzero(has_changed):
         values = samples[: counts[series], series].tolist()
         stretches = _without_dips(_stretches(values, starts[:, series].tolist()), values)
-        if rises := list(_rises(stretches, builds[:, series].tolist())):
+        if rises := list(_rises(stretches, values[-1], builds[:, series].tolist())):
             found[table_of[series]][int(column_of[series])] = rises
     return found
 
@@ -90,7 +92,7 @@ def _is_a_dip(before: _Stretch, stretch: _Stretch, after: _Stretch) -> bool:
     return is_short and stretch.level < min(before.level, after.level) - SMALLEST_RISE
 
 
-def _rises(stretches: list[_Stretch], builds: list[int]) -> Iterator[Rise]:
+def _rises(stretches: list[_Stretch], newest: float, builds: list[int]) -> Iterator[Rise]:
     for at in range(1, len(stretches)):
         before = stretches[at - 1]
         after = stretches[at]
@@ -100,10 +102,13 @@ def _rises(stretches: list[_Stretch], builds: list[int]) -> Iterator[Rise]:
         lowest = min(stretches[at:], key=lambda stretch: stretch.level)
         if lowest.level - before.level < SHARE_THAT_MUST_STAY * size:
             continue
+        samples_since = stretches[-1].places[-1] + 1 - after.places[0]
+        if samples_since <= YOUNG_SAMPLES and newest - before.level < size / 2:
+            continue
         yield Rise(
             before=[builds[place] for place in before.places],
             after=[builds[place] for place in after.places],
             now=[builds[place] for place in lowest.places],
             size=size,
-            samples_since=stretches[-1].places[-1] + 1 - after.places[0],
+            samples_since=samples_since,
         )
