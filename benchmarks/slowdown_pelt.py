@@ -1,0 +1,70 @@
+"""ruptures' PELT as a finder of slowdowns. It gets our limits on size, and our rule on what was undone."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import ruptures
+from slowdown_histories import Samples
+
+from shardplan.insights.changes.blame import LEAST_RISE
+from shardplan.insights.changes.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, SHARE_THAT_MUST_STAY
+from shardplan.insights.changes.series import LEAST_ADDED_S
+from shardplan.insights.changes.stretches import noise_of
+
+_PENALTIES = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+
+
+class Tuning(NamedTuple):
+    cost: str  # Of a sample: its distance from the stretch's median (l1), or the square of that from its mean (l2).
+    is_scaled: bool  # Distances are in units of the series' own noise. Otherwise they are in tenths.
+    penalty: float
+
+    def __str__(self) -> str:
+        return f"{self.cost}, {'scaled' if self.is_scaled else 'unscaled'}, {self.penalty:g}"
+
+
+TUNINGS = [Tuning(cost, scaled, penalty) for cost in ("l1", "l2") for scaled in (True, False) for penalty in _PENALTIES]
+
+
+class _RememberedL1(ruptures.costs.CostL1):
+    """Every penalty asks for the same stretches."""
+
+    def fit(self, signal: np.ndarray) -> "_RememberedL1":
+        super().fit(signal)
+        self.error = cache(super().error)
+        return self
+
+
+def slow_builds(samples: Samples, tunings: list[Tuning]) -> dict[Tuning, list[int]]:
+    """For each tuning, the first slow build of each slowdown."""
+    if len(samples) < FEWEST_SAMPLES or max(samples.values()) < LEAST_ADDED_S:
+        return {tuning: [] for tuning in tunings}
+    builds = list(samples)
+    logs = np.log(np.maximum(list(samples.values()), 0.1))
+    noise = float(noise_of(logs[:, None])[0])
+    searches = {
+        "l1": ruptures.Pelt(custom_cost=_RememberedL1(), min_size=FEWEST_ON_A_SIDE, jump=1).fit(logs),
+        "l2": ruptures.KernelCPD(kernel="linear", min_size=FEWEST_ON_A_SIDE).fit(logs),  # This is PELT too, in C.
+    }
+    found = {}
+    for tuning in tunings:
+        unit = noise if tuning.is_scaled else 0.1
+        penalty = tuning.penalty * (unit if tuning.cost == "l1" else unit**2)
+        ends = searches[tuning.cost].predict(pen=penalty)
+        found[tuning] = [builds[start] for start in _lasting_rises(logs, ends)]
+    return found
+
+
+def _lasting_rises(logs: np.ndarray, ends: list[int]) -> Iterator[int]:
+    levels = [float(np.median(logs[start:end])) for start, end in pairwise([0, *ends])]
+    for at in range(1, len(levels)):
+        before = levels[at - 1]
+        size = levels[at] - before
+        lowest = min(levels[at:])
+        has_lasted = lowest - before >= SHARE_THAT_MUST_STAY * size
+        if size >= LEAST_RISE and has_lasted and math.exp(lowest) - math.exp(before) >= LEAST_ADDED_S:
+            yield ends[at - 1]
