@@ -10,7 +10,18 @@ from pathlib import Path
 
 from harness import DEFAULT_DATA
 
-NEED_DATA = ("calibration", "stability", "scale", "two_machines", "own_sharding", "reach", "packing", "fleet", "logs")
+NEED_DATA = (
+    "calibration",
+    "stability",
+    "scale",
+    "two_machines",
+    "own_sharding",
+    "reach",
+    "packing",
+    "fleet",
+    "logs",
+    "slowdowns",
+)
 NEED_NO_DATA = ("suites", "shared_fixtures", "same_as_unsharded")
 
 

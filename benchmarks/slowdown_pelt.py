@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 import ruptures
+from numpy.lib.stride_tricks import sliding_window_view
 from slowdown_histories import Samples
 
 from shardplan.insights.changes.blame import LEAST_RISE
 from shardplan.insights.changes.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, SHARE_THAT_MUST_STAY
 from shardplan.insights.changes.series import LEAST_ADDED_S
 from shardplan.insights.changes.stretches import noise_of
-
-_PENALTIES = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
 
 class Tuning(NamedTuple):
@@ -27,16 +26,28 @@ class Tuning(NamedTuple):
         return f"{self.cost}, {'scaled' if self.is_scaled else 'unscaled'}, {self.penalty:g}"
 
 
-TUNINGS = [Tuning(cost, scaled, penalty) for cost in ("l1", "l2") for scaled in (True, False) for penalty in _PENALTIES]
+# ruptures searches with l1 in Python, which is slow, so that cost gets fewer penalties.
+TUNINGS = [
+    *(Tuning("l2", True, penalty) for penalty in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)),
+    *(Tuning("l2", False, penalty) for penalty in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)),
+    *(Tuning("l1", True, penalty) for penalty in (2, 3, 4.5, 7, 11)),
+    *(Tuning("l1", False, penalty) for penalty in (2, 3.5, 6)),
+]
 
 
-class _RememberedL1(ruptures.costs.CostL1):
-    """Every penalty asks for the same stretches."""
+class _TabledL1(ruptures.costs.CostL1):
+    """The same cost, worked out for all stretches at once."""
 
-    def fit(self, signal: np.ndarray) -> "_RememberedL1":
+    def fit(self, signal: np.ndarray) -> "_TabledL1":
         super().fit(signal)
-        self.error = cache(super().error)
+        self._by_length = {}
+        for length in range(FEWEST_ON_A_SIDE, len(signal) + 1):
+            stretches = np.sort(sliding_window_view(signal, length))
+            self._by_length[length] = np.abs(stretches - stretches[:, length // 2, None]).sum(axis=1).tolist()
         return self
+
+    def error(self, start: int, end: int) -> float:
+        return self._by_length[end - start][start]
 
 
 def slow_builds(samples: Samples, tunings: list[Tuning]) -> dict[Tuning, list[int]]:
@@ -47,7 +58,7 @@ def slow_builds(samples: Samples, tunings: list[Tuning]) -> dict[Tuning, list[in
     logs = np.log(np.maximum(list(samples.values()), 0.1))
     noise = float(noise_of(logs[:, None])[0])
     searches = {
-        "l1": ruptures.Pelt(custom_cost=_RememberedL1(), min_size=FEWEST_ON_A_SIDE, jump=1).fit(logs),
+        "l1": ruptures.Pelt(custom_cost=_TabledL1(), min_size=FEWEST_ON_A_SIDE, jump=1).fit(logs),
         "l2": ruptures.KernelCPD(kernel="linear", min_size=FEWEST_ON_A_SIDE).fit(logs),  # This is PELT too, in C.
     }
     found = {}
@@ -55,12 +66,12 @@ def slow_builds(samples: Samples, tunings: list[Tuning]) -> dict[Tuning, list[in
         unit = noise if tuning.is_scaled else 0.1
         penalty = tuning.penalty * (unit if tuning.cost == "l1" else unit**2)
         ends = searches[tuning.cost].predict(pen=penalty)
-        found[tuning] = [builds[start] for start in _lasting_rises(logs, ends)]
+        found[tuning] = [builds[start] for start in _lasting_rises(logs.tolist(), ends)]
     return found
 
 
-def _lasting_rises(logs: np.ndarray, ends: list[int]) -> Iterator[int]:
-    levels = [float(np.median(logs[start:end])) for start, end in pairwise([0, *ends])]
+def _lasting_rises(logs: list[float], ends: list[int]) -> Iterator[int]:
+    levels = [median(logs[start:end]) for start, end in pairwise([0, *ends])]
     for at in range(1, len(levels)):
         before = levels[at - 1]
         size = levels[at] - before

@@ -18,6 +18,7 @@ import numpy as np
 import slowdown_pelt as pelt
 from harness import DEFAULT_DATA, PLAN_STATUSES, SHARDPLAN, measure
 from slowdown_histories import HISTORIES, Plant, RealHistory, Times, draw_plants, planted, shuffled, slowed
+from slowdown_speed import print_speeds
 
 from shardplan.insights.changes.rises import FEWEST_ON_A_SIDE
 from shardplan.insights.slower import Slowdown
@@ -25,7 +26,7 @@ from shardplan.insights.slower import Slowdown
 WITHIN_BUILDS = 2
 TUNING_SEED = 1
 TUNING_PLANTS = 200
-SHUFFLES = 4
+SHUFFLES = 3
 QUIET = 0.05  # A unit is quiet if its median change from one sample to the next is under this.
 STILL_SHOWS = 1.15  # A plant still shows if the unit's last three samples are this far over the three before it.
 LARGEST_SHOWN = 10
@@ -173,10 +174,15 @@ def compare(history: RealHistory, plants: int, seed: int) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder with the public data")
-    parser.add_argument("--only", choices=["plants", "largest", "command"], help="run one part")
-    parser.add_argument("--plants", type=int, default=600, help="how many to plant in each history")
+    parser.add_argument("--only", choices=["plants", "largest", "command", "speed"], help="run one part")
+    parser.add_argument("--plants", type=int, default=500, help="how many to plant in each history")
     parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args(argv)
+    if options.only in (None, "speed"):
+        print("== speed")
+        print_speeds(options.data)
+    if options.only == "speed":
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         histories = [RealHistory.load(options.data, history, folder) for history in HISTORIES]
