@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import median
 from typing import NamedTuple
 
@@ -26,12 +26,11 @@ class Tuning(NamedTuple):
         return f"{self.cost}, {'scaled' if self.is_scaled else 'unscaled'}, {self.penalty:g}"
 
 
-# ruptures searches with l1 in Python, which is slow, so that cost gets fewer penalties.
+_L1_PENALTIES = (1, 1.5, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 17, 20)
+_L2_PENALTIES = (1, 2, 3, 4, 6, 8, 11, 14, 18, 22, 27, 33, 40, 48, 56, 64, 80, 128)
 TUNINGS = [
-    *(Tuning("l2", True, penalty) for penalty in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)),
-    *(Tuning("l2", False, penalty) for penalty in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)),
-    *(Tuning("l1", True, penalty) for penalty in (2, 3, 4.5, 7, 11)),
-    *(Tuning("l1", False, penalty) for penalty in (2, 3.5, 6)),
+    *(Tuning("l1", *choice) for choice in product((True, False), _L1_PENALTIES)),
+    *(Tuning("l2", *choice) for choice in product((True, False), _L2_PENALTIES)),
 ]
 
 
