@@ -21,6 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=500, help="how many steps to build")
     parser.add_argument("--first-seed", type=int, default=0, help="each step has the next seed")
+    parser.add_argument("--share", action="store_true", help="share work, with the tests in reverse order")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("BUILDKITE", "SHARDPLAN"))]:
         del os.environ[name]
@@ -28,7 +29,7 @@ def main() -> None:
     found: Counter[str] = Counter()
     for seed in range(options.first_seed, options.first_seed + options.steps):
         case = random_case(seed, pytest_share=PYTEST_SHARE)
-        result = outcome(case, ["", case.tests[seed % len(case.tests)]])
+        result = outcome(case, ["", case.tests[seed % len(case.tests)]], share=options.share)
         if result not in (SAME, REFUSED):
             print(f"seed {seed}, under {case.shell}, from {case.pieces}: {result}", flush=True)
             result = "wrong"

@@ -237,3 +237,12 @@ def test_no_generator_and_no_step_that_opts_in(ci, agent):
     assert "needs a `generator`" in agent.run([], status=2)
     ci.write(AREA, yaml.safe_dump({"group": "Area", "steps": STEPS[-1:]}))
     assert "no step has opted in" in agent.run() and [step["key"] for step in agent.steps] == ["not-asked"]
+
+
+def test_shared_steps_go_through_the_generator_with_their_plans(agent):
+    agent.run(share=True)
+    steps = {step["key"]: step for step in agent.steps}
+    for key in ("cut-1-5", "amd-cut-1-5", "whole", "amd-whole"):
+        assert "if ! shardplan_skips" in str(steps[key]) and "SHARDPLAN_BUNDLE=" in str(steps[key])
+        assert key in audits(agent.steps)[0]["depends_on"]
+    assert is_pristine()

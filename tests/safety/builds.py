@@ -12,6 +12,8 @@ from typing import NamedTuple
 import pytest
 import yaml
 
+from shardplan.config import load_settings
+from shardplan.dialects.pipelines import read_pipelines
 from tests.harness import PIPELINE, Project, script_of
 from tests.plugin.buildkite import flattened
 from tests.safety.random_steps import TIMINGS
@@ -37,7 +39,7 @@ class Build(NamedTuple):
     ran: Counter
 
 
-def outcome(case, failing):
+def outcome(case, failing, *, share=False):
     """SAME, REFUSED, or what went wrong. Each name in `failing` gets a pair of builds in which that test fails."""
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -45,15 +47,24 @@ def outcome(case, failing):
         case.write(work / "sharded")
         stack.enter_context(pytest.MonkeyPatch.context()).chdir(work / "sharded")
         timings = ["--timings", TIMINGS] if TIMINGS in case.files else []
-        plan = Project(work / "sharded").plan("--shards", case.shards, "--write", *timings, status=None)
+        project = Project(work / "sharded")
+        sharing = ["--share", *(timings or _timings_that_reverse(project))] if share else timings
+        plan = project.plan("--shards", case.shards, "--write", *sharing, status=None)
         if "parallelism" not in (work / "sharded" / PIPELINE).read_text():
             return REFUSED if plan["reason"] else "left whole, with no reason"
         for test in failing:
             unsharded = _run_build(work / "unsharded", case.shell, test)
-            sharded = _run_build(work / "sharded", case.shell, test)
+            sharded = _run_build(work / "sharded", case.shell, test, share=share)
             if fault := _difference(unsharded, sharded):
                 return f"{fault}, when {test or 'no test'} fails"
     return SAME
+
+
+def _timings_that_reverse(project):
+    """Each test is longer than the one before it, so sharing runs them in the opposite order."""
+    (step,) = read_pipelines([Path(PIPELINE)], load_settings()).steps
+    project.timings({test.text: at + 1 for at, test in enumerate(step.tests)}, builds=1)
+    return ["--timings", TIMINGS]
 
 
 def _difference(unsharded, sharded):
@@ -71,7 +82,8 @@ def _difference(unsharded, sharded):
     return None
 
 
-def _run_build(checkout, shell, failing):
+def _run_build(checkout, shell, failing, *, share=False):
+    """Where shards share work, each red job is retried. The test fails again, so the build must stay red."""
     record = checkout.with_suffix(".ran")
     record.write_text("")
     is_green = {}
@@ -79,7 +91,14 @@ def _run_build(checkout, shell, failing):
         if "depends_on" in step and not is_green[step["depends_on"]]:
             continue
         env = {"RAN": str(record), "FAILING": failing, "BUILDKITE_STEP_KEY": step["key"], **step.get("env", {})}
-        statuses = [_run_job(checkout, shell, step, env | shard) for shard in _shard_variables(step)]
+        if share:
+            env |= {"SHARDPLAN_SHARE": str(checkout.with_suffix(".claims")), "BUILDKITE_BUILD_ID": f"build-{failing}"}
+        statuses = []
+        for shard in _shard_variables(step):
+            status = _run_job(checkout, shell, step, env | shard)
+            if status and share and failing:
+                status = _run_job(checkout, shell, step, env | shard | {"BUILDKITE_RETRY_COUNT": "1"})
+            statuses.append(status)
         is_green[step["key"]] = not any(statuses)
     return Build(all(is_green.values()), Counter(record.read_text().splitlines()))
 

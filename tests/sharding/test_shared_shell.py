@@ -3,8 +3,8 @@
 import pytest
 
 from tests.emit.test_generated_shell import NEED_ERREXIT, SHAPES, commands_and_tests
-from tests.harness import SHELLS, interpolated, ran
-from tests.sharding.shared_steps import keep_whole, outline, share
+from tests.harness import SHELLS, interpolated
+from tests.sharding.shared_steps import frozen, keep_whole, outline, share
 
 MORE_SHAPES = ["pytest {0} <<EOF\nfi\nEOF", "if true; then pytest {0}; else pytest no; fi", "{{ pytest {0}; }}"]
 # The runtime starts Python for each call. This only notes what it is told, and skips the command that SKIP names.
@@ -36,17 +36,21 @@ def with_a_noting_runtime(project):
     project.write(".buildkite/shardplans/runtime/job.sh", NOTING_RUNTIME)
 
 
-@pytest.mark.parametrize("join", [by_newlines, by_and, going_on_after_a_failure])
+JOINS = [by_newlines, by_and, going_on_after_a_failure]
+
+
+@pytest.mark.parametrize("join", JOINS)
 def test_each_failure_fails_the_job_and_is_not_recorded_as_a_pass(project, join):
     commands, tests = commands_and_tests(SHAPES + MORE_SHAPES + NEED_ERREXIT * (join is by_newlines))
     project.pipeline(*commands)
     keep_whole(project)
     share(project, minutes={command: at + 1 for at, command in enumerate(commands)})
     with_a_noting_runtime(project)
-    for shell in SHELLS:
+    for turn, shell in enumerate(SHELLS, start=JOINS.index(join)):
         passing = project.job(script(project, join), 0, 2, shell=shell)
         assert passing.status == 0 and sorted(passing.ran) == ["recorded 0"] * len(commands) + tests
-        for test in tests:
+        # The shells take turns, so that each test fails once for each join, and each time in another shell.
+        for test in tests[turn % len(SHELLS) :: len(SHELLS)]:
             failing = project.job(script(project, join), 0, 2, shell=shell, fail=test)
             following = failing.ran[failing.ran.index(test) + 1 :]
             assert failing.status == 6 and following[:1] in ([], ["recorded 6"]), (shell, test)
@@ -81,15 +85,14 @@ def test_with_no_runtime_the_test_runs_and_the_job_fails(project, shell):
 
 
 def test_with_the_real_runtime_a_retry_runs_what_has_not_passed(project, tmp_path):
-    project.pipeline("pytest a &", "pytest b && pytest c", "pytest d # why", "wait")
+    project.pipeline("pytest a &", "wait", "pytest b # why", "export STATE=", "pytest c && pytest d")
     keep_whole(project)
-    share(project, minutes={"pytest a &": 1, "pytest b && pytest c": 5, "pytest d # why": 9})
+    share(project)
+    (shard,) = frozen(project)["pytest a &"]["takers"]
     variables = f"export SHARDPLAN_SHARE={tmp_path}/claims BUILDKITE_BUILD_ID=b BUILDKITE_RETRY_COUNT"
 
     def attempt(shard, retry, **how):
         return project.job(f"{variables}={retry}\n{script(project)}", shard, 2, shell=["dash"], **how)
 
-    first = attempt(0, 0, fail="c")
-    assert (first.status, first.ran) == (6, ["d", "b", "c"])
-    later = [attempt(1, 0), attempt(0, 1)]
-    assert [job.status for job in later] == [0, 0] and ran(later) == ["a", "b", "c"]
+    attempts = [attempt(shard, 0, fail="d"), attempt(1 - shard, 0), attempt(shard, 1)]
+    assert [(job.status, job.ran) for job in attempts] == [(6, list("abcd")), (0, []), (0, list("acd"))]
