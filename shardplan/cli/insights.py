@@ -18,6 +18,7 @@ from shardplan.insights.progress import Item, Track
 from shardplan.insights.target import OutOfReach, Reached
 from shardplan.report.insights_json import insights_as_json
 from shardplan.report.insights_markdown import insights_as_markdown
+from shardplan.report.insights_tables import some_of
 from shardplan.report.insights_terminal import show_insights
 from shardplan.report.output import warn
 from shardplan.workspace import Workspace
@@ -78,4 +79,4 @@ def _warn_of_unwritable_plans(target: Reached, workspace: Workspace) -> None:
         if not plan.writable and not plan.step.parent:
             keys_by_reason.setdefault(plan.reason or plan.status, []).append(plan.step.key)
     for reason, keys in keys_by_reason.items():
-        warn(f"`balance --write` would leave {', '.join(keys)} unchanged: {reason}")
+        warn(f"`balance --write` would leave {some_of(keys)} unchanged: {reason}")

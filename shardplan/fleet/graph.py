@@ -92,14 +92,11 @@ class BuildGraph:
         return graph
 
     def timed(self, family: Iterable[StepPlan]) -> Timed:
-        """The jobs of these plans. A step whose plan has no assignment runs as it is checked in."""
+        """The jobs of a step and its mirrors."""
         seconds = {}
         untimed = []
-        plans = []
-        for plan in family:
-            if plan.planned and not plan.assignment and plan.step not in self.left_out:
-                plan = self.planner.as_written(plan.step)
-            plans.append(plan)
+        plans = plans_that_run(self.planner, family)
+        for plan in plans:
             for at, times in self._jobs_of(plan).items():
                 if times is None:
                     untimed.append(at)
@@ -195,6 +192,18 @@ class BuildGraph:
             keys = [self.work[at].key for at in sorted(set(error.args[1]))]
             message = f"these steps wait for one another: {', '.join(keys[:_STEPS_NAMED])}"
             raise InputError(message, hint="Remove one of their `depends_on`.") from error
+
+
+def plans_that_run(planner: Planner, family: Iterable[StepPlan]) -> list[StepPlan]:
+    """A step whose plan has no assignment runs as it is checked in, and so do the mirrors that take its count."""
+    plans = []
+    without_a_plan = set()
+    for plan in family:
+        if plan.planned and (not plan.assignment or plan.follows in without_a_plan):
+            without_a_plan.add(plan.step)
+            plan = planner.as_written(plan.step)
+        plans.append(plan)
+    return plans
 
 
 def optional_steps(planner: Planner) -> set[Step]:

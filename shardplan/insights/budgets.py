@@ -19,22 +19,19 @@ _ABOUT_AS_FAST = 1.02
 
 def confirm(ladder: Ladder, rung: Rung) -> None:
     """Replaces the rung with what the planner makes of the budgets that call for it. That may be no rung at all."""
-    ladder.rungs.remove(rung)
-    graph = ladder.build.graph
     count = rung.timed.plans[0].count
+    made: list[Rung] = []
     for budgets in _budgets_to_try(ladder, rung):
-        made = _planned(ladder, budgets)
-        if made and made.timed.plans[0].count > count:
+        planned = _planned(ladder, budgets)
+        if planned and planned.timed.plans[0].count > count:
             # The planner prefers today's shards, and whole commands. A cap on the count overrules both.
-            budgets[ladder.head.key] = replace(budgets[ladder.head.key], max_shards=count)
-            ladder.rungs.append(made)
-            made = _planned(ladder, budgets)
-        if made is None:
-            continue
-        ladder.rungs.append(made)
-        parts = [graph.position[plan.step] for plan in rung.timed.plans]
-        if all(made.offer.spans[part] <= rung.offer.spans[part] * _ABOUT_AS_FAST for part in parts):
-            return
+            made.append(planned)
+            planned = _planned(ladder, budgets, max_shards=count)
+        if planned:
+            made.append(planned)
+            if all(span <= rung.offer.spans[part] * _ABOUT_AS_FAST for part, span in planned.offer.spans.items()):
+                break
+    ladder.replace_rung(rung, made)
 
 
 def _budgets_to_try(ladder: Ladder, rung: Rung) -> Iterator[dict[str, OwnBudget]]:
@@ -50,12 +47,8 @@ def _budgets_to_try(ladder: Ladder, rung: Rung) -> Iterator[dict[str, OwnBudget]
             for step, seconds in needed_s.items():
                 wanted_s = seconds + waits_s[step] if with_wait else seconds
                 budgets[step.key] = OwnBudget(min(math.ceil(wanted_s / rounding_s) * rounding_s, MAX_SECONDS))
-            head = budgets[ladder.head.key]
-            if head.budget_s < needed_s[ladder.head] + waits_s[ladder.head]:
-                # Planning for a fleet would otherwise add shards, to make up for the wait.
-                budgets[ladder.head.key] = replace(head, max_shards=rung.timed.plans[0].count)
             if budgets not in tried:
-                tried.append(dict(budgets))
+                tried.append(budgets)
                 yield budgets
 
 
@@ -87,11 +80,18 @@ def _passes(plan: StepPlan, budget_s: float) -> bool:
     return not evaluate(plan.problem, replace(plan.goal, budget_s=budget_s), plan.assignment.shards).failed
 
 
-def _planned(ladder: Ladder, budgets: dict[str, OwnBudget]) -> Rung | None:
+def _planned(ladder: Ladder, budgets: dict[str, OwnBudget], max_shards: int | None = None) -> Rung | None:
     """None unless the step meets its budget, since `balance --write` would then leave it as it is."""
     graph = ladder.build.graph
+    own = replace(budgets[ladder.head.key], max_shards=max_shards)
+    budgets = budgets | {ladder.head.key: own}
     family = graph.planner.trying(budgets).plan_family(ladder.head)
-    if family[0].status != "ok" or not family[0].assignment:
+    head = family[0]
+    if head.status != "ok" or not head.assignment:
         return None
+    wait_s = graph.work[graph.position[ladder.head]].usual_wait_s
+    if head.count < head.goal.max_shards and wait_s and not _passes(head, own.budget_s - wait_s):
+        # Planning for a fleet would otherwise add shards, to make up for the wait.
+        return _planned(ladder, budgets, max_shards=head.count)
     timed = graph.timed(family)
-    return Rung(timed, ladder.build.offer(timed), dict(budgets))
+    return Rung(timed, ladder.build.offer(timed), budgets)

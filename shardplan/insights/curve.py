@@ -20,18 +20,20 @@ class Priced(NamedTuple):
 
 
 def price_curve(build: Build, ladders: Sequence[Ladder]) -> list[Outcome]:
-    """Each point ends sooner than the one before, and costs more."""
+    """Each point ends sooner than the one before, and costs more. The last is the soonest that was found."""
     found = [priced(build, [ladder.rungs[0] for ladder in ladders]), fastest(build, ladders)]
     slowest_s = build.network.finish_s(_cheapest_spans(build, ladders))
     for deadline_s in deadlines(build, ladders, slowest_s, _DEADLINES):
         if point := cheapest_by(build, ladders, deadline_s):
             found.append(point)
 
+    found.sort(key=lambda point: (round(point.price, 4), point.outcome.finish_s))
+    outcomes = [point.outcome for point in found if point.outcome.finish_s and build.is_within_the_cap(point.outcome)]
+    soonest = min(outcomes, key=lambda outcome: round(outcome.finish_s), default=None)
     curve: list[Outcome] = []
-    for point in sorted(found, key=lambda point: (round(point.price, 4), point.outcome.finish_s)):
-        is_sooner = not curve or point.outcome.finish_s < curve[-1].finish_s * _WORTH_A_POINT
-        if is_sooner and point.outcome.finish_s and build.is_within_the_cap(point.outcome):
-            curve.append(point.outcome)
+    for outcome in outcomes:
+        if not curve or outcome is soonest or outcome.finish_s < curve[-1].finish_s * _WORTH_A_POINT:
+            curve.append(outcome)
     return curve
 
 

@@ -110,7 +110,7 @@ def _what_binds(plan: StepPlan, head_key: str) -> tuple[str, str | None]:
     if plan.count >= plan.goal.max_shards:
         return f"`max_shards: {plan.goal.max_shards}` binds", None
     if plan.step.parent:
-        return f"it shares the {plural(plan.count, 'shard')} of `{head_key}`", None
+        return f"it takes its count from `{head_key}`, which stops at {plural(plan.count, 'shard')}", None
     if plan.problem and plan.problem.rules.together:
         return "a `together` rule binds", None
     return f"more than {plural(plan.count, 'shard')} would gain next to nothing", None

@@ -37,6 +37,7 @@ class Ladder:
         self.head = today.plans[0].step
         self.rungs = [Rung(today, build.offer(today), budgets={})]
         self._planner = build.graph.planner
+        self._enough_s: Mapping[int, float] = {}
         self._safe_cuts: set[tuple[Step, tuple[Command, ...]]] = set()
         self.refusal = self._why_fixed()  # Why it cannot go faster than its last rung, where that is not its times.
         self.is_complete = bool(self.refusal)
@@ -48,21 +49,25 @@ class Ladder:
 
     def extend(self, enough_s: Mapping[int, float]) -> None:
         """Adds rungs until each part takes no longer than is enough for it, or the family can go no faster."""
-        # A step that is sharded today also has cheaper rungs than today's, and they come first.
-        wants_cheaper = len(self.rungs) == 1 and self.today.plans[0].count > 1
-        while not self.is_complete and (wants_cheaper or self._is_too_slow(enough_s)):
-            wants_cheaper = False
+        self._enough_s = enough_s
+        # A step that is sharded today may have cheaper rungs that are fast enough too, so today's does not count.
+        is_sharded = self.today.plans[0].count > 1
+        while not self.is_complete and not any(map(self._is_fast_enough, self.rungs[1:] if is_sharded else self.rungs)):
             family = next(self._families, None)
             if family is None:
                 self.is_complete = True
-            elif family[0].count > 1 or self.today.plans[0].count > 1:
+            elif is_sharded or family[0].count > 1:
                 timed = self.build.graph.timed(family)
                 self.rungs.append(Rung(timed, self.build.offer(timed)))
 
-    def _is_too_slow(self, enough_s: Mapping[int, float]) -> bool:
-        timed = self.rungs[-1].timed
-        spans = self.rungs[-1].offer.spans
-        return any(seconds and spans[part] > enough_s[part] for part, seconds in timed.seconds.items())
+    def replace_rung(self, old: Rung, new: list[Rung]) -> None:
+        """The new ones may be slower, and then the ladder must go on."""
+        self.rungs.remove(old)
+        self.rungs += new
+        self.extend(self._enough_s)
+
+    def _is_fast_enough(self, rung: Rung) -> bool:
+        return all(span <= self._enough_s[part] for part, span in rung.offer.spans.items() if span)
 
     def _why_fixed(self) -> str:
         planner = self._planner

@@ -20,6 +20,7 @@ _MOST_COSTLY_STEPS = 12
 _UNITS_IN_ALL = 60  # They are shared out among those steps, so that a build of one step has all its long units tried.
 _FEWEST_UNITS = 3
 _LEAST_SAVED_S = 0.5  # Less than this is not worth a line.
+_LEAST_SOONER = 0.01  # A smaller share of the finish is lost in a build's noise, and so does not count in the ranking.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,13 @@ def savings_of(build: Build, track: Track) -> list[Saving]:
         for name, halved in _halvings(build, plans.get(part), job_s, most_units):
             if halved.job_seconds_saved >= _LEAST_SAVED_S:
                 found.append(_saving(build, part, name, job_s, halved))
-    return sorted(found, key=lambda one: (-round(one.build_seconds), -round(one.gpu_minutes, 3), -one.seconds))
+    least_sooner_s = _LEAST_SOONER * build.placement.finish_s
+
+    def rank(saving: Saving) -> tuple[float, float, float]:
+        sooner_s = saving.build_seconds if saving.build_seconds >= least_sooner_s else 0.0
+        return round(sooner_s), round(saving.gpu_minutes, 3), saving.seconds
+
+    return sorted(found, key=rank, reverse=True)
 
 
 def _likeliest(build: Build, seconds: dict[int, list[float]]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardplan.fleet.capacity import Fleet
-from shardplan.fleet.graph import BuildGraph, optional_steps
+from shardplan.fleet.graph import BuildGraph, optional_steps, plans_that_run
 from shardplan.fleet.joint import plan_build
 from shardplan.insights.build import Build
 from shardplan.insights.progress import Track, quietly
@@ -53,8 +53,7 @@ class Today:
             if left_out.issuperset(family):
                 plans += map(self._blank_plan, family)
             elif head in to_plan:
-                for plan in planner.plan_family(head):
-                    plans.append(plan if plan.assignment else planner.as_written(plan.step))
+                plans += plans_that_run(planner, planner.plan_family(head))
             else:
                 plans += map(planner.as_written, family)
         return plans

@@ -10,11 +10,13 @@ from shardplan.insights.build import Outcome
 from shardplan.quantities import show_time
 from shardplan.report.charts import Axis
 from shardplan.report.insights_target import figures
+from shardplan.report.summary import show_number
 from shardplan.report.timelines import Row, Segment, Timeline
 
 _MOST_LINKS = 30  # A longer path has only its longest steps drawn.
 _HEADROOM = 1.15  # The top of a chart is at least this far above its highest point, which leaves room for a label.
-_MOST_LEVELS = 4
+_MOST_LEVELS = 4  # Of the horizontal rules above the lowest.
+_LEAST_RISE = 0.01  # A figure that rises by less has no chart.
 
 
 class Dot(NamedTuple):
@@ -30,7 +32,7 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """One figure against the build's finish. Both axes start at zero, so that a small price looks small."""
+    """One figure against the build's finish. It is drawn above its least value, since it seldom rises by much."""
 
     title: str
     axis: Axis
@@ -63,26 +65,32 @@ def curves(insights: Insights) -> list[Curve]:
     if all(point == insights.today for point in insights.curve):
         return []
     found = [_curve("Jobs", insights, lambda point: point.jobs)]
-    if insights.today.gpu_minutes:
-        found.append(_curve("GPU-minutes", insights, lambda point: point.gpu_minutes))
-    if insights.today.cost:
-        found.append(_curve("Cost", insights, lambda point: point.cost or 0.0))
-    return found
+    found.append(_curve("GPU-minutes", insights, lambda point: point.gpu_minutes))
+    found.append(_curve("Cost", insights, lambda point: point.cost or 0.0))
+    return [curve for curve in found if curve]
 
 
-def _curve(title: str, insights: Insights, figure: Callable[[Outcome], float]) -> Curve:
+def _curve(name: str, insights: Insights, figure: Callable[[Outcome], float]) -> Curve | None:
+    """None if the figure is the same at every point."""
     points: Sequence[Outcome] = [*insights.curve, insights.today]
+    least = min(map(figure, points))
+    top = _HEADROOM * (max(map(figure, points)) - least)
+    if top < _LEAST_RISE:
+        return None
     axis = Axis.over([point.finish_s for point in points])
-    top = _HEADROOM * max(map(figure, points))
 
     def dot(point: Outcome) -> Dot:
         tooltip = f"{show_time(point.finish_s)}: {figures(point)}"
-        return Dot(axis.percent(point.finish_s), _from_the_top(figure(point), top), tooltip)
+        return Dot(axis.percent(point.finish_s), _from_the_top(figure(point) - least, top), tooltip)
 
-    interval = _round_interval(top, whole=title == "Jobs")
+    is_a_count = isinstance(least, int)
+    interval = _round_interval(top, whole=is_a_count)
     values = [interval * number for number in range(math.floor(top / interval) + 1)]
-    levels = [Level(_from_the_top(value, top), f"{value:,g}") for value in values]
-    return Curve(title, axis, levels, [dot(point) for point in insights.curve], dot(insights.today))
+    levels = [Level(_from_the_top(value, top), f"+{value:,g}") for value in values]
+    base = f"{least:,}" if is_a_count else show_number(least)
+    return Curve(
+        f"{name}: {base} at the least", axis, levels, [dot(point) for point in insights.curve], dot(insights.today)
+    )
 
 
 def _from_the_top(value: float, top: float) -> float:

@@ -28,7 +28,7 @@ class Sizes(NamedTuple):
 
 
 ONE_SCREEN = Sizes(links=4, slowdowns=3, savings=5, floors=3, points=6)
-A_PAGE = Sizes(links=12, slowdowns=8, savings=8, floors=5, points=10)
+A_PAGE = Sizes(links=12, slowdowns=5, savings=6, floors=4, points=7)
 
 
 class Row(NamedTuple):
@@ -45,6 +45,7 @@ class Section:
     rows: list[Row]
     footer: str = ""  # With no rows, it says why there are none.
     names_steps: bool = True  # False where a row's name is our own word.
+    remark_lines: int = 1  # The most that a terminal gives to a remark.
 
 
 def headline(insights: Insights) -> str:
@@ -58,13 +59,13 @@ def caveats(insights: Insights) -> list[str]:
     gaps = insights.gaps
     lines = []
     if gaps.untimed:
-        lines.append(f"Unknown, and so counted as no time: {_named(gaps.untimed)}.")
+        lines.append(f"Unknown, and so counted as no time: {some_of(gaps.untimed)}.")
     if gaps.unknown_keys:
-        lines.append(f"Waited for, but in no pipeline and no history: {_named(gaps.unknown_keys)}.")
+        lines.append(f"Waited for, but in no pipeline and no history: {some_of(gaps.unknown_keys)}.")
     if gaps.sharded_elsewhere:
-        lines.append(f"Last ran on more shards than here, so give the budget: {_named(gaps.sharded_elsewhere)}.")
+        lines.append(f"Last ran on more shards than here, so give the budget: {some_of(gaps.sharded_elsewhere)}.")
     if gaps.outside_the_fleet:
-        lines.append(f"Run outside the fleet, since no agent can hold them: {_named(gaps.outside_the_fleet)}.")
+        lines.append(f"Run outside the fleet, since no agent can hold them: {some_of(gaps.outside_the_fleet)}.")
     if gaps.optional:
         lines.append(f"Left out: {plural(len(gaps.optional), 'optional step')}. `insights --optional` counts them.")
     return lines
@@ -99,7 +100,7 @@ def slower_section(insights: Insights, sizes: Sizes) -> Section:
     elif len(slower.slowdowns) > len(rows):
         total = show_number(sum(slowdown.gpu_minutes for slowdown in slower.slowdowns))
         footer = f"In all, {len(slower.slowdowns):,} slowdowns add {total} GPU-minutes to a build."
-    return Section("What got slower", ["before", "after", "GPU-min"], rows, footer)
+    return Section("What got slower", ["before", "after", "GPU-min"], rows, footer, remark_lines=2)
 
 
 def savings_section(insights: Insights, sizes: Sizes) -> Section:
@@ -111,7 +112,7 @@ def savings_section(insights: Insights, sizes: Sizes) -> Section:
     has_shards = any(saving.shards for saving in shown)
     rows = []
     for saving in shown:
-        cells = [_time_saved(saving.build_seconds), _time_saved(saving.seconds), show_number(saving.gpu_minutes)]
+        cells = [_time_saved(saving.build_seconds), _time_saved(saving.seconds), _gpu_minutes_saved(saving.gpu_minutes)]
         if has_shards:
             cells.append(str(saving.shards or "-"))
         rows.append(Row(saving.step, cells, saving.unit))
@@ -158,7 +159,15 @@ def sections(insights: Insights, sizes: Sizes) -> list[Section]:
     return [section for section in found if section.rows or section.footer]
 
 
-def _named(keys: Sequence[str]) -> str:
+def short_unit(unit: str, width: int) -> str:
+    """The paths that a long command names say more than its start and its end."""
+    if len(unit) > width:
+        paths = [word for word in unit.split() if not word.startswith("-") and ("/" in word or ".py" in word)]
+        unit = " ".join(path for path in paths if "=" not in path) or unit
+    return shortened(unit, width)
+
+
+def some_of(keys: Sequence[str]) -> str:
     names = ", ".join(f"`{shortened(key, _LONGEST_KEY)}`" for key in keys[:_MOST_KEYS_NAMED])
     if len(keys) > _MOST_KEYS_NAMED:
         return f"{names} and {len(keys) - _MOST_KEYS_NAMED:,} more"
@@ -190,6 +199,10 @@ def _retries(insights: Insights) -> str:
 
 def _time_saved(seconds: float) -> str:
     return show_time(seconds) if round(seconds, 1) > 0 else "-"
+
+
+def _gpu_minutes_saved(gpu_minutes: float) -> str:
+    return show_number(gpu_minutes) if gpu_minutes else "-"
 
 
 def _change(new: float, old: float) -> str:

@@ -12,6 +12,7 @@ from shardplan.report.text import visible
 
 _PLAIN_KEY = re.compile(r"[a-z][a-z0-9_-]*")
 _NOT_TEXT_IN_YAML = frozenset("y n yes no on off true false null".split())
+_WHY_BUDGETS_ARE_HIGHER = "The finish is a typical build's, while a budget must also hold in a slow one."
 _MOST_FLOORS_NAMED = 8  # More would not fit on the screen. The JSON has them all.
 
 
@@ -30,7 +31,7 @@ def target_verdict(insights: Insights) -> str:
         return f"{wanted} is within reach: {show_time(target.outcome.finish_s)}, with {figures(target.outcome)}."
     if not insights.curve:
         return f"Whether {wanted} is within reach is not known."
-    return f"{wanted} is out of reach: the build takes at least {show_time(insights.curve[-1].finish_s)}."
+    return f"{wanted} is out of reach: the soonest finish is {show_time(insights.curve[-1].finish_s)}."
 
 
 def target_lines(insights: Insights) -> list[str]:
@@ -40,7 +41,7 @@ def target_lines(insights: Insights) -> list[str]:
         return _obstacles(target, insights)
     if not settings_yaml(target):
         return ["No setting needs to change."]
-    return [f"Merge these into {SETTINGS_PATH}, then run `shardplan balance --write`."]
+    return [f"Merge these into {SETTINGS_PATH}, then run `shardplan balance --write`.", _WHY_BUDGETS_ARE_HIGHER]
 
 
 def settings_yaml(target: Reached | OutOfReach | None) -> str:

@@ -11,14 +11,15 @@ from shardplan.report.insights_target import settings_yaml, target_lines, target
 from shardplan.report.text import shortened, visible
 
 _WIDEST = 110  # On a wider terminal, the figures would stand too far from their names.
-_NARROWEST_NAME = 16
+_NARROWEST = 72  # With less, names could not be told apart, so the terminal wraps the lines instead.
 _FIGURE_WIDTH = 9  # It holds "1,234,567", and keeps the tables' columns under one another.
 _INDENT = "  "
+_REMARK_INDENT = "    "
 
 
 def show_insights(insights: Insights) -> None:
     terminal = Terminal()
-    width = min(terminal.width, _WIDEST)
+    width = min(max(terminal.width, _NARROWEST), _WIDEST)
     _show_sentence(terminal, tables.headline(insights), width, style="bold")
     for caveat in tables.caveats(insights):
         _show_sentence(terminal, caveat, width, style="yellow")
@@ -38,14 +39,14 @@ def _show_section(terminal: Terminal, section: tables.Section, width: int) -> No
     if not section.rows:
         terminal.line((section.title, "bold"))
     else:
-        name_width = max(width - _FIGURE_WIDTH * len(section.columns), _NARROWEST_NAME)
+        name_width = width - _FIGURE_WIDTH * len(section.columns)
         terminal.line((_padded(section.title, name_width), "bold"), (_in_columns(section.columns), "dim"))
         for row in section.rows:
             terminal.line(
                 _padded(_INDENT + _name(row, name_width - len(_INDENT)), name_width), _in_columns(row.figures)
             )
-            if row.remark:
-                terminal.line((_cut_off(2 * _INDENT + visible(row.remark), width), "dim"))
+            for line in _remark_lines(row.remark, width - len(_REMARK_INDENT), section.remark_lines):
+                terminal.line((_REMARK_INDENT + line, "dim"))
     if section.footer:
         _show_sentence(terminal, section.footer, width, indent=_INDENT)
 
@@ -65,16 +66,9 @@ def _name(row: tables.Row, width: int) -> str:
         return shortened(step, width)
     unit = visible(row.unit)
     room = width - len(": ")
-    if len(step) + len(unit) > room:
-        unit = _without_options(unit)
-    step = shortened(step, max(room - len(unit), room * 2 // 5))
-    return f"{step}: {shortened(unit, room - len(step))}"
-
-
-def _without_options(command: str) -> str:
-    """The paths that a command names say more than its start and its end."""
-    paths = [word for word in command.split() if not word.startswith("-") and ("/" in word or ".py" in word)]
-    return " ".join(paths) or command
+    shortest_step = min(len(step), room * 2 // 5)
+    unit = tables.short_unit(unit, room - shortest_step)
+    return f"{shortened(step, room - len(unit))}: {unit}"
 
 
 def _padded(text: str, width: int) -> str:
@@ -85,5 +79,11 @@ def _in_columns(cells: list[str]) -> str:
     return "".join(f" {cell}".rjust(_FIGURE_WIDTH) for cell in cells)
 
 
-def _cut_off(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - len("...")] + "..."
+def _remark_lines(remark: str, width: int, most: int) -> list[str]:
+    """Room is short, so the backticks go."""
+    text = visible(remark).replace("`", "")
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    if len(lines) > most:
+        rest = " ".join(lines[most - 1 :])
+        lines[most - 1 :] = [rest[: width - len("...")] + "..."]
+    return lines

@@ -50,7 +50,7 @@ def test_a_target_out_of_reach_names_what_is_in_the_way(build):
     named = [(floor["step"], floor["wall_s"] / 60, floor["finish_s"] / 60) for floor in floors]
     assert named == [("image", 10, 24), ("a", 7, 24), ("c", 5, 24), ("b", 6.5, 23.5)]
     text = project.run("insights", "--target", "20m", status=1).stdout
-    assert "20m is out of reach: the build takes at least 24.0m" in text and "one unit takes 6.0m" in text
+    assert "20m is out of reach: the soonest finish is 24.0m" in text and "one unit takes 6.0m" in text
     assert "`max_shards: 2` binds" in project.run("insights", "--target", "25m", "--max-shards", 2, status=1).stdout
     assert "wait for agents" in project.run("insights", "--target", "30m", *build.fleet(agents=1), status=1).stdout
     assert "Give one of them" in project.error("insights", "--target", "20m", "--shards", 2)
@@ -119,6 +119,17 @@ def test_pasted_settings_give_the_stated_finish_with_noise_mirrors_waits_and_cut
         for step in project.json("balance", *(fleet if agents else []), status=None)["steps"]
     }
     assert planned == {step["step"]: step["shards"] for step in stated["steps"]}
+
+
+def test_a_mirror_of_a_step_that_gets_no_budget_keeps_its_time(build):
+    """Its walls have 9 minutes that its command and set-up do not show."""
+    run = Run("pytest amd.py", seconds=60)
+    build.jobs += [Job("amd-auto", str(n), queue="mi300_1", wall_s=660, setup_s=60, runs=[run]) for n in range(5)]
+    mirror = {"amd": {"device": "mi300_1", "commands": ["pytest amd.py"]}}
+    project = build.write(build.tests("auto", [1], automatic_shard=True, mirror=mirror), build.tests("a", [7, 7]))
+    stated = paste(project, "12m")
+    assert stated["finish_s"] == 660
+    assert_place_agrees(project, stated, *build.fleet())
 
 
 @pytest.mark.parametrize("seed", range(3))

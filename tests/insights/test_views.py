@@ -18,7 +18,7 @@ def test_the_json_has_the_promised_fields(build):
     assert (slower["before_s"], slower["after_s"]) == pytest.approx((240, 480))
     assert {"step", "unit", "seconds", "gpu_minutes"} <= result["savings"][0].keys()
     assert {"finish_s", "jobs", "gpu_minutes"} <= result["curve"][0].keys()
-    assert "since build `9`" in project.run("insights").stdout
+    assert "since build 9" in project.run("insights").stdout
 
 
 def test_many_steps_with_long_names_fit_on_one_screen(build):
