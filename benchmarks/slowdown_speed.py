@@ -60,9 +60,11 @@ def time_it(label: str, write: Callable[[Path], Path]) -> None:
     with tempfile.TemporaryDirectory() as name:
         pipelines = write(Path(name))
         began_s = time.process_time()
-        planned = Workspace(pipelines=(pipelines,), timings=(Path(name, "timing_data"),), budget=BUDGET_S).plan()
+        workspace = Workspace(pipelines=(pipelines,), timings=(Path(name, "timing_data"),), budget=BUDGET_S)
+        planner = workspace.planner(whole_build=True)
+        planner.plan_all()
         planning_s = time.process_time() - began_s
-        found = find_slowdowns(planned.planner.evidence).slowdowns
+        found = find_slowdowns(planner.evidence).slowdowns
         search_s = time.process_time() - began_s - planning_s
     figures = f"planning {planning_s:5.1f} s, the search {search_s:5.2f} s, {search_s / planning_s:.2f} times as long"
     print(f"{label:32}{figures}; {len(found)} findings", flush=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
-from shardplan.runners.ids import file_of
+from shardplan.history.file_table import FileTable, file_table
+from shardplan.runners.ids import file_of, is_within_a_file
 
 # In both, a build is its position in the evidence, oldest first.
 Samples = dict[int, float]
@@ -108,6 +109,15 @@ class CommandTimes:
                 dropped |= self.deleted
             kept[build] = {file: seconds for file, seconds in files.items() if file not in dropped}
         return kept
+
+    @cached_property
+    def file_table(self) -> FileTable:
+        at_least = {}
+        for build, cut_off in self.cut_off.items():
+            passed = file_totals(self.tests.get(build, {}))
+            at_least[build] = {file: passed.get(file, 0.0) + seconds for file, seconds in file_totals(cut_off).items()}
+        has_tests = any(any(map(is_within_a_file, tests)) for tests in self.tests.values())
+        return file_table(self.files, at_least, has_tests=has_tests)
 
     @cached_property
     def whole(self) -> Samples:

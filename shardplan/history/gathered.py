@@ -24,8 +24,17 @@ _FEWEST_STEPS_KEPT = 2
 class Gathered(Mapping[Step, Evidence]):
     """A step's evidence is gathered when it is first asked for."""
 
-    def __init__(self, steps: Sequence[Step], history: History, gather: Callable[[Step, Lane], Evidence]) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        history: History,
+        gather: Callable[[Step, Lane], Evidence],
+        *,
+        keep_file_tables: bool = False,
+    ) -> None:
+        """File tables take 8 bytes a time. Keeping them spares a search for slowdowns from gathering again."""
         self._gather = gather
+        self._keep_file_tables = keep_file_tables
         self.lanes = {step: history.lane_of(step) for step in steps}
         self._evidence: dict[Step, Evidence] = {}
         self._kept: OrderedDict[Step, Evidence] = OrderedDict()  # The last to be used comes last.
@@ -44,6 +53,8 @@ class Gathered(Mapping[Step, Evidence]):
             for command, own in evidence.times.items():
                 if own.tests:
                     times[command] = _OnDemand(own, partial(self._times_in_full, step, command))
+                    if self._keep_file_tables:
+                        times[command].file_table = own.file_table
             self._evidence[step] = replace(evidence, times=times, matched=set())
         return self._evidence[step]
 

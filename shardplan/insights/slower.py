@@ -1,6 +1,6 @@
 """What got slower, and stayed so."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardplan.history.evidence import Evidence
@@ -53,26 +53,22 @@ class Slower:
 
 def find_slowdowns(evidence: Mapping[Step, Evidence]) -> Slower:
     """Takes a planner's `evidence`. Give it all steps at once, since a slow day shows across steps."""
-    return slowdowns_in(series_of(step, own) for step, own in evidence.items())
-
-
-def slowdowns_in(steps: Iterable[StepSeries]) -> Slower:
-    """A caller that makes each step's series just after it plans the step spares a large store a second reading."""
     judged = []
     thin = []
-    for step in steps:
-        if step.series:
-            judged.append(step)
+    for step, own in evidence.items():
+        series = series_of(step, own)
+        if series.series:
+            judged.append(series)
         else:
-            thin.append(step.step.key)
+            thin.append(step.key)
 
     found = []
-    for step, rises in zip(judged, lasting_rises(steadied(judged)), strict=True):
-        all_blamed = blame(step, rises)
-        found += [_slowdown(step, blamed, culprit_of(step, blamed, all_blamed)) for blamed in all_blamed]
+    for series, rises in zip(judged, lasting_rises(steadied(judged)), strict=True):
+        all_blamed = blame(series, rises)
+        found += [_slowdown(series, blamed, culprit_of(series, blamed, all_blamed)) for blamed in all_blamed]
     # Steps that use no GPU all cost 0, and are ranked by their seconds.
     found.sort(key=lambda slowdown: (-slowdown.gpu_minutes, slowdown.before_s - slowdown.after_s))
-    return Slower(tuple(found), tuple(step.step.key for step in judged), tuple(thin))
+    return Slower(tuple(found), tuple(series.step.key for series in judged), tuple(thin))
 
 
 def _slowdown(step: StepSeries, blamed: Blamed, test: str) -> Slowdown:

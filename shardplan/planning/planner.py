@@ -31,7 +31,9 @@ class Planner:
         self.history = history
         self.steps = select(steps, options.steps)
         self.families = families(steps)
-        self.evidence = Gathered(steps if whole_build else self.steps, history, self._gather)
+        self.evidence = Gathered(
+            steps if whole_build else self.steps, history, self._gather, keep_file_tables=whole_build
+        )
         self._pools = queue_pools(steps, history, self.evidence)
 
     def trying(self, budgets: Mapping[str, OwnBudget]) -> "Planner":

@@ -65,7 +65,7 @@ class Made:
         workspace = Workspace(budget=3600, **options)
         if self.jobs:
             workspace.jobs = self.jobs
-        return find_slowdowns(workspace.planner().evidence)
+        return find_slowdowns(workspace.planner(whole_build=True).evidence)
 
     def found(self, **options):
         return [(slowdown.unit, slowdown.build) for slowdown in self.result(**options).slowdowns]
@@ -214,6 +214,16 @@ def test_a_unit_that_now_always_times_out_got_slower(made, cut_off_s, expected):
     cut_off = Run(command(0), state="timed_out", seconds=cut_off_s)
     made.edit(lambda job: replace(job, state="timed_out", runs=[cut_off]), range(26, 31))
     assert made.found() == expected
+
+
+def test_a_file_that_now_always_times_out_is_named(made):
+    made.one_command(three_files)
+    run = Run(
+        WHOLE, state="timed_out", seconds=540, tests={"t/test_a.py::test_x": 40}, cut_off={"t/test_a.py::test_y": 450}
+    )
+    made.edit(lambda job: replace(job, state="timed_out", runs=[run]), range(26, 31))
+    (found,) = made.result().slowdowns
+    assert (found.unit, found.build, found.after_s) == ("t/test_a.py", "26", 490)
 
 
 def test_other_queues_and_excluded_builds_are_not_compared(made):

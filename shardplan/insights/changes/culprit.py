@@ -21,7 +21,8 @@ def culprit_of(step: StepSeries, blamed: Blamed, others: Sequence[Blamed]) -> st
         return ""
     times = step.evidence.times[series.command]
     if series.kind == "file":
-        return _most_added(times.tests, blamed, file=series.name)
+        # Asking a large store for its tests reads the step again.
+        return _most_added(times.tests, blamed, file=series.name) if times.file_table.has_tests else ""
     named = {step.series[other.column].name for other in others}
     file = _most_added(times.files, blamed, passed_over=named)
     if not file:

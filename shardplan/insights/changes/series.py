@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from shardplan.forecast.observed import Floats
 from shardplan.history.build_summaries import BuildSummary
-from shardplan.history.command_times import WHOLE_COMMAND, CommandTimes, file_totals
+from shardplan.history.command_times import WHOLE_COMMAND
 from shardplan.history.evidence import Evidence
+from shardplan.history.file_table import FileTable
 from shardplan.insights.changes.columns import count_samples, gaps_filled, medians
 from shardplan.insights.changes.rises import FEWEST_SAMPLES
 from shardplan.model.command import Command
@@ -107,28 +107,22 @@ def _of_tests(evidence: Evidence) -> list[_Column]:
             _add_time_out(seconds, build, times.cut_off[build].get(WHOLE_COMMAND, 0.0))
         if times.whole:
             commands.append((Series(command.text, "command", command), seconds))
-            files += _of_files(command, times, builds)
+            files += _of_files(command, times.file_table, builds)
     if len(commands) < 2:
         return commands + files
     total = sum_of_commands(np.column_stack([seconds for _, seconds in commands]))
     return [(Series(WHOLE_STEP, "step"), total), *commands, *files]
 
 
-def _of_files(command: Command, times: CommandTimes, builds: int) -> Iterator[_Column]:
-    by_build = times.files
-    names = sorted(set().union(*by_build.values()))
-    if not names:
-        return
-    seconds = np.full((builds, len(names)), np.nan)
-    for build, files in by_build.items():
-        seconds[build] = np.fromiter(map(files.get, names, repeat(np.nan)), np.float64, len(names))
-    for build in sorted(times.cut_off):
-        passed = file_totals(times.tests.get(build, {}))
-        for file, cut_off_s in file_totals(times.cut_off[build]).items():
-            if file in names:
-                _add_time_out(seconds[:, names.index(file)], build, passed.get(file, 0.0) + cut_off_s)
+def _of_files(command: Command, table: FileTable, builds: int) -> Iterator[_Column]:
+    seconds = np.full((builds, len(table.files)), np.nan)
+    seconds[table.builds] = table.seconds
+    for build in sorted(table.at_least):
+        for file, at_least_s in table.at_least[build].items():
+            if file in table.files:
+                _add_time_out(seconds[:, table.files.index(file)], build, at_least_s)
     for column in np.flatnonzero((seconds >= LEAST_ADDED_S).any(axis=0)):
-        yield Series(names[column], "file", command), seconds[:, column]
+        yield Series(table.files[column], "file", command), seconds[:, column]
 
 
 def _add_time_out(seconds: Floats, build: int, at_least_s: float) -> None:
