@@ -125,7 +125,7 @@ def test_a_mirror_of_a_step_that_gets_no_budget_keeps_its_time(build):
     """Its walls have 9 minutes that its command and set-up do not show."""
     run = Run("pytest amd.py", seconds=60)
     build.jobs += [Job("amd-auto", str(n), queue="mi300_1", wall_s=660, setup_s=60, runs=[run]) for n in range(5)]
-    mirror = {"amd": {"device": "mi300_1", "commands": ["pytest amd.py"]}}
+    mirror = {"amd": {"device": "mi300_1", "automatic_shard": True, "commands": ["pytest amd.py"]}}
     project = build.write(build.tests("auto", [1], automatic_shard=True, mirror=mirror), build.tests("a", [7, 7]))
     stated = paste(project, "12m")
     assert stated["finish_s"] == 660
