@@ -13,7 +13,7 @@ from shardplan.insights.network import Network, Spans
 # The states that are kept, summed over the families that have a choice. It bounds the time of one search.
 _MOST_STATES_IN_ALL = 12_000
 _FEWEST_STATES = 40  # However large the build, each part keeps this many.
-_FINEST_GRID = 1 / 2048  # The first share of the deadline within which times count as equal, once there are too many.
+_FIRST_GRID = 1 / 1024  # The first share of the deadline within which times count as equal, once there are too many.
 _ROUNDING_S = 1e-6  # Sums of the same times in another order may differ by less than this.
 
 
@@ -51,6 +51,7 @@ class _Search:
         self.usable = [self._usable_picks(own) for own in offers]
         with_a_choice = sum(len(picks) > 1 for picks in self.usable)
         self.most_states = max(_MOST_STATES_IN_ALL // max(with_a_choice, 1), _FEWEST_STATES)
+        self.grid_s = deadline_s * _FIRST_GRID
 
         numbers = {after: number for number, after in enumerate(dict.fromkeys(network.after))}
         self.junction_of = [numbers[after] for after in network.after]
@@ -76,13 +77,13 @@ class _Search:
         return [states[0].picks[family] for family in range(len(self.offers))]
 
     def _usable_picks(self, own: Sequence[Offer]) -> list[int]:
-        """Those that would end in time if everything else were as fast as it can be."""
+        """Those that would end in time if everything else were as fast as it can be, cheapest first."""
         usable = []
         for pick, offer in enumerate(own):
             ends = [self.earliest_start_s[part] + span <= self.latest_end_s[part] for part, span in offer.spans.items()]
             if all(ends):
                 usable.append(pick)
-        return usable
+        return sorted(usable, key=lambda pick: own[pick].cost)
 
     def _parts_in_order(self) -> list[int]:
         """It ends a chain of parts before it starts another, so that few times are open at once."""
@@ -131,25 +132,32 @@ class _Search:
             end_s = start_s + offer.spans[part]
             if end_s > self.latest_end_s[part]:
                 continue
-            ready_s = dict(state.ready_s)
+            delayed = self._junctions_delayed(state, part, end_s)
+            ready_s = state.ready_s | dict.fromkeys(delayed, end_s)
             if not self.left_at_junction[junction]:
                 ready_s.pop(junction, None)
-            for later in self.junctions_after[part]:
-                if end_s > ready_s.get(later, self.earliest_ready_s[later]):
-                    ready_s[later] = end_s
             if is_picked:
                 found.append(_State(state.cost, ready_s, state.picks))
             else:
                 found.append(_State(state.cost + offer.cost, ready_s, {**state.picks, family: pick}))
+            if not delayed and family not in self.open_families:
+                break  # It holds nothing up, so a dearer offer would gain nothing.
         return found
+
+    def _junctions_delayed(self, state: _State, part: int, end_s: float) -> list[int]:
+        ready_s = state.ready_s
+        return [
+            later for later in self.junctions_after[part] if end_s > ready_s.get(later, self.earliest_ready_s[later])
+        ]
 
     def _thinned(self, states: list[_State]) -> list[_State]:
         """The cheapest of each set of states that leave the same times, cheapest first."""
         states = self._cheapest_on_grid(sorted(states, key=lambda state: state.cost), _ROUNDING_S)
-        grid_s = self.deadline_s * _FINEST_GRID
-        while len(states) > self.most_states and grid_s < self.deadline_s:
-            states = self._cheapest_on_grid(states, grid_s)
-            grid_s *= 2
+        if len(states) > self.most_states:
+            self.grid_s /= 4  # The next part mostly needs the same grid as the last, and now and then a finer one.
+        while len(states) > self.most_states and self.grid_s < self.deadline_s:
+            self.grid_s *= 2
+            states = self._cheapest_on_grid(states, self.grid_s)
         return states[: self.most_states]
 
     def _cheapest_on_grid(self, states: list[_State], grid_s: float) -> list[_State]:

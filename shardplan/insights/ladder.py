@@ -12,7 +12,6 @@ from shardplan.model.command import Command
 from shardplan.model.options import OwnBudget
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
-from shardplan.planning import explain
 from shardplan.planning.goals import goal_for
 from shardplan.planning.planner import refused_if_unsafe
 from shardplan.planning.steps import irreplaceable_sharding, only_choice
@@ -86,10 +85,8 @@ class Ladder:
             step = plan.step
             if obstacle := obstacle_to_planning(step) or irreplaceable_sharding(planner.problems(step), plan.goal):
                 return self._refused(step, f"{step.path}:{obstacle.line}: {obstacle.why}")
-        if head.evidence.is_from_walls or (head.walls and not head.evidence.has_times):
-            return "only its walls are known, and sharding needs times per test"
-        if not head.evidence.has_times:
-            return explain.missing_history(head)
+        if head.evidence.is_from_walls or not head.evidence.has_times:
+            return head.evidence.lane.problem or "its tests have no times, which sharding needs"
         return ""
 
     def _refused(self, step: Step, reason: str | None) -> str:

@@ -129,6 +129,9 @@ class _StepReader:
                 above = [step.key for step in self.steps[first:]] + [other.key for other in self.others[first_other:]]
                 self._read_other(item, replace(around, barriers=tuple(above)))
                 around = replace(around, barriers=(*around.barriers, self.others[-1].key))
+                if not _ignores_barriers(field.mapping(item.data())):
+                    first = len(self.steps)  # To wait for this barrier is to wait for all that is above it.
+                    first_other = len(self.others) - 1
             else:
                 self._read_other(item, around)
 
