@@ -175,6 +175,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder with the public data")
     parser.add_argument("--only", choices=["plants", "largest", "command", "speed"], help="run one part")
+    parser.add_argument("--histories", nargs="+", choices=HISTORIES, default=HISTORIES)
     parser.add_argument("--plants", type=int, default=500, help="how many to plant in each history")
     parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args(argv)
@@ -185,7 +186,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        histories = [RealHistory.load(options.data, history, folder) for history in HISTORIES]
+        histories = [RealHistory.load(options.data, history, folder) for history in options.histories]
         if options.only in (None, "plants"):
             for history in histories:
                 compare(history, options.plants, options.seed)

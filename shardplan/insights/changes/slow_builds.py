@@ -4,8 +4,9 @@ A build's *slowness* is how far the median of some peers ran over their usual ti
 series, since that is a slowdown.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,10 @@ def _groups_of_steps(steps: Sequence[StepSeries], tables: list[Floats]) -> list[
 
 
 def _steady_steps(group: list[_Member]) -> None:
-    steps_in: dict[str, int] = defaultdict(int)
+    steps_in: Counter[str] = Counter()
     for member in group:
-        for build in member.builds:
-            steps_in[build] += 1
+        has_sample = ~np.isnan(member.logs[:, member.peer])
+        steps_in.update(compress(member.builds, has_sample.tolist()))
     builds = in_build_order(build for build, steps in steps_in.items() if steps >= FEWEST_PEERS)
     if len(builds) < FEWEST_SAMPLES:
         return
