@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.manifest import local_build
+from shardplan.formats.manifest import is_manifest, local_build
 from shardplan.ingest.claims import NEWEST_FORMAT, ClaimsRecord
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.when import commit_in, day_at
@@ -14,10 +14,16 @@ from shardplan.model.job import Job, Run, State
 from shardplan.schema import first_fault
 
 _FORMAT_FIELD = "shardplan_claims"
+_FILE_NAME = re.compile(r"-\d+-claims(-[\w-]+)?-\d+\.json$")
 
 
 def is_claims_record(head: bytes) -> bool:
     return bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", head)) and f'"{_FORMAT_FIELD}"'.encode() in head
+
+
+def is_or_was_a_claims_record(file: TimingFile) -> bool:
+    """One that is damaged at its start is known only by its name. To pass over it would make its job look lost."""
+    return is_claims_record(file.head) or (bool(_FILE_NAME.search(file.path.name)) and not is_manifest(file.head))
 
 
 def read_claims_record(text: str, place: str) -> ClaimsRecord:

@@ -84,10 +84,10 @@ def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
 
 
 def _say_more_than(logged: Run, sessions: list[Manifest]) -> bool:
-    """A session that was killed leaves a stale manifest. A shared one is saved as it grows, so it lacks little."""
+    """A session that was killed leaves a stale manifest. One that claims its units is saved as it grows."""
     if all(session.exit_status is not None for session in sessions):
         return True
-    return sessions[0].is_shared and not any(map(is_within_a_file, logged.tests))
+    return any(session.held for session in sessions) and not any(map(is_within_a_file, logged.tests))
 
 
 def _unpacked(packed: str) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
-from shardplan.formats.claims_record import is_claims_record, read_claims_record
+from shardplan.formats.claims_record import is_or_was_a_claims_record, read_claims_record
 from shardplan.formats.manifest import is_manifest, manifests_in, read_manifest
 from shardplan.history.job_reader import JobReader
 from shardplan.ingest.buildkite.records import step_key
@@ -195,7 +195,7 @@ class Collector:
 def _recorded_in(file: TimingFile) -> Recorded | None:
     if is_manifest(file.head):
         return read_manifest(file.text, file.name)
-    if is_claims_record(file.head):
+    if is_or_was_a_claims_record(file):
         return read_claims_record(file.text, file.name)
     return None
 

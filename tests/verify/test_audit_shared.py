@@ -235,8 +235,9 @@ def test_a_wrong_claims_record_is_named(retried, change, said):
 
 def test_a_claims_record_that_is_cut_off(retried):
     path = retried.edit("s2r1", "claims", lambda record: None)
-    path.write_text(path.read_text()[:200])
-    assert "cut off" in retried.project.error("audit", path.parent)
+    for length in (200, 0):
+        path.write_text(path.read_text()[:length])
+        assert f"{path.name}:1: is cut off" in retried.project.error("audit", path.parent)
 
 
 def test_a_baseline(retried):
