@@ -1,6 +1,7 @@
 """Splits a step that has no times yet, evenly by the number of its tests."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 
@@ -14,16 +15,21 @@ from shardplan.model.command import Command
 from shardplan.model.test_call import TestCall
 from shardplan.model.unit import Unit
 from shardplan.packing.count import Choice, choose
-from shardplan.packing.problem import Goal, Problem
+from shardplan.packing.problem import Goal, Problem, Rules
 from shardplan.planning.problems import Problems
 from shardplan.planning.rules import StepRules
-from shardplan.runners.ids import file_of
+from shardplan.runners import checkout
+from shardplan.runners.ids import file_of, is_within_a_file
 from shardplan.runtime.ownership import HASHED_PART
 
 # A unit is cut once it holds this many times a shard's share of the tests. Counts are too rough to cut for less.
 _WORTH_CUTTING = 1.25
 # Where shards share work, a late one should leave the others something to take, so its share must be several units.
 _WORTH_CUTTING_TO_SHARE = 0.5
+# A file's tests tend to be slow or quick together, so one with this much of a shard's share is dealt out to all shards.
+_WORTH_DEALING = 0.25
+# With fewer tests in a share, the odd slow test decides which shard is last, and dealing gains little.
+_FEWEST_TESTS_TO_DEAL = 100
 # A file with fewer tests is cut only to fill a shard that would be empty, since its tests may share costly fixtures.
 _SMALL_FILE_TESTS = 20
 _PLAIN_PATH = re.compile(r"[\w./-]+")  # It has no variable and no glob.
@@ -57,9 +63,25 @@ class TestCounter:
         if len(set(counts)) == 1 and not problem.groups:
             return choose(problem, goal)
         counted = replace(problem, forecast=forecast(Observed(np.array([counts]), [])))
+        if not self._shares and problem.rules == Rules():
+            counted = replace(counted, rules=self._dealt_out(units, counts))
         choice = choose(counted, replace(goal, budget_s=None))
         assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
         return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None, with_guards=None)
+
+    def _dealt_out(self, units: list[Unit], counts: list[float]) -> Rules:
+        """Rules that give each shard an even hand of every file that is cut."""
+        parts_of = defaultdict(list)
+        for index, unit in enumerate(units):
+            if is_within_a_file(unit.part):
+                parts_of[unit.command, file_of(unit.part)].append(index)
+        together = []
+        apart = []
+        for parts in parts_of.values():
+            hands = _deal(parts, counts, self._shards)
+            together += hands
+            apart.append([hand[0] for hand in hands])
+        return Rules(together=together, apart=apart)
 
     def _in_files(self, units: list[Unit]) -> list[Unit]:
         """Shards that share work even out only as finely as the units allow, so each command is cut into its files."""
@@ -77,12 +99,23 @@ class TestCounter:
             # Whole commands come first, since a cut between files parts no tests that share a module.
             candidates = sorted(units, key=lambda unit: (self._is_in_one_file(unit), -self._tests_in(unit)))
         else:
-            most_tests = share * (_WORTH_CUTTING_TO_SHARE if self._shares else _WORTH_CUTTING)
-            candidates = [unit for unit in units if self._tests_in(unit) > most_tests]
+            candidates = [unit for unit in units if self._is_too_large(unit, share)]
         for unit in candidates:
             if self._pieces(unit, may_cut_small_files=leaves_a_shard_empty):
                 return unit
         return None
+
+    def _is_too_large(self, unit: Unit, share: float) -> bool:
+        tests = self._tests_in(unit)
+        if tests > share * (_WORTH_CUTTING_TO_SHARE if self._shares else _WORTH_CUTTING):
+            return True
+        if share < _FEWEST_TESTS_TO_DEAL or tests <= share * _WORTH_DEALING or not unit.part:
+            return False
+        if unit.part.startswith(HASHED_PART):
+            return False
+        # Each shard would set up the file's fixtures again, which in a GPU suite may be most of its time.
+        command = unit.command
+        return not checkout.shares_fixtures(command.folder, command.calls[0], file_of(unit.part), across_files=False)
 
     def _pieces(self, unit: Unit, *, may_cut_small_files: bool) -> list[Unit]:
         """The next finer units, or none if the unit stays whole."""
@@ -113,6 +146,17 @@ class TestCounter:
         if counted:
             return float(counted)
         return 1.0 if unit.part else self._usual
+
+
+def _deal(parts: list[int], counts: list[float], shards: int) -> list[list[int]]:
+    """Largest first, each to the hand with the fewest tests."""
+    hands: list[list[int]] = [[] for _ in range(min(shards, len(parts)))]
+    sizes = [0.0] * len(hands)
+    for part in sorted(parts, key=lambda part: -counts[part]):
+        smallest = sizes.index(min(sizes))
+        hands[smallest].append(part)
+        sizes[smallest] += counts[part]
+    return hands
 
 
 def _may_run_several_files(command: Command, call: TestCall) -> bool:

@@ -14,7 +14,7 @@ from shardplan.model.job import MEDIANS
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.runners import checkout
-from shardplan.runners.ids import is_within_a_file
+from shardplan.runners.ids import file_of, is_within_a_file
 from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.safety.advice import INSIDE, add_to_settings
 from shardplan.safety.inside import has_pytest_inside
@@ -188,6 +188,10 @@ def cuts(plan: StepPlan) -> list[str]:
     for command in plan.cut:
         if not any(plan.evidence.times[command].files.values()):
             notes.append(f"`{command.text}` has no times per file yet, so its files go by their numbers of tests")
+    parted = sorted({file_of(unit.part) for unit in plan.units if is_within_a_file(unit.part)})
+    if parted and plan.cut and not plan.evidence.has_times:
+        cut = f"it cuts {plural(len(parted), 'file')}, such as {parted[0]}, into classes and functions"
+        notes.append(f"{cut}; list a file under `never_split` if its tests rely on one another")
     if plan.cut and may_hide_the_checkout(plan.step):
         notes.append("its docker-compose service must see the checkout's `.buildkite` folder; if not, pass --inline")
     seconds = plan.unit_seconds

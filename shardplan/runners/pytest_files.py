@@ -18,6 +18,8 @@ _CONFIG_SECTIONS = {"pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "t
 _TIES_TESTS = re.compile(r"mark\.(dependency|order|run|xdist_group)\b")
 _TEST_FUNCTION = re.compile(r"\bdef (test\w*)")
 _LARGEST_FILE_PARSED = 4 << 20
+# For a list of parameters that only running the file would show. It is about the median of such lists in public suites.
+_COMPUTED_CASES = 20
 
 
 def configured(folder: Path, option: str) -> list[str]:
@@ -73,7 +75,7 @@ def function_names(path: Path) -> set[str]:
 
 
 def tests_in(path: Path) -> dict[str, int]:
-    """Each function's cases, as far as the text shows them. Parameters that are worked out when it runs count once."""
+    """Each function's cases, as far as the text shows them. A list that is worked out when it runs gets a guess."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -137,8 +139,8 @@ class _Counter:
         is_range = isinstance(values, ast.Call) and getattr(values.func, "id", "") == "range"
         if is_range and isinstance(values, ast.Call) and len(values.args) == 1:
             stop = getattr(values.args[0], "value", None)
-            return max(stop, 1) if isinstance(stop, int) else 1
-        return 1
+            return max(stop, 1) if isinstance(stop, int) else _COMPUTED_CASES
+        return _COMPUTED_CASES
 
 
 def text_of(path: Path) -> str:

@@ -29,7 +29,7 @@ def test_cases_are_counted_from_the_text(project):
     assert pytest_files.tests_in(project.write("test_a.py", SOURCE)) == {
         "test_plain": 1,
         "test_product": 12,
-        "test_computed": 1,
+        "test_computed": 20,
         "Case::test_own": 1,
         "Case::test_shared": 1,
         "TestOuter::TestInner::test_deep": 2,
