@@ -111,12 +111,14 @@ class Ladder:
             if plan.status == "refused":
                 self.refusal = self._refused(plan.step, plan.reason)
                 return
-        if not (family[0].assignment and family[0].assignment.test_s):
+        head = family[0]
+        if not (head.choice and head.choice.assignment.test_s):
             self.refusal = "no build has a wall for each of its shards"
             return
         fewest = 1 if works_as_one_job(self.head) else 2
-        for count in range(fewest, goal.max_shards + 1):
-            yield [_at_swept_count(plan, count) for plan in family]
+        for assignment in head.choice.sweep:
+            if fewest <= len(assignment.shards) <= goal.max_shards:
+                yield [_at_swept_count(plan, len(assignment.shards)) for plan in family]
 
     def _splitter(self, plan: StepPlan) -> Splitter:
         return Splitter(self._planner.problems(plan.step), goal_for(plan.step, self._planner.options), plan)

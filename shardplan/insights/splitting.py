@@ -148,7 +148,9 @@ def typical_seconds(problem: Problem, shards: list[list[int]]) -> list[float] | 
 
 
 def is_faster(plan: StepPlan, other: StepPlan) -> bool:
-    return plan.forecast is not None and slowest_s(plan) < slowest_s(other) * _WORTH_A_SHARD
+    if plan.forecast is None or other.forecast is None:
+        return False
+    return slowest_s(plan) < slowest_s(other) * _WORTH_A_SHARD
 
 
 def slowest_s(plan: StepPlan) -> float:
