@@ -8,7 +8,7 @@ import pytest
 from tests.harness import SAMPLES
 from tests.logs import stamp
 from tests.verify.audits import codes, found
-from tests.verify.shared_builds import CUT, ONE, TESTS, TWO
+from tests.verify.shared_builds import CUT, ONE, TESTS, TWO, Build, write_project
 
 A, B, C, D = (f"t/test_{name}.py" for name in "abcd")
 
@@ -109,6 +109,14 @@ def test_a_shard_that_failed_in_its_set_up_lost_nothing(retried, api, host):
     until(retried, 6)
     for arguments in (["logs"], retried.publish(api, host)):
         assert [shard["state"] for shard in audit_of(retried, *arguments)["shards"]] == ["passed", "passed", "failed"]
+
+
+def test_no_test_is_reached_where_every_shard_fails_in_its_set_up(project, api, host):
+    write_project(project, "--share")
+    build = Build(project)
+    assert [build.run(shard, BROKEN=1) for shard in range(3)] == [1, 1, 1]
+    for arguments in (["logs"], build.publish(api, host)):
+        assert messages(build, *arguments) == {None: "not-reached: no test ran: no shard got past its set-up"}
 
 
 def test_manifests_with_no_claims_record(retried):

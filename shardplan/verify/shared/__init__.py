@@ -20,6 +20,8 @@ def audit_shared_step(audit: StepAudit, proofs: Proofs) -> None:
     audit.shards = shard_results(build)
     check_plans(audit, build, proofs)
     check_shards(audit, build)
+    if not build.commands:
+        _report_no_command(audit, build)
     for command in build.commands:
         if command.plugin:
             SharedSessions(audit, command, build).check()
@@ -29,6 +31,13 @@ def audit_shared_step(audit: StepAudit, proofs: Proofs) -> None:
     _check_logs(audit, build)
     note_repeats(audit, build)
     note_the_store(audit, build)
+
+
+def _report_no_command(audit: StepAudit, build: SharedBuild) -> None:
+    if any(map(build.has_stopped, range(build.count))):
+        audit.add("not-reached", "no test ran: no shard got past its set-up")
+    else:
+        audit.add("no-evidence", "no log shows a claim, so nothing shows that a test ran")
 
 
 def _check_logs(audit: StepAudit, build: SharedBuild) -> None:
