@@ -33,7 +33,7 @@ def shared_fields(plan: StepPlan) -> dict[Command, dict[str, Any]]:
         fields = {
             "takers": takers,
             "stretch": stretch_of[command],
-            "reruns": not tied.isdisjoint(claims) or must_run_again(step, command),
+            "reruns": not tied.isdisjoint(claims) or must_run_again(step, command, is_cut=command in cut),
             "script": matches(command.text, step.settings.inside),
             "collect": "all",
         }

@@ -35,8 +35,10 @@ def sharing_obstacles(step: Step) -> Iterator[Obstacle]:
     yield from _what_needs_a_test_to_have_run(step)
 
 
-def must_run_again(step: Step, test: Command) -> bool:
+def must_run_again(step: Step, test: Command, *, is_cut: bool) -> bool:
     """Whether a retry must run the test even if it has passed. A background test's line ends before the test does."""
+    if is_cut and test.effects.reads_after_a_test:
+        return True  # A unit's pass is recorded before the command has judged what the unit printed.
     return _is_in_background(test) or _is_judged_later(step, test) or _leaves_a_needed_artifact(step, test)
 
 

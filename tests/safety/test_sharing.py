@@ -77,6 +77,24 @@ def test_a_retry_runs_a_test_again_where_its_status_is_not_all_that_counts(
     assert [command.get("reruns", False) for command in frozen(project).values()] == again
 
 
+@pytest.mark.parametrize(
+    ("script", "again"),
+    [
+        ("pytest -s t | tee out.log\nif grep LEAK out.log; then exit 1; fi", True),
+        ('out=$(pytest -s t)\necho "$out" | grep -v LEAK', True),
+        ("cat VERSION\npytest t | tee out.log", False),
+    ],
+)
+def test_a_retry_runs_all_its_units_of_a_script_that_may_judge_their_output(project, script, again):
+    project.write("t.sh", f"set -eo pipefail\n{script}\n")
+    for name in "ab":
+        project.write(f"t/test_{name}.py", "def test_it(): pass\n")
+    project.write(".buildkite/shardplan.yml", "inside: [bash t.sh]\n")
+    project.pipeline("bash t.sh")
+    project.run("balance", "--shards", 2, "--share", "--write")
+    assert frozen(project)["bash t.sh"].get("reruns", False) == again
+
+
 CONTAINER = """\
     steps:
       - key: tests

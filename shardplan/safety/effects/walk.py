@@ -135,7 +135,8 @@ class Walk:
         for operator, target, _ in call.redirections:
             if operator.lstrip("0123456789") == "<":
                 self.notes.files.read(target, scope)
-                self.notes.reads_files |= not is_a_test
+                if not is_a_test:
+                    self.notes.note_a_read()
             elif ">" in operator:
                 self._output(target, call, scope, is_a_test=is_a_test, appends=">>" in operator)
 
