@@ -15,6 +15,13 @@ _MALFORMED = (
 )
 
 
+class _Secret(bytes):
+    """A time-out or Ctrl-C may end a test in mid-claim, and pytest then prints the variables of each frame."""
+
+    def __repr__(self) -> str:
+        return "<hidden>"
+
+
 class RedisAddress:
     """It is no dataclass, so that a traceback cannot show the password."""
 
@@ -35,4 +42,4 @@ class RedisAddress:
         self.certificates = options.get(_CERTIFICATES)
         self.database = int(parts.path.strip("/") or 0)
         # As in redis-cli, a lone word before the @ is the password.
-        self.credentials = [unquote_to_bytes(word) for word in (parts.username, parts.password) if word]
+        self.credentials = [_Secret(unquote_to_bytes(word)) for word in (parts.username, parts.password) if word]

@@ -62,6 +62,9 @@ class RedisStore:
                 is_unanswered = True
                 fault = _describe(error)
                 continue
+            except BaseException:
+                self.close()  # After a test's time-out, the late reply would pass for that to the next claim.
+                raise
             refusals = [reply for reply in replies if isinstance(reply, Refusal)]
             if not refusals:
                 return replies

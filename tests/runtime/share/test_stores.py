@@ -1,12 +1,14 @@
 import os
 import shutil
 import subprocess
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from shardplan.runtime.share.folder_store import FolderStore
+from shardplan.runtime.share.redis_connection import Connection
 from shardplan.runtime.share.redis_store import RedisStore
 from shardplan.runtime.share.store import KEEP_S, StoreError
 from tests.lossy_line import LossyLine
@@ -129,3 +131,26 @@ def test_a_claim_whose_reply_is_lost_is_asked_again_and_runs_in_any_case(step, r
         first = step.lines(0, *lines, SHARDPLAN_SHARE=redis.url_at(line.port))
     owner = step.lines(1, *lines, SHARDPLAN_SHARE=redis.url)
     assert (first.ran, outcomes(first), owner.ran) == (["x"], {"x": outcome}, [])
+
+
+def interrupt(_):
+    pytest.fail("Timeout")  # As pytest-timeout does, from a signal's handler.
+
+
+def test_a_traceback_with_variables_shows_no_password(redis, monkeypatch):
+    monkeypatch.setattr(Connection, "_receive", interrupt)
+    with pytest.raises(pytest.fail.Exception) as caught:
+        RedisStore(redis.url, SPACE).read(["a"])
+    frames = traceback.StackSummary.extract(traceback.walk_tb(caught.tb.tb_next), capture_locals=True)
+    shown = "".join(frames.format())
+    assert "AUTH" in shown
+    assert "s3cret" not in shown
+
+
+def test_the_reply_to_an_interrupted_claim_is_not_taken_for_the_next(redis, monkeypatch):
+    with closing(RedisStore(redis.url, SPACE)) as store:
+        store.put_if_absent("taken", "1")
+        with monkeypatch.context() as patch, pytest.raises(pytest.fail.Exception):
+            patch.setattr(Connection, "_receive", interrupt)
+            store.put_if_absent("taken", "0")
+        assert store.put_if_absent("free", "0") == "0"
