@@ -60,6 +60,8 @@ class Claims:
                 self._memory.set(name, list(decision))
                 if decision.outcome in (UNCLAIMED, LEFT):
                     self._memory.set(f"saw no holder/{self._mine}", True)
+                if decision.holder is not None:
+                    self._memory.set(f"holders/{self._mine}", sorted({*self._holders(), decision.holder}))
             return Decision(*self._memory.get(name))
 
     def decide_to_start(self) -> Decision:
@@ -70,9 +72,10 @@ class Claims:
             return Decision(LEFT)
         with self._memory.locked():
             try:
-                if command.has_coverage or self._may_hold_some():
+                # The store is asked in any case, since only the step's shell may create its folder.
+                if self._may_hold_some() or command.has_coverage:
                     return Decision(CLAIMED, index)
-                if self._shard.read([f"drained/{command.id}"])[0]:
+                if self._is_drained_by_others():
                     return Decision(TAKEN)
                 # A script's sessions are known only once it runs.
                 open_to_me = [work for work in command.in_order() if index in work.takers and not command.is_script]
@@ -102,11 +105,15 @@ class Claims:
         self._try_to_write(f"distrusted/{self._mine}", "yes")
 
     def record_drained(self) -> None:
-        """Call it when the command has passed. If every unit had a holder, later shards need not start it."""
+        """Call it when the command has passed. If every unit had a holder, only those shards need start it.
+
+        The record names them, since a store that went back to a snapshot has forgotten their claims.
+        """
         with self._memory.locked():
             saw_every_holder = not self._memory.get(f"saw no holder/{self._mine}")
+            holders = {*self._holders(), self._shard.index}
         if saw_every_holder:
-            self._try_to_write(f"drained/{self._command.id}", "yes")
+            self._try_to_write(f"drained/{self._command.id}", ",".join(map(str, sorted(holders))))
 
     def connect(self) -> None:
         """Opens the line before any test has had a chance to bar the network."""
@@ -160,6 +167,14 @@ class Claims:
         except StoreError as error:
             raise StoreError(str(error)) from None  # The claim itself was not written.
         self._memory.set(name, True)
+
+    def _holders(self) -> list[int]:
+        """The shards that this job has seen to hold some of the command."""
+        return list(self._memory.get(f"holders/{self._mine}") or [])
+
+    def _is_drained_by_others(self) -> bool:
+        (holders,) = self._shard.read([f"drained/{self._command.id}"])
+        return holders is not None and str(self._shard.index) not in holders.split(",")
 
     def _may_hold_some(self) -> bool:
         has_joined = self._shard.read([f"joined/{self._mine}"])[0]

@@ -12,6 +12,7 @@ from .claims import PASSED, Claims, Decision
 from .planned import SharedCommand
 from .record import Record
 from .shard import Shard
+from .variants import note_the_jobs_variables
 
 SKIP_EXIT = 10  # job.sh knows this number. A crash cannot end with it.
 _VARIABLES = {
@@ -57,6 +58,8 @@ class Line:
         self.record.decided(command.id, decision)
         if not decision.runs:
             return SKIP_EXIT
+        if command.is_script:
+            note_the_jobs_variables(self.shard.memory, command.id)
         print(f"+++ shardplan run {command.id} shard {self.shard.index}")
         return 0
 

@@ -167,8 +167,12 @@ class Taker:
 
 
 def _may_be_reordered(items: list[Any], tests: dict[int, Test]) -> bool:
-    """pytest interleaves files to set up a costly parameter once, and marks may say what comes first or last."""
-    runs_of_files = [path for path, _ in groupby(item.path for item in items)]
-    if len(runs_of_files) != len(set(runs_of_files)):
+    """The files must stand as they were collected, which is the order of `tests`.
+
+    pytest interleaves them to set up a costly parameter once, and a hook or a mark may say what comes first or last.
+    """
+    selected = {id(item): item.path for item in items}
+    collected_files = list(dict.fromkeys(selected[key] for key in tests if key in selected))
+    if [path for path, _ in groupby(item.path for item in items)] != collected_files:
         return False
     return not any(has_order_marks(tests[id(item)]) for item in items)

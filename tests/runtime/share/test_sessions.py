@@ -235,3 +235,49 @@ def test_a_slow_store_adds_nothing_to_a_test_and_the_owners_are_named(step):
     # Both the second claim and the first unit's pass come between two tests.
     tests_s = sum(seconds for _, seconds in manifest["tests"].values())
     assert manifest["seconds"] - manifest["startup_s"] - tests_s > 0.59
+
+
+def test_a_retry_runs_its_file_after_the_store_went_back_to_a_snapshot(step, tmp_path):
+    first, snapshot = step.whole("x", 0, takers=[0]), tmp_path / "snapshot"
+    save = f"cp -a {step.store} {snapshot}"
+    lines = [first, save, claimed("c1", "0,1", "( shardplan_split c1 0,1 || exit; pytest -x tests )")]
+    step.tests("b", f"def test_1(): ran('b1'); assert not {FIRST_ATTEMPT}")
+    step.tests("a", f"def test_1(): os.system('rm -r {step.store}; cp -a {snapshot} {step.store}')")
+    assert step.lines(0, *lines).status == 1
+    assert step.pytest(1).status == 0
+    assert step.pytest(0, retry=1).ran[0] == "b1"
+
+
+@pytest.mark.parametrize("session", ["DB=$db pytest tests", "pytest tests -o cache_dir=$db"])
+def test_a_retry_tells_sessions_apart_that_start_in_the_other_order(step, session):
+    step.entry["script"] = True
+    database = "os.environ.get('DB') or pytestconfig.getini('cache_dir')"
+    step.tests("b", f"def test_1(pytestconfig): db = {database}; ran(db); assert db == 'good'")
+    script = f"for db in $ORDER; do {session} || status=1; done; exit $status"
+    assert step.pytest(0, script, ORDER="good bad").status == 1
+    retry = step.pytest(0, script, retry=1, ORDER="bad good")
+    assert (retry.status, retry.ran[0]) == (1, "bad")
+
+
+@pytest.mark.parametrize("options", ["", "-n 1"])
+def test_a_scripts_retry_in_another_checkout_leaves_out_what_passed(step, options):
+    if options:
+        step.use("xdist.plugin")
+    step.entry["script"] = True
+    step.tests("a", f"def test_1(): ran('a1'); assert not {FIRST_ATTEMPT}")
+    jobs = [step.pytest(0, f"DATA=$PWD/data pytest tests {options}", retry=retry) for retry in (0, 1)]
+    assert jobs[0].folder != jobs[1].folder
+    assert (jobs[1].status, jobs[1].ran) == (0, ["a1"])
+
+
+def test_the_order_that_a_conftest_gives_the_files_stays(step):
+    step.entry["order"].reverse()
+    step.write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
+    assert step.pytest(0).ran == ["b2", "b1", "a2", "a1"]
+
+
+def test_a_first_command_whose_coverage_is_combined_is_shared_too(step):
+    step.use("pytest_cov.plugin")
+    step.entry["coverage"] = True
+    early, late = passed([step.pytest(index, "pytest --cov=tests tests") for index in (0, 1)])
+    assert (ran([early]), late.ran, outcomes(late)) == (ALL, [], {"c1": "claimed"})
