@@ -107,13 +107,18 @@ class Trial:
         self.builds += 1
         agent = Path(shutil.which("buildkite-agent") or sys.exit("buildkite-agent is not on PATH")).parent
         path = os.pathsep.join([str(self.programs), str(agent), os.defpath])
-        with Build(self.checkout, agent, number=self.builds, PATH=path, PYTHONPATH="") as build:
+        env = {"PATH": path, "PYTHONPATH": "", "SHARDPLAN_SHARE": self.checkout.with_name("store")}
+        commit = {"BUILDKITE_COMMIT": self.commit(), "BUILDKITE_REFSPEC": "HEAD"}
+        with Build(self.checkout, agent, number=self.builds, **env) as build:
             for step in flattened(yaml.safe_load((self.checkout / PIPELINE).read_text())["steps"]):
                 if step.get("depends_on") and any(job.status for job in build.jobs):
                     continue
                 uploaded = step | {"command": interpolated("\n".join(step["commands"]))}
-                for index in range(step["parallelism"]) if "parallelism" in step else [None]:
-                    build.run(uploaded, index, BUILDKITE_COMMIT=self.commit(), BUILDKITE_REFSPEC="HEAD")
+                uploaded["env"] = step.get("env", {}) | commit
+                if "parallelism" in step:
+                    build.run_side_by_side(uploaded)
+                else:
+                    build.run(uploaded)
         logs = []
         results = []
         for number, job in enumerate(build.jobs):
@@ -164,7 +169,7 @@ def show_shares(parts: list[list[str]], cpu_s: dict[str, float]) -> str:
 
 
 def compare(trial: Trial) -> bool:
-    """Returns whether the sharded build matched the unsharded one."""
+    """Returns whether the sharded builds matched the unsharded one."""
     commit = trial.commit()
     trial.write_step()
     whole = trial.play()
@@ -178,7 +183,12 @@ def compare(trial: Trial) -> bool:
     )
     print(f"  pytest-shard: {show_shares(trial.pytest_shards_parts(), cpu_s)}", flush=True)
 
-    (plan,) = json.loads(trial.shardplan("balance", "--shards", SHARDS, "--write", "--json"))["steps"]
+    matches = [compare_sharded(trial, flag, whole, cpu_s) for flag in ("--no-share", "--share")]
+    return all(matches)
+
+
+def compare_sharded(trial: Trial, flag: str, whole: Played, cpu_s: dict[str, float]) -> bool:
+    (plan,) = json.loads(trial.shardplan("balance", "--shards", SHARDS, flag, "--fresh", "--write", "--json"))["steps"]
     if len(plan["shards"]) != SHARDS:
         sys.exit(f"{trial.suite.name} was not sharded: {plan['reason']}")
     build = trial.play()
@@ -186,7 +196,7 @@ def compare(trial: Trial) -> bool:
     differing = (outcomes_of(build) - outcomes_of(whole)) + (outcomes_of(whole) - outcomes_of(build))
     parts = [[result.test for result in results] for results in build.results]
     print(
-        f"  shardplan: {show_shares(parts, cpu_s)}, statuses {build.statuses}, audit status {audit_status},",
+        f"  shardplan {flag}: {show_shares(parts, cpu_s)}, statuses {build.statuses}, audit status {audit_status},",
         f"{differing.total()} results differ {list(differing)[:DIFFERENCES_SHOWN]}",
         flush=True,
     )
