@@ -1,5 +1,7 @@
 """Takes three public suites from no history to 4 audited shards under the real buildkite-agent, beside pytest-shard.
 
+Each is sharded twice: with guards, and sharing work through a folder.
+
 FOLDER holds clones of starlette, pygments and rich. Each gets a virtual environment there, with no shardplan in it.
 buildkite-agent must be on PATH. It talks only to a stand-in server on loopback.
 """

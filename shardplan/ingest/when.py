@@ -5,7 +5,7 @@ from datetime import date, datetime, timezone
 
 _COMMIT = re.compile(r"[0-9a-f]{4,64}")  # From git's shortest abbreviation to a whole SHA-256.
 _ISO_TIME = re.compile(
-    r"(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d)(?::\d\d(?:[.,]\d+)?)? ?(?P<zone>[+-]\d\d:?\d\d)?(?:Z|UTC)?)?"
+    r"(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d)(:\d\d(?:[.,]\d+)?)? ?(?P<zone>[+-]\d\d:?\d\d)?(?:Z|UTC)?)?"
 )
 _FIRST_YEAR = 2000  # An earlier one is a runner's way to say that it has no time, or a clock that was never set.
 
