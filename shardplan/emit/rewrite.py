@@ -12,7 +12,7 @@ from shardplan.emit.targets import targets_of
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.target import Target
-from shardplan.sharding.bundle import runtime_files
+from shardplan.sharding.bundle import SHARING_SCRIPT, runtime_files
 from shardplan.sharding.frozen_plan import FOLDER
 
 SideFiles = Mapping[Path, str | None]  # The new text of each that changes, or None to remove it.
@@ -33,20 +33,30 @@ def rewrite(pipelines: Pipelines, plans: Sequence[StepPlan], options: WriteOptio
     """One result for each pipeline file. The plans must have been settled with the same options."""
     plan_files = PlanFiles()
     targets = targets_of(plans, options, plan_files)
-    needs_runtime = any(target.runtime and target.runtime.plan_file for target in targets.values())
     # The first result carries the runtime, so that it is saved before any step that needs it.
-    runtime = {FOLDER / name: text for name, text in runtime_files().items()} if needs_runtime else {}
+    runtime = _runtime_files(targets)
     results: list[Rewrite] = []
     for file in pipelines.files:
         edited = write_targets(file, targets, pipelines.settings)
         assert not edited.blocked, "a plan that an anchor blocks is not writable"
-        wanted: dict[Path, str | None] = {} if results else dict(runtime)
+        wanted: dict[Path, str | None] = {}
         if options.in_place:
             wanted |= _plan_files(file, edited.file, targets, plan_files)
+        if not results:
+            wanted |= runtime
         results.append(
             Rewrite(file, edited.file, {path: text for path, text in wanted.items() if _differs(path, text)})
         )
     return results
+
+
+def _runtime_files(targets: Mapping[str, Target]) -> dict[Path, str]:
+    checked_in = [target for target in targets.values() if target.runtime and target.runtime.plan_file]
+    if not checked_in:
+        return {}
+    # Another pipeline may share work, and all of the runtime must be of one release.
+    sharing = any(target.is_shared for target in checked_in) or (FOLDER / SHARING_SCRIPT).exists()
+    return {FOLDER / name: text for name, text in runtime_files(sharing=sharing).items()}
 
 
 def _plan_files(

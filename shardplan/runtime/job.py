@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, SHARED_FORMAT, PlanError, identity_of
-from .share.planned import SharedCommand
 
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -66,6 +65,8 @@ class Job:
         if facts["count"] != str(self.plan["count"]) or facts["shard"] not in map(str, may_run_it):
             raise PlanError(f"{planned}, but this job is {facts['shard']}/{facts['count']}")
         if is_shared:
+            from .share.planned import SharedCommand
+
             self.claims_tests = SharedCommand(self.plan, self.command).is_cut
             if not self.claims_tests:
                 self.shards = [self.shard]  # The step's shell has claimed all of it.

@@ -10,7 +10,6 @@ from typing import Any
 
 from .job import Job, file_name, write
 from .plans import packed
-from .share.holdings import Holdings
 
 _LOG_LINE_LENGTH = 4000  # As in format 1.
 
@@ -39,6 +38,8 @@ def complete(stem: Path) -> None:
             name, result = json.loads(line)
             manifest["tests"][name] = result
     if "passed_before" in manifest:
+        from .share.holdings import Holdings
+
         Holdings(stem).fill_in(manifest)
     save(Job(stem.absolute().parent.parent), stem, manifest)
 

@@ -21,8 +21,6 @@ from .job import Job, Session
 from .plans import WRONG_SHARD_EXIT, PlanError
 from .recorder import Recorder
 from .selector import Selector
-from .share.passes import Passes
-from .share.taker import Taker
 from .workers import WORKER_INPUT, Workers
 
 # With any of these options pytest runs no test, so it is no session and is not cut.
@@ -116,6 +114,8 @@ def _start_session(job: Job, config: Any) -> list[object]:
         Workers(session),
     ]
     if job.claims_tests:
+        from .share.passes import Passes
+
         parts.append(Passes(config, job, session))
     if job.command.get("coverage"):
         parts.append(CoverageSaver(config, job, session))
@@ -128,6 +128,8 @@ def _choosers(job: Job, config: Any, session: Session) -> list[object]:
     """The parts that choose which tests this process runs."""
     if not job.claims_tests:
         return [Selector(config, job, session.file(".collection"), None)]
+    from .share.taker import Taker
+
     taker = Taker(config, job, session)
     return [Selector(config, job, session.file(".collection"), taker), taker]
 

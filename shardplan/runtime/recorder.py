@@ -9,7 +9,7 @@ import sys
 from collections.abc import Generator
 from contextlib import suppress
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -17,7 +17,9 @@ from . import manifest, reruns
 from .clock import Stopwatch
 from .fixtures import FixtureLedger
 from .job import Job, Session, digest_of, write
-from .share.holdings import Holdings
+
+if TYPE_CHECKING:
+    from .share.holdings import Holdings
 
 # The variables whose values Buildkite's agent redacts by default. It cannot see into a packed manifest.
 _SECRET_NAME = re.compile(r"_(PASSWORD|SECRET|TOKEN|(PRIVATE|ACCESS|SECRET|API)_KEY|CONNECTION_STRING)$")
@@ -123,7 +125,9 @@ class Recorder:
         self.names = found.pop("names")
         self.others_have_tests = found.pop("others_have_tests")
         if self.job.claims_tests:
-            self.holdings = Holdings(self.session.stem)
+            from .share import holdings
+
+            self.holdings = holdings.Holdings(self.session.stem)
             del found["claims"], found["forced"]
         self.manifest.update(found, collected=True, collection_digest=digest_of(found["collection"]))
         reruns.note_doubt(self.job, self.manifest, self.earlier_failures)

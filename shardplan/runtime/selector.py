@@ -12,15 +12,17 @@ import sys
 from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from . import reruns
 from .job import Job, write
 from .ownership import Owners, by_function, function_in
-from .share.taker import Taker
 from .ties import Test, owners_of, ties_across_files
+
+if TYPE_CHECKING:
+    from .share.taker import Taker
 
 
 class Selector:

@@ -12,11 +12,13 @@ from pathlib import PurePosixPath
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 
 _MAX_FILES = 1000  # Far more than the runtime and one plan have.
+SHARING_SCRIPT = "runtime/share.sh"
+_FOR_SHARING = (SHARING_SCRIPT, "runtime/shardplan_runtime/share/")
 
 
 @cache
-def runtime_files() -> dict[str, str]:
-    """The text of each file, by its path below a plans folder."""
+def runtime_files(*, sharing: bool = True) -> dict[str, str]:
+    """The text of each file, by its path below a plans folder. Only shared steps need those for `sharing`."""
     package = resources.files("shardplan.runtime")
     files = {}
     for file in (package / "shell").iterdir():
@@ -26,7 +28,7 @@ def runtime_files() -> dict[str, str]:
         for file in source.iterdir():
             if file.name.endswith(".py"):
                 files[f"runtime/{folder}/{file.name}"] = file.read_text(encoding="utf-8")
-    return dict(sorted(files.items()))
+    return {path: files[path] for path in sorted(files) if sharing or not path.startswith(_FOR_SHARING)}
 
 
 def pack(files: dict[str, str]) -> str:

@@ -25,17 +25,20 @@ class FrozenPlan(BaseModel):
     commands: list[PlannedCommand]
 
     @property
+    def is_shared(self) -> bool:
+        return any(command.takers for command in self.commands)
+
+    @property
     def text(self) -> str:
         """A unit has a line of its own, so that two branches' changes merge."""
         commands = [command.model_dump(exclude_defaults=True) for command in self.commands]
-        is_shared = any(command.takers for command in self.commands)
-        version = SHARED_FORMAT if is_shared else RUNTIME_FORMAT
+        version = SHARED_FORMAT if self.is_shared else RUNTIME_FORMAT
         data = {"format": version, "step": self.step, "count": self.count, "commands": commands}
         return json.dumps(data, indent=2) + "\n"
 
     def bundled(self, present: str | None) -> str:
         """The plan and the runtime, as they travel in a step. The present bundle is kept if it holds the same."""
-        files = {INLINE_PLAN_NAME: self.text, **bundle.runtime_files()}
+        files = {INLINE_PLAN_NAME: self.text, **bundle.runtime_files(sharing=self.is_shared)}
         return present if present and bundle.holds(present, files) else bundle.pack(files)
 
     def split_of(self, command_id: str) -> Split:

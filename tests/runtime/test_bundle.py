@@ -54,7 +54,7 @@ def test_what_shardplan_did_not_pack_is_refused():
 
 def test_an_inline_step_needs_no_file_and_leaves_room_for_a_plan(step):
     step.tests("b", "def test_1(): ran('SHARDPLAN_BUNDLE' in os.environ)")
-    bundle = pack({**runtime_files(), "t.json": json.dumps(step.plan)})
+    bundle = pack({**runtime_files(sharing=False), "t.json": json.dumps(step.plan)})
     script = f"""{VALIDATE}; rm -r .buildkite
         d=$(mktemp -d) && printf %s "$SHARDPLAN_BUNDLE" | base64 -d | tar -xzf - -C "$d"
         SHARDPLAN_PLAN=$d/t.json && . "$d/runtime/job.sh"

@@ -30,7 +30,9 @@ mkdir sessions manifests coverage shims docker-shims path path/shardplan_runtime
 cp -R "$runtime/shardplan_runtime" path/
 cp "$runtime/finish.sh" .
 cp "$plan" plan.json
-mkdir -p path/shardplan_runtime/__pycache__ path/shardplan_runtime/share/__pycache__
+for package in path/shardplan_runtime path/shardplan_runtime/share; do
+  if [ -d "$package" ]; then mkdir -p "$package/__pycache__"; fi
+done
 if [ "$mode" = split ] && grep -q '"coverage"' plan.json; then
   cp path/shardplan_runtime/no_coverage_reports.py path/sitecustomize.py
 fi
