@@ -20,6 +20,7 @@ from ..clock import now
 from ..job import Job, Session, digest_of
 from ..ownership import Owners
 from ..ties import Test, has_order_marks, tied
+from . import gate
 from .claims import PASSED, Decision
 from .planned import Work
 from .sessions import SessionClaims
@@ -63,6 +64,7 @@ class Taker:
         self._session = session
         self._tear_down = session._setupstate.teardown_exact
         session._setupstate.teardown_exact = self._tear_down_for_the_next_claim
+        gate.put_before_each_test(self._config, self._admits)
         works = dict.fromkeys(self._work_of[id(item)] for item in session.items)
         self._shared.claims.expect(list(works), self._shared.selection)
         self._shared.claims.connect()
@@ -94,16 +96,15 @@ class Taker:
             names[test] = work.name
         return [works[name] for name in tied(names)]
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> bool | None:
+    def _admits(self, item: Any, nextitem: Any) -> bool:
         if self._runs(item):
             self._current = item
-            return None
+            return True
         if not hasattr(self._config, "workerinput"):
             self._config.hook.pytest_deselected(items=[item])
         elif nextitem is None:
             self._tear_down_the_session()
-        return True
+        return False
 
     def _runs(self, item: Any) -> bool:
         work = self._work_of.get(id(item))

@@ -155,6 +155,18 @@ def test_a_retry_starts_pytest_only_if_it_may_hold_something(step):
     assert outcomes(step.pytest(1, retry=2)) == {"c1": "claimed"}
 
 
+@pytest.mark.parametrize("options", ["", "-n 1"])
+def test_no_plugin_hears_of_a_test_that_is_passed_over(step, options):
+    if options:
+        step.use("xdist.plugin")
+    wrapper = (
+        "@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtest_protocol(item):\n    ran(item.path.stem)\n    yield"
+    )
+    step.write("conftest.py", RECORD + wrapper)
+    step.entry["only"] = {"tests/test_b.py": [1]}
+    assert step.pytest(0, f"pytest tests {options}").ran == ["test_a", "a1", "test_a", "a2"]
+
+
 def test_tied_tests_are_one_claim(step):
     for name in "ab":
         step.tests(name, f"@pytest.mark.xdist_group('g')\ndef test_1(): ran('{name}1')\ndef test_2(): ran('{name}2')")
