@@ -70,15 +70,19 @@ class TestCounter:
         return replace(choice, assignment=assignment, sweep=[assignment], fits=True, binds=None, with_guards=None)
 
     def _dealt_out(self, units: list[Unit], counts: list[float]) -> Rules:
-        """Rules that give each shard an even hand of every file that is cut."""
+        """Rules that give each shard a hand of every file that is cut, in proportion to the room that it has."""
         parts_of = defaultdict(list)
+        whole = []
         for index, unit in enumerate(units):
             if is_within_a_file(unit.part):
                 parts_of[unit.command, file_of(unit.part)].append(index)
+            else:
+                whole.append(counts[index])
+        rooms = _rooms(whole, sum(counts), self._shards)
         together = []
         apart = []
         for parts in parts_of.values():
-            hands = _deal(parts, counts, self._shards)
+            hands = _deal(parts, counts, rooms)
             together += hands
             apart.append([hand[0] for hand in hands])
         return Rules(together=together, apart=apart)
@@ -148,15 +152,27 @@ class TestCounter:
         return 1.0 if unit.part else self._usual
 
 
-def _deal(parts: list[int], counts: list[float], shards: int) -> list[list[int]]:
-    """Largest first, each to the hand with the fewest tests."""
-    hands: list[list[int]] = [[] for _ in range(min(shards, len(parts)))]
-    sizes = [0.0] * len(hands)
+def _rooms(whole: list[float], total: float, shards: int) -> list[float]:
+    """How many more tests each shard should get, once the units that stay whole are spread. A full one is left out."""
+    loads = [0.0] * shards
+    for tests in sorted(whole, reverse=True):
+        loads[loads.index(min(loads))] += tests
+    loads.sort()
+    while len(loads) > 1 and loads[-1] >= total / len(loads):
+        total -= loads.pop()
+    return [total / len(loads) - load for load in loads]
+
+
+def _deal(parts: list[int], counts: list[float], rooms: list[float]) -> list[list[int]]:
+    """Largest first, each to the hand that then fills the least of its room."""
+    hands: list[list[int]] = [[] for _ in rooms]
+    sizes = [0.0] * len(rooms)
     for part in sorted(parts, key=lambda part: -counts[part]):
-        smallest = sizes.index(min(sizes))
-        hands[smallest].append(part)
-        sizes[smallest] += counts[part]
-    return hands
+        filled = [(size + counts[part]) / room for size, room in zip(sizes, rooms, strict=True)]
+        emptiest = filled.index(min(filled))
+        hands[emptiest].append(part)
+        sizes[emptiest] += counts[part]
+    return [hand for hand in hands if hand]
 
 
 def _may_run_several_files(command: Command, call: TestCall) -> bool:

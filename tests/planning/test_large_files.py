@@ -64,3 +64,12 @@ def test_a_small_suite_is_split_by_file(suite):
 def test_the_users_rules_outrank_dealing(suite):
     suite.write(SETTINGS, "steps: {tests: {alone: [test_0.py]}}")
     assert ["tests/test_0.py"] in [shard["units"] for shard in suite.plan("--shards", 4)["shards"]]
+
+
+def test_a_shard_that_a_whole_command_fills_is_dealt_less(project):
+    project.pipeline("pytest tests", "pytest other")
+    project.write(LARGE, functions(300))
+    project.write("tests/test_small.py", functions(10))
+    project.write("other/test_whole.py", functions(140))
+    hands = [parts[LARGE] for parts in parts_by_shard(project.plan("--shards", 3))]
+    assert sorted(hands) == [10, 140, 150]
