@@ -69,6 +69,10 @@ def read_script(text: str, count: int | None, settings: StepSettings) -> Script:
     return _script(_job_text(text, {}), count, settings)
 
 
+def is_only_a_launcher(text: str) -> bool:
+    return _job_text(text, {}).is_only_a_launcher
+
+
 def scripts_of_job(
     command: str, env: Mapping[str, object], count: int | None, settings: StepSettings, local_steps: Iterable[Step]
 ) -> list[Script]:

@@ -18,6 +18,7 @@ from shardplan.model.job import MAX_SECONDS, State
 from shardplan.model.named_job import JobName
 from shardplan.runners.base import MAX_IDS, Session
 from shardplan.runners.pytest_durations import DurationsTable, row_in, table_under
+from shardplan.runners.pytest_output import closes_a_quiet_session
 from shardplan.runners.table import output_readers
 from shardplan.sharding.jobs.lines import read_printed_header
 
@@ -217,6 +218,8 @@ def _read_runner_line(log: Log, time: float, text: str, blank_line_at: float | N
     if session:
         session.read(time, text, blank_line_at)
         log.evidence.note_session_line(len(log.sessions) - 1, session, text)
+    elif closes_a_quiet_session(text):
+        log.evidence.quiet_sessions += 1
 
 
 def _running_session(log: Log) -> Session | None:

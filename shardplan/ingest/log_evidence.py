@@ -31,6 +31,7 @@ class LogEvidence:
     reports: list[Report] = field(default_factory=list)
     ran_tests: set[int] = field(default_factory=set)  # A session that only lists tests is not among these.
     skipped: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    quiet_sessions: int = 0  # How many ran to their end under `-q`. They are not in `Log.sessions`.
     _entry: int | None = None  # None until the first header.
     _first_session: int = 0
     _failed_imports: int = 0

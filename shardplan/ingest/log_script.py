@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardplan.config import Settings, StepSettings
-from shardplan.dialects.job_script import Script, preview, read_script, scripts_of
+from shardplan.dialects.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of
 from shardplan.ingest.log import Header, Log
 from shardplan.model.command import Command, Entry
 from shardplan.model.names import command_name
@@ -39,6 +39,8 @@ def scripts_of_log(log: Log, key: str, steps: Sequence[Step], settings: Settings
     """What a job of the step `key` may have run, likeliest first, where its log is all that we have of it."""
     local_steps = [step for step in steps if step.key == key]
     count = local_steps[0].count if local_steps else None
+    if local_steps and is_only_a_launcher(log.script):
+        return scripts_of(local_steps)
     return [_echoed_script(log, count, settings.for_step(key)), *scripts_of(local_steps)]
 
 

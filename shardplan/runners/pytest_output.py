@@ -25,6 +25,7 @@ _SECTION = re.compile(
     r"|tests coverage) =+"
 )
 _CLOSING = re.compile(r"=+ (?P<counts>(?:\d+ \w[\w ]*(?:, )?)+|no tests ran) in [\d.]+(?:s| seconds)(?: \(.*\))? =+")
+_QUIET_CLOSING = re.compile(r"\d+ [a-z]+(?:, \d+ [a-z ]+)* in [\d.]+s(?: \([\d:]+\))?")
 _FAILURE_COUNT = re.compile(r"(\d{1,9}) (?:failed|errors?)\b")
 _COLLECTED_ID = re.compile(r"(?m)^[^\s:,;\"<{\x1b]+\.\w+::[^\r\n]+")
 _XDIST_WORKERS = re.compile(r"created: \d+/\d+ worker|\d+ workers? \[|gw0 [I\[C]|\[gw\d")
@@ -32,6 +33,11 @@ _XDIST_WORKERS = re.compile(r"created: \d+/\d+ worker|\d+ workers? \[|gw0 [I\[C]
 # Tests may print very long lines, so only this much of one is searched.
 _STATUS_WITHIN_LAST_CHARACTERS = 300
 _SUMMARY_ID_WITHIN_CHARACTERS = 2000
+
+
+def closes_a_quiet_session(text: str) -> bool:
+    """With `-q`, pytest prints no opening rule, and its closing line is the only sign of a session."""
+    return bool(_QUIET_CLOSING.fullmatch(text.strip()))
 
 
 class PytestOutput:
@@ -43,6 +49,7 @@ class PytestOutput:
             rb"ERROR(?:\x1b\[0m)?(?: +\[ *\d+%| [^\s:]+\.py|\s*\n)",  # The status, but not a logger's level.
             rb"created: \d|\d+ workers? \[|gw0 |\[gw\d",  # xdist's workers.
             rb"[^\s:\x1b]{1,300}(?:::|(?<=\.py) )",  # A test id or a file.
+            rb"\d{1,9} (?:passed|failed|skipped|deselected|xfailed|xpassed)",  # The closing line under `-q`.
             ROW_START,
             rb"(?:[.FEsxXR](?:\x1b\[\d+m){0,4}){1,400} +(?:\x1b\[\d+m){0,4}\[ *\d+%\]",  # A further row of dots.
         ]

@@ -29,6 +29,10 @@ def audit_step(key: str, build: str, proofs: Proofs) -> StepAudit:
         audit.add("no-evidence", "there is no manifest and no job log")
         return audit
 
+    if any(log.hides_its_shard for log in proofs.logs):
+        audit.add("no-evidence", "a log of `pytest -q` with no header does not show its shard; give the build's URL")
+        return audit
+
     audit.shards = [shards.shard_result(index, evidence) for index in range(count)]
     shards.check_plans(audit, evidence, proofs.count)
     shards.check_each_shard_ran_once(audit, evidence)

@@ -133,7 +133,7 @@ class Collector:
         key = manifests[0].step if manifests else ""
         if known:
             key = known.step  # A mirror's named job prints the key of the step that it mirrors.
-        key = key or step_that_ran(log, self.steps, self.settings) or self._only_key()
+        key = key or self._step_of(log) or self._only_key()
         scripts = scripts_of_log(log, key, self.steps, self.settings)
         job = known or Job(key, "", state=state_of(log))
         seen = read_shard_log(job, log, scripts, self.settings.for_step(key), source, manifests)
@@ -141,6 +141,14 @@ class Collector:
             self._logs_of_no_step.append(seen)
         elif key or _shows_sharding(seen):
             self._add(key, manifests[0].build if manifests else "", seen, manifests)
+
+    def _step_of(self, log: Log) -> str:
+        """A mirror that inherits its commands prints what its step does, so only the user can say that it is that."""
+        key = step_that_ran(log, self.steps, self.settings)
+        for step in self.steps:
+            if step.key == self._only_key() and step.inherits_commands and step.parent and step.parent.key == key:
+                return key if any(header.number for header in log.headers) else step.key
+        return key
 
     def _only_key(self) -> str:
         """Evidence that names no step is taken for that of the one step that was asked for."""

@@ -15,6 +15,7 @@ from shardplan.model.command import Command
 from shardplan.model.job import Job
 from shardplan.runners import calls_in
 from shardplan.runners.ids import is_within_a_file
+from shardplan.runners.pytest import RUNNER as PYTEST
 from shardplan.verify.unsplit_sessions import unsplit_sessions
 
 # No test runner starts and ends this fast, so a call that took less was skipped.
@@ -34,6 +35,7 @@ class ShardLog:
     manifests: Sequence[Manifest]
     claims: dict[str, ClaimResult] = field(default_factory=dict)  # By command id, where shards share work.
     printed_under: dict[str, set[str]] = field(default_factory=dict)  # The files and tests that follow each claim.
+    hides_its_shard: bool = False  # It has no header and names no test, so the job's shard is only a guess.
 
     @property
     def manifest_runs(self) -> set[str]:
@@ -83,6 +85,7 @@ def read_shard_log(
         job = replace(job, shard=log.markers[0].shard)
     elif manifests and job.shard is None:
         job = replace(job, shard=manifests[0].shard)
+    is_nameless = job.shard is None and not (log.headers or log.sessions or log.claims.job or log.job)
     job, script, spans = job_with_log(job, log, scripts, settings)
     ran = {marker.id for marker in log.markers}
     if script and script.header:
@@ -99,8 +102,12 @@ def read_shard_log(
         tests[span.command.id] = _test_ids(span)
     if script and not log.markers:
         ran.update(_commands_with_a_session(log, script))
+    if script and not log.headers:
+        ran.update(_quiet_commands_that_ran(log, spans))
     unsplit = unsplit_sessions(log, script, source)
     seen = ShardLog(job, script, ran, cut_short, tests, printed_tests(log), unsplit, manifests)
+    if is_nameless and log.evidence.quiet_sessions and (job.shards or 1) > 1:
+        seen = replace(seen, hides_its_shard=True)
     return _with_claims(seen, log)
 
 
@@ -163,6 +170,20 @@ def _test_ids(span: Span) -> set[str]:
     for session in span.sessions:
         names.update(filter(is_within_a_file, session.seconds))
     return names
+
+
+def _quiet_commands_that_ran(log: Log, spans: Sequence[Span]) -> set[str]:
+    """With no header, as in a mirror's log, each `pytest -q` shows only by its closing line, so those are counted."""
+    closings_left = log.evidence.quiet_sessions
+    ran = set()
+    for span in spans:
+        if span.command is None or span.sessions:
+            continue
+        calls = sum(call.runner == PYTEST.name for call in calls_in(span.command.text))
+        closings_left -= calls
+        if calls and closings_left >= 0:
+            ran.add(span.command.id)
+    return ran
 
 
 def _commands_with_a_session(log: Log, script: Script) -> set[str]:
