@@ -75,8 +75,8 @@ class Claims:
                 # The store is asked in any case, since only the step's shell may create its folder.
                 if self._may_hold_some() or command.has_coverage:
                     return Decision(CLAIMED, index)
-                if self._is_drained_by_others():
-                    return Decision(TAKEN)
+                if holders := self._shard.read([f"drained/{command.id}"])[0]:
+                    return Decision(CLAIMED, index) if str(index) in holders.split(",") else Decision(TAKEN)
                 # A script's sessions are known only once it runs.
                 open_to_me = [work for work in command.in_order() if index in work.takers and not command.is_script]
                 free = self._not_held_by_others(open_to_me)
@@ -171,10 +171,6 @@ class Claims:
     def _holders(self) -> list[int]:
         """The shards that this job has seen to hold some of the command."""
         return list(self._memory.get(f"holders/{self._mine}") or [])
-
-    def _is_drained_by_others(self) -> bool:
-        (holders,) = self._shard.read([f"drained/{self._command.id}"])
-        return holders is not None and str(self._shard.index) not in holders.split(",")
 
     def _may_hold_some(self) -> bool:
         has_joined = self._shard.read([f"joined/{self._mine}"])[0]

@@ -77,11 +77,14 @@ class Shard:
 
             self._store = RedisStore(address, space)
             self.store_kind = "redis"
-        elif address.startswith("/") or ":" not in address:
+        elif address.startswith(("/", "./", "../")):
+            # A host's name or `~/claims` would make a folder in each checkout, and each shard would run everything.
             self._store = FolderStore(Path(facts["root"], address), space, may_create=in_the_shell)
             self.store_kind = "folder"
         else:
-            raise StoreError("SHARDPLAN_SHARE is neither a folder nor a redis:// or rediss:// URL")
+            raise StoreError(
+                "SHARDPLAN_SHARE is neither a folder that starts with / or ./ nor a redis:// or rediss:// URL"
+            )
 
     def _ask(self, question: Callable[[Store], _Answer]) -> _Answer:
         if self._store is None:

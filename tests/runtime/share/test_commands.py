@@ -41,7 +41,8 @@ def test_another_build_or_step_has_claims_of_its_own(step, lines, other):
     [
         ({"SHARDPLAN_SHARE": ""}, "SHARDPLAN_SHARE is not set"),
         ({"SHARDPLAN_SHARE": "/dev/null/store"}, "the folder cannot be made"),
-        ({"SHARDPLAN_SHARE": ":hunter22@cache:6379"}, "neither a folder nor"),
+        ({"SHARDPLAN_SHARE": ":hunter22@cache:6379"}, "neither a folder"),
+        ({"SHARDPLAN_SHARE": "~/claims"}, "neither a folder"),
         ({"BUILDKITE_BUILD_ID": "", "BUILDKITE_BUILD_NUMBER": ""}, "BUILDKITE_BUILD_ID is not set"),
     ],
 )
