@@ -23,11 +23,14 @@ class Halved(NamedTuple):
 
 class Halver:
     def __init__(self, plan: StepPlan, problems: Problems, job_s: list[float]) -> None:
-        """The plan has a forecast, and `job_s` are its jobs' times. A plan that is checked in keeps its assignment."""
+        """The plan has a forecast, and `job_s` are its jobs' times."""
         assert plan.assignment and plan.problem
         self.plan = plan
         self.job_s = job_s
         self.is_replanned = plan.planned and plan.count > 1 and not plan.follows
+        # `balance --write` evens out the shards that it wrote, and shards that share work even themselves out.
+        is_ours = bool(plan.step.is_generated or plan.step.jobs) and plan.count > 1 and not plan.step.parent
+        self.is_repacked = self.is_replanned or is_ours
         self.units = list(plan.units)
         self.problem = replace(plan.problem, present=(), present_count=0)
         self.shards = plan.assignment.shards
@@ -84,13 +87,15 @@ class Halver:
         pairs = zip(self.job_s, self._walls_today, _walls(halved, self.shards), strict=True)
         job_s = [max(seconds - (before - after), 0.0) for seconds, before, after in pairs]
         saved_s = sum(self.job_s) - sum(job_s)
-        if not self.is_replanned:
+        if not self.is_repacked:
             return Halved(job_s, 0, saved_s)
 
         repacked = self._repacked(halved)
         wall_s = max(self.job_s) - (max(self._repacked_today) - max(repacked))
         if wall_s < max(job_s):
             job_s = [min(seconds, wall_s) for seconds in repacked]
+        if not self.is_replanned:
+            return Halved(job_s, 0, saved_s)
         before = self._fewest_today
         after = self._fewest(halved)
         if before and after and len(after) < min(len(before), self.plan.count):

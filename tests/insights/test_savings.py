@@ -48,3 +48,13 @@ def test_retries_are_counted_from_buildkite_and_from_a_table_of_jobs(build):
     assert [(one["step"], one["attempts"], one["builds"]) for one in retries] == [("a", 2, 12), ("b", 1, 2)]
     assert [one["gpu_minutes"] for one in retries] == pytest.approx([1, 1])
     assert "Retries lose 2.0m of jobs and 2.0 GPU-minutes a build" in project.run("insights").stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--share"], ["--style", "jobs"]])
+def test_shards_that_were_written_are_evened_out_again(build, options):
+    """{8, 2} and {6, 4} become {6, 2} and {4, 4}."""
+    project = build.write(build.tests("a", [8, 6, 4, 2]))
+    project.run("balance", "--shards", "2", "--write", *options)
+    found = savings(project)
+    assert next(iter(found)) == ("a", "pytest test_0.py")
+    assert found["a", "pytest test_0.py"] == pytest.approx((2, 2, 0, 4), abs=0.1)
