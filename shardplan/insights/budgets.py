@@ -19,11 +19,11 @@ _ABOUT_AS_FAST = 1.02
 
 def confirm(ladder: Ladder, rung: Rung) -> None:
     """Replaces the rung with what the planner makes of the budgets that call for it. That may be no rung at all."""
-    count = rung.timed.plans[0].count
+    count = rung.count
     made: list[Rung] = []
     for budgets in _budgets_to_try(ladder, rung):
         planned = _planned(ladder, budgets)
-        if planned and planned.timed.plans[0].count > count:
+        if planned and planned.count > count:
             # The planner prefers today's shards, and whole commands. A cap on the count overrules both.
             made.append(planned)
             planned = _planned(ladder, budgets, max_shards=count)

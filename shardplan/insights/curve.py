@@ -26,6 +26,8 @@ def price_curve(build: Build, ladders: Sequence[Ladder]) -> list[Outcome]:
     for deadline_s in deadlines(build, ladders, slowest_s, _DEADLINES):
         if point := cheapest_by(build, ladders, deadline_s):
             found.append(point)
+    for most_shards in caps_to_try(build, ladders):
+        found.append(fastest_within(build, ladders, most_shards))
 
     found.sort(key=lambda point: (round(point.price, 4), point.outcome.finish_s))
     outcomes = [point.outcome for point in found if point.outcome.finish_s and build.is_within_the_cap(point.outcome)]
@@ -63,6 +65,22 @@ def fastest(build: Build, ladders: Sequence[Ladder]) -> Priced:
     if point := cheapest_by(build, ladders, earliest_finish_s(build, ladders)):
         return point
     return priced(build, [min(ladder.rungs, key=lambda rung: max(rung.offer.spans.values())) for ladder in ladders])
+
+
+def caps_to_try(build: Build, ladders: Sequence[Ladder]) -> list[int]:
+    """Where agents or GPUs are short, the best counts are often those that just fill them. A deadline misses those."""
+    if not (build.graph.fleet or build.max_gpus):
+        return []
+    return sorted({rung.count for ladder in ladders for rung in ladder.rungs})[:_DEADLINES]
+
+
+def fastest_within(build: Build, ladders: Sequence[Ladder], most_shards: int) -> Priced:
+    """Each step at its fastest on that many shards or fewer. One that has no such rung stays as it is."""
+    rungs = []
+    for ladder in ladders:
+        allowed = [rung for rung in ladder.rungs if rung.count <= most_shards] or ladder.rungs[:1]
+        rungs.append(min(allowed, key=lambda rung: (max(rung.offer.spans.values()), rung.offer.cost)))
+    return priced(build, rungs)
 
 
 def priced(build: Build, rungs: list[Rung]) -> Priced:

@@ -26,6 +26,10 @@ class Rung:
     # The settings, by step key, from which the planner made these very plans. None where they were only packed.
     budgets: Mapping[str, OwnBudget] | None = None
 
+    @property
+    def count(self) -> int:
+        return self.timed.plans[0].count
+
 
 class Ladder:
     """Its first rung is the family as it is today, which needs no settings. The others are made when asked for."""

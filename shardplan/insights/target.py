@@ -1,12 +1,13 @@
 """The cheapest budgets with which the build ends by a given time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from shardplan.fleet.joint import plan_build
 from shardplan.insights.budgets import confirm
 from shardplan.insights.build import Build, Outcome
-from shardplan.insights.curve import Priced, cheapest_by, deadlines
+from shardplan.insights.curve import Priced, caps_to_try, cheapest_by, deadlines, fastest_within
 from shardplan.insights.floors import Floor, floors_of
 from shardplan.insights.ladder import Ladder
 from shardplan.insights.progress import Track
@@ -15,6 +16,8 @@ from shardplan.model.plan import StepPlan
 
 # Where jobs wait for one another's agents, the steps must aim at an earlier finish. This many are tried.
 _DEADLINES = 12
+
+_Search = Callable[[], Priced | None]
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,26 @@ def reach(build: Build, ladders: Sequence[Ladder], target_s: float, track: Track
     """Every figure of the result comes from the planner's own plans for the budgets."""
     if not build.placement.finish_s:
         return OutOfReach(target_s, [])  # No step has a time, so no finish can be promised.
-    for deadline_s in deadlines(build, ladders, target_s, _DEADLINES):
-        found = _confirmed(build, ladders, deadline_s, target_s, track)
+    for search in _searches(build, ladders, target_s):
+        found = _confirmed(build, ladders, search, target_s, track)
         if found and (reached := _as_settings(build, found, target_s)):
             return reached
     return OutOfReach(target_s, [floor for floor in floors_of(build, ladders) if floor.finish_s > target_s])
 
 
+def _searches(build: Build, ladders: Sequence[Ladder], target_s: float) -> Iterator[_Search]:
+    """The cheapest come first."""
+    for deadline_s in deadlines(build, ladders, target_s, _DEADLINES):
+        yield partial(cheapest_by, build, ladders, deadline_s)
+    for most_shards in caps_to_try(build, ladders):
+        yield partial(fastest_within, build, ladders, most_shards)
+
+
 def _confirmed(
-    build: Build, ladders: Sequence[Ladder], deadline_s: float, target_s: float, track: Track
+    build: Build, ladders: Sequence[Ladder], search: _Search, target_s: float, track: Track
 ) -> Priced | None:
     """Searches again until every rung that it picks is one that the planner has made."""
-    while found := cheapest_by(build, ladders, deadline_s):
+    while found := search():
         if not _is_in_time(build, found.outcome, target_s):
             return None
         only_packed = [pair for pair in zip(ladders, found.rungs, strict=True) if pair[1].budgets is None]
