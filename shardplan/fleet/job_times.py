@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from shardplan.history.order import in_build_order
@@ -9,6 +10,7 @@ from shardplan.model.job import Job
 from shardplan.model.names import command_name
 from shardplan.model.plan import StepPlan
 from shardplan.safety.follow_up import follow_up_work
+from shardplan.safety.own_sharding import shows_its_sharding
 
 # Walls are the medians of this many builds. With fewer one slow build would count, and with more a change shows late.
 _RECENT_BUILDS = 9
@@ -26,7 +28,7 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
         return seconds
     if plan.walls:
         return plan.walls.test_s
-    return past_walls(plan.evidence.lane.outlines, plan.count)
+    return past_walls(plan.evidence.lane.outlines, plan.count) or _recorded_seconds(plan)
 
 
 def forecast_seconds(plan: StepPlan) -> list[float] | None:
@@ -72,6 +74,23 @@ def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | N
         return [median(walls) for walls in zip(*ranked, strict=True)]
     totals = [(job.wall_s or 0.0) * (job.shards or 1) for build in builds for job in build]
     return [median(totals) / count] * count
+
+
+def _recorded_seconds(plan: StepPlan) -> list[float] | None:
+    """A CSV file may time the commands of an image build, or of a step that shards by the index, and give no wall."""
+    step = plan.step
+    if step.tests and not (plan.evidence.has_times and shows_its_sharding(step)):
+        return None
+    jobs = []
+    for job in plan.evidence.lane.jobs:
+        if job.runs:
+            jobs.append(replace(job, wall_s=sum(run.seconds or sum(run.tests.values()) for run in job.runs)))
+    commands_s = past_walls(jobs, plan.count)
+    if not commands_s:
+        return None
+    setups = [job.setup_s for job in jobs if job.setup_s is not None]
+    setup_s = median(setups[-_RECENT_BUILDS:] or [0.0])
+    return [seconds + setup_s for seconds in commands_s]
 
 
 def _walls_say_more(plan: StepPlan) -> bool:
