@@ -60,6 +60,7 @@ class BuildGraph:
             self._add_step(step)
 
         self._other_seconds: dict[int, list[float] | None] = {}
+        self.jobs_of_others: dict[str, list[Job]] = {}  # The past jobs of the other steps that have any, by name.
         for other in others:
             self._add_other(other)
         self.in_no_file = self._keys_in_no_file(others)
@@ -150,6 +151,8 @@ class BuildGraph:
 
     def _add_other(self, other: OtherStep) -> None:
         jobs = _on_the_latest_queue(self.planner.history.outlines_of(other.name)) if other.takes_time else []
+        if jobs:
+            self.jobs_of_others[other.name] = jobs
         waits = [job.wait_s for job in jobs if job.wait_s is not None]
         at = self._add(Work(other.name, self._queues_of(jobs), usual_wait_s=median(waits or [0.0])), other.waits_for)
         self._other_seconds[at] = past_walls(jobs) if other.takes_time else []

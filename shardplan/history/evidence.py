@@ -78,6 +78,13 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     )
 
 
+def gather_walls(jobs: Sequence[Job]) -> Evidence:
+    """The evidence of a step that has no command here. It has only what the jobs say of each build as a whole."""
+    builds, used = newest_builds(jobs)
+    lane = Lane(used[-1].queue if used else "", used)
+    return Evidence(lane, builds, {}, [], [], summaries=summaries_of(builds, used, setup_samples))
+
+
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
     """The builds that planning uses and their jobs, both oldest first."""
     jobs = with_earlier_passes(with_reports_joined(jobs))

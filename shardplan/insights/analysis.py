@@ -37,6 +37,7 @@ class Insights:
     retries: Sequence[Retries]
     curve: Sequence[Outcome]
     gaps: Gaps
+    max_gpus: int | None = None
     target: Reached | OutOfReach | None = None
 
 
@@ -53,6 +54,7 @@ def analyse(build: Build, target_s: float | None = None, track: Track = quietly)
         retries=retries_of(build.graph),
         curve=price_curve(build, ladders),
         gaps=_gaps(build),
+        max_gpus=build.max_gpus,
         target=target,
     )
 
@@ -60,7 +62,10 @@ def analyse(build: Build, target_s: float | None = None, track: Track = quietly)
 def _slower(graph: BuildGraph) -> Slower:
     """Every step that runs is looked at, even with `--step`, since a slow day shows across steps."""
     planner = graph.planner
-    slower = find_slowdowns({step: planner.evidence[step] for step in graph.steps if step not in graph.left_out})
+    evidence = {step: planner.evidence[step] for step in graph.steps if step not in graph.left_out}
+    slower = find_slowdowns(evidence, graph.jobs_of_others)
+    if not planner.options.steps:
+        return slower
     keys = {step.key for step in planner.steps}
     return replace(
         slower,

@@ -18,6 +18,8 @@ class Link:
 
 def long_pole(build: Build) -> list[Link]:
     """Shards of one step that take turns on an agent are one link."""
+    if not build.placement.finish_s:
+        return []  # No step has a time, so any path would be a guess.
     graph = build.graph
     untimed = {part for timed in build.today for part in timed.untimed}
     links: list[Link] = []

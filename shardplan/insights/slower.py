@@ -1,9 +1,9 @@
 """What got slower, and stayed so."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardplan.history.evidence import Evidence
+from shardplan.history.evidence import Evidence, gather_walls
 from shardplan.history.inventory import VersionChange
 from shardplan.ingest.when import day_in
 from shardplan.insights.changes.blame import Blamed, blame
@@ -11,6 +11,8 @@ from shardplan.insights.changes.culprit import culprit_of
 from shardplan.insights.changes.rises import FEWEST_SAMPLES, lasting_rises
 from shardplan.insights.changes.series import Kind, StepSeries, series_of
 from shardplan.insights.changes.slow_builds import steadied
+from shardplan.insights.changes.small_builds import may_be_a_slow_day
+from shardplan.model.job import Job
 from shardplan.model.step import Step
 
 FEWEST_BUILDS = FEWEST_SAMPLES
@@ -37,9 +39,15 @@ class Slowdown:
     version_changes: tuple[VersionChange, ...] = ()  # Of torch and vllm, between those two builds.
 
     @property
+    def is_on_the_same_commit(self) -> bool:
+        """The cause is then outside the repository. Either hash may be abbreviated."""
+        shorter, longer = sorted((self.last_fast_commit, self.commit), key=len)
+        return bool(shorter) and longer.startswith(shorter)
+
+    @property
     def commit_range(self) -> str:
-        """As `git log` takes it. It is empty unless both ends are known."""
-        if self.last_fast_commit and self.commit:
+        """As `git log` takes it. It is empty unless both ends are known, and differ."""
+        if self.last_fast_commit and self.commit and not self.is_on_the_same_commit:
             return f"{self.last_fast_commit[:12]}..{self.commit[:12]}"
         return ""
 
@@ -51,24 +59,26 @@ class Slower:
     thin_steps: tuple[str, ...]  # These have under `FEWEST_BUILDS` builds with times, and so were not judged.
 
 
-def find_slowdowns(evidence: Mapping[Step, Evidence]) -> Slower:
-    """Takes a planner's `evidence`. Give it all steps at once, since a slow day shows across steps."""
-    judged = []
-    thin = []
-    for step, own in evidence.items():
-        series = series_of(step, own)
-        if series.series:
-            judged.append(series)
-        else:
-            thin.append(step.key)
+def find_slowdowns(evidence: Mapping[Step, Evidence], others: Mapping[str, Sequence[Job]] | None = None) -> Slower:
+    """Takes a planner's `evidence`. Give it all steps at once, since a slow day shows across steps.
+
+    `others` has the past jobs, by key, of the steps that have no command here, such as an image build.
+    """
+    steps = [series_of(step.key, own, jobs=step.count, gpus=step.gpus) for step, own in evidence.items()]
+    for key, jobs in (others or {}).items():
+        steps.append(series_of(key, gather_walls(jobs), jobs=1, gpus=0))
+    judged = [series for series in steps if series.series]
+    thin = [series.key for series in steps if not series.series]
 
     found = []
     for series, rises in zip(judged, lasting_rises(steadied(judged)), strict=True):
         all_blamed = blame(series, rises)
-        found += [_slowdown(series, blamed, culprit_of(series, blamed, all_blamed)) for blamed in all_blamed]
+        for blamed in all_blamed:
+            if not may_be_a_slow_day(series, blamed.column, blamed.rise, judged):
+                found.append(_slowdown(series, blamed, culprit_of(series, blamed, all_blamed)))
     # Steps that use no GPU all cost 0, and are ranked by their seconds.
     found.sort(key=lambda slowdown: (-slowdown.gpu_minutes, slowdown.before_s - slowdown.after_s))
-    return Slower(tuple(found), tuple(series.step.key for series in judged), tuple(thin))
+    return Slower(tuple(found), tuple(series.key for series in judged), tuple(thin))
 
 
 def _slowdown(step: StepSeries, blamed: Blamed, test: str) -> Slowdown:
@@ -76,14 +86,14 @@ def _slowdown(step: StepSeries, blamed: Blamed, test: str) -> Slowdown:
     summaries = step.evidence.summaries
     last_fast = blamed.rise.before[-1]
     first_slow = blamed.rise.start
-    jobs = step.step.count if series.kind == "set-up" else 1
+    jobs = step.jobs if series.kind == "set-up" else 1
     return Slowdown(
-        step=step.step.key,
+        step=step.key,
         unit=series.name,
         build=step.builds[first_slow],
         before_s=blamed.before_s,
         after_s=blamed.after_s,
-        gpu_minutes=blamed.added_s * jobs * step.step.gpus / 60,
+        gpu_minutes=blamed.added_s * jobs * step.gpus / 60,
         lasted_builds=blamed.rise.samples_since,
         last_fast_build=step.builds[last_fast],
         kind=series.kind,

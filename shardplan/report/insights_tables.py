@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from shardplan.insights.analysis import Insights
 from shardplan.insights.slower import FEWEST_BUILDS, Slowdown
+from shardplan.model.job import UNNUMBERED
 from shardplan.quantities import plural, show_time
 from shardplan.report.insights_target import figures
 from shardplan.report.summary import show_number
@@ -49,6 +50,8 @@ class Section:
 
 
 def headline(insights: Insights) -> str:
+    if not insights.today.jobs and insights.gaps.optional:
+        return "Every step is optional."
     if not insights.today.finish_s:
         return "No step has a time yet. Run `shardplan fetch`, or `shardplan import`."
     how = "as planned" if insights.is_planned else "as checked in"
@@ -63,9 +66,11 @@ def caveats(insights: Insights) -> list[str]:
     if gaps.unknown_keys:
         lines.append(f"Waited for, but in no pipeline and no history: {some_of(gaps.unknown_keys)}.")
     if gaps.sharded_elsewhere:
-        lines.append(f"Last ran on more shards than here, so give the budget: {some_of(gaps.sharded_elsewhere)}.")
+        lines.append(f"Last ran on more shards than shown. Pass `--budget` to plan: {some_of(gaps.sharded_elsewhere)}.")
     if gaps.outside_the_fleet:
         lines.append(f"Run outside the fleet, since no agent can hold them: {some_of(gaps.outside_the_fleet)}.")
+    if insights.max_gpus and insights.today.peak_gpus > insights.max_gpus:
+        lines.append(f"It holds {insights.today.peak_gpus:,} GPUs at once, which is over `--max-gpus`.")
     if gaps.optional:
         lines.append(f"Left out: {plural(len(gaps.optional), 'optional step')}. `insights --optional` counts them.")
     return lines
@@ -175,9 +180,14 @@ def some_of(keys: Sequence[str]) -> str:
 
 
 def _since(slowdown: Slowdown) -> str:
-    facts = [f"since build `{slowdown.build}`"]
-    if slowdown.date:
-        facts.append(slowdown.date)
+    if slowdown.date and slowdown.build.startswith(UNNUMBERED):
+        facts = [f"since {slowdown.date}"]  # The build's name was made up on import, and tells the reader nothing.
+    else:
+        facts = [f"since build `{slowdown.build}`"]
+        if slowdown.date:
+            facts.append(slowdown.date)
+    if slowdown.is_on_the_same_commit:
+        facts.append("with no new commit")
     if slowdown.commit_range:
         facts.append(f"`{slowdown.commit_range}`")
     for change in slowdown.version_changes:

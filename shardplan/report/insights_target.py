@@ -29,8 +29,10 @@ def target_verdict(insights: Insights) -> str:
     wanted = show_budget(target.target_s)
     if isinstance(target, Reached):
         return f"{wanted} is within reach: {show_time(target.outcome.finish_s)}, with {figures(target.outcome)}."
-    if not insights.curve:
+    if not insights.today.finish_s:
         return f"Whether {wanted} is within reach is not known."
+    if not insights.curve:
+        return f"{wanted} is out of reach: no counts were found that stay within `--max-gpus`."
     return f"{wanted} is out of reach: the soonest finish is {show_time(insights.curve[-1].finish_s)}."
 
 
@@ -60,6 +62,8 @@ def settings_yaml(target: Reached | OutOfReach | None) -> str:
 def _obstacles(target: OutOfReach, insights: Insights) -> list[str]:
     if not insights.today.finish_s:
         return ["No step has a time."]
+    if not insights.curve:
+        return ["Raise `--max-gpus`, or make steps take turns with `depends_on`."]
     if not target.floors:
         return ["No one step is in the way: jobs wait for agents, for a `concurrency` limit, or for `--max-gpus`."]
     lines = []

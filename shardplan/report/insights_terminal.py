@@ -1,8 +1,9 @@
 """The insights on one screen."""
 
 import textwrap
+from collections.abc import Callable
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from shardplan.insights.analysis import Insights
 from shardplan.report import insights_tables as tables
@@ -63,12 +64,20 @@ def _name(row: tables.Row, width: int) -> str:
     """A step and its unit share the room, and either may take what the other leaves."""
     step = visible(row.step)
     if not row.unit:
-        return shortened(step, width)
+        return _fitted(step, width, shortened)
     unit = visible(row.unit)
     room = width - len(": ")
-    shortest_step = min(len(step), room * 2 // 5)
-    unit = tables.short_unit(unit, room - shortest_step)
-    return f"{shortened(step, room - len(unit))}: {unit}"
+    shortest_step = min(cell_len(step), room * 2 // 5)
+    unit = _fitted(unit, room - shortest_step, tables.short_unit)
+    return f"{_fitted(step, room - cell_len(unit), shortened)}: {unit}"
+
+
+def _fitted(text: str, width: int, shorten: Callable[[str, int], str]) -> str:
+    """Some characters take two cells, so a text may need fewer characters than it has room."""
+    length = width
+    while cell_len(shorten(text, length)) > width and length > width // 2:
+        length -= 1
+    return shorten(text, length)
 
 
 def _padded(text: str, width: int) -> str:
@@ -85,5 +94,11 @@ def _remark_lines(remark: str, width: int, most: int) -> list[str]:
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
     if len(lines) > most:
         rest = " ".join(lines[most - 1 :])
-        lines[most - 1 :] = [rest[: width - len("...")] + "..."]
-    return lines
+        lines[most - 1 :] = [rest]
+    return [_cut_off(line, width) for line in lines]
+
+
+def _cut_off(line: str, width: int) -> str:
+    if cell_len(line) <= width:
+        return line
+    return set_cell_size(line, width - len("...")) + "..."

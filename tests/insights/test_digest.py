@@ -31,3 +31,13 @@ def test_a_fault_in_the_digest_does_not_fail_the_refresh(project, refresh, monke
     monkeypatch.setattr("shardplan.plugin.digest.analyse", lambda build: 1 / 0)
     assert "there is no digest: division by zero" in refresh().stderr
     assert "Every plan still holds" in project.read("annotations")
+
+
+def test_an_image_build_that_got_slower_makes_the_digest_a_warning(project, api, refresh):
+    for number in range(91, 99):
+        seconds = 900 if number >= 95 else 600
+        api.add_build(number, (api_job(f"image-{number}", "docker build .", seconds, step_key="image-build"), None))
+    refresh()
+    annotations = project.read("annotations")
+    assert "since build `95`" in annotations
+    assert any("shardplan-digest" in line and "warning" in line for line in annotations.splitlines())

@@ -82,7 +82,8 @@ def test_what_has_no_history_is_named(build):
 def test_with_no_history_at_all_it_says_how_to_get_one(project):
     project.pipeline("pytest a.py")
     assert "shardplan fetch" in project.run("insights").stdout
-    assert project.json("insights")["curve"] == []
+    result = project.json("insights")
+    assert (result["critical_path"], result["curve"]) == ([], [])
     assert "is not known" in project.run("insights", "--target", "5m", status=1).stdout
 
 
@@ -91,3 +92,21 @@ def test_a_cycle_gets_one_message_and_the_report_goes_on(build):
     project = build.write(*steps)
     assert "these steps wait for one another: a, b. " in project.error("insights")
     assert "no insights: these steps wait" in project.run("report").stderr
+
+
+@pytest.mark.parametrize("command", ["docker build .", "./build-image.sh"])
+def test_an_image_build_with_no_walls_counts_by_its_commands(project, command):
+    project.pipeline(command)
+    project.timings({command: 10}, setup=59, builds=9)
+    assert pole(project, "--timings", "timings.csv") == (["tests"], 11)
+
+
+def test_a_step_that_shards_by_the_index_and_has_no_walls_shares_out_its_tests(project):
+    flags = "--shard-id=$$BUILDKITE_PARALLEL_JOB --num-shards=$$BUILDKITE_PARALLEL_JOB_COUNT"
+    project.pipeline(f"pytest t {flags}", parallelism=2)
+    project.timings({"t/test_a.py": 6, "t/test_b.py": 4}, setup=59, builds=9)
+    assert pole(project, "--timings", "timings.csv") == (["tests"], 6)
+
+
+def test_a_build_of_optional_steps_is_not_said_to_lack_a_history(build):
+    assert "Every step is optional" in build.write(build.tests("a", [4], skip=True)).run("insights").stdout

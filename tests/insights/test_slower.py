@@ -287,3 +287,31 @@ def test_a_thin_history_is_said_to_be_thin(made):
 def test_no_history_gives_nothing(made):
     made.step(steady, builds=[])
     assert made.found() == []
+
+
+@pytest.mark.parametrize("image", [[], [{"key": "image", "plugins": ["docker-compose#v5.0.0"]}]])
+def test_an_image_build_with_no_command_here_can_get_slower(build, image):
+    build.jobs += [Job("image", str(number), wall_s=600 * slow(7)(number)) for number in range(1, 13)]
+    project = build.write(*image, build.tests("a", [4], depends_on="image"))
+    (found,) = project.json("insights")["slower"]
+    assert (found["step"], found["build"], found["before_s"], found["after_s"]) == ("image", "7", 600, 900)
+    assert project.json("insights", "--step", "a")["slower"] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "others", "expected"),
+    [(28, slow(28), 0), (26, slow(26), 4), (28, steady, 1)],
+    ids=["a slow day", "it lasted", "one step alone"],
+)
+def test_a_slow_day_shows_in_a_build_of_two_steps(made, first, others, expected):
+    made.step(slow(first), key="a", setup=others)
+    made.step(others, key="b", setup=others)
+    assert len(made.found()) == expected
+
+
+def test_a_table_with_no_build_numbers_and_one_commit(project):
+    project.pipeline("pytest a.py")
+    rows = [f"tests,pytest a.py,{100 * slow(7)(day)},abcdef1,2026-03-{day:02}" for day in range(1, 13)]
+    project.write("t.csv", "\n".join(["step,unit,seconds,commit,date", *rows]))
+    assert "since 2026-03-07, with no new commit" in project.run("insights", "--timings", "t.csv").stdout
+    assert project.json("insights", "--timings", "t.csv")["slower"][0]["commits"] is None

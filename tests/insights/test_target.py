@@ -156,3 +156,17 @@ def test_the_whole_command_matches_brute_force(build, seed):
     target = (2 * min(every)[0] + max(every)[0]) // 3
     stated = project.json("insights", "--target", f"{target}m")["target"]
     assert stated["gpu_minutes"] == pytest.approx(min(cost for finish, cost in every if finish <= target))
+
+
+def test_a_cap_that_no_counts_meet_is_named(build):
+    project = build.write(build.tests("a", [4]), build.tests("b", [4]))
+    text = project.run("insights", "--max-gpus", "1", "--target", "1h", status=1).stdout
+    assert "holds 2 GPUs at once" in text and "is out of reach: no counts" in text
+
+
+def test_counts_that_just_fill_the_agents_are_found(build):
+    """With agents to spare, 3 shards of `a` would cost less than 2 of each. With two agents, those take 38m."""
+    project = build.write(build.tests("a", [8] * 6), "wait", build.tests("b", [1, 1], setup=2))
+    result = project.json("insights", "--target", "28m", *build.fleet(agents=2))
+    assert shards(result) == {"a": 2, "b": 2}
+    assert result["curve"][-1]["finish_s"] == 28 * 60

@@ -1,4 +1,5 @@
 import pytest
+from rich.cells import cell_len
 
 from shardplan.report.markdown import MAX_BYTES
 from tests.insights.builds import two_stages
@@ -68,3 +69,10 @@ def test_only_a_terminal_gets_a_progress_bar(build, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     assert "Reading the history" in project.run("insights").stderr
+
+
+def test_wide_characters_stay_within_the_screen(build):
+    command = f"pytest {'試' * 60}.py"
+    build.ran("験" * 40, {command: 9})
+    lines = build.write({"key": "験" * 40, "command": command}).run("insights").stdout.splitlines()
+    assert max(map(cell_len, lines)) == 80

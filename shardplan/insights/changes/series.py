@@ -16,7 +16,6 @@ from shardplan.insights.changes.columns import count_samples, gaps_filled, media
 from shardplan.insights.changes.rises import FEWEST_SAMPLES
 from shardplan.model.command import Command
 from shardplan.model.job import MEDIANS, UNNUMBERED
-from shardplan.model.step import Step
 
 LEAST_ADDED_S = 10.0
 """A slowdown that adds less is not worth a search through commits. A file that never took this long gets no column."""
@@ -37,7 +36,9 @@ class Series(NamedTuple):
 class StepSeries:
     """The step's time holds its commands' times, and each of those holds its files'. Set-up is apart from them."""
 
-    step: Step
+    key: str
+    jobs: int
+    gpus: int  # Of each job.
     evidence: Evidence
     series: Sequence[Series]
     seconds: Floats  # A row for each of the evidence's builds, and a column for each series.
@@ -70,7 +71,7 @@ class StepSeries:
 _Column = tuple[Series, Floats]
 
 
-def series_of(step: Step, evidence: Evidence) -> StepSeries:
+def series_of(key: str, evidence: Evidence, *, jobs: int, gpus: int) -> StepSeries:
     """It has no column for what has too few samples to be judged."""
     setup = _known([summary.setup_s for summary in evidence.summaries])
     walls = _walls_at_the_latest_count(evidence.summaries)
@@ -84,7 +85,7 @@ def series_of(step: Step, evidence: Evidence) -> StepSeries:
     seconds = np.column_stack([samples for _, samples in columns])
     seconds[_builds_out_of_order(evidence.builds)] = np.nan
     judged = np.flatnonzero(count_samples(seconds) >= FEWEST_SAMPLES)
-    return StepSeries(step, evidence, [columns[column][0] for column in judged], seconds[:, judged])
+    return StepSeries(key, jobs, gpus, evidence, [columns[column][0] for column in judged], seconds[:, judged])
 
 
 def sum_of_commands(commands: Floats) -> Floats:
