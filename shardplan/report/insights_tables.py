@@ -144,7 +144,9 @@ def curve_section(insights: Insights, sizes: Sizes) -> Section:
         if has_cost:
             cells.append(f"{point.cost or 0:,.2f}")
         name = show_time(point.finish_s)
-        rows.append(Row(f"{name} (today)" if point is today else name, cells))
+        if point is today:
+            name += " (planned)" if insights.is_planned else " (today)"
+        rows.append(Row(name, cells))
     columns = ["jobs", "GPU-min", "change"]
     if has_cost:
         columns.append("cost")
