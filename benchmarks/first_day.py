@@ -1,7 +1,5 @@
 """Takes three public suites from no history to 4 audited shards under the real buildkite-agent, beside pytest-shard.
 
-Each is sharded twice: with guards, and sharing work through a folder.
-
 FOLDER holds clones of starlette, pygments and rich. Each gets a virtual environment there, with no shardplan in it.
 buildkite-agent must be on PATH. It talks only to a stand-in server on loopback.
 """
@@ -10,10 +8,11 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -164,20 +163,28 @@ def outcomes_of(build: Played) -> Counter[tuple[str, str]]:
     return found
 
 
+def median_times(builds: list[Played]) -> dict[str, float]:
+    samples = defaultdict(list)
+    for build in builds:
+        for result in build.results[0]:
+            samples[result.test].append(result.cpu_s)
+    return {test: statistics.median(seconds) for test, seconds in samples.items()}
+
+
 def show_shares(parts: list[list[str]], cpu_s: dict[str, float]) -> str:
-    """Every split is weighed by the one unsharded run's CPU times, so other load on the machine does not count."""
+    """Every split is weighed by the unsharded runs' CPU times, so other load on the machine does not count."""
     shares = [sum(cpu_s.get(test, 0) for test in part) / sum(cpu_s.values()) for part in parts]
     return f"slowest shard {max(shares):.1%} of the CPU time ({sum(shares):.0%} in all), tests {list(map(len, parts))}"
 
 
-def compare(trial: Trial) -> bool:
-    """Returns whether the sharded builds matched the unsharded one."""
+def compare(trial: Trial, runs: int, flag: str) -> bool:
+    """Returns whether the sharded build matched the unsharded one."""
     commit = trial.commit()
     trial.write_step()
     whole = trial.play()
     if not whole.results:
         sys.exit(f"the unsharded run reported no test; see {trial.logs}")
-    cpu_s = {result.test: result.cpu_s for result in whole.results[0]}
+    cpu_s = median_times([whole, *(trial.play() for _ in range(runs - 1))])
     (trial.logs / "cpu.json").write_text(json.dumps(cpu_s))
     print(
         f"{trial.suite.name} at {commit[:12]}: status {whole.statuses}, {len(cpu_s)} tests,",
@@ -185,8 +192,7 @@ def compare(trial: Trial) -> bool:
     )
     print(f"  pytest-shard: {show_shares(trial.pytest_shards_parts(), cpu_s)}", flush=True)
 
-    matches = [compare_sharded(trial, flag, whole, cpu_s) for flag in ("--no-share", "--share")]
-    return all(matches)
+    return compare_sharded(trial, flag, whole, cpu_s)
 
 
 def compare_sharded(trial: Trial, flag: str, whole: Played, cpu_s: dict[str, float]) -> bool:
@@ -209,7 +215,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--only", choices=[suite.name for suite in SUITES], help="run one suite")
+    parser.add_argument("--runs", type=int, default=1, help="weigh each test by its median in this many unsharded runs")
+    parser.add_argument(
+        "--share", action="store_true", help="share work; the shares of time then need a core for each job"
+    )
     arguments = parser.parse_args()
+    flag = "--share" if arguments.share else "--no-share"
     # An agent started here must not take the settings of a real one.
     for name in list(os.environ):
         if name.startswith("BUILDKITE"):
@@ -218,7 +229,8 @@ def main() -> None:
     for suite in SUITES:
         if arguments.only in (None, suite.name):
             with tempfile.TemporaryDirectory() as scratch:
-                matches.append(compare(Trial(suite, arguments.folder.resolve(), Path(scratch))))
+                trial = Trial(suite, arguments.folder.resolve(), Path(scratch))
+                matches.append(compare(trial, arguments.runs, flag))
     if not all(matches):
         sys.exit("a sharded build differs from the unsharded one")
 

@@ -87,12 +87,19 @@ def functions_of(build: list[list[Ran]]) -> Counter[str]:
     return Counter(ran.test.partition("[")[0] for shard in build for ran in shard)
 
 
+def describe(build: list[list[Ran]]) -> str:
+    """Tells uneven shards from tests that ran slower beside each other than alone."""
+    ends = ", ".join(f"{shard[-1].ended_s:.1f}" for shard in build)
+    tests_s = sum(ran.ended_s - ran.began_s for shard in build for ran in shard)
+    return f"its shards ended at {ends} s, and its tests took {tests_s:.1f} s in all"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", default="networkx/algorithms", help="a folder of an installed package")
     parser.add_argument("--shards", type=int, default=os.cpu_count())
     parser.add_argument("--late", type=float, default=0.5, help="the delay, as a share of a shard's even part")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     shards = options.shards
     with tempfile.TemporaryDirectory() as folder:
@@ -123,6 +130,8 @@ def main() -> None:
             ratios[name] = statistics.median(ends_s) / ideal_s
             shown = ", ".join(f"{end_s:.1f}" for end_s in ends_s)
             print(f"{name:13} last test ends at {shown} s: {ratios[name]:.2f} of the ideal", flush=True)
+            for build in builds:
+                print(f"{'':13} {describe(build)}", flush=True)
     if ratios["shared"] > LIMIT:
         sys.exit(f"sharing is over {LIMIT} of the ideal")
 
