@@ -2,16 +2,12 @@
 
 import re
 
-from pydantic import ValidationError
-
-from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.job_records import read_record
 from shardplan.formats.manifest import is_manifest, local_build
 from shardplan.ingest.claims import NEWEST_FORMAT, ClaimsRecord
-from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.when import commit_in, day_at
 from shardplan.model.job import Job, Run, State
-from shardplan.schema import first_fault
 
 _FORMAT_FIELD = "shardplan_claims"
 _FILE_NAME = re.compile(r"-\d+-claims(-[\w-]+)?-\d+\.json$")
@@ -27,15 +23,9 @@ def is_or_was_a_claims_record(file: TimingFile) -> bool:
 
 
 def read_claims_record(text: str, place: str) -> ClaimsRecord:
-    data = parse_json(text, place)
-    version = data.get(_FORMAT_FIELD) if isinstance(data, dict) else None
-    if isinstance(version, int) and version > NEWEST_FORMAT:
-        raise InputError(f"has format {version}, from a newer shardplan", place=place, hint="Upgrade shardplan.")
-    try:
-        return ClaimsRecord.model_validate(data)
-    except ValidationError as error:
-        message = f"is not a whole claims record ({first_fault(error)[1][:200]})"
-        raise InputError(message, place=f"{place}:1", hint="Download it again.") from error
+    return read_record(
+        text, place, ClaimsRecord, noun="claims record", format_field=_FORMAT_FIELD, newest_format=NEWEST_FORMAT
+    )
 
 
 def _recognise(file: TimingFile) -> bool:

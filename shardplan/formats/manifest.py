@@ -7,12 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from shardplan.errors import InputError
 from shardplan.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile, iso_time
+from shardplan.formats.job_records import read_record
 from shardplan.ingest.claims import ClaimsRecord
-from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.manifest import NEWEST_FORMAT, Manifest
 from shardplan.ingest.manifest_runs import run_of, with_tests
 from shardplan.ingest.when import commit_in, day_at
@@ -20,7 +17,6 @@ from shardplan.model.job import Job, Run
 from shardplan.model.names import command_id
 from shardplan.runners.ids import is_within_a_file
 from shardplan.runtime import plans
-from shardplan.schema import first_fault
 
 __all__ = ["FORMAT", "Manifest", "is_manifest", "local_build", "manifests_in", "read_manifest", "with_manifests"]
 
@@ -32,15 +28,9 @@ def is_manifest(head: bytes) -> bool:
 
 
 def read_manifest(text: str, place: str) -> Manifest:
-    data = parse_json(text, place)
-    version = data.get("shardplan_manifest") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > NEWEST_FORMAT:
-        raise InputError(f"has format {version}, from a newer shardplan", place=place, hint="Upgrade shardplan.")
-    try:
-        return Manifest.model_validate(data)
-    except ValidationError as error:
-        message = f"is not a whole manifest ({first_fault(error)[1][:200]})"
-        raise InputError(message, place=f"{place}:1", hint="Download it again.") from error
+    return read_record(
+        text, place, Manifest, noun="manifest", format_field="shardplan_manifest", newest_format=NEWEST_FORMAT
+    )
 
 
 def manifests_in(lines: Iterable[str], place: str) -> list[Manifest]:

@@ -37,7 +37,7 @@ class Job:
         self.combines = self.facts["mode"] == "combine"
         self.fault = ""  # Why no test may run.
         self.claims_tests = False  # Its sessions share their tests with other shards as they run.
-        self.retry = int(re.sub(r"[^0-9]", "", self.facts["retry"]) or 0)
+        self.retry = retry_count(self.facts["retry"])
 
     def read_plan(self) -> None:
         """Raises PlanError unless the plan agrees with the step, and so with every other shard."""
@@ -114,6 +114,11 @@ def planned_command(plan: dict[str, Any], command_id: str) -> dict[str, Any]:
     if not set(command.get("units", {}).values()) <= set(command["shards"]):
         raise PlanError("the plan gives tests to a shard that does not run this command")
     return command
+
+
+def retry_count(variable: str) -> int:
+    """It is 0 where the variable is unset."""
+    return int(re.sub(r"[^0-9]", "", variable) or 0)
 
 
 def digest_of(value: Any) -> str:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from ..clock import now
-from ..job import Job
+from ..job import Job, retry_count
 from .folder_store import FolderStore
 from .memory import Memory
 from .store import Store, StoreError
@@ -27,7 +26,7 @@ class Shard:
     def __init__(self, job_folder: Path, facts: Mapping[str, str], plan_digest: str, *, in_the_shell: bool) -> None:
         """`facts` are named as in start.sh."""
         self.index = int(facts["shard"])
-        self.retry = int(re.sub(r"[^0-9]", "", facts["retry"]) or 0)
+        self.retry = retry_count(facts["retry"])
         self.memory = Memory(job_folder / "mounted" / "claims")
         self._token = job_folder.name
         self.store_kind = ""
