@@ -15,7 +15,8 @@ from shardplan.schema import Strict, load_model
 
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
 STORE_PATH = Path("timing_data")
-_ADDED_UP = ("tests", "setup", "after", "inside", "never_split")  # A step has its own and the top level's.
+# A step has its own and the top level's.
+_ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split")
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
@@ -57,6 +58,7 @@ class Common(Strict):
     setup: Patterns = []
     after: Patterns = []
     inside: Patterns = []
+    split_within: Patterns = []
     never_split: Patterns = []
     collect: Literal["all", "own"] = "all"
     preflight: Preflight | bool | None = None
