@@ -3,6 +3,7 @@
 It runs whether or not anything is then written, so that a plan says the same with and without `--write`.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,13 +20,18 @@ from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
+from shardplan.model.target import Target
 from shardplan.safety.follow_up import follow_up_work
 from shardplan.safety.plugins import hides_the_checkout
-from shardplan.sharding import step_keys
+from shardplan.sharding import sharding_for, step_keys
 from shardplan.sharding.follow_up import follow_up_key
-from shardplan.sharding.frozen_plan import MAX_INLINE_CHARACTERS
+from shardplan.sharding.preflight import is_managed
 
 _VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
+# A script or a bundle reaches the job in one variable, and Linux allows 128 KiB. The rest is for what the agent, a
+# plugin or a generator puts before it.
+_MAX_VARIABLE_BYTES = 120 << 10
+_GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may put round each command.
 
 
 def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOptions) -> list[StepPlan]:
@@ -33,18 +39,21 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
     by_family: dict[Step, list[StepPlan]] = {}
     for plan in plans:
         by_family.setdefault(plan.step.head, []).append(plan)
-    settled = [plan for family in by_family.values() for plan in _settle_family(family, options, pipelines)]
-    blocked = _blocked_by_anchors(settled, pipelines, options)
+    plan_files = PlanFiles()
+    settled = [plan for family in by_family.values() for plan in _settle_family(family, options, pipelines, plan_files)]
+    blocked = _blocked_by_anchors(settled, pipelines, options, plan_files)
     return [plan.unwritable(blocked[plan.step.key]) if plan.step.key in blocked else plan for plan in settled]
 
 
-def _settle_family(family: list[StepPlan], options: WriteOptions, pipelines: Pipelines) -> list[StepPlan]:
+def _settle_family(
+    family: list[StepPlan], options: WriteOptions, pipelines: Pipelines, plan_files: PlanFiles
+) -> list[StepPlan]:
     settled: list[StepPlan] = []
     for plan in family:
         head_is_written = bool(settled) and settled[0].writable
         if not _is_wanted(plan, options, head_is_written):
             settled.append(replace(plan, writable=False))
-        elif reason := _why_not_alone(plan, options, pipelines):
+        elif reason := _why_not_alone(plan, options, pipelines) or _why_too_large(plan, options, pipelines, plan_files):
             settled.append(plan.unwritable(reason))
         else:
             settled.append(replace(plan, writable=True))
@@ -96,9 +105,7 @@ def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) 
     if step.parent and step.inherits_commands and has_frozen_plan and step.folder != step.parent.folder:
         return "it runs its step's commands from another folder, where their frozen plan is not found"
     if has_frozen_plan and not options.inline_plans and hides_the_checkout(step):
-        return "its container has no checkout, where the frozen plan would be; pass --inline"
-    if options.inline_plans and _inline_length(plan, options) > MAX_INLINE_CHARACTERS:
-        return "its frozen plan is too large to travel in the step; check it in with `balance --write`"
+        return "its job has no full checkout, where the frozen plan would be; pass --inline"
     return None
 
 
@@ -123,15 +130,41 @@ def _why_not_together(family: list[StepPlan]) -> str | None:
     return None
 
 
-def _inline_length(plan: StepPlan, options: WriteOptions) -> int:
-    runtime = target_of(plan, options, PlanFiles()).runtime
-    return len(runtime.bundle_in_env or runtime.loader) if runtime else 0
+def _why_too_large(plan: StepPlan, options: WriteOptions, pipelines: Pipelines, plan_files: PlanFiles) -> str | None:
+    if plan.count == 1 or plan.count_only or plan.step.inherits_commands:
+        return None
+    target = target_of(plan, options, plan_files)
+    source = next(file.sources[plan.step.key] for file in pipelines.files if file.path == plan.step.path)
+    size = _script_bytes(plan.step, target, is_in_a_plugin=source.container is not None)
+    if target.runtime:
+        size = max(size, len(target.runtime.bundle_in_env or ""))
+    if size <= _MAX_VARIABLE_BYTES:
+        return None
+    if target.runtime and options.inline_plans:
+        return "with its frozen plan it is too large for one variable (128 KiB); check that in with `balance --write`"
+    return "with its guards its script is too large for one variable (128 KiB); make two steps of it"
 
 
-def _blocked_by_anchors(plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions) -> dict[str, str]:
+def _script_bytes(step: Step, target: Target, *, is_in_a_plugin: bool) -> int:
+    sharding = sharding_for(target)
+    entries = sharding.opening(step, target)
+    for command in step.commands:
+        if not is_managed(step, command):
+            entries.append(sharding.written(step, command, target))
+    script = (" && " if step.joined else "\n").join(entries)
+    if is_in_a_plugin:
+        # The agent passes the options on as JSON, and Go spells each of these in six bytes.
+        as_json = json.dumps([script, *(plugin.options for plugin in step.plugins)], default=str, ensure_ascii=False)
+        script = re.sub("[&<>]", "u00000", as_json)
+    return len(script.encode(errors="replace")) + _GENERATOR_BYTES * len(entries) * step.prints_headers
+
+
+def _blocked_by_anchors(
+    plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions, plan_files: PlanFiles
+) -> dict[str, str]:
     files = [file for file in pipelines.files if may_block_edits(file)]
     paths = {file.path for file in files}
-    targets = targets_of((plan for plan in plans if plan.step.path in paths), options, PlanFiles())
+    targets = targets_of((plan for plan in plans if plan.step.path in paths), options, plan_files)
     blocked: dict[str, str] = {}
     for file in files:
         # An edit that cannot be proved is an error of its own, which writing reports.

@@ -15,8 +15,6 @@ from shardplan.sharding import bundle
 from shardplan.sharding.runtime_lines import INLINE_PLAN_NAME
 
 FOLDER = Path(".buildkite/shardplans")
-# A step's script, or its bundle, reaches the job in one variable, and Linux allows 128 KiB.
-MAX_INLINE_CHARACTERS = 120_000
 
 
 class FrozenPlan(BaseModel):
