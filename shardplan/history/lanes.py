@@ -12,8 +12,8 @@ from shardplan.model.job import Job
 from shardplan.model.names import key_from_label
 from shardplan.model.step import Step
 
-# Such as a100, h200, gb200, l4 or mi300, within the name of a device or a queue.
-_GPU_MODEL = re.compile(r"(?<![a-z0-9])(g?[abh]\d{2,3}|l4|l40s?|t4|v100|mi\d{3})(?![0-9])")
+# Such as a100, h200, gb200, l4, mi300 or gfx1201, within the name of a device or a queue.
+_GPU_MODEL = re.compile(r"(?<![a-z0-9])(g?[abh]\d{2,3}|l4|l40s?|t4|v100|mi\d{3}|gfx\d{2,3}[\da-f])(?![0-9])")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from shardplan.errors import ServiceError
-from shardplan.report.output import warn, without_token
+from shardplan.report.output import inform, warn, without_token
 
 Style = Literal["success", "info", "warning", "error"]
 
@@ -39,7 +39,8 @@ def _context(topic: str) -> str:
 
 
 def get_meta_data(key: str) -> str:
-    return _call("meta-data", "get", "--default", "", key).strip()
+    """The agent warns of a key that has no value, which is the usual case here."""
+    return _call("meta-data", "get", "--default", "", key, "--log-level=error").strip()
 
 
 def set_meta_data(key: str, value: str) -> None:
@@ -64,8 +65,13 @@ def step_attribute(key: str, attribute: str) -> str:
     return _call("step", "get", attribute, f"--step={key}").strip()
 
 
+def this_step() -> str:
+    """As JSON."""
+    return _call("step", "get", "--format=json")
+
+
 def _call(*arguments: str, stdin: str = "") -> str:
-    """Returns what the agent printed."""
+    """Returns what the agent printed, and passes its log on."""
     place = f"buildkite-agent {arguments[0]}"
     try:
         done = subprocess.run(
@@ -74,9 +80,11 @@ def _call(*arguments: str, stdin: str = "") -> str:
     except OSError as error:
         message = f"cannot be run ({error.strerror})"
         raise ServiceError(message, place=place, hint="Put it on the job's PATH.") from error
+    for line in done.stderr.decode(errors="replace").splitlines():
+        inform(line)
     if done.returncode:
         message = f"exited with {done.returncode}: {_end_of_log(done.stderr)}"
-        raise ServiceError(message, place=place, hint="Retry the job once Buildkite answers.")
+        raise ServiceError(message, place=place, hint="If Buildkite did not answer, retry the job.")
     return done.stdout.decode(errors="replace")
 
 

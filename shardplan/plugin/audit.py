@@ -87,9 +87,10 @@ def run(options: PluginOptions) -> int:
     return _report(audits, expected, warning)
 
 
-def expected_as_env(expected: Mapping[str, Any]) -> dict[str, str]:
-    """The `env` that tells an audit step what it must find of each step, by key."""
-    return {EXPECTED_VARIABLE: packed({"format": 1, "steps": expected})}
+def expecting(audit_step: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, Any]:
+    """The audit step, with the `env` that tells it what it must find of each step, by key."""
+    told = {EXPECTED_VARIABLE: packed({"format": 1, "steps": expected})}
+    return {**audit_step, "env": audit_step.get("env", {}) | told}
 
 
 def _uploaded(text: str) -> dict[str, _Expected]:

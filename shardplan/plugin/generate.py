@@ -19,13 +19,15 @@ from shardplan.model.step import Step
 from shardplan.plugin import passing_edits
 from shardplan.plugin.opting_in import HOW_TO_OPT_IN, narrow_to_opted_in
 from shardplan.plugin.options import PluginOptions
-from shardplan.plugin.sharded_upload import audit_step, can_be_audited, expected_of, with_fewer_shards
+from shardplan.plugin.planning_step import audit_step
+from shardplan.plugin.sharded_upload import can_be_audited, expected_of, with_fewer_shards
 from shardplan.plugin.stand_in import Orders, Receipt, ShardedStep, run_generator
 from shardplan.plugin.uploading import CannotPlan, cause_of, history, record_upload, report, was_uploaded
 from shardplan.report.output import inform
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.step_report import StepReport
 from shardplan.workspace import Planned, Workspace
+from shardplan.yamltext.dump import dump
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _prepare(options: PluginOptions, record_key: str, warnings: list[str]) -> _P
     orders = Orders(
         record_key=record_key,
         sharded=_sharded_steps(planned.plans, rewrites),
-        audit_step=audit_step(options, workspace),
+        audit_step=dump(audit_step(options, workspace, warnings)),
         interpolates=workspace.dollar == "$$",
     )
     return _Prepared(orders, planned, rewrites)

@@ -11,11 +11,13 @@ from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.audits import with_audits
 from shardplan.errors import ServiceError
 from shardplan.model.step import Step
-from shardplan.plugin.audit import expected_as_env
+from shardplan.plugin.audit import expecting
 from shardplan.plugin.stand_in import Orders, Receipt, ShardedStep, add_receipt, read_orders, read_receipts
 from shardplan.plugin.upload_call import UploadCall
 from shardplan.plugin.uploading import cause_of, record_upload, was_uploaded
 from shardplan.report.output import inform, warn
+from shardplan.yamltext import tree
+from shardplan.yamltext.dump import as_written
 
 
 def main() -> None:
@@ -89,6 +91,9 @@ def _source_by_marks(step: Step, upload: PipelineFile, sharded: list[ShardedStep
 
 
 def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders: Orders) -> str:
+    template = tree.parse(orders.audit_step, Path("the audit step")).root
+    assert template
+
     def audit_step(steps: list[Step]) -> dict[str, Any]:
         expected = {}
         for step in steps:
@@ -96,6 +101,6 @@ def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders:
             # Manifests are uploaded only from a step in which we can still see the commands that leave them.
             has_manifests = planned["manifests"] and step.leaves_manifests
             expected[step.key] = planned | {"manifests": has_manifests, "keys": step.keys}
-        return orders.audit_step | {"env": expected_as_env(expected)}
+        return expecting(as_written(template), expected)
 
     return with_audits(upload, list(sources), audit_step)

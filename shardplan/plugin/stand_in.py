@@ -30,7 +30,7 @@ class Orders(BaseModel):
 
     record_key: str  # Each upload is recorded in the build's meta-data, under a key that starts with this.
     sharded: list[ShardedStep] = []
-    audit_step: dict[str, Any] = {}
+    audit_step: str = ""  # As YAML, in which a number or a boolean stays one.
     interpolates: bool = True  # Whether the guards were written for an upload that interpolates.
 
 

@@ -18,7 +18,7 @@ _NAMES_AN_OUTPUT = re.compile(
     r"(--(junit-?xml|junit-prefix|cov-report|html|log-file|basetemp|report-log|json-report-file|alluredir|data-file)"
     r"|COVERAGE_FILE)(=|$)"
 )
-SHARDER = re.compile(r"\b(bktec|knapsack(_pro)?|shardplan (split|exec))\b")
+SHARDER = re.compile(r"\b(bktec|bktest|knapsack(_pro)?|shardplan (split|exec))\b")
 # These reach the index without naming it: the agent's file of variables, a prefix of the name, and the shell's list.
 _READS_IT_UNNAMED = re.compile(r"BUILDKITE_ENV(_JSON)?_FILE|\$\{!B|(\$\(|`)\s*(set|declare -p|readonly( -p)?)\s*[|)`]")
 

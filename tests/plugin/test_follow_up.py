@@ -1,15 +1,11 @@
 """The follow-up job on the real agent: what waits for it, and the coverage threshold that it holds."""
 
-import json
 import subprocess
 from subprocess import PIPE
 
 import pytest
-import yaml
 
 from tests.harness import PIPELINE, SETTINGS, with_our_python
-from tests.plugin.buildkite import flattened
-from tests.plugin.conftest import VENDORED
 from tests.plugin.test_uploads import dry_run, uploaded  # noqa: F401
 
 STEPS = """
@@ -43,24 +39,6 @@ def test_the_follow_up_and_the_dependents_wait_for_the_audit(publishing, agent_f
     all_three = ["tests", "tests-after", audit["key"]]
     assert deploy["depends_on"] == later["depends_on"] == all_three
     assert report["depends_on"] == [{"step": key, "allow_failure": True} for key in all_three]
-
-
-def test_an_audit_comes_before_a_wait_and_never_waits_for_its_own_dependents(project, uploaded):  # noqa: F811
-    tests = {"commands": ["pytest a", "pytest b"]}
-    steps = [{"key": "a", **tests}, {"key": "b", "depends_on": "a", **tests}, "wait", {"command": "deploy"}]
-    project.write(PIPELINE, json.dumps({"steps": steps}))
-    _, second, first_audit, second_audit, wait, _ = yaml.safe_load(uploaded(shards=2)[0])["steps"]
-    assert second["depends_on"] == ["a", first_audit["key"]]
-    assert (first_audit["depends_on"], second_audit["depends_on"], wait) == (["a"], ["b"], "wait")
-
-
-def test_the_audit_has_the_planners_secrets_and_image_and_not_the_tests(project, uploaded):  # noqa: F811
-    options = {"pipeline": "tests.yml", "shards": 2}
-    planner = {"image": "python:3.12", "secrets": ["API_TOKEN"], "plugins": [{VENDORED: options}]}
-    project.write(PIPELINE, json.dumps({"steps": [planner]}))
-    project.write("tests.yml", "image: cuda\nsteps: [{key: tests, commands: [pytest a, pytest b]}]")
-    tests, audit = flattened(yaml.safe_load(uploaded(**options)[0])["steps"])
-    assert (tests["image"], audit["image"], audit["secrets"]) == ("cuda", "python:3.12", ["API_TOKEN"])
 
 
 # Each test file covers 4 of the 6 statements, or 67%. Together they cover 83%.

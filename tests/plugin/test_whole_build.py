@@ -68,7 +68,10 @@ def test_a_whole_build_and_the_next_plan(ci, new_build, api):
         True,
     )
     assert "agents" not in build.uploads[0] and whole["agents"] == {"queue": "gpu", "gpu": "h100"}
-    assert "export MARK=$BUILDKITE_JOB_ID\n" in split["command"] and build.steps[3]["depends_on"] == "whole"
+    assert "export MARK=$BUILDKITE_JOB_ID\n" in split["command"] and build.steps[3]["depends_on"] == [
+        "whole",
+        audit["key"],
+    ]
     shards = build.run_shards(split) + build.run_shards(whole)
     assert [job.status for job in shards] == [0] * 4 and ci.ran() == ALL_TESTS
     audited = build.run(audit)

@@ -11,7 +11,17 @@ from shardplan.model.tags import tags_in
 from shardplan.yamltext.tree import Node
 
 KEY_NAMES = ("key", "id", "identifier")
-_BARRIERS = ("wait", "waiter", "block")
+DEFAULTS = ("agents", "image", "checkout")
+# The agent's variables that take a checkout away, each with the value that leaves it whole.
+WHOLE_CHECKOUT = {"BUILDKITE_SKIP_CHECKOUT": "false", "BUILDKITE_GIT_SPARSE_CHECKOUT_PATHS": ""}
+# The kind of step that each name stands for. Of a step's keys, the first that is here decides, as in the agent.
+_KINDS = {
+    **dict.fromkeys(["command", "commands", "plugins", "script"], "command"),
+    **dict.fromkeys(["wait", "waiter"], "wait"),
+    **dict.fromkeys(["block", "manual"], "block"),
+    "input": "input",
+    "trigger": "trigger",
+}
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -80,6 +90,35 @@ def is_ours(plugin: Plugin) -> bool:
     return is_vendored and bool(plugin.options.get("mode") or {"pipeline", "budget"} <= plugin.options.keys())
 
 
+def checkout_of(top: Fields, fields: Fields) -> dict[str, Any]:
+    """A step inherits each key that it leaves out, and each of the `flags`, but never `ssh_secret`."""
+    inherited = {name: value for name, value in mapping(top.get("checkout")).items() if name != "ssh_secret"}
+    own = mapping(fields.get("checkout"))
+    if flags := mapping(inherited.get("flags")) | mapping(own.get("flags")):
+        return inherited | own | {"flags": flags}
+    return inherited | own
+
+
+def with_defaults(fields: Fields, top: Fields) -> dict[str, Any]:
+    """A command step's fields, with what it inherits of the pipeline's `DEFAULTS`."""
+    merged = dict(fields)
+    if "image" in top:
+        merged.setdefault("image", top["image"])
+    if own_agents := merged.pop("agent_query_rules", None):
+        merged["agents"] = own_agents
+    if "agents" in top:
+        merged["agents"] = agent_tags(top["agents"]) | agent_tags(merged.get("agents"))
+    if checkout := checkout_of(top, fields):
+        merged["checkout"] = checkout
+    return merged
+
+
+def soft_fail_of(fields: Fields) -> Any:
+    """It is `true`, or a list of exit statuses. None means that every failure counts."""
+    given = fields.get("soft_fail")
+    return None if given in (False, "false", []) else given
+
+
 def artifact_paths_of(fields: Fields) -> tuple[str, ...]:
     """They are a list, or one text with `;` between them."""
     paths = []
@@ -97,9 +136,17 @@ def has_commands(item: Node) -> bool:
     return bool(item.merged().keys() & {"command", "commands"})
 
 
+def kind_of(item: Node) -> str:
+    """A step names its kind in its `type`, by one of its keys, or as a bare word."""
+    nodes = item.merged()
+    if "type" in nodes and nodes["type"].real.text in _KINDS:
+        return _KINDS[nodes["type"].real.text]
+    return next((kind for name, kind in _KINDS.items() if name in nodes or name == item.real.text), "")
+
+
 def is_barrier(item: Node) -> bool:
     """Whether the steps after this one wait for all those before it."""
-    return item.real.text in _BARRIERS or any(name in item.merged() for name in _BARRIERS)
+    return kind_of(item) in ("wait", "block")
 
 
 def _as_text(value: object) -> str:

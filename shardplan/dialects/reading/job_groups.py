@@ -154,5 +154,5 @@ def _faults_of_places(members: list[Member]) -> Iterator[JobFault]:
     listed = members[0].node.parent
     assert listed
     for item in listed.items[listed.items.index(members[0].node) : listed.items.index(members[-1].node)]:
-        if field.is_barrier(item) or "input" in item.merged():
+        if field.kind_of(item) in ("wait", "block", "input"):
             yield JobFault("jobs-differ", item.line, "only some of its jobs wait here", "Put the jobs side by side.")

@@ -55,6 +55,6 @@ def _ambiguity(node: Node) -> Obstacle | None:
 
 
 def _why_no_follow_up(fields: Fields, lines: Mapping[str, int]) -> Obstacle | None:
-    if fields.get("soft_fail") in (None, False, "false", []):
+    if not field.soft_fail_of(fields):
         return None
     return Obstacle(min(lines.values()), "with `soft_fail` that job would also run when a shard has failed")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shardplan.dialects.reading.fields import is_ours, mapping, plugins_in, queue_of
+from shardplan.dialects.reading import fields as field
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.yamltext.dump import as_written
 from shardplan.yamltext.tree import Node
@@ -13,29 +13,32 @@ from shardplan.yamltext.tree import Node
 @dataclass(frozen=True)
 class OwnStep:
     line: int
-    queue: str
+    key: str
+    label: str
     options: Mapping[str, Any]
-    surroundings: Mapping[str, Any]  # Its `secrets` and `image` as written, the pipeline's own included.
+    surroundings: Mapping[str, Any]  # Its fields as they are written, with the pipeline's own.
+
+    @property
+    def queue(self) -> str:
+        return field.queue_of(self.surroundings)
 
 
 def own_steps(file: PipelineFile) -> Iterator[OwnStep]:
     root = file.document.root
     assert root
-    top_queue = ""
-    if "agents" in root.merged():
-        top_queue = queue_of({"agents": root.merged()["agents"].data()})
     for node in _steps_within(root):
         if "plugins" not in node.merged():
             continue
-        fields = mapping(node.data())
-        for plugin in plugins_in(fields["plugins"]):
-            if is_ours(plugin):
-                yield OwnStep(node.line, queue_of(fields) or top_queue, plugin.options, _surroundings(root, node))
+        fields = field.mapping(node.data())
+        for plugin in filter(field.is_ours, field.plugins_in(fields["plugins"])):
+            key = field.explicit_key(fields)
+            yield OwnStep(node.line, key, field.label_of(fields), plugin.options, _surroundings(root, node))
 
 
 def _surroundings(root: Node, step: Node) -> dict[str, Any]:
-    nodes = root.merged() | step.merged()
-    return {name: as_written(nodes[name]) for name in ("secrets", "image") if name in nodes}
+    top = {name: as_written(node) for name, node in root.merged().items() if name != "steps"}
+    fields = field.with_defaults(as_written(step), top)
+    return top | fields | {"env": field.mapping(top.get("env")) | field.mapping(fields.get("env"))}
 
 
 def _steps_within(node: Node) -> Iterator[Node]:

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardplan.config import as_list
-from shardplan.dialects.reading.fields import agent_tags, dependency_key, is_barrier, mapping
+from shardplan.dialects.reading.fields import (
+    DEFAULTS,
+    WHOLE_CHECKOUT,
+    dependency_key,
+    is_barrier,
+    kind_of,
+    mapping,
+    with_defaults,
+)
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.follow_up import on_another_key
 from shardplan.model.step import Step
@@ -17,10 +25,8 @@ from shardplan.yamltext.tree import Node
 
 AuditStepFor = Callable[[list[Step]], dict[str, Any]]
 
-# Steps that agree in these run together or not at all, so one audit can serve them.
-_CONDITIONS = ("if", "if_changed", "branches", "skip")
-_INHERITED_FROM_THE_TOP = ("agents", "image")
-_RUNS_ON_AN_AGENT = {"command", "commands", "plugins", "script"}
+# Steps that agree in these run together or not at all, and count alike when they fail, so one audit can serve them.
+_CONDITIONS = ("if", "if_changed", "branches", "skip", "soft_fail")
 _MANIFESTS = f"**/{MANIFEST_FOLDER}/*.json"
 
 
@@ -37,19 +43,20 @@ def with_audits(file: PipelineFile, sharded: Sequence[Step], audit_step_for: Aud
     root = file.document.root
     assert root
     top = {key: as_written(node) for key, node in root.merged().items() if key != "steps"}
-    defaults = {key: top.pop(key) for key in _INHERITED_FROM_THE_TOP if key in top}
+    last_jobs = {file.sources[step.key].nodes[-1] for step in sharded}
     sharded_at = {node: step for step in sharded for node in file.sources[step.key].nodes}
-    auditor = _Auditor(sharded_at, {file.sources[step.key].nodes[-1] for step in sharded}, defaults, audit_step_for)
+    auditor = _Auditor(sharded_at, last_jobs, top, audit_step_for)
     steps = auditor.steps_with_audits(root.merged().get("steps", root))
-    auditor.make_dependents_wait(steps, frozenset())
-    return dump(top | {"steps": steps})
+    auditor.make_dependents_wait(steps)
+    # The pipeline's defaults have moved into its steps, so that no audit inherits them.
+    return dump({key: value for key, value in top.items() if key not in DEFAULTS} | {"steps": steps})
 
 
 @dataclass(frozen=True)
 class _Auditor:
     sharded_at: dict[Node, Step]
     last_jobs: set[Node]  # An audit comes after all of a step's named jobs, even if block steps stand between them.
-    defaults: dict[str, Any]
+    top: dict[str, Any]
     audit_step_for: AuditStepFor
     audit_key_of: dict[str, str] = field(default_factory=dict)  # By the key of a sharded step.
 
@@ -72,26 +79,18 @@ class _Auditor:
         found += map(self._audit_of, batches.values())
         return found
 
-    def make_dependents_wait(self, steps: list[Any], behind_a_wait: frozenset[str]) -> None:
-        """Whatever depends on a sharded step also depends on its audit, unless a `wait` sees to that."""
-        audit_keys = set(self.audit_key_of.values())
-        passed: set[str] = set()
-        for data in steps:
-            fields = mapping(data)
-            if data == "wait" or ("wait" in fields and fields.keys() <= {"wait", "key", "label"}):
-                behind_a_wait |= passed
-            if fields.get("key") in audit_keys:
-                passed.add(fields["key"])
-            elif fields.get("depends_on"):
-                fields["depends_on"] = self._with_audits_of(fields["depends_on"], behind_a_wait)
+    def make_dependents_wait(self, steps: list[Any]) -> None:
+        """Whatever depends on a sharded step also depends on its audit. A `wait` between them need not hold it back."""
+        for fields in map(mapping, steps):
+            if fields.get("depends_on") and fields.get("key") not in self.audit_key_of.values():
+                fields["depends_on"] = self._with_audits_of(fields["depends_on"])
             if isinstance(fields.get("steps"), list):
-                self.make_dependents_wait(fields["steps"], behind_a_wait)
+                self.make_dependents_wait(fields["steps"])
 
-    def _with_audits_of(self, depends_on: Any, behind_a_wait: frozenset[str]) -> Any:
+    def _with_audits_of(self, depends_on: Any) -> Any:
         added = {}
         for item in as_list(depends_on):
-            audit_key = self.audit_key_of.get(dependency_key(item))
-            if audit_key and audit_key not in behind_a_wait:
+            if audit_key := self.audit_key_of.get(dependency_key(item)):
                 added[audit_key] = on_another_key(item, audit_key)
         return [*as_list(depends_on), *added.values()] if added else depends_on
 
@@ -100,8 +99,8 @@ class _Auditor:
         data = as_written(item)
         if "steps" in nodes:
             return data | {"steps": self.steps_with_audits(nodes["steps"])}
-        if _RUNS_ON_AN_AGENT & nodes.keys():
-            data = self._with_defaults(data)
+        if kind_of(item) == "command" and isinstance(data, dict):
+            data = with_defaults(data, self.top)
         step = self.sharded_at.get(item)
         if step and not step.has_key and not step.jobs:
             data["key"] = step.key
@@ -110,20 +109,16 @@ class _Auditor:
             data["artifact_paths"] = [*step.artifact_paths, _MANIFESTS]
         return data
 
-    def _with_defaults(self, data: dict[str, Any]) -> dict[str, Any]:
-        """The pipeline's own defaults move into its steps, so that the audit inherits none."""
-        merged = data | {key: value for key, value in self.defaults.items() if key not in data}
-        if "agents" in self.defaults:
-            own_agents = merged.pop("agent_query_rules", None) or data.get("agents")
-            merged["agents"] = agent_tags(self.defaults["agents"]) | agent_tags(own_agents)
-        return merged
-
     def _audit_of(self, batch: _Batch) -> dict[str, Any]:
         keys = [key for step in batch.steps for key in step.keys]
         audit_key = "shardplan-audit-" + hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:8]
         self.audit_key_of.update(dict.fromkeys(keys, audit_key))
+        audit = self.audit_step_for(batch.steps)
+        # The pipeline's `env` must stay at the top, where the upload fills variables in from it.
+        undone = {name: value for name, value in WHOLE_CHECKOUT.items() if name in mapping(self.top.get("env"))}
         return {
-            **self.audit_step_for(batch.steps),
+            **audit,
+            "env": undone | audit["env"],
             "key": audit_key,
             "depends_on": keys,
             "allow_dependency_failure": True,
