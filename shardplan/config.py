@@ -2,13 +2,14 @@
 
 import glob
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
+from shardplan.model.folder import Folder
 from shardplan.model.named_job import Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
 from shardplan.schema import Strict, load_model
@@ -126,3 +127,23 @@ def load_settings(path: Path | None = None) -> Settings:
 def matches(text: str, patterns: list[str]) -> bool:
     """Whether the text is one of the patterns, or fits one as a glob."""
     return any(text == pattern.strip() or fnmatchcase(text, pattern.strip()) for pattern in patterns)
+
+
+def matches_path(names: Iterable[str], patterns: list[str]) -> bool:
+    """Whether one of the names fits a pattern, which may leave out a path's leading folders."""
+    if not patterns:
+        return False
+    globs = [pattern.strip().removeprefix("./") for pattern in patterns]
+    # `**/` may also stand for no folder at all.
+    globs += [pattern.replace("**/", "") for pattern in globs if "**/" in pattern]
+    endings = tuple(f"/{pattern}" for pattern in globs)
+    globs += [f"*{ending}" for ending in endings]
+    return any(name.endswith(endings) or matches(name, [*patterns, *globs]) for name in names)
+
+
+def may_part(settings: Common, folder: Folder, file: str, *, is_agreed: bool = False) -> bool:
+    """Whether the file's tests may go to different shards. `is_agreed` stands in for `split_within`."""
+    names = {file, folder.locate(file).as_posix()}
+    if matches_path(names, settings.never_split):
+        return False
+    return is_agreed or matches_path(names, settings.split_within)

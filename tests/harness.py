@@ -64,6 +64,10 @@ class Project:
         step = {"label": "Tests", "key": "tests", **fields, "commands": list(commands)}
         return self.write(PIPELINE, yaml.safe_dump({"steps": [step]}, sort_keys=False, width=10**6).encode())
 
+    def split_within(self, *files):
+        """Settings that let plans part these files, or any."""
+        return self.write(SETTINGS, yaml.safe_dump({"split_within": list(files or "*")}))
+
     def step(self, at=0, name=PIPELINE):
         return yaml.safe_load(self.read(name))["steps"][at]
 

@@ -54,6 +54,7 @@ class Dialect(Protocol):
     upload_hint: str  # What to do instead, if Buildkite cannot take such a file as it is.
     lone_block_is_a_script: bool  # A list that holds only a `|` block is read statement by statement.
     take_over_fields: Fields  # What opts a step out of the dialect's own sharder.
+    take_over_env: Mapping[str, str]  # What then records all that the step had agreed to by using that sharder.
 
     def default_paths(self) -> list[Path]:
         """The pipeline files that the checkout has in this dialect's usual places."""

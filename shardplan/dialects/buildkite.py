@@ -19,6 +19,7 @@ class Buildkite(Dialect):
     upload_hint = ""
     lone_block_is_a_script = True
     take_over_fields: Fields = MappingProxyType({})
+    take_over_env: Mapping[str, str] = MappingProxyType({})
 
     def default_paths(self) -> list[Path]:
         for name in ("pipeline.yml", "pipeline.yaml"):

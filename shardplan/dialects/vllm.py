@@ -10,10 +10,12 @@ from types import MappingProxyType
 from shardplan import shell
 from shardplan.dialects.base import CommandHeader, Fields, JobText, MirrorName, WrittenMirror
 from shardplan.dialects.buildkite import Buildkite
-from shardplan.dialects.reading.fields import mapping, whole_number
+from shardplan.dialects.reading.fields import env_of, mapping, whole_number
+from shardplan.errors import InputError
 from shardplan.model.effects import Conventions
 from shardplan.model.folder import Folder
 from shardplan.model.step import Obstacle, Step
+from shardplan.quantities import parse_duration
 from shardplan.yamltext import tree
 from shardplan.yamltext.tree import Node
 
@@ -25,6 +27,10 @@ _AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
 _AMD_DEVICE = re.compile(r"mi\d+[a-z]?(?:_[a-z]+)?(?:_(?P<gpus>\d{1,3}))?")
 _AMD_TIMEOUT_MINUTES = 180  # An AMD job with no timeout of its own gets this, and not its step's.
 _CONFIG_FILE = "ci_config.yaml"
+# vLLM's sharder parts the files that take longer than this. A step that was taken over from it says so in its `env`,
+# which is the one field in which the generator is sure to accept a name of ours.
+_LONG_FILE = "10m"
+_LONG_FILE_VARIABLE = "SHARDPLAN_SPLIT_FILES_OVER"
 _CONVENTIONS = Conventions(
     test_folders=("tests", "examples"), setup_scripts=(".buildkite/scripts/check-*", ".buildkite/scripts/install-*")
 )
@@ -48,6 +54,7 @@ class Vllm(Buildkite):
     upload_hint = "Use `mode: generate`, or run `shardplan balance --write` before the generator."
     lone_block_is_a_script = False
     take_over_fields: Fields = MappingProxyType({"automatic_shard": False})
+    take_over_env: Mapping[str, str] = MappingProxyType({_LONG_FILE_VARIABLE: _LONG_FILE})
 
     def default_paths(self) -> list[Path]:
         return [Path(".buildkite/test_areas")]
@@ -69,7 +76,7 @@ class Vllm(Buildkite):
             folder=_CHECKOUT.entered(str(fields.get("working_dir") or "tests")),
             generated_key=_generated_key(step),
             default_timeout_minutes=_AMD_TIMEOUT_MINUTES if is_amd and not has_own_timeout else None,
-            joined=is_amd or _has_inheriting_mirror(fields),
+            joined=is_amd or bool(_inheriting_mirrors(fields)),
             prints_headers=not is_amd,
             stops_at_failure=is_amd,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
             cannot_be_parallel=multi_node or step.cannot_be_parallel,
@@ -77,6 +84,7 @@ class Vllm(Buildkite):
             no_follow_up=Obstacle(step.line, "vLLM's generator decides which steps run, and what they wait for"),
             conventions=_CONVENTIONS,
             other_sharder="vLLM's automatic_shard" if is_automatic else "",
+            parts_files_over_s=_parts_files_over_s(step, fields, is_automatic=bool(is_automatic)),
         )
 
     def mirrors(self, key: str, node: Node) -> list[WrittenMirror]:
@@ -133,11 +141,26 @@ def _multi_node(step: Step, fields: Fields) -> Obstacle | None:
     return Obstacle(step.line_of("num_nodes"), "a multi-node step's containers never get the shard variables")
 
 
-def _has_inheriting_mirror(fields: Fields) -> bool:
-    for mirror in mapping(fields.get("mirror")).values():
-        if isinstance(mirror, dict) and not (mirror.get("commands") or mirror.get("command")):
-            return True
-    return False
+def _inheriting_mirrors(fields: Fields) -> list[Fields]:
+    mirrors = [mirror for mirror in mapping(fields.get("mirror")).values() if isinstance(mirror, dict)]
+    return [mirror for mirror in mirrors if not (mirror.get("commands") or mirror.get("command"))]
+
+
+def _parts_files_over_s(step: Step, fields: Fields, *, is_automatic: bool) -> float | None:
+    """A mirror with no commands of its own runs its step's plan, so that plan parts no file if either says no."""
+    if step.parent and step.inherits_commands:
+        return step.parent.parts_files_over_s
+    for mirror in _inheriting_mirrors(fields):
+        if not mirror.get("automatic_shard", True) and _LONG_FILE_VARIABLE not in env_of(mirror):
+            return None
+    has_own_env = not step.parent or "env" in step.field_lines
+    limit = env_of(fields).get(_LONG_FILE_VARIABLE) if has_own_env else None
+    if limit is None and not is_automatic:
+        return None
+    try:
+        return parse_duration(limit or _LONG_FILE)
+    except ValueError as error:
+        raise InputError(f"{_LONG_FILE_VARIABLE}: {error}", place=f"{step.path}:{step.line_of('env')}") from error
 
 
 def _automatic_by_default(pipeline: Path) -> bool:

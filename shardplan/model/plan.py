@@ -35,7 +35,7 @@ class StepPlan:
     problem: "Problem | None" = None
     choice: "Choice | None" = None
     notes: tuple[str, ...] = ()
-    advice: str = ""  # The one of its notes that says what a setting would gain.
+    advice: tuple[str, ...] = ()  # Those of its notes that say what a setting would gain.
     count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
     follows: Step | None = None  # The step whose count this mirror takes.
     writable: bool = False  # `--write` would write it.
@@ -115,6 +115,9 @@ class StepPlan:
 
     def with_notes(self, *notes: str) -> "StepPlan":
         return replace(self, notes=(*self.notes, *notes))
+
+    def with_advice(self, advice: str) -> "StepPlan":
+        return replace(self, advice=(*self.advice, advice)).with_notes(advice)
 
     def gpu_minutes(self, assignment: Assignment) -> float | None:
         if assignment.job_seconds is None:

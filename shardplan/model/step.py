@@ -99,6 +99,7 @@ class Step:
     cannot_be_parallel: Obstacle | None = None
     drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
     other_sharder: str = ""  # The name of the sharder that owns it.
+    parts_files_over_s: float | None = None  # It agreed, by using that sharder, that longer files may be parted.
     follow_up: FollowUp | None = None
     no_follow_up: Obstacle | None = None  # Why it cannot be given one.
 

@@ -9,6 +9,7 @@ from shardplan.model.job import Job
 from shardplan.model.options import Options
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
+from shardplan.planning.goals import goal_for
 from shardplan.planning.planner import Planner
 from shardplan.planning.replay import Replay, replay
 
@@ -46,5 +47,5 @@ def _plans_of(steps: list[Step], planner: Planner) -> list[StepPlan]:
     wanted = set(steps)
     plans = []
     for head in dict.fromkeys(step.head for step in steps):
-        plans += [plan for plan in planner.plan_family(head) if plan.step in wanted]
+        plans += [plan for plan in planner.plan_family(head, goal_for(head, planner.options)) if plan.step in wanted]
     return plans

@@ -1,11 +1,11 @@
-"""Chooses the units: whole commands if they meet the goal, else files, else parts of the files that are too long."""
+"""Chooses the units: whole commands if they meet the goal, else files, else parts of the files that may be parted."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from shardplan.forecast.model import Forecast
 from shardplan.model.assignment import Assignment
 from shardplan.model.command import Command
 from shardplan.model.unit import Unit
@@ -14,8 +14,7 @@ from shardplan.packing.problem import Goal, Problem, Rules
 from shardplan.planning.counting import TestCounter
 from shardplan.planning.problems import Problems, whole_units
 from shardplan.planning.rules import StepRules
-from shardplan.planning.units import Parts, as_planned
-from shardplan.runners.ids import file_of
+from shardplan.planning.units import as_planned
 
 # Where the budget is missed either way, a finer cut must bring the wall under this share of what it was.
 # A split command needs the runtime and pays its start-up on each shard, which a smaller gain is not worth.
@@ -24,10 +23,8 @@ _WORTH_CUTTING = 0.97
 _MOST_ROUNDS = 8
 # A round tries this many of the longest units against the budget, which bounds its cost on a large step.
 _LONGEST_LOOKED_AT = 500
-# To reach a forced count, a file is cut only if it holds this share of the work, since files are best kept whole.
-_MOST_OF_THE_WORK = 2 / 3
 # A forced count is even enough once no shard takes more than this many times the mean.
-_EVEN_ENOUGH = 1.1
+EVEN_ENOUGH = 1.1
 # A command whose files have no times is cut by their numbers of tests. That is rough, so it needs more to gain.
 _WORTH_A_GUESS = 1.5
 
@@ -91,13 +88,13 @@ class Cutter:
         """The longest unit that can be cut, of each shard that stays heavy however the units are placed."""
         problem = candidate.problem
         assignment = candidate.choice.assignment
-        if problem.present and _heavy_shards(assignment, _EVEN_ENOUGH):
+        if problem.present and _heavy_shards(assignment, EVEN_ENOUGH):
             assignment = choose(replace(problem, present=(), present_count=0), self.goal).assignment
         if problem.forecast is None:
             return []
         typical = problem.forecast.typical
         found = []
-        for shard in _heavy_shards(assignment, _EVEN_ENOUGH):
+        for shard in _heavy_shards(assignment, EVEN_ENOUGH):
             for index in sorted(shard, key=lambda index: -typical[index])[:_LONGEST_LOOKED_AT]:
                 unit = candidate.units[index]
                 is_a_guess = not self.problems.parts[unit.command].has_times
@@ -176,7 +173,8 @@ class Cutter:
         if self.goal.budget_s:
             found += self._over_budget_alone(candidate, longest)
         if self.goal.shards and len(candidate.units) < self.goal.shards:
-            found += _too_long_for_count(candidate.units, forecast, longest, self.goal.shards)
+            even_share_s = float(forecast.typical.sum()) / self.goal.shards
+            found += [candidate.units[index] for index in longest if forecast.typical[index] > even_share_s]
         return found
 
     def _over_budget_alone(self, candidate: Candidate, longest: list[int]) -> list[Unit]:
@@ -205,7 +203,7 @@ class Cutter:
             return [unit]
         if not parts.has_times and self.goal.shards is None:
             return [unit]  # No chance can be stated for a share that goes by the number of tests.
-        names = parts.below(unit.part) if unit.part else parts.files
+        names = self.rules.below(unit.command, unit.part) if unit.part else parts.files
         if not names:
             return [unit]
         return [Unit(unit.command, name) for name in names]
@@ -219,19 +217,11 @@ def _heavy_shards(assignment: Assignment, factor: float) -> list[list[int]]:
     return [shard for shard, seconds in zip(assignment.shards, assignment.test_s, strict=True) if seconds > limit_s]
 
 
-def _too_long_for_count(units: list[Unit], forecast: Forecast, longest: list[int], count: int) -> list[Unit]:
-    """With fewer units than shards, a command is cut if it outlasts an even shard."""
-    total_s = float(forecast.typical.sum())
-    found = []
-    for index in longest:
-        share = _MOST_OF_THE_WORK if units[index].part else 1 / count
-        if forecast.typical[index] > total_s * share:
-            found.append(units[index])
-    return found
+def present_units(problems: Problems, units: list[Unit], *, as_written: bool = False) -> list[Unit]:
+    """The units, with each command that is split today cut as it is today.
 
-
-def present_units(problems: Problems, units: list[Unit]) -> list[Unit]:
-    """The units, with each command that is split today cut as it is today."""
+    A file that may no longer be parted is whole again, unless the step is wanted `as_written`, for its forecast.
+    """
     rules = StepRules(problems)
     by_command: dict[Command, list[Unit]] = defaultdict(list)
     for unit in units:
@@ -242,7 +232,9 @@ def present_units(problems: Problems, units: list[Unit]) -> list[Unit]:
     for command, own in by_command.items():
         parts = problems.parts[command]
         if _is_split_today(command) and parts.can_split and not rules.keeps_whole(Unit(command)):
-            found += _cut_as_today(command, parts, rules)
+            planned = command.split.planned.units if command.split else {}
+            below = parts.below if as_written else partial(rules.below, command)
+            found += [Unit(command, name) for name in as_planned(parts, planned, below)]
         elif some_are_cut:
             found += own
         else:
@@ -254,9 +246,3 @@ def _is_split_today(command: Command) -> bool:
     if command.foreign_flags:
         return True
     return bool(command.split and command.split.planned.units)
-
-
-def _cut_as_today(command: Command, parts: Parts, rules: StepRules) -> list[Unit]:
-    planned = command.split.planned.units if command.split else {}
-    allowed = [name for name in planned if not rules.keeps_whole(Unit(command, file_of(name)))]
-    return [Unit(command, name) for name in as_planned(parts, allowed)]

@@ -1,22 +1,22 @@
 """Says in words why a plan is what it is."""
 
+import glob
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from shardplan.config import matches
-from shardplan.history.command_times import CommandTimes
+from shardplan.config import matches, may_part
 from shardplan.history.lanes import Lane
 from shardplan.history.walls import past_builds
 from shardplan.model.assignment import Assignment
-from shardplan.model.command import Command
 from shardplan.model.job import MEDIANS
 from shardplan.model.plan import StepPlan
+from shardplan.model.unit import Unit
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.runners import checkout
-from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.runners.ids import SEPARATOR, file_of
 from shardplan.runtime.plans import MANIFEST_FOLDER
-from shardplan.safety.advice import INSIDE, add_to_settings
+from shardplan.safety.advice import INSIDE, add_to_settings, line_to_add
 from shardplan.safety.inside import has_pytest_inside
 from shardplan.safety.plugins import may_hide_the_checkout
 
@@ -188,16 +188,12 @@ def cuts(plan: StepPlan) -> list[str]:
     for command in plan.cut:
         if not any(plan.evidence.times[command].files.values()):
             notes.append(f"`{command.text}` has no times per file yet, so its files go by their numbers of tests")
-    parted = sorted({file_of(unit.part) for unit in plan.units if is_within_a_file(unit.part)})
-    if parted and plan.cut and not plan.evidence.has_times:
-        cut = f"it cuts {plural(len(parted), 'file')}, such as {parted[0]}, into classes and functions"
-        notes.append(f"{cut}; list a file under `never_split` if its tests rely on one another")
     if plan.cut and may_hide_the_checkout(plan.step):
         notes.append("its docker-compose service must see the checkout's `.buildkite` folder; if not, pass --inline")
     seconds = plan.unit_seconds
     if plan.choice and plan.choice.binds == "unit" and seconds:
         longest = plan.units[seconds.index(max(seconds))]
-        if why := _why_not_cut(plan, longest.command):
+        if why := _why_not_cut(plan, longest):
             notes.append(why)
     return notes[:_MOST_NOTES]
 
@@ -207,37 +203,53 @@ def why_fewer_shards(plan: StepPlan) -> str:
     reason = f"it has only {plural(len(plan.units), 'unit')}"
     if plan.count < len(plan.units):
         return f"the rules in the settings keep its {len(plan.units)} units on {plural(plan.count, 'shard')}"
-    for command in plan.step.tests:
-        if why := _why_not_cut(plan, command):
+    for unit in plan.units:
+        if why := _why_not_cut(plan, unit):
             return f"{reason}: {why}"
     return f"{reason}, which cannot be cut further"
 
 
-def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
+def _why_not_cut(plan: StepPlan, unit: Unit) -> str | None:
+    command = unit.command
     times = plan.evidence.times[command]
     if matches(command.text, plan.step.settings.never_split):
         return f"`never_split` keeps `{command.text}` whole"
     if command.can_be_cut:
         if not times.tests and not any(checkout.is_visible(command.folder, call) for call in command.calls):
             return f"the checkout lacks the files that `{command.text}` runs, and there are no times per file"
-        if _has_times_per_test(times):
-            return None
-        return (
-            f"times per file or per test, from a log of `pytest -v` or from JUnit, would let `{command.text}` be split"
-        )
+        return _times_that_would_help(plan, unit)
     if has_pytest_inside(command) or times.own_builds:
         return f"`{command.text}` runs pytest within it. {add_to_settings(plan.step, command.text, INSIDE)}"
     return f"`{command.text}` is not seen to run pytest; `shardplan exec` splits other runners"
+
+
+def _times_that_would_help(plan: StepPlan, unit: Unit) -> str | None:
+    """For a unit of a command that can be cut. Where a file's tests have times, the plan's advice says the rest."""
+    command = unit.command
+    times = plan.evidence.times[command]
+    source = "from a log of `pytest -v` or from JUnit"
+    if not plan.evidence.has_times:
+        return None
+    files = {file_of(unit.part)} if unit.part else set(chain.from_iterable(times.files.values()))
+    if not files:
+        files = {file for call in command.calls for file in checkout.possible_files(command.folder, call)}
+    if len(files) != 1:
+        return None if times.files else f"times per file, {source}, would let `{command.text}` be split"
+    (file,) = files
+    has_times = any(name.startswith(file + SEPARATOR) for name in chain.from_iterable(times.tests.values()))
+    settings = plan.step.settings
+    if has_times or not may_part(settings, command.folder, file, is_agreed=True):
+        return None
+    needs = f"`{file}` runs whole. To be parted it needs times per test, {source}"
+    if may_part(settings, command.folder, file):
+        return needs
+    return f"{needs}, and `split_within`. {line_to_add(plan.step.head, 'split_within', [glob.escape(file)])}"
 
 
 def _has_own_times(lane: Lane) -> bool:
     """Whether any time was recorded under the step's name, for whatever command."""
     runs = chain.from_iterable(job.runs for job in lane.jobs if job.step)
     return any(run.seconds is not None or run.tests for run in runs)
-
-
-def _has_times_per_test(times: CommandTimes) -> bool:
-    return any(any(map(is_within_a_file, names)) for names in times.tests.values())
 
 
 def _is_at_floor(plan: StepPlan) -> bool:

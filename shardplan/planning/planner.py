@@ -1,8 +1,9 @@
 """Plans steps together with their mirrors, from one history."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache, partial
 
 from shardplan.history.evidence import Evidence, gather
 from shardplan.history.gathered import Gathered
@@ -12,8 +13,8 @@ from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step, families
 from shardplan.packing.problem import Goal
 from shardplan.planning.count_only import plan_count, plan_count_of_mirror
+from shardplan.planning.gains import with_file_advice, with_inside_advice
 from shardplan.planning.goals import goal_for, select
-from shardplan.planning.inside_gain import with_inside_advice
 from shardplan.planning.mirrors import plan_mirror, refused_together
 from shardplan.planning.problems import Problems
 from shardplan.planning.queue_pools import queue_pools
@@ -22,6 +23,8 @@ from shardplan.planning.sharing import obstacle_to_sharing
 from shardplan.planning.steps import at_another_count, forecast_as_written, plan_step, refused_for
 from shardplan.planning.walls_alone import judged_by_walls, with_wall_as_time
 from shardplan.safety.obstacles import obstacle_to_sharding
+
+_ProblemsOf = Callable[[Step], Problems]
 
 
 class Planner:
@@ -50,22 +53,28 @@ class Planner:
         return plans
 
     def plan_family(self, step: Step, goal: Goal | None = None) -> list[StepPlan]:
-        """The step's plan, and then its mirrors'."""
-        problems = self.problems(step)
-        family = self._with_mirrors(plan_step(problems, goal or goal_for(step, self.options), fresh=self.options.fresh))
-        if any(plan.count_only for plan in family):
+        """The step's plan, and then its mirrors'. For the user's own goal, they say what a setting would gain."""
+        problems_of = cache(self.problems)
+        own_goal = goal or goal_for(step, self.options)
+        family = self._family(step, own_goal, problems_of)
+        if goal or any(plan.count_only for plan in family):
             return family
-        head, *mirrors = with_enough_shards(family, self.problems, self._with_mirrors, fresh=self.options.fresh)
-        if goal is None:
-            head = with_inside_advice(head, problems.queue)
-        return [head, *mirrors]
+
+        @cache
+        def with_any_file_parted(member: Step) -> Problems:
+            problems = copy(problems_of(member))
+            problems.parts_any_file = True
+            return problems
+
+        family = with_file_advice(family, problems_of, lambda: self._family(step, own_goal, with_any_file_parted))
+        return [with_inside_advice(family[0], problems_of(step).queue), *family[1:]]
 
     def family_at(self, plan: StepPlan, count: int) -> list[StepPlan]:
         """As `plan_family`, with the plan's units on another count."""
         if plan.count_only:
             counted = plan_count(plan.step, self.evidence[plan.step], replace(plan.goal, shards=count))
-            return self._with_mirrors(replace(counted, goal=plan.goal))
-        return self._with_mirrors(at_another_count(plan, count))
+            return self._with_mirrors(replace(counted, goal=plan.goal), self.problems)
+        return self._with_mirrors(at_another_count(plan, count), self.problems)
 
     def as_written(self, step: Step) -> StepPlan:
         return judged_by_walls(forecast_as_written(self.problems(step), goal_for(step, self.options)))
@@ -77,16 +86,23 @@ class Planner:
     def _gather(self, step: Step, lane: Lane) -> Evidence:
         return with_wall_as_time(step, gather(step, lane), goal_for(step, self.options))
 
-    def _with_mirrors(self, plan: StepPlan) -> list[StepPlan]:
+    def _family(self, step: Step, goal: Goal, problems_of: _ProblemsOf) -> list[StepPlan]:
+        with_mirrors = partial(self._with_mirrors, problems_of=problems_of)
+        family = with_mirrors(plan_step(problems_of(step), goal, fresh=self.options.fresh))
+        if any(plan.count_only for plan in family):
+            return family
+        return with_enough_shards(family, problems_of, with_mirrors, fresh=self.options.fresh)
+
+    def _with_mirrors(self, plan: StepPlan, problems_of: _ProblemsOf) -> list[StepPlan]:
         mirrors = []
         for mirror in self.families[plan.step][1:]:
-            mirrors.append(refused_if_unsafe(self._plan_mirror(mirror, plan)))
+            mirrors.append(refused_if_unsafe(self._plan_mirror(mirror, plan, problems_of)))
         return list(map(judged_by_walls, refused_together(refused_if_unsafe(plan), mirrors)))
 
-    def _plan_mirror(self, mirror: Step, parent: StepPlan) -> StepPlan:
+    def _plan_mirror(self, mirror: Step, parent: StepPlan, problems_of: _ProblemsOf) -> StepPlan:
         if parent.count_only or mirror.settings.shards_itself:
             return plan_count_of_mirror(mirror, self.evidence[mirror], goal_for(mirror, self.options), parent)
-        return plan_mirror(self.problems(mirror), parent, self.options)
+        return plan_mirror(problems_of(mirror), parent, self.options)
 
 
 def refused_if_unsafe(plan: StepPlan) -> StepPlan:

@@ -42,6 +42,7 @@ class Problems:
         self.evidence = evidence
         self.queue = queue
         self.parts = {command: Parts(command, times) for command, times in evidence.times.items()}
+        self.parts_any_file = False  # It is set only to work out what `split_within` would gain.
 
     def observe(
         self, units: Sequence[Unit], weights: Sequence[float] | None = None, *, with_empty: bool = False

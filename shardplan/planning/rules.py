@@ -1,25 +1,26 @@
 """Applies the rules in the settings to a step's units."""
 
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from itertools import chain
 
-from shardplan.config import matches
+from shardplan.config import matches_path, may_part
 from shardplan.model.command import Command
 from shardplan.model.unit import Unit
 from shardplan.packing.problem import Rules
 from shardplan.planning.problems import Problems
-from shardplan.runners.ids import enclosing
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file
 
 
 class StepRules:
     def __init__(self, problems: Problems) -> None:
         settings = problems.step.settings
+        self._problems = problems
         self._settings = settings
         self._parts = problems.parts
         # The patterns that keep units apart, and all the patterns that say where a unit goes.
         self._separating = [*settings.alone, *chain.from_iterable(settings.apart)]
         self._placing = [*self._separating, *chain.from_iterable(settings.together)]
+        self._whole = [*settings.never_split, *self._placing]
 
     def over(self, units: Sequence[Unit]) -> Rules:
         """The rules as the packer takes them, by the units' indexes."""
@@ -38,19 +39,42 @@ class StepRules:
     def keeps_whole(self, unit: Unit) -> bool:
         """Whether a rule names the unit, so that it may not be cut."""
         names = [unit.part] if unit.part else _names_of(unit.command)
-        return _any_matches(names, [*self._settings.never_split, *self._placing])
+        return matches_path(names, self._whole)
+
+    def may_part(self, command: Command, file: str) -> bool:
+        """Whether the user has agreed that the file's tests go to different shards."""
+        is_agreed = self._problems.parts_any_file
+        if limit_s := self._problems.step.parts_files_over_s:
+            is_agreed = is_agreed or self._parts[command].takes_over(file, limit_s)
+        return may_part(self._settings, command.folder, file, is_agreed=is_agreed)
+
+    def not_allowed(self, units: Sequence[Unit]) -> list[str]:
+        """The files that these units part, though they must stay whole."""
+        parted = dict.fromkeys((unit.command, file_of(unit.part)) for unit in units if is_within_a_file(unit.part))
+        return [file for command, file in parted if not self.may_part(command, file)]
+
+    def below(self, command: Command, part: str) -> list[str]:
+        """The next finer units of a file or of its part, or none if it stays whole. Every plan parts files here."""
+        if not self.may_part(command, file_of(part)):
+            return []
+        finer = dict.fromkeys(map(self._as_kept_whole, self._parts[command].below(part)))
+        return list(finer) if len(finer) > 1 else []
+
+    def _as_kept_whole(self, part: str) -> str:
+        """The part itself, or the widest class or function round it that a rule names."""
+        return next((scope for scope in enclosing(part) if matches_path([scope], self._whole)), part)
 
     def needs_files(self, command: Command) -> bool:
         """Whether a rule sets one of the command's files apart, so that it must be cut."""
         if not self._separating:
             return False
         parts = self._parts[command]
-        return parts.can_split and _any_matches(parts.files, self._separating)
+        return parts.can_split and matches_path(parts.files, self._separating)
 
     def _matching(self, patterns: list[str], units: Sequence[Unit]) -> list[int]:
         if not patterns:
             return []
-        return [index for index, unit in enumerate(units) if _any_matches(self._names(unit), patterns)]
+        return [index for index, unit in enumerate(units) if matches_path(self._names(unit), patterns)]
 
     def _names(self, unit: Unit) -> list[str]:
         """Every name by which a rule may mean the unit."""
@@ -71,14 +95,3 @@ def _names_of(command: Command) -> list[str]:
     if len(targets) == 1:
         return [command.text, targets[0]]
     return [command.text]
-
-
-def _any_matches(names: Iterable[str], patterns: list[str]) -> bool:
-    if not patterns:
-        return False
-    return any(matches(name, patterns) or _ending_matches(name, patterns) for name in names)
-
-
-def _ending_matches(name: str, patterns: list[str]) -> bool:
-    """A pattern may leave out a path's leading folders."""
-    return any(name.endswith("/" + pattern) or fnmatchcase(name, "*/" + pattern) for pattern in patterns)

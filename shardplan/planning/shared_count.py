@@ -8,6 +8,7 @@ from shardplan.model.step import Step
 from shardplan.model.unit import Unit
 from shardplan.packing.count import evaluate
 from shardplan.planning.problems import Problems
+from shardplan.planning.rules import StepRules
 from shardplan.planning.steps import explained, only_choice, plan_step
 from shardplan.quantities import plural
 
@@ -53,13 +54,14 @@ def _candidates(head: StepPlan, mirror: StepPlan, problems: Problems, fresh: boo
             if forced.count == count:
                 yield replace(forced, goal=head.goal)
         if count == mirror.count and mirror.step.inherits_commands:
-            yield _with_the_mirrors_guards(head, mirror, problems)
+            own_command = dict(zip(mirror.step.tests, head.step.tests, strict=True))
+            units = [Unit(own_command[unit.command], unit.part) for unit in mirror.units]
+            if not StepRules(problems).not_allowed(units):
+                yield _with_the_mirrors_guards(head, mirror, units, problems)
 
 
-def _with_the_mirrors_guards(head: StepPlan, mirror: StepPlan, problems: Problems) -> StepPlan:
+def _with_the_mirrors_guards(head: StepPlan, mirror: StepPlan, units: list[Unit], problems: Problems) -> StepPlan:
     assert mirror.assignment
-    own_command = dict(zip(mirror.step.tests, head.step.tests, strict=True))
-    units = [Unit(own_command[unit.command], unit.part) for unit in mirror.units]
     problem = problems.build(units, fresh=True, weights=mirror.unit_seconds)
     choice = only_choice(evaluate(problem, head.goal, mirror.assignment.shards, mirror.assignment.claims))
     return explained(StepPlan(head.step, head.goal, head.evidence, units=units, problem=problem, choice=choice))

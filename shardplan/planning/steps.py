@@ -65,7 +65,7 @@ def forecast_as_written(problems: Problems, goal: Goal) -> StepPlan:
     step = problems.step
     if step.settings.shards_itself:
         return count_as_written(step, problems.evidence, goal)
-    units = present_units(problems, whole_units(step))
+    units = present_units(problems, whole_units(step), as_written=True)
     plan = StepPlan(step, goal, problems.evidence, units=units, planned=False)
     shards = written_shards(step, units)
     if shards is None:

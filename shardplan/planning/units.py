@@ -1,11 +1,15 @@
 """The units that a command can be cut into, and their times."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from shardplan.forecast.model import forecast
+from shardplan.forecast.observed import Observed
 from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, CommandTimes, Samples, without_the_gone
 from shardplan.model.command import Command
 from shardplan.planning.scaling import Scaling
@@ -29,6 +33,7 @@ class Parts:
         self._command = command
         self._times = times
         self._trees: dict[str, _FileTree] = {}
+        self._typical_s: dict[str, float] = {}
 
     @property
     def can_split(self) -> bool:
@@ -108,6 +113,16 @@ class Parts:
             recorded = self._file_samples.get(part, {})
         return self._scaling.scaled(recorded)
 
+    def takes_over(self, file: str, limit_s: float) -> bool:
+        """Whether the file's typical time is now over the limit."""
+        samples = self.samples(file)
+        if max(samples.values(), default=0) <= limit_s:
+            return False
+        if file not in self._typical_s:
+            oldest_first = np.array([[samples[build]] for build in sorted(samples)])
+            self._typical_s[file] = float(forecast(Observed(oldest_first)).typical[0])
+        return self._typical_s[file] > limit_s
+
     @cached_property
     def test_counts(self) -> Counter[str]:
         """About how many tests the whole command and each of its parts hold. A file holds at least one."""
@@ -174,8 +189,8 @@ def _tree_of(tests: ByBuild) -> _FileTree:
     return _FileTree({parent: sorted(names) for parent, names in children.items()}, samples)
 
 
-def as_planned(parts: Parts, planned: Iterable[str]) -> list[str]:
-    """Today's files, each cut as finely as a frozen plan cuts it."""
+def as_planned(parts: Parts, planned: Iterable[str], below: Callable[[str], list[str]]) -> list[str]:
+    """Today's files, each cut as finely as a frozen plan cuts it, as far as `below` gives finer units."""
     cut: set[str] = set()
     for name in planned:
         cut.update(enclosing(name)[:-1])
@@ -184,7 +199,7 @@ def as_planned(parts: Parts, planned: Iterable[str]) -> list[str]:
     pending = list(reversed(parts.files))
     while pending:
         part = pending.pop()
-        finer = parts.below(part) if part in cut else []
+        finer = below(part) if part in cut else []
         if finer:
             pending += reversed(finer)
         else:

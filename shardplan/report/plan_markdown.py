@@ -104,7 +104,8 @@ def _unchanged_row(report: StepReport) -> list[str]:
     plan = report.plan
     key, *figures, _ = overview_row(report.after)
     needs_a_reason = plan.status in ("refused", "over_budget") or plan.count != plan.step.count
-    why = md.prose(plan.reason or "") if needs_a_reason else ""
+    reasons = [plan.reason] if needs_a_reason and plan.reason else []
+    why = md.prose(". ".join([*reasons, *plan.advice]))
     return [md.code(key), *map(md.text, figures), STATUS_WORDS[plan.status], why]
 
 

@@ -40,8 +40,8 @@ def _show_overview(terminal: Terminal, plans: Sequence[StepPlan]) -> None:
     terminal.line()
     _show_reasons(terminal, plans)
     for plan in plans:
-        if plan.advice:
-            terminal.line((plan.step.key, "bold"), f": {plan.advice}")
+        for advice in plan.advice:
+            terminal.line((plan.step.key, "bold"), f": {advice}")
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
         terminal.line(("These split a command: ", "bold"), ", ".join(keys))
     if shared := sum(plan.is_shared for plan in plans):

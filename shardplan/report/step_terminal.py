@@ -28,8 +28,8 @@ def show_step(terminal: Terminal, plan: StepPlan) -> None:
     if plan.reason:
         terminal.line("  ", plan.reason)
     if not plan.assignment or not plan.units:
-        if plan.advice:
-            terminal.line("  ", plan.advice)
+        for advice in plan.advice:
+            terminal.line("  ", advice)
         return
     terminal.line()
     _show_shards(terminal, plan, plan.assignment)

@@ -52,6 +52,7 @@ def test_times_from_builds_that_we_sharded_find_their_commands(project):
 
 
 def test_a_long_file_is_cut_by_its_tests_times(project):
+    project.split_within()
     project.pipeline("pytest -v t")
     text = reply(timed("pytest -v t", "t/test_x.py", 1400, test_a=700, test_b=700), stepKey="tests")
     project.write("replies/tests.json", text)

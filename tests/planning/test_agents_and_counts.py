@@ -88,6 +88,7 @@ def test_concurrency_binds_with_no_fleet_file(project):
     [((9, 1), 2, [5, 5], 10), ((4, 4, 4), 2, [6, 6], 6), ((10, 11), 2, [10, 11], 2), ((10, 1, 1), 3, [4, 4, 4], 12)],
 )
 def test_a_forced_count_is_cut_as_far_as_it_takes_to_be_even(suite, tests_in_files, shards, minutes, units):
+    suite.project.split_within()
     seconds = {}
     for file, count in enumerate(tests_in_files):
         suite.add(file, *range(count))

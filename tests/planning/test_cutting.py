@@ -38,6 +38,7 @@ def test_start_up_is_charged_once_a_shard(project):
 
 
 def test_only_a_file_that_is_too_long_alone_is_cut_and_no_finer_than_it_must(project):
+    project.split_within()
     long = {
         "t/test_long.py::TestA::t1": 200,
         "t/test_long.py::TestA::t2": 200,

@@ -70,6 +70,7 @@ def test_commands_that_need_no_cut_stay_whole_and_go_by_their_tests(project):
 
 
 def test_a_file_with_most_of_the_tests_is_cut_no_finer_than_it_must(project):
+    project.split_within()
     project.write("t/test_big.py", "".join(f"class Test{name}:\n{functions(15, '  ')}" for name in "AB"))
     write_files(project, small=1)
     project.pipeline("pytest t")
@@ -77,15 +78,16 @@ def test_a_file_with_most_of_the_tests_is_cut_no_finer_than_it_must(project):
     assert sorted(first + second) == ["t/test_big.py::TestA", "t/test_big.py::TestB", "t/test_small.py"]
 
 
-def test_a_small_file_is_cut_only_to_fill_a_shard(project):
+def test_a_file_is_cut_to_fill_a_shard(project):
+    project.split_within()
     write_files(project, a=2, b=1)
     project.pipeline("pytest t")
-    assert shards(project, 2) == [["t/test_a.py"], ["t/test_b.py"]]
     assert shards(project, 3) == [["t/test_a.py::test_0"], ["t/test_a.py::test_1"], ["t/test_b.py"]]
     assert "only 3 units" in project.plan("--shards", 4)["reason"]
 
 
 def test_only_the_tests_that_the_command_names_are_planned(project):
+    project.split_within()
     write_files(project, a=4)
     project.pipeline("pytest t/test_a.py::test_1 t/test_a.py::test_3")
     assert shards(project, 2) == [["t/test_a.py::test_1"], ["t/test_a.py::test_3"]]
@@ -95,9 +97,10 @@ def test_only_the_tests_that_the_command_names_are_planned(project):
 def test_a_file_that_must_stay_whole_is_not_cut(project, why):
     write_files(project, a=30)
     if why == "marks":
+        project.split_within()
         project.write("t/test_a.py", f"@pytest.mark.order(1)\n{functions(30)}")
     else:
-        project.write(SETTINGS, "never_split: [test_a.py]")
+        project.write(SETTINGS, "{split_within: [test_a.py], never_split: [test_a.py]}")
     project.pipeline("pytest t")
     assert shards(project, 2) == [["pytest t"]]
 
@@ -118,6 +121,7 @@ def test_one_file_that_the_checkout_does_not_show_stays_whole(project):
 
 @pytest.mark.parametrize("command", ["pytest t", "pytest t/test_a.py", "pytest /image/tests"])
 def test_a_second_write_changes_nothing_and_one_shard_restores_the_step(project, command):
+    project.split_within()
     write_files(project, a=40, b=3, c=2)
     project.pipeline(command)
     project.run("balance", "--shards", 3, "--write")
@@ -128,6 +132,7 @@ def test_a_second_write_changes_nothing_and_one_shard_restores_the_step(project,
 
 
 def test_a_test_that_the_text_does_not_show_still_runs_once(suite):
+    suite.project.split_within()
     suite.project.write("t/test_a.py", f"{functions(2)}for name in 'xyz':\n  globals()['test_' + name] = lambda: None")
     suite.project.pipeline("pytest t/test_a.py")
     suite.project.run("balance", "--shards", 2, "--write")

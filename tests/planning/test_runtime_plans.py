@@ -21,6 +21,7 @@ PLAN = ".buildkite/shardplans/tests.json"
     ],
 )
 def test_a_notebook_or_a_file_with_tied_tests_stays_whole_even_over_budget(project, file, text, is_cut):
+    project.split_within()
     project.write(file, text)
     project.write("t/test_short.py", "")
     record(project, ("pytest t", 5, {f"{file}::a": 400, f"{file}::b": 400, "t/test_short.py::a": 200}))

@@ -83,6 +83,7 @@ def sharded_build(suite, seconds, shards=2, command="pytest t"):
 
 
 def test_a_file_is_cut_by_its_fixtures_parameter_before_its_functions(suite):
+    suite.project.split_within()
     suite.project.write(
         "t/test_a.py",
         """
@@ -108,6 +109,7 @@ def test_a_file_is_cut_by_its_fixtures_parameter_before_its_functions(suite):
 
 @pytest.mark.parametrize("command", ["pytest t", "pytest -n 2 t"])
 def test_a_fixture_that_is_asked_for_within_another_is_timed_once(suite, command):
+    suite.project.split_within()
     suite.project.write(
         "t/conftest.py",
         """

@@ -80,6 +80,7 @@ def test_with_an_unknown_number_of_workers_the_longest_test_still_binds(project)
 
 
 def test_a_cost_that_a_module_fixture_explains_is_suspected_once(project):
+    project.split_within()
     project.pipeline("pytest t")
     seconds = {f"t/test_a.py::test_{number}": 60 for number in range(8)}
     report(project, seconds | {"t/test_a.py::test_0": 360}, 1)

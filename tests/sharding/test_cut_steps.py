@@ -31,6 +31,7 @@ def test_each_test_runs_once_in_order(suite, collect, imports):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_exactly_once_over_random_suites_plans_and_later_edits(suite, seed):
+    suite.project.split_within()
     chance = random.Random(seed)
 
     def write(name):
@@ -63,6 +64,7 @@ def test_exactly_once_over_random_suites_plans_and_later_edits(suite, seed):
     "values", ["set('abcdefgh')", "{(c,) for c in 'abcdefgh'}", "set('abcdefgh'), ids=list('stuvwxyz')"]
 )
 def test_cases_over_a_set_each_run_once(suite, values):
+    suite.project.split_within()
     suite.project.write("t/test_a.py", f"""
         import pytest
         @pytest.mark.parametrize("c", {values})

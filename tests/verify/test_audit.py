@@ -42,6 +42,7 @@ def test_shards_that_ran_different_plans(suite):
 
 
 def test_a_test_that_its_owner_does_not_collect(suite):
+    suite.project.split_within()
     suite.add("a", "one", "two")
     plan = suite.plan({"t/test_a.py::test_one": 60, "t/test_a.py::test_two": 60}, "--shards", 2)
     suite.shard(0)

@@ -158,8 +158,9 @@ class _StepReader:
             explicit = "" if group.faults else group.key  # Jobs that were moved apart are found more than once.
         key = self.keys.claim(explicit, derived, self.document.place(node))
         env = field.env_of(self.top) | field.env_of(fields)
+        mirrors = self.dialect.mirrors(key, node)
         step = replace(
-            plain_step(key, node, fields, self.settings.for_step(key), self.dialect, self.document.path),
+            plain_step(key, node, fields, self._settings_of(key, mirrors), self.dialect, self.document.path),
             queue=field.queue_of(fields) or field.queue_of(self.top),
             env=env,
             group_key=around.group_key,
@@ -174,8 +175,17 @@ class _StepReader:
             assert self.document.root
             step = replace(step, follow_up=read_follow_up(follow_up, step, node, self.document.root))
         step = self._add(step, StepSource(node, fields, follow_up=follow_up), holder=node)
-        for mirror in self.dialect.mirrors(key, node):
+        for mirror in mirrors:
             self._read_mirror(mirror, step)
+
+    def _settings_of(self, key: str, mirrors: list[WrittenMirror]) -> StepSettings:
+        """A mirror with no commands of its own runs its step's plan, which must keep whole what the mirror does."""
+        settings = self.settings.for_step(key)
+        for mirror in mirrors:
+            if _inherits_commands(mirror):
+                never_split = settings.never_split + self.settings.for_step(mirror.key).never_split
+                settings = settings.model_copy(update={"never_split": never_split})
+        return settings
 
     def _key_by_position(self, node: Node) -> str:
         """Steps with no commands of their own are numbered apart, so that they change no other step's key."""
@@ -187,7 +197,7 @@ class _StepReader:
     def _read_mirror(self, written: WrittenMirror, parent: Step) -> None:
         own = written.own_fields
         key = self.keys.claim(written.key, "", self.document.place(written.node))
-        inherits_commands = not (own.get("commands") or own.get("command"))
+        inherits_commands = _inherits_commands(written)
         settings = _mirror_settings(self.settings.for_step(key), parent.settings, inherits_commands)
         mirror = replace(
             plain_step(key, written.node, written.fields, settings, self.dialect, self.document.path),
@@ -221,10 +231,15 @@ class _StepReader:
         return step
 
 
+def _inherits_commands(mirror: WrittenMirror) -> bool:
+    return not (mirror.own_fields.get("commands") or mirror.own_fields.get("command"))
+
+
 def _mirror_settings(own: StepSettings, parent: StepSettings, inherits_commands: bool) -> StepSettings:
-    """A command that a mirror shares with its step must have the same role in both."""
+    """A command that a mirror shares with its step must have the same role in both, and be cut in the same way."""
     roles = {}
-    for name in ("tests", "setup", "after", "inside"):
+    for name in ("tests", "setup", "after", "inside", "split_within"):
         roles[name] = getattr(parent, name) + ([] if inherits_commands else getattr(own, name))
+    roles["never_split"] = parent.never_split + own.never_split
     shards_itself = own.shards_itself or (parent.shards_itself and inherits_commands)
     return own.model_copy(update={**roles, "shards_itself": shards_itself})

@@ -31,21 +31,24 @@ def edit_artifacts(editor: Editor, step: Step, source: StepSource, target: Targe
 
 def edit_bundle(editor: Editor, source: StepSource, target: Target) -> None:
     wanted = target.runtime.bundle_in_env if target.runtime else None
-    present = mapping(source.fields.get("env"))
-    if present.get(BUNDLE_VARIABLE) == wanted:
-        return
+    if mapping(source.fields.get("env")).get(BUNDLE_VARIABLE) != wanted:
+        set_variable(editor, source, BUNDLE_VARIABLE, wanted)
+
+
+def set_variable(editor: Editor, source: StepSource, name: str, value: str | None) -> None:
+    """Sets a variable in the step's own `env`. None removes it."""
     written = source.node.merged().get("env")
     is_own = written is not None and "env" in source.node.real.entries and written.kind == "map"
-    if written and is_own and wanted:
-        editor.set(written, BUNDLE_VARIABLE, wanted, before="")
+    if written and is_own and value:
+        editor.set(written, name, value, before="")
     elif written and is_own and len(written.entries) == 1:
         editor.remove(source.node, "env")
     elif written and is_own:
-        editor.remove(written, BUNDLE_VARIABLE)
+        editor.remove(written, name)
     else:
         # An `env` that other steps share is overridden, with all that it holds.
         env = mapping(as_written(written)) if written else {}
-        env.pop(BUNDLE_VARIABLE, None)
-        if wanted:
-            env[BUNDLE_VARIABLE] = wanted
+        env.pop(name, None)
+        if value:
+            env[name] = value
         editor.set_written(source.node, "env", env, before=source.commands_key)

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from shardplan.dialects.reading.fields import timeout_key
+from shardplan.dialects.reading.fields import env_of, timeout_key
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.commands import edit_commands
 from shardplan.dialects.writing.editor import Editor
 from shardplan.dialects.writing.follow_up import move_plugins
 from shardplan.dialects.writing.retry import add_preflight_retry, remove_preflight_retry
-from shardplan.dialects.writing.runtime import edit_artifacts, edit_bundle
+from shardplan.dialects.writing.runtime import edit_artifacts, edit_bundle, set_variable
 from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.model.target import Target
@@ -114,6 +114,10 @@ class StepEdit:
         for key, value in self.file.dialect.take_over_fields.items():
             if present.get(key) is not value:
                 self._set(key, value)
+        if self.step.other_sharder or self.step.parts_files_over_s:
+            for name, value in self.file.dialect.take_over_env.items():
+                if name not in env_of(present):
+                    set_variable(self.editor, self.source, name, value)
 
     def _edit_retry(self) -> None:
         if self.target.count > 1 and preflight_command(self.step):

@@ -1,13 +1,14 @@
-"""Works out what the `inside` setting would gain for a step that misses its goal, and says so with the line to add."""
+"""Works out what `inside` or `split_within` would gain for a step, and says so with the line to add."""
 
-import json
+import glob
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 
-from shardplan.config import SETTINGS_PATH, matches
+from shardplan.config import matches
 from shardplan.forecast.observed import QueuePool
 from shardplan.forecast.own_sharding import PastBuild
 from shardplan.history.evidence import gather
@@ -17,14 +18,74 @@ from shardplan.model.names import command_name
 from shardplan.model.plan import StepPlan
 from shardplan.model.step import Step
 from shardplan.planning.count_only import plan_from_walls
+from shardplan.planning.counting import TestCounter
+from shardplan.planning.cutting import EVEN_ENOUGH
 from shardplan.planning.problems import Problems, whole_units
+from shardplan.planning.rules import StepRules
 from shardplan.planning.steps import plan_step
 from shardplan.quantities import plural, show_chance, show_time
+from shardplan.safety.advice import line_to_add
 from shardplan.safety.inside import has_pytest_inside, selections_inside
 from shardplan.safety.obstacles import obstacle_to_sharding
 
 # Below this share of the present wall, a plan that still misses the budget is worth a setting.
 _WORTH_A_SETTING = 0.8
+
+
+def with_file_advice(
+    family: list[StepPlan], problems_of: Callable[[Step], Problems], plan_parted: Callable[[], list[StepPlan]]
+) -> list[StepPlan]:
+    """`plan_parted` plans the same family as if every file were under `split_within`."""
+    if not any(_waits_for_a_whole_file(plan, problems_of(plan.step)) for plan in family):
+        return family
+    parted = plan_parted()
+    files: set[str] = set()
+    for plan in parted:
+        if not plan.step.inherits_commands:
+            files.update(StepRules(problems_of(plan.step)).not_allowed(plan.units))
+    if not files:
+        return family
+    names = sorted(files)
+    whole = f"`{names[0]}` runs" if len(names) == 1 else f"{len(names)} files each run"
+    line = line_to_add(family[0].step, "split_within", list(map(glob.escape, names)))
+
+    advised = []
+    for before, after in zip(family, parted, strict=True):
+        if gain := _gain_by_parting(before, after, problems_of(before.step)):
+            advice = f"{whole} whole. If no test there relies on another, `split_within` gives {gain}. {line}"
+            before = before.with_advice(advice)
+        advised.append(before)
+    return advised
+
+
+def _waits_for_a_whole_file(plan: StepPlan, problems: Problems) -> bool:
+    """A quick look, which spares most steps a second plan."""
+    if not plan.assignment or plan.goal.shards == 1 or not any(command.can_be_cut for command in plan.step.tests):
+        return False
+    if _misses_its_goal(plan):
+        return True
+    loads = plan.assignment.expected_test_s or _tests_by_shard(plan, problems)
+    return bool(plan.goal.shards) and max(loads) > EVEN_ENOUGH * mean(loads)
+
+
+def _gain_by_parting(before: StepPlan, after: StepPlan, problems: Problems) -> str | None:
+    if not before.assignment or not after.assignment:
+        return None
+    if before.forecast:
+        now_fits = before.status != "ok" and after.status == "ok"
+        return _compared(after, before) if now_fits or _wall_s(after) < _wall_s(before) else None
+    most_before = max(_tests_by_shard(before, problems))
+    most_after = max(_tests_by_shard(after, problems))
+    if most_after >= most_before:
+        return None
+    largest = f"about {plural(round(most_after), 'test')} on the largest"
+    return f"{plural(after.count, 'shard')} with {largest}, against {round(most_before):,} on {before.count}"
+
+
+def _tests_by_shard(plan: StepPlan, problems: Problems) -> list[float]:
+    assert plan.assignment
+    counter = TestCounter(problems, plan.count)
+    return [sum(counter.tests_in(plan.units[unit]) for unit in shard) for shard in plan.assignment.shards]
 
 
 def with_inside_advice(plan: StepPlan, queue: QueuePool | None) -> StepPlan:
@@ -38,11 +99,16 @@ def with_inside_advice(plan: StepPlan, queue: QueuePool | None) -> StepPlan:
     gain = _gain(plan, problems)
     if not gain:
         return plan
-    line = f"inside: {json.dumps([command.text for command in commands], ensure_ascii=False)}"
-    advice = (
-        f"`inside` would split the pytest within it: {gain}. In {SETTINGS_PATH}, under steps.{step.key}, add `{line}`"
-    )
-    return replace(plan, advice=advice).with_notes(advice)
+    line = line_to_add(step, "inside", [command.text for command in commands])
+    return plan.with_advice(f"`inside` would split the pytest within it: {gain}. {line}")
+
+
+def _compared(after: StepPlan, before: StepPlan, *, with_chance: bool = True) -> str:
+    assert after.assignment
+    gain = f"{plural(after.count, 'shard')} and a wall of {show_time(_wall_s(after))}"
+    if with_chance and after.assignment.chance is not None:
+        gain += f" ({show_chance(after.assignment.chance)} chance)"
+    return f"{gain}, against {show_time(_wall_s(before))} on {before.count}"
 
 
 def _misses_its_goal(plan: StepPlan) -> bool:
@@ -94,19 +160,12 @@ def _gain(present: StepPlan, problems: Problems) -> str | None:
         planned = plan_from_walls(blank, builds, fewest=1)
         one_job = plan_from_walls(replace(blank, goal=one_job.goal), builds, fewest=1)
     before = present if present.assignment and present.assignment.tail_wall_s else one_job
-    before_s = _wall_s(before)
-    if planned.count == 1 or not _is_worth_it(planned, before_s):
+    if planned.count == 1 or not _is_worth_it(planned, _wall_s(before)):
         return None
 
-    assert planned.assignment
-    gain = f"{plural(planned.count, 'shard')} and a wall of {show_time(_wall_s(planned))}"
+    gain = _compared(planned, before, with_chance=not is_a_guess)
     if is_a_guess:
-        gain = f"about {gain}"
-    elif planned.assignment.chance is not None:
-        gain += f" ({show_chance(planned.assignment.chance)} chance)"
-    gain += f", against {show_time(before_s)} on {before.count}"
-    if is_a_guess:
-        gain += ", as far as one can tell without times per file"
+        gain = f"about {gain}, as far as one can tell without times per file"
     cut = planned.cut or [command for command in problems.step.tests if _is_inside(problems, command)]
     if obstacle := obstacle_to_sharding(problems.step, cut):
         gain += f". It would then need this too: {obstacle.why}"
