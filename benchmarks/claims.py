@@ -113,7 +113,7 @@ def main() -> None:
             both_s = seconds_in_the_shell(address, scratch, "shardplan_skips {id} 1 || shardplan_ran 0")
             print(
                 f"in the shell, with {store}: {claim_s:.3f} s a claim ({claim_s / python_s:.1f} empty Pythons),",
-                f"and {both_s:.3f} s with the record of its pass",
+                f"and {both_s:.3f} s with the record of its end",
             )
             slowest_s = max(slowest_s, claim_s)
     if not is_exact or slowest_s > SHELL_LIMIT_S:

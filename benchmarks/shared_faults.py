@@ -19,7 +19,6 @@ def show(name: str, verdicts: list[Verdict]) -> None:
         "killed jobs": sum(verdict.killed for verdict in verdicts),
         "green": sum(verdict.is_green for verdict in verdicts),
         "with a doubled test": sum(bool(verdict.doubled) for verdict in verdicts),
-        "passes repeated": sum(verdict.repeated for verdict in verdicts),
         "wrong": sum(bool(verdict.wrong) for verdict in verdicts),
     }
     print(f"{name:34}", ", ".join(f"{count} {what}" for what, count in counts.items()))

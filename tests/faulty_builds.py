@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -124,7 +124,6 @@ class Verdict:
     killed: int
     is_green: bool
     doubled: list  # Tests that ran to their end on two shards.
-    repeated: int  # Passes that a retry on the same shard repeated.
     wrong: list = field(default_factory=list)
 
 
@@ -243,12 +242,12 @@ class FaultyBuild:
 
     def _judge(self):
         shards_of = defaultdict(set)
-        passes = Counter()
-        for event, test, shard, _ in self._events():
+        passes = defaultdict(set)  # By shard and attempt.
+        for event, test, shard, retry in self._events():
             if event != "began":
                 shards_of[test].add(shard)
             if event == "passed":
-                passes[test, shard] += 1
+                passes[int(shard), int(retry)].add(test)
         last_statuses = {shard: status for (shard, _), status in sorted(self.statuses.items())}
         verdict = Verdict(
             self.store,
@@ -257,26 +256,31 @@ class FaultyBuild:
             killed=sum(status < 0 for status in self.statuses.values()),
             is_green=not any(last_statuses.values()),
             doubled=sorted(test for test, shards in shards_of.items() if len(shards) > 1),
-            repeated=passes.total() - len(passes),
         )
-        never_passed = sorted(set(TESTS) - {test for test, _ in passes})
-        if verdict.is_green and never_passed:
-            verdict.wrong.append(f"green, but these never passed: {never_passed}")
+        last_attempts = dict(sorted(self.statuses.keys()))
+        not_passed = sorted(set(TESTS).difference(*(passes[attempt] for attempt in last_attempts.items())))
+        if verdict.is_green and not_passed:
+            verdict.wrong.append(f"green, but these passed in no shard's last attempt: {not_passed}")
         if not verdict.is_green and not self.broken:
             verdict.wrong.append(f"red with no broken test: {self.statuses}")
         if not set(self.faults) & set(STORE_FAULTS):
-            self._judge_with_a_sound_store(verdict, passes)
+            self._judge_with_a_sound_store(verdict)
         self._judge_the_audit(verdict)
         return verdict
 
-    def _judge_with_a_sound_store(self, verdict, passes):
+    def _judge_with_a_sound_store(self, verdict):
         if verdict.doubled:
             verdict.wrong.append(f"doubled with no store fault: {verdict.doubled}")
-        # A retry repeats a unit that holds a failure, and the one that each kill interrupted.
-        failing_units = {self.broken[:2], self.flaky[:2]}
-        repeated_units = {test[:2] for (test, _), count in passes.items() if count > 1} - failing_units
-        if len(repeated_units) > verdict.killed:
-            verdict.wrong.append(f"a retry repeated what had passed: {sorted(repeated_units)}")
+        began = defaultdict(list)
+        for event, test, shard, retry in self._events():
+            if event == "began":
+                began[shard, int(retry)].append(test)
+        for (shard, retry), tests in began.items():
+            first = began.get((shard, 0), [])
+            held = [test for test in tests if test in first]
+            is_in_order = held == first[: len(held)] == tests[: len(held)]
+            if not is_in_order or (self.statuses[int(shard), retry] == 0 and held != first):
+                verdict.wrong.append(f"shard {shard} ran {first}, but its retry {retry} ran {tests}")
 
     def _judge_the_audit(self, verdict):
         result = self.project.run("audit", self.folder / "evidence", "--step", "tests", "--json", status=None)

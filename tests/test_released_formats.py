@@ -82,6 +82,7 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
     project.run("check")
     written = json.loads(project.read(".buildkite/shardplans/tests.json"))["commands"]
     plan = read_plan_file(".buildkite/shardplans/tests.json", [project.root])
+    del written[-1]["reruns"]  # A retry now runs every command again.
     assert [command.model_dump(exclude_defaults=True) for command in plan.commands] == written
 
     for name, text in runtime_files().items():

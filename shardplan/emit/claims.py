@@ -8,7 +8,6 @@ from shardplan.config import matches
 from shardplan.model.claim import Claim
 from shardplan.model.command import Command
 from shardplan.model.plan import StepPlan
-from shardplan.safety.sharing import must_run_again
 
 
 def claims_by_command(plan: StepPlan) -> dict[Command, list[Claim]]:
@@ -25,7 +24,6 @@ def shared_fields(plan: StepPlan) -> dict[Command, dict[str, Any]]:
     """The fields that each command of the frozen plan has for sharing."""
     step = plan.step
     stretch_of = {test: number for number, stretch in enumerate(step.stretches) for test in stretch}
-    tied = _claims_tied_to_others(plan)
     cut = set(plan.cut)
     found = {}
     for command, claims in claims_by_command(plan).items():
@@ -33,7 +31,6 @@ def shared_fields(plan: StepPlan) -> dict[Command, dict[str, Any]]:
         fields = {
             "takers": takers,
             "stretch": stretch_of[command],
-            "reruns": not tied.isdisjoint(claims) or must_run_again(step, command, is_cut=command in cut),
             "script": matches(command.text, step.settings.inside),
             "collect": "all",
         }
@@ -62,15 +59,3 @@ def _fields_of_a_cut_command(plan: StepPlan, claims: Sequence[Claim], takers: li
 def _fields_of_a_whole_command(plan: StepPlan, claim: Claim) -> dict[str, Any]:
     first = plan.units[claim.units[0]].command
     return {"units": {}, "claim": first.id if len(claim.units) > 1 else ""}
-
-
-def _claims_tied_to_others(plan: StepPlan) -> set[Claim]:
-    """Where a `together` rule spans several claims, one may need what another leaves, even on a retry."""
-    assert plan.assignment and plan.problem
-    claim_of = {unit: claim for claim in plan.assignment.claims for unit in claim.units}
-    tied = set()
-    for units in plan.problem.rules.together:
-        claims = {claim_of[unit] for unit in units}
-        if len(claims) > 1:
-            tied |= claims
-    return tied

@@ -58,7 +58,7 @@ def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | N
     """The walls of `count` jobs, the slowest first. With no count, of as many as the recent builds mostly had."""
     passed: dict[str, list[Job]] = defaultdict(list)
     for job in jobs:
-        is_a_whole_shard = not job.retried and not job.ran_only_the_rest
+        is_a_whole_shard = not job.retried and not job.is_shared_retry
         if job.step and job.state == "passed" and is_a_whole_shard and job.wall_s is not None:
             passed[job.build].append(job)
     builds = [passed[build] for build in in_build_order(passed)[-_RECENT_BUILDS:]]

@@ -121,7 +121,7 @@ class _ReadSoFar:
 
     def local_build(self, manifest: Manifest | ClaimsRecord, command_id: str) -> str:
         """Manifests from outside Buildkite name no build. Those of one plan are one until a command comes again."""
-        # A shared retry goes on with its build, where any other runs its whole part again.
+        # A shared retry goes on with its build, where any other starts a new one.
         is_shared = isinstance(manifest, ClaimsRecord) or manifest.is_shared
         command = (manifest.shard, command_id, manifest.retry if is_shared else 0)
         latest = self.latest_by_plan.get(manifest.plan)

@@ -48,7 +48,7 @@ def _summary(jobs: list[Job], setups: list[float]) -> BuildSummary:
         shard = job.shard or 0
         shards = max(shards, job.shards or shard + 1)
         all_passed = all_passed and job.state == "passed"
-        if job.wall_s is not None and not job.ran_only_the_rest:
+        if job.wall_s is not None and not job.is_shared_retry:
             # A matrix has many jobs with no shard, and the slowest decides its wall.
             walls[shard] = max(job.wall_s, walls.get(shard, 0.0))
     walls_s = sum(walls.values()) if all_passed and len(walls) == shards else None

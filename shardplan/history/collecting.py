@@ -15,7 +15,7 @@ from shardplan.history.side_by_side import asks_for_workers, scale_to_the_clock
 from shardplan.history.spelling import Speller
 from shardplan.history.warm_up import learn_warm_up
 from shardplan.model.command import Command
-from shardplan.model.job import PASSED_BEFORE, Run
+from shardplan.model.job import Run
 from shardplan.model.names import command_name
 from shardplan.runners import TestCall, selections
 from shardplan.runners.ids import file_of, is_within_a_file, with_file
@@ -101,8 +101,6 @@ class Collector:
                 self._skipped[build][name] = seconds
             for name, seconds in self._selected(run.failed, spellings, named_by):
                 self._failed[build][name] = seconds
-            for file in set(map(file_of, run.left.get(PASSED_BEFORE, ()))) & spellings.keys():
-                self.times.passed_before[build].add(spellings[file])
             for name, seconds in self._selected(run.cut_off, spellings, named_by):
                 self.times.unfinished[build].add(file_of(name))
                 self.times.cut_off[build][name] = seconds

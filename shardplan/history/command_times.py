@@ -1,7 +1,7 @@
 """What the history says about one command: as a whole, per file and per test."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
@@ -52,8 +52,6 @@ class CommandTimes:
     report_walls: Samples = field(default_factory=dict)  # Reports' own times, where their tests ran side by side.
     tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # Named as the command spells them.
     unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Files that did not all pass.
-    # The files that a shared retry skipped. Some may have no time in that build, but none of them is gone.
-    passed_before: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     startups: list[float] = field(default_factory=list)
     cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # What was still running at a time-out.
     own_builds: set[int] = field(default_factory=set)  # Their test times come from runs of this very command.
@@ -101,7 +99,7 @@ class CommandTimes:
             ever_finished |= files.keys() - self.unfinished[build]
 
         if self.deleted is None:
-            totals = without_the_gone(totals, self.passed_before)
+            totals = without_the_gone(totals)
         kept = {}
         for build, files in totals.items():
             dropped = self.unfinished[build] & ever_finished
@@ -166,11 +164,8 @@ def recent_medians(by_build: ByBuild) -> dict[str, float]:
     return {name: recent_median(seconds) for name, seconds in samples.items()}
 
 
-def without_the_gone(by_build: ByBuild, untimed: Mapping[int, set[str]] | None = None) -> ByBuild:
-    """Drops the names that the last few builds all lack, unless one of those builds ran only a small part.
-
-    `untimed` has, by build, the names that it had and gave no time.
-    """
+def without_the_gone(by_build: ByBuild) -> ByBuild:
+    """Drops the names that the last few builds all lack, unless one of those builds ran only a small part."""
     if len(by_build) <= _GONE_AFTER_BUILDS:
         return by_build
     builds = sorted(by_build)
@@ -181,8 +176,6 @@ def without_the_gone(by_build: ByBuild, untimed: Mapping[int, set[str]] | None =
         if 2 * len(still_there) < len(before):
             return by_build
         current.update(by_build[build])
-        if untimed:
-            current.update(untimed.get(build, ()))
 
     kept = {}
     for build, times in by_build.items():

@@ -16,7 +16,7 @@ from shardplan.history.matching import Matcher
 from shardplan.history.order import builds_of, is_of_unknown_origin
 from shardplan.history.origins import origins_of
 from shardplan.history.report_builds import with_reports_joined
-from shardplan.history.shared_builds import files_not_all_timed, with_earlier_passes
+from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
 from shardplan.history.split_runs import SplitCommand, builds_missing_a_shard, joined_runs
 from shardplan.model.command import Command
 from shardplan.model.job import Job, Run
@@ -87,7 +87,7 @@ def gather_walls(jobs: Sequence[Job]) -> Evidence:
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
     """The builds that planning uses and their jobs, both oldest first."""
-    jobs = with_earlier_passes(with_reports_joined(jobs))
+    jobs = with_retries_marked(with_reports_joined(jobs))
     # An import of unknown origin counts as old. Builds do not push it out, as it may alone give each test a time.
     imports = builds_of(filter(is_of_unknown_origin, jobs))
     builds = imports[-MAX_BUILDS:] + builds_of(jobs)[len(imports) :][-MAX_BUILDS:]

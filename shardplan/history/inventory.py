@@ -45,7 +45,7 @@ class StepHistory:
 
     @property
     def wall_s(self) -> list[float]:
-        whole = [job for job in self.jobs if job.state == "passed" and not job.retried and not job.ran_only_the_rest]
+        whole = [job for job in self.jobs if job.state == "passed" and not job.retried and not job.is_shared_retry]
         return [job.wall_s for job in whole if job.wall_s is not None]
 
     @property

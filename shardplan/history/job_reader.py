@@ -88,7 +88,7 @@ class JobReader:
             return printed or self.manifests(record, reports)
         if record.state == "passed" and (printed or not any(run.partial for run in record.runs)):
             return printed
-        # A job that is killed prints no manifest of its last command, and no retry runs what that had passed.
+        # A job that is killed prints no manifest of its last command.
         return [*(found for found in self.manifests(record, reports) if found.job == record.job), *printed]
 
     def _with_log(self, record: Job, job: ApiJob, log: Log | None) -> Job:

@@ -9,7 +9,7 @@ from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, recent_media
 from shardplan.history.order import in_build_order
 from shardplan.history.origins import Origin, origins_of
 from shardplan.history.report_builds import with_reports_joined
-from shardplan.history.shared_builds import files_not_all_timed, with_earlier_passes
+from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
 from shardplan.history.skips import Skips
 from shardplan.history.split_runs import JobRun, SplitCommand, builds_missing_a_shard, joined_runs, whole_times
 from shardplan.model.job import Job, Run
@@ -64,7 +64,7 @@ class UnitHistory:
 
 def unit_histories(jobs: list[Job]) -> list[UnitHistory]:
     """`jobs` are oldest first."""
-    jobs = with_earlier_passes(with_reports_joined(jobs))
+    jobs = with_retries_marked(with_reports_joined(jobs))
     runs = joined_runs(jobs)
     split_times = whole_times(runs, builds_missing_a_shard(jobs))
     for split in files_not_all_timed(jobs):

@@ -33,7 +33,7 @@ def past_builds(evidence: Evidence, present_count: int) -> list[PastBuild]:
 
 def _wall_s(job: Job) -> float:
     """A manifest shows no wall, only its command's time."""
-    if job.ran_only_the_rest:
+    if job.is_shared_retry:
         return 0.0
     if job.wall_s is not None:
         return job.wall_s

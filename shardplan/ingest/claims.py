@@ -9,6 +9,7 @@ from shardplan.model.named_job import step_key_of
 
 NEWEST_FORMAT = 1
 
+# No job writes "passed" now. A retry once did, for a command that it skipped.
 ClaimOutcome = Literal["claimed", "unclaimed", "taken", "left", "passed"]
 _Index = Annotated[int, Field(ge=0)]
 

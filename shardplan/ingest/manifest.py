@@ -76,7 +76,7 @@ class Manifest(BaseModel):
     own_files: list[str] = []
     left_files: list[str] = []
     left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.
-    passed_before: dict[str, int] = {}  # The same, for those that an earlier attempt of this shard passed.
+    passed_before: dict[str, int] = {}  # The same, for what a retry skipped. Only format 3 has any.
     held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.
     unclaimed: list[str] = []  # The units that it ran with no clear answer from the store.
     store_fault: str = ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shardplan.ingest.manifest import Fixture, Manifest
-from shardplan.model.job import FIXTURES_WERE_TIMED, LEFT_TO_OTHERS, PASSED_BEFORE, Run, State
+from shardplan.model.job import FIXTURES_WERE_TIMED, LEFT_TO_OTHERS, Run, State
 from shardplan.runners.ids import file_of
 
 
@@ -60,11 +60,9 @@ def _with_what_was_left(run: Run, sessions: Sequence[Manifest]) -> Run:
     left: dict[str, list[str]] = defaultdict(list)
     for session in sessions:
         own_files = set(map(file_of, session.tests))
-        for cause, names in ((LEFT_TO_OTHERS, session.left_tests), (PASSED_BEFORE, session.passed_before)):
-            for name in names:
-                # A file's name stands for its tests where that loses nothing, which keeps the store small.
-                is_in_part = file_of(name) in own_files or cause == PASSED_BEFORE
-                left[cause].append(name if is_in_part else file_of(name))
+        for name in session.left_tests | session.passed_before:
+            # A file's name stands for its tests where that loses nothing, which keeps the store small.
+            left[LEFT_TO_OTHERS].append(name if file_of(name) in own_files else file_of(name))
     is_partial = bool(left) or not all(session.collected for session in sessions)
     return replace(run, partial=is_partial, left={cause: sorted(set(names)) for cause, names in left.items()})
 

@@ -46,7 +46,6 @@ class Effects:
     outputs: frozenset[str] = frozenset()  # The files that it writes from its first test on.
     inputs: frozenset[str] = frozenset()  # Globs for the files that it may expect to find.
     reads_files: bool = False
-    reads_after_a_test: bool = False  # It may judge what its tests printed or wrote, as with `grep`.
     writes_files: bool = False
     writes_outside: bool = False  # To a place that other jobs may see.
     after_its_tests: tuple[str, ...] = ()  # The calls that follow a test in it, and may rely on all of them.

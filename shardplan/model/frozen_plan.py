@@ -30,7 +30,6 @@ class PlannedCommand(BaseModel):
     only: dict[str, list[int]] = {}  # The takers of each unit that has fewer than the command.
     together: list[list[str]] = []  # The units that are one claim.
     claim: str = ""  # Where whole commands are one claim, the id of the first.
-    reruns: bool = False  # A retry runs it again, even if it has passed.
     script: bool = False  # It may start several pytest sessions.
 
 

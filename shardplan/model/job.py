@@ -9,8 +9,7 @@ MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a f
 UNNUMBERED = "import-"  # How the name of a build starts, where a file was imported with no number.
 MEDIANS = "medians"  # The build and the source of a record that sums up many builds, and counts as one.
 
-LEFT_TO_OTHERS = "to other shards"  # The two keys of a run's `left`.
-PASSED_BEFORE = "passed before"
+LEFT_TO_OTHERS = "to other shards"  # The key of a run's `left`.
 
 FIXTURES_WERE_TIMED = ""  # A run's `fixtures` hold this name if they were timed, even where none was costly.
 
@@ -67,8 +66,8 @@ class Job:
         return self.shared_attempt is not None
 
     @property
-    def ran_only_the_rest(self) -> bool:
-        """A retry of a shard that shares work runs only what is left, so its wall is not a whole shard's."""
+    def is_shared_retry(self) -> bool:
+        """It runs alone, and takes what the other shards happened to leave, so its wall is no sample of a shard's."""
         return bool(self.shared_attempt)
 
     @property

@@ -97,7 +97,7 @@ def _jobs_at_count(evidence: Evidence, count: int) -> list[tuple[int, Job]]:
     """The jobs of the builds that ran the step at this count, oldest first, each after its build's position."""
     jobs_of = defaultdict(list)
     for job in evidence.lane.jobs:
-        if job.step and not job.retried and not job.ran_only_the_rest:
+        if job.step and not job.retried and not job.is_shared_retry:
             jobs_of[job.build].append(job)
     found = []
     for position, build in enumerate(evidence.builds):

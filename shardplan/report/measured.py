@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardplan.history.order import in_build_order
+from shardplan.history.shared_builds import with_retries_marked
 from shardplan.model.job import Job
 
 _MOST_SHARDS = 500  # Each is a column of a table, and an imported file can state any count.
@@ -43,7 +44,7 @@ class MeasuredBuild:
 def measured_builds(jobs: Iterable[Job]) -> list[MeasuredBuild]:
     """The builds of these jobs, oldest first. An attempt that was retried is left out."""
     by_build: dict[str, list[Job]] = {}
-    for job in jobs:
+    for job in with_retries_marked(list(jobs)):
         final_attempts = by_build.setdefault(job.build, [])
         if not job.retried:
             final_attempts.append(job)
@@ -51,7 +52,6 @@ def measured_builds(jobs: Iterable[Job]) -> list[MeasuredBuild]:
 
 
 def _measured_build(name: str, jobs: list[Job]) -> MeasuredBuild:
-    jobs = _without_earlier_shared_attempts(jobs)
     whole_jobs = _whole_jobs(jobs)
     by_index = _by_shard_index(whole_jobs)
     count = _shard_count(jobs, by_index)
@@ -63,14 +63,6 @@ def _measured_build(name: str, jobs: list[Job]) -> MeasuredBuild:
         numbered=count == 1 or all(job.shard is not None for job in whole_jobs),
         is_shared=any(job.is_shared for job in jobs),
     )
-
-
-def _without_earlier_shared_attempts(jobs: list[Job]) -> list[Job]:
-    """A log file does not say that its job was retried, but the retry's does."""
-    last: dict[int | None, int] = defaultdict(int)
-    for job in jobs:
-        last[job.shard] = max(last[job.shard], job.shared_attempt or 0)
-    return [job for job in jobs if (job.shared_attempt or 0) == last[job.shard]]
 
 
 def _whole_jobs(jobs: list[Job]) -> list[Job]:
@@ -108,14 +100,14 @@ def _slowest(jobs: list[Job]) -> MeasuredShard:
 
 def _state(job: Job) -> str:
     state = job.state.replace("_", " ")
-    return f"{state} on a retry" if job.ran_only_the_rest else state
+    return f"{state} on a retry" if job.is_shared_retry else state
 
 
 def _wall_s(job: Job) -> float | None:
     """The wall that was recorded, or else the sum of the job's parts if all of them are known."""
     if job.state not in ("passed", "timed_out"):
         return None  # It stopped early, so its time says nothing about the budget.
-    if job.ran_only_the_rest:
+    if job.is_shared_retry:
         return None
     if job.wall_s is not None:
         return job.wall_s

@@ -37,7 +37,7 @@ def complete(stem: Path) -> None:
         with suppress(ValueError):  # The last line may be cut short.
             name, result = json.loads(line)
             manifest["tests"][name] = result
-    if "passed_before" in manifest:
+    if "held" in manifest:
         from .share.holdings import Holdings
 
         Holdings(stem).fill_in(manifest)

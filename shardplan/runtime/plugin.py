@@ -113,10 +113,6 @@ def _start_session(job: Job, config: Any) -> list[object]:
         FixtureTimer(),
         Workers(session),
     ]
-    if job.claims_tests:
-        from .share.passes import Passes
-
-        parts.append(Passes(config, job, session))
     if job.command.get("coverage"):
         parts.append(CoverageSaver(config, job, session))
     elif len(job.shards) > 1:

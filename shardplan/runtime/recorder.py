@@ -194,8 +194,6 @@ class Recorder:
             left = f"{_counted(len(found['left_files']), 'file')} and {left}"
         say = terminalreporter.write_line
         say(f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others")
-        if found.get("passed_before"):
-            say(f"shardplan: {_counted(sum(found['passed_before'].values()), 'test')} passed in an earlier attempt")
         if found.get("store_fault"):
             units = _counted(len(found["unclaimed"]), "unit")
             say(f"shardplan: warning: {found['store_fault']}. {units} ran with no claim, perhaps on two shards.")

@@ -1,7 +1,6 @@
 """What would make shared work unsafe where guards are safe.
 
-A shared step's tests change places between two set-up commands. A shard may take none of them, and a retry leaves
-out those that have passed.
+A shared step's tests change places between two set-up commands. A shard may take none of them.
 """
 
 import re
@@ -13,11 +12,10 @@ from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
 from shardplan.safety.advice import ONE_SHARD, add_to_settings
 from shardplan.safety.claim_variables import claim_variable_obstacles
-from shardplan.safety.follow_up import errexit_turned_off, follow_up_work
+from shardplan.safety.follow_up import errexit_turned_off
 from shardplan.safety.order import may_be_needed
 from shardplan.safety.outputs import outputs_read_by
 from shardplan.safety.plugins import needs_tests, short_name
-from shardplan.safety.reports import is_uploaded, uploaded_reports
 from shardplan.safety.state import reads_the_last_run
 
 _OR_GUARDS = "or use `share: false`"
@@ -33,35 +31,6 @@ def sharing_obstacles(step: Step) -> Iterator[Obstacle]:
             yield from _files_read_before_they_are_written(stretch)
             yield from _tests_that_need_their_place(stretch)
     yield from _what_needs_a_test_to_have_run(step)
-
-
-def must_run_again(step: Step, test: Command, *, is_cut: bool) -> bool:
-    """Whether a retry must run the test even if it has passed. A background test's line ends before the test does."""
-    if is_cut and test.effects.reads_after_a_test:
-        return True  # A unit's pass is recorded before the command has judged what the unit printed.
-    return _is_in_background(test) or _is_judged_later(step, test) or _leaves_a_needed_artifact(step, test)
-
-
-def _is_judged_later(step: Step, test: Command) -> bool:
-    """Whether a later command may fail the job for what the test wrote, whatever the test's own status."""
-    if not test.effects.outputs and "||" not in test.text:
-        return False
-    for command in step.commands[step.commands.index(test) :]:
-        may_read_any_file = bool(command.effects.doubt) or command.effects.reads_files
-        if command.role == "setup" and (may_read_any_file or outputs_read_by(command, test.effects.outputs)):
-            return True
-    return False
-
-
-def _leaves_a_needed_artifact(step: Step, test: Command) -> bool:
-    """A download leaves out a retried job's artifacts, so what other jobs need must come from the last attempt."""
-    if not step.artifact_paths and not step.plugins:
-        return False
-    work = follow_up_work(step, ())
-    if work and (work.plugins or any("artifact download" in text for text in work.commands)):
-        return True
-    outputs = test.effects.outputs - set(uploaded_reports(step, test))
-    return any(is_uploaded(step, path) for path in outputs)
 
 
 def _is_in_background(test: Command) -> bool:

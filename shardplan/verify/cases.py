@@ -79,13 +79,12 @@ def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
 
 
 def lost_cases(manifests: Sequence[Manifest]) -> list[Lost]:
-    """What was collected, and that no shard took as its own or had passed in an earlier attempt."""
+    """What was collected, and that no shard took as its own."""
     assigned = _assigned(manifests)
-    passed_before = _passed_before(manifests)
     left = _left_cases(manifests)
     found = []
     for function, collected in sorted(_most_cases(manifests).items()):
-        taken = len(assigned[function]) + passed_before[function]
+        taken = len(assigned[function])
         if taken >= collected:
             continue
         lost = left[function] - assigned[function]
@@ -97,16 +96,6 @@ def lost_cases(manifests: Sequence[Manifest]) -> list[Lost]:
         else:
             found.append(Lost(function, collected, f"{function} was collected, but no shard ran it"))
     return found
-
-
-def _passed_before(manifests: Sequence[Manifest]) -> Counter[str]:
-    """The number of each function's cases that earlier attempts passed, where manifests do not give their ids."""
-    cases: Counter[str] = Counter()
-    for manifest in manifests:
-        for name, count in manifest.passed_before.items():
-            if without_case(name) == name:
-                cases[name] += count
-    return cases
 
 
 def _most_cases(manifests: Sequence[Manifest]) -> Counter[str]:
@@ -123,9 +112,6 @@ def _assigned(manifests: Sequence[Manifest]) -> dict[str, set[str]]:
     for manifest in manifests:
         for name in manifest.tests:
             assigned[function_of(name, manifest)].add(name)
-        for name in manifest.passed_before:
-            if without_case(name) != name:
-                assigned[without_case(name)].add(name)
     return assigned
 
 

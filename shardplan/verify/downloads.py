@@ -49,7 +49,7 @@ def why_none_started(jobs: Sequence[ApiJob]) -> str:
 
 
 def download_proofs(reader: JobReader, build: ApiBuild, jobs_by_key: Mapping[str, list[ApiJob]]) -> list[JobProofs]:
-    """Jobs that were retried are downloaded only for a step that shares work, where a retry runs just the rest."""
+    """Jobs that were retried are downloaded only for a step that shares work, where they may have doubled a test."""
     ended = []
     for key, jobs in jobs_by_key.items():
         ended += [(record_of(build, job, key), job) for job in jobs if has_ended(job)]
@@ -86,7 +86,7 @@ def _download(reader: JobReader, record: Job, job: ApiJob) -> JobProofs:
     manifests = of_one_job(manifests_in(log.manifest_lines, source), job.id)
     claims: Sequence[ClaimsRecord] = ()
     if log.claims.job and record.state != "passed":
-        # A job that is killed prints no manifest of its last command, and no retry runs what that had passed.
+        # A job that is killed prints no manifest of its last command.
         uploaded = _uploaded(reader, record, job)
         printed = {manifest.run for manifest in manifests}
         manifests += [manifest for manifest in uploaded.manifests if manifest.run not in printed]

@@ -29,7 +29,7 @@ MEETS_THE_OTHER = """
 FLAKY = "t/test_d.py::test_one"
 
 
-def test_shards_share_a_build_and_a_retry_runs_what_is_left(suite, new_build, redis, api, tmp_path):
+def test_shards_share_a_build_and_a_retry_runs_what_its_shard_held(suite, new_build, redis, api, tmp_path):
     project = suite.project
     project.write("tests.yml", STEPS)
     for name in "abc":
@@ -52,9 +52,12 @@ def test_shards_share_a_build_and_a_retry_runs_what_is_left(suite, new_build, re
     shards = build.run_side_by_side(step)
     assert sum(bool(job.status) for job in shards) == 1, "".join(job.text for job in shards)
     (failed,) = [job for job in shards if job.status]
+    first_attempts = log.read_text().splitlines()
     retry = build.run(step, shards.index(failed), retry_of=failed)
     assert retry.status == 0, retry.text
-    assert Counter(map(json.loads, log.read_text().splitlines())) == Counter([*seconds, FLAKY])
+    assert Counter(map(json.loads, first_attempts)) == Counter(list(seconds))
+    again = list(map(json.loads, log.read_text().splitlines()[len(first_attempts) :]))
+    assert FLAKY in again and again == [test for test in map(json.loads, first_attempts) if f"{test} " in failed.text]
     audited = build.run(audit)
     assert audited.status == 0 and "6 tests ran exactly once" in audited.text, audited.text
 

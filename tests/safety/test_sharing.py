@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import PIPELINE
-from tests.sharding.shared_steps import frozen, keep_whole, share, share_text
+from tests.sharding.shared_steps import keep_whole, share, share_text
 
 IDENTITY = ["BUILDKITE_BUILD_ID", "BUILDKITE_STEP_ID", "BUILDKITE_RETRY_COUNT", "BUILDKITE_JOB_ID"]
 SHARD = ["BUILDKITE_PARALLEL_JOB", "BUILDKITE_PARALLEL_JOB_COUNT"]
@@ -48,51 +48,6 @@ def test_each_remedy_is_accepted(project, commands, fields, settings):
     keep_whole(project, **settings)
     project.run("balance", "--shards", 2, "--share", "--write")
     assert "shardplan_skips" in project.read()
-
-
-JUDGE = "if [ -f failed ]; then exit 1; fi"
-DOWNLOAD = "buildkite-agent artifact download *.xml ."
-
-
-@pytest.mark.parametrize(
-    ("commands", "artifacts", "settings", "again"),
-    [
-        (["pytest a &", "pytest b", "wait"], [], {}, [True, False]),
-        (
-            ["pytest a || touch failed", "pytest b", JUDGE],
-            [],
-            {"setup": ["if *"], "tests": ["pytest *"]},
-            [True, False],
-        ),
-        (["pytest a > a.json", "pytest b --junitxml=b.xml"], ["*.json", "*.xml"], {}, [True, False]),
-        (["pytest a", "pytest b", DOWNLOAD], ["*.xml"], {"after": [DOWNLOAD]}, [True, True]),
-    ],
-)
-def test_a_retry_runs_a_test_again_where_its_status_is_not_all_that_counts(
-    project, commands, artifacts, settings, again
-):
-    project.pipeline(*commands, artifact_paths=artifacts)
-    keep_whole(project, **settings)
-    project.run("balance", "--shards", 2, "--share", "--write")
-    assert [command.get("reruns", False) for command in frozen(project).values()] == again
-
-
-@pytest.mark.parametrize(
-    ("script", "again"),
-    [
-        ("pytest -s t | tee out.log\nif grep LEAK out.log; then exit 1; fi", True),
-        ('out=$(pytest -s t)\necho "$out" | grep -v LEAK', True),
-        ("cat VERSION\npytest t | tee out.log", False),
-    ],
-)
-def test_a_retry_runs_all_its_units_of_a_script_that_may_judge_their_output(project, script, again):
-    project.write("t.sh", f"set -eo pipefail\n{script}\n")
-    for name in "ab":
-        project.write(f"t/test_{name}.py", "def test_it(): pass\n")
-    project.write(".buildkite/shardplan.yml", "inside: [bash t.sh]\n")
-    project.pipeline("bash t.sh")
-    project.run("balance", "--shards", 2, "--share", "--write")
-    assert frozen(project)["bash t.sh"].get("reruns", False) == again
 
 
 CONTAINER = """\

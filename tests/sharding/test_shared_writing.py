@@ -222,13 +222,12 @@ def test_an_inline_plan_adds_no_file(project, option):
     project.run("check", name)
 
 
-def test_the_plan_says_what_is_one_claim_and_what_runs_again(project):
+def test_the_plan_says_what_is_one_claim(project):
     project.pipeline("pytest a", "pytest b", "pytest c", "export STATE=set", "pytest d", "pytest e", "pytest f")
     keep_whole(project, together=[["pytest a", "pytest b"], ["pytest c", "pytest d"]])
     share(project, shards=3)
     plan = frozen(project)
     assert plan["pytest a"]["claim"] == plan["pytest b"]["claim"] == plan["pytest a"]["id"]
-    assert [text for text in plan if plan[text].get("reruns")] == ["pytest c", "pytest d"]
     assert plan["pytest c"]["takers"] == plan["pytest d"]["takers"] == plan["pytest d"]["shards"]
     assert [command.get("stretch", 0) for command in plan.values()] == [0, 0, 0, 1, 1, 1]
 

@@ -182,9 +182,9 @@ def _retried_build(tmp_path_factory):
     statuses = [
         build.run(1, FAIL="t/test_b.py::test_x[2]"),  # It passes a, and fails in b.
         build.run(0, KILL="t/test_d.py::test_x[1]"),  # It passes c, and is killed in d.
-        build.run(1, FAIL="u.test_two"),  # It passes b and ONE, and fails TWO.
-        build.run(1),  # It passes TWO.
-        build.run(0),  # It passes d.
+        build.run(1, FAIL="u.test_two"),  # It passes a, b and ONE, and fails TWO.
+        build.run(1),  # It passes all four.
+        build.run(0),  # It passes c and d.
         build.run(2, BROKEN=1),  # It fails in its set-up.
         build.run(2),  # It finds nothing left.
     ]
@@ -203,7 +203,7 @@ def _doubled_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("doubled")
     build = planned_build(folder, "--share", as_vllm=True)
     statuses = [
-        build.run(0, FAIL="u.test_one"),  # It takes everything, and goes on after the failure.
+        build.run(0, FAIL="u.test_two"),  # It takes everything, and fails in its last command.
         build.run(1, SHARDPLAN_SHARE=""),  # It runs its planned units: b, ONE and TWO.
         build.run(2, SHARDPLAN_SHARE=folder / "another store"),  # It takes everything too.
     ]

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
 from tests.harness import SAMPLES
 from tests.logs import stamp
 from tests.verify.audits import codes, found
-from tests.verify.shared_builds import CUT, ONE, TESTS, TWO, Build, write_project
+from tests.verify.shared_builds import ONE, TESTS, TWO, Build, write_project
 
 A, B, C, D = (f"t/test_{name}.py" for name in "abcd")
 
@@ -50,7 +51,8 @@ def test_every_test_ran_once_across_attempts(retried, evidence):
     assert (audit["key"], audit["tests"], audit["commands"]) == ("tests", 8, 2)
     assert (audit["proved"], audit["collections_proved"], audit["shared"]) == (["tests", "commands"], True, True)
     assert [(shard["state"], shard["attempts"]) for shard in audit["shards"]] == [("passed", n) for n in (2, 3, 2)]
-    assert "2 tests and 1 command ran again on the same shard, in a retry." in audit["notes"]
+    again = 4 if arguments == ["logs"] else 6  # The killed job printed no manifest.
+    assert f"{again} tests and 2 commands ran again on the same shard, in a retry." in audit["notes"]
 
 
 def test_lines_that_all_have_one_timestamp_or_none(retried):
@@ -70,13 +72,10 @@ def test_logs_that_do_not_show_the_script(retried):
     assert (audit["key"], audit["tests"], audit["commands"]) == ("tests", 8, 2)
 
 
-@pytest.mark.parametrize("lost", [["s0r0", "s1r0"], ["s0r0", "s1r0", "s1r1", "s2r0"]], ids="+".join)
-def test_earlier_attempts_that_left_nothing_are_no_finding(retried, evidence, lost):
-    retried.lose(*lost)
+def test_earlier_attempts_that_left_nothing_are_no_finding(retried, evidence):
+    retried.lose("s0r0", "s1r0", "s1r1", "s2r0")
     audit = audit_of(retried, *evidence(retried))
     assert (audit["tests"], audit["commands"]) == (8, 2)
-    only_the_store = f"Only the store shows that 4 tests of `{CUT}` passed on shard 1"
-    assert any(note.startswith(only_the_store) for note in audit["notes"]) == ("s1r1" in lost)
 
 
 def test_what_is_left_by_shards_that_stopped_was_not_reached(retried, evidence):
@@ -150,14 +149,12 @@ def test_cases_with_random_ids_are_doubled_by_their_number(doubled):
     assert "has 2 cases, but 4 ran, on shard 0, 2" in messages(doubled, doubled.folder())[f"{A}::test_x"]
 
 
-@pytest.mark.parametrize("lost", [[], ["s1r0"]], ids=["seen", "recorded as passed"])
-def test_what_only_an_earlier_attempt_ran_is_doubled_too(retried, lost):
+def test_what_only_an_earlier_attempt_ran_is_doubled_too(retried):
     def take_a(manifest):
         del manifest["left_tests"][f"{A}::test_x"]
         manifest["tests"].update({name: ["passed", 0] for name in TESTS[:2]})
 
-    retried.lose(*lost)
-    retried.edit("s0r1", "manifest", take_a)
+    retried.edit("s0r0", "manifest", take_a)
     assert found(retried.project, retried.folder()) == [("doubled-test", name) for name in TESTS[:2]]
 
 
@@ -172,20 +169,6 @@ def test_a_step_with_no_store_shared_nothing(doubled):
     for arguments in ("logs/s1r0.log", doubled.folder("s1r0")):
         note = "The shards shared nothing, since no job had a store: SHARDPLAN_SHARE is not set."
         assert note in audit_of(doubled, arguments, status=1)["notes"]
-
-
-def test_a_pass_that_the_attempt_before_speaks_against(retried):
-    retried.edit("s1r0", "manifest", lambda manifest: manifest["tests"].update({TESTS[0]: ["failed", 0]}))
-    retried.edit("s1r1", "claims", lambda record: list(record["claims"].values())[1].update(status=1))
-    said = messages(retried, retried.folder())
-    assert set(said) == {TESTS[0], ONE}
-    assert all(message.endswith("as passed, but it failed in the attempt before") for message in said.values())
-
-
-def test_a_first_attempt_that_skips_a_command_as_passed(retried):
-    retried.lose("s1r0", "s1r1")
-    retried.edit("s1r2", "claims", lambda record: record.update(retry=0))
-    assert "but it is no retry" in messages(retried, retried.folder())[ONE]
 
 
 def test_collections_are_compared_among_the_shards_that_had_the_session(retried):
@@ -210,7 +193,7 @@ def test_an_earlier_build_in_the_folder_is_left_out(retried):
     for path in list(folder.iterdir()):
         data = json.loads(path.read_text())
         (folder / f"old-{path.name}").write_text(json.dumps(data | {"build": "0", "plan": "old"}))
-    assert "Left out 11 manifests of an earlier run" in audit_of(retried, folder)["notes"][-1]
+    assert "Left out 12 manifests of an earlier run" in audit_of(retried, folder)["notes"][-1]
 
 
 def test_an_earlier_run_with_no_build_number_is_left_out(doubled):
@@ -254,17 +237,14 @@ def test_a_baseline(retried):
     project.write("more.txt", "\n".join([*TESTS, f"{D}::test_gone"]))
     assert found(project, "logs", "--baseline", "all.txt") == []
     assert found(project, "logs", "--baseline", "more.txt") == [("missing-test", f"{D}::test_gone")]
-    retried.lose("s0r0", "s1r0")
-    assert found(project, "logs", "--baseline", "more.txt") == [("missing-test", f"{D}::test_gone")]
-    assert "Not held against the baseline: 4 tests" in audit_of(retried, "logs", "--baseline", "all.txt")["notes"][-1]
 
 
 def test_who_ran_what(retried):
     folder = retried.folder()
     units = [[(unit["unit"], unit["owner"], unit["retry"]) for unit in shard["units"]] for shard in audit_of(retried, folder)["shards"]]  # fmt: skip
     assert units == [
-        [(C, 2, 0), (D, 2, 0), (D, 2, 1)],
-        [(A, 0, 0), (B, 1, 0), (B, 1, 1), (ONE, 1, 1), (TWO, 1, 1), (TWO, 1, 2)],
+        [(unit, 2, retry) for retry in (0, 1) for unit in (C, D)],
+        [(A, 0, 0), (B, 1, 0), *((unit, int(unit != A), retry) for retry in (1, 2) for unit in (A, B, ONE, TWO))],
         [],
     ]
     sentence = f"Shard 1, in 3 attempts, ran 4 units, 1 of them from other shards: `{A}` (from shard 0), `{B}`, `{ONE}`"
@@ -285,4 +265,20 @@ def test_the_samples_of_format_3_open(project):
     retry = [(unit["unit"], unit["owner"]) for unit in audit["shards"][0]["units"] if unit["retry"]]
     assert retry == [("t/a_check.py", 1), ("t/b_check.py", 1), ("true last &", 0)]
     project.run("import", folder)
-    assert len([name for name, seconds in project.samples().items() if "::" in name and seconds]) == audit["tests"]
+    # The retry skipped d, so this build is no sample of the whole command.
+    timed = sorted(name for name, seconds in project.samples().items() if seconds and name.startswith(("t/", "pytest")))
+    assert (audit["tests"], timed) == (4, [f"t/{name}_check.py::test_one" for name in "abc"])
+
+
+def test_a_retry_of_format_3_that_skipped_every_command_as_passed(project):
+    folder = shutil.copytree(SAMPLES / "format-3" / "shardplan-manifests", project.root / "stored")
+    record = json.loads((folder / "tests-1-claims-job1-0.json").read_text())
+    for claim in record["claims"].values():
+        if "status" in claim:
+            del claim["status"], claim["seconds"]
+            claim["outcome"] = "passed"
+    (folder / "tests-1-claims-job3-1.json").write_text(json.dumps(record | {"job": "job3", "retry": 1}))
+    assert found(project, folder) == []
+    for path in folder.glob("*-job[01]-0.json"):
+        path.unlink()
+    assert found(project, folder) == []

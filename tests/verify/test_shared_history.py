@@ -1,6 +1,5 @@
 """The builds that test_audit_shared.py audits, as the history takes them."""
 
-import json
 import shutil
 
 import pytest
@@ -41,16 +40,14 @@ def times_of(project, text=CUT):
     return next(times for command, times in evidence.times.items() if command.text == text)
 
 
-def test_each_unit_has_one_sample_whichever_attempt_passed_it(retried, take_in):
+def test_each_unit_has_one_sample_from_its_shards_last_attempt(retried, take_in):
     take_in(retried)
     samples = {name: seconds for name, seconds in retried.project.samples().items() if seconds}
     assert {name: len(seconds) for name, seconds in samples.items()} == dict.fromkeys([CUT, *TESTS, ONE, TWO], 1)
     assert min(samples[ONE] + samples[TWO]) > 0
     times = times_of(retried.project)
     assert set(times.files[0]) == set(FILE_S) and not any(times.unfinished.values())
-    # The log of the job that was killed has no manifest, so the times of c are the log's own.
-    exact = [name for name in TESTS if "test_c" not in name]
-    assert [times.tests[0][name] for name in exact] == [REPORTED_S[name] for name in exact]
+    assert times.tests[0] == REPORTED_S
 
 
 def test_a_retry_gives_a_set_up_and_no_wall(retried, take_in):
@@ -80,23 +77,6 @@ def test_a_plan_is_the_same_as_after_a_static_build(retried, tmp_path):
         assert times_of(project).files == {0: pytest.approx(FILE_S)}
 
 
-def test_tests_that_a_lost_attempt_passed_have_no_sample_and_are_not_gone(retried):
-    project = retried.project
-    shutil.rmtree(project.root / "t")  # With no checkout to ask, files that three builds lack count as deleted.
-    project.run("import", retried.folder(), "--build", 1)
-    retried.lose("s1r0")
-    for number in (2, 3, 4):
-        folder = retried.folder()
-        for path in folder.iterdir():
-            data = json.loads(path.read_text())
-            path.write_text(json.dumps(data | {"attempt": f"{number} {path.name}", "job": f"{number} {data['job']}"}))
-        project.run("import", folder, "--build", number)
-    times = times_of(project)
-    assert [sorted(files) for files in times.files.values()] == [list(FILE_S), *[list(FILE_S)[1:]] * 3]
-    assert len(project.samples()[CUT]) == 1
-    assert [seconds - times.startup_s for seconds in times.whole.values()] == pytest.approx([sum(FILE_S.values())] * 4)
-
-
 def test_a_file_of_which_a_part_has_no_time_is_no_sample(retried):
     def leave_a_case(manifest):
         del manifest["tests"][TESTS[-1]]
@@ -121,7 +101,7 @@ def test_a_header_of_a_command_that_is_skipped_gives_no_sample(doubled, take_in)
     del doubled.jobs[1]
     take_in(doubled)
     runs = [(job.shard, run.command, run.state, run.partial) for job in Store(project.root / "timing_data").jobs() for run in job.runs]  # fmt: skip
-    assert sorted(runs) == [(0, CUT, "passed", False), (0, ONE, "failed", False), (0, TWO, "passed", False)]
+    assert sorted(runs) == [(0, CUT, "passed", False), (0, ONE, "passed", False), (0, TWO, "failed", False)]
 
 
 def test_a_claim_is_no_part_of_a_command(project):

@@ -3,5 +3,5 @@
 - `store` is the interface that `folder_store` and `redis_store` offer.
 - `shard` is one job's view of the store, and `claims` decides what that job runs.
 - `commands` serves the step's shell, and keeps the `record`.
-- `taker`, `passes` and `holdings` serve a pytest session.
+- `taker` and `holdings` serve a pytest session.
 """

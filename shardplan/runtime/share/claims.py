@@ -2,8 +2,9 @@
 
 Invariants:
 - The owner of a piece of work skips it only on seeing another shard's claim.
-- A shard that may hold a claim runs the work, unless the store says that it has passed on this shard.
+- A shard that may hold a claim runs the work, in every attempt.
 - A retry with no store cannot know what it holds, so it runs all that it may take.
+- After a failure, a shard leaves free work to its owner, but only where that owner is sure to look at it.
 """
 
 from __future__ import annotations
@@ -13,14 +14,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .planned import SharedCommand, Work
-from .shard import CONTESTED, Shard
+from .shard import Shard
 from .store import StoreError
 
 CLAIMED = "claimed"
 UNCLAIMED = "unclaimed"  # It runs in doubt.
 TAKEN = "taken"
 LEFT = "left"
-PASSED = "passed"  # In an earlier attempt.
 
 
 class Decision(NamedTuple):
@@ -39,6 +39,7 @@ class Claims:
         self._memory = shard.memory
         self._command = command
         self._mine = f"{command.id}/{shard.index}"
+        self._drained = f"drained/{command.id}"
         self._upcoming: list[str] = []
         self._place: dict[str, int] = {}
         self._seen_holders: dict[str, str | None] = {}
@@ -75,10 +76,9 @@ class Claims:
                 # The store is asked in any case, since only the step's shell may create its folder.
                 if self._may_hold_some() or command.has_coverage:
                     return Decision(CLAIMED, index)
-                if holders := self._shard.read([f"drained/{command.id}"])[0]:
+                if holders := self._shard.read([self._drained])[0]:
                     return Decision(CLAIMED, index) if str(index) in holders.split(",") else Decision(TAKEN)
-                # A script's sessions are known only once it runs.
-                open_to_me = [work for work in command.in_order() if index in work.takers and not command.is_script]
+                open_to_me = [work for work in command.claims_before_a_start if index in work.takers]
                 free = self._not_held_by_others(open_to_me)
             except StoreError as error:
                 must_start = index in command.owners or self._shard.is_repeat
@@ -87,38 +87,26 @@ class Claims:
             return Decision(CLAIMED, index)
         return self._claim_the_first(free)
 
-    def passed_before(self, names: Sequence[str]) -> bool:
-        """Whether earlier attempts of this shard recorded all these passes. Within a job the answer never changes."""
-        if not self._shard.retry or self._command.reruns:
-            return False
-        question = f"passed before/{'|'.join(names)}"
+    def note_failure(self) -> None:
+        """An agent on which all fails at once would be the first to reach every unit, so it stops taking others'."""
         with self._memory.locked():
-            if self._memory.get(question) is None:
-                self._memory.set(question, self._read_passes(names))
-            return bool(self._memory.get(question))
-
-    def record_pass(self, name: str) -> None:
-        self._try_to_write(self._pass_name(name), str(self._shard.retry))
-
-    def distrust_passes(self) -> None:
-        """After a failure that no single unit owns, a retry must run all this shard's units to meet it again."""
-        self._try_to_write(f"distrusted/{self._mine}", "yes")
+            self._memory.set("failed", True)
 
     def record_drained(self) -> None:
-        """Call it when the command has passed. If every unit had a holder, only those shards need start it.
+        """Call it when a cut command has passed. If every unit had a holder, only those shards need start it.
 
         The record names them, since a store that went back to a snapshot has forgotten their claims.
         """
-        with self._memory.locked():
-            saw_every_holder = not self._memory.get(f"saw no holder/{self._mine}")
-            holders = {*self._holders(), self._shard.index}
-        if saw_every_holder:
-            self._try_to_write(f"drained/{self._command.id}", ",".join(map(str, sorted(holders))))
+        with self._memory.locked(), suppress(StoreError):
+            # A session that failed may have stopped before its last unit.
+            if not self._memory.get("failed") and not self._memory.get(f"saw no holder/{self._mine}"):
+                holders = sorted({*self._holders(), self._shard.index})
+                self._shard.put_if_absent(self._drained, ",".join(map(str, holders)))
 
     def connect(self) -> None:
         """Opens the line before any test has had a chance to bar the network."""
         with self._memory.locked(), suppress(StoreError):
-            self._shard.read([CONTESTED])
+            self._shard.read([self._drained])
 
     def _claim(self, work: Work, name: str) -> Decision:
         index = self._shard.index
@@ -130,6 +118,8 @@ class Claims:
         if seen and self._is_another_taker(seen, work):
             return Decision(TAKEN, int(seen))
         try:
+            if self._leaves_to_its_owner(work, name):
+                return Decision(LEFT)
             self._join()
             holder = self._shard.put_if_absent(name, str(index))
         except StoreError as error:
@@ -144,6 +134,25 @@ class Claims:
         if holder != str(index):
             return Decision(UNCLAIMED, fault="the store holds a claim that no shard made")
         return Decision(CLAIMED, index)
+
+    def _leaves_to_its_owner(self, work: Work, name: str) -> bool:
+        """A retry leaves what the first attempt left, so that nothing new comes between the units that it holds."""
+        shard = self._shard
+        has_failed = bool(self._memory.get("failed"))
+        if work.owner == shard.index or not (has_failed or shard.is_repeat):
+            return False
+        if not work.is_planned and self._command.claims_before_a_start:
+            return False  # The owner of a new file may have seen those all taken, and started no pytest.
+        mark = f"left/{shard.index}/{name}"
+        holder, was_left = shard.read([name, mark])
+        if holder:
+            return False
+        if shard.is_repeat:
+            # A store that lost data may have lost this shard's claim, after the owner had seen it.
+            return bool(was_left) or (has_failed and shard.earlier_attempts_are_on_record())
+        with suppress(StoreError):
+            shard.put_if_absent(mark, "yes")
+        return True
 
     def _read_ahead(self, after: str, count: int) -> None:
         start = self._place.get(after, len(self._upcoming)) + 1
@@ -181,14 +190,17 @@ class Claims:
         return [work for at, work in enumerate(works) if not self._is_another_taker(holders[at], work)]
 
     def _claim_the_first(self, works: list[Work]) -> Decision:
+        outcome = TAKEN
         fault = ""
         for work in works:
             decision = self.decide(work)
             if decision.runs:
                 return decision
+            if decision.outcome == LEFT:
+                outcome = LEFT
             fault = fault or decision.fault
         if not fault:
-            return Decision(TAKEN)
+            return Decision(outcome)
         # The store failed midway. An owner must look for new files, unless it has seen who will.
         return Decision(UNCLAIMED if self._shard.index in self._command.owners else LEFT, fault=fault)
 
@@ -201,20 +213,3 @@ class Claims:
         if not self._command.is_cut:
             return f"claim/{work.name}"
         return f"claim/{self._command.id}/{selection}/{work.name}"
-
-    def _read_passes(self, names: Sequence[str]) -> bool:
-        try:
-            *attempts, contested, distrusted = self._shard.read(
-                [*map(self._pass_name, names), CONTESTED, f"distrusted/{self._mine}"]
-            )
-        except StoreError:
-            return False
-        earlier = {str(retry) for retry in range(self._shard.retry)}
-        return earlier.issuperset(attempts) and not contested and not distrusted
-
-    def _pass_name(self, name: str) -> str:
-        return f"passed/{self._shard.index}/{name}"
-
-    def _try_to_write(self, name: str, value: str) -> None:
-        with self._memory.locked(), suppress(StoreError):
-            self._shard.put_if_absent(name, value)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from pathlib import Path
 
 from ..job import planned_command, read_plan
 from ..plans import MANIFEST_FOLDER, SHARED_FORMAT, WRONG_SHARD_EXIT, PlanError, identity_of
-from .claims import PASSED, Claims, Decision
+from .claims import Claims, Decision
 from .planned import SharedCommand
 from .record import Record
 from .shard import Shard
-from .variants import note_the_jobs_variables
 
 SKIP_EXIT = 10  # job.sh knows this number. A crash cannot end with it.
 _VARIABLES = {
@@ -45,6 +45,7 @@ class Line:
         self.shard = Shard(Path(job_folder), facts, identity_of(plan), in_the_shell=True)
         self.claims = Claims(self.shard, self.command)
         self.record = Record(Path(job_folder), facts, plan, self.shard)
+        self._failures = Path(job_folder, "mounted", "failures")  # Each pytest session lists its own there.
 
     def skips(self, owners: str) -> int:
         command = self.command
@@ -58,8 +59,6 @@ class Line:
         self.record.decided(command.id, decision)
         if not decision.runs:
             return SKIP_EXIT
-        if command.is_script:
-            note_the_jobs_variables(self.shard.memory, command.id)
         print(f"+++ shardplan run {command.id} shard {self.shard.index}")
         return 0
 
@@ -67,16 +66,18 @@ class Line:
         # The end comes first, so that a slow store adds nothing to the command's time.
         self.record.ended(self.command.id, int(status))
         sys.stdout.flush()
-        if status == "0":
-            self.claims.record_pass(self.command.id)
+        # A command may forgive its tests, and leave the verdict to a later one.
+        failed_tests = any(json.loads(path.read_text()) for path in self._failures.glob("*.json"))
+        if status != "0" or failed_tests:
+            self.claims.note_failure()
+        elif self.command.is_cut:
+            self.claims.record_drained()
         return 0
 
     def _decide(self) -> Decision:
-        # A pass on this shard settles it, whoever holds the claim.
-        if self.claims.passed_before(self.command.siblings):
-            return Decision(PASSED, self.shard.index)
         if self.command.is_cut:
             return self.claims.decide_to_start()
+        self.claims.connect()  # An only taker asks nothing, but its retry must find this attempt on record.
         return self.claims.decide(self.command.as_a_whole())
 
     def _warn(self, fault: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..ownership import by_function
-from .claims import PASSED, UNCLAIMED, Decision
+from .claims import UNCLAIMED, Decision
 
 
 class Holdings:
@@ -27,21 +27,16 @@ class Holdings:
         decisions = self._decisions()
         began = {name: result for name, result in manifest["tests"].items() if result[0] != "not run"}
         held = set(self._forced)
-        passed: set[str] = set()
         everything: set[str] = set()
         for work, tests in self._tests_of.items():
             everything.update(tests)
             if work in decisions and decisions[work].runs:
                 held.update(tests)
-            elif work in decisions and decisions[work].outcome == PASSED:
-                passed.update(tests)
         own = held | began.keys()
-        passed -= own
-        left = everything - own - passed
+        left = everything - own
         manifest["tests"] = {name: ["not run", 0] for name in sorted(held - began.keys())} | began
         manifest["own_files"] = sorted({name.partition("::")[0] for name in own})
-        manifest["passed_before"] = by_function(passed, own | left)
-        manifest["left_tests"] = by_function(left, own | passed)
+        manifest["left_tests"] = by_function(left, own)
         manifest["held"] = {}
         for work, decision in decisions.items():
             if decision.runs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..ownership import HASHED_PART
@@ -26,20 +27,16 @@ class SharedCommand:
         self.is_script = bool(entry.get("script"))
         # The follow-up job needs one attempt's data from every owner, with all that the shard ran.
         self.has_coverage = bool(entry.get("coverage"))
-        self.reruns = self.has_coverage or bool(entry.get("reruns"))
         self._entry = entry
         self._plan = plan
         self._leaders = {unit: units[0] for units in entry.get("together", ()) for unit in units}
         self._place = {unit: at for at, unit in enumerate(entry.get("order", ()))}
         self._check()
 
-    @property
-    def siblings(self) -> list[str]:
-        """The ids of the whole commands that are one claim with this one, its own included."""
-        leader = self._entry.get("claim")
-        if not leader:
-            return [self.id]
-        return [entry["id"] for entry in self._plan["commands"] if entry.get("claim") == leader]
+    @cached_property
+    def claims_before_a_start(self) -> list[Work]:
+        """Those that the step's shell can make. A script's sessions are known only once it runs."""
+        return [] if self.is_script else self.in_order()
 
     def as_a_whole(self) -> Work:
         return Work(self._entry.get("claim") or self.id, self.owners[0], self.takers)

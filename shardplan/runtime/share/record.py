@@ -11,7 +11,7 @@ from typing import Any
 
 from ..job import file_name, write
 from ..plans import CLAIMS_FORMAT, identity_of
-from .claims import CLAIMED, LEFT, PASSED, TAKEN, Decision
+from .claims import CLAIMED, LEFT, TAKEN, Decision
 from .shard import Shard
 
 
@@ -93,5 +93,5 @@ def _heading(facts: Mapping[str, str], plan: dict[str, Any], shard: Shard) -> di
 def _in_words(decision: Decision) -> str:
     if decision.outcome == TAKEN:
         return "nothing of it is left" if decision.holder is None else f"shard {decision.holder} holds it"
-    plain = {CLAIMED: "it runs here", LEFT: "it is for other shards", PASSED: "in an earlier attempt"}
+    plain = {CLAIMED: "it runs here", LEFT: "it is for other shards"}
     return decision.fault or plain[decision.outcome]

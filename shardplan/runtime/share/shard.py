@@ -14,7 +14,6 @@ from .folder_store import FolderStore
 from .memory import Memory
 from .store import Store, StoreError
 
-CONTESTED = "contested"  # Two jobs took themselves for the same attempt of one shard.
 _REST_S = 30  # After a fault the store is left alone this long, or a dead one would cost a time-out for each unit.
 
 _Answer = TypeVar("_Answer")
@@ -105,7 +104,6 @@ class Shard:
         try:
             if store.put_if_absent(self._check_in_name(self.retry), self._token) != self._token:
                 self.memory.set("repeated", True)
-                store.put_if_absent(CONTESTED, "yes")
         except StoreError as error:
             raise StoreError(str(error)) from None  # The caller's own name was not written.
         self.memory.set("checked in", True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import traceback
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Generator
 from itertools import groupby
 from typing import Any
@@ -17,13 +17,13 @@ from typing import Any
 import pytest
 
 from ..clock import now
-from ..job import Job, Session, digest_of
+from ..job import Job, Session
 from ..ownership import Owners
 from ..ties import Test, has_order_marks, tied
 from . import gate
-from .claims import PASSED, Decision
-from .planned import Work
-from .sessions import SessionClaims
+from .claims import Claims, Decision
+from .planned import SharedCommand, Work
+from .shard import Shard
 
 
 class _Within:
@@ -40,10 +40,14 @@ class Taker:
     def __init__(self, config: Any, job: Job, session: Session) -> None:
         self._config = config
         self._job = job
-        self._shared = SessionClaims(config, job, session)
+        shard = Shard.of_session(job)
+        config.add_cleanup(shard.close)
+        self._command = SharedCommand(job.plan, job.command)
+        self._claims = Claims(shard, self._command)
+        # A session that repeats an earlier one may exist on this shard alone, so the two have the same claims.
+        self._selection = session.key.partition("-")[0] if self._command.is_script else ""
         self._work_of: dict[int, Work] = {}  # By id() of the item.
         self._forced: set[int] = set()
-        self._pass_names: dict[str, str] = {}
         self._decisions: dict[str, Decision] = {}
         self._encode = json.JSONEncoder().encode
         self._journal = session.file(".decisions").open("ab", buffering=0)
@@ -54,11 +58,11 @@ class Taker:
         config.add_cleanup(self._journal.close)
 
     def arrange(self, session: Any, tests: dict[int, Test], owners: Owners, forced: list[Any]) -> dict[str, Any]:
-        """Puts the items in the order of claiming. Returns, for each claim, its tests and the name of its pass."""
+        """Puts the items in the order of claiming. Returns, for each claim, its tests and its units."""
         self._work_of = dict(zip(tests, self._find_work(list(tests.values()), owners)))  # noqa: B905
         self._forced = set(map(id, forced))
         if _may_be_reordered(session.items, tests):
-            place_of = self._shared.command.place_of
+            place_of = self._command.place_of
             session.items.sort(key=lambda item: place_of(self._work_of[id(item)].name))
         self._place = {id(item): at for at, item in enumerate(session.items)}
         self._session = session
@@ -66,23 +70,20 @@ class Taker:
         session._setupstate.teardown_exact = self._tear_down_for_the_next_claim
         gate.put_before_each_test(self._config, self._admits)
         works = dict.fromkeys(self._work_of[id(item)] for item in session.items)
-        self._shared.claims.expect(list(works), self._shared.selection)
-        self._shared.claims.connect()
+        self._claims.expect(list(works), self._selection)
+        self._claims.connect()
 
         items_of = defaultdict(list)
         for item in session.items:
             items_of[self._work_of[id(item)].name].append(item)
         found: dict[str, dict[str, Any]] = {}
         for name, items in items_of.items():
-            # A retry on an agent that collects other tests must not take them for passed.
-            contents = digest_of(Counter(tests[id(item)].function for item in items))
-            self._pass_names[name] = self._shared.pass_name(name, contents)
-            found[name] = {"tests": [item.nodeid for item in items], "pass": self._pass_names[name]}
-            found[name]["units"] = self._shared.command.units_in(self._work_of[id(items[0])])
+            units = self._command.units_in(self._work_of[id(items[0])])
+            found[name] = {"tests": [item.nodeid for item in items], "units": units}
         return found
 
     def _find_work(self, tests: list[Test], owners: Owners) -> list[Work]:
-        command = self._shared.command
+        command = self._command
         takers_of_new_tests = command.takers_of_new_tests()
         works: dict[str, Work] = {}
         names = {}
@@ -112,15 +113,9 @@ class Taker:
         if work is None or id(item) in self._forced:
             return True
         if work.name not in self._decisions:
-            decision = self._decisions[work.name] = self._decide(work)
+            decision = self._decisions[work.name] = self._claims.decide(work, self._selection)
             self._journal.write(self._encode([work.name, *decision]).encode() + b"\n")
         return self._decisions[work.name].runs
-
-    def _decide(self, work: Work) -> Decision:
-        shared = self._shared
-        if shared.records_passes and shared.claims.passed_before([self._pass_names[work.name]]):
-            return Decision(PASSED)
-        return shared.claims.decide(work, shared.selection)
 
     def _tear_down_for_the_next_claim(self, nextitem: Any) -> None:
         """pytest keeps the fixtures that the next test shares. Which test that is, only a claim can tell.
@@ -131,9 +126,16 @@ class Taker:
         if not is_usual or self._current is None:
             self._tear_down(nextitem)
             return
+        # The test's own fixtures go first, since they may have patched what a claim needs. So do those of a file
+        # that has ended, since they may fail.
+        kept = self._current.listchain()[:-1]
+        if nextitem.path != self._current.path:
+            kept = [collector for collector in kept if collector.path != self._current.path]
         try:
-            # The test's own fixtures go first, since they may have patched what a claim needs.
-            self._tear_down(_Within(self._current.listchain()[:-1]))
+            self._tear_down(_Within(kept))
+        except BaseException:
+            self._claims.note_failure()
+            raise
         finally:
             began = now()
             next_to_run = self._next_to_run(nextitem)
@@ -145,7 +147,20 @@ class Taker:
         """Claims are made within a teardown, but a slow store must not pass for a slow test."""
         call.duration -= min(self._claiming_s, max(call.duration, 0.0))
         self._claiming_s = 0.0
-        yield
+        outcome = yield
+        # A plugin that reruns tests holds their reports back until after the teardown.
+        self.pytest_runtest_logreport(outcome.get_result())
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        """xdist's controller hears of a worker that died in this way too."""
+        if report.failed:
+            self._claims.note_failure()
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            self._claims.note_failure()
 
     def _next_to_run(self, nextitem: Any) -> Any:
         session = self._session

@@ -23,10 +23,10 @@ copy_into() {
   mkdir -p "$2" && cp "$1" "$2/.draft$$" && mv -f "$2/.draft$$" "$2/${1##*/}"
 }
 
-# run_module SESSION MODULE ARGUMENT: any Python will do where the session's own is in a container.
-run_module() {
+# A session that died left a journal. Any Python will do where the session's own is in a container.
+complete_manifest() {
   for python in "$(cat "$1.python" 2>/dev/null)" python3; do
-    if PYTHONPATH=path "$python" -S -m "shardplan_runtime.$2" "$3" 2>/dev/null; then return; fi
+    if PYTHONPATH=path "$python" -S -m shardplan_runtime.manifest "$1" 2>/dev/null; then return; fi
   done
 }
 
@@ -37,7 +37,7 @@ for claim in sessions/*.claim; do
   sessions=$((sessions + 1))
   if [ ! -f "$session.finished" ]; then
     unfinished=1
-    run_module "$session" manifest "$session" # A session that died left a journal.
+    complete_manifest "$session"
   fi
   if [ -f "$session.log" ]; then echo && cat "$session.log"; fi
 done
@@ -78,8 +78,6 @@ if [ "$status" = 0 ]; then
     copy_into "$data" "$root/shardplan-coverage/$(cat facts/command)" || fail "cannot save coverage data in $root."
   done
 fi
-
-if [ -f sessions/shared ]; then run_module "$session" share.ending "$status"; fi
 
 cd / && rm -rf "$folder" 2>/dev/null
 exit "$status"

@@ -14,7 +14,6 @@ from shardplan.shell.programs import unwrapped
 # A file that holds these may read the index: by its name, by a prefix of it, or from the agent's file of variables.
 _MAY_READ_THE_INDEX = re.compile(r"BUILDKITE_PARALLEL_JOB|\$\{!B|BUILDKITE_ENV(_JSON)?_FILE")
 _FORCE = re.compile(r"-[a-zA-Z]*f[a-zA-Z]*|--force")
-_JUDGES_OF_A_PIPE = frozenset({"grep", "egrep", "fgrep", "rg", "awk", "jq", "diff", "cmp"})
 _NO_FILE = re.compile(r"/dev/|-?\d*$")
 _JOBS_OWN_PLACE = re.compile(r"/tmp/|/var/tmp/|~|\$\{?(HOME|TMPDIR)\b|\$\(mktemp|[^/$]")
 
@@ -32,7 +31,6 @@ class Notes:
     sourced: list[str] = field(default_factory=list)
     prepares: set[str] = field(default_factory=set)
     reads_files: bool = False
-    reads_after_a_test: bool = False
     writes_files: bool = False
     writes_outside: bool = False
     after_its_tests: list[str] = field(default_factory=list)
@@ -57,7 +55,6 @@ class Notes:
             ends_in=ends_in,
             prepares=frozenset(self.prepares),
             reads_files=self.reads_files,
-            reads_after_a_test=self.reads_after_a_test,
             writes_files=self.writes_files,
             writes_outside=self.writes_outside,
             after_its_tests=(*self.after_its_tests, *self.last_requests),
@@ -88,8 +85,6 @@ class Notes:
             self.changes_shell = True
         if kind in ("reads", "copies"):
             self.note_a_read()
-        elif self.runs_tests and _JUDGES_OF_A_PIPE.intersection(unwrapped(call.words)[:1]):
-            self.reads_after_a_test = True
         if kind in ("local", "writes", "copies"):
             self._prepares(" ".join(call.words), scope)
         if kind in ("writes", "copies"):
@@ -98,7 +93,6 @@ class Notes:
 
     def note_a_read(self) -> None:
         self.reads_files = True
-        self.reads_after_a_test |= self.runs_tests
 
     def _note_files(self, kind: Kind, words: tuple[str, ...], scope: Scope) -> None:
         arguments = words[1:]

@@ -1,7 +1,7 @@
 """Audits a step whose shards share work.
 
-No plan says which shard ran a unit, and a retry runs only what is left. So every attempt of every shard counts, and
-the proof rests on what each recorded.
+No plan says which shard ran a unit, so the proof rests on what each job recorded. A shard's last attempt shows what
+ran, and any of its attempts may show a test that ran twice.
 """
 
 from shardplan.verify.commands import check_unsplit_sessions, see_printed_tests

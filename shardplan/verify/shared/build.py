@@ -31,16 +31,6 @@ class SharedBuild:
         """Whether its last attempt failed or was killed."""
         return self.states.get(shard, "missing") not in ("passed", "missing")
 
-    def just_before(self, attempt: Attempt) -> Attempt | None:
-        """The attempt that this one is the retry of. It is None if that left nothing, or if there was none."""
-        earlier = self._earlier_than(attempt)
-        if earlier and attempt.retry - earlier[-1].retry <= 1:
-            return earlier[-1]
-        return None
-
-    def is_a_retry(self, attempt: Attempt) -> bool:
-        return attempt.retry > 0 or bool(self._earlier_than(attempt))
-
     def deciding_attempt(self, shard: int, command_id: str) -> Attempt | None:
         """The shard's last attempt that reached the command. A later one that stopped first undoes nothing."""
         attempts = self.by_shard[shard]
@@ -52,23 +42,12 @@ class SharedBuild:
         found = [self.deciding_attempt(shard, command_id) for shard in self.by_shard]
         return [attempt for attempt in found if attempt]
 
-    def passing_attempt(self, attempt: Attempt, command_id: str) -> Attempt | None:
-        """For an attempt that skipped a command as passed, the one that ran it, unless one between left nothing."""
-        earlier = self.just_before(attempt)
-        while earlier and not earlier.started(command_id):
-            earlier = self.just_before(earlier)
-        return earlier
-
     def code_for_what_is_left(self, shards: Iterable[int]) -> AuditCode:
         """`shards` are those that might yet have run it."""
         return "not-reached" if any(map(self.has_stopped, shards)) else "missing-test"
 
     def takers_of(self, command: SharedCommand) -> Sequence[int]:
         return command.takers or range(self.count)
-
-    def _earlier_than(self, attempt: Attempt) -> list[Attempt]:
-        attempts = self.by_shard[attempt.shard]
-        return attempts[: attempts.index(attempt)]
 
 
 def shared_build(proofs: Proofs) -> SharedBuild:

@@ -1,7 +1,7 @@
 """Finds what ran on two shards, in any of their attempts, and counts what a retry ran again on the same shard."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardplan.ingest.claims import SharedCommand
@@ -77,9 +77,6 @@ def _doubled_tests(manifests: list[Manifest]) -> Iterator[_Doubled]:
             ran_on[name].add(manifest.shard)
         for name in _may_have_begun(manifest):
             held_by[name].add(manifest.shard)
-    for name, shard in _passed_before(manifests, list(held_by)):
-        ran_on[name].add(shard)
-        held_by[name].add(shard)
 
     named = set()
     for name, shards in sorted(held_by.items()):
@@ -112,20 +109,6 @@ def _doubled_before_a_kill(command: SharedCommand, manifests: list[Manifest], bu
             yield _Doubled(name, f"{name} ran {on_shards(shards)}", shards)
 
 
-def _passed_before(manifests: list[Manifest], known_tests: Iterable[str]) -> Iterator[tuple[str, int]]:
-    """Each test that a shard skipped as passed, with that shard. A whole function stands for its known cases."""
-    cases_of: dict[str, list[str]] = defaultdict(list)
-    for name in known_tests:
-        cases_of[without_case(name)].append(name)
-    for manifest in manifests:
-        collection = manifest.collection or {}
-        for name, cases in manifest.passed_before.items():
-            if name not in collection:
-                yield name, manifest.shard
-            elif cases == collection[name]:
-                yield from ((case, manifest.shard) for case in cases_of.get(name, [name]))
-
-
 def _functions_with_too_many_cases(manifests: list[Manifest]) -> Iterator[_Doubled]:
     """Cases with random ids are told only by their number."""
     collected: Counter[str] = Counter()
@@ -144,7 +127,7 @@ def _functions_with_too_many_cases(manifests: list[Manifest]) -> Iterator[_Doubl
 
 
 def note_repeats(audit: StepAudit, build: SharedBuild) -> None:
-    """A retry runs again what failed, and what passed too shortly before a kill to be recorded."""
+    """A retry runs again all that its shard held."""
     tests = 0
     commands = 0
     for command in build.commands:

@@ -1,20 +1,19 @@
 """Audits a shared command by its manifests: did some shard run each collected test to its end?"""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from shardplan.ingest.claims import SharedCommand
 from shardplan.ingest.manifest import Manifest
 from shardplan.model.frozen_plan import PlannedCommand
-from shardplan.quantities import plural
 from shardplan.runners.ids import without_case
 from shardplan.verify.attempts import CommandRun, Evidence
 from shardplan.verify.cases import check_collections, lost_cases
 from shardplan.verify.parts import Part, unfinished_tests
-from shardplan.verify.results import StepAudit, on_shards
+from shardplan.verify.results import StepAudit
 from shardplan.verify.sessions import CommandByManifests
-from shardplan.verify.shared.attempts import Attempt
 from shardplan.verify.shared.build import SharedBuild
-from shardplan.verify.shared.whole_commands import check_the_pass, report_never_started, targets_of
+from shardplan.verify.shared.whole_commands import report_never_started, targets_of, was_skipped_as_passed
 
 _UNFINISHED = ("not run", "crashed")
 
@@ -26,24 +25,13 @@ class SharedSessions(CommandByManifests):
         self.build = build
         self.shared = command
         self.deciding = build.deciding_attempts(command.id)
-        self.passed_unseen: set[int] = set()  # The shards whose part is recorded as passed, and has no whole manifest.
-        runs = [run for attempt in self.deciding if (run := self._run_of(attempt))]
+        self.was_skipped = was_skipped_as_passed(command, build)
+        runs = [attempt.runs[command.id] for attempt in self.deciding if command.id in attempt.runs]
         logs = [attempt.log for attempt in build.last_attempts if attempt.log]
         planned = PlannedCommand(id=command.id, command=command.command, shards=list(range(build.count)))
         super().__init__(audit, planned, Evidence([*self._runs_before(runs), *runs], logs))
         self.green = {shard for shard, state in build.states.items() if state == "passed"}
         self.finished: set[str] = set()  # The tests of the session at hand that some shard ran to their end.
-
-    def _run_of(self, attempt: Attempt) -> CommandRun | None:
-        command_id = self.shared.id
-        if attempt.outcome_of(command_id) != "passed":
-            return attempt.runs.get(command_id)
-        earlier = self.build.passing_attempt(attempt, command_id)
-        run = earlier.runs.get(command_id) if earlier else None
-        if run and all(session.exit_status is not None for session in run.sessions):
-            return run
-        self.passed_unseen.add(attempt.shard)
-        return None
 
     def _runs_before(self, runs: Sequence[CommandRun]) -> list[CommandRun]:
         """Those of earlier commands in the same jobs, whose failures a `--last-failed` may run again."""
@@ -55,11 +43,7 @@ class SharedSessions(CommandByManifests):
         return found
 
     def check(self) -> None:
-        self._see_earlier_attempts()
         started = [attempt for attempt in self.deciding if attempt.started(self.shared.id)]
-        for attempt in self.deciding:
-            if attempt.outcome_of(self.shared.id) == "passed":
-                check_the_pass(self.audit, self.shared, attempt, self.build)
         collected = {run.shard for run in self.runs if any(session.collected for session in run.sessions)}
         for attempt in started:
             # What a shard that stopped would have run, the others may have claimed.
@@ -68,8 +52,9 @@ class SharedSessions(CommandByManifests):
         if collected:
             for parts in self._sessions():
                 self._check_session(parts)
-        elif self.passed_unseen:
-            self._count_as_a_whole()
+        if self.was_skipped:
+            self.audit.commands += 1
+            self.audit.unlisted.update(targets_of(self.shared))
         elif not started:
             report_never_started(self.audit, self.shared, self.build)
 
@@ -80,7 +65,6 @@ class SharedSessions(CommandByManifests):
             self.finished.update(name for name, test in manifest.tests.items() if test.outcome not in _UNFINISHED)
         for part in parts:
             self._check_outcomes(part)
-            self._check_passed_before(part)
         if self._repeats_what_failed(parts):
             return
         self._count(manifests)
@@ -95,42 +79,15 @@ class SharedSessions(CommandByManifests):
         """After a fault in the store, another shard may have run them."""
         return [name for name in unfinished_tests(part) if name not in self.finished]
 
-    def _check_passed_before(self, part: Part) -> None:
-        """The store's word must agree with what the attempt before left."""
-        manifest = part.manifest
-        self.audit.tests += sum(manifest.passed_before.values())
-        self.audit.unlisted.update(manifest.passed_before)
-        attempt = next(each for each in self.build.attempts if each.runs.get(self.shared.id) is part.run)
-        why_not = dict.fromkeys(
-            self._failed_in(self.build.just_before(attempt), manifest), "it failed in the attempt before"
-        )
-        if not self.build.is_a_retry(attempt):
-            why_not = dict.fromkeys(manifest.passed_before, "it is no retry. Did two runs have one BUILDKITE_BUILD_ID?")
-        for name, why in why_not.items():
-            if name in manifest.passed_before or without_case(name) in manifest.passed_before:
-                self.audit.add("missing-test", f"shard {manifest.shard} skipped {name} as passed, but {why}", name)
-
-    def _failed_in(self, attempt: Attempt | None, manifest: Manifest) -> list[str]:
-        """The tests that failed in the attempt's session like this one, and that the retry did not run again."""
-        run = attempt.runs.get(self.shared.id) if attempt else None
-        if run is None:
-            return []
-        failed = []
-        for session in run.sessions:
-            if session.session_key == manifest.session_key:
-                failed += [name for name, test in session.tests.items() if test.outcome == "failed"]
-        return [name for name in failed if name not in manifest.tests]
-
     def _check_none_lost(self, manifests: Sequence[Manifest]) -> None:
-        lost = lost_cases(manifests)
-        if lost and self.passed_unseen:
-            cases = sum(each.cases for each in lost)
-            self.audit.tests += cases
-            self.audit.unlisted.update(each.name for each in lost)
-            self._note_the_unseen(f"{plural(cases, 'test')} of `{self.shared.command}`")
-            return
+        passed_before = [name for manifest in manifests for name in Counter(manifest.passed_before).elements()]
+        self.audit.tests += len(passed_before)
+        self.audit.unlisted.update(passed_before)
+        skipped_functions = set(map(without_case, passed_before))
         code = self.build.code_for_what_is_left(self._shards_that_might_have_gone_on())
-        for each in lost:
+        for each in lost_cases(manifests):
+            if self.was_skipped or without_case(each.name) in skipped_functions:
+                continue
             message = each.message if code == "missing-test" else f"{each.message}: a shard stopped early"
             self.audit.add(code, message, each.name)
 
@@ -142,24 +99,3 @@ class SharedSessions(CommandByManifests):
             if not claim.runs or claim.status == 0:
                 done.add(attempt.shard)
         return set(self.build.takers_of(self.shared)) - done
-
-    def _count_as_a_whole(self) -> None:
-        self.audit.commands += 1
-        self.audit.unlisted.update(targets_of(self.shared))
-        self._note_the_unseen(f"`{self.shared.command}`")
-
-    def _note_the_unseen(self, what: str) -> None:
-        self.audit.note(
-            f"Only the store shows that {what} passed {on_shards(self.passed_unseen)}, "
-            "since the attempt that passed left no whole manifest."
-        )
-
-    def _see_earlier_attempts(self) -> None:
-        for attempt in self.build.attempts:
-            run = attempt.runs.get(self.shared.id)
-            if run is None or run in self.runs:
-                continue
-            for session in run.sessions:
-                for name, test in session.tests.items():
-                    if test.outcome not in _UNFINISHED:
-                        self.audit.see_test(name, skipped=test.outcome == "skipped")

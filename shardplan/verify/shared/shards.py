@@ -24,20 +24,15 @@ def shard_results(build: SharedBuild) -> list[ShardResult]:
 def _fill_in(result: ShardResult, attempts: list[Attempt], build: SharedBuild) -> None:
     last = attempts[-1]
     result.attempts = max(len(attempts), last.retry + 1)
-    tests: dict[tuple[str, str], int] = {}
-    times = []
     for attempt in attempts:
         for command in build.commands:
             if attempt.started(command.id):
                 result.units += _units_of(attempt, command)
-                times.append(_seconds_of(attempt, command.id))
-        for command_id, run in attempt.runs.items():
-            for session in run.sessions:
-                ran = sum(test.outcome != "not run" for test in session.tests.values())
-                tests[command_id, session.session_key] = ran + sum(session.passed_before.values())
-    if tests:
-        result.tests = sum(tests.values())
-    if None not in times and len(attempts) == result.attempts:
+    sessions = [session for run in last.runs.values() for session in run.sessions]
+    if sessions:
+        result.tests = sum(test.outcome != "not run" for session in sessions for test in session.tests.values())
+    times = [_seconds_of(last, command.id) for command in build.commands if last.started(command.id)]
+    if None not in times:
         result.test_s = sum(filter(None, times))
     if last.log and result.attempts == 1:
         result.wall_s = last.log.job.wall_s
@@ -59,7 +54,7 @@ def _units_of(attempt: Attempt, command: SharedCommand) -> list[RanUnit]:
     if run := attempt.runs.get(command.id):
         for session in run.sessions:
             owners.update(session.held)
-        if not owners and any(session.left_tests or session.passed_before for session in run.sessions):
+        if not owners and any(session.left_tests for session in run.sessions):
             return []
     elif only_owner is None:
         owners = dict.fromkeys(sorted(map(file_of, attempt.printed_before_a_kill(command.id))))

@@ -17,12 +17,15 @@ def check_whole_command(audit: StepAudit, command: SharedCommand, build: SharedB
         return
     deciding = build.deciding_attempts(command.id)
     started = [attempt for attempt in deciding if attempt.started(command.id)]
-    passed_before = [attempt for attempt in deciding if attempt.outcome_of(command.id) == "passed"]
-    if passed_before or any(_ran_to_its_end(attempt, command.id) for attempt in started):
+    if was_skipped_as_passed(command, build):
         audit.commands += 1
-        for attempt in passed_before:
-            check_the_pass(audit, command, attempt, build)
-        _note_unlisted_tests(audit, command, started, passed_before, build)
+        audit.unlisted.update(targets_of(command))
+    elif any(_ran_to_its_end(attempt, command.id) for attempt in started):
+        audit.commands += 1
+        if not any(attempt.log for attempt in started):
+            # A baseline cannot be held against the tests of a command whose log is not at hand.
+            audit.unlisted.update(targets_of(command))
+            audit.needs_logs.append(text)
     elif started:
         shard = started[0].shard
         how = "stopped before its end" if started[0].log else "failed or was stopped"
@@ -40,15 +43,9 @@ def _ran_to_its_end(attempt: Attempt, command_id: str) -> bool:
     return attempt.log is not None and attempt.log.job.state in ("passed", "failed")
 
 
-def check_the_pass(audit: StepAudit, command: SharedCommand, attempt: Attempt, build: SharedBuild) -> None:
-    """The attempt skipped the command on the store's word. What the earlier attempts left must not speak against it."""
-    text = command.command
-    skipped = f"shard {attempt.shard} skipped `{text}` as passed"
-    earlier = build.passing_attempt(attempt, command.id)
-    if not build.is_a_retry(attempt):
-        audit.add("missing-test", f"{skipped}, but it is no retry. Did two runs have one BUILDKITE_BUILD_ID?", text)
-    elif earlier and earlier.claims[command.id].status:
-        audit.add("missing-test", f"{skipped}, but it failed in the attempt before", text)
+def was_skipped_as_passed(command: SharedCommand, build: SharedBuild) -> bool:
+    """Only a build of format 3 has such a retry. It is taken at its word."""
+    return any(attempt.outcome_of(command.id) == "passed" for attempt in build.deciding_attempts(command.id))
 
 
 def report_never_started(audit: StepAudit, command: SharedCommand, build: SharedBuild) -> None:
@@ -64,18 +61,6 @@ def report_never_started(audit: StepAudit, command: SharedCommand, build: Shared
         audit.add("missing-test", f"`{text}` was claimed {on_shards(holders)}, and nothing shows that it ran", text)
     else:
         audit.add("missing-test", f"`{text}` ran on no shard", text)
-
-
-def _note_unlisted_tests(
-    audit: StepAudit, command: SharedCommand, started: list[Attempt], passed_before: list[Attempt], build: SharedBuild
-) -> None:
-    """A baseline cannot be held against the tests of a command whose log is not at hand."""
-    ran_it = started + [build.passing_attempt(attempt, command.id) for attempt in passed_before]
-    if any(attempt and attempt.log for attempt in ran_it):
-        return
-    audit.unlisted.update(targets_of(command))
-    if started:
-        audit.needs_logs.append(command.command)
 
 
 def targets_of(command: SharedCommand) -> list[str]:

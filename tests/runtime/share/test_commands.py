@@ -64,21 +64,39 @@ def test_with_no_python_a_shard_runs_its_planned_commands_and_a_retry_runs_all(s
     assert outcomes(first) == {"x": "unclaimed", "y": "left", "z": "unclaimed"}
 
 
-def test_a_retry_runs_what_has_not_passed_and_goes_on_claiming(step):
+def test_a_retry_runs_all_that_it_held_and_goes_on_claiming(step):
     lines = [step.whole("x", 0), step.whole("y", 1, FAILS_AT_FIRST.format("y")), step.whole("z", 1)]
     first = step.lines(0, *lines)
     retry = step.lines(0, *lines, retry=1)
     assert (first.status, first.ran) == (1, ["x", "y"])
-    assert (retry.status, retry.ran) == (0, ["y", "z"])
-    assert outcomes(retry)["x"] == "passed"
+    assert (retry.status, retry.ran) == (0, ["x", "y", "z"])
 
 
-def test_a_failure_is_kept_where_the_shell_goes_on(step):
-    lines = [step.whole("x", 0, "( exit 3 )"), step.whole("y", 1)]
-    script = [*(f"{{ {line}\n}} || overall=$?" for line in lines), "exit $overall"]
-    first, retry = (step.lines(0, *script, retry=retry) for retry in (0, 1))
-    assert (first.status, first.ran, record(first)["claims"]["x"]["status"]) == (3, ["y"], 3)
-    assert (retry.status, retry.ran) == (3, [])
+def going_on(lines):
+    """As vLLM's generator wraps them."""
+    return [*(f"{{ {line}\n}} || overall=$?" for line in lines), "exit $overall"]
+
+
+def test_after_a_failure_a_shard_claims_only_its_own_commands_and_its_retry_does_the_same(step):
+    lines = [step.whole("x", 1, FAILS_AT_FIRST.format("x")), step.whole("y", 1), step.whole("z", 0)]
+    first, retry = (step.lines(0, *going_on(lines), retry=retry) for retry in (0, 1))
+    assert (first.status, first.ran, record(first)["claims"]["x"]["status"]) == (1, ["x", "z"], 1)
+    assert (retry.status, retry.ran, outcomes(retry)["y"]) == (0, ["x", "z"], "left")
+    assert step.lines(1, *lines).ran == ["y"]
+
+
+def test_a_retry_that_fails_runs_what_it_held_and_takes_more_only_if_the_store_lost_data(step):
+    lines = [step.whole("x", 0, 'test -z "$SICK"'), step.whole("y", 1), step.whole("z", 1)]
+    step.lines(0, *lines[:2])
+    assert step.lines(0, *going_on(lines), retry=1, SICK="1").ran == ["y"]
+    shutil.rmtree(step.store)
+    assert step.lines(0, *going_on(lines), retry=2, SICK="1").ran == ["y", "z"]
+
+
+def test_a_failed_test_counts_where_its_command_passes(step):
+    step.tests("a", "def test_1(): assert False")
+    lines = [step.whole("x", 0, "( shardplan_split x 0 || exit; pytest tests || touch failed )"), step.whole("y", 1)]
+    assert outcomes(step.lines(0, *lines)) == {"x": "claimed", "y": "left"}
 
 
 def test_a_retry_that_finds_the_store_empty_runs_all_that_no_other_shard_holds(step):
@@ -90,8 +108,8 @@ def test_a_retry_that_finds_the_store_empty_runs_all_that_no_other_shard_holds(s
     assert step.lines(0, *lines, retry=1).ran == ["x", "y"]
 
 
-def test_passes_are_not_trusted_where_two_steps_cannot_be_told_apart(step, lines):
-    assert [step.lines(0, *lines, retry=retry).ran for retry in (0, 0, 1)] == [["x", "y", "z"]] * 3
+def test_a_retry_that_has_no_retry_count_runs_all_that_it_held(step, lines):
+    assert [step.lines(0, *lines).ran for _ in range(2)] == [["x", "y", "z"]] * 2
 
 
 def test_commands_that_belong_together_are_one_claim_and_are_retried_together(step):
@@ -105,11 +123,6 @@ def test_only_a_taker_runs_a_command_even_in_a_retry_with_no_store(step):
     line = step.whole("x", 0, takers=[0])
     assert step.lines(1, line, retry=1, SHARDPLAN_SHARE="").ran == []
     assert step.lines(0, line).ran == ["x"]
-
-
-def test_a_command_that_is_marked_runs_again_in_a_retry(step):
-    line = step.whole("x", 0, reruns=True)
-    assert [step.lines(0, line, retry=retry).ran for retry in (0, 1)] == [["x"], ["x"]]
 
 
 @pytest.mark.parametrize(

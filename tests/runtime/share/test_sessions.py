@@ -76,16 +76,66 @@ def test_fixtures_end_in_their_place_when_files_are_passed_over(step, options):
     assert second.ran == ["+s", "d", "-s"]
 
 
-@pytest.mark.parametrize("options", ["", "-n 2"])
-def test_a_retry_runs_only_the_files_that_have_not_passed(step, options):
-    if options:
+def test_a_retry_meets_the_leak_of_a_file_that_passed(step):
+    step.tests("b", "def test_1(): ran('b1'); os.environ['LEAK'] = '1'")
+    step.tests("a", "def test_1(): ran('a1'); assert 'LEAK' not in os.environ")
+    jobs = [step.pytest(0, retry=retry) for retry in (0, 1)]
+    assert [(job.status, job.ran) for job in jobs] == [(1, ["b1", "a1"])] * 2
+
+
+def test_a_retry_gives_a_script_the_output_that_it_judged(step):
+    step.entry["script"] = True
+    step.tests("b", "def test_1(): print('LEAK')")
+    step.tests("a", f"def test_1(): assert not {FIRST_ATTEMPT}")
+    script = "out=$(pytest -s tests) || exit; case $out in *LEAK*) exit 3;; esac"
+    assert [step.pytest(0, script, retry=retry).status for retry in (0, 1)] == [1, 3]
+
+
+FAILING_FIXTURE = "@pytest.fixture(scope='{}')\ndef broken():\n    yield\n    1 / 0\ndef test_1(broken): pass"
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("def test_1(): assert False", ""),
+        ("def test_1(): assert False", "-n 1"),
+        ("def test_1(): os._exit(1)", "-n 1"),
+        ("import nowhere", "--continue-on-collection-errors"),
+        (FAILING_FIXTURE.format("function"), ""),
+        (FAILING_FIXTURE.format("module"), ""),
+    ],
+    ids=["test", "xdist", "crashed worker", "collection", "teardown", "module's teardown"],
+)
+def test_after_a_failure_a_shard_claims_only_its_own_files_and_commands(step, text, options):
+    if "-n" in options.split():
         step.use("xdist.plugin")
-    step.tests("b", f"def test_1(): ran('b1')\ndef test_2(): ran('b2'); assert not {FIRST_ATTEMPT}")
-    first, retry, again = (step.pytest(0, f"pytest tests {options}", retry=retry) for retry in range(3))
-    assert (first.status, ran([first])) == (1, ALL)
-    assert (retry.status, ran([retry])) == (0, ["b1", "b2"])
-    assert session_of(retry)["passed_before"] == {"tests/test_a.py::test_1": 1, "tests/test_a.py::test_2": 1}
-    assert (again.status, outcomes(again)) == (0, {"c1": "passed"})
+    add_file(step, "c", 0, text)
+    step.entry["order"] = [f"tests/test_{name}.py" for name in "cba"]
+    cut = claimed("c1", "0,1", f"( shardplan_split c1 0,1 || exit; pytest tests {options} )")
+    job = step.lines(0, "set +e", cut, step.whole("x", 1), step.whole("y", 0))
+    assert job.ran == ["a1", "a2", "y"]
+
+
+def test_what_a_shard_leaves_after_a_failure_is_run_once_and_not_by_its_retry(step):
+    add_file(step, "c", 1, f"def test_1(): ran('c1'); assert not {FIRST_ATTEMPT}")
+    step.entry["order"] = [f"tests/test_{name}.py" for name in "cba"]
+    new = [f"new{number}" for number in range(4)]
+    for name in new:
+        step.tests(name, f"def test_1(): ran('{name}')")
+    first, retry, other = step.pytest(0), step.pytest(0, retry=1), step.pytest(1)
+    assert first.ran == retry.ran == ["c1", "a1", "a2", *new]
+    assert (first.status, retry.status, other.ran) == (1, 0, ["b1", "b2"])
+
+
+def test_after_a_failure_a_script_leaves_new_files_to_their_owners(step):
+    step.entry["script"] = True
+    new = [f"new{number}" for number in range(4)]
+    for name in new:
+        step.tests(name, f"def test_1(): ran('{name}')")
+    line = claimed("c1", "0,1", "( shardplan_split c1 0,1 || exit; pytest tests )")
+    sick, other = step.lines(0, "set +e", step.whole("x", 0, "false"), line), step.pytest(1)
+    assert ran([sick, other]) == [*ALL, *new]
+    assert other.ran[:2] == ["b1", "b2"] and len(other.ran) > 2
 
 
 def test_a_shard_that_stops_at_a_failure_claims_nothing_more(step):
@@ -94,7 +144,7 @@ def test_a_shard_that_stops_at_a_failure_claims_nothing_more(step):
     assert step.pytest(1, "pytest -x tests").ran == ["a1", "a2"]
 
 
-def test_a_file_that_killed_pytest_is_run_again(step):
+def test_a_file_that_killed_pytest_stays_with_its_shard(step):
     step.tests("a", f"def test_1():\n    ran('a1')\n    if {FIRST_ATTEMPT}: os._exit(0)\ndef test_2(): ran('a2')")
     first = step.pytest(0)
     assert first.status == 78
@@ -105,19 +155,7 @@ def test_a_file_that_killed_pytest_is_run_again(step):
         "a.py::test_2": "not run",
     }
     assert step.pytest(1).ran == []
-    assert step.pytest(0, retry=1).ran == ["a1", "a2"]
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [
-        "@pytest.fixture(scope='session')\ndef leak():\n    yield\n    1 / 0\ndef test_1(leak): pass",
-        "import atexit\ndef test_1(): atexit.register(os._exit, 9)",
-    ],
-)
-def test_a_failure_after_a_file_has_passed_is_met_again_by_a_retry(step, fault):
-    step.tests("b", fault)
-    assert [step.pytest(0, retry=retry).status != 0 for retry in (0, 1)] == [True, True]
+    assert step.pytest(0, retry=1).ran == ["b1", "b2", "a1", "a2"]
 
 
 def test_an_xdist_worker_fails_for_a_fixture_that_outlasts_its_last_test(step):
@@ -244,9 +282,9 @@ def test_a_slow_store_adds_nothing_to_a_test_and_the_owners_are_named(step):
     step.write("tests/conftest.py", f"{imports}\nFolderStore._symlink = staticmethod({slow})\n")
     manifest = session_of(step.pytest(0))
     assert manifest["held"] == step.entry["units"]
-    # Both the second claim and the first unit's pass come between two tests.
+    # The second claim comes between two tests.
     tests_s = sum(seconds for _, seconds in manifest["tests"].values())
-    assert manifest["seconds"] - manifest["startup_s"] - tests_s > 0.59
+    assert manifest["seconds"] - manifest["startup_s"] - tests_s > 0.29
 
 
 def test_a_retry_runs_its_file_after_the_store_went_back_to_a_snapshot(step, tmp_path):
@@ -258,28 +296,6 @@ def test_a_retry_runs_its_file_after_the_store_went_back_to_a_snapshot(step, tmp
     assert step.lines(0, *lines).status == 1
     assert step.pytest(1).status == 0
     assert step.pytest(0, retry=1).ran[0] == "b1"
-
-
-@pytest.mark.parametrize("session", ["DB=$db pytest tests", "pytest tests -o cache_dir=$db"])
-def test_a_retry_tells_sessions_apart_that_start_in_the_other_order(step, session):
-    step.entry["script"] = True
-    database = "os.environ.get('DB') or pytestconfig.getini('cache_dir')"
-    step.tests("b", f"def test_1(pytestconfig): db = {database}; ran(db); assert db == 'good'")
-    script = f"for db in $ORDER; do {session} || status=1; done; exit $status"
-    assert step.pytest(0, script, ORDER="good bad").status == 1
-    retry = step.pytest(0, script, retry=1, ORDER="bad good")
-    assert (retry.status, retry.ran[0]) == (1, "bad")
-
-
-@pytest.mark.parametrize("options", ["", "-n 1"])
-def test_a_scripts_retry_in_another_checkout_leaves_out_what_passed(step, options):
-    if options:
-        step.use("xdist.plugin")
-    step.entry["script"] = True
-    step.tests("a", f"def test_1(): ran('a1'); assert not {FIRST_ATTEMPT}")
-    jobs = [step.pytest(0, f"DATA=$PWD/data pytest tests {options}", retry=retry) for retry in (0, 1)]
-    assert jobs[0].folder != jobs[1].folder
-    assert (jobs[1].status, jobs[1].ran) == (0, ["a1"])
 
 
 def test_the_order_that_a_conftest_gives_the_files_stays(step):
