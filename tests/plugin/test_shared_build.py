@@ -21,7 +21,7 @@ MEETS_THE_OTHER = """
     import os, pathlib, time
     def test_it():
         for _ in range(1200):
-            if pathlib.Path(os.environ["RAN"]).read_text().count("test_it") == 2:
+            if pathlib.Path(os.environ["RAN"]).read_text().count("test_it") >= 2:
                 return
             time.sleep(0.05)
         raise TimeoutError
