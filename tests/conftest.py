@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Project
+from tests.programs import OPTIONAL, require
 from tests.redis_server import Redis
 from tests.rest_api import TOKEN, RestApi
 from tests.suites import Suite
@@ -13,6 +14,20 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that starts an optional program which is absent. One that a script starts needs `require`."""
+    try:
+        return (yield)
+    except FileNotFoundError as error:
+        if error.filename in OPTIONAL:
+            require(error.filename)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import yaml
 
 from tests.harness import PIPELINE, SETTINGS
 from tests.local.machine import is_running
+from tests.programs import require
 
 MEET = ("touch a; await b", "touch b; await a")
 
@@ -110,6 +111,7 @@ def test_last_failed_uses_the_shards_own_cache(machine):
 
 
 def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine, monkeypatch):
+    require("setsid")
     monkeypatch.setattr("shardplan.local.job._LINGER_S", 0)
     machine.gpus(1)
     leaves = "setsid sh -c 'echo $$ > draft; mv draft pid; exec sleep 600' & await pid"

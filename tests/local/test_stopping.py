@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import struct
 import subprocess
@@ -16,7 +17,10 @@ import pytest
 
 from tests.local.machine import RUN_ALL, is_running, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows processes in other sessions")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows processes in other sessions"),
+    pytest.mark.skipif(not shutil.which("setsid"), reason="setsid is not on PATH"),
+]
 
 # One child has a session of its own and no parent, one has no environment either, and the script ignores signals.
 STUBBORN = """

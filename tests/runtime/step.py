@@ -105,7 +105,7 @@ class Step:
         self.entry = {"id": "c1", "command": "x", "shards": [0, 1]}
         self.entry["units"] = {"tests/test_a.py": 0, "tests/test_b.py": 1}
         self.plan = {"format": 2, "step": "t", "count": 2, "commands": [self.entry]}
-        self.shell = "dash"
+        self.shell = "dash" if shutil.which("dash") else "bash"
         self.set_up = ":"
         self.jobs = 0
         (folder / "tmp").mkdir()

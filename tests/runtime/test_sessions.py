@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.programs import require
 from tests.runtime.step import ALL, RECORD, passed, ran
 
 FLAKY = """
@@ -15,6 +16,7 @@ FLAKY = """
 
 
 def test_sessions_side_by_side_have_the_same_keys_on_every_shard(step):
+    require("make")
     step.write(
         "Makefile",
         "all: one two\none:\n\tpytest tests -k test_1\ntwo:\n\tcd tests && python -m pytest . -k test_2 | cat\n",
