@@ -1,15 +1,17 @@
 """`shardplan exec`: runs this job's part of the names, with any runner."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from shardplan.cli.options import exclude_option, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
+from shardplan.execution.committed import committed_jobs
 from shardplan.execution.listing import match_files, run_lister
 from shardplan.execution.parts import Parts, assign_names
+from shardplan.execution.patterns import Reading, inseparable, reading_of, words_for_runner
 from shardplan.execution.record import Record, command_text
 from shardplan.execution.runner_line import RunnerLine
 from shardplan.execution.running import run_part
@@ -31,9 +33,7 @@ class _RunnerAfterDashes(click.Command):
         dashes = args.index("--") if "--" in args else len(args)
         stray = super().parse_args(ctx, args[:dashes])
         if stray and not ctx.resilient_parsing:
-            raise InputError(
-                f"{stray[0]!r} belongs to no option", hint="Quote each glob, and put -- before the runner."
-            )
+            raise InputError("a word belongs to no option", hint="Quote each glob, and put -- before the runner.")
         ctx.params["runner"] = args[dashes + 1 :]
         return []
 
@@ -41,11 +41,23 @@ class _RunnerAfterDashes(click.Command):
 @click.command("exec", cls=_RunnerAfterDashes, context_settings={"allow_extra_args": True})
 @click.option("--files", "globs", multiple=True, metavar="GLOB", help="Split these files. Knows **. Repeatable.")
 @click.option("--list", "listers", multiple=True, metavar="COMMAND", help="Split the lines that this command prints.")
+@click.option(
+    "--read-as",
+    type=click.Choice(get_args(Reading)),
+    help="How the runner reads a name.  [default: as the runner on the line is known to]",
+)
 @timings_option
 @exclude_option
 @settings_option
 @json_option
-def command(globs: Sequence[str], listers: Sequence[str], runner: Sequence[str], as_json: bool, **given: Any) -> None:
+def command(
+    globs: Sequence[str],
+    listers: Sequence[str],
+    runner: Sequence[str],
+    read_as: Reading | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
     """Run this job's part of the names with any runner, and exit with its status.
 
     The names take the place of {}. The index and count are Buildkite's.
@@ -53,16 +65,19 @@ def command(globs: Sequence[str], listers: Sequence[str], runner: Sequence[str],
     shard = this_shard()
     line = RunnerLine.parse(runner)
     source = _source(globs, listers)
-    workspace = Workspace(**given)
-    jobs = workspace.jobs
-    listing = match_files(globs) if globs else run_lister(listers[0])
+    jobs = committed_jobs(Workspace(**given))
+    reading = read_as or reading_of(runner)
+    listing = words_for_runner(match_files(globs) if globs else run_lister(listers[0]), reading)
     line.refuse_options(listing)
 
-    parts = assign_names(listing, jobs, shard.total)
+    groups = inseparable(listing, reading)
+    parts = assign_names(groups, jobs, shard.total)
     own = parts.shards[shard.number]
-    _announce(parts, shard, len(listing), expects_times=bool(jobs or workspace.timings))
+    _announce(parts, shard, groups, expects_times=bool(jobs or given["timings"]))
     record = Record(command_text(source, line.program), shard, parts)
-    status = run_part(line, {name: listing[name] for name in own}, record, stdout=_STDERR if as_json else None)
+    is_own = set(own).issuperset
+    part = [{name: listing[name] for name in group} for group in groups if is_own(group)]
+    status = run_part(line, part, record, stdout=_STDERR if as_json else None)
     if as_json:
         print_json({"shard": shard.number, "count": shard.total, "units": own, "exit_status": status})
     raise SystemExit(status)
@@ -80,7 +95,12 @@ def _source(globs: Sequence[str], listers: Sequence[str]) -> list[str]:
     return words
 
 
-def _announce(parts: Parts, shard: Shard, total: int, *, expects_times: bool) -> None:
+def _announce(parts: Parts, shard: Shard, groups: list[list[str]], *, expects_times: bool) -> None:
+    total = sum(map(len, groups))
+    largest = max(groups, key=len)
+    if len(largest) > 1 and shard.total > 1:
+        example = f"{min(largest, key=len)} keeps {plural(len(largest) - 1, 'other')} with it"
+        inform(f"A name stays on one shard with those that it may match: {example}.")
     if expects_times and parts.untimed:
         warn(f"{plural(len(parts.untimed), 'name')} of {total:,} had no time, such as {parts.untimed[0]}")
     own = len(parts.shards[shard.number])

@@ -42,13 +42,13 @@ def run_lister(command: str) -> Listing:
     )
     hint = "It must print one name a line, and exit 0."
     if done.returncode:
-        message = f"{command!r} failed with status {done.returncode}, so its list may not be whole"
+        message = f"the command failed with status {done.returncode}, so its list may not be whole"
         raise InputError(message, place="--list", hint=hint)
     if b"\0" in done.stdout:
-        raise InputError(f"{command!r} printed a NUL byte", place="--list", hint=hint)
+        raise InputError("the command printed a NUL byte", place="--list", hint=hint)
     words = [os.fsdecode(line) for line in done.stdout.splitlines() if line.strip()]
     if not words:
-        raise InputError(f"{command!r} printed no name", place="--list", hint=hint)
+        raise InputError("the command printed no name", place="--list", hint=hint)
     return _listing(words)
 
 

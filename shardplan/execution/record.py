@@ -23,15 +23,20 @@ from shardplan.runtime.manifest import log_lines
 from shardplan.runtime.plans import RUNTIME_FORMAT, identity_of
 
 _STEP_OUTSIDE_BUILDKITE = "exec"
-# Buildkite redacts these variables from logs by default, but it cannot see into a manifest.
+# Buildkite redacts these variables from logs by default. A token among them may differ from job to job.
 _SECRET_VARIABLE = re.compile(r".*_(PASSWORD|SECRET|TOKEN|PRIVATE_KEY|ACCESS_KEY|SECRET_KEY|CONNECTION_STRING|API_KEY)")
 _SHORTEST_SECRET = 6  # Buildkite leaves shorter values alone too.
 
 
 def command_text(source: Sequence[str], program: str) -> str:
-    """Names an `exec` the same on every shard. The runner's arguments are left out, as they often hold the job's id."""
-    words = ["shardplan", "exec", *source, "--", Path(program).name]
-    text = shlex.join(_same_on_every_agent(word) for word in words)
+    """Names an `exec` the same on every shard. The shell may have put a secret, or the job's id, in any argument.
+
+    So the runner's are left out, and a digest stands for the command of `--list`.
+    """
+    option, *values = map(_same_on_every_agent, source)
+    if option == "--list":
+        values = [identity_of({"list": values})]
+    text = shlex.join(["shardplan", "exec", option, *values, "--", Path(program).name])
     folder = Path.cwd().relative_to(job_root())
     if folder.parts:
         return f"cd {shlex.quote(str(folder))} && {text}"

@@ -1,6 +1,7 @@
 """The runner's command line, and how many names fit on it."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from shardplan.execution.listing import Listing
 from shardplan.files import MIB
 
 PLACEHOLDER = "{}"
+_PLAIN_PATH = re.compile(r"[\w./@+-]+")
 _POINTER_BYTES = 8  # The system counts one for each argument and each variable.
 _LARGEST_ARG_MAX = 2 * MIB  # Linux's usual limit. With an unlimited stack, it reports more than it allows.
 
@@ -29,7 +31,8 @@ class RunnerLine:
 
     @property
     def program(self) -> str:
-        return self.before[0]
+        """For messages and manifests. A first word that is no plain path may be a whole line, with its secrets."""
+        return self.before[0] if _PLAIN_PATH.fullmatch(self.before[0]) else "the runner"
 
     def with_words(self, words: Iterable[str]) -> list[str]:
         return [*self.before, *words, *self.after]
@@ -42,20 +45,21 @@ class RunnerLine:
             if word.startswith("-"):
                 raise InputError(f"the runner would read the name {word!r} as an option", hint="Put -- before {}.")
 
-    def batches(self, listing: Listing) -> list[Listing]:
-        """As few as the system allows, and none for no names."""
+    def batches(self, groups: Iterable[Listing]) -> list[Listing]:
+        """As few as the system allows, and none for no names. A group stays in one batch."""
         variables = [f"{name}={value}" for name, value in os.environ.items()]
         limit = min(os.sysconf("SC_ARG_MAX"), _LARGEST_ARG_MAX)
         # Half is left free, for a runner that passes the names on with more arguments and variables.
         room = (limit - sum(map(_bytes_taken, self.with_words(variables)))) // 2
         batches: list[Listing] = []
         taken = 0
-        for name, word in listing.items():
-            if not batches or taken + _bytes_taken(word) > room:
+        for group in groups:
+            needed = sum(map(_bytes_taken, group.values()))
+            if not batches or taken + needed > room:
                 batches.append({})
                 taken = 0
-            batches[-1][name] = word
-            taken += _bytes_taken(word)
+            batches[-1].update(group)
+            taken += needed
         return batches
 
 

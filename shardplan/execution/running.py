@@ -54,8 +54,8 @@ class _Relay:
             self._runner.send_signal(number)
 
 
-def run_part(line: RunnerLine, part: Listing, record: Record, stdout: int | None = None) -> int:
-    """Returns the status of the first batch that failed, or 0."""
+def run_part(line: RunnerLine, part: list[Listing], record: Record, stdout: int | None = None) -> int:
+    """`part` has groups of names, which stay together. Returns the status of the first batch that failed, or 0."""
     relay = _Relay()
     with relay.listening():
         statuses = list(_run_batches(line, part, record, relay, stdout))
@@ -64,7 +64,9 @@ def run_part(line: RunnerLine, part: Listing, record: Record, stdout: int | None
     return first_failure
 
 
-def _run_batches(line: RunnerLine, part: Listing, record: Record, relay: _Relay, stdout: int | None) -> Iterator[int]:
+def _run_batches(
+    line: RunnerLine, part: list[Listing], record: Record, relay: _Relay, stdout: int | None
+) -> Iterator[int]:
     """Yields each batch's status. A failure does not stop the later batches, but a signal to this process does."""
     batches = line.batches(part)
     if len(batches) > 1:

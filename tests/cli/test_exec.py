@@ -5,13 +5,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
+from shardplan.execution.patterns import reading_of
 from shardplan.runtime.plans import unpacked
 from tests.harness import commit_all, with_our_python
 from tests.plugin.buildkite import Build
+from tests.programs import require
 
 INDEX = "BUILDKITE_PARALLEL_JOB"
 COUNT = "BUILDKITE_PARALLEL_JOB_COUNT"
@@ -291,13 +294,34 @@ def test_agents_with_other_checkout_paths_and_line_ends_agree(step, project, mon
         assert all(map(os.path.isabs, words))
         ran += manifests(link)
     monkeypatch.chdir(project.root)
-    assert [list(manifest["tests"]) for manifest in ran] == [["t0.js"], ["../shared.js", "t1.js", "t2.js", "t3.js"]]
+    assert [list(manifest["tests"]) for manifest in ran] == [["../shared.js", "t1.js", "t3.js"], ["t0.js", "t2.js"]]
     assert step.findings("agent0/shardplan-manifests", "agent1/shardplan-manifests") == set()
 
 
-def test_the_length_of_a_built_file_decides_nothing(step, project):
-    project.write("spec/a.rb", b"\0" + b"\n" * 1000)
+def test_a_files_length_decides_nothing(step, project):
+    project.write("spec/a.rb", "\n" * 1000)
     assert step.shards(2, *FILES) == [ALL[0::2], ALL[1::2]]
+
+
+def test_only_committed_times_count(step, project, monkeypatch):
+    def imported(slowest, builds):
+        project.run("import", project.timings({name: 9 if name == slowest else 1 for name in ALL}, builds=builds))
+
+    commit_all(project.root)
+    imported("spec/c.rb", builds=1)
+    assert "timing_data is left out" in project.run("exec", *FILES, "--", "true", "{}").stderr
+    assert step.shards(2, *FILES) == step.shards(2, *FILES, "--timings", "timings.csv") == [ALL[0::2], ALL[1::2]]
+    assert "typo.csv" in project.error("exec", *FILES, "--timings", "typo.csv", "--", "true", "{}")
+
+    commit_all(project.root)
+    imported("spec/a.rb", builds=9)
+    subprocess.run(["git", "add", "."], check=True)
+    for timings in ([], ["--timings", "timings.csv"], ["--timings", project.root / "timing_data/tests.jsonl"]):
+        assert ["spec/c.rb"] in step.shards(2, *FILES, *timings)
+    assert subprocess.run(["git", "diff", "--quiet", "timing_data"]).returncode == 0
+    shutil.rmtree("timing_data")
+    monkeypatch.chdir("spec")
+    assert ["c.rb"] in step.shards(2, "--files", "*.rb", "--timings", "../timing_data")
 
 
 def test_this_steps_times_balance_the_shards(step, project):
@@ -367,18 +391,130 @@ def test_a_folder_that_cannot_be_written_leaves_the_manifest_in_the_log(step, pr
     assert step.findings(project.write("job.log", "~~~ Running commands\n" + result.stderr)) == set()
 
 
-def test_no_secret_reaches_the_manifest(step, project, monkeypatch):
-    monkeypatch.setenv("NPM_TOKEN", "made-up-value")
-    project.run("exec", "--list", "echo a # made-up-value", "--", "true", "made-up-value", "{}")
-    assert "made-up-value" not in json.dumps(manifests(project.root))
+@pytest.mark.parametrize(
+    ("lister", "runner", "status"),
+    [
+        ("echo a # made-up-value", ["env", "KEY=made-up-value", "true", "--key=made-up-value"], 0),
+        ("false made-up-value", ["true"], 2),
+        ("echo a", ["true --key made-up-value"], 127),
+        ("echo a", ["KEY=made-up-value", "true"], 127),
+    ],
+)
+def test_no_argument_is_printed_or_stored(step, project, lister, runner, status):
+    output = project.run("exec", "--list", lister, "--", *runner, "{}", status=status).output
+    assert "made-up-value" not in output + json.dumps(manifests(project.root))
+
+
+def test_a_list_whose_token_differs_between_jobs_is_one_command(step, monkeypatch):
+    for index in range(2):
+        monkeypatch.setenv("JOB_TOKEN", f"made-up-{index}")
+        step.words(index, 2, "--list", f"echo a; echo b # made-up-{index}")
+    assert step.findings() == set()
+
+
+# Runners that read a name as a pattern
+
+# It picks files as jest, Playwright and vitest do, by its own name. vitest's project is in `src`.
+PATTERN_RUNNER = """
+    import os, pathlib, re, sys
+    words = [word for word in sys.argv[1:] if not word.startswith("--") and word not in ("run", "test")]
+    def picks(word, path):
+        if "--runTestsByPath" in sys.argv:
+            return os.path.abspath(word) == os.path.abspath(path)
+        if sys.argv[0].endswith("vitest"):
+            return os.path.relpath(word, "src").lower() in os.path.relpath(path, "src").lower()
+        return re.search(word, os.path.abspath(path), re.I)
+    for path in pathlib.Path().rglob("*.ts*"):
+        if any(picks(word, path) for word in words):
+            print(path, file=open("ran", "a"))
+"""
+OVERLAPPING = ["a.spec.ts", "data.spec.ts", "A.spec.tsx", "x/a.spec.ts", "b.c.spec.ts", "b-c.spec.ts", "z.spec.ts"]
+SPECIAL = ["(shop)/cart.spec.ts", "[id]/item.spec.ts", "+page.spec.ts", "$slug.spec.ts"]
+SCRIPTS = {
+    "test": "tsc && cross-env CI=1 jest --ci",
+    "unit": "npm run inner",
+    "inner": "vitest run",
+    "loop": "yarn loop",
+}
+
+
+@pytest.fixture
+def web(step, project):
+    """Writes the files and returns those that ran, with a shard for each."""
+    project.write("package.json", json.dumps({"scripts": SCRIPTS}))
+
+    def run(names, program, *arguments, options=()):
+        runner = project.write(f"bin/{program}", f"#!{sys.executable} -S" + textwrap.dedent(PATTERN_RUNNER))
+        runner.chmod(0o755)
+        for name in names:
+            project.write(f"src/{name}", "")
+        for index in range(len(names)):
+            step.become(index, len(names))
+            project.run("exec", "--files", "src/**/*.ts*", *options, "--", runner, *arguments, "{}")
+        return sorted(name.removeprefix("src/") for name in project.read("ran").splitlines())
+
+    return run
+
+
+@pytest.mark.parametrize("line", [["jest"], ["jest", "--runTestsByPath"], ["playwright", "test"], ["vitest", "run"]])
+def test_each_file_runs_once_though_names_are_patterns(step, web, line):
+    assert web(OVERLAPPING + SPECIAL, *line) == sorted(OVERLAPPING + SPECIAL)
+    assert sum(bool(manifest["tests"]) for manifest in manifests(step.project.root)) >= 7
+    assert step.findings() == set()
+
+
+@pytest.mark.parametrize("program", ["test.sh", "like-vitest"])
+def test_names_that_may_match_one_another_stay_together_behind_any_script(web, program):
+    assert web(OVERLAPPING, program) == sorted(OVERLAPPING)
+
+
+def test_the_user_can_say_how_a_script_reads_names(web):
+    assert web(SPECIAL, "test.sh", options=["--read-as", "regex"]) == sorted(SPECIAL)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "said"),
+    [
+        *(("./test.sh", name, "--read-as") for name in SPECIAL),
+        ("node --test", "[id]/item.spec.ts", "as a glob"),
+        ("npx jest", "cart", "any part of any file's path"),
+        ("npx jest", r"\(shop\)/cart.spec.ts", "is no file here"),
+    ],
+)
+def test_every_job_refuses_a_name_that_may_not_run(step, line, name, said):
+    for index in range(2):
+        step.become(index, 2)
+        error = step.refuses("--list", f"echo z.spec.ts; echo '{name}'", runner=[*line.split(), "{}"])
+        assert repr(name) in error and said in error
+
+
+@pytest.mark.parametrize(
+    ("line", "reading"),
+    [
+        ("npx --yes playwright test {}", "regex"),
+        ("npx jest@29 {}", "regex"),
+        ("env A=1 node --experimental-vm-modules node_modules/jest/bin/jest.js {}", "regex"),
+        ("yarn jest {}", "regex"),
+        ("yarn test --runTestsByPath {}", "path"),
+        ("pnpm exec vitest run {}", "substring"),
+        ("pnpm unit {}", "substring"),
+        ("npm test -- {}", "regex"),
+        ("npm exec -- playwright test {}", "regex"),
+        ("npx playwright test --project {}", "path"),
+        ("npx mocha {}", "path"),
+        ("npm test --workspace web -- {}", None),
+        ("pnpm --filter web test {}", None),
+        ("yarn loop {}", None),
+        ("node scripts/test.js {}", None),
+        ("bash ci/jest.sh {}", None),
+        ("ci/jest.sh {}", None),
+    ],
+)
+def test_the_runner_is_found_behind_launchers_and_package_scripts(web, line, reading):
+    assert reading_of(line.split()) == reading
 
 
 # Real runners
-
-
-def require(program):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not on PATH")
 
 
 def run_shards(project, count, *arguments):
