@@ -1,6 +1,6 @@
 """Whether the chance that is stated for a step which shards itself is true, above all at a count that it never ran.
 
-The files and their times are real. The builds are simulated: `python benchmarks/own_sharding.py [--data FOLDER]`.
+The files and their times are real. The builds are simulated.
 """
 
 import argparse
@@ -33,6 +33,7 @@ class Step:
     seconds: NDArray[np.float64]  # Of each thing that its sharder deals out.
     by_time: bool  # As bktec and knapsack deal. Otherwise by a hash, as pytest-shard does.
     repeated_s: float
+    shows_its_files: bool  # Its jobs' logs give times per file. Otherwise there are only walls.
     random: np.random.Generator
 
     def builds(self, count: int, how_many: int, shard_of: NDArray[np.intp]) -> list[PastBuild]:
@@ -40,7 +41,9 @@ class Step:
         for _ in range(how_many):
             noisy = self.seconds * self.random.lognormal(0, 0.1, len(self.seconds)) * self.random.lognormal(0, 0.04)
             loads = np.bincount(shard_of, noisy, count) + self.repeated_s
-            builds.append(PastBuild(tuple(sorted(loads)[::-1]), tuple(SETUP_S * self.random.lognormal(0, 0.3, count))))
+            setups = SETUP_S * self.random.lognormal(0, 0.3, count)
+            longest_s = float(noisy.max()) if self.shows_its_files else 0.0
+            builds.append(PastBuild(tuple(sorted(loads)[::-1]), tuple(setups), longest_s, self.shows_its_files))
         return builds
 
     def dealt(self, count: int) -> NDArray[np.intp]:
@@ -49,7 +52,7 @@ class Step:
         return self.random.integers(count, size=len(self.seconds))
 
 
-def stated_and_true(step: Step, before: int, after: int) -> tuple[float, float]:
+def stated_and_true(step: Step, before: int, after: int) -> tuple[float | None, float]:
     """The stated chance of the tightest budget that the gates pass, and the share of later builds that met it."""
     dealt = step.dealt(before)
     forecast = OwnSharding(step.builds(before, PAST_BUILDS, dealt)).forecast(after)
@@ -59,7 +62,7 @@ def stated_and_true(step: Step, before: int, after: int) -> tuple[float, float]:
         budget_s *= 1.02
     later = step.builds(after, FUTURE_BUILDS, dealt if before == after else step.dealt(after))
     met = [max(np.add(build.test_s, build.setup_s)) <= budget_s for build in later]
-    return assignment.chance or 0, float(np.mean(met))
+    return assignment.chance, float(np.mean(met))
 
 
 def times_of(path: Path, *, by_file: bool) -> NDArray[np.float64]:
@@ -84,18 +87,22 @@ def kind_of_change(before: int, after: int, longest_s: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA)
-    folder = parser.parse_args().data / "durations"
-    random = np.random.default_rng(0)
+    parser.add_argument("--seed", type=int, default=100, help="the forecast was fitted on seeds under 100")
+    arguments = parser.parse_args()
+    folder = arguments.data / "durations"
+    random = np.random.default_rng(arguments.seed)
     results = defaultdict(list)
     for suite, (by_file, by_time) in itertools.product(SUITES, [(True, True), (True, False), (False, False)]):
         seconds = times_of(folder / f"{suite}.test_durations", by_file=by_file)
-        for (before, after), share in itertools.product(CHANGES, REPEATED_SHARES):
-            step = Step(seconds, by_time, TOTAL_S / before * share / (1 - share), random)
-            results[kind_of_change(before, after, seconds[0])].append(stated_and_true(step, before, after))
-    print("| Plan | Cases | Stated chance | Builds that met the budget |\n|---|--:|--:|--:|")
-    for change, pairs in results.items():
-        stated, true = np.mean(pairs, axis=0)
-        print(f"| {change} | {len(pairs)} | {stated:.1%} | {true:.1%} |")
+        for (before, after), share, shows_its_files in itertools.product(CHANGES, REPEATED_SHARES, (False, True)):
+            step = Step(seconds, by_time, TOTAL_S / before * share / (1 - share), shows_its_files, random)
+            row = "Times per file" if shows_its_files else "Walls", kind_of_change(before, after, seconds[0])
+            results[row].append(stated_and_true(step, before, after))
+    print("| History | Plan | Cases | Stated chance | Builds that met the budget |\n|---|---|--:|--:|--:|")
+    for (history, change), pairs in sorted(results.items(), key=lambda result: result[0][0], reverse=True):
+        chances = [chance for chance, _ in pairs if chance is not None]
+        stated = f"{np.mean(chances):.1%}" if chances else "None"
+        print(f"| {history} | {change} | {len(pairs)} | {stated} | {np.mean([met for _, met in pairs]):.1%} |")
 
 
 if __name__ == "__main__":

@@ -96,6 +96,10 @@ def show_chance(chance: float | None) -> str:
     return f"{int(chance * 100 + 1e-9)}%"
 
 
+def chance_words(chance: float | None) -> str:
+    return "chance not known" if chance is None else f"{show_chance(chance)} chance"
+
+
 def plural(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"

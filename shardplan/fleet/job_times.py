@@ -9,11 +9,20 @@ from shardplan.history.order import in_build_order
 from shardplan.model.job import Job
 from shardplan.model.names import command_name
 from shardplan.model.plan import StepPlan
+from shardplan.packing.turns import last_end_s
 from shardplan.safety.follow_up import follow_up_work
 from shardplan.safety.own_sharding import shows_its_sharding
 
 # Walls are the medians of this many builds. With fewer one slow build would count, and with more a change shows late.
 _RECENT_BUILDS = 9
+
+
+def typical_wall_s(plan: StepPlan) -> float | None:
+    """When the plan's last job ends, with each at its typical time. Every report and dry run has this same wall."""
+    job_s = job_seconds(plan) if plan.figures and plan.figures.test_s else None
+    if job_s and len(job_s) != plan.count:
+        job_s = forecast_seconds(plan)  # Another sharder chose the past jobs, so they are not this plan's.
+    return last_end_s(job_s, plan.goal.at_once) if job_s else None
 
 
 def job_seconds(plan: StepPlan) -> list[float] | None:

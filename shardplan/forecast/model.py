@@ -43,6 +43,8 @@ class Forecast:
     """For each sampled build, the factor on the typical time of every unit that has no row."""
     agents: Sequence[tuple[float, float]] = ()
     """As in `Observed`. Each shard draws an agent of its own."""
+    knows_the_chance: bool = True
+    """False where the draws rest on something that the history cannot show. They still choose the count."""
 
     @property
     def draws(self) -> Draws:

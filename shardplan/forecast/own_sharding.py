@@ -35,7 +35,8 @@ SPREAD_ERROR = 0.5
 class PastBuild(NamedTuple):
     test_s: tuple[float, ...]  # Each shard's wall less its set-up, longest first.
     setup_s: tuple[float, ...]
-    longest_test_s: float = 0.0  # Or the longest file, where that is all that was recorded.
+    longest_file_s: float = 0.0  # The most that one job is known to have spent on one file.
+    shows_its_files: bool = False  # Every job's files have times, so no longer one is hidden.
 
     @property
     def shards(self) -> int:
@@ -58,6 +59,8 @@ class OwnSharding:
         self.counts_seen = sorted({build.shards for build in builds})
         self.setup_s = [seconds for build in builds for seconds in build.setup_s]
         self.measured_fixed_share = self._measure_fixed_share()
+        known = [build.longest_file_s for build in self._at(self.latest_count)[-RECENT_BUILDS:] if build.longest_file_s]
+        self._longest_file_s = median(known or [0.0])
 
     def forecast(self, count: int) -> Forecast:
         """It has one unit for each shard, the slowest first."""
@@ -73,7 +76,12 @@ class OwnSharding:
             typical=shares * slowest.typical[0],
             sampler=(shares[:, None] * draws).astype(np.float32).view,
             row=np.arange(count),
+            knows_the_chance=count <= self.counts_seen[-1] or self._shows_its_files(),
         )
+
+    def _shows_its_files(self) -> bool:
+        """Walls alone cannot tell many short files from one that would outlast a smaller shard."""
+        return any(build.shows_its_files for build in self._at(self.latest_count)[-RECENT_BUILDS:])
 
     def _at(self, count: int) -> list[PastBuild]:
         return [build for build in self.builds if build.shards == count]
@@ -84,7 +92,25 @@ class OwnSharding:
             return [build.test_s[0] for build in self._at(count)]
         # Builds at the latest count show the tests as they are now.
         factor = self._mean_factor(count) * over_the_mean
-        return [max(build.mean_s * factor, build.longest_test_s) for build in self._at(self.latest_count)]
+        builds = self._at(self.latest_count)
+        return [max(build.mean_s * factor, self._with_the_longest_file_s(build, count)) for build in builds]
+
+    def _with_the_longest_file_s(self, build: PastBuild, count: int) -> float:
+        """The shard that gets that file. A sharder that goes by times gives it no other, and one by names its share.
+
+        The slowest shard of the build shows where between the two this sharder is.
+        """
+        file_s = self._longest_file_s
+        if count < self.latest_count or not file_s:
+            return file_s
+        alone_s = file_s + build.mean_s * self._fixed_share(count)
+        with_others_s = build.mean_s * self._mean_factor(count) + file_s * (1 - 1 / count)
+        by_times_s = max(build.mean_s, file_s)
+        by_names_s = build.mean_s + file_s * (1 - 1 / build.shards)
+        if by_names_s <= by_times_s:
+            return with_others_s  # One job shows nothing of how files are dealt.
+        by_names = min(max((build.test_s[0] - by_times_s) / (by_names_s - by_times_s), 0.0), 1.0)
+        return alone_s + by_names * (with_others_s - alone_s)
 
     def _mean_factor(self, count: int) -> float:
         """The mean shard at this count, against that at the latest count."""

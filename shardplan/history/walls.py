@@ -10,6 +10,8 @@ from shardplan.runners.ids import file_of
 
 # Buildkite's API and a table show all the jobs of a build, while each of these may be one of many.
 _SHOW_ONE_JOB = ("log", "manifest")
+# A job whose timed files make up less than this share of it may have run a long file that has no time.
+_MOST_OF_A_JOB = 0.75
 
 
 def past_builds(evidence: Evidence, present_count: int) -> list[PastBuild]:
@@ -61,14 +63,19 @@ def _is_whole(jobs: list[Job], present_count: int) -> bool:
 def _past_build(jobs: list[Job], usual_setup_s: float) -> PastBuild:
     setups = [usual_setup_s if job.setup_s is None else job.setup_s for job in jobs]
     tests = [max(_wall_s(job) - setup_s, 0.0) for job, setup_s in zip(jobs, setups, strict=True)]
-    return PastBuild(tuple(sorted(tests, reverse=True)), tuple(setups), max(map(_longest_test_s, jobs)))
+    files_s = [_seconds_by_file(job) for job in jobs]
+    longest_s = max(max(seconds, default=0.0) for seconds in files_s)
+    shows_its_files = all(sum(shown) >= _MOST_OF_A_JOB * test_s for shown, test_s in zip(files_s, tests, strict=True))
+    return PastBuild(tuple(sorted(tests, reverse=True)), tuple(setups), longest_s, shows_its_files)
 
 
-def _longest_test_s(job: Job) -> float:
+def _seconds_by_file(job: Job) -> list[float]:
     """A table may list a whole command as a test. That has a blank in it, which the name of a file seldom has."""
-    longest_s = 0.0
+    totals: dict[str, float] = defaultdict(float)
+    own: dict[str, float] = {}
     for run in job.runs:
         for name, seconds in run.tests.items():
-            if " " not in file_of(name):
-                longest_s = max(longest_s, seconds)
-    return longest_s
+            totals[file_of(name)] += seconds
+            if name == file_of(name):
+                own[name] = seconds  # It holds its tests' times already.
+    return [seconds for file, seconds in (totals | own).items() if " " not in file]

@@ -17,8 +17,8 @@ class Assignment:
     """The chance that every shard meets the budget. None without a budget."""
     tail_wall_s: float | None = None
     """The heaviest shard's typical test time, plus a slow set-up if the budget counts set-up."""
-    typical_wall_s: float | None = None
-    """The median of the slowest shard's wall over the sampled builds. It always counts set-up."""
+    median_wall_s: float | None = None
+    """The median of the slowest shard's wall over the sampled builds. It counts set-up, and only ranks plans."""
     rare_wall_s: float | None = None
     """The 99th percentile of that wall."""
     job_seconds: float | None = None

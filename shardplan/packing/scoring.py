@@ -21,7 +21,7 @@ ROUNDING = 1e-9
 SETUP_TABLE_SIZE = 1024
 """The entries in the table of set-up chances. One entry spans about a thousandth of the longest set-up."""
 SHARDS_WITH_OWN_SETUP_DRAWS = 256
-"""For the typical and the rare wall, further shards reuse the set-up draws of these. That bounds the memory."""
+"""For the median and the rare wall, further shards reuse the set-up draws of these. That bounds the memory."""
 
 
 class Scorer:
@@ -108,9 +108,9 @@ class Scorer:
         return Assignment(
             shards=[units.tolist() for units in shards],
             test_s=test_s,
-            chance=chance,
+            chance=chance if self.forecast.knows_the_chance else None,
             tail_wall_s=heaviest_s + self.slow_setup_s,
-            typical_wall_s=round(float(walls[len(walls) // 2]), 3),
+            median_wall_s=round(float(walls[len(walls) // 2]), 3),
             rare_wall_s=round(float(walls[len(walls) * 99 // 100]), 3),
             job_seconds=math.fsum(test_s) + len(shards) * self.forecast.typical_setup_s,
             failed=tuple(failed),

@@ -13,3 +13,11 @@ def shards_waited_for(job_s: Sequence[float], at_once: int) -> dict[int, int]:
         free_at_s, waited_for[shard] = heapq.heappop(running)
         heapq.heappush(running, (free_at_s + job_s[shard], shard))
     return waited_for
+
+
+def last_end_s(job_s: Sequence[float], at_once: int | None) -> float:
+    """When the last of a step's jobs ends, counted from the start of the first."""
+    end_s = list(job_s)
+    for shard, earlier in shards_waited_for(job_s, at_once or len(job_s)).items():
+        end_s[shard] += end_s[earlier]
+    return max(end_s)

@@ -94,7 +94,7 @@ def plan_from_walls(plan: StepPlan, builds: list[PastBuild], *, fewest: int) -> 
         plan = replace(plan, status="over_budget", reason=explain.what_binds(plan))
     if count == fewest > 1:
         plan = plan.with_notes(f"one job was not tried: {_UNSET}")
-    return plan.with_notes(*_assumptions(sharding, count))
+    return plan.with_notes(*_assumptions(sharding, count, problem))
 
 
 def _with_no_walls(plan: StepPlan) -> StepPlan:
@@ -141,15 +141,15 @@ def _what_binds(problem: Problem, goal: Goal, count: int) -> Binds | None:
     return "max-shards" if count >= goal.max_shards else None
 
 
-def _assumptions(sharding: OwnSharding, count: int) -> list[str]:
+def _assumptions(sharding: OwnSharding, count: int, problem: Problem) -> list[str]:
     notes = []
     if count not in sharding.counts_seen:
         note = f"it never ran as {plural(count, 'job')}, so this is extrapolated from {sharding.latest_count}"
         if count > sharding.latest_count and sharding.measured_fixed_share is None:
             note += f", taking {ASSUMED_FIXED_SHARE:.0%} of a shard's time as repeated in each"
         notes.append(f"{note}; plan again after a few builds")
-    if count > sharding.counts_seen[-1] and not sharding.builds[-1].longest_test_s:
-        notes.append("the chance holds only if no one file or test outlasts a shard, which job walls cannot show")
+    if problem.forecast and not problem.forecast.knows_the_chance:
+        notes.append("the chance is not known: one file or test may outlast a shard, which job walls cannot show")
     if not any(sharding.setup_s):
         notes.append("set-up is not known apart from the walls; `shardplan fetch` reads it from job logs")
     return notes

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardplan.fleet.job_times import forecast_seconds
+from shardplan.fleet.job_times import forecast_seconds, typical_wall_s
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.measured import MeasuredBuild
@@ -45,7 +45,7 @@ def _summary(plan: StepPlan, build: MeasuredBuild) -> str:
 
     forecast = "n/a"
     if assignment := plan.assignment:
-        forecast = f"{show_time(assignment.typical_wall_s)} typically and {show_time(assignment.tail_wall_s)} when slow"
+        forecast = f"{show_time(typical_wall_s(plan))} typically and {show_time(assignment.tail_wall_s)} when slow"
     return f"{measured}; the forecast was {forecast}."
 
 

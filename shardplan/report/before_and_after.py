@@ -1,5 +1,6 @@
 """The table that sets a step as it is checked in beside the step as planned."""
 
+from shardplan.fleet.job_times import typical_wall_s
 from shardplan.model.assignment import Assignment
 from shardplan.model.plan import StepPlan
 from shardplan.planning.timeouts import timeout_minutes
@@ -12,10 +13,12 @@ _NO_ASSIGNMENT = Assignment(shards=[])  # All of its figures are None, which sho
 def before_and_after(before: StepPlan, after: StepPlan) -> Table:
     old = before.figures or _NO_ASSIGNMENT
     new = after.figures or _NO_ASSIGNMENT
+    old_s = typical_wall_s(before)
+    new_s = typical_wall_s(after)
     rows = [
         ["Shards", str(before.count), str(after.count)],
-        ["Typical wall", show_time(old.typical_wall_s), show_time(new.typical_wall_s)],
-        ["Speed-up", "", _speed_up(old, new)],
+        ["Typical wall", show_time(old_s), show_time(new_s)],
+        ["Speed-up", "", f"{old_s / new_s:.1f}x" if old_s and new_s else "n/a"],
         ["Wall with a slow set-up", show_time(old.tail_wall_s), show_time(new.tail_wall_s)],
     ]
     if budget_s := after.goal.budget_s:
@@ -26,12 +29,6 @@ def before_and_after(before: StepPlan, after: StepPlan) -> Table:
         ["Timeout", _show_timeout(before.step.timeout_minutes), _show_timeout(timeout_minutes(after))],
     ]
     return Table(["", "Before", "After"], rows)
-
-
-def _speed_up(old: Assignment, new: Assignment) -> str:
-    if not old.typical_wall_s or not new.typical_wall_s:
-        return "n/a"
-    return f"{old.typical_wall_s / new.typical_wall_s:.1f}x"
 
 
 def _show_timeout(minutes: int | None) -> str:

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardplan.fleet.job_times import typical_wall_s
 from shardplan.model.assignment import Assignment
 from shardplan.model.plan import Status, StepPlan
 from shardplan.planning import explain
-from shardplan.quantities import plural, show_budget, show_chance, show_time
+from shardplan.quantities import chance_words, plural, show_budget, show_chance, show_time
 
 STATUS_WORDS: dict[Status, str] = {
     "ok": "ok",
@@ -46,10 +47,12 @@ def headline(plan: StepPlan) -> str:
         return f"{shards}, {wall}"
 
     budget = show_budget(plan.goal.budget_s)
-    figures = f"{show_chance(assignment.chance)} chance, {wall}"
+    figures = f"{chance_words(assignment.chance)}, {wall}"
     if assignment.failed:
         return f"over the {budget} budget at {shards}: {figures}"
     verb = "meets" if plan.count == 1 else "meet"
+    if assignment.chance is None:
+        verb = "may meet"
     return f"{shards} {verb} {budget}: {figures}"
 
 
@@ -60,7 +63,7 @@ def _status_with_wall(plan: StepPlan) -> str:
 
 def _slow_wall(plan: StepPlan, assignment: Assignment) -> str:
     if plan.walls:
-        return f"walls of {show_time(assignment.typical_wall_s)}, and {show_time(assignment.tail_wall_s)} when slow"
+        return f"walls of {show_time(typical_wall_s(plan))}, and {show_time(assignment.tail_wall_s)} when slow"
     if plan.goal.count_setup:
         wall = f"{show_time(assignment.tail_wall_s)} with a slow set-up"
     else:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardplan.fleet.job_times import typical_wall_s
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.sharing import needs_a_store
@@ -58,23 +59,19 @@ def change_row(report: StepReport) -> list[str]:
 
 def _is_timed(report: StepReport) -> bool:
     """A step counts on both sides or on neither, so that the two can be compared."""
-    return _wall_s(report.before) is not None and _wall_s(report.after) is not None
+    return typical_wall_s(report.before) is not None and typical_wall_s(report.after) is not None
 
 
 def _has_an_unwritten_plan(report: StepReport) -> bool:
     return not report.plan.writable and report.plan.count != report.plan.step.count
 
 
-def _wall_s(plan: StepPlan) -> float | None:
-    return plan.figures.typical_wall_s if plan.figures else None
-
-
 def _totals(plans: Sequence[StepPlan], timed: Sequence[StepPlan]) -> _Totals:
     walls = []
     gpu_minutes = []
     for plan in timed:
-        if plan.figures and plan.figures.typical_wall_s is not None:
-            walls.append(plan.figures.typical_wall_s)
+        if plan.figures and (wall_s := typical_wall_s(plan)) is not None:
+            walls.append(wall_s)
             gpu_minutes.append(plan.gpu_minutes(plan.figures) or 0)
     return _Totals(
         jobs=f"{sum(plan.count for plan in plans):,}",

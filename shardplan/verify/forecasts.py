@@ -8,7 +8,7 @@ from shardplan.model.job import Job
 from shardplan.model.options import Options
 from shardplan.model.step import Step
 from shardplan.planning.planner import Planner
-from shardplan.quantities import plural, show_budget, show_chance, show_time
+from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.verify.audit import StepAudit
 from shardplan.verify.check import REBALANCE
 
@@ -22,7 +22,7 @@ def over_budget(planner: Planner) -> Iterator[Finding]:
             continue
         message = (
             f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: "
-            f"{show_chance(assignment.chance)} chance, {show_time(assignment.tail_wall_s)} with a slow set-up"
+            f"{chance_words(assignment.chance)}, {show_time(assignment.tail_wall_s)} with a slow set-up"
         )
         yield Finding(str(step.path), step.line_of("parallelism"), "over-budget", message, REBALANCE)
 

@@ -39,7 +39,7 @@ def test_reference_case_takes_four_shards_with_gptoss_alone() -> None:
 
 def test_reference_case_forecast_covers_the_held_out_build() -> None:
     assignment = choose(reference(), Goal(1200)).assignment
-    assert assignment.typical_wall_s < 16 * 60 + 31 < assignment.rare_wall_s
+    assert assignment.median_wall_s < 16 * 60 + 31 < assignment.rare_wall_s
 
 
 def test_reference_case_needs_one_shard_in_an_hour() -> None:
@@ -83,7 +83,7 @@ def test_one_very_slow_setup_binds_but_shards_still_help() -> None:
 def test_a_budget_can_leave_out_setup() -> None:
     assignment = choose(constant([5] * 6, setup=(17,)), Goal(1200, count_setup=False)).assignment
     assert (len(assignment.shards), assignment.failed, assignment.tail_wall_s) == (2, (), 900)
-    assert assignment.typical_wall_s > 1900
+    assert assignment.median_wall_s > 1900
 
 
 def test_max_shards_binds() -> None:

@@ -1,6 +1,7 @@
 """`shards_itself`: the count and the timeout of a step that picks its own tests."""
 
 import json
+from itertools import product
 
 import pytest
 import yaml
@@ -66,11 +67,34 @@ def test_two_counts_show_the_time_that_no_count_shortens(project, step):
     assert project.step()["parallelism"] == 4
 
 
-def test_a_recorded_file_is_a_floor_and_without_one_the_plan_says_so(project, step):
+def test_walls_alone_give_no_chance_above_the_counts_that_ran(project, step):
     step("bktec run", [21] * 4)
-    assert "no one file or test outlasts a shard" in plan(project, "--budget", "18m")["notes"][1]
-    files = "".join(f"\ntests,{build},0,test,spec/long_spec.rb,1140" for build in range(8))
-    project.write("walls.csv", project.read("walls.csv") + files)
+    project.write("fleet.yml", "queues: [{name: default, agents: 16, gpus_per_agent: 1}]")
+    for options in ([], ["--fleet", "fleet.yml"], ["--shards", 8]):
+        planned = plan(project, "--budget", "18m", *options, status=None)
+        assert len(planned["shards"]) > 4 and planned["chance"] is None and "may outlast a shard" in planned["notes"][1]
+    assert (
+        "shards may meet 18m: chance not known"
+        in project.run("balance", "--timings", "walls.csv", "--budget", "18m").stdout
+    )
+    assert "its chance is not known" in project.run("insights", "--timings", "walls.csv", "--target", "18m").stdout
+    step("bktec run", [12] * 8, [21] * 4)
+    assert plan(project, "--budget", "18m")["chance"] >= 0.9
+
+
+def test_times_per_test_give_a_chance_and_their_longest_file_is_a_floor(project, step):
+    def record(name_of, shards=range(4)):
+        """Each shard has ten tests of two minutes."""
+        step("bktec run", [21] * 4)
+        places = product(range(8), shards, range(10))
+        rows = [f"\ntests,{build},{shard},test,{name_of(shard, at)},120" for build, shard, at in places]
+        project.write("walls.csv", project.read("walls.csv") + "".join(rows))
+
+    record(lambda shard, at: f"t/test_{shard}_{at}.py::test")
+    assert plan(project, "--budget", "18m")["chance"] >= 0.9
+    record(lambda shard, at: f"t/test_{shard}_{at}.py::test", shards=[0])
+    assert plan(project, "--budget", "18m")["chance"] is None
+    record(lambda shard, at: f"t/test_{shard}.py::test_{at}")
     assert plan(project, "--budget", "18m", status=1)["tail_wall_s"] >= 20 * 60
 
 

@@ -2,9 +2,13 @@
 
 import re
 
+import pytest
 import yaml
 
-from tests.harness import PIPELINE
+from shardplan.quantities import show_time
+from tests.harness import PIPELINE, SETTINGS
+
+FLEET = "queues: [{name: gpu, agents: 9, gpus_per_agent: 4}]"
 
 
 def walls(project, minutes, builds=12):
@@ -92,3 +96,30 @@ def test_with_no_times_only_jobs_are_counted(project):
     project.pipeline("pytest a.py", "pytest b.py")
     markdown = project.run("balance", "--shards", 2, "--format", "markdown").stdout
     assert markdown.startswith("### Jobs 1 → 2, with no times for wall or GPU-minutes\n")
+
+
+@pytest.mark.parametrize("kind", ["example", "shared", "concurrency", "after", "walls"])
+def test_one_plan_has_one_typical_wall(project, kind):
+    options = ["--budget", "20m", *(["--share"] if kind == "shared" else [])]
+    if kind in ("example", "shared"):
+        project.run("example", ".")
+    elif kind == "walls":
+        project.pipeline("pytest a.py", "pytest b.py")
+        options += walls(project, {"Tests": 10})
+    else:
+        limit = {"concurrency": 2, "concurrency_group": "g"} if kind == "concurrency" else {}
+        project.pipeline("pytest a.py", "pytest b.py", "pytest c.py", "./publish.sh", **limit)
+        project.write(SETTINGS, "steps: {tests: {after: [./publish.sh]}}")
+        minutes = {"pytest a.py": 3, "pytest b.py": 4, "pytest c.py": 5, "./publish.sh": 2}
+        options += ["--timings", project.timings(minutes), "--shards", 3 if limit else 1]
+
+    insights = project.json("insights", *options, status=None)
+    placed = project.json("fleet", "place", *options, "--fleet", project.write("f.yml", FLEET), status=None)
+    assert placed["finish_s"] == pytest.approx(insights["today"]["finish_s"])
+    project.run("report", *options, status=None)
+    page = re.sub(r"<[^>]*>|\s+", " ", project.read("shardplan-report.html"))
+    follow_up_s = 151 if kind == "concurrency" else 0
+    wall = show_time(placed["finish_s"] - follow_up_s)
+    assert re.search(rf"(Typical wall +\S+ +|walls of ){wall}", page)
+    markdown = project.run("balance", *options, "--format", "markdown", status=None).stdout
+    assert re.search(rf"wall (\S+ → )?{wall}, GPU", markdown)

@@ -20,7 +20,7 @@ OPEN_SHARES = (0.5, 1.0, 0.2, 0.0)
 CLEARLY_LIKELIER = 0.003
 """A candidate wins on chance by at least this, about three sampled builds. Less may be the luck of the draws."""
 CLEARLY_FASTER = 0.99
-"""With no such gap in chance, it wins with a typical wall under this share of the other's."""
+"""With no such gap in chance, it wins with a median wall under this share of the other's."""
 NEAR_MISS = 0.1
 """Swaps are tried only for a count that fails with a chance within this of the confidence. They seldom gain more."""
 MOST_SWAPS = 20
@@ -130,4 +130,4 @@ def _is_clearly_better(new: Assignment, old: Assignment) -> bool:
     gain = (new.chance or 0) - (old.chance or 0)
     if abs(gain) >= CLEARLY_LIKELIER:
         return gain > 0
-    return (new.typical_wall_s or 0) < (old.typical_wall_s or 0) * CLEARLY_FASTER
+    return (new.median_wall_s or 0) < (old.median_wall_s or 0) * CLEARLY_FASTER

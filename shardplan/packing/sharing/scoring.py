@@ -59,7 +59,7 @@ class SharedScorer:
             owners,
             chance=chance,
             tail_wall_s=tail_wall_s,
-            typical_wall_s=round(float(walls[len(walls) // 2]), 3),
+            median_wall_s=round(float(walls[len(walls) // 2]), 3),
             rare_wall_s=round(float(walls[len(walls) * 99 // 100]), 3),
             job_seconds=sum(shared_test_s) + count * self._forecast.typical_setup_s,
             failed=tuple(failed),
