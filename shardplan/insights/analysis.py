@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from shardplan.fleet.graph import BuildGraph
 from shardplan.insights.build import Build, Outcome
 from shardplan.insights.curve import price_curve
-from shardplan.insights.floors import FLOORS_FOUND, Floor, climb_ladders, floors_of
+from shardplan.insights.floors import FLOORS_FOUND, Floor, climb, floors_of
+from shardplan.insights.ladder import Ladder
 from shardplan.insights.long_pole import Link, long_pole
 from shardplan.insights.progress import Track, quietly
 from shardplan.insights.retries import Retries, retries_of
@@ -42,9 +43,9 @@ class Insights:
 
 
 def analyse(build: Build, target_s: float | None = None, track: Track = quietly) -> Insights:
-    ladders = climb_ladders(build, target_s, track)
-    target = reach(build, ladders, target_s, track) if target_s else None
-    return Insights(
+    ladders = [Ladder(build, today) for today in build.today]
+    climb(build, ladders, target_s, track)
+    insights = Insights(
         today=build.outcome(build.placement),
         is_planned=any(plan.planned and plan.assignment for timed in build.today for plan in timed.plans),
         long_pole=long_pole(build),
@@ -55,8 +56,11 @@ def analyse(build: Build, target_s: float | None = None, track: Track = quietly)
         curve=price_curve(build, ladders),
         gaps=_gaps(build),
         max_gpus=build.max_gpus,
-        target=target,
     )
+    if not target_s:
+        return insights
+    # This comes last, since it changes the ladders.
+    return replace(insights, target=reach(build, ladders, target_s, track))
 
 
 def _slower(graph: BuildGraph) -> Slower:

@@ -27,10 +27,9 @@ class Floor:
     unit: str | None = None  # The unit that binds, if one does.
 
 
-def climb_ladders(build: Build, target_s: float | None, track: Track) -> list[Ladder]:
-    """Each family's ladder, as high as can matter: a step need not be faster than other steps let the build be."""
+def climb(build: Build, ladders: Sequence[Ladder], target_s: float | None, track: Track) -> None:
+    """Extends each ladder as high as can matter: a step need not be faster than other steps let the build be."""
     network = build.network
-    ladders = [Ladder(build, today) for today in build.today]
     others = build.other_offers()
     slowest = shortest_spans(others)
     for ladder in ladders:
@@ -48,7 +47,6 @@ def climb_ladders(build: Build, target_s: float | None, track: Track) -> list[La
         ladder.extend({part: aim_s - (through[part] - slowest[part]) for part in ladder.today.seconds})
         if ladder.is_complete:
             aim_s = _aim_s(build, ladders, target_s)
-    return ladders
 
 
 def floors_of(build: Build, ladders: Sequence[Ladder]) -> list[Floor]:

@@ -63,11 +63,22 @@ class Ladder:
                 timed = self.build.graph.timed(family)
                 self.rungs.append(Rung(timed, self.build.offer(timed)))
 
+    def move_to(self, build: Build) -> None:
+        """From here on, its rungs take as long as this build says."""
+        self.build = build
+        self.rungs = [replace(rung, offer=build.offer(rung.timed)) for rung in self.rungs]
+        head = self.today.plans[0]
+        if head.planned and head.status == "over_budget" and not self.refusal:
+            # `balance --write` would not write today's plan, so it needs a budget like any other.
+            self.rungs[0] = replace(self.rungs[0], budgets=None)
+
     def replace_rung(self, old: Rung, new: list[Rung]) -> None:
         """The new ones may be slower, and then the ladder must go on."""
         self.rungs.remove(old)
         self.rungs += new
         self.extend(self._enough_s)
+        if not self.rungs:
+            self.rungs = [Rung(self.today, self.build.offer(self.today), budgets={})]
 
     def _is_fast_enough(self, rung: Rung) -> bool:
         return all(span <= self._enough_s[part] for part, span in rung.offer.spans.items() if span)

@@ -42,11 +42,13 @@ def _slowdown(slowdown: Slowdown) -> dict[str, Any]:
 
 def _target(target: Reached | OutOfReach) -> dict[str, Any]:
     if isinstance(target, OutOfReach):
-        return {"target_s": target.target_s, "reached": False, "floors": [asdict(floor) for floor in target.floors]}
+        floors = [asdict(floor) for floor in target.floors]
+        return {"target_s": target.target_s, "reached": False, "needed_s": target.needed_s, "floors": floors}
     counts = {plan.step.key: plan.count for plan in target.plans}
     return {
         "target_s": target.target_s,
         "reached": True,
+        "needed_s": target.needed_s,
         **asdict(target.outcome),
         "steps": [{"step": key, **asdict(budget), "shards": counts[key]} for key, budget in target.budgets.items()],
         "settings": settings_yaml(target),

@@ -6,13 +6,13 @@ from shardplan.config import SETTINGS_PATH
 from shardplan.insights.analysis import Insights
 from shardplan.insights.build import Outcome
 from shardplan.insights.target import OutOfReach, Reached
+from shardplan.model.options import Options
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.summary import show_number
 from shardplan.report.text import visible
 
 _PLAIN_KEY = re.compile(r"[a-z][a-z0-9_-]*")
 _NOT_TEXT_IN_YAML = frozenset("y n yes no on off true false null".split())
-_WHY_BUDGETS_ARE_HIGHER = "The finish is a typical build's, while a budget must also hold in a slow one."
 _MOST_FLOORS_NAMED = 8  # More would not fit on the screen. The JSON has them all.
 
 
@@ -28,12 +28,13 @@ def target_verdict(insights: Insights) -> str:
     assert target
     wanted = show_budget(target.target_s)
     if isinstance(target, Reached):
-        return f"{wanted} is within reach: {show_time(target.outcome.finish_s)}, with {figures(target.outcome)}."
+        finish = show_time(target.outcome.finish_s)
+        return f"{wanted} is within reach: {finish} in a typical build, with {figures(target.outcome)}."
     if not insights.today.finish_s:
         return f"Whether {wanted} is within reach is not known."
-    if not insights.curve:
+    if target.needed_s is None:
         return f"{wanted} is out of reach: no counts were found that stay within `--max-gpus`."
-    return f"{wanted} is out of reach: the soonest finish is {show_time(insights.curve[-1].finish_s)}."
+    return f"{wanted} is out of reach: the fastest counts need {show_time(target.needed_s)} to pass the gates."
 
 
 def target_lines(insights: Insights) -> list[str]:
@@ -43,32 +44,52 @@ def target_lines(insights: Insights) -> list[str]:
         return _obstacles(target, insights)
     if not settings_yaml(target):
         return ["No setting needs to change."]
-    return [f"Merge these into {SETTINGS_PATH}, then run `shardplan balance --write`.", _WHY_BUDGETS_ARE_HIGHER]
+    assert target
+    lines = [f"Merge these into {SETTINGS_PATH}, then run `shardplan balance --write`."]
+    for plan in target.plans:
+        if plan.forecast and not plan.forecast.knows_the_chance:
+            lines.append(f"`{plan.step.key}` never ran on so many shards, so its chance is not known.")
+    return lines
 
 
 def settings_yaml(target: Reached | OutOfReach | None) -> str:
+    """It also has the flags that were given, since `balance` would plan otherwise without them."""
     if not isinstance(target, Reached) or not target.budgets:
         return ""
+    flags = _as_settings(target.options)
     counts = {plan.step.key: plan.count for plan in target.plans}
     lines = ["steps:"]
     for key, own in target.budgets.items():
-        settings = f"budget: {_duration(own.budget_s)}"
-        if own.max_shards:
-            settings += f", max_shards: {own.max_shards}"
-        lines.append(f"  {_yaml_key(key)}: {{{settings}}}  # {plural(counts[key], 'shard')}")
+        settings = _as_settings(Options(budget_s=own.budget_s, max_shards=own.max_shards))
+        if target.options.steps:
+            settings = flags | settings
+        text = ", ".join(f"{name}: {value}" for name, value in settings.items())
+        lines.append(f"  {_yaml_key(key)}: {{{text}}}  # {plural(counts[key], 'shard')}")
+    if not target.options.steps:
+        lines += [f"{name}: {value}" for name, value in flags.items()]
     return "\n".join(lines) + "\n"
+
+
+def _as_settings(options: Options) -> dict[str, object]:
+    settings = {
+        "budget": options.budget_s and _duration(options.budget_s),
+        "confidence": options.confidence,
+        "margin": options.margin,
+        "max_shards": options.max_shards,
+    }
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _obstacles(target: OutOfReach, insights: Insights) -> list[str]:
     if not insights.today.finish_s:
         return ["No step has a time."]
-    if not insights.curve:
+    if target.needed_s is None:
         return ["Raise `--max-gpus`, or make steps take turns with `depends_on`."]
     if not target.floors:
         return ["No one step is in the way: jobs wait for agents, for a `concurrency` limit, or for `--max-gpus`."]
     lines = []
     for floor in target.floors[:_MOST_FLOORS_NAMED]:
-        times = f"takes {show_time(floor.wall_s)} on a path of {show_time(floor.finish_s)}"
+        times = f"is on a path that needs {show_time(floor.finish_s)}"
         lines.append(f"`{floor.step}` {times}: {floor.why.removesuffix('.')}.")
     if more := len(target.floors[_MOST_FLOORS_NAMED:]):
         lines.append(f"`--json` lists {more:,} more.")

@@ -1,3 +1,4 @@
+import math
 import random
 from itertools import product
 
@@ -37,20 +38,53 @@ def test_the_curve_of_two_stages(build):
 
 @pytest.mark.parametrize(
     ("target", "counts", "minutes"),
-    [("60m", {}, 54), ("43m", {"a": 2}, 42), ("34m", {"a": 2, "c": 2}, 34), ("25m", {"a": 4, "b": 2, "c": 4}, 24)],
+    [("60m", {}, 54), ("45m", {"a": 2}, 42), ("43m", {"a": 2, "c": 2}, 34), ("26m", {"a": 4, "b": 2, "c": 4}, 24)],
 )
 def test_the_cheapest_counts_for_a_target(build, target, counts, minutes):
+    """A typical build of 42 minutes does not meet 43, since each step must keep its margin."""
     result = two_stages(build).json("insights", "--target", target)
     assert shards(result) == counts and result["target"]["finish_s"] == pytest.approx(minutes * 60)
+
+
+def test_the_example_gets_the_plan_of_a_budget(example):
+    """Three shards typically take under 20 minutes too, but fail both gates."""
+    planned = example.plan("--budget", "20m")
+    stated = paste(example, "20m")
+    assert stated["steps"] == [{"step": planned["key"], "budget_s": 1200, "max_shards": None, "shards": 4}]
+    assert example.plan() == planned
+    needed_s = example.json("insights", "--target", "15m", status=1)["target"]["needed_s"]
+    assert needed_s == stated["needed_s"] == math.ceil(planned["tail_wall_s"] / 0.95)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--confidence", 0.6, "--margin", "0%"],
+        ["--confidence", 0.6, "--margin", "0%", "--step", "lora-tp-distributed"],
+        ["--budget", "10m"],
+        ["--share"],
+    ],
+)
+def test_pasted_settings_give_the_plan_that_was_shown_with_other_flags(example, flags):
+    stated = paste(example, "20m30s", *flags)
+    planned = example.plan(*(flag for flag in flags if flag == "--share"))
+    assert (planned["status"], len(planned["shards"])) == ("ok", stated["jobs"])
+    assert planned["gpu_minutes"] == pytest.approx(stated["gpu_minutes"], abs=0.1)
+    assert stated["needed_s"] <= stated["steps"][0]["budget_s"] <= 1230
+
+
+def test_the_budgets_along_a_path_add_up_to_no_more_than_the_target(build):
+    stated = two_stages(build).json("insights", "--target", "43m")["target"]
+    assert 10 * 60 + sum(step["budget_s"] for step in stated["steps"]) <= 43 * 60
 
 
 def test_a_target_out_of_reach_names_what_is_in_the_way(build):
     project = two_stages(build)
     floors = project.json("insights", "--target", "20m", status=1)["target"]["floors"]
-    named = [(floor["step"], floor["wall_s"] / 60, floor["finish_s"] / 60) for floor in floors]
-    assert named == [("image", 10, 24), ("a", 7, 24), ("c", 5, 24), ("b", 6.5, 23.5)]
+    named = [(floor["step"], floor["wall_s"] / 60, round(floor["finish_s"] / 60)) for floor in floors]
+    assert named == [("image", 10, 26), ("a", 7, 26), ("c", 5, 26), ("b", 6.5, 25)]
     text = project.run("insights", "--target", "20m", status=1).stdout
-    assert "20m is out of reach: the soonest finish is 24.0m" in text and "one unit takes 6.0m" in text
+    assert "20m is out of reach: the fastest counts need 25.7m" in text and "one unit takes 6.0m" in text
     assert "`max_shards: 2` binds" in project.run("insights", "--target", "25m", "--max-shards", 2, status=1).stdout
     assert "wait for agents" in project.run("insights", "--target", "30m", *build.fleet(agents=1), status=1).stdout
     assert "Give one of them" in project.error("insights", "--target", "20m", "--shards", 2)
@@ -59,13 +93,13 @@ def test_a_target_out_of_reach_names_what_is_in_the_way(build):
 def test_the_step_with_fewer_gpus_or_the_lower_price_gets_the_shard(build):
     project = build.write(build.tests("a", [5, 5]), "wait", build.tests("b", [5, 5], queue="cpu"))
     project.write(SETTINGS, "steps: {a: {gpus: 1}, b: {gpus: 4}}")
-    assert shards(project.json("insights", "--target", "17m")) == {"a": 2}
+    assert shards(project.json("insights", "--target", "19m")) == {"a": 2}
     queues = [
         {"name": name, "agents": 9, "gpus_per_agent": 4, "cost_per_hour": 60 * price}
         for name, price in (("gpu", 9), ("cpu", 1))
     ]
     priced = project.json(
-        "insights", "--target", "17m", "--fleet", project.write("f.yml", yaml.dump({"queues": queues}))
+        "insights", "--target", "19m", "--fleet", project.write("f.yml", yaml.dump({"queues": queues}))
     )
     assert shards(priced) == {"b": 2} and priced["target"]["cost"] == pytest.approx(11 * 9 + 12)
     assert [point["cost"] for point in priced["curve"]] == pytest.approx([110, 111, 120])
@@ -134,7 +168,7 @@ def test_a_mirror_of_a_step_that_gets_no_budget_keeps_its_time(build):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_whole_command_matches_brute_force(build, seed):
-    """A step of equal units has a wall that is plain to work out at each count."""
+    """A step of equal units has a wall that is plain to work out at each count. So is the margin's gate."""
     rng = random.Random(seed)
     units = [[rng.randint(3, 9)] * rng.randint(2, 4) for _ in range(4)]
     setups = [rng.randint(1, 3) for _ in units]
@@ -154,8 +188,10 @@ def test_the_whole_command_matches_brute_force(build, seed):
             (max(ends), sum(sum(own) + n * setup for own, n, setup in zip(units, counts, setups, strict=True)))
         )
     target = (2 * min(every)[0] + max(every)[0]) // 3
-    stated = project.json("insights", "--target", f"{target}m")["target"]
-    assert stated["gpu_minutes"] == pytest.approx(min(cost for finish, cost in every if finish <= target))
+    stated = project.json("insights", "--target", f"{target}m10s", "--confidence", 0.5)["target"]
+    assert stated["gpu_minutes"] == pytest.approx(
+        min(cost for finish, cost in every if finish / 0.95 <= target + 1 / 6)
+    )
 
 
 def test_a_cap_that_no_counts_meet_is_named(build):
@@ -167,6 +203,6 @@ def test_a_cap_that_no_counts_meet_is_named(build):
 def test_counts_that_just_fill_the_agents_are_found(build):
     """With agents to spare, 3 shards of `a` would cost less than 2 of each. With two agents, those take 38m."""
     project = build.write(build.tests("a", [8] * 6), "wait", build.tests("b", [1, 1], setup=2))
-    result = project.json("insights", "--target", "28m", *build.fleet(agents=2))
+    result = project.json("insights", "--target", "30m", *build.fleet(agents=2))
     assert shards(result) == {"a": 2, "b": 2}
     assert result["curve"][-1]["finish_s"] == 28 * 60
