@@ -88,6 +88,7 @@ class Project:
         for name, text in suite.files.items():
             self.write(f"tests/{name}", HEADING + text)
         self.write(".buildkite/pipeline.yml", f"steps:\n  - key: t\n    commands:\n      - {self.command}\n")
+        self.write(".buildkite/shardplan.yml", "split_within: ['*']\n")
 
     def write(self, name, text):
         path = self.root / name
