@@ -17,7 +17,7 @@ from shardplan.schema import Strict, load_model
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
 STORE_PATH = Path("timing_data")
 # A step has its own and the top level's.
-_ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split")
+_ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split", "harmless_hooks")
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
@@ -61,6 +61,7 @@ class Common(Strict):
     inside: Patterns = []
     split_within: Patterns = []
     never_split: Patterns = []
+    harmless_hooks: Patterns = []
     collect: Literal["all", "own"] = "all"
     preflight: Preflight | bool | None = None
     style: Style | None = None  # With none, a step keeps the style that it has.

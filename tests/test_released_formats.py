@@ -79,7 +79,7 @@ def test_format_2_manifests_are_audited_and_imported(second_format):
 
 def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path):
     shutil.copytree(SAMPLES / "format-3", project.root, dirs_exist_ok=True)
-    project.run("check")
+    assert [finding["code"] for finding in project.json("check", status=1)["findings"]] == ["stale-runtime"]
     written = json.loads(project.read(".buildkite/shardplans/tests.json"))["commands"]
     plan = read_plan_file(".buildkite/shardplans/tests.json", [project.root])
     del written[-1]["reruns"]  # A retry now runs every command again.
@@ -87,6 +87,7 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
 
     for name, text in runtime_files().items():
         project.write(f".buildkite/shardplans/{name}", text.encode())
+    project.run("check")
     jobs = suite.build(SHARDPLAN_SHARE=tmp_path / "claims", BUILDKITE_BUILD_ID="build")
     assert [job.status for job in jobs] == [0, 0]
     assert [sorted(test[2] for test in job.ran) for job in jobs] == [["a", "b", "d"], ["c"]]

@@ -56,6 +56,15 @@ class Loader:
     bundle: str | None = None
 
 
+@dataclass(frozen=True)
+class Route:
+    """How the runtime reaches a command's pytest. By default PYTHONPATH and PYTEST_PLUGINS carry it there."""
+
+    hides: tuple[str, ...] = ()  # Those of the two that the command reads, which must not hold it until pytest starts.
+    plain_path: bool = False  # The command adds to PYTHONPATH in a way that leaves no empty entry.
+    problem: str = ""  # Why it cannot get there. It completes a sentence about the command.
+
+
 @dataclass(frozen=True, eq=False)
 class Command:
     """Two commands that read the same are still two, so commands compare by identity."""
@@ -69,6 +78,7 @@ class Command:
     effects: Effects = field(default_factory=Effects)
     calls: tuple[TestCall, ...] = ()  # What its runner selects, where that is a runner that we recognise.
     can_be_cut: bool = False  # It may run on several shards, each with a part of its tests.
+    route: Route = Route()
     guard: Guard | None = None
     plan_reference: str | None = None  # The frozen plan that cuts it today.
     split: Split | None = None  # What that reference, or its claim, leads to.
@@ -78,6 +88,11 @@ class Command:
     @property
     def changes_shell(self) -> bool:
         return self.effects.changes_shell
+
+    @property
+    def hides_path(self) -> bool:
+        """Whether a script that it runs reads PYTHONPATH, so that even its own value must not get the runtime."""
+        return "PYTHONPATH" in self.route.hides and bool(self.effects.files_read)
 
     @property
     def is_claimed(self) -> bool:

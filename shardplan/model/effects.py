@@ -51,5 +51,6 @@ class Effects:
     after_its_tests: tuple[str, ...] = ()  # The calls that follow a test in it, and may rely on all of them.
 
     reads_index: str = ""  # The first file that it runs which may read the shard index.
+    calls: tuple[tuple[str, ...], ...] = ()  # Each call that was read, in order, as its assignments and words.
     runs_exec: bool = False  # It calls `shardplan exec`.
     files_read: tuple[FileText, ...] = ()  # The scripts and task files that it runs.

@@ -14,6 +14,9 @@ class PlannedCommand(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
+    # start.sh looks for these two between `id` and `command`. They are the command's `Route`.
+    hides: list[str] = []
+    plain_path: bool = False
     command: str
     nth: int = 1
     shards: Annotated[list[int], Field(min_length=1)]
@@ -22,6 +25,7 @@ class PlannedCommand(BaseModel):
     collect: Literal["all", "own"] = "all"
     coverage: bool = False  # A follow-up job combines its coverage.
     reports: list[str] = []  # The files that each shard writes under a name of its own.
+    harmless_hooks: list[str] = []  # Globs for the checkout's hooks that may judge a shard's part.
 
     # These are set only where shards share work. `shards` and `units` then give the planned owners.
     takers: list[int] = []  # The shards that may run the command, or some of it.

@@ -19,6 +19,7 @@ from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.safety.advice import INSIDE, add_to_settings, line_to_add
 from shardplan.safety.inside import has_pytest_inside
 from shardplan.safety.plugins import may_hide_the_checkout
+from shardplan.safety.sessions import why_whole
 
 NO_BUDGET = "it has no budget; give --budget, or set one for it"
 NO_TIMES = "no times yet"
@@ -215,6 +216,8 @@ def _why_not_cut(plan: StepPlan, unit: Unit) -> str | None:
     if matches(command.text, plan.step.settings.never_split):
         return f"`never_split` keeps `{command.text}` whole"
     if command.can_be_cut:
+        if why := why_whole(plan.step, command):
+            return why
         if not times.tests and not any(checkout.is_visible(command.folder, call) for call in command.calls):
             return f"the checkout lacks the files that `{command.text}` runs, and there are no times per file"
         return _times_that_would_help(plan, unit)

@@ -9,6 +9,7 @@ from shardplan.model.unit import Unit
 from shardplan.packing.problem import Rules
 from shardplan.planning.problems import Problems
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file
+from shardplan.safety.sessions import why_whole
 
 
 class StepRules:
@@ -37,7 +38,9 @@ class StepRules:
         return [pattern for pattern in self._placing if not self._matching([pattern], units)]
 
     def keeps_whole(self, unit: Unit) -> bool:
-        """Whether a rule names the unit, so that it may not be cut."""
+        """Whether a rule names the unit, or something needs its whole session, so that it may not be cut."""
+        if not unit.part and unit.command.can_be_cut and why_whole(self._problems.step, unit.command):
+            return True
         names = [unit.part] if unit.part else _names_of(unit.command)
         return matches_path(names, self._whole)
 

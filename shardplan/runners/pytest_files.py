@@ -36,7 +36,7 @@ def configured(folder: Path, option: str) -> list[str]:
                 continue
             if config.has_section(section):
                 return config.get(section, option, fallback="").split()
-        # Python 3.10 has no TOML reader, and a wrong answer only makes a first split less even.
+        # Python 3.10 has no TOML reader, so the table is read as text.
         _, table, rest = text_of(place / "pyproject.toml").partition("[tool.pytest")
         if table:
             value = re.search(rf"""(?m)^{option}\s*=\s*(\[[^\]]*\]|["'].*)""", rest)
@@ -44,9 +44,9 @@ def configured(folder: Path, option: str) -> list[str]:
     return []
 
 
-def test_files_under(top: Path, start: Path) -> Iterator[str]:
-    """The files that pytest, started in `start`, would find in `top`. They are relative to `top`."""
-    patterns = configured(start, "python_files") or _DEFAULT_PATTERNS
+def test_files_under(top: Path, start: Path, *also: str) -> Iterator[str]:
+    """The files that pytest, started in `start`, would find in `top`, and any named `also`, relative to `top`."""
+    patterns = [*(configured(start, "python_files") or _DEFAULT_PATTERNS), *also]
     not_searched = [*_FOLDERS_NOT_SEARCHED, *configured(start, "norecursedirs")]
     for parent, folders, names in os.walk(top):
         folders[:] = [name for name in folders if not _matches(parent, name, not_searched)]

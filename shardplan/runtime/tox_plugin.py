@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 import pluggy
 
-from .environment import switched_on
+from .environment import IMPORT_FOLDER, hide, switched_on
 
 _hook = pluggy.HookimplMarker("tox")
+
+if any((IMPORT_FOLDER.parent / "route").glob("PY*")):
+    hide()  # tox's own configuration reads the variables.
+    sys.path.append(str(IMPORT_FOLDER))
 
 
 @_hook(optionalhook=True)

@@ -7,6 +7,7 @@ from shardplan.model.step import Obstacle, Step
 from shardplan.model.target import FollowUpWork
 from shardplan.safety.coverage import commands_to_combine
 from shardplan.safety.plugins import containers_of, plugins_for_after, short_name
+from shardplan.safety.sessions import why_whole
 
 
 def follow_up_work(step: Step, cut: Collection[Command]) -> FollowUpWork | None:
@@ -35,10 +36,12 @@ def follow_up_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstac
         why = "lets the step go on after a failed test, while `after` waits for all of them to pass"
         yield Obstacle(off.line, f"`{off.text}` {why}; put `set -e` before the last test")
     for test in combined:
-        if not test.can_be_cut:
+        if not test.can_be_cut or test.changes_shell:
             yield Obstacle(
                 test.line, f"the coverage of `{test.text}` must be combined with the other shards'. {_how(step)}"
             )
+        elif whole := why_whole(step, test):
+            yield Obstacle(test.line, f"{need} in a follow-up job, but {whole}")
     if combined:
         for container in containers_of(step):
             if str(container.options.get("mount-buildkite-agent")).lower() != "true":

@@ -7,7 +7,6 @@ from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.variables import INDEX
 from shardplan.safety.advice import AFTER, EVERY_SHARD, INSIDE, ONE_SHARD, add_to_settings
-from shardplan.safety.conftests import conftest_obstacles
 from shardplan.safety.follow_up import follow_up_obstacles
 from shardplan.safety.hooks import hook_obstacles, startup_file_obstacles
 from shardplan.safety.index import pinned_variables, shards_itself
@@ -18,6 +17,7 @@ from shardplan.safety.outputs import output_obstacles
 from shardplan.safety.plugins import plugin_obstacles
 from shardplan.safety.reports import report_obstacles
 from shardplan.safety.roles import is_named_like_a_test
+from shardplan.safety.sessions import session_obstacles
 from shardplan.safety.sharing import sharing_obstacles
 from shardplan.safety.state import state_obstacles
 
@@ -98,7 +98,7 @@ def _obstacles_to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obs
     yield from order_obstacles(step)
     yield from output_obstacles(step)
     yield from inside_obstacles(step, cut)
-    yield from conftest_obstacles(step, cut)
+    yield from session_obstacles(step, cut)
     yield from report_obstacles(step, cut)
     yield from follow_up_obstacles(step, cut)
     if step.shares:

@@ -33,7 +33,8 @@ def follow_up_commands(step: Step, target: Target) -> list[str]:
         if command.role == "setup" and not is_managed(step, command):
             commands.append(command.text)
         elif command.id in work.combined:
-            commands.append(in_subshell(runtime_lines.with_combine(command.text, command.id, target.dollar)))
+            text = runtime_lines.with_combine(command.text, command.id, target.dollar, as_it_is=command.hides_path)
+            commands.append(in_subshell(text))
     return [*commands, MARKER, *work.commands]
 
 

@@ -46,12 +46,13 @@ def read_loader(text: str) -> Loader | None:
     return None
 
 
-def with_split(command: str, command_id: str, shards: Sequence[int], dollar: str) -> str:
-    return f"shardplan_split {command_id} {','.join(map(str, shards))} || exit; {_keeping_the_runtime(command, dollar)}"
+def with_split(command: str, command_id: str, shards: Sequence[int], dollar: str, *, as_it_is: bool = False) -> str:
+    text = command if as_it_is else _keeping_the_runtime(command, dollar)
+    return f"shardplan_split {command_id} {','.join(map(str, shards))} || exit; {text}"
 
 
-def with_combine(command: str, command_id: str, dollar: str) -> str:
-    return f"shardplan_combine {command_id} || exit; {_keeping_the_runtime(command, dollar)}"
+def with_combine(command: str, command_id: str, dollar: str, *, as_it_is: bool = False) -> str:
+    return f"shardplan_combine {command_id} || exit; {command if as_it_is else _keeping_the_runtime(command, dollar)}"
 
 
 def without_split(text: str) -> tuple[str, str | None]:

@@ -4,6 +4,7 @@ import re
 from posixpath import basename
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
+_ENDS_IN_MODULE_OPTION = re.compile(r"-[bBdEIOPqsSuv]+m")
 _OPTION_OR_ASSIGNMENT = re.compile(r"-|\w+=")
 # Each wrapper, with its options that take a value.
 _WRAPPERS: dict[tuple[str, ...], set[str]] = {
@@ -44,7 +45,8 @@ def unwrapped(words: tuple[str, ...]) -> tuple[str, ...]:
     while words:
         name = basename(words[0])
         if is_python(name):
-            arguments = past_options(words[1:], {"-W", "-X"}, stop_at=("-m", "-c"))
+            own = ["-m" if _ENDS_IN_MODULE_OPTION.fullmatch(word) else word for word in words[1:2]]
+            arguments = past_options((*own, *words[2:]), {"-W", "-X"}, stop_at=("-m", "-c"))
             wrapped = _module_call(arguments)
             if not wrapped:
                 return ("python", *arguments)

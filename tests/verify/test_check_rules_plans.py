@@ -7,9 +7,10 @@ import pytest
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.names import command_id
 from shardplan.sharding import runtime_lines
+from shardplan.sharding.bundle import runtime_files
 from shardplan.sharding.follow_up import MARKER
 from shardplan.sharding.frozen_plan import FrozenPlan
-from tests.verify.checks import NOTE, OURS, A, B, check, lines_of, on, on_both, verdict
+from tests.verify.checks import OURS, A, B, check, lines_of, on, on_both, verdict
 
 LOADER = runtime_lines.checked_in_loader(PurePosixPath("plans/tests.json"))
 FILES = [f"t/test_{number}.py" for number in range(10)]
@@ -20,6 +21,8 @@ def cut(project, text="pytest t", *, files=FILES, count=2, shards=(0, 1), units=
     units = units or {f"{file}::test_x": at % 2 for at, file in enumerate(FILES)}
     planned = PlannedCommand(id=command_id(text, 1), command=text, shards=shards, units=units)
     project.write("plans/tests.json", FrozenPlan(step="tests", count=count, commands=[planned]).text)
+    for name, code in runtime_files(sharing=False).items():
+        project.write(f"plans/{name}", code.encode())
     for file in files:
         project.write(file, "def test_x(): pass")
     return f"( {runtime_lines.with_split(text, planned.id, shards, '$$')} )"
@@ -90,9 +93,9 @@ def test_files_are_not_counted_in_a_checkout_that_lacks_one_of_the_commands_fold
     assert check(OURS, LOADER, on_both(cut(project, "pytest t generated", files=FILES[:1], units=units))) == []
 
 
-def test_a_report_that_the_shards_of_a_cut_command_would_overwrite_gets_a_note(project):
+def test_a_report_that_the_shards_of_a_cut_command_would_overwrite_is_unsafe(project):
     command = on_both(cut(project, "pytest t > tests.log"))
-    assert check(OURS, LOADER, command, artifact_paths="tests.log") == [(NOTE, command)]
+    assert check(OURS, LOADER, command, artifact_paths="tests.log") == [("unsafe", command)]
     assert check(OURS, on(0, "pytest t > tests.log"), B, artifact_paths="tests.log") == []
 
 

@@ -90,16 +90,16 @@ def test_behind_our_validator_only_the_commands_own_text_can_use_the_index():
     settings = {"tests": ["./ci/specs.sh"]}
     assert ("unguarded-test", "./ci/specs.sh") in check(OURS, A, B, "./ci/specs.sh", settings=settings)
     assert check(BY_HAND, A, B, "./ci/specs.sh", settings=settings) == [(NOTE, "./ci/specs.sh")]
-    assert set(check(OURS, A, B, PICKS_ITS_OWN)) == {(NOTE, PICKS_ITS_OWN)}
+    assert set(check(OURS, A, B, PICKS_ITS_OWN)) == {(NOTE, PICKS_ITS_OWN), ("unsafe", PICKS_ITS_OWN)}
 
 
 def test_a_command_that_may_be_set_up_is_not_called_an_unguarded_test():
-    assert set(check(OURS, A, B, "./ci/specs.sh")) == {(NOTE, "./ci/specs.sh")}
+    assert set(check(OURS, A, B, "./ci/specs.sh")) == {(NOTE, "./ci/specs.sh"), ("unsafe", "./ci/specs.sh")}
 
 
-def test_a_generated_step_that_would_be_refused_today_gets_a_note():
+def test_a_generated_step_that_would_be_refused_today_is_unsafe():
     plugins = [{"acme/publish#v1": {}}]
-    assert check(OURS, A, B, plugins=plugins) == [(NOTE, "plugins")]
+    assert check(OURS, A, B, plugins=plugins) == [("unsafe", "plugins")]
     assert check(BY_HAND, A, B, plugins=plugins) == []
 
 

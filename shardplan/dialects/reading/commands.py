@@ -16,7 +16,7 @@ from shardplan.model.names import command_name
 from shardplan.model.step import Obstacle, Step
 from shardplan.runners.pytest import without_foreign_flags
 from shardplan.runtime.plans import PlanError
-from shardplan.safety import hooks, inside, roles
+from shardplan.safety import hooks, inside, reaching, roles
 from shardplan.safety.effects import StepShell
 from shardplan.safety.roles import Verdict
 from shardplan.sharding import frozen_plan, read_guards, read_validator, runtime_lines
@@ -121,6 +121,7 @@ class EntryReader:
             effects=effects,
             calls=inside.selections_inside(text, effects, self.folder) if is_inside else runners.calls_in(text),
             can_be_cut=is_inside or inside.is_plain_enough_to_cut(text, effects),
+            route=reaching.route_of(text, effects, self.env),
             guard=guard,
             plan_reference=reference,
             split=split,
@@ -143,7 +144,7 @@ class EntryReader:
         if "after" in self._roles_seen and not effects.runs_tests and (role or not effects.doubt):
             return Verdict("after")  # It must keep its place behind the command that waits.
         if verdict.role == "unclear" and effects.doubt:
-            if guard and self._is_generated:
+            if guard and self._is_generated and (self.has_already_run or not effects.after_its_tests):
                 return Verdict("test")  # The evidence was at hand when the guard was written.
             if self.has_already_run:
                 return roles.guess_by_name(text) or verdict

@@ -20,14 +20,21 @@ _shardplan_start() {
   # dash and ash skip the EXIT trap when a signal ends them.
   trap 'exit 130' INT
   trap 'exit 143' TERM
-  # The trailing slash says that the folder stands in for an empty PYTHONPATH.
-  case ${PYTHONPATH-} in
-    '') PYTHONPATH=$SHARDPLAN_PATH/ ;;
-    *) PYTHONPATH=$PYTHONPATH:$SHARDPLAN_PATH ;;
-  esac
-  PYTEST_PLUGINS=${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}shardplan_runtime.plugin
+  # A variable that the command reads is left to the shims, which set it as pytest starts.
+  if [ ! -f "$_shardplan_command/route/PYTHONPATH" ]; then
+    if [ -n "${PYTHONPATH-}" ]; then
+      export PYTHONPATH="$PYTHONPATH:$SHARDPLAN_PATH"
+    elif [ -f "$_shardplan_command/route/plain_path" ]; then
+      export PYTHONPATH="$SHARDPLAN_PATH"
+    else
+      export PYTHONPATH="$SHARDPLAN_PATH/" # The slash says that the folder stands in for an empty entry.
+    fi
+  fi
+  if [ ! -f "$_shardplan_command/route/PYTEST_PLUGINS" ]; then
+    export PYTEST_PLUGINS="${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}shardplan_runtime.plugin"
+  fi
   PATH=$_shardplan_command/docker-shims:$_shardplan_command/shims:$PATH
-  export SHARDPLAN_PATH PYTHONPATH PYTEST_PLUGINS PATH
+  export SHARDPLAN_PATH PATH
 }
 
 # shardplan_split ID SHARDS: each pytest that this subshell starts runs this shard's part.

@@ -45,6 +45,13 @@ printf 'Metadata-Version: 2.1\nName: shardplan-runtime\nVersion: 2\n' >path/shar
 printf '%s\n' '[tox]' 'shardplan_runtime = shardplan_runtime.tox_plugin' \
   '[pytest11]' 'shardplan_runtime.plugin = shardplan_runtime.plugin' >path/shardplan_runtime-2.dist-info/entry_points.txt
 
+# The job may have no Python outside a container, so the plan has these words between the command's id and its text.
+mkdir route
+route=$(tr -d ' \t\r\n' <plan.json | sed -n "s/.*\"id\":\"$command\",//p" | sed 's/"command":.*//')
+for word in PYTHONPATH PYTEST_PLUGINS plain_path; do
+  case $route in *"\"$word\""*) : >"route/$word" ;; esac
+done
+
 mkdir facts
 fact() { printf %s "$2" >"facts/$1"; }
 fact mode "$mode"

@@ -37,6 +37,7 @@ class Notes:
     last_requests: list[str] = field(default_factory=list)  # No test follows these, so they fetch nothing for one.
     reads_index: str = ""
     unread_source: str = ""
+    calls: list[tuple[str, ...]] = field(default_factory=list)
     runs_exec: bool = False
     files_read: dict[str, str] = field(default_factory=dict)
 
@@ -59,6 +60,7 @@ class Notes:
             writes_outside=self.writes_outside,
             after_its_tests=(*self.after_its_tests, *self.last_requests),
             reads_index=self.reads_index,
+            calls=tuple(self.calls),
             runs_exec=self.runs_exec,
             files_read=tuple(map(FileText._make, self.files_read.items())),
         )

@@ -121,6 +121,7 @@ class Walk:
                 self.notes.cannot_see(f"defines a function in place of `{call.function}`")
 
     def _call(self, call: Call, scope: Scope) -> None:
+        self.notes.calls.append((*call.assignments, *call.words))
         tests_before = len(self.notes.runner_calls)
         if call.words:
             self._program(invocations.program_words(call.words, scope), call, scope)

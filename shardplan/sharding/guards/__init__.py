@@ -26,7 +26,7 @@ class Guards:
         text = command.text
         shards = target.shards_of[command.id]
         if target.runtime and command.id in target.runtime.commands:
-            text = runtime_lines.with_split(text, command.id, shards, target.dollar)
+            text = runtime_lines.with_split(text, command.id, shards, target.dollar, as_it_is=command.hides_path)
         marker = None
         if not step.prints_headers:
             marker = writing.timing_marker(command.id, target.dollar)

@@ -30,7 +30,9 @@ class Jobs:
             return command.text
         text = command.text
         if target.runtime and command.id in target.runtime.commands:
-            text = in_subshell(runtime_lines.with_split(text, command.id, target.shards_of[command.id], target.dollar))
+            shards = target.shards_of[command.id]
+            text = runtime_lines.with_split(text, command.id, shards, target.dollar, as_it_is=command.hides_path)
+            text = in_subshell(text)
         if step.head.prints_headers or step.joined or step.not_posix:
             return text
         return lines.with_marker(text, command.id)

@@ -19,7 +19,7 @@ class Shared(Guards):
         text = command.text
         owners = target.shards_of[command.id]
         if command.id in target.runtime.commands:
-            text = runtime_lines.with_split(text, command.id, owners, target.dollar)
+            text = runtime_lines.with_split(text, command.id, owners, target.dollar, as_it_is=command.hides_path)
         opening = lines.claim(command.id, owners, target.ranks[command.id])
         return lines.claimed(opening, text, target.dollar, isolate=_must_be_isolated(step, command))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardplan.model.finding import Finding, Note
 from shardplan.model.step import Step
 from shardplan.safety.index import has_unknown_guard, shards_itself
-from shardplan.verify.check import claims, guards, named_jobs, plans, unguarded, validator, variables
+from shardplan.verify.check import claims, guards, named_jobs, plans, replanning, unguarded, validator, variables
 from shardplan.verify.check.fault import REBALANCE, Fault, Remark
 
 __all__ = ["REBALANCE", "Checked", "check_steps"]
@@ -46,6 +46,15 @@ def _is_sharded(step: Step) -> bool:
 
 
 def _check(step: Step, dollar: str) -> Iterator[Fault | Remark]:
+    found = list(_check_as_written(step, dollar))
+    yield from found
+    # A step that has been edited is refused for that very edit, which needs no second finding.
+    is_edited = any(isinstance(fault, Fault) for fault in found)
+    if (step.is_generated or step.jobs) and not is_edited:
+        yield from replanning.faults(step)
+
+
+def _check_as_written(step: Step, dollar: str) -> Iterator[Fault | Remark]:
     if step.jobs:
         yield from named_jobs.faults(step)
         return

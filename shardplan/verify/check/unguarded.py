@@ -9,7 +9,6 @@ from shardplan.model.variables import COUNT, INDEX
 from shardplan.quantities import plural
 from shardplan.safety.hooks import hook_reading_the_index
 from shardplan.safety.index import conftest_reading_the_index, has_unknown_guard, shards_itself
-from shardplan.safety.obstacles import obstacle_to_sharding
 from shardplan.verify.check.fault import Fault, Remark
 
 _FIXED_COUNT = re.compile(r"--(?:num-shards|splits)[= ]+[\"']?(\d{1,6})\b")
@@ -27,17 +26,6 @@ def faults(step: Step) -> Iterator[Fault | Remark]:
             yield Fault("unreadable", command.line, message, f'Write it as `if [ "$${INDEX}" = "N" ]`.')
         elif not command.guard and not command.plan_reference and step.count > 1:
             yield from _in_every_job(step, command)
-    if step.is_generated:
-        cut = [test for test in step.tests if _is_cut(test)]
-        if obstacle := obstacle_to_sharding(step, cut):
-            yield Remark(obstacle.line, f"it would not be sharded today: {obstacle.why}")
-
-
-def _is_cut(test: Command) -> bool:
-    """Where shards share work, others may take parts of a command that one shard owns."""
-    if test.split and test.split.planned.order:
-        return True
-    return test.guard is not None and len(test.guard.shards) > 1
 
 
 def is_shown_to_repeat(step: Step, test: Command) -> bool:

@@ -1,0 +1,341 @@
+"""Finds the code in a conftest or plugin that judges a whole pytest session, of which a shard has only a part.
+
+The planner reads the files that pytest would load, and the job those that it did load. Nothing is imported.
+What ends a session must be shown to only print or clean up. Other code must be shown to go by the session's totals.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple, Union
+
+SETTING = "harmless_hooks"
+
+_Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]  # noqa: UP007
+_MAX_BYTES = 4 << 20
+_ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
+_RUNS_AT_EXIT = ("atexit.register", "add_cleanup")
+_MOVES_SNAPSHOTS = ("get_location", "get_file_basename", "_get_file_basename")
+_STATUS = {"exitstatus", "testsfailed", "testscollected", "shouldfail", "shouldstop"}
+_RESULT = {"exitstatus", "testsfailed", "stats"}
+_STOPS = re.compile(r"(pytest\.(exit|fail)|sys\.exit|os\._exit|exit|quit)")
+_PASSES_THE_STATUS_ON = re.compile(r"(sys\.|os\._)exit\((int\()?[\w.]*exitstatus\)+")
+_NOTHING_COLLECTED = re.compile(r"[\w.]*exitstatus (==|is) (5|[\w.]*NO_TESTS_COLLECTED)")
+_FAILED = re.compile(r"[\w.]*(exitstatus|testsfailed)( (!=|>) (0|[\w.]*OK)| == (1|[\w.]*TESTS_FAILED))?")
+_EMPTY = re.compile(r"\[\]|\{\}|(\w+\.)?(list|dict|set|deque|Counter|OrderedDict)\(\)|(\w+\.)?defaultdict\(.*\)")
+_CHANGES_THE_ITEMS = re.compile(
+    r"session\.items(\[.*\])? [-+]?= |del \S*session\.items|session\.items\.(remove|pop|clear|sort|rev)"
+)
+
+_PURE_BUILTINS = set(dir(builtins)) - {"eval", "exec", "open", "setattr", "__import__"}
+_PURE_METHODS = {*dir(str), *dir(list), *dir(dict), *dir(set), "decode"}
+_PURE_IMPORTS = re.compile(
+    r"(os\.(path|environ|listdir|walk|scandir)|sys\.std(out|err)|json\.(dumps|loads?)|shutil\.(which|disk_usage)|pathlib|time"
+    r"|datetime|math|re|logging|warnings|gc|textwrap|collections|statistics|itertools|operator|platform|glob|traceback"
+    r"|pprint|contextlib|typing|tabulate|rich|psutil|tracemalloc)\b"
+)
+_LOOKS_OR_PRINTS = re.compile(
+    r"(get|has|is_|read|iter|with_|print)\w*|\w*memory_\w+|exists|r?glob|resolve|absolute|expanduser|joinpath|relative_to"
+    r"|stat|total_seconds|strftime|isoformat|most_common|poll|group|match|search|device_count"
+    r"|write_(line|sep)|line|sep|section|ensure_newline|flush|debug|info|warn(ing)?|error|exception|critical"
+)
+_CLEANS_UP = re.compile(
+    r"(close|stop|kill|terminate|shutdown|clean|tear_?down|destroy|dispose|remove|delete|drop|rm|unlink|clear|reset|restore"
+    r"|undo|disconnect|unregister|cancel|quit|wait|empty_cache|synchronize)(up|tree|dirs?|all|pg)?(_\w+)?"
+)
+_TERMINAL = re.compile(r"terminal|reporter|std(out|err)|\b_?(tw|tr)\.")
+_HARMLESS_PROGRAM = re.compile(
+    r"(rm|rmdir|p?kill|killall|echo|df|nvidia-smi|docker\b[^;&|]* (rm|stop|kill|down|prune))\b[^;&|>]*"
+)
+
+
+class Judge(NamedTuple):
+    path: Path
+    name: str  # Of the hook, fixture or other function.
+    why: str  # It completes a sentence about that function.
+    acts_on_success: bool = False  # It may act outside pytest on a good result, as by publishing.
+
+
+class _Import(NamedTuple):
+    module: str  # With the leading dots of a relative import.
+    name: str  # Empty where the module itself is meant.
+
+
+class Source:
+    """One Python file."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.text = text
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return list(ast.walk(ast.parse(self.text)))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return []
+
+    @cached_property
+    def functions(self) -> list[_Function]:
+        return [node for node in self.nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
+
+    @cached_property
+    def imports(self) -> dict[str, _Import]:
+        found = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    found[alias.asname or alias.name] = _Import(alias.name, "")
+            elif isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (node.module or "")
+                for alias in node.names:
+                    name = alias.name.replace("*", "")
+                    found[alias.asname or name or f"*{module}"] = _Import(module, name)
+        return found
+
+    def full_name(self, called: str) -> str | None:
+        """A dotted name with its import spelled out. None if it starts with no import."""
+        first, dot, rest = called.partition(".")
+        if first in self.imports:
+            module, name = self.imports[first]
+            return _joined(module, name) + dot + rest
+        return called if any(name.startswith(f"{first}.") for name in self.imports) else None
+
+    def imported(self, module: str, root: Path) -> Source | None:
+        """The checkout's own module of this name, as a folder above this file would provide it."""
+        level = len(module) - len(module.lstrip("."))
+        above = [folder for folder in self.path.parents if folder.is_relative_to(root)]
+        folders = above[level - 1 : level] if level else [*above, *(folder / "src" for folder in above)]
+        return module_in(folders, module.lstrip("."))
+
+    def imported_files(self, root: Path) -> Iterator[Source]:
+        for module, name in self.imports.values():
+            found = self.imported(_joined(module, name), root) or self.imported(module, root)
+            if found:
+                yield found
+
+
+def _joined(module: str, name: str) -> str:
+    return module + name if module.endswith(".") or not name else f"{module}.{name}"
+
+
+def module_in(folders: Iterable[Path], module: str) -> Source | None:
+    for folder in folders:
+        place = folder.joinpath(*module.split("."))
+        for path in (place / "__init__.py", Path(f"{place}.py")):
+            if found := read_source(path):
+                return found
+    return None
+
+
+def read_source(path: Path) -> Source | None:
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return _source(path, file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace"))
+    except OSError:
+        return None
+
+
+_source = lru_cache(maxsize=512)(Source)
+
+
+class _Act(NamedTuple):
+    code: str
+    is_a_verdict: bool  # It fails the run or sets its status. Any other is a call that may do anything.
+    conditions: tuple[str, ...]
+
+
+class _Reading:
+    """All that some code does beyond printing and cleaning up, with the checkout's functions that it calls."""
+
+    def __init__(self, source: Source, root: Path, code: Iterable[ast.AST]) -> None:
+        self.acts: list[_Act] = []
+        self.names: set[str] = set()
+        self._root = root
+        self._followed: set[ast.AST] = set()
+        self._block(source, code, ())
+
+    def _block(self, source: Source, code: Iterable[ast.AST], conditions: tuple[str, ...]) -> None:
+        for node in code:
+            if isinstance(node, ast.If):
+                self._block(source, [node.test], conditions)
+                self._block(source, node.body, (*conditions, ast.unparse(node.test)))
+                self._block(source, node.orelse, (*conditions, f"not ({ast.unparse(node.test)})"))
+                continue
+            if isinstance(node, (ast.Name, ast.Attribute)):
+                self.names.add(_last_name(node))
+            if isinstance(node, (ast.Assert, ast.Raise)) or _sets_the_status(node):
+                self._add(node, conditions, is_a_verdict=True)
+            elif isinstance(node, ast.Call):
+                self._call(source, node, conditions)
+            self._block(source, ast.iter_child_nodes(node), conditions)
+
+    def _add(self, node: ast.AST, conditions: tuple[str, ...], *, is_a_verdict: bool) -> None:
+        # A shard has that status only if the whole command selects no test.
+        if not any(map(_NOTHING_COLLECTED.fullmatch, conditions)):
+            self.acts.append(_Act(ast.unparse(node), is_a_verdict, conditions))
+
+    def _call(self, source: Source, call: ast.Call, conditions: tuple[str, ...]) -> None:
+        called = ast.unparse(call.func)
+        imported = source.full_name(called)
+        if _STOPS.fullmatch(imported or called):
+            if not _PASSES_THE_STATUS_ON.fullmatch(ast.unparse(call)):
+                self._add(call, conditions, is_a_verdict=True)
+            return
+        name = (imported or called).rpartition(".")[2]
+        module = (imported or "").removesuffix(name)
+        home = source.imported(module.rstrip(".") if module.strip(".") else module, self._root) if module else source
+        functions = [function for function in home.functions if function.name == name] if home else []
+        for function in functions:
+            if home and function not in self._followed:
+                self._followed.add(function)
+                self._block(home, function.body, conditions)
+        if not functions and not _is_harmless(call, called, imported):
+            self._add(call.func, conditions, is_a_verdict=False)
+
+
+def _last_name(node: ast.AST) -> str:
+    return getattr(node, "attr", "") or getattr(node, "id", "")
+
+
+def _sets_the_status(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in _STATUS
+
+
+def _is_harmless(call: ast.Call, called: str, imported: str | None) -> bool:
+    name = (imported or called).rpartition(".")[2]
+    if isinstance(call.func, ast.Lambda):
+        return True  # Its body is read in its place.
+    if name == "open":
+        given = [*call.args[called == "open" :][:1], *(word.value for word in call.keywords if word.arg == "mode")]
+        return all(ast.unparse(mode) in ("'r'", "'rb'", "'rt'") for mode in given)
+    if imported is None and called == name:
+        return name in _PURE_BUILTINS
+    if imported is None:
+        if name in _PURE_METHODS or (name == "write" and _TERMINAL.search(called)):
+            return True
+    elif imported.startswith(("subprocess.", "os.system")):
+        texts = [node.value for word in call.args[:1] for node in ast.walk(word) if isinstance(node, ast.Constant)]
+        return bool(_HARMLESS_PROGRAM.fullmatch(" ".join(map(str, texts))))
+    elif imported.startswith(("requests.", "httpx.")):
+        return False
+    elif _PURE_IMPORTS.match(imported) and not name.startswith(("write", "touch", "rename", "symlink")):
+        return True
+    return bool(_LOOKS_OR_PRINTS.fullmatch(name) or _CLEANS_UP.fullmatch(name))
+
+
+def judges_in(source: Source, root: Path) -> Iterator[Judge]:
+    """`root` holds the modules whose functions are followed."""
+    if not source.nodes and (hook := _ENDS_A_SESSION.search(source.text)):
+        yield Judge(source.path, hook[0], "is in a file that this Python cannot parse")
+    in_functions = {node for function in source.functions for node in ast.walk(function)}
+    kept = [node for node in source.nodes if node not in in_functions or _sets_an_attribute(node)]
+    tallies = _tallies(kept, source.nodes)
+    for name, code in _endings(source):
+        reading = _Reading(source, root, code)
+        if reading.acts:
+            why = f"runs as a session ends, and is not seen to only print or clean up (`{_start(reading)}`)"
+            yield Judge(source.path, name, why, _acts_on_success(reading, tallies))
+    for function in source.functions:
+        if judge := _goes_by_totals(source, root, function, tallies):
+            yield judge
+
+
+def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
+    """The code that runs when a session ends, by the name that it goes by."""
+    for function in source.functions:
+        decorators = " ".join(map(ast.unparse, function.decorator_list))
+        if _ENDS_A_SESSION.fullmatch(function.name) or _ENDS_A_SESSION.search(decorators):
+            yield function.name, list(function.body)
+        elif function.name == "pytest_cmdline_main":
+            yield function.name, _after_the_yield(function)
+        elif "atexit.register" in decorators:
+            yield function.name, list(function.body)
+    for node in source.nodes:
+        if isinstance(node, ast.Assign) and _ENDS_A_SESSION.fullmatch(_last_name(node.targets[0])):
+            yield _last_name(node.targets[0]), [ast.Call(node.value, [], [])]
+        elif isinstance(node, ast.Call) and node.args:
+            called = ast.unparse(node.func)
+            if (source.full_name(called) or called).endswith(_RUNS_AT_EXIT):
+                yield _last_name(node.args[0]) or "lambda", [ast.Call(node.args[0], node.args[1:], node.keywords)]
+
+
+def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: set[str]) -> Judge | None:
+    """For a fixture, and for a hook that runs with each test."""
+    if function.name in _MOVES_SNAPSHOTS and "syrupy" in source.text:
+        return Judge(source.path, function.name, "moves snapshots, so a shard cannot tell which are unused")
+    decorators = " ".join(map(ast.unparse, function.decorator_list))
+    is_a_hook = function.name.startswith("pytest_runtest")
+    if not is_a_hook and "fixture" not in decorators:
+        return None
+    if _CHANGES_THE_ITEMS.search(ast.unparse(function)):
+        return Judge(source.path, function.name, "changes `session.items` once tests run")
+    if re.search(r"scope='(session|package)'", decorators):
+        teardown = _Reading(source, root, [*_after_the_yield(function), *_finalizers(function)])
+        own = list(ast.walk(function))
+        if teardown.acts and teardown.names & (_RESULT | tallies | _tallies(own, own)):
+            why = f"acts on what the whole session did, in its teardown (`{_start(teardown)}`)"
+            return Judge(source.path, function.name, why, _acts_on_success(teardown, set()))
+    reading = _Reading(source, root, function.body)
+    for act in reading.acts:
+        asked = " ".join((*act.conditions, act.code))
+        is_a_threshold = act.is_a_verdict and reading.names & tallies and (is_a_hook or re.search(r" [<>]=? ", asked))
+        if is_a_threshold or (is_a_hook and re.search(r"\b(testsfailed|testscollected|session\.items)\b", asked)):
+            return Judge(source.path, function.name, f"goes by the session's other tests (`{act.code[:60]}`)")
+    return None
+
+
+def _after_the_yield(function: _Function) -> list[ast.AST]:
+    nodes = list(ast.walk(function))
+    places = [(node.lineno, node.col_offset) for node in nodes if isinstance(node, ast.Yield)]
+    statements = [node for node in nodes if isinstance(node, ast.stmt)] if places else []
+    return [node for node in statements if (node.lineno, node.col_offset) > min(places)]
+
+
+def _finalizers(function: _Function) -> Iterator[ast.AST]:
+    for node in ast.walk(function):
+        if isinstance(node, ast.Call) and _last_name(node.func) == "addfinalizer" and node.args:
+            yield ast.Call(node.args[0], [], [])
+
+
+def _sets_an_attribute(node: ast.AST) -> bool:
+    return any(isinstance(target, ast.Attribute) for target in _targets(node))
+
+
+def _targets(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.AnnAssign) and node.value:
+        return [node.target]
+    return node.targets if isinstance(node, ast.Assign) else []
+
+
+def _tallies(statements: list[ast.AST], scope: list[ast.AST]) -> set[str]:
+    """The names that start empty, or at nought and are then changed. Tests may add to them."""
+    stores = Counter(_last_name(node) for node in scope if isinstance(getattr(node, "ctx", None), ast.Store))
+    found = set()
+    for statement in statements:
+        for name in map(_last_name, _targets(statement)):
+            value = ast.unparse(statement.value)  # type: ignore[attr-defined]
+            if _EMPTY.fullmatch(value) or (value in ("0", "0.0", "False", "True") and stores[name] > 1):
+                found.add(name)
+    return found - {""}
+
+
+def _acts_on_success(reading: _Reading, tallies: set[str]) -> bool:
+    outcomes = {name for name in tallies if re.search(r"(?i)fail|pass|result|outcome|error|ok|green", name)}
+    calls = [act for act in reading.acts if not act.is_a_verdict and not any(map(_FAILED.fullmatch, act.conditions))]
+    return bool(calls and reading.names & (_RESULT | outcomes))
+
+
+def _start(reading: _Reading) -> str:
+    return reading.acts[0].code.partition("\n")[0][:60]
