@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -60,16 +61,40 @@ class FolderStore:
         return f"{self._folder}/{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:32]}"
 
     def _find_folder(self) -> None:
-        with suppress(OSError):
+        try:
             self._stat(self._folder)
             return
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise StoreError(f"the folder cannot be read ({error.strerror})") from None
         if not self._may_create:
             raise StoreError("the folder is gone, or pytest runs in a container that does not mount it")
         try:
-            self._path.mkdir(parents=True, exist_ok=True)
+            _make_folder(self._path)
         except OSError as error:
             raise StoreError(f"the folder cannot be made ({error.strerror})") from None
         _remove_old_builds(self._path.parent)
+
+
+def _make_folder(path: Path) -> None:
+    """Whoever may write its parent may write it, whatever the umask. It gets its name only once that is so."""
+    if not path.parent.exists():
+        _make_folder(path.parent)
+    parent = path.parent.stat()
+    draft = path.with_name(f"shardplan-{os.urandom(16).hex()}")
+    draft.mkdir()
+    try:
+        (draft / ".shardplan").touch()  # A rename would replace another shard's folder while that was empty.
+        with suppress(OSError):
+            os.chown(draft, -1, parent.st_gid)
+        with suppress(OSError):
+            draft.chmod(stat.S_IMODE(parent.st_mode) & ~stat.S_ISVTX)  # Another user may be the one to clean up.
+        draft.rename(path)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not path.is_dir():
+            raise
 
 
 def _remove_old_builds(root: Path) -> None:

@@ -8,10 +8,10 @@ from urllib.parse import parse_qsl, unquote_to_bytes, urlsplit
 from .store import StoreError
 
 _DEFAULT_PORT = 6379
-_CERTIFICATES = "ssl_ca_certs"  # As redis-py spells it.
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")  # As redis-py spells them.
 _MALFORMED = (
-    f"SHARDPLAN_SHARE is not of the form redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE][?{_CERTIFICATES}=FILE], "
-    "with / ? # @ [ ] and % in the password percent-encoded"
+    "SHARDPLAN_SHARE is not of the form redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], "
+    f"with / ? # @ [ ] and % in the password percent-encoded. Only rediss:// takes options: {', '.join(_TLS_FILES)}"
 )
 
 
@@ -35,11 +35,13 @@ class RedisAddress:
         has_a_plain_path = re.fullmatch(r"/?|/[0-9]+/?", parts.path)
         if not parts.hostname or not has_a_plain_path or parts.fragment or "@" in parts.query:
             raise StoreError(_MALFORMED)
-        if options.keys() - {_CERTIFICATES}:
+        self.uses_tls = parts.scheme == "rediss"
+        if options.keys() - set(_TLS_FILES) or (options and not self.uses_tls):
             raise StoreError(_MALFORMED)
         self.host = parts.hostname
-        self.uses_tls = parts.scheme == "rediss"
-        self.certificates = options.get(_CERTIFICATES)
+        self.authorities, self.certificate, self.key = map(options.get, _TLS_FILES)
+        if self.key and not self.certificate:
+            raise StoreError("SHARDPLAN_SHARE has ssl_keyfile, but no ssl_certfile")
         self.database = int(parts.path.strip("/") or 0)
         # As in redis-cli, a lone word before the @ is the password.
         self.credentials = [_Secret(unquote_to_bytes(word)) for word in (parts.username, parts.password) if word]

@@ -13,6 +13,7 @@ from .store import StoreError
 
 TIMEOUT_S = 5  # For connecting, and again for each exchange. A healthy server needs a thousandth of it.
 _MAX_REPLY_BYTES = 16 << 20
+_WRONG_HOST = (62, 64)  # X509_V_ERR_HOSTNAME_MISMATCH and X509_V_ERR_IP_ADDRESS_MISMATCH.
 
 
 class Refusal(str):
@@ -41,7 +42,11 @@ class Connection:
         """Sends the commands at once, and returns the reply to each."""
         self._deadline = now() + TIMEOUT_S
         self._socket.settimeout(TIMEOUT_S)
-        self._socket.sendall(b"".join(map(_encoded, commands)))
+        try:
+            self._socket.sendall(b"".join(map(_encoded, commands)))
+        except OSError:
+            self._receive()  # In TLS 1.3, a server's reason for refusing our certificate comes after the handshake.
+            raise
         return [self._reply(may_nest=True) for _ in commands]
 
     def _connect(self, address: RedisAddress) -> socket.socket:
@@ -62,14 +67,26 @@ class Connection:
         import ssl  # It is slow to import, and every claim in the shell starts a Python.
 
         try:
-            context = ssl.create_default_context(cafile=address.certificates)
+            context = ssl.create_default_context(cafile=address.authorities)
         except OSError:
             raise StoreError("the file that ssl_ca_certs names holds no certificate that can be read") from None
+        # Python 3.13 turns this on. It rejects many a private authority that redis-cli and older Pythons accept.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if address.certificate:
+            try:
+                # With no password at all, OpenSSL would ask the terminal for one.
+                context.load_cert_chain(address.certificate, address.key, password="")
+            except OSError:
+                raise StoreError("ssl_certfile and ssl_keyfile name no certificate with its unencrypted key") from None
         self._socket.settimeout(self._time_left())
         try:
             self._socket = context.wrap_socket(self._socket, server_hostname=address.host)
-        except ssl.SSLCertVerificationError:
-            raise StoreError("Redis's certificate is not trusted for its host; see ssl_ca_certs") from None
+        except ssl.SSLCertVerificationError as error:
+            if error.verify_code in _WRONG_HOST:  # OpenSSL's words for these quote the host.
+                raise StoreError("Redis's certificate is for another host") from None
+            raise StoreError(f"Redis's certificate is not trusted ({error.verify_message}); see ssl_ca_certs") from None
+        except socket.timeout:  # noqa: UP041 (In Python 3.9 it is no TimeoutError.)
+            raise StoreError("Redis did not answer the TLS handshake; if it has no TLS, use redis://") from None
 
     def _log_in(self, address: RedisAddress) -> None:
         # The server's own words are left out, since some errors repeat the command's arguments.

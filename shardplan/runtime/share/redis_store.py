@@ -54,13 +54,13 @@ class RedisStore:
             try:
                 self._connection = self._connection or Connection(self._address)
             except Exception as error:  # A plugin that bars the network raises errors of its own.
-                raise StoreError(_describe(error), may_have_written=is_unanswered) from None
+                raise StoreError(_describe(error, self._address), may_have_written=is_unanswered) from None
             try:
                 replies = self._connection.exchange(commands)
             except Exception as error:
                 self.close()
                 is_unanswered = True
-                fault = _describe(error)
+                fault = _describe(error, self._address)
                 continue
             except BaseException:
                 self.close()  # After a test's time-out, the late reply would pass for that to the next claim.
@@ -76,15 +76,24 @@ class RedisStore:
         raise StoreError(fault, may_have_written=True)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception, address: RedisAddress) -> str:
     if isinstance(error, StoreError):
         return str(error)
     if isinstance(error, (TimeoutError, socket.timeout)):
         return f"Redis did not answer in {TIMEOUT_S} s"
+    # OpenSSL's name for the fault is fixed text. An alert is the server's refusal.
+    reason = str(getattr(error, "reason", None) or "closed").lower().replace("_", " ")
+    if address.uses_tls and (
+        isinstance(error, (ConnectionResetError, BrokenPipeError)) or type(error).__module__ == "ssl"
+    ):
+        if "alert" in reason and re.search("certificate|unknown ca|handshake failure", reason):
+            wish = "refused the client certificate" if address.certificate else "may want a client certificate"
+            return f"Redis {wish} ({reason}); see ssl_certfile"
+        if "wrong version" in reason or "record layer" in reason:
+            return "what answers at Redis's address has no TLS; use redis://"
+        return f"TLS with Redis failed ({reason})"
     if isinstance(error, ConnectionResetError):
         return "Redis closed the connection; if it wants TLS, use rediss://"
-    if type(error).__module__ == "ssl":
-        return "TLS with Redis failed; if it has none, use redis://"
     if isinstance(error, OSError) and error.errno:
         return f"Redis cannot be reached ({os.strerror(error.errno)})"
     if isinstance(error, ValueError):
