@@ -30,6 +30,7 @@ class Job:
     chunks: dict = field(default_factory=dict)
     status: int = None
     retried: bool = False
+    agent: subprocess.Popen = None
 
     @property
     def log(self):
@@ -54,7 +55,6 @@ class Build(LoopbackServer):
         super().__init__()
         self.checkout, self.path, self.api, self.number, self.env = checkout, path, api, number, env
         self.jobs, self.uploads, self.annotations, self.artifacts, self.meta_data = [], [], [], [], {}
-        self._offered = []
         if api:
             api.add_build(number)
 
@@ -66,7 +66,7 @@ class Build(LoopbackServer):
         """Starts an agent, which takes this one job."""
         count = count or step.get("parallelism")
         job = self._offer(step, index, count, retry_of, env)
-        self._start_agent()
+        self._start_agent(job)
         return self._finished(job, index, count, retry_of)
 
     def run_side_by_side(self, step):
@@ -74,7 +74,7 @@ class Build(LoopbackServer):
         count = step["parallelism"]
         jobs = [self._offer(step, index, count, None, {}) for index in range(count)]
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(lambda _: self._start_agent(), jobs))
+            list(pool.map(self._start_agent, jobs))
         return [self._finished(job, index, count, None) for index, job in enumerate(jobs)]
 
     def _offer(self, step, index, count, retry_of, env):
@@ -90,7 +90,6 @@ class Build(LoopbackServer):
         job = Job(step, {name: str(value) for name, value in (given | step.get("env", {}) | env).items()})
         job.env["BUILDKITE_JOB_ID"] = job.id
         self.jobs.append(job)
-        self._offered.append(job)
         if retry_of:
             retry_of.retried = True
         return job
@@ -104,21 +103,21 @@ class Build(LoopbackServer):
     def run_shards(self, step, **env):
         return [self.run(step, index, **env) for index in range(step["parallelism"])]
 
-    def _start_agent(self):
+    def _start_agent(self, job):
         with tempfile.TemporaryDirectory() as scratch:
             folders = [f"--{name}-path={scratch}/{name}" for name in ("build", "plugins", "hooks", "sockets")]
-            options = ["--disconnect-after-job", "--no-ssh-keyscan", "--ping-mode=poll-only", "--no-feature-reporting"]
+            options = [f"--acquire-job={job.id}", "--no-ssh-keyscan", "--ping-mode=poll-only", "--no-feature-reporting"]
             env = with_our_python(
                 BUILDKITE_AGENT_ENDPOINT=f"{self.origin}/v3", BUILDKITE_AGENT_TOKEN=AGENT_TOKEN, **self.env
             )
             env["PATH"] = self.env.get("PATH") or f"{self.path}{os.pathsep}{env['PATH']}"
-            done = subprocess.run(
-                [Path(self.path, "buildkite-agent"), "start", *options, *folders],
-                env=env,
-                capture_output=True,
-                timeout=300,
-            )
-        assert done.returncode == 0, done.stderr.decode()
+            command = [Path(self.path, "buildkite-agent"), "start", *options, *folders]
+            with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job.agent:
+                try:
+                    log = job.agent.communicate(timeout=300)[0]
+                finally:
+                    job.agent.kill()
+        assert job.agent.returncode == 0, log.decode()
 
     def _publish(self, job, index, count, retry_of):
         stamps = re.findall(rb"_bk;t=(\d+)", job.log)
@@ -155,9 +154,6 @@ class Build(LoopbackServer):
                 },
                 {},
             )
-        if path == "ping":
-            job = self._offered.pop(0) if self._offered else None
-            return 200, {"job": {"id": job.id}} if job else {}, {}
         if path.endswith("/artifacts/search"):
             current = {job.id for job in self.jobs if not job.retried or query.get("include_retried_jobs") == "true"}
             found = [a for a in self.artifacts if fnmatchcase(a["path"], query["query"]) and a["job_id"] in current]
@@ -174,7 +170,7 @@ class Build(LoopbackServer):
             job.chunks[int(query["sequence"])] = gzip.decompress(request.body)
             return 200, {}, {}
         body = json.loads(request.body or "{}")
-        if action == "accept":
+        if action == "acquire":
             return (
                 200,
                 {
@@ -216,6 +212,7 @@ class Build(LoopbackServer):
             )
         if action == "finish":
             job.status = int(body["exit_status"])
+            job.agent.terminate()  # It would sleep for up to a second before it left by itself.
         elif action == "data/set":
             self.meta_data[body["key"]] = body["value"]
         elif action == "pipelines":

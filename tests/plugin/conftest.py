@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,7 +15,6 @@ def agent_folder():
     program = shutil.which("buildkite-agent")
     if not program:
         pytest.skip("the real buildkite-agent is not on PATH; .ci/run installs it")
-    assert "version 3." in subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     return Path(program).parent
 
 
