@@ -23,8 +23,8 @@ _OWN_KEYS = frozenset(
     "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
 )
 _NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", "automatic_shard", "mirror", "label")
-_AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \(mi\w+\))?")
-_AMD_DEVICE = re.compile(r"mi\d+[a-z]?(?:_[a-z]+)?(?:_(?P<gpus>\d{1,3}))?")
+_AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \((?:mi|gfx)\w+\))?")
+_AMD_DEVICE = re.compile(r"(?:mi|gfx)\d+[a-z]?(?:_[a-z]+)?(?:_(?P<gpus>\d{1,3}))?")
 _AMD_TIMEOUT_MINUTES = 180  # An AMD job with no timeout of its own gets this, and not its step's.
 _CONFIG_FILE = "ci_config.yaml"
 # vLLM's sharder parts the files that take longer than this. A step that was taken over from it says so in its `env`,

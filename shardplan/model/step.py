@@ -76,6 +76,7 @@ class Step:
     unseen: Obstacle | None = None  # An image or a plugin decides what it runs.
     folder: Folder = field(default_factory=Folder)
     env: Mapping[str, str] = field(default_factory=dict)  # With the pipeline's own.
+    has_full_checkout: bool = True  # False where it tells the agent to skip that, or to make it sparse.
     plugins: tuple[Plugin, ...] = ()
     artifact_paths: tuple[str, ...] = ()
     conventions: Conventions = field(default_factory=Conventions)
@@ -110,6 +111,7 @@ class Step:
     group_key: str = ""
     waits_for: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
     is_optional: bool = False  # A build runs it only when someone asks, or never.
+    may_fail_softly: bool = False  # Some failures, or all, leave the build green.
     priority: int = 0
     concurrency: int | None = None
     concurrency_group: str = ""

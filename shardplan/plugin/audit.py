@@ -46,6 +46,7 @@ class _Expected(BaseModel):
     manifests: bool
     test_s: list[float] | None = None
     keys: list[str] = []  # Of the Buildkite steps that stand for it. An older planner leaves them out.
+    may_fail_softly: bool = False
     scripts: list[list[str]] = []  # Its commands, since a generator may hide them from a job's log.
 
 
@@ -102,7 +103,9 @@ def _uploaded(text: str) -> dict[str, _Expected]:
 
 def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expected]:
     expected = {
-        step.key: _Expected(shards=step.count, manifests=step.leaves_manifests, keys=step.keys)
+        step.key: _Expected(
+            shards=step.count, manifests=step.leaves_manifests, keys=step.keys, may_fail_softly=step.may_fail_softly
+        )
         for step in select(steps, options.step)
         if step.count > 1 and not step.unseen
     }
@@ -189,10 +192,15 @@ def _take_out_what_needs_logs(audit: StepAudit) -> list[str]:
     return [f"`{finding.test}` of `{audit.key}`" for finding in unseen]
 
 
-def _fails_the_build(audit: StepAudit, keys: list[str]) -> bool:
+def _fails_the_build(audit: StepAudit, expected: _Expected) -> bool:
     """Tests that a failure kept from running only get a warning, provided that the failure shows in the build."""
     if not audit.findings:
         return False
+    keys = expected.keys or [audit.key]
+    if expected.may_fail_softly:
+        # A failure that the step allows may stop a shard anywhere, and one that it does not has failed the build.
+        outcome = _ask_about_step(keys, "outcome")
+        return outcome == "passed" or (not outcome and all(shard.state == "passed" for shard in audit.shards))
     if any(finding.code != "not-reached" for finding in audit.findings):
         return True
     # A session that just stopped may have left its job green, and so may one whose failure a script swallowed.
@@ -210,7 +218,7 @@ def _report(audits: list[StepAudit], expected: dict[str, _Expected], warning: st
     if audits:
         blocks.append(audits_as_markdown(audits))
 
-    fails = any(_fails_the_build(audit, expected[audit.key].keys or [audit.key]) for audit in audits)
+    fails = any(_fails_the_build(audit, expected[audit.key]) for audit in audits)
     style: agent_cli.Style = "success"
     if fails:
         style = "error"

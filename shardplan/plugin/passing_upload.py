@@ -100,7 +100,11 @@ def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders:
             planned = sources[step].expected
             # Manifests are uploaded only from a step in which we can still see the commands that leave them.
             has_manifests = planned["manifests"] and step.leaves_manifests
-            expected[step.key] = planned | {"manifests": has_manifests, "keys": step.keys}
+            expected[step.key] = planned | {
+                "manifests": has_manifests,
+                "keys": step.keys,
+                "may_fail_softly": step.may_fail_softly,
+            }
         return expecting(as_written(template), expected)
 
     return with_audits(upload, list(sources), audit_step)

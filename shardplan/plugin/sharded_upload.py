@@ -74,4 +74,10 @@ def can_be_audited(step: Step) -> bool:
 
 def expected_of(step: Step, test_s: list[float] | None) -> dict[str, Any]:
     """What the step's audit must find. `test_s` is each shard's forecast."""
-    return {"shards": step.count, "manifests": step.leaves_manifests, "test_s": test_s, "keys": step.keys}
+    return {
+        "shards": step.count,
+        "manifests": step.leaves_manifests,
+        "test_s": test_s,
+        "keys": step.keys,
+        "may_fail_softly": step.may_fail_softly,
+    }

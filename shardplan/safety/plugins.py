@@ -58,15 +58,17 @@ def is_named_like_a_test_runner(plugin: Plugin) -> bool:
 
 
 def hides_the_checkout(step: Step) -> bool:
-    """Whether the step says that its container gets no checkout. An image may still hold a copy, of any age."""
+    """Whether the step says that its commands get no checkout, or a part. An image may hold a copy, of any age."""
     for plugin in step.plugins:
+        if short_name(plugin) in ("skip-checkout", "sparse-checkout"):
+            return True
         checkout = plugin.options.get("checkout")
         if short_name(plugin) == "kubernetes" and isinstance(checkout, dict) and _is_on(checkout.get("skip")):
             return True
         is_mounted = _is_on(plugin.options.get("mount-checkout", True)) or _mounts_it_by_hand(plugin)
         if short_name(plugin) == "docker" and not is_mounted:
             return True
-    return False
+    return not step.has_full_checkout
 
 
 def may_hide_the_checkout(step: Step) -> bool:

@@ -61,8 +61,9 @@ def test_an_item_that_ends_in_a_newline_is_found_and_mended(project):
     assert ran(build(project)) == ["a", "b"]
 
 
-def test_a_native_amd_step_is_refused_a_test_that_can_hide_a_failure(project):
-    project.pipeline("pytest a; pytest b", "pytest c", device="mi355_dpx")
+@pytest.mark.parametrize("device", ["mi355_dpx", "gfx1151", "gfx1201_2", "gfx90a"])
+def test_a_native_amd_step_is_refused_a_test_that_can_hide_a_failure(project, device):
+    project.pipeline("pytest a; pytest b", "pytest c", device=device)
     assert "can hide a failure" in project.plan("--shards", 2)["reason"]
 
 
@@ -80,6 +81,14 @@ def test_an_amd_device_names_its_gpus(project):
     project.write(SETTINGS, "preflight: true")
     assert project.plan("--shards", 2, "--write")["peak_gpus"] == 16
     assert "preflight --gpus 8" in project.read()
+
+
+def test_a_gfx_device_takes_the_history_of_its_own_model(project):
+    project.pipeline("pytest a", device="gfx1201")
+    other = project.timings({"pytest a": 50}, queue="amd_gfx1151", name="other.csv")
+    own = project.timings({"pytest a": 5}, queue="amd_gfx1201", name="own.csv")
+    plan = project.plan("--budget", "20m", "--timings", other, "--timings", own)
+    assert plan["shards"][0]["test_s"] == pytest.approx(300, rel=0.02)
 
 
 def test_a_step_with_no_key_keeps_the_one_that_the_generator_derives(project):

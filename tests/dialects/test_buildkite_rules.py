@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness import PIPELINE, ran
+from tests.harness import PIPELINE, SETTINGS, ran
 
 TESTS = "commands: [pytest a, pytest b]"
 
@@ -102,3 +102,49 @@ def test_a_windows_step_gets_no_guards(project, command, fields):
 def test_a_posix_step_is_not_taken_for_one(project, command, fields):
     project.pipeline(command, "pytest b", **fields)
     assert len(project.plan("--shards", 2)["shards"]) == 2
+
+
+SKIP, SPARSE = {"checkout": {"skip": True}}, {"checkout": {"sparse": {"paths": ["t"]}}}
+
+
+@pytest.mark.parametrize(
+    ("top", "fields", "is_full"),
+    [
+        ({}, SKIP, False),
+        ({}, SPARSE, False),
+        (SKIP, {"checkout": {"depth": 1}}, False),
+        (SPARSE, {"checkout": {"skip": False}}, False),
+        ({}, {"checkout": {"skip": "$SKIP"}}, False),
+        ({"env": {"BUILDKITE_SKIP_CHECKOUT": True}}, {}, False),
+        ({}, {"env": {"BUILDKITE_GIT_SPARSE_CHECKOUT_PATHS": "t"}}, False),
+        ({}, {"env": {"BUILDKITE_REPO": ""}}, False),
+        ({}, {"plugins": [{"sparse-checkout#v1": {"paths": ["t"]}}]}, False),
+        (SKIP, {"checkout": {"skip": "false"}}, True),
+        ({"env": {"BUILDKITE_SKIP_CHECKOUT": True}}, {"checkout": {"skip": False}}, True),
+        ({"checkout": {"depth": 1}}, {}, True),
+    ],
+)
+def test_a_checked_in_plan_needs_a_full_checkout(project, suite, top, fields, is_full):
+    suite.add("a", "one")
+    suite.add("b", "one")
+    project.write(SETTINGS, "steps: {tests: {setup: [sparse-checkout]}}")
+    project.pipeline("pytest t")
+    project.run("balance", "--shards", 2, "--write")
+    project.write(PIPELINE, json.dumps(top | {"steps": [project.step() | fields]}))
+    findings = project.json("check", status=None)["findings"]
+    reason = project.plan("--shards", 2, "--write", status=None)["reason"]
+    if is_full:
+        assert not findings and not reason
+        return
+    assert "no full checkout" in findings[0]["message"] and "pass --inline" in reason
+    project.run("balance", "--shards", 2, "--write", "--inline")
+    assert "shardplans/" not in project.read()
+    project.run("check")
+
+
+@pytest.mark.parametrize("between", [{"type": "wait"}, {"type": "manual"}, {"type": "input"}, "input"], ids=str)
+def test_named_jobs_may_not_be_parted_by_a_step_of_any_spelling(project, between):
+    project.pipeline("pytest a", "pytest b")
+    project.run("balance", "--shards", 2, "--style", "jobs", "--write")
+    project.write(PIPELINE, json.dumps({"steps": [project.step(0), between, project.step(1)]}))
+    assert [finding["code"] for finding in project.json("check", status=1)["findings"]] == ["jobs-differ"]

@@ -18,6 +18,7 @@ TWO = ("pytest a", "pytest b")
         (TWO, {"matrix": ["x", "y"]}, "matrix"),
         (("pytest c --part $$BUILDKITE_PARALLEL_JOB", *TWO), {"parallelism": 2}, "already shards"),
         (("bktec run", *TWO), {}, "already shards"),
+        (("bktest run", *TWO), {}, "already shards"),
         (("./run_tests.sh", *TWO), {"parallelism": 2}, "may pick its own tests"),
         (TWO, {"env": {"BUILDKITE_PARALLEL_JOB": "0"}}, "pins"),
         (TWO, {"plugins": [{"docker#v5": {"image": "x"}}]}, "propagate-environment"),

@@ -16,7 +16,7 @@ AUDIT = {
 UPLOAD = {"command": "true", "artifact_paths": ["shardplan-manifests/*.json"]}
 
 
-def audited(project, new_build, manifests, **attributes):
+def audited(project, new_build, manifests, audit=AUDIT, **attributes):
     """`attributes` are Buildkite's answers to `step get`."""
     for found in manifests:
         project.write(f"shardplan-manifests/{found['run']}.json", json.dumps(found).encode())
@@ -31,7 +31,7 @@ def audited(project, new_build, manifests, **attributes):
     build.route = answer
     if manifests:
         assert build.run(UPLOAD).status == 0
-    job = build.run(AUDIT)
+    job = build.run(audit)
     return job.status, build.annotations[-1]["body"]
 
 
@@ -48,6 +48,14 @@ def audited(project, new_build, manifests, **attributes):
 def test_shards_that_left_nothing(project, new_build, attributes, status, said):
     got, annotation = audited(project, new_build, [], **attributes)
     assert got == status and said in annotation
+
+
+@pytest.mark.parametrize(("outcome", "status"), [("soft_failed", 0), ("passed", 1)])
+def test_a_soft_failure_that_left_nothing_does_not_fail_the_audit(project, new_build, outcome, status):
+    project.pipeline("shardplan exec -- go test ./...", parallelism=2, soft_fail=[{"exit_status": 42}])
+    audit = {"plugins": AUDIT["plugins"]}
+    got, annotation = audited(project, new_build, [], audit, state="finished", outcome=outcome)
+    assert got == status and "missing-shard" in annotation
 
 
 def test_a_shard_that_is_missing_while_another_ran(project, new_build):

@@ -1,6 +1,7 @@
 """Buildkite's fields, each of which can be written in several ways."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from shardplan.config import as_list
@@ -113,10 +114,16 @@ def with_defaults(fields: Fields, top: Fields) -> dict[str, Any]:
     return merged
 
 
-def soft_fail_of(fields: Fields) -> Any:
-    """It is `true`, or a list of exit statuses. None means that every failure counts."""
-    given = fields.get("soft_fail")
-    return None if given in (False, "false", []) else given
+def has_full_checkout(checkout: Fields, env: Mapping[str, str]) -> bool:
+    """`checkout.skip` outranks its variable. A value that only the upload knows may be either."""
+    skip = _as_text(checkout.get("skip")) or env.get("BUILDKITE_SKIP_CHECKOUT", "")
+    is_sparse = checkout.get("sparse") or env.get("BUILDKITE_GIT_SPARSE_CHECKOUT_PATHS")
+    return skip.lower() in ("", "false", "0") and not is_sparse and env.get("BUILDKITE_REPO") != ""
+
+
+def may_fail_softly(fields: Fields) -> bool:
+    """`soft_fail` is `true`, or a list of exit statuses."""
+    return fields.get("soft_fail") not in (None, False, "false", [])
 
 
 def artifact_paths_of(fields: Fields) -> tuple[str, ...]:

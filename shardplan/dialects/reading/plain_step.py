@@ -37,6 +37,7 @@ def plain_step(key: str, node: Node, fields: Fields, settings: StepSettings, dia
         is_matrix=matrix is not None,
         stated_gpus=settings.gpus,
         is_optional=fields.get("skip") not in (None, False, "false", ""),
+        may_fail_softly=field.may_fail_softly(fields),
         priority=priority if isinstance(priority, int) else 0,
         concurrency=field.whole_number(fields, "concurrency"),
         concurrency_group=str(fields.get("concurrency_group") or key),
@@ -55,6 +56,6 @@ def _ambiguity(node: Node) -> Obstacle | None:
 
 
 def _why_no_follow_up(fields: Fields, lines: Mapping[str, int]) -> Obstacle | None:
-    if not field.soft_fail_of(fields):
+    if not field.may_fail_softly(fields):
         return None
     return Obstacle(min(lines.values()), "with `soft_fail` that job would also run when a shard has failed")

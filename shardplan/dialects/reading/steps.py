@@ -163,6 +163,7 @@ class _StepReader:
             plain_step(key, node, fields, self._settings_of(key, mirrors), self.dialect, self.document.path),
             queue=field.queue_of(fields) or field.queue_of(self.top),
             env=env,
+            has_full_checkout=field.has_full_checkout(field.checkout_of(self.top, fields), env),
             group_key=around.group_key,
             waits_for=around.waited_for_by(fields),
         )
@@ -203,6 +204,7 @@ class _StepReader:
             plain_step(key, written.node, written.fields, settings, self.dialect, self.document.path),
             label=field.label_of(own) or parent.label,
             env={**parent.env, **field.env_of(own)},
+            has_full_checkout=parent.has_full_checkout,
             waits_for=field.dependencies(own) or parent.waits_for,
             parent=parent,
             inherits_commands=inherits_commands,

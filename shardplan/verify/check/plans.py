@@ -8,6 +8,7 @@ from shardplan.model.step import Step
 from shardplan.quantities import plural
 from shardplan.runners import checkout
 from shardplan.runners.ids import file_of
+from shardplan.safety.plugins import hides_the_checkout
 from shardplan.sharding.follow_up import has_the_steps_setup
 from shardplan.verify.check import claims
 from shardplan.verify.check.fault import Fault
@@ -18,6 +19,10 @@ _MOST_SHARDS_NAMED = 16
 
 
 def faults(step: Step) -> Iterator[Fault]:
+    for entry in step.entries:
+        if entry.loader and entry.loader.plan and hides_the_checkout(step):
+            message = "it loads a checked-in plan, but its job has no full checkout"
+            yield Fault("stale-plan", entry.line, message, "Run `shardplan balance --write --inline`.")
     has_no_plan = False
     for command in step.commands:
         problem = command.split_problem
