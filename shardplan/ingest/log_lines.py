@@ -27,6 +27,8 @@ _BLANK_LINE_ABOVE = re.compile(rb"\n\x1b_bk;t=(\d{1,15})\x07\r*\n(?:\x1b_bk;t=\d
 _BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lines that may come between.
 # As with a header, it may come in mid-line, and one that follows a quote is the command that will print it.
 _CLAIM = re.compile(rf"""{CLAIM_START}(?<!["']{CLAIM_START})""".encode())
+# What mpirun's --tag-output and torchrun's --tee put before each piece that a rank prints, in mid-line too.
+_RANK_TAG = re.compile(rb"\[(?:\d+,\d+\]<std(?:out|err)>|(?:rank|default)\d+\]): ?")
 _ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
 _ECHO_ENDS = ("+++", "---", "~~~", "===")
 _AGENTS_TRAP = "trap 'kill -- $$' INT TERM QUIT; "
@@ -111,6 +113,7 @@ class LogLines:
 
     def _read_block(self, block: bytes) -> Iterator[Line]:
         """`block` starts and ends with a line feed."""
+        block = _RANK_TAG.sub(b"", block)
         # Once a line has gone out with no time, the log stays untimed. Later times could not be compared with it.
         if self.first is None and not self._gave_a_line:
             self._find_first_stamp(block)

@@ -42,6 +42,8 @@ class Sharing:
     """For each command, its stretch: a run of test commands with no set-up command between them."""
     owners_only: frozenset[int] = frozenset()
     """The commands that a shard may run only if it owns some of them."""
+    static: frozenset[int] = frozenset()
+    """The commands whose units stay with their owners."""
     file_of: Sequence[str] = ()
     """For each unit, the file that it is in, or "" for a whole command."""
     today: Sequence[Claim] = ()

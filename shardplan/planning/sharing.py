@@ -11,6 +11,7 @@ from shardplan.model.unit import Unit
 from shardplan.packing.problem import Sharing
 from shardplan.planning.written_claims import written_claims
 from shardplan.runners.ids import file_of
+from shardplan.runners.launchers import launch_in
 from shardplan.safety.follow_up import follow_up_work
 
 
@@ -18,10 +19,12 @@ def sharing_of(step: Step, units: Sequence[Unit], present: Sequence[int]) -> Sha
     """`present` is each unit's shard today. It is empty to plan from scratch."""
     stretch_of = {test: number for number, stretch in enumerate(step.stretches) for test in stretch}
     number_of = {command: number for number, command in enumerate(step.tests)}
+    cut = {unit.command for unit in units if unit.part}
     return Sharing(
         command_of=[number_of[unit.command] for unit in units],
         stretch_of=[stretch_of[test] for test in step.tests],
         owners_only=frozenset(number_of[command] for command in _left_to_their_owners(step, units)),
+        static=frozenset(number_of[test] for test in cut if _has_ranks(test)),
         file_of=[file_of(unit.part) for unit in units],
         today=written_claims(step, units, present),
     )
@@ -34,6 +37,11 @@ def obstacle_to_sharing(step: Step) -> Obstacle | None:
     return Obstacle(
         step.line, f"{why}. Pass --style guards or --no-share, or change `style` or `share` in the settings"
     )
+
+
+def _has_ranks(command: Command) -> bool:
+    """Ranks work in step, so each must know its files from the start."""
+    return any(launch_in(call.words) for call in command.effects.runner_calls)
 
 
 def _left_to_their_owners(step: Step, units: Sequence[Unit]) -> list[Command]:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from shardplan import shell
@@ -12,6 +13,7 @@ from shardplan.model.variables import INDEX
 from shardplan.runners import pytest_files, pytest_fixtures
 from shardplan.runners.base import Runner
 from shardplan.runners.ids import file_of, normal_target
+from shardplan.runners.launchers import launch_in
 from shardplan.runners.pytest_output import PytestOutput
 from shardplan.runners.pytest_targets import likely_targets
 from shardplan.shell.programs import unwrapped
@@ -52,7 +54,11 @@ class Pytest:
         found = []
         for call in shell_calls:
             words = _program_words(call.words)
-            if posixpath.basename(words[0]) in ("pytest", "py.test"):
+            launch = launch_in(words)
+            if launch and launch.pytest:
+                selection = _read_arguments(launch.pytest[1:], shows_its_targets="xargs" not in call.words)
+                found.append(replace(selection, can_be_cut=selection.can_be_cut and launch.stays_on_this_machine))
+            elif posixpath.basename(words[0]) in ("pytest", "py.test"):
                 # Under xargs, the targets are known only when it runs.
                 found.append(_read_arguments(words[1:], shows_its_targets="xargs" not in call.words))
         return tuple(found)

@@ -89,7 +89,8 @@ class PytestSession:
     @property
     def may_nest(self) -> bool:
         # After the tests, a failed test's captured output may hold the session that it started.
-        return self.is_open and (bool(self.running) or self._tests_are_over)
+        # Before them, the opening is another rank's, and the ranks' lines are read as one session's.
+        return self.is_open and (self._tests_are_over or not self._uses_xdist)
 
     def read(self, time: float, text: str, blank_line_at: float | None = None) -> None:
         if text.startswith("="):
@@ -118,7 +119,7 @@ class PytestSession:
     def _read_rule(self, time: float, text: str, blank_line_at: float | None) -> None:
         closing = _CLOSING.fullmatch(text.strip())
         if _is_opening_rule(text):
-            self._nested_sessions += 1
+            self._nested_sessions += bool(self.running) or self._tests_are_over
         elif self._nested_sessions:
             if closing:
                 self._nested_sessions -= 1

@@ -65,7 +65,7 @@ class Combiner:
             paths = [path for path in own if own[path]["attempt"] == last]
             paths = [path for path in paths if own[path]["session_key"] == self.session.key]
             if paths:
-                found[paths[0]] = own[paths[0]]
+                found.update({path: own[path] for path in paths})  # Each rank has its own.
             else:
                 missing.append(shard)
         # A retry of failed tests exists only on the shards where some failed.

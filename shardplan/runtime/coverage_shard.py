@@ -32,7 +32,7 @@ class CoverageSaver:
         self.session = session
         self.exit_status: int | None = None
         # No other attempt has this name, so a leftover that an agent uploads again overwrites nothing.
-        self.stem = job.folder / "coverage" / file_name(job.step, f"shard{job.shard}", job.attempt, session.key)
+        self.stem = job.folder / "coverage" / file_name(job.step, f"shard{job.shard}", job.attempt, session.number)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:

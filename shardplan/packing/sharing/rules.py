@@ -22,7 +22,7 @@ def allowed_claims(sharing: Sharing, blocks: Blocks, shards: list[list[int]]) ->
         units = tuple(blocks.joined[block].tolist()) if block in blocks.joined else (first_unit,)
         owner = owner_of[first_unit]
         commands = {sharing.command_of[unit] for unit in units}
-        if owner in closed or not _can_be_one_claim(sharing, commands, unit_counts):
+        if owner in closed or commands & sharing.static or not _can_be_one_claim(sharing, commands, unit_counts):
             pinned += [Claim((unit,), owner, (owner,)) for unit in units]
             continue
         takers = takers_of[commands.pop()]

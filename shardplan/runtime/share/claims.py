@@ -34,7 +34,8 @@ class Decision(NamedTuple):
 
 
 class Claims:
-    def __init__(self, shard: Shard, command: SharedCommand) -> None:
+    def __init__(self, shard: Shard, command: SharedCommand, *, takes_others: bool = True) -> None:
+        self._takes_others = takes_others
         self._shard = shard
         self._memory = shard.memory
         self._command = command
@@ -138,8 +139,8 @@ class Claims:
     def _leaves_to_its_owner(self, work: Work, name: str) -> bool:
         """A retry leaves what the first attempt left, so that nothing new comes between the units that it holds."""
         shard = self._shard
-        has_failed = bool(self._memory.get("failed"))
-        if work.owner == shard.index or not (has_failed or shard.is_repeat):
+        keeps_to_its_own = bool(self._memory.get("failed")) or not self._takes_others
+        if work.owner == shard.index or not (keeps_to_its_own or shard.is_repeat):
             return False
         if not work.is_planned and self._command.claims_before_a_start:
             return False  # The owner of a new file may have seen those all taken, and started no pytest.
@@ -149,7 +150,7 @@ class Claims:
             return False
         if shard.is_repeat:
             # A store that lost data may have lost this shard's claim, after the owner had seen it.
-            return bool(was_left) or (has_failed and shard.earlier_attempts_are_on_record())
+            return bool(was_left) or (keeps_to_its_own and shard.earlier_attempts_are_on_record())
         with suppress(StoreError):
             shard.put_if_absent(mark, "yes")
         return True
