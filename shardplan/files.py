@@ -1,7 +1,7 @@
 """Bounded reads and atomic writes."""
 
-import codecs
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -39,22 +39,17 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_utf8(path: Path, limit: int) -> str:
     """The file's text exactly, with its BOM and line ends."""
-    data = read_bytes(path, limit)
+    return decode(read_bytes(path, limit), path, "utf-8")
+
+
+def decode(data: bytes, place: object, encoding: str = "", errors: str = "strict") -> str:
+    """With no `encoding`, it is read as `json.loads` reads bytes: as UTF-8, UTF-16 or UTF-32, less any BOM."""
     try:
-        return data.decode("utf-8")
+        return data.decode(encoding or json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError("is not UTF-8 text", place=f"{path}:{line}", hint="Save it as UTF-8.") from error
-
-
-def decode_as_saved(data: bytes) -> str:
-    """Text from a file that Windows or a spreadsheet may have saved."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"is not {error.encoding.upper()} text"
+        raise InputError(message, place=f"{place}:{line}", hint="Save it as UTF-8.") from error
 
 
 def conflict_line(text: str) -> int | None:

@@ -15,6 +15,7 @@ from shardplan.formats.importer import Imported, Importer
 from shardplan.formats.outcomes import total_seconds
 from shardplan.history.evidence import gather
 from shardplan.history.lanes import Lane
+from shardplan.history.report_builds import FILES_THAT_SHOW_A_COPY
 from shardplan.history.sources import read_source
 from shardplan.history.store import Store
 from shardplan.model.job import Job, Run
@@ -72,6 +73,7 @@ def command(
     for path, source in zip(files, sources, strict=True):
         _check(path, source)
         jobs += source.jobs
+    _warn_of_copies(files, sources, build)
     new = Store(store).add(_not_yet_stored(jobs, Store(store)))
 
     summaries = [_summary(path, source, steps) for path, source in zip(files, sources, strict=True)]
@@ -93,6 +95,23 @@ def _check(path: Path, source: Imported) -> None:
         raise InputError("is a folder with no history in it", place=path, hint="Name the files.")
     if source.kind == job_log.FORMAT.name and not source.jobs[0].step:
         warn(f"{path}: its step is not known, so its set-up time counts for every step; pass --step KEY")
+
+
+def _warn_of_copies(files: Sequence[Path], sources: Sequence[Imported], build: str) -> None:
+    """Each shard of pytest-split saves the whole durations file, with new times for its own tests alone."""
+    tables = []
+    for path, source in zip(files, sources, strict=True):
+        if len(source.jobs) == 1 and source.jobs[0].source == "json":
+            tables.append((path, source.jobs[0].runs[0].tests))
+    if len(tables) < 2 or (build and len(tables) >= FILES_THAT_SHOW_A_COPY):
+        return
+    (path, tests), (other_path, others) = tables[:2]
+    in_both = tests.keys() & others.keys()
+    differing = [test for test in in_both if tests[test] != others[test]]
+    # Separate builds differ in nearly every time.
+    if differing and (build or len(differing) <= 0.9 * len(in_both)):
+        hint = "if each shard saved the whole file, some times are old. Save it with --clean-durations"
+        warn(f"{path} and {other_path} disagree on {plural(len(differing), 'test')}; {hint}")
 
 
 def _not_yet_stored(jobs: list[Job], store: Store) -> list[Job]:

@@ -9,7 +9,7 @@ import click
 from shardplan.cli.options import exclude_option, gate_options, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
-from shardplan.files import MIB, decode_as_saved
+from shardplan.files import MIB, decode
 from shardplan.history.inventory import require_steps
 from shardplan.history.name_times import recorded_names
 from shardplan.model.variables import COUNT
@@ -48,6 +48,8 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
         raise InputError("there is nothing to split", hint="Give names on stdin, or pass --timings.")
 
     result = split_names(names, history, _goal(workspace))
+    if result.warning:
+        warn(result.warning)
     if result.test_s is None:
         _check_step(workspace, step)
         if not workspace.shards:
@@ -91,7 +93,7 @@ def _names_on_stdin() -> list[str]:
     if len(data) > MAX_STDIN_BYTES:
         message = f"is larger than the limit of {MAX_STDIN_BYTES // MIB} MiB"
         raise InputError(message, place="stdin", hint="Give files, not ids.")
-    lines = [line.strip() for line in decode_as_saved(data).split("\n")]
+    lines = [line.strip() for line in decode(data, "stdin").split("\n")]
     return list(dict.fromkeys(line for line in lines if line))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
-from shardplan.files import MIB, decode_as_saved, read_chunks
+from shardplan.files import MIB, decode, read_chunks
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.log import MAX_LOG_BYTES
 from shardplan.model.job import UNNUMBERED, Job, Run
@@ -32,7 +32,8 @@ class TimingFile:
         self._rest = read_chunks(path, MAX_LOG_BYTES)
         self._whole: bytes | None = None
         self.head = next(self._rest, b"")  # The first MiB.
-        self.opening = decode_as_saved(self.head[:_OPENING_BYTES]).lstrip()  # The first text that is not blank.
+        # The first text that is not blank. It only tells the file's kind, and may end in the middle of a character.
+        self.opening = decode(self.head[:_OPENING_BYTES], self.name, errors="replace").lstrip()
 
     def place(self, line: int) -> str:
         return f"{self.name}:{line}"
@@ -51,7 +52,7 @@ class TimingFile:
 
     @cached_property
     def text(self) -> str:
-        return decode_as_saved(self.data)
+        return decode(self.data, self.name)
 
     @cached_property
     def json(self) -> Any:
@@ -98,6 +99,7 @@ class Context:
     def jobs_of_report(self, file: TimingFile, run: Run, source: str, date: str = "") -> list[Job]:
         """The record of a report that only lists tests and their times. An empty report has none."""
         if not run.tests and not run.failed and not run.skipped:
+            self.warn(f"{file.name}: lists no test")
             return []
         job = Job(
             step=self.step,

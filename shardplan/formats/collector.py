@@ -5,7 +5,7 @@ from typing import Any
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.json_report import JsonTimes, report_in
-from shardplan.formats.outcomes import Outcome, Outcomes
+from shardplan.formats.outcomes import Outcome, Record, run_of
 from shardplan.model.job import Job
 from shardplan.runners import ids
 
@@ -21,15 +21,15 @@ def _recognise(file: TimingFile) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     times = JsonTimes(file, context.warn)
-    outcomes = Outcomes(file.name)
+    records = []
     for number, result in enumerate(report_in(file), 1):
         if not result.get("name"):
             raise InputError(f"result {number} names no test", place=file.name, hint="Correct or remove it.")
         seconds = times.of_test(str(result["name"]), _duration(result["history"]))
         if seconds is not None:
-            outcomes.add(_test_id(result), _OUTCOMES.get(str(result.get("result")), "failed"), seconds)
+            records.append(Record(_test_id(result), _OUTCOMES.get(str(result.get("result")), "failed"), seconds))
     times.finish()
-    return context.jobs_of_report(file, outcomes.run, "json")
+    return context.jobs_of_report(file, run_of(records, file.name), "json")
 
 
 def _test_id(result: dict[str, Any]) -> str:

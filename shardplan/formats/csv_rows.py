@@ -71,6 +71,7 @@ def read_rows(text: str, name: str, header: Header) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     # A file that stops in mid-line may have lost the end of its last row.
     unfinished_at = None if text.endswith(("\n", "\r")) else len(lines.getvalue())
+    has_rows = False
     try:
         columns = _Columns(next(reader, []), header.layout, f"{name}:{header.lines_above + 1}")
         for raw in reader:
@@ -78,10 +79,13 @@ def read_rows(text: str, name: str, header: Header) -> Iterator[Row]:
             cells = [cell.strip() for cell in raw]
             if columns.holds_data(cells):
                 columns.check_width(cells, place, may_be_cut=lines.tell() == unfinished_at)
+                has_rows = True
                 yield Row(place, dict(zip(columns.names, cells, strict=False)))
     except (csv.Error, ValueError) as error:
         place = f"{name}:{header.lines_above + reader.line_num}"
         raise InputError(f"is not valid CSV ({error})", place=place, hint="Look for an unclosed quote.") from error
+    if not has_rows:
+        raise InputError("has a header and no rows", place=f"{name}:{header.lines_above + 1}", hint="Export it again.")
 
 
 class _Columns:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import CommitsAndDates, build_in, choice_in, is_total, state_in
-from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of, read_rows
-from shardplan.formats.csv_times import TimeReader
-from shardplan.formats.seconds import PossibleTimes
+from shardplan.formats.csv_cells import CellTimes, CommitsAndDates, build_in, choice_in, data_rows, state_in
+from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of
 from shardplan.model.job import Job, Run, State
 from shardplan.runners.ids import is_within_a_file
 
@@ -60,7 +58,7 @@ class _JobRows:
 
 
 class _Table:
-    def __init__(self, times: TimeReader, when: CommitsAndDates, default_build: str) -> None:
+    def __init__(self, times: CellTimes, when: CommitsAndDates, default_build: str) -> None:
         self._when = when
         self._times = times
         self._default_build = default_build
@@ -148,14 +146,11 @@ def _recognise(file: TimingFile) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
-    possible = PossibleTimes(context.warn)
-    table = _Table(
-        TimeReader(file.text, header.delimiter, possible), CommitsAndDates(context.warn), context.build_of(file)
-    )
-    for row in read_rows(file.text, file.name, header):
-        if not is_total(row, "unit"):
-            table.add(row)
-    possible.finish()
+    times = CellTimes(header, context.warn)
+    table = _Table(times, CommitsAndDates(context.warn), context.build_of(file))
+    for row in data_rows(file, header, context.warn):
+        table.add(row)
+    times.finish()
     return table.jobs(context.step)
 
 

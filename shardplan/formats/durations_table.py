@@ -4,15 +4,16 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from shardplan.errors import InputError
 from shardplan.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile
 from shardplan.formats.csv_rows import find_header
-from shardplan.formats.outcomes import Outcome, Outcomes, wall_if_side_by_side
-from shardplan.formats.seconds import PossibleTimes
+from shardplan.formats.outcomes import Outcome, Record, run_of, with_session
+from shardplan.formats.seconds import Times
 from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.runners.pytest_durations import DurationsTable, row_in, table_under
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_SOME_ROW = re.compile(r"(?m)(^|\r)[ \t]*\d+\.\d+s +(call|setup|teardown) +\S")
+_ANY_ROW = re.compile(r"(?m)(^|\r)[ \t]*(?P<time>\d[\d.,]*s) +(call|setup|teardown) +\S.*")
 _FAILURE = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*|.* SUBFAIL) (\S.*?)(?: - .*)?")
 _CLOSING = re.compile(r"=* ?\d+ \w[\w ,]* in (?P<seconds>\d+(?:\.\d+)?)(?:s| seconds)(?: \(.*\))? ?=*")
 
@@ -30,30 +31,33 @@ def _recognise(file: TimingFile) -> bool:
         return False
     if file.path.stat().st_size > MAX_REPORT_BYTES:
         return False
-    return file.json is None and bool(_SOME_ROW.search(_COLOUR.sub("", file.text)))
+    return file.json is None and bool(_ANY_ROW.search(_COLOUR.sub("", file.text)))
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    output = _read_output(file, context)
-    outcomes = Outcomes(file.name)
+    times = Times(context.warn)
+    output = _read_output(file, times)
+    records = []
     for table in output.tables:
         skipped = table.skipped
         for test, seconds in table.seconds.items():
             outcome: Outcome = "skipped" if test in skipped else "passed"
-            outcomes.add(test, "failed" if test in output.failed else outcome, seconds)
+            records.append(Record(test, "failed" if test in output.failed else outcome, seconds))
 
-    session_s = output.wall_s if 0 < output.wall_s <= MAX_SECONDS else None
-    if all(table.is_complete for table in output.tables):
-        wall_s = wall_if_side_by_side(outcomes.run, session_s)
-    else:
+    run = run_of(records, file.name)
+    if not all(table.is_complete for table in output.tables):
         context.warn(f"{file.name}: lists only the slowest tests; run pytest with --durations=0 to time them all")
-        wall_s = session_s  # The tests' sum falls short of it.
-    return context.jobs_of_report(file, replace(outcomes.run, wall_s=wall_s), "durations table")
+        if 0 < output.wall_s <= MAX_SECONDS:
+            run = replace(run, wall_s=output.wall_s)  # The tests' sum falls short of it.
+    elif times.are_all_kept:
+        run = with_session(run, output.wall_s)
+        if run.startup_s:
+            run = replace(run, startup_s=run.startup_s / len(output.tables))  # Each session paid it.
+    return context.jobs_of_report(file, run, "durations table")
 
 
-def _read_output(file: TimingFile, context: Context) -> _Output:
+def _read_output(file: TimingFile, times: Times) -> _Output:
     output = _Output()
-    times = PossibleTimes(context.warn)
     table = None
     for number, raw in enumerate(_COLOUR.sub("", file.text).splitlines(), 1):
         line = raw.strip()
@@ -66,6 +70,9 @@ def _read_output(file: TimingFile, context: Context) -> _Output:
                 output.tables.append(table)
             if times.take(row.seconds, row.test, partial(file.place, number)) is not None:
                 table.add(row)
+        elif odd := _ANY_ROW.fullmatch(line):
+            message = f"{odd['time']!r} is not a time as pytest writes it"
+            raise InputError(message, place=file.place(number), hint="Write it like 1234.50s.")
         elif table and (failure := _FAILURE.fullmatch(line)):
             output.failed.add(failure[1])
         elif table and (closing := _CLOSING.fullmatch(line)):

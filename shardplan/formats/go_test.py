@@ -1,19 +1,16 @@
 """What `go test -json` prints: one event a line."""
 
-import io
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import chain
 
-from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.outcomes import Outcome, Outcomes
-from shardplan.formats.seconds import PossibleTimes
-from shardplan.formats.subtests import Record, without_subtests
+from shardplan.formats.json_report import json_lines
+from shardplan.formats.outcomes import Outcome, Record, run_of
+from shardplan.formats.seconds import Times
+from shardplan.formats.subtests import without_subtests
 from shardplan.ingest.when import day_in
 from shardplan.model.job import Job, Run
 from shardplan.runners import ids
@@ -35,9 +32,9 @@ def _recognise(file: TimingFile) -> bool:
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    times = PossibleTimes(context.warn)
+    times = Times(context.warn)
     packages: dict[str, _Package] = defaultdict(_Package)
-    for number, event in _events(file):
+    for number, event in json_lines(file):
         name = str(event.get("Package") or "")
         outcome = _OUTCOMES.get(str(event.get("Action")))
         if not name:
@@ -54,25 +51,11 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
             records.append(Record(test, outcome, seconds))
     times.finish()
 
-    outcomes = Outcomes(file.name)
+    run = run_of(chain.from_iterable(without_subtests(package.tests) for package in packages.values()), file.name)
     for name, package in packages.items():
-        for record in without_subtests(package.tests):
-            outcomes.add(*record)
-        _add_package(outcomes.run, name, package)
+        _add_package(run, name, package)
     first_time = _TIME.search(file.opening)
-    return context.jobs_of_report(file, outcomes.run, "go test", day_in(first_time[1]) if first_time else "")
-
-
-def _events(file: TimingFile) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each event, after its line's number. Other lines are the compiler's."""
-    for number, line in enumerate(io.StringIO(file.text, newline=None), 1):
-        if not line.lstrip().startswith("{"):
-            continue
-        try:
-            yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            hint = "Save the output of `go test -json` again."
-            raise InputError("is cut off or is not valid JSON", place=f"{file.name}:{number}", hint=hint) from error
+    return context.jobs_of_report(file, run, "go test", day_in(first_time[1]) if first_time else "")
 
 
 def _add_package(run: Run, name: str, package: _Package) -> None:

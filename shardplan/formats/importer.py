@@ -15,7 +15,7 @@ from shardplan.model.job import Job
 from shardplan.model.named_job import job_name_in
 
 _LIKE_A_LOG = re.compile(r"(?m)^(~~~ |\+\+\+ )|= test session starts =")
-_ZIP_OR_GZIP = ("PK\x03\x04", "\x1f")
+_COMPRESSED = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
 
 
 class Imported(NamedTuple):
@@ -33,6 +33,8 @@ class Importer(Context):
         file = TimingFile(path)
         if not file.opening:
             raise InputError("is empty", place=path, hint=_hint())
+        if file.head.startswith(_COMPRESSED):
+            raise InputError("is compressed, or a workbook", place=path, hint="Unpack it, or save it as CSV.")
         for known in all_formats():
             if known.recognise(file):
                 return Imported(known.name, list(map(_under_its_step, known.read(file, self))))
@@ -58,6 +60,4 @@ def _unknown_kind(file: TimingFile) -> InputError:
         return InputError("is JSON of no kind that we know", place=first_line, hint=_hint())
     if _LIKE_A_LOG.search(file.opening):
         return no_timestamps(file)
-    if file.opening.startswith(_ZIP_OR_GZIP):
-        return InputError("is compressed, or a workbook", place=file.path, hint="Unpack it, or save it as CSV.")
     return InputError("has no header or content that we know", place=first_line, hint=_hint())

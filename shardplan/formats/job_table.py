@@ -2,11 +2,9 @@
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import CommitsAndDates, build_in, is_total, state_in
-from shardplan.formats.csv_rows import Layout, Row, has_header, header_of, read_rows
-from shardplan.formats.csv_times import TimeReader
+from shardplan.formats.csv_cells import CellTimes, CommitsAndDates, build_in, data_rows, state_in
+from shardplan.formats.csv_rows import Layout, Row, has_header, header_of
 from shardplan.formats.job_names import NamedJob, placed_jobs
-from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job
 
 _LAYOUT = Layout(
@@ -22,18 +20,16 @@ def _recognise(file: TimingFile) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, _LAYOUT)
-    possible = PossibleTimes(context.warn)
-    times = TimeReader(file.text, header.delimiter, possible)
+    times = CellTimes(header, context.warn)
     when = CommitsAndDates(context.warn)
     named = []
-    for row in read_rows(file.text, file.name, header):
-        if not is_total(row, "job"):
-            named.append(_named_job(row, times, when, default_build=context.build_of(file)))
-    possible.finish()
+    for row in data_rows(file, header, context.warn):
+        named.append(_named_job(row, times, when, default_build=context.build_of(file)))
+    times.finish()
     return placed_jobs(named, file, context)
 
 
-def _named_job(row: Row, times: TimeReader, when: CommitsAndDates, default_build: str) -> NamedJob:
+def _named_job(row: Row, times: CellTimes, when: CommitsAndDates, default_build: str) -> NamedJob:
     if not row.get("job"):
         raise InputError("the row names no job", place=row.place, hint="Name it, or remove the row.")
 

@@ -1,16 +1,13 @@
 """CSV of `unit` and `seconds` in which every unit is a whole job, written `NAME @QUEUE`."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.csv_cells import CommitsAndDates, build_in, is_total, state_in
-from shardplan.formats.csv_rows import UNIT_TIMES, Header, Row, has_header, header_of, read_rows
-from shardplan.formats.csv_times import TimeReader
+from shardplan.formats.csv_cells import CellTimes, CommitsAndDates, build_in, data_rows, state_in
+from shardplan.formats.csv_rows import UNIT_TIMES, Row, has_header, header_of
 from shardplan.formats.job_names import NamedJob, placed_jobs
-from shardplan.formats.seconds import PossibleTimes
 from shardplan.model.job import Job
 from shardplan.runners import calls_in
 
@@ -21,7 +18,7 @@ _ROWS_TO_RECOGNISE = 20  # One command may well end in `@word`, but not every on
 def _recognise(file: TimingFile) -> bool:
     if not has_header(file, UNIT_TIMES):
         return False
-    rows = list(islice(_rows(file, header_of(file, UNIT_TIMES)), _ROWS_TO_RECOGNISE))
+    rows = list(islice(data_rows(file, header_of(file, UNIT_TIMES), lambda _: None), _ROWS_TO_RECOGNISE))
     return bool(rows) and all(map(_is_a_job, rows))
 
 
@@ -33,11 +30,10 @@ def _is_a_job(row: Row) -> bool:
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
     header = header_of(file, UNIT_TIMES)
-    possible = PossibleTimes(context.warn)
-    times = TimeReader(file.text, header.delimiter, possible)
+    times = CellTimes(header, context.warn)
     when = CommitsAndDates(context.warn)
     named = []
-    for row in _rows(file, header):
+    for row in data_rows(file, header, context.warn):
         unit = _JOB_ON_QUEUE.fullmatch(row.get("unit"))
         if not unit:
             message = "the rows above name jobs as `NAME @QUEUE`, and this one does not"
@@ -53,12 +49,8 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
             source="job table",
         )
         named.append(NamedJob(unit["name"], job))
-    possible.finish()
+    times.finish()
     return placed_jobs(named, file, context)
-
-
-def _rows(file: TimingFile, header: Header) -> Iterator[Row]:
-    return (row for row in read_rows(file.text, file.name, header) if not is_total(row, "unit"))
 
 
 FORMAT = Format("job table", "CSV of jobs as `NAME @QUEUE`", precedence=57, recognise=_recognise, read=_read)

@@ -1,14 +1,21 @@
 """What the readers of JSON test reports share."""
 
+import io
 import json
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
+
+from shardplan.errors import InputError
 from shardplan.formats.base import TimingFile
 from shardplan.formats.manifest import is_manifest
-from shardplan.formats.seconds import PossibleTimes
+from shardplan.formats.seconds import Times
 from shardplan.model.job import MAX_SECONDS
+from shardplan.schema import first_fault
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def report_in(file: TimingFile) -> Any:
@@ -21,13 +28,32 @@ def report_in(file: TimingFile) -> Any:
     return file.json
 
 
-class JsonTimes(PossibleTimes):
+def parsed(model: type[_Model], given: Any, place: str, kind: str) -> _Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise InputError(f"is not {kind} ({first_fault(error)[1]})", place=place, hint="Get the file again.") from None
+
+
+def json_lines(file: TimingFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line that is an object, after its number. Other lines are other output, such as a compiler's."""
+    for number, line in enumerate(io.StringIO(file.text, newline=None), 1):
+        if not line.lstrip().startswith("{"):
+            continue
+        try:
+            yield number, json.loads(line)
+        except (ValueError, RecursionError) as error:
+            hint = "Get the file again."
+            raise InputError("is cut off or is not valid JSON", place=file.place(number), hint=hint) from error
+
+
+class JsonTimes(Times):
     def __init__(self, file: TimingFile, warn: Callable[[str], None]) -> None:
         super().__init__(warn)
         self._file = file
 
-    def of_test(self, test: str, value: Any) -> float | None:
-        return self.take(value, test, lambda: f"{self._file.name}:{_line_of(test, value, self._file.text)}")
+    def of_test(self, test: str, value: Any, unit_s: float = 1) -> float | None:
+        return self.take(value, test, lambda: self._file.place(_line_of(test, value, self._file.text)), unit_s=unit_s)
 
     def of_tests(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, float]:
         """The possible times among these, which are all that the file holds."""

@@ -1,27 +1,36 @@
 """JUnit XML, as pytest and other runners write it."""
 
-import math
-import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
 from shardplan.formats.junit_xml import Case, Suite, read_suites
-from shardplan.formats.outcomes import Outcomes, wall_if_side_by_side
-from shardplan.formats.seconds import PossibleTimes, checked_seconds
-from shardplan.formats.subtests import GO_TEST, Record, without_subtests
+from shardplan.formats.outcomes import Record, run_of, with_session
+from shardplan.formats.seconds import Times
+from shardplan.formats.subtests import GO_TEST, without_subtests
 from shardplan.ingest.when import day_in
 from shardplan.model.job import MAX_SECONDS, Job, Run
-from shardplan.runners import ids
+from shardplan.runners.ids import file_of, parse
+from shardplan.runners.paths import outermost_class
 
 # pytest counts a subtest's time twice, and people edit reports. So a test may be listed as longer than its suite,
 # and its time is impossible only past this many times the suite's, plus a minute.
 _TIMES_ITS_SUITE = 3
-# A Go package gets a time of its own where its tests' sum is further than this from it.
-_PACKAGE_DIFFERS_S = 1.0
+_WHOLE_SESSIONS = ("pytest", "rspec")  # Such a suite is no file's, even where the session ran a single file.
+# A file gets a time of its own where its tests' sum is further than this from it. Less may come of rounding.
+_FILE_DIFFERS_S = 0.05
+
+
+class _Tally(NamedTuple):
+    """Of a suite, and of the suites within it."""
+
+    records: list[Record]
+    seconds: float
+    startup_s: float  # What one session spent outside its cases.
 
 
 def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
@@ -30,53 +39,72 @@ def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] =
 
 def _run_of(suites: list[Suite], name: str, warn: Callable[[str], None]) -> Run:
     cases = list(chain.from_iterable(suite.cases for suite in suites))
+    untimed = [case for case in cases if not case.time and case.outcome != "skipped"]
     if cases and not any(case.time for case in cases):
         raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
-    times = PossibleTimes(warn, most_left_out=1.0)  # A report is refused only if it has no other time.
-    records = []
-    for suite in suites:
-        own = _records(suite, times)
-        if suite.name == "pytest":
-            records += _with_reruns_failed(own)
-        else:
-            records += own + _go_package(suite, own)
+    if untimed:
+        warn(f"{untimed[0].place}: left out {untimed[0].test[:200]}, which has no `time`, and any like it")
+    times = Times(warn, most_left_out=1.0)  # A report is refused only if it has no other time.
+    beyond_cases: dict[str, float] = defaultdict(float)
+    tally = _tally(suites[0], times, beyond_cases)
     times.finish()
-    outcomes = Outcomes(name)
-    for record in without_subtests(records):
-        outcomes.add(*record)
-    return replace(outcomes.run, wall_s=wall_if_side_by_side(outcomes.run, _wall_s(suites)))
+    run = run_of(without_subtests(tally.records), name)
+    if untimed or not times.are_all_kept:
+        # The time of a test that has none must not pass for start-up.
+        return replace(with_session(run, tally.seconds), startup_s=None)
+
+    _add_files(run, beyond_cases)
+    run = with_session(run, tally.seconds)
+    if run.startup_s:
+        # The rest was paid by other sessions, or by files that failed.
+        run = replace(run, startup_s=round(min(run.startup_s, tally.startup_s), 3) or None)
+    return run
 
 
 def read_cases(chunks: Iterable[bytes], name: str) -> list[Case]:
     return list(chain.from_iterable(suite.cases for suite in read_suites(chunks, name)))
 
 
-def _records(suite: Suite, times: PossibleTimes) -> list[Record]:
+def _tally(suite: Suite, times: Times, beyond_cases: dict[str, float]) -> _Tally:
+    """Where a suite holds one file, class or package, its time outside its cases goes to that, in `beyond_cases`."""
+    suite_s = times.in_text(suite.attributes.get("time", ""), lambda: suite.place)
+    if suite_s is not None and not 0 < suite_s <= MAX_SECONDS:
+        suite_s = None
+    own = _records(suite, suite_s, times)
+    inner = [_tally(child, times, beyond_cases) for child in suite.suites]
+    records = own + list(chain.from_iterable(tally.records for tally in inner))
+    within_s = sum(record.seconds for record in without_subtests(own)) + sum(tally.seconds for tally in inner)
+    startup_s = max((tally.startup_s for tally in inner), default=0.0)
+    if suite_s is None:
+        return _Tally(records, within_s, startup_s)
+
+    files = {outermost_class(file) for file in {file_of(record.test) for record in records}}
+    if len(files) > 1 or suite.is_a_list or suite.name in _WHOLE_SESSIONS:
+        startup_s += max(suite_s - within_s, 0.0)
+    elif files and (suite_s > within_s or _is_a_go_package(suite, own)):
+        beyond_cases[files.pop()] += suite_s - within_s
+    return _Tally(records, suite_s, startup_s)
+
+
+def _records(suite: Suite, suite_s: float | None, times: Times) -> list[Record]:
     longest_s = MAX_SECONDS
-    if suite.name == "pytest" and (suite_s := _seconds_of(suite)):
-        longest_s = _TIMES_ITS_SUITE * suite_s + 60
+    if suite.name == "pytest" and suite_s:
+        longest_s = min(_TIMES_ITS_SUITE * suite_s + 60, MAX_SECONDS)
     records = []
     for case in suite.cases:
-        seconds = _possible_seconds(case, times, longest_s)
-        if seconds is None:
-            continue
-        for written in case.failed_attempts:
-            attempt_s = _number(written) or 0.0
-            records.append(Record(case.test, "failed", attempt_s if 0 <= attempt_s <= longest_s else seconds))
-        records.append(Record(case.test, case.outcome, seconds))
-    return records
+        records += _attempts(case, times, longest_s)
+    return _with_reruns_failed(records) if suite.name == "pytest" else records
 
 
-def _possible_seconds(case: Case, times: PossibleTimes, longest_s: float) -> float | None:
+def _attempts(case: Case, times: Times, longest_s: float) -> list[Record]:
     if not case.time:
-        return 0.0 if case.outcome == "skipped" else None
-    seconds = _number(case.time)
-    if seconds is None or not math.isfinite(seconds):
-        return checked_seconds(seconds, case.place, case.time)
-    if seconds > longest_s:
-        times.leave_out(case.time, case.test, lambda: case.place)
-        return None
-    return times.take(seconds, case.test, lambda: case.place, case.time)
+        return [Record(case.test, "skipped", 0.0)] if case.outcome == "skipped" else []
+    records = []
+    for number, written in enumerate([*case.failed_attempts, case.time]):
+        seconds = times.take(written, case.test, lambda: case.place, longest_s=longest_s)
+        if seconds is not None:
+            records.append(Record(case.test, "failed" if number < len(case.failed_attempts) else case.outcome, seconds))
+    return records
 
 
 def _with_reruns_failed(records: list[Record]) -> list[Record]:
@@ -88,51 +116,21 @@ def _with_reruns_failed(records: list[Record]) -> list[Record]:
     return marked
 
 
-def _go_package(suite: Suite, records: list[Record]) -> list[Record]:
-    """The package's own time, which allows for parallel tests and for `TestMain`."""
-    package_s = _seconds_of(suite)
-    if not package_s or not records:
-        return []
-    for record in records:
-        test = ids.parse(record.test)
-        # After a rerun, gotestsum gives a package the time of that rerun alone.
-        if record.outcome == "failed" or test.file != suite.name or not GO_TEST.match(test.inside):
-            return []
-    if abs(package_s - sum(record.seconds for record in without_subtests(records))) <= _PACKAGE_DIFFERS_S:
-        return []
-    return [Record(suite.name, "passed", package_s)]
+def _is_a_go_package(suite: Suite, records: list[Record]) -> bool:
+    """Its own time allows for parallel tests, so it counts even where it is less than their sum."""
+    tests = [parse(record.test) for record in records]
+    return bool(tests) and all(test.file == suite.name and GO_TEST.match(test.inside) for test in tests)
 
 
-def _wall_s(suites: list[Suite]) -> float | None:
-    """The root's time, or else the sum of the suites just within it."""
-    if root_s := _seconds_of(suites[0]):
-        return root_s
-    total_s = 0.0
-    for suite in suites:
-        if suite.depth == 1:
-            seconds = _seconds_of(suite)
-            if seconds is None:
-                return None
-            total_s += seconds
-    return total_s
-
-
-def _seconds_of(suite: Suite) -> float | None:
-    seconds = _number(suite.attributes.get("time", ""))
-    return seconds if seconds is not None and 0 <= seconds <= MAX_SECONDS else None
-
-
-def _number(written: str) -> float | None:
-    with suppress(ValueError):
-        return float(written)
-    text = written.strip()
-    # Surefire groups thousands, and some locales write a decimal comma.
-    if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):
-        text = text.replace(",", "")
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return None
+def _add_files(run: Run, beyond_cases: dict[str, float]) -> None:
+    """A file with a failure gets no time. After a rerun, gotestsum gives a package the time of that rerun alone."""
+    in_cases: dict[str, float] = defaultdict(float)
+    for test, seconds in chain(run.tests.items(), run.skipped.items()):
+        in_cases[file_of(test)] += seconds
+    failed = {outermost_class(file_of(test)) for test in run.failed}
+    for file, seconds in beyond_cases.items():
+        if abs(seconds) > _FILE_DIFFERS_S and file not in failed:
+            run.tests[file] = min(max(round(in_cases[file] + seconds, 6), 0.0), MAX_SECONDS)
 
 
 def _recognise(file: TimingFile) -> bool:

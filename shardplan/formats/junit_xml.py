@@ -33,8 +33,10 @@ class Case:
 class Suite:
     attributes: dict[str, str]
     file: str
-    depth: int  # It is 0 for the report's root.
+    place: str
+    is_a_list: bool  # It is a <testsuites>.
     cases: list[Case] = field(default_factory=list)
+    suites: list["Suite"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -86,7 +88,7 @@ class _Report(ContentHandler):
         self._depth += 1
         attributes = dict(attrs.items())
         if name in _SUITES:
-            self._open_suite(attributes)
+            self._open_suite(name, attributes)
         elif name == "testcase":
             self._open_case(attributes)
         elif self._case:
@@ -99,14 +101,16 @@ class _Report(ContentHandler):
         elif name == "testcase":
             self._case = None
 
-    def _open_suite(self, attributes: dict[str, str]) -> None:
+    def _open_suite(self, element: str, attributes: dict[str, str]) -> None:
         file = file_named_on(attributes)
         # Under Cypress, Mocha names the file on an empty "Root Suite" alone. That file's suites follow it.
         if attributes.get("name") == "Root Suite":
             self._mocha_file = file
         if not file and self._open_suites:
             file = self._open_suites[-1].file
-        suite = Suite(attributes, file or self._mocha_file, depth=len(self._open_suites))
+        suite = Suite(attributes, file or self._mocha_file, self.place, is_a_list=element == "testsuites")
+        if self._open_suites:
+            self._open_suites[-1].suites.append(suite)
         self.suites.append(suite)
         self._open_suites.append(suite)
 

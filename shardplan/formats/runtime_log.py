@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from shardplan.formats.base import Context, Format, TimingFile
-from shardplan.formats.seconds import PossibleTimes
+from shardplan.formats.seconds import Times
 from shardplan.model.job import Job, Run
 
 # Cucumber's scenarios have a line number after the path.
@@ -18,32 +18,25 @@ def _recognise(file: TimingFile) -> bool:
     timed = 0
     for line in lines:
         found = _LINE.fullmatch(line)
-        if found and _number(found["time"]) is not None:
+        if found and found["time"][:1].isdigit():
             timed += 1
     return 2 * timed >= len(lines) and not file.opening.startswith(("{", "["))
 
 
 def _read(file: TimingFile, context: Context) -> list[Job]:
-    times = PossibleTimes(context.warn)
+    times = Times(context.warn)
     tests: dict[str, float] = {}
     for number, line in enumerate(file.text.splitlines(), 1):
         found = _LINE.fullmatch(line.strip())
         if not found:
             continue
         path = found["path"].removeprefix("./")
-        seconds = times.take(_number(found["time"]), path, partial(file.place, number), found["time"])
+        seconds = times.take(found["time"], path, partial(file.place, number))
         if seconds is not None:
             # A rerun of a file's failed examples adds a shorter line for it.
             tests[path] = max(seconds, tests.get(path, 0.0))
     times.finish()
     return context.jobs_of_report(file, Run(tests=tests), "runtime log")
-
-
-def _number(written: str) -> float | None:
-    try:
-        return float(written)
-    except ValueError:
-        return None
 
 
 FORMAT = Format("runtime log", "parallel_tests' runtime log", precedence=48, recognise=_recognise, read=_read)

@@ -3,14 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from pydantic import ValidationError
-
-from shardplan.errors import InputError
 from shardplan.formats.base import Context, Format, TimingFile
+from shardplan.formats.json_report import parsed
 from shardplan.ingest.buildkite.records import has_ended, record_of, step_key
 from shardplan.ingest.buildkite.replies import ApiBuild
 from shardplan.model.job import Job
-from shardplan.schema import first_fault
 
 # `fetch` never downloads a job again that has its own source. With this one, it still adds the job's log.
 _SOURCE = "saved build"
@@ -24,7 +21,7 @@ def _recognise(file: TimingFile) -> bool:
 def _read(file: TimingFile, context: Context) -> list[Job]:
     jobs = []
     for given in _builds_in(file):
-        build = _parsed(given, file)
+        build = parsed(ApiBuild, given, file.name, "a build as Buildkite's API gives it")
         for job in filter(has_ended, build.jobs or []):
             record = record_of(build, job, step_key(job, context.steps))
             jobs.append(replace(record, source=_SOURCE))
@@ -35,14 +32,6 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
 
 def _builds_in(file: TimingFile) -> list[Any]:
     return file.json if isinstance(file.json, list) else [file.json]
-
-
-def _parsed(given: Any, file: TimingFile) -> ApiBuild:
-    try:
-        return ApiBuild.model_validate(given)
-    except ValidationError as error:
-        message = f"is not a build as Buildkite's API gives it ({first_fault(error)[1]})"
-        raise InputError(message, place=file.name, hint="Download it again.") from None
 
 
 FORMAT = Format("saved build", "a saved Buildkite build", precedence=26, recognise=_recognise, read=_read)

@@ -3,20 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from shardplan.formats.outcomes import Outcome
+from shardplan.formats.outcomes import Record
 from shardplan.runners import ids
 
 GO_TEST = re.compile(r"(?:Test|Example|Fuzz|Benchmark)\w*(?=/|$)")
 # unittest and pytest add a subtest's message and parameters to the name: `test_sizes [small] (n=1)`.
 _PYTHON_SUBTEST = re.compile(r"([\w:]+(?:\[.*?\])?) (?:\[.*\]|\(.*\))", re.DOTALL)
-
-
-class Record(NamedTuple):
-    test: str
-    outcome: Outcome
-    seconds: float
 
 
 def without_subtests(records: Sequence[Record]) -> list[Record]:

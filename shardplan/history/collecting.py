@@ -11,7 +11,7 @@ from shardplan.history.fixtures import learn_fixtures
 from shardplan.history.full_runs import allow_for_skips
 from shardplan.history.origins import Origin, yield_to_later_builds
 from shardplan.history.run_parts import RunPart
-from shardplan.history.side_by_side import asks_for_workers, scale_to_the_clock
+from shardplan.history.side_by_side import asks_for_workers, scale_to_the_clock, with_startup_apart
 from shardplan.history.spelling import Speller
 from shardplan.history.warm_up import learn_warm_up
 from shardplan.model.command import Command
@@ -75,7 +75,12 @@ class Collector:
         is_foreign = self._origins[build] == Origin.ELSEWHERE and not asks_for_workers(self.times.call_text)
         if is_foreign and run.wall_s and run.wall_s < total_seconds(run):
             run = replace(run, wall_s=None)
+        if self._origins[build] != Origin.ELSEWHERE or run.wall_s:
+            run = with_startup_apart(run, self.times.call_text)
+        parts_before = len(self._parts)
         self.add_tests(build, run, is_own=False)
+        if run.startup_s and len(self._parts) > parts_before:
+            self.times.reported_startups.append(run.startup_s)
 
     def add_tests(self, build: int, run: Run, *, is_own: bool) -> None:
         """Adds the run's tests that the command selects."""

@@ -53,6 +53,8 @@ class CommandTimes:
     tests: ByBuild = field(default_factory=lambda: defaultdict(dict))  # Named as the command spells them.
     unfinished: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))  # Files that did not all pass.
     startups: list[float] = field(default_factory=list)
+    # Reports leave out the interpreter's start and exit, so these count only where no run of the command shows it.
+    reported_startups: list[float] = field(default_factory=list)
     cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # What was still running at a time-out.
     own_builds: set[int] = field(default_factory=set)  # Their test times come from runs of this very command.
     shared: list[SharedTime] = field(default_factory=list)  # The times in `tests` leave these out.
@@ -72,9 +74,8 @@ class CommandTimes:
 
     @property
     def startup_s(self) -> float:
-        if not self.startups:
-            return 0.0
-        return median(self.startups[-RECENT_STARTUPS:])
+        startups = self.startups or self.reported_startups
+        return median(startups[-RECENT_STARTUPS:]) if startups else 0.0
 
     def shared_s(self, build: int) -> float:
         """What fixtures and warm-up add to the build's tests, or to its report's wall where it has one."""

@@ -156,4 +156,4 @@ def _share_startup(all_times: Iterable[CommandTimes]) -> None:
     if known:
         median_s = median(known)
         for times in lacking:
-            times.startups.append(median_s)
+            times.startups.append(max(median_s, times.startup_s))

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from shardplan.config import Settings
 from shardplan.dialects.job_script import Script, scripts_of_job
 from shardplan.errors import InputError
-from shardplan.files import MIB, decode_as_saved
+from shardplan.files import MIB, decode
 from shardplan.formats.base import MAX_REPORT_BYTES
 from shardplan.formats.claims_record import is_claims_record, read_claims_record
 from shardplan.formats.junit import read_junit
@@ -103,8 +103,8 @@ class JobReader:
         def read(chunks: Iterator[bytes]) -> Manifest | ClaimsRecord:
             data = b"".join(islice(chunks, MAX_REPORT_BYTES // MIB))
             if is_claims_record(data):
-                return read_claims_record(decode_as_saved(data), artifact.path)
-            return read_manifest(decode_as_saved(data), artifact.path)
+                return read_claims_record(decode(data, artifact.path), artifact.path)
+            return read_manifest(decode(data, artifact.path), artifact.path)
 
         return self._downloaded(record, artifact, read)
 

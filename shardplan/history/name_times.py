@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from shardplan.history.inventory import StepHistory
-from shardplan.runners.ids import enclosing, is_within_a_file, without_folders
-from shardplan.runners.paths import same_path
+from shardplan.history.name_roots import match_files
+from shardplan.quantities import plural
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file
 
 NameTimes = dict[str, dict[str, float]]  # For each name, its seconds by build.
 
@@ -18,38 +20,51 @@ def recorded_names(history: StepHistory) -> list[str]:
     return list(dict.fromkeys(unit.name for unit in history.units if unit.name not in holders))
 
 
-def times_of_names(names: Sequence[str], history: StepHistory) -> NameTimes:
-    """A file or a class takes its tests' sum. A path may have been recorded from another folder."""
+def times_of_names(names: Sequence[str], history: StepHistory) -> tuple[NameTimes, str]:
+    """A file or a class takes its tests' sum. Also returns a warning, if a name could be one of several."""
     recorded: NameTimes = {}
+    builds_of: dict[str, set[str]] = defaultdict(set)
     for unit in history.units:
         recorded[unit.name] = recorded.get(unit.name, {}) | unit.by_build
-    if all(name in recorded for name in names):
-        return {name: recorded[name] for name in names}
+        builds_of[file_of(unit.name)].update(unit.by_build)
+    matches = match_files(set(map(file_of, names)), builds_of)
+    spellings = {name: [with_file(name, file) for file in matches.files[file_of(name)]] for name in names}
 
-    in_full_runs: NameTimes = {}
-    for unit in history.units:
-        in_full_runs[unit.name] = in_full_runs.get(unit.name, {}) | unit.in_full_runs
-    known = _sums_of_holders(in_full_runs) | recorded
-    by_ending: dict[str, list[str]] = defaultdict(list)
-    for name in known:
-        by_ending[without_folders(name)].append(name)
+    known = recorded
+    if not all(spelling in recorded for spelling in chain.from_iterable(spellings.values())):
+        in_full_runs: NameTimes = {}
+        for unit in history.units:
+            in_full_runs[unit.name] = in_full_runs.get(unit.name, {}) | unit.in_full_runs
+        known = _sums_of_holders(in_full_runs) | recorded
 
-    def under_another_spelling(name: str) -> dict[str, float]:
-        path = name.removeprefix("./")
-        if path in known:
-            return known[path]
-        alike = [other for other in by_ending[without_folders(path)] if same_path(path, other)]
-        return known[alike[0]] if len(alike) == 1 else {}
+    times: NameTimes = {}
+    for name, own in spellings.items():
+        times[name] = {}
+        for spelling in own:
+            _add(known.get(spelling, {}), to=times[name])
+    return times, _warning(matches.ambiguous)
 
-    return {name: known.get(name) or under_another_spelling(name) for name in names}
+
+def _warning(ambiguous: dict[str, list[str]]) -> str:
+    if not ambiguous:
+        return ""
+    name = min(ambiguous)
+    first, *others = ambiguous[name]
+    doubt = f"{name} could be {first} or {others[0]}" if others else f"{first} could be {name} or another name"
+    count = plural(len(ambiguous), "ambiguous name")
+    return f"{count} got no time: {doubt}. Have the names and the report start at the same folder"
+
+
+def _add(samples: dict[str, float], to: dict[str, float]) -> None:
+    for build, seconds in samples.items():
+        to[build] = to.get(build, 0.0) + seconds
 
 
 def _sums_of_holders(recorded: NameTimes) -> NameTimes:
     sums: NameTimes = defaultdict(dict)
     for name, samples in recorded.items():
         for holder in _holders_of(name):
-            for build, seconds in samples.items():
-                sums[holder][build] = sums[holder].get(build, 0.0) + seconds
+            _add(samples, to=sums[holder])
     return sums
 
 

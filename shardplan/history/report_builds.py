@@ -1,10 +1,13 @@
-"""Finds the reports, imported with no number, that are parts of one build."""
+"""Finds the reports, imported with no number, that are parts of one build, and the times that they only copied."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shardplan.model.job import UNNUMBERED, Job
 from shardplan.runners.ids import file_of, without_case
+
+FILES_THAT_SHOW_A_COPY = 3  # Of two times that differ, either may be the old one.
 
 
 def with_reports_joined(jobs: Sequence[Job]) -> list[Job]:
@@ -25,7 +28,34 @@ def with_reports_joined(jobs: Sequence[Job]) -> list[Job]:
             latest[job.step] = job
             tests_so_far[job.step] = tests
         joined.append(job)
-    return joined
+    return _without_copied_times(joined)
+
+
+def _without_copied_times(jobs: list[Job]) -> list[Job]:
+    """Each shard of pytest-split saves the whole durations file, with new times for its own tests alone.
+
+    So where all of a build's files but one agree on a test's time exactly, that one has the new time.
+    """
+    places: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for at, job in enumerate(jobs):
+        if job.source == "json" and len(job.runs) == 1:
+            places[job.step, job.build].append(at)
+    for own in places.values():
+        if len(own) < FILES_THAT_SHOW_A_COPY:
+            continue
+        listed: dict[str, Counter[float]] = defaultdict(Counter)
+        for at in own:
+            for test, seconds in jobs[at].runs[0].tests.items():
+                listed[test][seconds] += 1
+        for at in own:
+            (run,) = jobs[at].runs
+            tests = {test: seconds for test, seconds in run.tests.items() if not _is_a_copy(seconds, listed[test])}
+            jobs[at] = replace(jobs[at], runs=[replace(run, tests=tests)])
+    return jobs
+
+
+def _is_a_copy(seconds: float, listed: Counter[float]) -> bool:
+    return len(listed) == 2 and listed[seconds] > 1 and 1 in listed.values()
 
 
 def _are_parts(tests: set[str], others: set[str]) -> bool:

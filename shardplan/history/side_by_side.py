@@ -1,9 +1,12 @@
 """Turns the times of tests that ran side by side, as under xdist, into their shares of the clock."""
 
+import heapq
 import math
 import re
+from dataclasses import replace
 
-from shardplan.history.command_times import CommandTimes
+from shardplan.formats.outcomes import total_seconds
+from shardplan.history.command_times import CommandTimes, file_totals
 from shardplan.history.run_parts import RunPart
 from shardplan.model.job import Run
 from shardplan.runners.ids import file_of, is_within_a_file
@@ -12,6 +15,8 @@ _WORKERS = re.compile(r"\s(?:-n\s*|--numprocesses[= ])(?P<count>[0-9]{1,4}\b|aut
 _BY_FILE = re.compile(r"--dist[= ]load(?P<what>file|scope)")
 # A wall within this factor of the longest test shows that test's time, and nothing about the others.
 _BOUND_BY_ONE_TEST = 1.1
+# Times within this factor of each other may differ only by rounding and by the gaps between tests.
+_ROUNDING = 1.1
 # A report's wall is the command's if the command selects this share of the report's work.
 _NEARLY_ALL = 0.9
 
@@ -25,6 +30,27 @@ def kept_on_one_worker(command_text: str) -> str:
     """What the command never parts between its workers: "file", "scope", or nothing."""
     found = _BY_FILE.search(command_text)
     return found["what"] if found else ""
+
+
+def with_startup_apart(report: Run, command_text: str) -> Run:
+    """Where a report has no clock times, its start-up is what its workers would not have needed for its tests."""
+    if not asks_for_workers(command_text) or (report.wall_s is None) == (report.startup_s is None):
+        return report
+    total_s = total_seconds(report)
+    session_s = report.wall_s or total_s + (report.startup_s or 0.0)
+    # A wall that is longer than the sum is of a report that lists only some tests. One near the sum had no workers.
+    if (report.wall_s or 0.0) > total_s or total_s <= session_s <= _ROUNDING * total_s:
+        return report
+    work = report.tests | report.failed
+    if kept_on_one_worker(command_text):
+        work = file_totals(work)
+    free_at = [0.0] * _workers(command_text, [report])
+    for name in sorted(work):
+        heapq.heapreplace(free_at, free_at[0] + work[name])
+    busy_s = max(free_at)
+    if len(free_at) == 1 or not 0 < _ROUNDING * busy_s < session_s:
+        return report
+    return replace(report, wall_s=busy_s, startup_s=session_s - busy_s)
 
 
 def scale_to_the_clock(times: CommandTimes, parts: list[RunPart]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shardplan.dialects import command_headers
 from shardplan.errors import InputError
-from shardplan.files import MIB, decode_as_saved
+from shardplan.files import MIB, decode
 from shardplan.ingest.json_text import parse_json
 from shardplan.ingest.log_claims import CLAIM_START, LogClaims
 from shardplan.ingest.log_evidence import LogEvidence
@@ -106,7 +106,7 @@ def read_log(chunks: Iterable[bytes], place: object) -> Log:
     if not is_log_reply(head):
         return scan_log(chain([head], rest), place)
     data = b"".join(_bounded(chain([head], rest), place, MAX_REPLY_BYTES))
-    reply = parse_json(decode_as_saved(data), str(place))
+    reply = parse_json(decode(data, place), str(place))
     return scan_log([str(reply["content"]).encode(errors="replace")], place)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Floats, Observed
+from shardplan.history.command_times import RECENT_STARTUPS
 from shardplan.history.fixtures import fixtures_in
 from shardplan.history.inventory import StepHistory, as_one_lane
 from shardplan.history.name_times import NameTimes, times_of_names
@@ -35,6 +36,7 @@ class BareSplit:
     unknown: list[str]  # The names with no time.
     chance: float | None = None
     fits: bool = True
+    warning: str = ""
 
 
 def one_lane(jobs: Sequence[Job], step: str | None = None) -> StepHistory:
@@ -48,7 +50,7 @@ def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareS
     """The order of `names` changes no name's shard, so jobs that list them differently still agree."""
     # A name that was recorded with no time of its own, as by `exec`, must not hide the sum of its tests.
     timed = replace(history, units=[unit for unit in history.units if unit.by_build])
-    times = times_of_names(sorted(names), timed)
+    times, warning = times_of_names(sorted(names), timed)
     if not any(times.values()):
         split = _split_evenly(times, goal.shards or 1)
     elif goal.budget_s is None:
@@ -56,7 +58,7 @@ def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareS
     else:
         split = _split_by_budget(times, history, goal)
     place = {name: index for index, name in enumerate(names)}
-    return replace(split, shards=[sorted(shard, key=place.__getitem__) for shard in split.shards])
+    return replace(split, shards=[sorted(shard, key=place.__getitem__) for shard in split.shards], warning=warning)
 
 
 def _split_evenly(times: NameTimes, count: int) -> BareSplit:
@@ -74,7 +76,11 @@ def _split_by_count(times: NameTimes, history: StepHistory, count: int) -> BareS
 def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> BareSplit:
     names = list(times)
     predicted = forecast(Observed(_table_by_build(times, history), history.setup_s))
-    choice = choose(Problem(names, predicted, shared=_fixtures_of(names, history)), goal)
+    startup_s = _startup_s(times, history)
+    problem = Problem(names, predicted, shared=_fixtures_of(names, history))
+    if startup_s:
+        problem = replace(problem, groups=[0] * len(names), startup_s=[startup_s])
+    choice = choose(problem, goal)
     assignment = choice.assignment
     shards = []
     for shard in assignment.shards:
@@ -82,11 +88,19 @@ def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> Bare
 
     # The chosen assignment seeks the best chance, which need not be the most even typical times.
     most_even = partition(dict(zip(names, predicted.typical.tolist(), strict=True)), len(shards))
-    heaviest_s = max(assignment.test_s or [0])
+    heaviest_s = max(assignment.test_s or [0]) - startup_s
     optimal = most_even.optimal and heaviest_s <= most_even.makespan * (1 + _ROUNDING_ERROR)
     return BareSplit(
         shards, assignment.test_s, most_even.lower_bound, optimal, _unknown(times), assignment.chance, choice.fits
     )
+
+
+def _startup_s(times: NameTimes, history: StepHistory) -> float:
+    """What each shard pays to start the runner. A name that is a command has that in its own time."""
+    startups = []
+    for job in history.jobs:
+        startups += [run.startup_s for run in job.runs if run.startup_s and run.tests and run.command not in times]
+    return median(startups[-RECENT_STARTUPS:] or [0.0])
 
 
 def _fixtures_of(names: list[str], history: StepHistory) -> list[SharedCost]:

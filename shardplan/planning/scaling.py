@@ -29,7 +29,7 @@ class Scaling:
 
     @cached_property
     def startup_s(self) -> float:
-        """Where no log showed the start-up, it is what the command took beyond its tests."""
+        """Where no log showed the start-up, it is what the command took beyond its tests, or what its reports show."""
         if self._times.startups:
             return self._times.startup_s
         measured = self._times.measured
@@ -37,9 +37,7 @@ class Scaling:
         for build, total_s in self._test_totals.items():
             if build in measured:
                 gaps.append(measured[build] - total_s - self._times.shared_s(build))
-        if not gaps:
-            return 0.0
-        return max(median(gaps[-RECENT_STARTUPS:]), 0.0)
+        return max(median(gaps[-RECENT_STARTUPS:] or [0.0]), self._times.startup_s)
 
     @cached_property
     def _file_medians(self) -> dict[str, float]:

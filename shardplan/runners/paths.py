@@ -1,6 +1,7 @@
 """Matches recorded test paths to a command's targets, whatever directory they were recorded from."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -8,6 +9,19 @@ from shardplan.model.test_call import TestCall
 from shardplan.runners.ids import file_of, is_part_of
 
 _Paths = dict[str, str]  # A path for each name, as the name was recorded.
+
+# `com.shop.CartTest`, and nested within it `CartTest$Empty` on the JVM or `CartTest+Empty` in .NET.
+_CLASS = re.compile(r"(?P<outermost>(?:\w+\.)*[A-Z]\w*)(?:[$+]\w+)*")
+
+
+def is_a_class(name: str) -> bool:
+    return bool(_CLASS.fullmatch(name))
+
+
+def outermost_class(name: str) -> str:
+    """Any name that is no nested class's is left as it is."""
+    found = _CLASS.fullmatch(name)
+    return found["outermost"] if found else name
 
 
 def same_path(one: str, other: str) -> bool:

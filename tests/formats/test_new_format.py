@@ -46,7 +46,8 @@ def test_it_is_listed_in_its_place_among_what_can_be_imported(project):
 def test_the_list_names_every_format(project):
     said = project.run("import", project.write("report", "nonsense"), status=2).stderr
     hint = (
-        "Name a Buildkite job log, JUnit XML, vLLM's timings, a saved Buildkite build, `go test -json` output, "
+        "Name a Buildkite job log, JUnit XML, pytest-reportlog's lines, vLLM's timings, a saved Buildkite build, "
+        "CTRF, `go test -json` output, pytest-json-report's JSON, "
         ".test_durations, test-collector JSON, nested timing JSON, parallel_tests' runtime log, "
         "pytest's --durations table, a manifest, a claims record, CSV with `job` and `wall_seconds`, "
         "CSV of jobs as `NAME @QUEUE`, or CSV with `unit` and `seconds`."

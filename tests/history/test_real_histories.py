@@ -25,7 +25,8 @@ def junit(project, name, times, skipped=(), wall=None):
         file, function = test.split("::")
         skip = "<skipped/>" if test in skipped else ""
         cases += f'<testcase file="{file}" name="{function}" time="{0 if skip else seconds}">{skip}</testcase>'
-    return project.write(name, f'<testsuite name="pytest" time="{wall or sum(times.values())}">{cases}</testsuite>')
+    wall = wall or sum(seconds for test, seconds in times.items() if test not in skipped)
+    return project.write(name, f'<testsuite name="pytest" time="{wall}">{cases}</testsuite>')
 
 
 def check_out(project, tests):
