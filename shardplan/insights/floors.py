@@ -102,7 +102,11 @@ def _what_binds(plan: StepPlan, head_key: str) -> tuple[str, str | None]:
     if setup_s > tests_s:
         return f"set-up takes {show_time(setup_s)} on every shard", None
     if longest and longest.seconds >= _MOST_OF_THE_SHARD * tests_s:
-        return f"one unit takes {show_time(longest.seconds)}: `{longest.unit}`", longest.unit
+        why = f"one unit takes {show_time(longest.seconds)}: `{longest.unit}`"
+        unit = next(unit for unit in plan.units if unit.name == longest.unit)
+        if explain.is_kept_whole(plan, unit):
+            why += ", which is not under `split_within`"
+        return why, longest.unit
     if plan.goal.at_once and plan.goal.at_once <= plan.count:
         return f"`concurrency: {plan.goal.at_once}` binds", None
     if plan.count >= plan.goal.max_shards:

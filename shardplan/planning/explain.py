@@ -9,12 +9,16 @@ from shardplan.config import matches, may_part
 from shardplan.history.lanes import Lane
 from shardplan.history.walls import past_builds
 from shardplan.model.assignment import Assignment
+from shardplan.model.command import Command
 from shardplan.model.job import MEDIANS
 from shardplan.model.plan import StepPlan
 from shardplan.model.unit import Unit
+from shardplan.planning.cutting import EVEN_ENOUGH
+from shardplan.planning.problems import Problems
+from shardplan.planning.rules import StepRules
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.runners import checkout
-from shardplan.runners.ids import SEPARATOR, file_of
+from shardplan.runners.ids import SEPARATOR, is_within_a_file
 from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.safety.advice import INSIDE, add_to_settings, line_to_add
 from shardplan.safety.inside import has_pytest_inside
@@ -36,6 +40,7 @@ _MATRIX_NOTE = (
     "a command has its slowest time in a build, but a report's times may be of any combination"
 )
 _MOST_NOTES = 4
+_SOURCE_OF_TIMES = "from a log of `pytest -v` or from JUnit"
 
 
 class Floor(NamedTuple):
@@ -194,7 +199,7 @@ def cuts(plan: StepPlan) -> list[str]:
     seconds = plan.unit_seconds
     if plan.choice and plan.choice.binds == "unit" and seconds:
         longest = plan.units[seconds.index(max(seconds))]
-        if why := _why_not_cut(plan, longest):
+        if why := _why_not_cut(plan, longest.command):
             notes.append(why)
     return notes[:_MOST_NOTES]
 
@@ -204,14 +209,15 @@ def why_fewer_shards(plan: StepPlan) -> str:
     reason = f"it has only {plural(len(plan.units), 'unit')}"
     if plan.count < len(plan.units):
         return f"the rules in the settings keep its {len(plan.units)} units on {plural(plan.count, 'shard')}"
-    for unit in plan.units:
-        if why := _why_not_cut(plan, unit):
+    for command in plan.step.tests:
+        if why := _why_not_cut(plan, command):
             return f"{reason}: {why}"
+    if any(is_kept_whole(plan, unit) for unit in plan.units):
+        return f"{reason}, since a file's tests stay together"
     return f"{reason}, which cannot be cut further"
 
 
-def _why_not_cut(plan: StepPlan, unit: Unit) -> str | None:
-    command = unit.command
+def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
     times = plan.evidence.times[command]
     if matches(command.text, plan.step.settings.never_split):
         return f"`never_split` keeps `{command.text}` whole"
@@ -220,33 +226,49 @@ def _why_not_cut(plan: StepPlan, unit: Unit) -> str | None:
             return why
         if not times.tests and not any(checkout.is_visible(command.folder, call) for call in command.calls):
             return f"the checkout lacks the files that `{command.text}` runs, and there are no times per file"
-        return _times_that_would_help(plan, unit)
+        if times.files or not times.whole:
+            return None
+        return f"times per file, {_SOURCE_OF_TIMES}, would let `{command.text}` be split"
     if has_pytest_inside(command) or times.own_builds:
         return f"`{command.text}` runs pytest within it. {add_to_settings(plan.step, command.text, INSIDE)}"
     return f"`{command.text}` is not seen to run pytest; `shardplan exec` splits other runners"
 
 
-def _times_that_would_help(plan: StepPlan, unit: Unit) -> str | None:
-    """For a unit of a command that can be cut. Where a file's tests have times, the plan's advice says the rest."""
-    command = unit.command
-    times = plan.evidence.times[command]
-    source = "from a log of `pytest -v` or from JUnit"
-    if not plan.evidence.has_times:
+def is_kept_whole(plan: StepPlan, unit: Unit) -> bool:
+    """Whether the unit is one file, which stays whole for want of `split_within`."""
+    problems = Problems(plan.step, plan.evidence)
+    file = _only_file(problems, unit)
+    return file is not None and not StepRules(problems).may_part(unit.command, file)
+
+
+def file_without_test_times(plan: StepPlan) -> str | None:
+    """What is needed to part a file that holds the plan back, where no gain can be worked out."""
+    seconds = plan.unit_seconds
+    if not (seconds and plan.choice):
         return None
-    files = {file_of(unit.part)} if unit.part else set(chain.from_iterable(times.files.values()))
-    if not files:
-        files = {file for call in command.calls for file in checkout.possible_files(command.folder, call)}
-    if len(files) != 1:
-        return None if times.files else f"times per file, {source}, would let `{command.text}` be split"
-    (file,) = files
-    has_times = any(name.startswith(file + SEPARATOR) for name in chain.from_iterable(times.tests.values()))
-    settings = plan.step.settings
-    if has_times or not may_part(settings, command.folder, file, is_agreed=True):
+    is_over_a_share = plan.goal.shards and max(seconds) > EVEN_ENOUGH * sum(seconds) / plan.goal.shards
+    if plan.choice.binds != "unit" and not is_over_a_share:
         return None
-    needs = f"`{file}` runs whole. To be parted it needs times per test, {source}"
-    if may_part(settings, command.folder, file):
+    unit = plan.units[seconds.index(max(seconds))]
+    file = _only_file(Problems(plan.step, plan.evidence), unit)
+    timed = chain.from_iterable(plan.evidence.times[unit.command].tests.values())
+    if file is None or any(name.startswith(file + SEPARATOR) for name in timed):
+        return None
+    needs = f"`{file}` runs whole. To be parted it needs times per test, {_SOURCE_OF_TIMES}"
+    if not is_kept_whole(plan, unit):
         return needs
     return f"{needs}, and `split_within`. {line_to_add(plan.step.head, 'split_within', [glob.escape(file)])}"
+
+
+def _only_file(problems: Problems, unit: Unit) -> str | None:
+    """The unit's file, if it is one file that `split_within` could let a plan part."""
+    command = unit.command
+    if is_within_a_file(unit.part) or not command.can_be_cut or StepRules(problems).keeps_whole(unit):
+        return None
+    files = [unit.part] if unit.part else problems.parts[command].files
+    if len(files) != 1 or checkout.must_stay_whole(command.folder, command.calls[0], files[0]):
+        return None
+    return files[0] if may_part(problems.step.settings, command.folder, files[0], is_agreed=True) else None
 
 
 def _has_own_times(lane: Lane) -> bool:

@@ -89,6 +89,8 @@ def explained(plan: StepPlan) -> StepPlan:
     """The plan with its status, and with notes on what it had to assume."""
     if plan.choice and not plan.choice.fits:
         plan = replace(plan, status="over_budget", reason=explain.what_binds(plan))
+    if advice := explain.file_without_test_times(plan):
+        plan = plan.with_advice(advice)
     return plan.with_notes(*explain.gaps(plan), *explain.cuts(plan), *caveats(plan), *history_notes(plan.evidence))
 
 

@@ -83,8 +83,9 @@ def test_a_plan_that_no_file_holds_back_has_no_advice(timed):
 def test_with_no_times_per_test_it_says_what_is_needed(project):
     project.pipeline("pytest t")
     record(project, {LONG: 1600, "t/test_short.py": 60})
-    advice = advice_of(project.plan("--budget", "20m", status=1))
-    assert "needs times per test" in advice and f'`split_within: ["{LONG}"]`' in advice
+    for goal in (["--budget", "20m"], ["--shards", 2]):
+        advice = advice_of(project.plan(*goal, status=None))
+        assert "needs times per test" in advice and f'`split_within: ["{LONG}"]`' in advice
 
 
 @pytest.mark.parametrize("other_steps", [0, 12])
@@ -140,7 +141,9 @@ def test_a_file_that_was_parted_is_whole_again_once_the_setting_goes(timed):
 
 
 def test_insights_counts_on_no_cut_that_balance_would_not_make(timed):
-    assert min(point["finish_s"] for point in timed.json("insights")["curve"]) > 1600
+    insights = timed.json("insights", "--target", "20m", status=None)
+    assert min(point["finish_s"] for point in insights["curve"]) > 1600 and not insights["target"]["reached"]
+    assert insights["floors"][0]["why"].endswith(f"`{LONG}`, which is not under `split_within`")
     timed.split_within()
     assert min(point["finish_s"] for point in timed.json("insights")["curve"]) < 600
 
