@@ -17,6 +17,7 @@ _REMEDY = (
     "PYTHONPATH with ${SHARDPLAN_PATH:+:$SHARDPLAN_PATH}"
 )
 _SHIMMED = re.compile(r"pytest|py\.test|python3?|coverage|tox|uv|poetry|pdm|pipenv|hatch")
+_HAVE_AN_ENVIRONMENT = ("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "conda", "micromamba")
 _TOX_FILES = ("tox.ini", "setup.cfg")
 _KEEPS_THE_PATH = ("env", "time", "timeout", "nice", "nohup", "stdbuf", "xvfb-run", "xargs", "exec", "command")
 _PUTS_A_FOLDER_FIRST = re.compile(r"(?m)^(export +)?PATH *[:+?]?= *(?!\"?\$+[{(]?PATH\b)\S")
@@ -54,8 +55,9 @@ def _why_it_drops_the_variables(words: tuple[str, ...]) -> str | None:
                 f"starts Python with {word}, which ignores the PYTHONPATH that brings the runtime. Remove that option"
             )
         clears = previous == "env" and word in ("-", "-i", "--ignore-environment")
-        if clears and not any(re.match(r"PATH=\$+\{?PATH", other) for other in before):
-            return 'clears the environment that brings the runtime. Keep PATH="$PATH"'
+        keeps_the_shims = any(re.match(r"PATH=\$+\{?PATH", other) for other in before)
+        if clears and not (keeps_the_shims and _SHIMMED.fullmatch(_program_of(words))):
+            return 'clears the environment that brings the runtime. Keep PATH="$PATH", and call a plain `pytest`'
     if "sudo" in before:
         return "starts pytest with sudo, which drops the PYTHONPATH that brings the runtime"
     return None
@@ -69,6 +71,14 @@ def _before_pytest(words: tuple[str, ...]) -> tuple[str, ...] | None:
             if "docker" in wrappers or len(unwrapped((*wrappers, word))) == 1 or "-m" in wrappers[-1:]:
                 return words[:at]
     return None
+
+
+def _program_of(words: tuple[str, ...]) -> str:
+    """The first word that the PATH is searched for, past the wrappers that leave the PATH as it is."""
+    for previous, word in pairwise(("", *words)):
+        if not re.match(r"\w+=|-|\d", word) and word not in _KEEPS_THE_PATH and previous != "-u":
+            return word
+    return ""
 
 
 def _without_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -114,7 +124,8 @@ def _why_the_path_cannot_carry_it(effects: Effects, code: str) -> str:
     for_pytest = [words for words in effects.calls if _before_pytest(words) and "docker" not in words]
     values = [word for words in (*lasting, *for_pytest) for word in words if word.startswith(f"{_PATH}=")]
     values += re.findall(rf"(?m)^export +{_PATH} *:?= .*", code)
-    if effects.files_read and any(value.count(_PATH) == 1 for value in values):
+    is_unset = any(_PATH in words and ("unset" in words or words in for_pytest) for words in effects.calls)
+    if is_unset or (effects.files_read and any(value.count(_PATH) == 1 for value in values)):
         return f"sets {_PATH} anew, {unseen}. {_REMEDY}"
     return ""
 
@@ -130,19 +141,19 @@ def _is_found_by_the_shims(effects: Effects, code: str) -> bool:
     for words in effects.calls:
         if any(_PUTS_A_FOLDER_FIRST.match(word) or basename(word) in ("activate", "workon") for word in words):
             return False
-        named = tuple(word for word in words if not re.match(r"\w+=|-|\d", word) and word not in _KEEPS_THE_PATH)
+        started = _program_of(words)
         program = basename(unwrapped(_without_assignments(words) or (":",))[0])
         if program == "tox":
             # Its plugin adds the runtime for the commands of tox.ini, so those must run no script.
-            return bool(_SHIMMED.fullmatch(named[0]) and files and files[-1].name.endswith(_TOX_FILES))
+            return bool(_SHIMMED.fullmatch(started) and files and files[-1].name.endswith(_TOX_FILES))
         if program in ("docker", "docker-compose") and "run" in words:
             if re.search(rf" -\w*c .*({_PATH}|{_PLUGINS})", " ".join(words[words.index("run") :])):
                 return False  # The container's own shell would find the runtime there.
             starts_pytest = True
         elif _before_pytest(words) is not None:
-            if not _SHIMMED.fullmatch(named[0]) and (files or not words[0].startswith(f"{_PATH}=")):
+            if not _SHIMMED.fullmatch(started) and (files or not words[0].startswith(f"{_PATH}=")):
                 return False
             starts_pytest = True
-        elif named[1:2] == ("run",) and program != "python" and named[0] not in ("coverage", "npm", "yarn", "pnpm"):
+        elif started in _HAVE_AN_ENVIRONMENT and "run" in words and program != "python":
             return False  # Such a wrapper puts its own environment first for the script that it runs.
     return starts_pytest

@@ -57,6 +57,7 @@ def test_scripts_and_tests_see_what_they_saw_unsharded(project, suite, monkeypat
         (". venv/bin/activate\nexport PYTHONPATH=${PYTHONPATH:-src}\npytest t", "reads PYTHONPATH"),
         ('[ -n "$PYTHONPATH" ] || export PYTHONPATH=src\n.venv/bin/pytest t', "reads PYTHONPATH"),
         ("conda activate ci\nexport PYTHONPATH=src\npytest t", "sets PYTHONPATH anew"),
+        ("pytest t\nenv -u PYTHONPATH .venv/bin/pytest t || true", "sets PYTHONPATH anew"),
         ("python -I -m pytest t", "starts Python with -I"),
         ("$PYTHON -uE -X dev -m pytest t", "starts Python with -uE"),
         ("python3 -Im pytest t", "starts Python with -Im"),
