@@ -19,13 +19,23 @@ from shardplan.model.names import without_shard_number
 from shardplan.model.step import Step
 from shardplan.sharding.guards.writing import VALIDATOR_MESSAGE
 from shardplan.yamltext import tree
-from shardplan.yamltext.dump import dump
+from shardplan.yamltext.dump import as_written, dump
 
 _NAME = Path("the generator's upload")
 
 
 def read_upload(text: str) -> PipelineFile:
     return read_file(tree.parse(text, _NAME, allow_repeats=True), Settings(), Keys())
+
+
+def step_as_text(fields: dict[str, Any]) -> str:
+    """For another process. Unlike JSON, it keeps which values were written with no quotes."""
+    return dump(fields)
+
+
+def step_from_text(text: str) -> dict[str, Any]:
+    root = tree.parse(text, _NAME).root
+    return mapping(root and as_written(root))
 
 
 def marks_of(step: Step) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from shardplan.dialects.generated import marks_of, scripts_for_the_audit
+from shardplan.dialects.generated import marks_of, scripts_for_the_audit, step_as_text
 from shardplan.emit.rewrite import Rewrite
 from shardplan.emit.writable import settle
 from shardplan.errors import InputError
@@ -27,7 +27,6 @@ from shardplan.report.output import inform
 from shardplan.report.plan_markdown import plans_as_markdown
 from shardplan.report.step_report import StepReport
 from shardplan.workspace import Planned, Workspace
-from shardplan.yamltext.dump import dump
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _prepare(options: PluginOptions, record_key: str, warnings: list[str]) -> _P
     orders = Orders(
         record_key=record_key,
         sharded=_sharded_steps(planned.plans, rewrites),
-        audit_step=dump(audit_step(options, workspace, warnings)),
+        audit_step=step_as_text(audit_step(options, workspace, warnings)),
         interpolates=workspace.dollar == "$$",
     )
     return _Prepared(orders, planned, rewrites)

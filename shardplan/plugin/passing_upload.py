@@ -6,7 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from shardplan.dialects.generated import can_be_waited_for, fingerprint, read_upload, text_to_find_marks_in
+from shardplan.dialects.generated import (
+    can_be_waited_for,
+    fingerprint,
+    read_upload,
+    step_from_text,
+    text_to_find_marks_in,
+)
 from shardplan.dialects.reading.steps import PipelineFile
 from shardplan.dialects.writing.audits import with_audits
 from shardplan.errors import ServiceError
@@ -16,8 +22,6 @@ from shardplan.plugin.stand_in import Orders, Receipt, ShardedStep, add_receipt,
 from shardplan.plugin.upload_call import UploadCall
 from shardplan.plugin.uploading import cause_of, record_upload, was_uploaded
 from shardplan.report.output import inform, warn
-from shardplan.yamltext import tree
-from shardplan.yamltext.dump import as_written
 
 
 def main() -> None:
@@ -91,9 +95,6 @@ def _source_by_marks(step: Step, upload: PipelineFile, sharded: list[ShardedStep
 
 
 def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders: Orders) -> str:
-    template = tree.parse(orders.audit_step, Path("the audit step")).root
-    assert template
-
     def audit_step(steps: list[Step]) -> dict[str, Any]:
         expected = {}
         for step in steps:
@@ -105,6 +106,6 @@ def _with_audits(upload: PipelineFile, sources: dict[Step, ShardedStep], orders:
                 "keys": step.keys,
                 "may_fail_softly": step.may_fail_softly,
             }
-        return expecting(as_written(template), expected)
+        return expecting(step_from_text(orders.audit_step), expected)
 
     return with_audits(upload, list(sources), audit_step)

@@ -50,10 +50,10 @@ def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]
 
     step["env"] = {}
     for name, value in mapping(written.get("env")).items():
-        if _FILLED_IN_AT_UPLOAD.search(str(value)) and name in os.environ:
-            value = _escaped(os.environ[name], dollar)
-        if can_be_copied(f"`{name}`", {name: value}):
-            step["env"][name] = value
+        was_filled_in = _FILLED_IN_AT_UPLOAD.search(str(value)) and name in os.environ
+        copy = _escaped(os.environ[name], dollar) if was_filled_in else value
+        if can_be_copied(f"`{name}`", [value, {name: copy}]):
+            step["env"][name] = copy
 
     plugins = _plugins(written, dollar)
     ours = _ours_among(plugins)
@@ -62,10 +62,13 @@ def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]
         raise CannotPlan("the plugin's address or options hold a secret, which the audit step would show")
     step["plugins"] = []
     for plugin in plugins if ours in plugins else [*plugins, ours]:
+        name = short_name(plugin)
         item = {plugin.name: plugin.options or None}
+        # The job's copy is filled in, and only the file shows from which variables.
+        in_the_file = [same.options for same in plugins_in(written.get("plugins")) if short_name(same) == name]
         if plugin is ours:
             step["plugins"].append(auditing)
-        elif plugin.name != ours.name and can_be_copied(f"the {short_name(plugin)} plugin", item):
+        elif plugin.name != ours.name and can_be_copied(f"the {name} plugin", [item, in_the_file]):
             step["plugins"].append(item)
     return step
 
@@ -149,10 +152,13 @@ def _secrets_of_the_job() -> dict[str, str]:
     return {}
 
 
-def _is_a_secret(name: str, value: str) -> bool:
+def _is_a_secrets_name(name: str) -> bool:
     patterns = f"{_REDACTED_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
-    is_named_so = any(fnmatchcase(name, pattern) for pattern in [*patterns, *_secrets_of_the_job()])
-    return is_named_so and len(value) >= _SHORTEST_SECRET
+    return any(fnmatchcase(name, pattern) for pattern in [*patterns, *_secrets_of_the_job()])
+
+
+def _is_a_secret(name: str, value: str) -> bool:
+    return len(value) >= _SHORTEST_SECRET and _is_a_secrets_name(name)
 
 
 def _holds_a_secret(value: Any) -> bool:
@@ -164,8 +170,9 @@ def _holds_a_secret(value: Any) -> bool:
         return any(map(_holds_a_secret, value))
     text = str(value)
     secrets = [secret for name, secret in os.environ.items() if _is_a_secret(name, secret)]
-    filled_in = [os.environ.get(name, "") for name in _FILLED_IN_AT_UPLOAD.findall(text)]
+    names = _FILLED_IN_AT_UPLOAD.findall(text)
+    filled_in = [os.environ.get(name, "") for name in names]
     for part in [text, text.replace("$$", "$"), *filled_in]:
         if _URL_WITH_A_PASSWORD.search(part) or any(secret in part for secret in secrets):
             return True
-    return False
+    return any(map(_is_a_secrets_name, names))

@@ -97,12 +97,18 @@ def test_no_secret_is_copied(upload, monkeypatch):
         monkeypatch.setenv(name, f"{SECRET}-{name}")
     monkeypatch.setenv("FILLED", f"Bearer {SECRET}-PIN")
     env = {"A_TOKEN": SECRET, "DB_PASS": SECRET, "FILLED": "$X", "LATE": "${VAULT}", "URL": f"https://u:{SECRET}@h"}
+    monkeypatch.setenv("HEADER", "Bearer s3cret-of-the-first-upload")
+    env["HEADER"] = "Bearer $GONE_TOKEN"
     plugins = [{"login#v1": {"with": ["$PIN"]}}, {"vault#v1": {"password-env": "PIN"}}, {VENDORED: OPTIONS}]
     pipeline, annotation = upload(planner={"env": env | {"NAME": "$$VAULT"}, "plugins": plugins})
     audit = pipeline["steps"][1]
     assert audit["env"].keys() == {"NAME", "SHARDPLAN_EXPECTED"} and audit["secrets"] == {"VAULT": "k"}
     assert [next(iter(plugin)) for plugin in audit["plugins"]] == ["vault#v1", VENDORED]
-    assert annotation.count("holds a secret") == 6 and SECRET not in str(pipeline) + annotation
+    assert annotation.count("holds a secret") == 7 and "s3cret" not in str(pipeline) + annotation
+
+    with monkeypatch.context() as job:
+        job.setenv("BUILDKITE_PLUGINS", json.dumps([{"x/login-buildkite-plugin#v1": {"with": "s3cret"}}, plugins[2]]))
+        assert "s3cret" not in str(upload(planner={"plugins": plugins}))
 
     pipeline, annotation = upload(planner={"plugins": [{f"https://u:{SECRET}@h/shardplan.git": OPTIONS}]})
     assert pipeline["steps"] == [{"key": "tests", **TESTS}] and "uploaded unchanged" in annotation

@@ -157,6 +157,13 @@ def test_named_jobs_behind_block_steps_get_one_audit(agent):
     ]
 
 
+def test_an_audit_has_the_planning_steps_fields_with_their_types(ci, agent):
+    pod = {"kubernetes": {"podSpec": {"hostNetwork": True, "priority": 3}}}
+    ci.write(".buildkite/pipeline.yml", json.dumps({"steps": [{"plugins": [pod, {VENDORED: options()}]}]}))
+    agent.run()
+    assert [audit["plugins"][0] for audit in audits(agent.steps)] == [pod, pod]
+
+
 def test_step_limits_the_plan_to_what_it_names(agent):
     agent.run(step="not-asked")
     assert agent.sharded == ["not-asked"]
