@@ -35,8 +35,8 @@ def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]
     dollar = workspace.dollar
     written = _as_in_its_file(workspace.config) or _escaped(_as_buildkite_has_it(), dollar)
 
-    def can_be_copied(what: str, value: Any) -> bool:
-        if _holds_a_secret(value):
+    def can_be_copied(what: str, value: Any, *, is_a_secret: bool = False) -> bool:
+        if is_a_secret or _holds_a_secret(value):
             warnings.append(f"The audit runs without {what}, which holds a secret. Give it by the step's `secrets`.")
             return False
         return True
@@ -52,7 +52,7 @@ def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]
     for name, value in mapping(written.get("env")).items():
         was_filled_in = _FILLED_IN_AT_UPLOAD.search(str(value)) and name in os.environ
         copy = _escaped(os.environ[name], dollar) if was_filled_in else value
-        if can_be_copied(f"`{name}`", [value, {name: copy}]):
+        if can_be_copied(f"`{name}`", [value, copy], is_a_secret=_is_a_secret(name, str(copy))):
             step["env"][name] = copy
 
     plugins = _plugins(written, dollar)
@@ -164,8 +164,7 @@ def _is_a_secret(name: str, value: str) -> bool:
 def _holds_a_secret(value: Any) -> bool:
     """Whether it would once it is uploaded."""
     if isinstance(value, dict):
-        is_named_so = any(_is_a_secret(name, str(item)) for name, item in value.items())
-        return is_named_so or _holds_a_secret([*value, *value.values()])
+        return _holds_a_secret([*value, *value.values()])
     if isinstance(value, list):
         return any(map(_holds_a_secret, value))
     text = str(value)

@@ -99,7 +99,7 @@ def test_no_secret_is_copied(upload, monkeypatch):
     env = {"A_TOKEN": SECRET, "DB_PASS": SECRET, "FILLED": "$X", "LATE": "${VAULT}", "URL": f"https://u:{SECRET}@h"}
     monkeypatch.setenv("HEADER", "Bearer s3cret-of-the-first-upload")
     env["HEADER"] = "Bearer $GONE_TOKEN"
-    plugins = [{"login#v1": {"with": ["$PIN"]}}, {"vault#v1": {"password-env": "PIN"}}, {VENDORED: OPTIONS}]
+    plugins = [{"login#v1": {"with": ["$PIN"]}}, {"vault#v1": {"env": {"API_TOKEN": "ci/path"}}}, {VENDORED: OPTIONS}]
     pipeline, annotation = upload(planner={"env": env | {"NAME": "$$VAULT"}, "plugins": plugins})
     audit = pipeline["steps"][1]
     assert audit["env"].keys() == {"NAME", "SHARDPLAN_EXPECTED"} and audit["secrets"] == {"VAULT": "k"}
