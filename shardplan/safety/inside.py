@@ -52,7 +52,7 @@ def has_pytest_inside(command: Command) -> bool:
 
 def _selections_of(call: RunnerCall) -> tuple[TestCall, ...]:
     """A variable before `-m`, as in `$PYTHON -m pytest`, stands for a Python."""
-    words = call.words
+    words = call.words[1:] if call.words[0] == "exec" else call.words
     if "$" in words[0] and words[1:2] == ("-m",):
         words = ("python", *words[1:])
     return runners.calls_in(join(words))

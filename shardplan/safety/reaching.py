@@ -22,12 +22,15 @@ _TOX_FILES = ("tox.ini", "setup.cfg")
 _KEEPS_THE_PATH = ("env", "time", "timeout", "nice", "nohup", "stdbuf", "xvfb-run", "xargs", "exec", "command")
 _PUTS_A_FOLDER_FIRST = re.compile(r"(?m)^(export +)?PATH *[:+?]?= *(?!\"?\$+[{(]?PATH\b)\S")
 _IGNORES_VARIABLES = re.compile(r"-[bBdiOPqsSuvx]*[IE]\w*")
+_ISOLATED_IN_PYTHON_CODE = re.compile(r"""["'](-[IE])["'],[^\]\n]*["']pytest["']""")
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 
 
 def route_of(text: str, effects: Effects, env: Mapping[str, str]) -> Route:
     if why := next(filter(None, map(_why_it_drops_the_variables, effects.calls)), None):
         return Route(problem=why)
+    if found := _ISOLATED_IN_PYTHON_CODE.search("\n".join(file.text for file in effects.files_read)):
+        return Route(problem=_why_it_drops_the_variables(("python", found[1], "-m", "pytest")) or "")
     # A function of the step's set-up shows only in the calls.
     in_functions = [" ".join(words) for words in effects.calls] if not effects.files_read else []
     texts = [text, *(file.text for file in effects.files_read), *(line for line in in_functions if line not in text)]
@@ -88,7 +91,7 @@ def _without_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
 def _lines_that_read(name: str, code: str) -> list[str]:
     """Every mention is a read, unless it is seen to set the variable, or only to pass it on."""
     sets = rf"(?<![\w${{(:]){name} *:?=(?!=)"
-    names = rf"\b(export|unset|pass_?env *=|-e|--env|-u)( +[\w*]+)* +{name}(?= *($|[\w;&|-]))|^\s+{name}$"
+    names = rf"(?<![\w-])(export|unset|pass_?env *=|-e|--env|-u)( +[\w*]+)* +{name}\b(?! *[?+:]?=)|^\s+{name}$"
     lines = [line for line in code.splitlines() if name in line]
     return [line for line in lines if re.search(rf"\b{name}\b", re.sub(f"{sets}|{names}", "", line))]
 

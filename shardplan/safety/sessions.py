@@ -31,12 +31,15 @@ _THRESHOLD = re.compile(
     r"""(--max-warnings|\bmax_warnings)\b(?![\s="',]+0\b)|--(?!cov-)[\w-]*fail-under\b|--(dead|dup)-fixtures"""
     r"|--unused-fixtures-fail-when-present|--inline-snapshot[= ][\w,-]*trim"
 )
-_PYTEST = r"[^\n;&|]*\bpy\.?test\b[^\n;&|]*"
+_PYTEST = r"\bpy\.?test\b(?:[^\n;&|]|>&|&>)*(?=$|[;|]|&&)"
 _FAILS = r"\s*(echo[^\n;]*[\n;]\s*)*(exit [1-9]|false\b)"
-_EXPECTS_A_FAILURE = re.compile(
-    rf"(?m)(^|[;&|({{]|\bthen|\bdo)\s*@?! {_PYTEST}(?![^\n;]*(&&|\|\|))$|(^|[;&|({{])\s*! {_PYTEST}(;|\|\|{_FAILS})"
-    rf"|{_PYTEST}&&{_FAILS}|\bif (?!!){_PYTEST}[;\n]\s*then{_FAILS}"
+_WAYS_TO_EXPECT_A_FAILURE = (
+    rf"(^|[;&|({{]|\bthen|\bdo)[ \t]*@?! [^\n;&|]*{_PYTEST}(?!&&)",
+    rf"(^|[;&|])[^\n;&|!]*{_PYTEST}&&{_FAILS}",
+    rf"\bif (?!!)[^\n;&|]*{_PYTEST}[;\n]\s*then{_FAILS}",
+    rf"""{_PYTEST}[;\n]\s*(test|\[+) "?\$+\?"? ((-eq|==?) "?[1-4]|(-ne|!=|-gt) "?0)(?![^\n;]*&&)""",
 )
+_EXPECTS_A_FAILURE = re.compile("|".join(_WAYS_TO_EXPECT_A_FAILURE), re.MULTILINE)
 _LAST_FAILED = re.compile(r"--(lf|last-failed)(?![\w-])")
 _ONLY_FAILED_TESTS = re.compile(r"--(lfnf|last-failed-no-failures)[= ]none")
 _AFTER_A_FAILURE = re.compile(r"(\|\||\bthen|\belse)[\s{(\\]*(echo[^\n;]*[\n;]\s*)*[^\n;]*--(lf|last-failed)\b")

@@ -60,6 +60,7 @@ def test_scripts_and_tests_see_what_they_saw_unsharded(project, suite, monkeypat
         ("pytest t\nenv -u PYTHONPATH .venv/bin/pytest t || true", "sets PYTHONPATH anew"),
         ("python -I -m pytest t", "starts Python with -I"),
         ("$PYTHON -uE -X dev -m pytest t", "starts Python with -uE"),
+        ("PY='python -I'\n$PY -m pytest t", "starts Python with -I"),
         ("python3 -Im pytest t", "starts Python with -Im"),
         ("env -i python -m pytest t", "clears the environment"),
         ("sudo -E pytest t", "sudo"),

@@ -114,9 +114,12 @@ def test_a_limit_on_the_sessions_warnings(why_whole, files, command, is_whole):
     ("script", "why"),
     [
         ("! pytest tests", "passes only if its pytest fails"),
+        ("! pytest tests >log 2>&1", "passes only if its pytest fails"),
+        ("pytest tests\ntest $? -eq 1", "passes only if its pytest fails"),
         ("pytest tests && exit 1\nexit 0", "passes only if its pytest fails"),
         ("if pytest tests; then\n  echo fixed\n  exit 1\nfi", "passes only if its pytest fails"),
         ("pytest tests || true\npytest --lf tests", "--last-failed-no-failures none"),
+        ("! pytest tests 2>&1 && exit 1\nexec python -m pytest tests", ""),
         ("if ! pytest tests; then exit 1; fi", ""),
         ("pytest tests || pytest --lf tests", ""),
         ("pytest tests || true\npytest --lf --lfnf none tests", ""),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from posixpath import basename
 
@@ -22,6 +23,7 @@ MAX_DEPTH = 12  # Scripts within scripts.
 MAX_CALLS = 20_000  # In all that one command runs.
 
 _CALLS_EXEC = re.compile(r"\bshardplan exec\b")  # Perhaps behind a wrapper, such as `docker run IMAGE`.
+_ONE_VARIABLE = re.compile(r"\$+\{?\w+\}?")
 _LOOP_VARIABLE = re.compile(r"\bfor\s+(\w+)\s")
 _EXIT_WITH_THE_LAST_STATUS = re.compile(r"(\|\|\s*)?\b(?:exit|return)\s*(?=$|[;&|})\n])")
 _NAMED_LIKE_SET_UP = re.compile(
@@ -121,7 +123,8 @@ class Walk:
                 self.notes.cannot_see(f"defines a function in place of `{call.function}`")
 
     def _call(self, call: Call, scope: Scope) -> None:
-        self.notes.calls.append((*call.assignments, *call.words))
+        filled_in = [scope.expand(word).split() if _ONE_VARIABLE.fullmatch(word) else [word] for word in call.words]
+        self.notes.calls.append((*call.assignments, *chain.from_iterable(filled_in)))
         tests_before = len(self.notes.runner_calls)
         if call.words:
             self._program(invocations.program_words(call.words, scope), call, scope)
