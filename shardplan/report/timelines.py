@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from shardplan.fleet.build_plan import BuildPlan
+from shardplan.fleet.job_times import forecast_seconds
 from shardplan.model.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.accuracy import ShardWalls
@@ -62,7 +63,7 @@ def shard_timeline(plan: StepPlan) -> Timeline | None:
 
     axis = Axis.over([max(assignment.test_s) + slow_setup_s], plan.goal.budget_s)
     rows = []
-    for index, shard in enumerate(assignment.shards):
+    for index, (shard, wall_s) in enumerate(zip(assignment.shards, forecast_seconds(plan) or [], strict=True)):
         test_s = assignment.test_s[index]
         units = [_Phase(plan.units[unit].name, seconds[unit], "unit") for unit in shard]
         phases = [
@@ -73,7 +74,7 @@ def shard_timeline(plan: StepPlan) -> Timeline | None:
         ]
         # Where shards share work, a build's shards need not run the units that they own.
         name = f"owner {index}" if assignment.claims else f"shard {index}"
-        rows.append(Row(name, show_time(test_s + usual_setup_s), _end_to_end(phases)))
+        rows.append(Row(name, show_time(wall_s), _end_to_end(phases)))
     return Timeline(axis, rows)
 
 
