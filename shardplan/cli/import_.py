@@ -1,7 +1,7 @@
 """`shardplan import`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -23,6 +23,9 @@ from shardplan.model.step import Step
 from shardplan.quantities import plural, show_time
 from shardplan.report.output import warn
 from shardplan.report.text import visible
+from shardplan.runners import selections
+from shardplan.runners.ids import file_of
+from shardplan.runners.paths import rivals
 from shardplan.schema import did_you_mean
 from shardplan.workspace import Workspace
 
@@ -72,6 +75,7 @@ def command(
     jobs = []
     for path, source in zip(files, sources, strict=True):
         _check(path, source)
+        _warn_of_rivals(path, source, steps)
         jobs += source.jobs
     _warn_of_copies(files, sources, build)
     new = Store(store).add(_not_yet_stored(jobs, Store(store)))
@@ -95,6 +99,24 @@ def _check(path: Path, source: Imported) -> None:
         raise InputError("is a folder with no history in it", place=path, hint="Name the files.")
     if source.kind == job_log.FORMAT.name and not source.jobs[0].step:
         warn(f"{path}: its step is not known, so its set-up time counts for every step; pass --step KEY")
+
+
+def _warn_of_rivals(path: Path, source: Imported, steps: Sequence[Step]) -> None:
+    """A command gets no times from a report in which two folders could each be the one that it names."""
+    for key, job in _as_one_build(source.jobs).items():
+        files = {file_of(test) for run in job.runs if not run.command for test in run.tests}
+        for target in _targets_of(step for step in steps if key in ("", step.key)):
+            if found := rivals(files, target):
+                hint = "Import a report whose paths start where the command runs"
+                warn(f"{path}: {target} is ambiguous, and gets no time: it could be {' or '.join(found[:2])}. {hint}")
+                return
+
+
+def _targets_of(steps: Iterable[Step]) -> Iterator[str]:
+    for step in steps:
+        for test in step.tests:
+            for call in test.calls or selections(test.text):
+                yield from map(file_of, call.targets)
 
 
 def _warn_of_copies(files: Sequence[Path], sources: Sequence[Imported], build: str) -> None:

@@ -27,7 +27,7 @@ _WHEN_EMPTY = {
     "wall_seconds": "give no wall",
 }
 _BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
-_GROUPED_BY_BLANKS = re.compile(r"\d{1,3}( \d{3})+")  # 62 613
+_GROUPED = re.compile(r"\d{1,3}([ .,']\d{3})+")  # 62,613. A build's number is whole, so the mark is not decimal.
 
 _Meaning = TypeVar("_Meaning")
 
@@ -46,8 +46,11 @@ def state_in(row: Row) -> State:
 
 def build_in(row: Row) -> str:
     text = unicodedata.normalize("NFKC", row.get("build"))
-    if _GROUPED_BY_BLANKS.fullmatch(text):
-        text = text.replace(" ", "")
+    if re.fullmatch(r"\d{1,3}[.,]000", text):
+        hint = "Write it with digits alone."
+        raise InputError(f"the build {text!r} could mean thousands or a decimal", place=row.place, hint=hint)
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"\D", "", text)
     number = _BUILD_NUMBER.fullmatch(text)
     return number[1] if number else row.get("build")
 

@@ -1,7 +1,7 @@
 """The Common Test Report Format, which many runners' reporters write. Its times are in milliseconds."""
 
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -29,7 +29,7 @@ class _Attempt(_Span):
 
 class _Test(_Attempt):
     name: str
-    status: str
+    status: Literal["passed", "failed", "skipped", "pending", "other"]
     raw_status: Any = Field(None, alias="rawStatus")
     file: str | None = Field(None, alias="filePath")
     suite: list[str] | str | None = None

@@ -6,13 +6,15 @@ the agent's `/`. A pair of names that end alike suggests a pair of roots, and th
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from shardplan.runners.paths import is_a_class
 
 _Parts = tuple[str, ...]  # Folders and then a file, or packages and then classes. An absolute path's first is "".
+_ByName = dict[_Parts, list[_Parts]]
 
 _SUFFIX_THAT_REPORTS_OMIT = re.compile(r"\.(py|java|kt|scala|groovy|cs|class)$")
 _HOST = re.compile(r"\w[\w-]*(\.[\w-]+)+")  # A Go module's path starts with one.
@@ -32,44 +34,31 @@ class _Pair(NamedTuple):
 class _Index:
     def __init__(self, paths: Iterable[_Parts]) -> None:
         self.whole = set(paths)
-        self.by_ending: dict[_Parts, list[_Parts]] = defaultdict(list)
+
+    @cached_property
+    def by_ending(self) -> _ByName:
+        paths: _ByName = defaultdict(list)
         for path in sorted(self.whole):
             for ending in _endings(path):
-                self.by_ending[ending].append(path)
+                paths[ending].append(path)
+        return paths
 
     def has_the_like_of(self, path: _Parts) -> bool:
         return path in self.by_ending or not self.whole.isdisjoint(_endings(path))
 
 
-def match_files(names: Iterable[str], builds_of: Mapping[str, set[str]]) -> Matches:
+def match_files(names: Collection[str], builds_of: Mapping[str, set[str]]) -> Matches:
     """`builds_of` has the builds that timed each recorded file. The order of either changes nothing."""
+    if builds_of.keys() == set(names):
+        return Matches({name: [name] for name in names}, {})  # This is the usual case, and is many times faster.
     parts_of = {name: _parts(name) for name in names}
     given = _Index(parts_of.values())
     files_of: dict[_Parts, list[str]] = defaultdict(list)
     for file in sorted(builds_of):
         files_of[_nearest_given_class(file, given)].append(file)
 
-    def are_one_file(paths: list[_Parts]) -> bool:
-        """Each build may have run in a checkout of its own."""
-        builds = [set().union(*(builds_of[file] for file in files_of[path])) for path in paths]
-        return all(map(_is_absolute, paths)) and sum(map(len, builds)) == len(set().union(*builds))
-
-    found: dict[_Parts, list[_Parts]] = defaultdict(list)
-    in_doubt: dict[_Parts, list[_Parts]] = {}
-    taken: set[_Parts] = set()
-    for equally_likely in _likeliest_first(given, _Index(files_of)):
-        offered: dict[_Parts, list[_Parts]] = defaultdict(list)
-        for name, path, _ in equally_likely:
-            is_open = name not in in_doubt and (not found[name] or are_one_file([*found[name], path]))
-            if is_open and path not in taken:
-                offered[name].append(path)
-        wanted = Counter(path for paths in offered.values() for path in paths)
-        for name, paths in offered.items():
-            if all(wanted[path] == 1 for path in paths) and (len(paths) == 1 or are_one_file(paths)):
-                found[name] += paths
-            elif not found[name]:
-                in_doubt[name] = paths
-        taken.update(wanted)
+    builds_at = {path: set().union(*(builds_of[file] for file in files)) for path, files in files_of.items()}
+    found, in_doubt = _choose(_likeliest_first(given, _Index(files_of)), builds_at)
 
     matches = Matches({}, {})
     for spelled, name in parts_of.items():
@@ -77,6 +66,32 @@ def match_files(names: Iterable[str], builds_of: Mapping[str, set[str]]) -> Matc
         if name in in_doubt:
             matches.ambiguous[spelled] = [files_of[path][0] for path in in_doubt[name]]
     return matches
+
+
+def _choose(groups: Iterable[Iterable[_Pair]], builds_at: Mapping[_Parts, set[str]]) -> tuple[_ByName, _ByName]:
+    """What each name is, and what each name in doubt could be. No recorded file goes to two names."""
+    found: _ByName = defaultdict(list)
+    in_doubt: _ByName = {}
+    taken: set[_Parts] = set()
+    timed_in: dict[_Parts, set[str]] = defaultdict(set)
+    for equally_likely in groups:
+        offered: _ByName = defaultdict(list)
+        for name, path, _ in equally_likely:
+            # Absolute paths are of one file in several checkouts, unless one build has both.
+            is_elsewhere = all(map(_is_absolute, [path, *found[name][:1]])) and not timed_in[name] & builds_at[path]
+            if path not in taken and name not in in_doubt and (not found[name] or is_elsewhere):
+                offered[name].append(path)
+        wanted = Counter(chain.from_iterable(offered.values()))
+        taken.update(wanted)
+        for name, paths in offered.items():
+            builds = [build for path in paths for build in builds_at[path]]
+            are_one_file = len(paths) == 1 or (all(map(_is_absolute, paths)) and len(set(builds)) == len(builds))
+            if are_one_file and all(wanted[path] == 1 for path in paths):
+                found[name] += paths
+                timed_in[name].update(builds)
+            elif not found[name]:
+                in_doubt[name] = paths
+    return found, in_doubt
 
 
 def _likeliest_first(given: _Index, recorded: _Index) -> Iterator[Iterable[_Pair]]:
@@ -112,9 +127,10 @@ def _pairs_of(name: _Parts, recorded: _Index, in_modules: _Index) -> list[_Pair]
 def _nearest_given_class(file: str, given: _Index) -> _Parts:
     """A nested class counts towards the class around it, unless it is itself among the names."""
     parts = outer = _parts(file)
-    if is_a_class(file):
-        while len(outer) > 1 and not given.has_the_like_of(outer) and not outer[-2][:1].islower():
-            outer = outer[:-1]
+    if not is_a_class(file):
+        return parts
+    while len(outer) > 1 and not given.has_the_like_of(outer) and not outer[-2][:1].islower():
+        outer = outer[:-1]
     return outer if given.has_the_like_of(outer) else parts
 
 

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 from shardplan.model.command import Command
+from shardplan.model.folder import Folder
 from shardplan.model.job import Run
 from shardplan.runners import TestCall, checkout
 from shardplan.runners.ids import normal_target
 from shardplan.runners.paths import respell
-from shardplan.runners.pytest_rootdir import respell_from_rootdir
+from shardplan.runners.pytest_rootdir import is_file, respell_from_rootdir
 
 
 class Speller:
@@ -59,6 +60,8 @@ class Speller:
         spellings = respell(files, call, folder.path.as_posix())
         if self._command.calls:
             spellings |= respell_from_rootdir(files, call, folder)
+        elif not spellings:
+            spellings = _from_a_target(files, call, folder)
         for file in files & self._renamed.keys():
             spellings[file] = self._renamed[file]
         return spellings
@@ -66,6 +69,16 @@ class Speller:
 
 def is_test_file(target: str) -> bool:
     return target.endswith(".py")
+
+
+def _from_a_target(files: set[str], call: TestCall, folder: Folder) -> dict[str, str]:
+    """Other runners may name files from a folder that they are given. The checkout shows whether most are there."""
+    for target in call.targets:
+        spellings = {file: normal_target(f"{target}/{file}") for file in files}
+        found = {file: path for file, path in spellings.items() if is_file(folder.locate(path))}
+        if 2 * len(found) > len(files):
+            return found
+    return {}
 
 
 def _within_only_folder(files: set[str], call: TestCall) -> dict[str, str]:

@@ -30,7 +30,7 @@ def same_path(one: str, other: str) -> bool:
 
 def respell(recorded: Iterable[str], call: TestCall, folder: str = ".") -> dict[str, str]:
     """Each recorded file that the command, run in `folder`, reaches, and the command's own spelling of it."""
-    files = {name: posixpath.normpath(name.replace("\\", "/")) for name in recorded}
+    files = _as_paths(recorded)
     if not call.targets or "." in call.targets:
         files = _relative_to(folder, files) or files
         return {name: path for name, path in files.items() if not call.leaves_out(path)}
@@ -40,12 +40,24 @@ def respell(recorded: Iterable[str], call: TestCall, folder: str = ".") -> dict[
     return {name: path for name, path in spelled.items() if path in call.targets or not call.leaves_out(path)}
 
 
+def rivals(recorded: Iterable[str], target: str) -> list[str]:
+    """The recorded paths that could each be the target, where that keeps `respell` from taking any."""
+    files = _as_paths(recorded)
+    if _under(target, files):
+        return []
+    return sorted(f"{prefix}/{target}".lstrip("/") for prefix in _recorded_from_above(target, files))
+
+
 def is_selected(name: str, call: TestCall) -> bool:
     """Whether a file or id in the command's spelling is run, where targets name single tests."""
     in_its_file = [target for target in call.targets if file_of(target) == file_of(name)]
     if not in_its_file:
         return True
     return any(is_part_of(name, target) for target in in_its_file)
+
+
+def _as_paths(recorded: Iterable[str]) -> _Paths:
+    return {name: posixpath.normpath(name.replace("\\", "/")) for name in recorded}
 
 
 def _relative_to(folder: str, files: _Paths) -> _Paths:

@@ -54,3 +54,17 @@ def test_agents_with_other_checkouts_time_the_same_files(project):
 def test_a_name_in_doubt_gets_no_time_and_a_warning(project, recorded, names, said):
     times, warnings = split(project, [recorded], names)
     assert times == dict.fromkeys(names) and said in warnings
+
+
+def test_a_command_finds_files_that_are_named_from_its_folder(project):
+    project.pipeline("npx playwright test web/e2e", "npx playwright test web/smoke")
+    for file in ("web/e2e/a.spec.ts", "web/e2e/sub/b.spec.ts", "web/smoke/a.spec.ts"):
+        project.write(file, "")
+    project.write("r", json.dumps({"a.spec.ts::x": 100, "sub/b.spec.ts::x": 200}))
+    assert "2 matched" in project.run("import", "r").stdout
+
+
+def test_a_commands_folder_in_doubt_gets_a_warning(project):
+    project.pipeline("pytest unit")
+    done = project.run("import", project.write("r", json.dumps({"x/unit/test_a.py": 1, "y/unit/test_a.py": 2})))
+    assert "could be x/unit or y/unit" in done.stderr and "0 matched" in done.stdout

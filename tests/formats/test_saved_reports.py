@@ -130,6 +130,8 @@ def test_every_format_reads_a_number_by_one_rule(project, written, seconds):
         ("unit;seconds\na.py;1.234\nb.py;750\n", "bad:2: '1.234' could mean"),
         ("unit;seconds\na.py;1,234\nb.py;750\n", "bad:2: '1,234' could mean"),
         ("1,234.00s call     t/test_a.py::x\n2.00s call     t/test_a.py::y\n", "bad:1: '1,234.00s' is not a time"),
+        ("build;unit;seconds\n83.000;a.py;5\n", "bad:2: the build '83.000' could mean"),
+        (ctrf("jest", [{"name": "a", "duration": 1, "status": "ok"}]), "tests.0.status"),
         ("unit,seconds\n", "bad:1: has a header and no rows"),
         ("job,wall_seconds\n\n", "bad:1: has a header and no rows"),
         ("unit,minutes\na.py,1\nb.py,\n", "bad:3: the row has no minutes"),
