@@ -1,5 +1,6 @@
 """`shardplan exec`: runs this job's part of the names, with any runner."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -16,6 +17,7 @@ from shardplan.execution.record import Record, command_text
 from shardplan.execution.runner_line import RunnerLine
 from shardplan.execution.running import run_part
 from shardplan.execution.shard import Shard, this_shard
+from shardplan.planning.bare_names import in_whole_files
 from shardplan.quantities import plural
 from shardplan.report.output import inform, warn
 from shardplan.workspace import Workspace
@@ -65,15 +67,17 @@ def command(
     shard = this_shard()
     line = RunnerLine.parse(runner)
     source = _source(globs, listers)
-    jobs = committed_jobs(Workspace(**given))
+    workspace = Workspace(**given)
+    jobs = committed_jobs(workspace)
     reading = read_as or reading_of(runner)
     listing = words_for_runner(match_files(globs) if globs else run_lister(listers[0]), reading)
     line.refuse_options(listing)
 
-    groups = inseparable(listing, reading)
+    matching = inseparable(listing, reading)
+    groups = in_whole_files(matching, workspace.config.for_step(os.environ.get("BUILDKITE_STEP_KEY", "")))
     parts = assign_names(groups, jobs, shard.total)
     own = parts.shards[shard.number]
-    _announce(parts, shard, groups, expects_times=bool(jobs or given["timings"]))
+    _announce(parts, shard, matching, expects_times=bool(jobs or given["timings"]))
     record = Record(command_text(source, line.program), shard, parts)
     is_own = set(own).issuperset
     part = [{name: listing[name] for name in group} for group in groups if is_own(group)]

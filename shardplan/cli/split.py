@@ -14,7 +14,7 @@ from shardplan.history.inventory import require_steps
 from shardplan.history.name_times import recorded_names
 from shardplan.model.variables import COUNT
 from shardplan.packing.problem import Goal
-from shardplan.planning.bare_names import BareSplit, one_lane, split_names
+from shardplan.planning.bare_names import BareSplit, in_whole_files, one_lane, split_names
 from shardplan.quantities import plural, show_chance, show_time
 from shardplan.report.output import warn
 from shardplan.report.text import visible
@@ -47,7 +47,8 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
         _check_step(workspace, step)
         raise InputError("there is nothing to split", hint="Give names on stdin, or pass --timings.")
 
-    result = split_names(names, history, _goal(workspace))
+    groups = in_whole_files(([name] for name in names), workspace.config.for_step(step or ""))
+    result = split_names(groups, history, _goal(workspace))
     if result.warning:
         warn(result.warning)
     if result.test_s is None:

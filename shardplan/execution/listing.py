@@ -10,9 +10,10 @@ from pathlib import Path
 from shardplan.errors import InputError
 from shardplan.execution.folders import manifest_folder, relative_prefixes
 from shardplan.execution.shard import unsharded_environment
+from shardplan.runners.ids import file_of
 
 Listing = dict[str, str]
-"""Each name, spelled the same on every agent, and the word that the runner gets for it. It is sorted by name."""
+"""Each name, spelled the same on every agent, and the word that the runner gets for it. It is sorted by file."""
 
 # Without pipefail, `go list ./... | grep -v x` would pass with a part of the list. Some old shells lack it.
 _STRICT_SHELL = "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi\n"
@@ -55,9 +56,10 @@ def run_lister(command: str) -> Listing:
 def _listing(words: Iterable[str]) -> Listing:
     prefixes = relative_prefixes()
     listing: Listing = {}
-    for word in sorted(words):
+    # A file's tests stay in the order in which they were listed, which is that of the unsharded run.
+    for word in sorted(words, key=file_of):
         listing.setdefault(_name_of(word, prefixes), _unlike_an_option(word))
-    return dict(sorted(listing.items()))
+    return {name: listing[name] for name in sorted(listing, key=file_of)}
 
 
 def _name_of(word: str, prefixes: dict[str, str]) -> str:

@@ -1,11 +1,15 @@
 """Splits names that belong to no pipeline, for any runner."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import median
 
 import numpy as np
 
+from shardplan.config import Common, may_part
 from shardplan.forecast.model import NEW_UNIT_AT_MOST_S, forecast
 from shardplan.forecast.observed import Floats, Observed
 from shardplan.history.command_times import RECENT_STARTUPS
@@ -13,18 +17,23 @@ from shardplan.history.fixtures import fixtures_in
 from shardplan.history.inventory import StepHistory, as_one_lane
 from shardplan.history.name_times import NameTimes, times_of_names
 from shardplan.history.run_parts import RunPart
+from shardplan.model.folder import Folder
 from shardplan.model.job import Job
 from shardplan.packing.count import choose
-from shardplan.packing.problem import Goal, Problem, SharedCost
-from shardplan.partitioning.partition import partition
+from shardplan.packing.problem import Goal, Problem, Rules, SharedCost
+from shardplan.partitioning.partition import Partition, partition
 from shardplan.planning.shared_costs import MOST_COSTS, forecast_costs, units_that_need
-from shardplan.runners.ids import file_of
+from shardplan.runners.ids import file_of, normal_target
 
 # Typical times are packed in whole microseconds. Each job works out the split for itself, and a logarithm's
 # last digits may differ between processors.
 _DECIMALS = 6
 # Two sums of the same times may differ by this share, if they were added in another order.
 _ROUNDING_ERROR = 1e-9
+# Other runners put `::` in their names too, where what comes before it is no file.
+_PYTEST_FILES = (".py", ".ipynb")
+
+Groups = Sequence[list[str]]  # The names of one group go to one shard.
 
 
 @dataclass(frozen=True)
@@ -46,38 +55,62 @@ def one_lane(jobs: Sequence[Job], step: str | None = None) -> StepHistory:
     return as_one_lane(jobs)
 
 
-def split_names(names: Sequence[str], history: StepHistory, goal: Goal) -> BareSplit:
-    """The order of `names` changes no name's shard, so jobs that list them differently still agree."""
+def in_whole_files(groups: Iterable[list[str]], settings: Common) -> list[list[str]]:
+    """Joins the groups that hold tests of one pytest file, unless that file is under `split_within`."""
+    by_file = defaultdict(list)
+    for group in groups:
+        by_file[file_of(normal_target(group[0]))].append(group)
+    joined = []
+    for file, own in by_file.items():
+        if len(own) > 1 and file.endswith(_PYTEST_FILES) and not may_part(settings, Folder(), file):
+            joined.append(list(chain.from_iterable(own)))
+        else:
+            joined += own
+    return joined
+
+
+def split_names(groups: Groups, history: StepHistory, goal: Goal) -> BareSplit:
+    """The order of the names changes no name's shard, so jobs that list them differently still agree."""
+    names = list(chain.from_iterable(groups))
+    groups = sorted(map(sorted, groups))
     # A name that was recorded with no time of its own, as by `exec`, must not hide the sum of its tests.
     timed = replace(history, units=[unit for unit in history.units if unit.by_build])
     times, warning = times_of_names(sorted(names), timed)
     if not any(times.values()):
-        split = _split_evenly(times, goal.shards or 1)
+        split = _split_evenly(times, groups, goal.shards or 1)
     elif goal.budget_s is None:
-        split = _split_by_count(times, history, goal.shards or 1)
+        split = _split_by_count(times, groups, history, goal.shards or 1)
     else:
-        split = _split_by_budget(times, history, goal)
+        split = _split_by_budget(times, groups, history, goal)
     place = {name: index for index, name in enumerate(names)}
     return replace(split, shards=[sorted(shard, key=place.__getitem__) for shard in split.shards], warning=warning)
 
 
-def _split_evenly(times: NameTimes, count: int) -> BareSplit:
-    best = partition(dict.fromkeys(times, 1.0), count)
+def _partition(seconds: Mapping[str, float], groups: Groups, count: int) -> Partition:
+    group_of = {group[0]: group for group in groups}
+    best = partition({group[0]: math.fsum(seconds[name] for name in group) for group in groups}, count)
+    return replace(best, shards=[[name for first in shard for name in group_of[first]] for shard in best.shards])
+
+
+def _split_evenly(times: NameTimes, groups: Groups, count: int) -> BareSplit:
+    best = _partition(dict.fromkeys(times, 1.0), groups, count)
     return BareSplit(best.shards, None, None, best.optimal, _unknown(times))
 
 
-def _split_by_count(times: NameTimes, history: StepHistory, count: int) -> BareSplit:
+def _split_by_count(times: NameTimes, groups: Groups, history: StepHistory, count: int) -> BareSplit:
     seconds = dict(zip(times, _typical_seconds(times, history), strict=True))
-    best = partition(seconds, count)
+    best = _partition(seconds, groups, count)
     test_s = [sum(seconds[name] for name in shard) for shard in best.shards]
     return BareSplit(best.shards, test_s, best.lower_bound, best.optimal, _unknown(times))
 
 
-def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> BareSplit:
+def _split_by_budget(times: NameTimes, groups: Groups, history: StepHistory, goal: Goal) -> BareSplit:
     names = list(times)
     predicted = forecast(Observed(_table_by_build(times, history), history.setup_s))
     startup_s = _startup_s(times, history)
-    problem = Problem(names, predicted, shared=_fixtures_of(names, history))
+    place = {name: index for index, name in enumerate(names)}
+    rules = Rules(together=[[place[name] for name in group] for group in groups if len(group) > 1])
+    problem = Problem(names, predicted, rules=rules, shared=_fixtures_of(names, history))
     if startup_s:
         problem = replace(problem, groups=[0] * len(names), startup_s=[startup_s])
     choice = choose(problem, goal)
@@ -87,7 +120,7 @@ def _split_by_budget(times: NameTimes, history: StepHistory, goal: Goal) -> Bare
         shards.append([names[unit] for unit in shard])
 
     # The chosen assignment seeks the best chance, which need not be the most even typical times.
-    most_even = partition(dict(zip(names, predicted.typical.tolist(), strict=True)), len(shards))
+    most_even = _partition(dict(zip(names, predicted.typical.tolist(), strict=True)), groups, len(shards))
     heaviest_s = max(assignment.test_s or [0]) - startup_s
     optimal = most_even.optimal and heaviest_s <= most_even.makespan * (1 + _ROUNDING_ERROR)
     return BareSplit(

@@ -132,12 +132,16 @@ def test_another_plugins_flags_are_no_consent(timed):
 def test_a_file_that_was_parted_is_whole_again_once_the_setting_goes(timed):
     timed.split_within()
     written = timed.plan("--shards", 2, "--write")
+    timed.run("check")
     timed.write(SETTINGS, "{}")
+    (finding,) = timed.json("check", status=1)["findings"]
+    assert f"parts the tests of {LONG}" in finding["message"]
     assert (
         timed.json("insights")["today"]["finish_s"] < 1.1 * written["tail_wall_s"]
     )  # The step is forecast as it runs.
     assert not parted(timed.plan("--shards", 2, "--write"))
     assert "::" not in timed.read(".buildkite/shardplans/tests.json")
+    timed.run("check")
 
 
 def test_insights_counts_on_no_cut_that_balance_would_not_make(timed):
@@ -146,6 +150,41 @@ def test_insights_counts_on_no_cut_that_balance_would_not_make(timed):
     assert insights["floors"][0]["why"].endswith(f"`{LONG}`, which is not under `split_within`")
     timed.split_within()
     assert min(point["finish_s"] for point in timed.json("insights")["curve"]) < 600
+
+
+NAMES = [f"./{LONG}::test_3", "t/test_short.py::test_0", *(f"{LONG}::test_{number}" for number in (1, 2, 0))]
+
+
+@pytest.mark.parametrize("goal", ["--shards 3", "--budget 20m", "--shards 3 --timings none.json"])
+def test_split_keeps_the_ids_of_a_file_together_and_in_order(timed, goal):
+    timed.write("none.json", '{"other.py": 1}')
+
+    def holders():
+        shards = timed.json("split", *goal.split(), stdin="\n".join(NAMES), status=None)["shards"]
+        return [own for shard in shards if (own := [name for name in shard["units"] if LONG in name])]
+
+    assert holders() == [[name for name in NAMES if LONG in name]]
+    timed.split_within("test_long.py")
+    assert len(holders()) > 1
+
+
+def test_so_does_exec_but_not_with_another_runners_names(project, monkeypatch):
+    monkeypatch.setenv("BUILDKITE_PARALLEL_JOB_COUNT", "2")
+    monkeypatch.setenv("BUILDKITE_STEP_KEY", "tests")
+
+    def runs(*names):
+        project.write("names.txt", "\n".join(names))
+        project.write("ran.txt", "")
+        for index in "01":
+            monkeypatch.setenv("BUILDKITE_PARALLEL_JOB", index)
+            project.run("exec", "--list", "cat names.txt", "--", "sh", "-c", 'echo "$@" >>ran.txt', "sh", "{}")
+        return project.read("ran.txt").splitlines()
+
+    steps = ["a.py::TestFlow::test_create", "a.py::TestFlow::test_read", "a.py::TestFlow::test_delete"]
+    assert runs(*steps, "b.py::test_it") == [" ".join(steps), "b.py::test_it"]
+    assert runs("crate::one", "crate::two") == ["crate::one", "crate::two"]
+    project.write(SETTINGS, "steps: {tests: {split_within: [a.py]}}")
+    assert len(runs(*steps)) == 2
 
 
 def vllm_step(project, *, default=False, **fields):

@@ -1,13 +1,15 @@
 """Whether the frozen plan, the runtime and the follow-up job still fit the step."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+from shardplan.config import may_part
 from shardplan.model.command import Command
 from shardplan.model.frozen_plan import Split
 from shardplan.model.step import Step
 from shardplan.quantities import plural
 from shardplan.runners import checkout
-from shardplan.runners.ids import file_of
+from shardplan.runners.ids import file_of, is_within_a_file
 from shardplan.safety.plugins import hides_the_checkout
 from shardplan.sharding.follow_up import has_the_steps_setup
 from shardplan.verify.check import claims
@@ -33,10 +35,29 @@ def faults(step: Step) -> Iterator[Fault]:
         if problem and not is_said_already:
             yield Fault("stale-plan", command.line, problem)
             has_no_plan |= not command.split
+        if file := _parted_without_consent(step, command):
+            fix = "Run `shardplan balance --write`, or list it under `split_within` if no test there relies on another."
+            yield Fault("stale-plan", command.line, f"its plan parts the tests of {file}, which must stay whole", fix)
     if step.follow_up and not has_the_steps_setup(step):
         yield Fault("stale-follow-up", step.follow_up.line, "its follow-up job no longer has the step's set-up")
     elif step.follow_up and step.follow_up.stale:
         yield Fault("stale-follow-up", step.follow_up.line, step.follow_up.stale)
+
+
+def _parted_without_consent(step: Step, command: Command) -> str | None:
+    """With no history, any file counts as long enough for a step that has agreed to parting long ones."""
+    if not command.split or step.inherits_commands:
+        return None
+    owners_of = defaultdict(set)
+    for unit, owner in command.split.planned.units.items():
+        if is_within_a_file(unit):
+            owners_of[file_of(unit)].add(owner)
+    is_agreed = step.parts_files_over_s is not None
+    for file, owners in owners_of.items():
+        is_parted = len(owners) > 1 or command.is_claimed
+        if is_parted and not may_part(step.settings, command.folder, file, is_agreed=is_agreed):
+            return file
+    return None
 
 
 def _mismatch(step: Step, command: Command, split: Split) -> str:
