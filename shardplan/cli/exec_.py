@@ -105,6 +105,8 @@ def _announce(parts: Parts, shard: Shard, groups: list[list[str]], *, expects_ti
     if len(largest) > 1 and shard.total > 1:
         example = f"{min(largest, key=len)} keeps {plural(len(largest) - 1, 'other')} with it"
         inform(f"A name stays on one shard with those that it may match: {example}.")
+    if parts.warning:
+        warn(parts.warning)
     if expects_times and parts.untimed:
         warn(f"{plural(len(parts.untimed), 'name')} of {total:,} had no time, such as {parts.untimed[0]}")
     own = len(parts.shards[shard.number])

@@ -16,6 +16,7 @@ class Parts:
     shards: list[list[str]]  # The names of each shard, sorted. The last shards may have none.
     balanced_by: str
     untimed: list[str]
+    warning: str
 
     @property
     def digest(self) -> str:
@@ -26,7 +27,7 @@ def assign_names(groups: Sequence[list[str]], jobs: Sequence[Job], count: int) -
     """The names of one group go to one shard."""
     split = split_names(groups, _history_of_this_step(jobs), Goal(budget_s=None, shards=count))
     shards = [sorted(shard) for shard in split.shards] + [[] for _ in range(count - len(split.shards))]
-    return Parts(shards, "recorded times" if split.test_s else "the number of names", split.unknown)
+    return Parts(shards, "recorded times" if split.test_s else "the number of names", split.unknown, split.warning)
 
 
 def _history_of_this_step(jobs: Sequence[Job]) -> StepHistory:

@@ -13,7 +13,7 @@ from shardplan.model.job import MAX_SECONDS, Job
 from shardplan.runners.pytest_durations import DurationsTable, row_in, table_under
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_ANY_ROW = re.compile(r"(?m)(^|\r)[ \t]*(?P<time>\d[\d.,]*s) +(call|setup|teardown) +\S.*")
+_ANY_ROW = re.compile(r"(?m)(^|\r)[ \t]*(?P<time>\d[\d.,]*[.,]\d+s) +(call|setup|teardown) +\S.*")
 _FAILURE = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*|.* SUBFAIL) (\S.*?)(?: - .*)?")
 _CLOSING = re.compile(r"=* ?\d+ \w[\w ,]* in (?P<seconds>\d+(?:\.\d+)?)(?:s| seconds)(?: \(.*\))? ?=*")
 

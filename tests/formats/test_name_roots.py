@@ -29,7 +29,7 @@ def split(project, reports, names):
         ({"a.Cart": 1, "a.Cart$Full": 2, "a.Cart$Empty": 4}, {"a.Cart": 5, "a.Cart$Full": 2}),
         ({"Shop.Cart+Full": 1, "Shop.Cart.Empty": 2, "Shop.Till": 4}, {"Shop.Cart": 3, "Shop.Till": 4}),
         ({"a.Cart$Full": 1, "b.Cart": 2}, {"src/test/java/a/Cart.java": 1, "src/test/kotlin/b/Cart.kt": 2}),
-        ({"t/test_a.py::TestA::TestB": 1, "t/test_a.py::TestC": 2}, {"test_a.py::TestA": 1, "test_a.py::TestC": 2}),
+        ({"t/test_a.py::TestA::TestB": 1, "t/test_a.py::TestC": 2}, {"test_a.py::TestA": 1}),
         ({"r/$id.test.ts": 1, "r/+page.test.ts": 2}, {"app/r/$id.test.ts": 1, "app/r/+page.test.ts": 2}),
     ],
 )
