@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import SETTINGS, script_of
+from tests.programs import require
 
 ACTIVATE = f'export PATH="{Path(sys.executable).parent}:$PATH"'
 SEES = """
@@ -42,6 +43,8 @@ def plan(project, command, files):
     ids=["own value", "python", "make", "tox", "extended", "extended unless empty", "the remedy"],
 )  # fmt: skip
 def test_scripts_and_tests_see_what_they_saw_unsharded(project, suite, monkeypatch, command, files):
+    if "Makefile" in files:
+        require("make")
     monkeypatch.delenv("PYTHONPATH", raising=False)
     (project.root / "conftest.py").unlink()
     assert plan(project, command, files)["reason"] is None
