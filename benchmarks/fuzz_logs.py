@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["shardplan"]):
     from shardplan.model.job import MAX_SECONDS, Job
     from shardplan.model.names import command_id
     from shardplan.runners.table import all_runners
-    from shardplan.runtime.plans import packed
+    from shardplan.runtime.manifest import log_lines
     from shardplan.verify.shard_log import read_shard_log
 
     # These import their members on first use.
@@ -59,7 +59,7 @@ ENDINGS = [
 def manifest_line() -> str:
     planned = {"id": command_id(FIRST, 1), "command": FIRST, "nth": 1, "shards": [0, 1], "plugin": True, "units": {}}
     manifest = {
-        "shardplan_manifest": 1,
+        "shardplan_manifest": 4,
         "run": "r",
         "step": "tests",
         "shard": 0,
@@ -72,8 +72,7 @@ def manifest_line() -> str:
         "seconds": 3,
         "tests": {"t/test_a.py::one": ["passed", 2], "t/test_a.py::two": ["not run", 0]},
     }
-    text = packed(manifest)
-    return f"shardplan-manifest 0 {len(text)} {text}"
+    return log_lines(manifest).splitlines()[1]
 
 
 def jobs() -> list[list[str]]:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 from shardplan.model.folder import Folder
 from shardplan.model.named_job import Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
+from shardplan.runtime.ownership import digested
 from shardplan.schema import Strict, load_model
 
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
@@ -135,6 +136,8 @@ def matches_path(names: Iterable[str], patterns: list[str]) -> bool:
     if not patterns:
         return False
     globs = [pattern.strip().removeprefix("./") for pattern in patterns]
+    # A manifest names a case by a digest.
+    globs += [digested(pattern) for pattern in globs if "[" in pattern]
     # `**/` may also stand for no folder at all.
     globs += [pattern.replace("**/", "") for pattern in globs if "**/" in pattern]
     endings = tuple(f"/{pattern}" for pattern in globs)

@@ -5,13 +5,13 @@ import json
 from shardplan.model.names import command_id
 
 
-def import_shard(project, build, shard, seconds, *, count=2, fixtures=None, workers=1, wall=None):
+def import_shard(project, build, shard, seconds, *, count=2, fixtures=None, workers=1, wall=None, **fields):
     """`seconds` are by test, with the fixtures that pytest booked to each."""
     command = project.step()["commands"][0]
     for test in seconds:
         project.write(test.partition("::")[0], "def test_x(): pass\n")
     manifest = {
-        "shardplan_manifest": 2,
+        "shardplan_manifest": 4,
         "run": f"{build}-{shard}",
         "step": "tests",
         "build": str(build),
@@ -27,6 +27,7 @@ def import_shard(project, build, shard, seconds, *, count=2, fixtures=None, work
         "tests": {test: ["passed", test_s] for test, test_s in seconds.items()},
         "fixtures": fixtures or {},
         "workers": workers,
+        **fields,
     }
     project.write("manifest.json", json.dumps(manifest))
     project.run("import", "manifest.json", "--step", "tests")

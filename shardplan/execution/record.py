@@ -19,6 +19,7 @@ from shardplan.execution.shard import Shard
 from shardplan.files import file_name, write_atomically
 from shardplan.model.names import command_id
 from shardplan.report.output import warn
+from shardplan.runtime.job import digest_of
 from shardplan.runtime.manifest import log_lines
 from shardplan.runtime.plans import RUNTIME_FORMAT, identity_of
 
@@ -66,7 +67,7 @@ class Record:
             self.path, nth = _claim_file(self._manifest, command)
         except OSError as error:
             self._give_up_the_file(f"{manifest_folder()}: {error.strerror}")
-        self._manifest |= _command_fields(command, nth, shard) | _name_fields(parts, shard)
+        self._manifest |= _command_fields(command, nth) | _name_fields(parts, shard)
         self._save()
 
     def set_outcome(self, names: Iterable[str], outcome: str) -> None:
@@ -129,11 +130,11 @@ def _claim_file(manifest: dict[str, Any], command: str) -> tuple[Path, int]:
             return path, nth
 
 
-def _command_fields(command: str, nth: int, shard: Shard) -> dict[str, Any]:
+def _command_fields(command: str, nth: int) -> dict[str, Any]:
     identity = command_id(command, nth)
     return {
         "command": identity,
-        "commands": [{"id": identity, "command": command, "nth": nth, "shards": list(range(shard.total))}],
+        "commands": [{"id": identity, "command": command, "nth": nth, "shards": "all"}],
         "session": 1,
         "session_key": f"{identity}-1",
         "folder": ".",
@@ -141,16 +142,11 @@ def _command_fields(command: str, nth: int, shard: Shard) -> dict[str, Any]:
 
 
 def _name_fields(parts: Parts, shard: Shard) -> dict[str, Any]:
-    collection = dict.fromkeys(sorted(chain.from_iterable(parts.shards)), 1)
-    tests = {name: ["not run", None] for name in parts.shards[shard.number]}
+    names = sorted(chain.from_iterable(parts.shards))
     return {
         "plan": parts.digest,
-        "collect": "all",
         "collected": True,
-        "collection": collection,
-        "collection_digest": identity_of(collection),
-        "tests": tests,
-        "own_files": list(tests),
-        "left_files": [],
-        "left_tests": {name: 1 for name in collection if name not in tests},
+        "collection_size": len(names),
+        "collection_digest": digest_of(names),
+        "tests": {name: ["not run", None] for name in parts.shards[shard.number]},
     }

@@ -1,5 +1,6 @@
 """The manifests that a split command leaves, as files and in logs."""
 
+import json
 import re
 import zlib
 from collections import defaultdict
@@ -10,17 +11,20 @@ from typing import NamedTuple
 from shardplan.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile, iso_time
 from shardplan.formats.job_records import read_record
 from shardplan.ingest.claims import ClaimsRecord
-from shardplan.ingest.manifest import NEWEST_FORMAT, Manifest
+from shardplan.ingest.manifest import Manifest
 from shardplan.ingest.manifest_runs import run_of, with_tests
 from shardplan.ingest.when import commit_in, day_at
 from shardplan.model.job import Job, Run
 from shardplan.model.names import command_id
 from shardplan.runners.ids import is_within_a_file
 from shardplan.runtime import plans
+from shardplan.runtime.manifest import LOG_PREFIX, from_log
 
 __all__ = ["FORMAT", "Manifest", "is_manifest", "local_build", "manifests_in", "read_manifest", "with_manifests"]
 
-_PIECE = re.compile(r"shardplan-manifest (?P<offset>\d{1,9}) (?P<total>\d{1,9}) (?P<text>[\w=-]+)")
+_LINE = re.compile(LOG_PREFIX + r"(?P<number>\d{1,9})/(?P<total>\d{1,9}) (?P<text>.+)")
+# Up to format 3, a line has a piece of compressed JSON, with its offset.
+_PACKED_LINE = re.compile(LOG_PREFIX + r"(?P<number>\d{1,9}) (?P<total>\d{1,9}) (?P<text>[\w=-]+)")
 
 
 def is_manifest(head: bytes) -> bool:
@@ -29,7 +33,7 @@ def is_manifest(head: bytes) -> bool:
 
 def read_manifest(text: str, place: str) -> Manifest:
     return read_record(
-        text, place, Manifest, noun="manifest", format_field="shardplan_manifest", newest_format=NEWEST_FORMAT
+        text, place, Manifest, noun="manifest", format_field="shardplan_manifest", newest_format=plans.RUNTIME_FORMAT
     )
 
 
@@ -37,19 +41,21 @@ def manifests_in(lines: Iterable[str], place: str) -> list[Manifest]:
     """Joins the pieces that were printed into a log. A manifest with a piece missing or damaged is left out."""
     found = []
     pieces: list[str] = []
-    length = 0
+    next_number = None
     for line in lines:
-        piece = _PIECE.match(line)
+        piece = _LINE.match(line) or _PACKED_LINE.match(line)
         if not piece:
             continue
-        if piece["offset"] == "0":
+        is_packed = piece.re is _PACKED_LINE
+        first_number = 0 if is_packed else 1
+        if int(piece["number"]) == first_number:
             pieces = []
-            length = 0
-        if int(piece["offset"]) != length:
+            next_number = first_number
+        if int(piece["number"]) != next_number:
             continue
         pieces.append(piece["text"])
-        length += len(piece["text"])
-        if length == int(piece["total"]) and (text := _unpacked("".join(pieces))) is not None:
+        next_number += len(piece["text"]) if is_packed else 1
+        if next_number == int(piece["total"]) + first_number and (text := _joined(pieces, is_packed=is_packed)):
             found.append(read_manifest(text, place))
     return found
 
@@ -80,10 +86,12 @@ def _say_more_than(logged: Run, sessions: list[Manifest]) -> bool:
     return any(session.held for session in sessions) and not any(map(is_within_a_file, logged.tests))
 
 
-def _unpacked(packed: str) -> str | None:
+def _joined(pieces: list[str], *, is_packed: bool) -> str | None:
     try:
-        return plans.unpacked(packed, MAX_REPORT_BYTES).decode()
-    except (ValueError, zlib.error):
+        if is_packed:
+            return plans.unpacked("".join(pieces), MAX_REPORT_BYTES).decode()
+        return json.dumps(from_log("".join(pieces)))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
         return None
 
 
@@ -152,7 +160,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
     command_run = _read_so_far(context).add(manifest)
     sessions = list(command_run.sessions.values())
     run = run_of(sessions)
-    is_cut = any(session.left_tests for session in sessions)
+    is_cut = any(session.left_some for session in sessions)
     job = Job(
         step=context.step or manifest.step,
         build=context.build or command_run.build,

@@ -15,7 +15,7 @@ from shardplan.history.side_by_side import asks_for_workers, scale_to_the_clock,
 from shardplan.history.spelling import Speller
 from shardplan.history.warm_up import learn_warm_up
 from shardplan.model.command import Command
-from shardplan.model.job import Run
+from shardplan.model.job import FIXTURES_WERE_TIMED, Run
 from shardplan.model.names import command_name
 from shardplan.runners import TestCall, selections
 from shardplan.runners.ids import file_of, is_within_a_file, with_file
@@ -116,6 +116,7 @@ class Collector:
             scale_to_the_clock(self.times, self._parts)
             learn_fixtures(self.times, self._parts)
             learn_warm_up(self.times, self._parts)
+            self.times.ties = _newest_ties(self._parts)
         if self._skipped:
             allow_for_skips(self.times, self._skipped, self._origins)
         yield_to_later_builds(self.times, self._origins)
@@ -162,6 +163,22 @@ class Collector:
             if named_by is None or is_selected(name, named_by):
                 self._matched.add(recorded_name)
                 yield name, seconds
+
+
+def _newest_ties(parts: list[RunPart]) -> list[list[str]]:
+    """For each file, the newest build that left a manifest of it counts, since its marks may have changed."""
+    with_manifests = [part for part in parts if FIXTURES_WERE_TIMED in part.run.fixtures]
+    if not any(part.run.ties for part in with_manifests):
+        return []
+    newest: dict[str, int] = {}
+    for part in sorted(with_manifests, key=lambda part: part.build):
+        newest.update(dict.fromkeys(part.spellings, part.build))
+    ties = []
+    for part in with_manifests:
+        for names in part.run.ties.values():
+            current = [name for name in names if newest.get(file_of(name)) == part.build]
+            ties.append([with_file(name, part.spellings.get(file_of(name), file_of(name))) for name in current])
+    return list(filter(None, ties))
 
 
 def passed_whole(run: Run) -> bool:

@@ -58,6 +58,7 @@ class CommandTimes:
     cut_off: ByBuild = field(default_factory=lambda: defaultdict(dict))  # What was still running at a time-out.
     own_builds: set[int] = field(default_factory=set)  # Their test times come from runs of this very command.
     shared: list[SharedTime] = field(default_factory=list)  # The times in `tests` leave these out.
+    ties: list[list[str]] = field(default_factory=list)  # The files and functions that a job keeps on one shard.
     fixtures_are_measured: bool = False
     warm_up_is_measured: bool = False
     first_tests: list[tuple[int, str]] = field(default_factory=list)  # Each run's build and first test, oldest first.

@@ -11,6 +11,7 @@ from shardplan.history.attempts import Attempts, attempts_in
 from shardplan.history.build_summaries import BuildSummary, summaries_of
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
+from shardplan.history.known_cases import with_known_cases
 from shardplan.history.lanes import Lane
 from shardplan.history.matching import Matcher
 from shardplan.history.order import builds_of, is_of_unknown_origin
@@ -52,6 +53,7 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
     builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
+    jobs = with_known_cases(jobs)
     attempts = attempts_in(jobs)
     agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
     jobs = [agents.on_the_base_agent(job) for job in jobs]

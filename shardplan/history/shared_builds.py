@@ -1,11 +1,11 @@
 """Puts together a build whose shards shared work. Its units' times come from any shard."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shardplan.history.split_runs import SplitCommand
-from shardplan.model.job import Job, Run
+from shardplan.model.job import WHOLE_COLLECTION, Job, Run
 from shardplan.runners.ids import file_of, without_case
 
 
@@ -25,7 +25,7 @@ def with_retries_marked(jobs: Sequence[Job]) -> list[Job]:
 def files_not_all_timed(jobs: Sequence[Job]) -> dict[SplitCommand, set[str]]:
     """The files of which some test has no time in a shared build, as when the job that ran it left nothing.
 
-    `jobs` have been through `with_retries_marked`.
+    WHOLE_COLLECTION is among them if any test has none. `jobs` have been through `with_retries_marked`.
     """
     runs_of: dict[SplitCommand, list[Run]] = defaultdict(list)
     for job in jobs:
@@ -40,11 +40,16 @@ def _files_with_gaps(runs: Sequence[Run]) -> set[str]:
     timed: set[str] = set()
     left: set[str] = set()
     gaps: set[str] = set()
+    sizes: dict[str, float] = {}
     for run in runs:
         timed.update(run.tests, run.skipped)
         left.update(*run.left.values())
-        if not run.left:
+        sizes |= run.sizes
+        if not run.left and not run.sizes:
             gaps.update(map(file_of, run.tests))  # It has no manifest to say what it left of these.
+    counts = Counter(map(file_of, timed))
+    counts[WHOLE_COLLECTION] = len(timed)
+    gaps.update(name for name, size in sizes.items() if counts[name] < size)
     left -= timed
     left -= set(map(file_of, timed))
     if left:

@@ -13,7 +13,7 @@ from shardplan.formats.importer import Imported, Importer
 from shardplan.formats.manifest import is_manifest
 from shardplan.history.exclusions import Exclusion
 from shardplan.history.store import Store
-from shardplan.history.store_text import FORMAT, SUFFIX, is_store_file, read_header
+from shardplan.history.store_text import SUFFIX, is_store_file, read_header
 from shardplan.history.stored_history import Record, StoredHistory
 from shardplan.history.stored_step import FOLDER_SUFFIX, StoredStep
 from shardplan.model.job import Job
@@ -53,7 +53,7 @@ def _stored_steps(path: Path) -> list[StoredStep]:
         return []
     header = read_header(path)
     stored = StoredStep(header.step, path)
-    if header.format == FORMAT and not stored.folder.exists() and not stored.conflict() and not stored.outlines():
+    if header.format > 1 and not stored.folder.exists() and not stored.conflict() and not stored.outlines():
         hint = f"Keep it beside its folder {stored.folder.name}, or name the whole store."
         raise InputError("names a step, but holds none of its builds", place=path, hint=hint)
     return [stored]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shardplan.errors import InputError
 from shardplan.files import MIB, read_chunks, read_utf8
 
-FORMAT = 2
+FORMAT = 3
 SUFFIX = ".jsonl"
 RESTORE_HINT = "Restore it from git."
 # A file is read whole, so this bounds the memory. The store writes no file that it could not read back.

@@ -6,6 +6,7 @@ from itertools import chain
 from statistics import median
 
 from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, recent_median
+from shardplan.history.known_cases import with_known_cases
 from shardplan.history.order import in_build_order
 from shardplan.history.origins import Origin, origins_of
 from shardplan.history.report_builds import with_reports_joined
@@ -64,7 +65,7 @@ class UnitHistory:
 
 def unit_histories(jobs: list[Job]) -> list[UnitHistory]:
     """`jobs` are oldest first."""
-    jobs = with_retries_marked(with_reports_joined(jobs))
+    jobs = with_retries_marked(with_known_cases(with_reports_joined(jobs)))
     runs = joined_runs(jobs)
     split_times = whole_times(runs, builds_missing_a_shard(jobs))
     for split in files_not_all_timed(jobs):

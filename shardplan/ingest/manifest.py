@@ -1,15 +1,15 @@
-"""A manifest's fields, in formats 1 to 3. docs/runtime.md says what each means."""
+"""A manifest's fields, as format 4 has them. docs/runtime.md says what each means."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
+from shardplan.ingest.manifest_upgrade import upgraded
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.model.named_job import step_key_of
+from shardplan.runtime.plans import RUNTIME_FORMAT
 
-SHARED_FORMAT = 3
-NEWEST_FORMAT = SHARED_FORMAT
 MOST_SHARDS = 10_000  # Far more than Buildkite allows a build. It bounds what a damaged count can cost.
 _NOTHING_SELECTED = 5  # pytest's exit status when no test is left to run.
 _ROUNDING_S = 1.0  # A test and its session are timed apart, so the test may seem this much longer.
@@ -53,11 +53,13 @@ class Manifest(BaseModel):
     shard: int
     count: Annotated[int, Field(ge=1, le=MOST_SHARDS)]
     plan: str
+    is_shared: bool = Field(False, alias="shared")
     command: str
     commands: list[PlannedCommand]
     session: int = 1
     session_key: str = ""
-    args: list[str] = []
+    quiet: bool = False
+    shows_output: bool = False
     folder: str = ""
     rerun: bool = False
     after_failure: bool = False
@@ -69,17 +71,37 @@ class Manifest(BaseModel):
     names: bool = False  # `shardplan exec` wrote it, so it holds files or packages and not test ids.
     collect: Literal["all", "own"] = "all"
     collected: bool = False
-    collection: dict[str, int] | None = None  # Each function's number of cases. Format 1 has none.
+    collection_size: int = 0
+    collection_digest: str = ""  # Format 1 has none.
     tests: dict[str, Result] = {}
     fixtures: dict[str, Fixture] | None = None  # None where they were not timed.
     workers: int = 0  # How many processes ran tests.
     own_files: list[str] = []
-    left_files: list[str] = []
-    left_tests: dict[str, int] = {}  # Ids, and functions with their numbers of cases.
-    passed_before: dict[str, int] = {}  # The same, for what a retry skipped. Only format 3 has any.
+    left_file_count: int = 0
+    left_tests: dict[str, int] = {}  # Of each file and function that it ran in part, how many tests it left.
+    ties: list[Annotated[list[str], Field(min_length=1)]] = []
+    passed_before: dict[str, int] = {}  # How many cases of each function a retry skipped. Only format 3 has any.
     held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.
     unclaimed: list[str] = []  # The units that it ran with no clear answer from the store.
     store_fault: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, data: Any) -> Any:
+        try:
+            return upgraded(data) if data.get("shardplan_manifest", 1) < RUNTIME_FORMAT else data
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"a field is missing or malformed: {error}") from error
+
+    @field_validator("commands", mode="before")
+    @classmethod
+    def _list_all_shards(cls, commands: Any, known: ValidationInfo) -> Any:
+        every_shard = list(range(known.data.get("count", 0)))
+        for command in commands if isinstance(commands, list) else ():
+            for field in ("shards", "takers"):
+                if isinstance(command, dict) and command.get(field) == "all":
+                    command[field] = every_shard
+        return commands
 
     @model_validator(mode="after")
     def _holds_its_command(self) -> "Manifest":
@@ -89,8 +111,8 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _holds_its_collection(self) -> "Manifest":
-        if self.format > 1 and self.collected and self.collection is None:
-            raise ValueError("it has no `collection`")
+        if self.format > 1 and self.collected and not self.collection_digest:
+            raise ValueError("it has no `collection_digest`")
         return self
 
     @model_validator(mode="after")
@@ -107,8 +129,9 @@ class Manifest(BaseModel):
         return next(planned for planned in self.commands if planned.id == self.command)
 
     @property
-    def is_shared(self) -> bool:
-        return self.format >= SHARED_FORMAT
+    def left_some(self) -> bool:
+        """Whether it collected tests that it did not take."""
+        return self.collection_size > len(self.tests)
 
     @property
     def command_run(self) -> str:

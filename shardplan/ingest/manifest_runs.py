@@ -1,11 +1,11 @@
 """Adds up a command's sessions into the one run of it that the history keeps."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shardplan.ingest.manifest import Fixture, Manifest
-from shardplan.model.job import FIXTURES_WERE_TIMED, LEFT_TO_OTHERS, Run, State
+from shardplan.model.job import FIXTURES_WERE_TIMED, WHOLE_COLLECTION, Run, State
 from shardplan.runners.ids import file_of
 
 
@@ -52,19 +52,29 @@ def with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
         fixtures=fixtures,
         fixtures_on_a_worker=_fixtures_on_a_worker(sessions, fixtures),
         needs=needs,
+        ties=_ties_of(sessions),
     )
 
 
 def _with_what_was_left(run: Run, sessions: Sequence[Manifest]) -> Run:
-    """Where shards share work, the plan does not say who ran the rest of a command, so the run names that rest."""
-    left: dict[str, list[str]] = defaultdict(list)
+    """Where shards share work, no plan says who ran the rest of a command, so the run says how much there is."""
+    sizes: dict[str, float] = defaultdict(float)
     for session in sessions:
-        own_files = set(map(file_of, session.tests))
-        for name in session.left_tests | session.passed_before:
-            # A file's name stands for its tests where that loses nothing, which keeps the store small.
-            left[LEFT_TO_OTHERS].append(name if file_of(name) in own_files else file_of(name))
-    is_partial = bool(left) or not all(session.collected for session in sessions)
-    return replace(run, partial=is_partial, left={cause: sorted(set(names)) for cause, names in left.items()})
+        for file, own in Counter(map(file_of, session.tests)).items():
+            if file in session.left_tests:
+                sizes[file] = max(sizes[file], own + session.left_tests[file])
+        if session.left_some:
+            sizes[WHOLE_COLLECTION] = max(sizes[WHOLE_COLLECTION], session.collection_size)
+    is_partial = bool(sizes) or not all(session.collected for session in sessions)
+    return replace(run, partial=is_partial, sizes=dict(sizes))
+
+
+def _ties_of(sessions: Sequence[Manifest]) -> dict[str, list[str]]:
+    ties: dict[str, list[str]] = {}
+    for session in sessions:
+        for names in session.ties:
+            ties[names[0]] = sorted({*names, *ties.get(names[0], ())})
+    return ties
 
 
 def _own_seconds(session: Manifest) -> dict[str, float]:

@@ -12,13 +12,14 @@ from pathlib import Path
 from shardplan.dialects import command_headers
 from shardplan.ingest.log_lines import MARKER_START
 from shardplan.ingest.log_stamps import plain
+from shardplan.runtime.manifest import LOG_GROUP, LOG_PREFIX
 
 _READ_BYTES = 1 << 16  # What a pipe holds on Linux.
 _QUIET_MS = 100  # How soon the copying ends after it is told to, if some process still holds the pipe open.
 _KEPT_LINE_BYTES = 2000  # Of a longer line, only the log has the rest.
 _TAIL_LINES = 25  # Enough for pytest's summary and the end of a traceback.
 _MARKER = re.compile(re.escape(MARKER_START) + r"(\w+)")
-_FOR_THE_AUDIT = ("shardplan-manifest ", "shardplan claim ")
+_FOR_THE_AUDIT = (LOG_GROUP, LOG_PREFIX, "shardplan claim ")
 
 
 class JobLog:

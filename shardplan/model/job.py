@@ -9,7 +9,7 @@ MAX_SECONDS = 30 * 24 * 3600.0  # No job runs this long, so a longer time is a f
 UNNUMBERED = "import-"  # How the name of a build starts, where a file was imported with no number.
 MEDIANS = "medians"  # The build and the source of a record that sums up many builds, and counts as one.
 
-LEFT_TO_OTHERS = "to other shards"  # The key of a run's `left`.
+WHOLE_COLLECTION = ""  # In a run's `sizes`, this stands for the command.
 
 FIXTURES_WERE_TIMED = ""  # A run's `fixtures` hold this name if they were timed, even where none was costly.
 
@@ -32,7 +32,10 @@ class Run:
     fixtures: dict[str, float] = field(default_factory=dict)  # Each shared fixture's set-up and teardown.
     fixtures_on_a_worker: dict[str, float] = field(default_factory=dict)  # Where `fixtures` has only a share of that.
     needs: dict[str, list[str]] = field(default_factory=dict)  # Which tests need which of those fixtures.
-    left: dict[str, list[str]] = field(default_factory=dict)  # Where shards share work: what it did not run, by cause.
+    ties: dict[str, list[str]] = field(default_factory=dict)  # Each set of tests that no plan can part, by its first.
+    # Where shards share work: the number of tests in the command, and in each file, that it ran only a part of.
+    sizes: dict[str, float] = field(default_factory=dict)
+    left: dict[str, list[str]] = field(default_factory=dict)  # Format 2 has the names of the rest in place of `sizes`.
 
 
 @dataclass(frozen=True)

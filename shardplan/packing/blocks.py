@@ -69,7 +69,7 @@ def _alone_blocks(problem: Problem, of_unit: Indexes, joined: dict[int, Indexes]
             others = [other for other in joined[block] if other != unit]
             raise InputError(
                 f"the rules conflict: `alone` gives {names[unit]} a shard to itself, "
-                f"but `together` joins it to {list_names(names, others)}",
+                f"but `together` or a mark joins it to {list_names(names, others)}",
                 hint="Drop one of the two rules",
             )
         alone.add(block)
@@ -88,7 +88,7 @@ def _blocks_kept_apart(
             if block == other_block:
                 raise InputError(
                     f"the rules conflict: `apart` separates {names[unit]} and {names[other_unit]}, "
-                    f"but `together` joins {list_names(names, joined[block])}",
+                    f"but `together` or a mark joins {list_names(names, joined[block])}",
                     hint="Drop one of the two rules",
                 )
             # A block with a shard to itself is already apart from all others.

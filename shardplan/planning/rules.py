@@ -1,5 +1,6 @@
-"""Applies the rules in the settings to a step's units."""
+"""Applies to a step's units the rules in the settings, and the ties that its jobs have found."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
@@ -22,16 +23,38 @@ class StepRules:
         self._separating = [*settings.alone, *chain.from_iterable(settings.apart)]
         self._placing = [*self._separating, *chain.from_iterable(settings.together)]
         self._whole = [*settings.never_split, *self._placing]
+        self._ties = {command: times.ties for command, times in problems.evidence.times.items() if times.ties}
+        self._tied = {command: set(chain.from_iterable(ties)) for command, ties in self._ties.items()}
 
     def over(self, units: Sequence[Unit]) -> Rules:
         """The rules as the packer takes them, by the units' indexes."""
-        if not self._placing:
+        tied = self._tied_units(units)
+        if not self._placing and not tied:
             return Rules()
         return Rules(
-            together=[self._matching(group, units) for group in self._settings.together],
+            together=[*(self._matching(group, units) for group in self._settings.together), *tied],
             apart=[self._matching(group, units) for group in self._settings.apart],
             alone=self._matching(self._settings.alone, units),
         )
+
+    def _tied_units(self, units: Sequence[Unit]) -> list[list[int]]:
+        if not self._ties:
+            return []
+        index_of = {unit: index for index, unit in enumerate(units)}
+        within: dict[Unit, list[int]] = defaultdict(list)
+        for unit, index in index_of.items():
+            for scope in enclosing(unit.part):
+                within[Unit(unit.command, scope)].append(index)
+        groups = []
+        for command, ties in self._ties.items():
+            for names in ties:
+                group: set[int] = set()
+                for name in names:
+                    scopes = [Unit(command, scope) for scope in enclosing(name)]
+                    group.update(index_of[scope] for scope in scopes if scope in index_of)
+                    group.update(within[Unit(command, name)])
+                groups.append(sorted(group))
+        return [group for group in groups if len(group) > 1]
 
     def unmatched(self, units: Sequence[Unit]) -> list[str]:
         """The patterns that match no unit, which may be mistyped."""
@@ -60,12 +83,15 @@ class StepRules:
         """The next finer units of a file or of its part, or none if it stays whole. Every plan parts files here."""
         if not self.may_part(command, file_of(part)):
             return []
-        finer = dict.fromkeys(map(self._as_kept_whole, self._parts[command].below(part)))
+        finer = dict.fromkeys(self._as_kept_whole(command, name) for name in self._parts[command].below(part))
         return list(finer) if len(finer) > 1 else []
 
-    def _as_kept_whole(self, part: str) -> str:
-        """The part itself, or the widest class or function round it that a rule names."""
-        return next((scope for scope in enclosing(part) if matches_path([scope], self._whole)), part)
+    def _as_kept_whole(self, command: Command, part: str) -> str:
+        """The part itself, or the widest class or function round it that is tied or that a rule names."""
+        for scope in enclosing(part):
+            if scope in self._tied.get(command, ()) or matches_path([scope], self._whole):
+                return scope
+        return part
 
     def needs_files(self, command: Command) -> bool:
         """Whether a rule sets one of the command's files apart, so that it must be cut."""

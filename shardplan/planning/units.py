@@ -16,7 +16,7 @@ from shardplan.planning.scaling import Scaling
 from shardplan.runners import checkout
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file, spell, without_case
 from shardplan.runners.paths import is_selected
-from shardplan.runtime.ownership import has_positional_ids
+from shardplan.runtime.case_ids import has_positional_ids
 
 
 class _FileTree(NamedTuple):

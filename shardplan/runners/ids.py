@@ -6,6 +6,7 @@ It is pytest's spelling. The readers of other runners' reports translate into it
 import posixpath
 
 from shardplan.model.test_id import TestId
+from shardplan.runtime.ownership import DIGEST_OPENING, digested
 
 SEPARATOR = "::"  # For patterns that look for ids in text. Other code calls the functions below.
 
@@ -55,6 +56,10 @@ def without_case(name: str) -> str:
     """The function that a parametrised case belongs to."""
     file, separator, inside = name.partition(SEPARATOR)
     return file + separator + inside.partition("[")[0]
+
+
+def has_a_digest(name: str) -> bool:
+    return DIGEST_OPENING in name and digested(name) == name
 
 
 def function_name(name: str) -> str:

@@ -12,12 +12,10 @@ from typing import Any
 import pytest
 
 from .clock import now
-from .job import digest_of
-from .ownership import function_of
+from .ownership import digested, digested_case, function_of
 
 _REPORT_FIELD = "shardplan_fixtures"  # xdist carries a report's fields from the worker to the controller.
 _LEAST_SECONDS = 0.05  # A cheaper fixture stays in its test's time, which keeps manifests small.
-_LONGEST_PLAIN_PARAMETER = 80
 
 
 class FixtureTimer:
@@ -120,22 +118,19 @@ class FixtureLedger:
 
 
 def _name_of(fixturedef: Any, request: Any) -> str:
-    """For example `model[small] (module tests/test_a.py)`. It is the same on every shard and in every build."""
-    place = request.node.nodeid if request.scope != "session" else getattr(fixturedef, "baseid", "")
-    parameter = f"[{_parameter_name(request)}]" if hasattr(request, "param") else ""
+    """For example `model[~5f0c21d7e4] (module tests/test_a.py)`. It is the same on every shard and in every build."""
+    place = digested(request.node.nodeid) if request.scope != "session" else getattr(fixturedef, "baseid", "")
+    parameter = digested_case(f"[{_parameter_text(request)}]") if hasattr(request, "param") else ""
     scope = f"{request.scope} {place}".rstrip(" .")
     return f"{fixturedef.argname}{parameter} ({scope})"
 
 
-def _parameter_name(request: Any) -> str:
-    """Any value but a short, plain one is named by a digest, since it may hold a secret."""
+def _parameter_text(request: Any) -> str:
     value = request.param
     try:
         if isinstance(value, (str, int, float)):
-            text = str(value)
-            if len(text) <= _LONGEST_PLAIN_PARAMETER and text.isprintable():
-                return text
-        return digest_of(re.sub(r"0x[0-9a-fA-F]+", "", _ParameterRepr().repr(value)))
+            return str(value)
+        return re.sub(r"0x[0-9a-fA-F]+", "", _ParameterRepr().repr(value))
     except (Exception, pytest.fail.Exception, pytest.skip.Exception):
         # Showing a value runs the project's code, whose errors must not reach the test.
         return f"#{request.param_index}"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, SHARED_FORMAT, PlanError, identity_of
+from .plans import MAX_PLAN_BYTES, OLDEST_RUNTIME_FORMAT, RUNTIME_FORMAT, PlanError, identity_of
 
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -60,7 +60,7 @@ class Job:
         planned = f"the plan has this command on shards {self.shards} of {self.plan['count']}"
         if sorted(facts["shards"].split(",")) != sorted(map(str, self.shards)):
             raise PlanError(f"{planned}, but the step has it on {facts['shards']}")
-        is_shared = self.plan["format"] == SHARED_FORMAT
+        is_shared = shares_work(self.plan)
         may_run_it = range(self.plan["count"]) if is_shared else self.shards
         if facts["count"] != str(self.plan["count"]) or facts["shard"] not in map(str, may_run_it):
             raise PlanError(f"{planned}, but this job is {facts['shard']}/{facts['count']}")
@@ -95,12 +95,16 @@ def read_plan(path: Path) -> dict[str, Any]:
         if re.search(rb"(?m)^<{7} ", text):
             raise PlanError("the plan has a merge conflict")
         plan: dict[str, Any] = json.loads(text)
-        if plan["format"] not in (RUNTIME_FORMAT, SHARED_FORMAT):
-            known = f"{RUNTIME_FORMAT} and {SHARED_FORMAT}"
+        if plan["format"] not in range(OLDEST_RUNTIME_FORMAT, RUNTIME_FORMAT + 1):
+            known = f"{OLDEST_RUNTIME_FORMAT} to {RUNTIME_FORMAT}"
             raise PlanError(f"the plan has format {plan['format']}, and this runtime reads {known}")
     except (OSError, *_MALFORMED) as error:
         raise PlanError(f"the plan cannot be read ({error!r})") from error
     return plan
+
+
+def shares_work(plan: dict[str, Any]) -> bool:
+    return any("takers" in entry for entry in plan["commands"])
 
 
 def planned_command(plan: dict[str, Any], command_id: str) -> dict[str, Any]:

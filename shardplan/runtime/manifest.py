@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from . import collection
 from .job import Job, file_name, write
-from .plans import packed
 
-_LOG_LINE_LENGTH = 4000  # As in format 1.
+LOG_PREFIX = "shardplan-manifest "
+# Buildkite shows a group that opens with dashes collapsed.
+LOG_GROUP = "--- shardplan: what this shard ran, for `shardplan fetch` and `audit`"
+_LOG_LINE_LENGTH = 1000
 
 
 def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
@@ -25,10 +28,35 @@ def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
         write(Path(job.facts["manifests"], name), text)
 
 
+def command_entry(planned: dict[str, Any], count: int) -> dict[str, Any]:
+    """What an audit needs of one of the plan's commands. A list of all the shards would grow with their count."""
+    entry = {key: planned[key] for key in ("id", "command", "nth", "shards", "takers", "plugin") if key in planned}
+    return {key: "all" if value == list(range(count)) else value for key, value in entry.items()}
+
+
 def log_lines(manifest: dict[str, Any]) -> str:
-    text = packed(manifest)
-    offsets = range(0, len(text), _LOG_LINE_LENGTH)
-    return "".join(f"shardplan-manifest {at} {len(text)} {text[at : at + _LOG_LINE_LENGTH]}\n" for at in offsets)
+    """Plain JSON, on numbered lines that never part a string, so that the agent can redact any secret in it."""
+    by_file: dict[str, dict[str, Any]] = {}
+    for name, (outcome, seconds) in manifest["tests"].items():
+        file, separator, inside = name.partition("::")
+        by_file.setdefault(file + separator, {})[inside] = seconds if outcome == "passed" else [outcome, seconds]
+    lines = [""]
+    for piece in json.JSONEncoder(separators=(",", ":")).iterencode(manifest | {"tests": by_file}):
+        if len(lines[-1]) >= _LOG_LINE_LENGTH:
+            lines.append("")
+        lines[-1] += piece
+    numbered = [f"{LOG_PREFIX}{number}/{len(lines)} {line}\n" for number, line in enumerate(lines, start=1)]
+    return f"{LOG_GROUP}\n{''.join(numbered)}"
+
+
+def from_log(text: str) -> dict[str, Any]:
+    """The manifest whose lines join into this text."""
+    manifest: dict[str, Any] = json.loads(text)
+    tests = {}
+    for file, results in manifest["tests"].items():
+        for inside, result in results.items():
+            tests[file + inside] = result if isinstance(result, list) else ["passed", result]
+    return manifest | {"tests": tests}
 
 
 def complete(stem: Path) -> None:
@@ -40,7 +68,9 @@ def complete(stem: Path) -> None:
     if "held" in manifest:
         from .share.holdings import Holdings
 
-        Holdings(stem).fill_in(manifest)
+        found = collection.load(stem.with_suffix(".collection"))
+        Holdings(stem, found).fill_in(manifest)
+        manifest.update(collection.manifest_fields(found, manifest["tests"]))
     save(Job(stem.absolute().parent.parent), stem, manifest)
 
 

@@ -1,15 +1,33 @@
-"""Which shard runs which test."""
+"""How a job names a test, and which shard runs it."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # How the name of a unit starts that stands for a share of files which the planner could not see.
 HASHED_PART = "files by hash, part"
+
+_FUNCTION = re.compile(r"[\w.:-]*")
+DIGEST_OPENING = "[~"
+_DIGEST = re.compile(r"\[~[0-9a-f]{10}\]")
+
+
+def digested_case(inside: str) -> str:
+    """A name within a file, with a digest in place of the case's parameters, since they may hold a secret."""
+    case = _FUNCTION.sub("", inside, count=1)
+    if not case or _DIGEST.fullmatch(case):
+        return inside
+    return f"{inside.removesuffix(case)}{DIGEST_OPENING}{_sha256(case)[:10]}]"
+
+
+def digested(test: str) -> str:
+    """The id that a manifest gives the test."""
+    file, separator, inside = test.partition("::")
+    return file + separator + digested_case(inside)
 
 
 def function_of(inside: str) -> str:
@@ -20,26 +38,6 @@ def function_in(test: str) -> str:
     """A test's id, with its file and without its case."""
     file, _, inside = test.partition("::")
     return f"{file}::{function_of(inside)}"
-
-
-def by_function(tests: Iterable[str], others: Iterable[str]) -> Counter[str]:
-    """Counts tests by function, since cases' ids may differ from run to run. One that `others` share goes by id."""
-    shared_functions = set(map(function_in, others))
-    counts: Counter[str] = Counter()
-    for test in sorted(tests):
-        function = function_in(test)
-        counts[test if function in shared_functions else function] += 1
-    return counts
-
-
-def has_positional_ids(cases: Iterable[str]) -> bool:
-    """Ids such as `arg0` and `arg1` name a place in a list, which another process may fill in another order."""
-    words = {word for case in cases for word in re.split(r"[-\[\]]", case.partition("[")[2])}
-    return any(
-        word.endswith("0") and word[:-1] + "1" in words and re.search(r"\D0$", word)
-        for word in words
-        if "." not in word
-    )
 
 
 class OwnedUnit(NamedTuple):
@@ -57,11 +55,18 @@ class Owners:
         self._files: dict[str, dict[str, int]] = defaultdict(dict)
         self._units: dict[tuple[str, str], str] = {}  # As the plan spells them.
         self._planned_files: dict[str, str] = {}
+        self._first_cases: dict[tuple[str, str], str] = {}  # Of each function that is cut.
         for unit, shard in sorted(units.items()):
-            spelt_file, _, inside = unit.partition("::")
+            spelt_file, _, inside = digested(unit).partition("::")
             file = re.sub(r"^(\.\./|/)+", "", spelt_file)
             self._files[file][inside] = shard
             self._units[file, inside] = unit
+            if inside != function_of(inside):
+                self._first_cases.setdefault((file, function_of(inside)), inside)
+
+    def first_case_of(self, path: str, function: str) -> str | None:
+        """None unless the plan cuts the function into cases."""
+        return self._first_cases.get((self._planned_file(path), function))
 
     def parts_of(self, path: str) -> dict[str, int]:
         """The file's parts and their shards; the part "" is all of it. Any working directory gives the same answer."""
@@ -101,6 +106,7 @@ class Owners:
 
 
 def _narrowest(parts: dict[str, int], inside: str) -> str | None:
+    inside = digested_case(inside)
     if inside in parts:
         return inside
     scope = function_of(inside)
@@ -110,4 +116,8 @@ def _narrowest(parts: dict[str, int], inside: str) -> str | None:
 
 
 def _by_hash(name: str, shards: Sequence[int]) -> int:
-    return shards[int(hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8], 16) % len(shards)]
+    return shards[int(_sha256(name)[:8], 16) % len(shards)]
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 FORMAT = 1  # Plans and manifests of steps that pass `--shardplan`.
-RUNTIME_FORMAT = 2  # Those of steps that bring the runtime with them.
-SHARED_FORMAT = 3  # Those of steps whose shards share work.
+RUNTIME_FORMAT = 4  # Those of steps that bring the runtime with them.
+OLDEST_RUNTIME_FORMAT = 2  # A checkout has one runtime, which also serves the steps that were written before it.
 CLAIMS_FORMAT = 1
 MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"

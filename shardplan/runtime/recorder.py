@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -13,18 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import manifest, reruns
+from . import collection, manifest, reruns
 from .clock import Stopwatch
 from .fixtures import FixtureLedger
-from .job import Job, Session, digest_of, write
+from .job import Job, Session, digest_of, shares_work, write
+from .ownership import digested
+from .plans import RUNTIME_FORMAT
 
 if TYPE_CHECKING:
     from .share.holdings import Holdings
 
-# The variables whose values Buildkite's agent redacts by default. It cannot see into a packed manifest.
-_SECRET_NAME = re.compile(r"_(PASSWORD|SECRET|TOKEN|(PRIVATE|ACCESS|SECRET|API)_KEY|CONNECTION_STRING)$")
-_MIN_SECRET_LENGTH = 6  # The agent's own limit.
-_LISTS_OF_UNITS = ("units", "order", "only", "together")
 # A shared session saves its manifest as it grows, in case the job is killed. That takes this share of its time.
 _SAVING_SHARE = 0.01
 
@@ -47,12 +43,13 @@ class Result:
         if is_subtest or self.seconds is None:
             return  # A subtest's time is part of its test's.
         if 0 <= report.duration <= session_seconds - self.seconds:
-            self.seconds = round(self.seconds + report.duration, 6)
+            self.seconds = self.seconds + report.duration
         else:
             self.seconds = None
 
     def entry(self) -> list[Any]:
-        return ["crashed" if self.is_running else self.outcome, self.seconds]
+        seconds = None if self.seconds is None else round(self.seconds, 4)
+        return ["crashed" if self.is_running else self.outcome, seconds]
 
 
 class Recorder:
@@ -65,7 +62,7 @@ class Recorder:
         self.results: dict[str, Result] = {}
         self.failures: set[str] = set()
         self.fixtures = FixtureLedger()
-        self.others_have_tests = False
+        self.found: dict[str, Any] = {}  # What was collected.
         self.holdings: Holdings | None = None
         self.next_save_s = 0.0
         self.earlier_failures = reruns.failed_sessions(job)
@@ -80,9 +77,10 @@ class Recorder:
 
     def _heading(self, folder: str) -> dict[str, Any]:
         job = self.job
-        commands = [{key: entry[key] for key in entry if key not in _LISTS_OF_UNITS} for entry in job.plan["commands"]]
+        commands = [manifest.command_entry(entry, job.plan["count"]) for entry in job.plan["commands"]]
+        options = self.config.option
         return {
-            "shardplan_manifest": job.plan["format"],
+            "shardplan_manifest": RUNTIME_FORMAT,
             "run": digest_of([job.attempt, self.session.number]) + digest_of(self.stopwatch.began),
             "attempt": job.attempt,
             "step": job.facts["step"] or job.step,
@@ -94,11 +92,13 @@ class Recorder:
             "shard": job.shard,
             "count": job.plan["count"],
             "plan": job.plan_digest,
+            "shared": shares_work(job.plan),
             "command": job.command["id"],
             "commands": commands,
             "session": self.session.number,
             "session_key": self.session.key,
-            "args": _without_secrets([str(argument) for argument in self.config.invocation_params.args]),
+            "quiet": getattr(options, "verbose", 0) < 0,
+            "shows_output": _shows_output(options),
             "folder": folder,
             "rerun": reruns.is_rerun(self.config),
             "after_failure": bool(self.earlier_failures),
@@ -121,16 +121,13 @@ class Recorder:
         path = self.session.file(".collection")
         if self.manifest["collected"] or not path.exists():
             return
-        found = json.loads(path.read_text())
-        self.names = found.pop("names")
-        self.others_have_tests = found.pop("others_have_tests")
+        self.found = collection.load(path)
+        self.names = self.found["names"]
         if self.job.claims_tests:
             from .share import holdings
 
-            self.holdings = holdings.Holdings(self.session.stem)
-            del found["claims"], found["forced"]
-        self.manifest.update(found, collected=True, collection_digest=digest_of(found["collection"]))
-        reruns.note_doubt(self.job, self.manifest, self.earlier_failures)
+            self.holdings = holdings.Holdings(self.session.stem, self.found)
+        reruns.note_doubt(self.job, self.session, self.earlier_failures)
         self._save()
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -145,7 +142,7 @@ class Recorder:
     def pytest_runtest_logreport(self, report: Any) -> None:
         result = self.results.setdefault(report.nodeid, Result())
         result.add(report, self.stopwatch.seconds())
-        self.fixtures.add(report, self.names.get(report.nodeid, report.nodeid))
+        self.fixtures.add(report, self._name_of(report.nodeid))
         if report.failed:
             self.failures.add(report.nodeid)
         if not result.is_running:
@@ -159,8 +156,12 @@ class Recorder:
             self._save()
         self.next_save_s = began_s + (self.stopwatch.seconds() - began_s) / _SAVING_SHARE
 
+    def _name_of(self, nodeid: str) -> str:
+        """A plugin may add a test after collection."""
+        return self.names.get(nodeid) or digested(nodeid)
+
     def _add_to_journal(self, nodeid: str) -> None:
-        line = self.encode([self.names.get(nodeid, nodeid), self.results[nodeid].entry()])
+        line = self.encode([self._name_of(nodeid), self.results[nodeid].entry()])
         with suppress(OSError):  # A test may have closed every file.
             self.journal.write(line.encode() + b"\n")
 
@@ -168,7 +169,7 @@ class Recorder:
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
         yield
         # pytest exits 5 if this is 0. An emptied shard passes, unless the command selects nothing at all.
-        if self.others_have_tests and not session.testscollected:
+        if self.found.get("others_have_tests") and not session.testscollected:
             session.testscollected = 1
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -189,9 +190,9 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         found = self.manifest
-        left = _counted(sum(found.get("left_tests", {}).values()), "test")
-        if found.get("left_files"):
-            left = f"{_counted(len(found['left_files']), 'file')} and {left}"
+        left = _counted(max(found.get("collection_size", 0) - len(found["tests"]), 0), "test")
+        if found.get("left_file_count"):
+            left = f"{_counted(found['left_file_count'], 'file')} and {left}"
         say = terminalreporter.write_line
         say(f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others")
         if found.get("store_fault"):
@@ -201,11 +202,13 @@ class Recorder:
     def _save(self) -> None:
         tests = {name: ["not run", 0] for name in self.names.values()}
         for nodeid, result in self.results.items():
-            tests[self.names.get(nodeid, nodeid)] = result.entry()
+            tests[self._name_of(nodeid)] = result.entry()
         self.manifest["tests"] = tests
         if self.holdings and (unclaimed := self.holdings.fill_in(self.manifest)):
             cause = "A plugin that runs tests in a loop of its own cannot share work. Set `share: false`."
             self.job.note("fault", f"{unclaimed[0]} ran with no claim, so other shards may have run it too. {cause}")
+        if self.found:
+            self.manifest.update(collection.manifest_fields(self.found, self.manifest["tests"]))
         self.manifest["fixtures"] = self.fixtures.entries(self.manifest["tests"])
         self.manifest["workers"] = len(self.fixtures.workers)
         manifest.save(self.job, self.session.stem, self.manifest)
@@ -215,11 +218,10 @@ def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _without_secrets(arguments: list[str]) -> list[str]:
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET_LENGTH:
-            arguments = [argument.replace(value, "[REDACTED]") for argument in arguments]
-    return arguments
+def _shows_output(options: Any) -> bool:
+    """Whether the log gets what passing tests print."""
+    summaries = getattr(options, "reportchars", "")
+    return getattr(options, "capture", "no") in ("no", "tee-sys") or "A" in summaries or "P" in summaries
 
 
 def _versions() -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from . import collection
 from .job import Job, Session, write
 
 _LAST_FAILED = "cache/lastfailed"
@@ -69,21 +70,25 @@ def failed_sessions(job: Job) -> list[dict[str, Any]]:
     ]
 
 
-def note_doubt(job: Job, manifest: dict[str, Any], failed: list[dict[str, Any]]) -> None:
+def note_doubt(job: Job, session: Session, failed: list[dict[str, Any]]) -> None:
     """In `pytest a || pytest b`, what this shard leaves of b may run nowhere. A retry of a loses nothing."""
     if not failed or len(job.shards) == 1 or job.facts["sessions_always_run"]:
         return
-    tried = set().union(*map(_selected, failed))
-    if _selected(manifest) <= tried:
+    tried = set().union(*(_selected(job, manifest["session"]) for manifest in failed))
+    if _selected(job, session.number) <= tried:
         return
     job.note(
         "doubt",
         f"the command passed although its pytest session {failed[0]['session']} failed. If session "
-        f"{manifest['session']} runs only after such a failure, the other shards never ran their part of it. "
+        f"{session.number} runs only after such a failure, the other shards never ran their part of it. "
         "If it always runs, set SHARDPLAN_SESSIONS_ALWAYS_RUN=1 in the step's env.",
     )
 
 
-def _selected(manifest: dict[str, Any]) -> set[tuple[str, str]]:
-    names = [*manifest.get("collection", ()), *manifest.get("left_files", ())]
-    return {(manifest["folder"], name) for name in names}
+def _selected(job: Job, number: int) -> set[tuple[str, str]]:
+    stem = job.sessions / f"{number:04}"
+    if not stem.with_suffix(".collection").exists():
+        return set()
+    found = collection.load(stem.with_suffix(".collection"))
+    folder = json.loads(stem.with_suffix(".json").read_text())["folder"]
+    return {(folder, name) for name in [*found["functions"], *found["left_files"]]}

@@ -6,20 +6,16 @@ working directory, or on which sessions came before, so every shard finds the sa
 
 from __future__ import annotations
 
-import json
-import os
-import sys
-from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import reruns
-from .job import Job, write
-from .ownership import Owners, by_function, function_in
-from .ties import Test, owners_of, ties_across_files
+from . import collection, reruns
+from .job import Job
+from .ownership import Owners
+from .ties import Test, tied_groups, ties_across_files, units_of
 
 if TYPE_CHECKING:
     from .share.taker import Taker
@@ -36,10 +32,11 @@ class Selector:
         self.must_run_here = reruns.must_run_here(job, config)
         self.collects_own = job.command.get("collect") == "own" and not taker and not reruns.is_rerun(config)
         self.tests: dict[int, Test] = {}  # By id() of the item, from before filters drop or plugins rename any.
-        self.own_files: set[str] = set()
+        self.own_files: set[str] = set()  # These two are filled only under `collect: own`.
+        self.left_files: set[str] = set()
         self.skipped_files: list[Any] = []
         self.is_peeking = False
-        self.file_names: dict[Path, str] = {}
+        self.names = collection.Names(config)
         # pytest must find a test that the command names, so such a file is imported on each shard.
         self.named_modules: set[str] = set()
         for argument in config.args:
@@ -49,11 +46,15 @@ class Selector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
-        if self.is_peeking or not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+        is_a_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if not self.collects_own or self.is_peeking or not is_a_file:
             return None
-        if self.job.shard in self.owners.parts_of(collector.path.as_posix()).values():
-            self.own_files.add(self._file_name(collector.path))
-        elif self.collects_own and collector.path.stem not in self.named_modules:
+        is_own = self.job.shard in self.owners.parts_of(collector.path.as_posix()).values()
+        if is_own:
+            self.own_files.add(self.names.of_file(collector.path))
+        else:
+            self.left_files.add(self.names.of_file(collector.path))
+        if not is_own and collector.path.stem not in self.named_modules:
             self.skipped_files.append(collector)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         return None
@@ -75,25 +76,24 @@ class Selector:
     def _hand_to(self, taker: Taker, session: Any) -> None:
         forced = list(filter(self._failed_here, session.items))
         claims = taker.arrange(session, self.tests, self.owners, forced)
-        found = self._summary(session, session.items, [])
-        self._save({**found, "claims": claims, "forced": list(map(self._name, forced))})
+        self._save(session, session.items, [], claims=claims, forced=[item.nodeid for item in forced])
 
     def _keep_own_part(self, session: Any) -> None:
         tests = list(self.tests.values())
         if self.collects_own and len(self.job.shards) > 1:
             self._refuse_ties_across_files(tests)
-        owners = dict(zip(self.tests, owners_of(tests, self.owners)))  # noqa: B905
+        units = dict(zip(self.tests, units_of(tests, self.owners)))  # noqa: B905
 
         mine, others = [], []
         for item in session.items:
-            if owners[id(item)] == self.job.shard or self._failed_here(item):
+            if units[id(item)].owner == self.job.shard or self._failed_here(item):
                 mine.append(item)
             else:
                 others.append(item)
         session.items[:] = mine
         if others:
             self.config.hook.pytest_deselected(items=others)
-        self._save(self._summary(session, mine, others))
+        self._save(session, mine, others)
 
     def _failed_here(self, item: Any) -> bool:
         return bool(self.must_run_here) and reruns.key_of(self.config, item.nodeid) in self.must_run_here
@@ -105,21 +105,19 @@ class Selector:
                 self.job.note("fault", message)
                 raise pytest.UsageError(f"shardplan: {message}")
 
-    def _summary(self, session: Any, mine: list[Any], others: list[Any]) -> dict[str, Any]:
-        names = {item.nodeid: self._name(item) for item in mine}
-        own_names = {self._name(item) for item in mine}
-        left_names = {self._name(item) for item in others}
-        return {
-            "names": names,
-            "collection": Counter(sorted(map(function_in, own_names | left_names))),
-            "own_files": sorted(self.own_files),
-            "left_files": sorted({self._file_name(collector.path) for collector in self.skipped_files}),
-            "left_tests": by_function(left_names, own_names),
-            "others_have_tests": bool(mine or others) or self._skipped_files_have_tests(session),
-        }
-
-    def _save(self, found: dict[str, Any]) -> None:
-        write(self.collection_file, json.dumps(found))
+    def _save(self, session: Any, mine: list[Any], others: list[Any], **more: Any) -> None:
+        own_tests = [self.tests[id(item)] for item in mine]
+        collection.save(
+            self.collection_file,
+            self.names,
+            own_tests,
+            [self.tests[id(item)] for item in others],
+            tied_groups(own_tests),
+            own_files=sorted(self.own_files),
+            left_files=sorted(self.left_files),
+            others_have_tests=bool(mine or others) or self._skipped_files_have_tests(session),
+            **more,
+        )
 
     def _skipped_files_have_tests(self, session: Any) -> bool:
         if not self.skipped_files:
@@ -130,19 +128,3 @@ class Selector:
             items.extend(session.genitems(collector))
         self.config.hook.pytest_collection_modifyitems(session=session, config=self.config, items=items)
         return bool(items)
-
-    def _name(self, item: Any) -> str:
-        return f"{self._file_name(item.path)}::{self.tests[id(item)].inside}"
-
-    def _file_name(self, path: Path) -> str:
-        if path not in self.file_names:
-            self.file_names[path] = Path(os.path.relpath(path, self._base_of(path))).as_posix()
-        return self.file_names[path]
-
-    def _base_of(self, path: Path) -> Path:
-        base: Path = self.config.invocation_params.dir
-        if not self.config.getoption("pyargs"):
-            return base
-        roots = [Path(root) for root in sys.path if root]
-        above = [root for root in roots if root in path.parents and not (root / "__init__.py").exists()]
-        return max(above, key=lambda root: len(root.parts), default=base)

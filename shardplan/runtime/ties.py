@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytest
 
-from .ownership import Owners, function_of, has_positional_ids
+from . import case_ids
+from .ownership import OwnedUnit, Owners, digested_case, function_of
 
 _ORDER_MARKS = ("order", "run")
 _WIDE_SCOPES = ("session", "package")
-
-_Place = TypeVar("_Place", int, str)
 
 
 class Test:
@@ -24,7 +23,7 @@ class Test:
         self.item = item
         self.nodeid = nodeid
         self.path: Path = item.path
-        self.inside = nodeid.partition("::")[2]
+        self.inside = digested_case(nodeid.partition("::")[2])
         self.function = function_of(self.inside)
 
     @cached_property
@@ -35,21 +34,26 @@ class Test:
         return [mark for mark in self.marks if mark.name in names]
 
 
-def owners_of(tests: list[Test], owners: Owners) -> list[int]:
-    parts = {path: owners.parts_of(path.as_posix()) for path in {test.path for test in tests}}
-    return tied({test: Owners.within(parts[test.path], test.inside) for test in tests})
-
-
-def tied(planned: dict[Test, _Place]) -> list[_Place]:
-    """Each test's shard or claim, once the tests that cannot be parted have the same one."""
-    tests: list[Test] = list(planned)
-    place = dict(planned)
-    ties = [*_whole_files(tests), *_positional_cases(planned), *_groups(tests), *_orders(tests), *_dependencies(tests)]
-    for group in _merged(ties):
+def units_of(tests: list[Test], owners: Owners) -> list[OwnedUnit]:
+    """The unit that each test goes with. Those that cannot be parted have the same one."""
+    unit = {test: owners.unit_of(test.path.as_posix(), test.inside) for test in tests}
+    cut = [test for test in tests if owners.first_case_of(test.path.as_posix(), test.function)]
+    for group in _merged([*_whole_functions(cut), *_other_ties(tests)]):
         # Cases' ids and their order may differ between shards, so the choice rests on neither.
-        first = min(group, key=lambda test: (test.path.parts, test.function, planned[test]))
-        place.update(dict.fromkeys(group, planned[first]))
-    return list(place.values())
+        first = min(group, key=lambda test: (test.path.parts, test.function))
+        path = first.path.as_posix()
+        leader = owners.first_case_of(path, first.function) or first.function
+        unit.update(dict.fromkeys(group, owners.unit_of(path, leader)))
+    return list(unit.values())
+
+
+def tied_groups(tests: list[Test]) -> list[list[Test]]:
+    """All that no plan could part, for the next plan to know."""
+    return [group for group in _merged([*_whole_functions(tests), *_other_ties(tests)]) if len(group) > 1]
+
+
+def _other_ties(tests: list[Test]) -> list[list[Test]]:
+    return [*_whole_files(tests), *_groups(tests), *_orders(tests), *_dependencies(tests)]
 
 
 def has_order_marks(test: Test) -> bool:
@@ -83,24 +87,12 @@ def _whole_files(tests: list[Test]) -> Iterable[list[Test]]:
     return files.values()
 
 
-def _positional_cases(planned: dict[Test, _Place]) -> Iterator[list[Test]]:
-    """Another process may give an id that names a position to another value."""
+def _whole_functions(tests: list[Test]) -> list[list[Test]]:
     functions = defaultdict(list)
-    for test in planned:
-        functions[test.path, test.function].append(test)
-    for cases in functions.values():
-        is_cut = len({planned[case] for case in cases}) > 1
-        if is_cut and (has_positional_ids(case.inside for case in cases) or _labels_a_set(cases[0])):
-            yield cases
-
-
-def _labels_a_set(test: Test) -> bool:
-    """A list of ids is given by position, and a set has none."""
-    for mark in test.marked("parametrize"):
-        has_set = any(isinstance(value, (set, frozenset)) for value in (*mark.args, *mark.kwargs.values()))
-        if has_set and isinstance(mark.kwargs.get("ids"), (list, tuple)):
-            return True
-    return False
+    for test in tests:
+        if test.inside != test.function:
+            functions[test.path, test.function].append(test)
+    return [cases for cases in functions.values() if case_ids.may_differ([case.item for case in cases])]
 
 
 def _groups(tests: list[Test]) -> Iterable[list[Test]]:

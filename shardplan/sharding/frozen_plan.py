@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from shardplan.files import conflict_line, file_name
 from shardplan.model.frozen_plan import PlannedCommand, Split
 from shardplan.runtime import plans
-from shardplan.runtime.plans import RUNTIME_FORMAT, SHARED_FORMAT, PlanError
+from shardplan.runtime.plans import RUNTIME_FORMAT, PlanError
 from shardplan.sharding import bundle
 from shardplan.sharding.runtime_lines import INLINE_PLAN_NAME
 
@@ -30,8 +30,7 @@ class FrozenPlan(BaseModel):
     def text(self) -> str:
         """A unit has a line of its own, so that two branches' changes merge."""
         commands = [command.model_dump(exclude_defaults=True) for command in self.commands]
-        version = SHARED_FORMAT if self.is_shared else RUNTIME_FORMAT
-        data = {"format": version, "step": self.step, "count": self.count, "commands": commands}
+        data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count, "commands": commands}
         return json.dumps(data, indent=2) + "\n"
 
     def bundled(self, present: str | None) -> str:
@@ -82,7 +81,7 @@ def _parsed(text: str, name: str) -> FrozenPlan:
         raise PlanError(f"{name} has a merge conflict")
     try:
         data = json.loads(text)
-        if data["format"] > SHARED_FORMAT:
+        if data["format"] > RUNTIME_FORMAT:
             raise PlanError(f"{name} has format {data['format']}, from a newer shardplan")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise PlanError(f"{name} cannot be read ({error})") from error

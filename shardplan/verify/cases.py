@@ -1,21 +1,21 @@
 """Accounts for every case that one session collected, from the shards' manifests of it.
 
-A case's id may be random, and so differ between shards. The number of a function's cases may not.
+A case's id may be random, and so differ between shards. The number of a function's cases may not. A manifest gives
+that number for the files and functions that its shard ran, and for the session as a whole.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from shardplan.ingest.manifest import Manifest
 from shardplan.quantities import plural
-from shardplan.runners.ids import without_case
+from shardplan.runners.ids import file_of, is_within_a_file, without_case
 from shardplan.verify.results import StepAudit, on_shards
 
 
 class Lost(NamedTuple):
-    name: str  # A case, or a function.
-    cases: int
+    name: str  # A function or a file, or the command where no shard ran anything of the file.
     message: str
 
 
@@ -24,27 +24,29 @@ def function_of(name: str, manifest: Manifest) -> str:
     return name if manifest.names else without_case(name)
 
 
-def collection_of(manifest: Manifest) -> dict[str, int]:
-    """Each function's number of cases, as this shard saw them."""
-    if manifest.collection is not None:
-        return manifest.collection
-    collection = Counter(map(without_case, manifest.tests))
-    for name, cases in manifest.left_tests.items():
-        collection[without_case(name)] += cases
-    return collection
+def collected_sizes(manifests: Iterable[Manifest]) -> Counter[str]:
+    """For each function that some shard ran, and each file that one ran in part, the most tests that any saw in it."""
+    most: Counter[str] = Counter()
+    for manifest in manifests:
+        own = Counter(function_of(name, manifest) for name in manifest.tests)
+        own.update(file for file in map(file_of, manifest.tests) if file in manifest.left_tests)
+        own.update(manifest.left_tests)
+        for name, size in own.items():
+            # A plugin may add cases after collection.
+            most[name] = max(most[name], min(size, manifest.collection_size))
+    return most
 
 
 def check_collections(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
-    whole = [manifest for manifest in manifests if manifest.format > 1 and manifest.collect == "all"]
-    if all(manifest.collection == whole[0].collection for manifest in whole):
-        return
-    for function in sorted(_most_cases(whole)):
-        shards_by_count: dict[int, set[int]] = defaultdict(set)
-        for manifest in whole:
-            shards_by_count[collection_of(manifest).get(function, 0)].add(manifest.shard)
-        if len(shards_by_count) > 1:
-            counts = [f"{plural(count, 'case')} {on_shards(shards)}" for count, shards in shards_by_count.items()]
-            audit.add("different-collections", f"{function} has {' but '.join(counts)}", function)
+    shards_by_collection: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for manifest in manifests:
+        if manifest.collect == "all":
+            shards_by_collection[manifest.collection_size, manifest.collection_digest].add(manifest.shard)
+    if len(shards_by_collection) > 1:
+        text = manifests[0].planned.command
+        sizes = [f"{size} {on_shards(shards)}" for (size, _), shards in shards_by_collection.items()]
+        message = f"`{text}` collected different tests: {' but '.join(sizes)}. Compare what their agents collect"
+        audit.add("different-collections", message, text)
 
 
 def check_none_doubled(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
@@ -56,7 +58,7 @@ def check_none_doubled(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
             jobs_of_function[function_of(name, manifest)][manifest.run] = manifest.shard
     report_doubled(audit, shards_of_test)
 
-    collected = _most_cases(manifests)
+    collected = collected_sizes(manifests)
     for function, cases in sorted(_assigned(manifests).items()):
         shards = jobs_of_function[function].values()
         if len(shards) > 1 and len(cases) > collected[function] > 0:
@@ -71,8 +73,11 @@ def report_doubled(audit: StepAudit, shards_of: dict[str, list[int]]) -> None:
 
 
 def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
-    for file, shard in sorted(_files_with_no_owner(manifests).items()):
-        audit.add("missing-test", f"{file} was left to others by shard {shard}, and no shard ran all of it", file)
+    own_files = {file for manifest in manifests for file in manifest.own_files}
+    most_files = max((len(each.own_files) + each.left_file_count for each in manifests), default=0)
+    if most_files > len(own_files):
+        text = manifests[0].planned.command
+        audit.add("missing-test", f"no shard ran {plural(most_files - len(own_files), 'file')} of `{text}`", text)
 
     for lost in lost_cases(manifests):
         audit.add("missing-test", lost.message, lost.name)
@@ -80,30 +85,22 @@ def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
 
 def lost_cases(manifests: Sequence[Manifest]) -> list[Lost]:
     """What was collected, and that no shard took as its own."""
-    assigned = _assigned(manifests)
-    left = _left_cases(manifests)
+    sizes = collected_sizes(manifests)
     found = []
-    for function, collected in sorted(_most_cases(manifests).items()):
-        taken = len(assigned[function])
-        if taken >= collected:
-            continue
-        lost = left[function] - assigned[function]
-        if len(lost) == collected - taken:
-            found += [Lost(name, 1, f"{name} was collected, but no shard ran it") for name in sorted(lost)]
-        elif taken:
-            message = f"{function} has {collected} cases, but the shards ran {taken}"
-            found.append(Lost(function, collected - taken, message))
-        else:
-            found.append(Lost(function, collected, f"{function} was collected, but no shard ran it"))
+    counted: Counter[str] = Counter()  # By file, the tests that ran or that have a finding.
+    for function, cases in sorted(_assigned(manifests).items()):
+        counted[file_of(function)] += sizes[function]
+        if len(cases) < sizes[function]:
+            found.append(Lost(function, f"{function} has {sizes[function]} cases, but the shards ran {len(cases)}"))
+    for file, size in sorted(sizes.items()):
+        if not is_within_a_file(file) and counted[file] < size:
+            found.append(Lost(file, f"no shard ran {plural(size - counted[file], 'test')} of {file}"))
+            counted[file] = size
+    most = max((manifest.collection_size for manifest in manifests), default=0)
+    if counted.total() < most:
+        text = manifests[0].planned.command
+        found.append(Lost(text, f"no shard ran {most - counted.total()} of the {most} that `{text}` collected"))
     return found
-
-
-def _most_cases(manifests: Sequence[Manifest]) -> Counter[str]:
-    most: Counter[str] = Counter()
-    for manifest in manifests:
-        for function, cases in collection_of(manifest).items():
-            most[function] = max(most[function], cases)
-    return most
 
 
 def _assigned(manifests: Sequence[Manifest]) -> dict[str, set[str]]:
@@ -113,23 +110,3 @@ def _assigned(manifests: Sequence[Manifest]) -> dict[str, set[str]]:
         for name in manifest.tests:
             assigned[function_of(name, manifest)].add(name)
     return assigned
-
-
-def _left_cases(manifests: Sequence[Manifest]) -> dict[str, set[str]]:
-    """The single cases that some shard left to the others, by function."""
-    left: dict[str, set[str]] = defaultdict(set)
-    for manifest in manifests:
-        for name in manifest.left_tests:
-            if (function := function_of(name, manifest)) != name:
-                left[function].add(name)
-    return left
-
-
-def _files_with_no_owner(manifests: Sequence[Manifest]) -> dict[str, int]:
-    """Each file that no shard imported, and a shard that left it to the others."""
-    owned: set[str] = set()
-    left: dict[str, int] = {}
-    for manifest in manifests:
-        owned.update(manifest.own_files)
-        left.update(dict.fromkeys(manifest.left_files, manifest.shard))
-    return {file: shard for file, shard in left.items() if file not in owned}

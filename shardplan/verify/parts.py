@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardplan.ingest.manifest import Manifest
-from shardplan.runners.ids import file_of
 from shardplan.verify.attempts import CommandRun
-from shardplan.verify.cases import collection_of, function_of
+from shardplan.verify.cases import function_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,15 @@ class Part:
 
 
 def selects_only_from(failures: Sequence[Manifest], session: Manifest) -> bool:
-    """Whether some sessions failed, and this one selects nothing that they did not."""
+    """Whether some sessions failed, and this shard's part shows nothing in this one that they did not select."""
+    if any(failed.collection_digest == session.collection_digest != "" for failed in failures):
+        return True
     tried: set[str] = set()
     for failed in failures:
-        tried.update(collection_of(failed), failed.left_files)
-    selected = [*collection_of(session), *session.left_files]
-    return bool(failures) and all(name in tried or file_of(name) in tried for name in selected)
+        tried.update(function_of(name, failed) for name in failed.tests)
+    own = {function_of(name, session) for name in session.tests}
+    size = sum(failed.collection_size for failed in failures)
+    return bool(failures) and own <= tried and (session.rerun or session.collection_size <= size)
 
 
 def unfinished_tests(part: Part) -> list[str]:

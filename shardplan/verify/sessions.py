@@ -11,8 +11,6 @@ from shardplan.verify.cases import check_collections, check_none_doubled, check_
 from shardplan.verify.parts import Part, selects_only_from, unfinished_tests
 from shardplan.verify.results import StepAudit, on_shards
 
-_LONGEST_ARGUMENTS = 200  # A session may name thousands of files.
-
 
 class CommandByManifests:
     def __init__(self, audit: StepAudit, command: PlannedCommand, evidence: Evidence) -> None:
@@ -95,9 +93,7 @@ class CommandByManifests:
 
     def _report_lacking(self, run: CommandRun, parts: Sequence[Part]) -> None:
         text = self.command.command
-        first = parts[0].manifest
-        arguments = " ".join(first.args)[:_LONGEST_ARGUMENTS] or f"number {first.session}"
-        session = f"the session `{arguments}` of `{text}`"
+        session = f"pytest session {parts[0].manifest.session} of `{text}`"
         elsewhere = on_shards({part.run.shard for part in parts})
         if not self._passed(run) or self._failed_between_sessions(run):
             self.audit.add("not-reached", f"shard {run.shard} failed before its part of {session}", text)

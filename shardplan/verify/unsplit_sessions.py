@@ -1,7 +1,6 @@
 """Finds the pytest sessions of a cut command that left no manifest. Those lost the runtime, and were not split."""
 
 import posixpath
-import re
 from collections.abc import Iterable, Sequence
 
 from shardplan.dialects.job_script import Script
@@ -11,9 +10,6 @@ from shardplan.ingest.log_evidence import Report
 from shardplan.ingest.manifest import Manifest
 from shardplan.runners.base import Session
 from shardplan.runners.ids import file_of
-
-_QUIET = re.compile(r"-[sxlv]*q\w*|--quiet")
-_SHOWS_OUTPUT = re.compile(r"-[qxlv]*s\w*|--capture(=no|=tee-sys)?|-[qxlv]*r\w*[AP]\w*")
 
 
 def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, int]:
@@ -36,7 +32,7 @@ def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, 
 
 def _is_cut_by_the_runtime(manifest: Manifest) -> bool:
     if manifest.is_shared:
-        return len(manifest.planned.shards) > 1 or bool(manifest.left_tests)
+        return len(manifest.planned.shards) > 1 or manifest.left_some
     return manifest.format > 1 and not manifest.names and len(manifest.planned.shards) > 1
 
 
@@ -49,9 +45,7 @@ def _shares_its_header(report: Report, script: Script | None) -> bool:
 
 def _inner_sessions_look_top_level(manifest: Manifest) -> bool:
     """A quiet session has no opening line to enclose the output of a pytest that one of its tests starts."""
-    if not any(map(_QUIET.fullmatch, manifest.args)):
-        return False
-    return manifest.state != "passed" or any(map(_SHOWS_OUTPUT.fullmatch, manifest.args))
+    return manifest.quiet and (manifest.state != "passed" or manifest.shows_output)
 
 
 def _with_only_unknown_files(sessions: Sequence[Session], manifests: Sequence[Manifest]) -> int:

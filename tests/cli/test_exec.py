@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from shardplan.execution.patterns import reading_of
-from shardplan.runtime.plans import unpacked
+from shardplan.runtime.manifest import from_log
 from tests.harness import commit_all, with_our_python
 from tests.plugin.buildkite import Build
 from tests.programs import require
@@ -35,8 +35,8 @@ def manifests(folder):
 
 
 def manifest_in_log(text):
-    pieces = [line.split()[1:] for line in text.splitlines() if line.startswith("shardplan-manifest ")]
-    return json.loads(unpacked("".join(piece for _, _, piece in pieces)))
+    lines = [line for line in text.splitlines() if line.startswith("shardplan-manifest ")]
+    return from_log("".join(line.split(" ", 2)[2] for line in lines))
 
 
 def outcomes(manifest):
@@ -344,9 +344,9 @@ def test_manifests_in_the_history_do_not_hide_a_reports_times(step, project):
 def test_the_manifest_holds_bare_names(step, project):
     step.shards(2, *FILES)
     manifest = manifests(project.root)[1]
-    assert (manifest["shardplan_manifest"], manifest["names"]) == (2, True)
+    assert (manifest["shardplan_manifest"], manifest["names"]) == (4, True)
     assert [manifest[field] for field in ("step", "build", "job", "shard", "count")] == ["tests", "7", "job-1", 1, 2]
-    assert manifest["collection"] == dict.fromkeys(ALL, 1)
+    assert manifest["collection_size"] == len(ALL)
     assert manifest["tests"] == {name: ["passed", None] for name in ALL[1::2]}
     assert [command["command"] for command in manifest["commands"]] == ["shardplan exec --files 'spec/*.rb' -- sh"]
 

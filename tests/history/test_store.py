@@ -54,7 +54,7 @@ def test_importing_twice_changes_nothing_whatever_the_file_is_called(project):
 @pytest.mark.parametrize("arguments", [["history"], ["history", "prune"], ["import", "timings.csv"]])
 def test_a_newer_format_is_refused_untouched(project, arguments):
     project.timings({"pytest t.py": 1})
-    project.write("timing_data/other.jsonl", '{"format": 3, "step": "other"}\nnew\n')
+    project.write("timing_data/other.jsonl", '{"format": 4, "step": "other"}\nnew\n')
     assert "newer shardplan" in project.error(*arguments)
     assert [path.name for path in (project.root / "timing_data").iterdir()] == ["other.jsonl"]
 

@@ -97,7 +97,7 @@ def test_a_format_1_file_is_added_to_unchanged_and_pruned_by_lines(project, stor
     assert store.add([*old, new]) == 1
     assert store.jobs() == [*old, new] and project.read("timing_data/tests.jsonl") == text
     # An older release reads the header of each file at the top, and refuses a format that it does not know.
-    assert project.read("timing_data/_format.jsonl") == '{"format": 2, "step": ""}\n'
+    assert project.read("timing_data/_format.jsonl") == '{"format": 3, "step": ""}\n'
     store.keep(lambda jobs: jobs[1:])
     assert store.jobs() == [*old[1:], new]
     assert set(project.read("timing_data/tests.jsonl").split("\n")) < set(text.split("\n"))
@@ -127,7 +127,7 @@ def test_timings_takes_a_steps_file_or_folder_or_one_builds_file(project, store)
         ("0*", " 2000", " nan", "is not a whole JSON record"),
         ("0*", " 2000", " -2000", "negative"),
         ("0*", '["', '["../', "is not a whole JSON record"),
-        ("0*", '"format": 2', '"format": 3', "newer shardplan"),
+        ("0*", '"format": 3', '"format": 4', "newer shardplan"),
     ],
 )
 def test_a_damaged_file_is_named(project, store, pattern, old, new, message):

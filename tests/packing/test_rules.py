@@ -38,8 +38,11 @@ def test_apart_finds_the_one_way_onto_two_shards() -> None:
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        (Rules(together=[[0, 1], [1, 2]], apart=[[0, 2]]), "`apart` separates a.py and c.py.*`together` joins a.py, b"),
-        (Rules(together=[[0, 1]], alone=[1]), "`alone` gives b.py.*`together` joins it to a.py"),
+        (
+            Rules(together=[[0, 1], [1, 2]], apart=[[0, 2]]),
+            "`apart` separates a.py and c.py.*`together` or a mark joins a.py, b",
+        ),
+        (Rules(together=[[0, 1]], alone=[1]), "`alone` gives b.py.*`together` or a mark joins it to a.py"),
     ],
 )
 def test_conflicts_name_the_rules_and_the_units(rules: Rules, message: str) -> None:

@@ -37,7 +37,7 @@ def test_collect_reaches_the_job(suite, settings, collect):
     assert suite.shard(0).status == 0
     (path,) = (suite.project.root / "shardplan-manifests").iterdir()
     manifest = json.loads(path.read_text())
-    assert (manifest["collect"], len(manifest["left_files"])) == (collect, 2 if collect == "own" else 0)
+    assert (manifest["collect"], manifest.get("left_file_count", 0)) == (collect, 2 if collect == "own" else 0)
 
 
 def test_a_script_is_cut_by_its_history_only_under_inside(project):

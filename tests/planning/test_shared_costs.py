@@ -99,11 +99,13 @@ def test_a_file_is_cut_by_its_fixtures_parameter_before_its_functions(suite):
     )
     cases = [f"t/test_a.py::test_{function}[{size}]" for function in ("one", "two") for size in ("small", "large")]
     first, _ = sharded_build(suite, dict.fromkeys(cases, 60))
-    fixture = first["fixtures"]["model[small] (module t/test_a.py)"]
-    assert sum(fixture["paid"].values()) >= 0.8 and fixture["needed_by"] == ["t/test_a.py::test_one[small]"]
+    fixture = first["fixtures"][f"{digested_case('model[small]')} (module t/test_a.py)"]
+    assert sum(fixture["paid"].values()) >= 0.8 and fixture["needed_by"] == [digested(cases[0])]
 
     plan = suite.project.plan("--shards", 2, "--fresh")
-    assert sorted(sorted(shard["units"]) for shard in plan["shards"]) == [cases[1::2], cases[::2]]
+    assert {frozenset(shard["units"]) for shard in plan["shards"]} == {
+        frozenset(map(digested, cases[at::2])) for at in (0, 1)
+    }
     assert "fixture" not in str(plan["notes"])
 
 

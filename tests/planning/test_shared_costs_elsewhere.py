@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from shardplan.runtime.ownership import digested
 from tests.manifests import import_shard
 from tests.planning.test_agents_and_counts import COMMANDS, history
 from tests.planning.test_shared_costs import SESSION_FIXTURE, files, loads, report
@@ -140,7 +141,7 @@ def test_no_parameter_of_a_fixture_fails_its_test_or_shares_a_name(suite):
     assert suite.shard(0).status == 0
     (path,) = suite.project.root.glob("shardplan-manifests/*.json")
     needed_by = sorted(fixture["needed_by"] for fixture in json.loads(path.read_text())["fixtures"].values())
-    assert needed_by == [[f"t/test_a.py::test_model[{case}]"] for case in "abcdef"]
+    assert needed_by == sorted([digested(f"t/test_a.py::test_model[{case}]")] for case in "abcdef")
 
 
 @pytest.mark.parametrize(("command", "addopts"), [("pytest -n 4 t", ""), ("pytest t", "-q -n 4")])

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.runtime.plans import unpacked
+from shardplan.runtime.manifest import from_log
 from shardplan.sharding.bundle import runtime_files
 
 # The Python whose pytest runs in the jobs. It needs no shardplan.
@@ -72,11 +72,11 @@ class Job:
     @property
     def logged(self):
         texts = []
-        for offset, piece in re.findall(r"^shardplan-manifest (\d+) \d+ (\S+)$", self.output, re.M):
-            if offset == "0":
+        for number, piece in re.findall(r"^shardplan-manifest (\d+)/\d+ (.+)$", self.output, re.M):
+            if number == "1":
                 texts.append("")
             texts[-1] += piece
-        return [json.loads(unpacked(text)) for text in texts]
+        return list(map(from_log, texts))
 
     @property
     def outcomes(self):
@@ -104,7 +104,7 @@ class Step:
         self.checkout = folder / "checkout"
         self.entry = {"id": "c1", "command": "x", "shards": [0, 1]}
         self.entry["units"] = {"tests/test_a.py": 0, "tests/test_b.py": 1}
-        self.plan = {"format": 2, "step": "t", "count": 2, "commands": [self.entry]}
+        self.plan = {"format": 4, "step": "t", "count": 2, "commands": [self.entry]}
         self.shell = "dash" if shutil.which("dash") else "bash"
         self.set_up = ":"
         self.jobs = 0

@@ -1,6 +1,10 @@
+import json
 import time
 
-from tests.runtime.step import needs, passed
+import pytest
+
+from shardplan.runtime.ownership import digested
+from tests.runtime.step import SOURCE, needs, passed
 
 OUTCOMES = """
     def test_passes(): pass
@@ -49,27 +53,60 @@ def test_a_conftest_may_end_the_process_once_the_session_has_finished(step):
     assert job.logged[0]["exit_status"] == 0
 
 
-def test_it_names_the_job_and_keeps_secrets_out(step):
+def test_it_names_the_job(step):
     step.write("site/torch-2.9.dist-info/METADATA", "Name: torch\nVersion: 2.9\n")
-    job = step.shard(
-        1, "pytest tests --deselect=$API_TOKEN", PYTHONPATH="site", API_TOKEN="s3cret-value",
-        BUILDKITE_JOB_ID="j1", BUILDKITE_RETRY_COUNT="2", BUILDKITE_STEP_KEY="key",
-    )  # fmt: skip
+    job = step.shard(1, PYTHONPATH="site", BUILDKITE_JOB_ID="j1", BUILDKITE_RETRY_COUNT="2", BUILDKITE_STEP_KEY="key")
     (manifest,) = job.manifests
-    expected = {"shardplan_manifest": 2, "step": "key", "build": "7", "job": "j1", "retry": 2, "shard": 1, "count": 2}
-    expected |= {"session": 1, "args": ["tests", "--deselect=[REDACTED]"], "versions": {"torch": "2.9"}, "folder": "."}
-    expected |= {"commands": [{"id": "c1", "command": "x", "shards": [0, 1]}], "own_files": ["tests/test_b.py"]}
+    expected = {"shardplan_manifest": 4, "step": "key", "build": "7", "job": "j1", "retry": 2, "shard": 1, "count": 2}
+    expected |= {"session": 1, "versions": {"torch": "2.9"}, "folder": ".", "collection_size": 4}
+    expected |= {"commands": [{"id": "c1", "command": "x", "shards": "all"}]}
     assert {key: manifest[key] for key in expected} == expected
     assert 0 < manifest["startup_s"] <= manifest["seconds"]
 
 
-def test_a_long_manifest_reaches_the_log_in_pieces(step):
-    step.tests(
-        "a",
-        "import uuid\n@pytest.mark.parametrize('n', [uuid.uuid4().hex * 2 for _ in range(200)])\ndef test_1(n): pass",
+def test_no_secret_reaches_a_manifest_or_the_log(step):
+    step.tests("a", """
+        import time
+        HIDDEN, KNOWN = os.environ["ANY_NAME"], os.environ["HUB_TOKEN"]
+        @pytest.fixture(scope="module", params=[HIDDEN])
+        def client(request): time.sleep(0.06)
+        @pytest.mark.parametrize("url", [f"https://ci:{HIDDEN}@hub", "plain"])
+        class TestHub:
+            def test_1(self, client, url): pass
+        globals()[f"test_made_{KNOWN}"] = lambda: None
+        """)  # fmt: skip
+    secrets = {"ANY_NAME": "hunter2hunter2", "HUB_TOKEN": "opensesame"}
+    (job,) = passed([step.shard(0, "pytest -q tests --deselect=$ANY_NAME", **secrets)])
+    (manifest,) = job.manifests
+    assert (len(manifest["tests"]), len(manifest["fixtures"]), job.logged) == (3, 1, [manifest])
+    assert not any(secret in job.output + json.dumps(manifest) for secret in secrets.values())
+    assert digested("tests/test_a.py::TestHub::test_1[hunter2hunter2-plain]") in manifest["tests"]
+    lines = job.output.splitlines()
+    assert lines[next(at for at, line in enumerate(lines) if line.startswith("shardplan-manifest 1/")) - 1].startswith(
+        "--- "
     )
+
+
+def test_a_long_manifest_reaches_the_log_in_pieces(step):
+    step.tests("a", "@pytest.mark.parametrize('n', range(100))\ndef test_1(n): pass")
     job = step.shard(0)
     assert job.output.count("shardplan-manifest ") > 1 and job.logged == job.manifests
+
+
+@pytest.mark.parametrize("collect", ["all", "own"])
+def test_a_manifest_and_its_log_do_not_grow_with_the_suite(step, collect):
+    def sizes(count):
+        step.plan["count"] = count
+        step.entry |= {"shards": list(range(count)), "collect": collect, "units": {}}
+        for index in range(count):
+            step.tests(index, "def test_1(): pass\ndef test_2(): pass")
+            step.entry["units"][f"tests/test_{index}.py"] = index
+        shards = ",".join(map(str, range(count)))
+        script = f"{SOURCE}\n( shardplan_split c1 {shards} || exit; pytest tests --ignore-glob '*_[ab].py' )"
+        (job,) = passed([step.run(script, BUILDKITE_PARALLEL_JOB="1", BUILDKITE_PARALLEL_JOB_COUNT=str(count))])
+        return len(json.dumps(job.manifests)), len(job.output)
+
+    assert sizes(10) == pytest.approx(sizes(100), rel=0.05)
 
 
 def test_impossible_times_become_null_and_patches_do_not_reach_the_runtime(step):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from shardplan.runtime.ownership import HASHED_PART, Owners, has_positional_ids
+from shardplan.runtime.case_ids import has_positional_ids
+from shardplan.runtime.ownership import HASHED_PART, Owners
 
 SHARDS = [0, 1, 2, 3, 4]
 

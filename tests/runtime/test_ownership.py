@@ -1,4 +1,4 @@
-from shardplan.runtime.ownership import HASHED_PART, Owners
+from shardplan.runtime.ownership import HASHED_PART, Owners, digested_case
 
 
 def test_new_cases_of_a_function_stay_together_since_their_ids_may_be_random():
@@ -8,7 +8,7 @@ def test_new_cases_of_a_function_stay_together_since_their_ids_may_be_random():
 
 
 def test_the_narrowest_planned_scope_wins():
-    parts = {"": 0, "TestA": 1, "TestA::test_f": 2, "TestA::test_f[a::b]": 3}
+    parts = {"": 0, "TestA": 1, "TestA::test_f": 2, digested_case("TestA::test_f[a::b]"): 3}
     tests = ["test_f", "TestA::test_g[1]", "TestA::test_f[1]", "TestA::test_f[a::b]"]
     assert [Owners.within(parts, test) for test in tests] == [0, 1, 2, 3]
 

@@ -21,9 +21,8 @@ def test_every_shard_collects_everything_and_random_ids_leave_the_digest_alone(s
     jobs = passed(step.build("pytest tests -k 'not filtered'"))
     assert ran(jobs) == ["cpu", "cuda", *"pqrstu"]
     first, second = (job.manifests[0] for job in jobs)
-    assert first["collection"] == {"tests/test_b.py::test_each": 2, "tests/test_b.py::test_random": 6}
-    assert first["collection_digest"] == second["collection_digest"]
-    assert first["left_tests"]["tests/test_b.py::test_each"] == 2
+    assert (first["collection_size"], first["collection_digest"]) == (8, second["collection_digest"])
+    assert (first["left_tests"], second["left_tests"]) == ({"tests/test_b.py": 2}, {"tests/test_b.py": 6})
     fewer = step.shard(0, "pytest tests -k 'not filtered and not cuda'")
     assert fewer.manifests[0]["collection_digest"] != first["collection_digest"]
 
@@ -33,7 +32,7 @@ def test_collect_own_imports_only_this_shards_files(step):
     step.tests("b", "ran('imported')\ndef test_b(): ran('b')")
     job = step.shard(0)
     assert job.ran == ["a1", "a2"]
-    assert (job.manifests[0]["collect"], job.manifests[0]["left_files"]) == ("own", ["tests/test_b.py"])
+    assert (job.manifests[0]["collect"], job.manifests[0]["left_file_count"]) == ("own", 1)
     assert step.shard(0, "pytest tests -k test_b").status == 0
     assert step.shard(0, "pytest tests -k nothing").status == 5
 

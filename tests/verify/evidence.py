@@ -49,7 +49,7 @@ def halves(**fields):
 
 
 def of_exec(shard, outcome="passed", *, text=EXEC, nth=1, **fields):
-    fields = {"names": True, "collection": dict.fromkeys(NAMES, 1), "session_key": "exec", **fields}
+    fields = {"names": True, "session_key": "exec", **fields}
     return part(shard, {NAMES[shard]: outcome}, [NAMES[1 - shard]], of=planned(text, nth=nth), **fields)
 
 

@@ -1,9 +1,11 @@
-"""Format-2 manifests as docs/runtime.md describes them, for what a real run cannot be made to leave."""
+"""Manifests as docs/runtime.md describes them, for what a real run cannot be made to leave."""
 
 import json
 from collections import Counter
 
 from shardplan.model.names import command_id
+from shardplan.runtime.collection import manifest_fields
+from shardplan.runtime.ownership import function_in
 
 COMMAND = "make test"
 
@@ -11,8 +13,12 @@ COMMAND = "make test"
 def manifest(shard, tests, *, others=(), session=1, **fields):
     """`tests` gives each of this shard's tests an outcome and seconds, and `others` are left to other shards."""
     attempt = fields.get("attempt", f"attempt{shard}")
+    functions = Counter(name if fields.get("names") else function_in(name) for name in [*tests, *others])
+    collected = manifest_fields({"functions": functions, "ties": [], "own_files": [], "left_files": []}, tests)
+    if fields.get("shardplan_manifest", 4) < 4:
+        collected = {"collected": True, "collection": functions, "left_tests": dict.fromkeys(others, 1)}
     return {
-        "shardplan_manifest": 2,
+        "shardplan_manifest": 4,
         "run": f"{attempt}-{session}",
         "attempt": attempt,
         "step": "tests",
@@ -27,10 +33,8 @@ def manifest(shard, tests, *, others=(), session=1, **fields):
         "startup_s": 1,
         "seconds": 100,
         "exit_status": 0,
-        "collected": True,
-        "collection": Counter(name.partition("[")[0] for name in [*tests, *others]),
         "tests": tests,
-        "left_tests": dict.fromkeys(others, 1),
+        **collected,
         **fields,
     }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from shardplan.runtime.ownership import digested
 from tests.harness import PIPELINE, Project, interpolated, script_of
 from tests.logs import run_stamped, vllm_script
 from tests.rest_api import FileHost, api_job
@@ -23,7 +24,8 @@ SECONDS = {
     "t/test_d.py::test_x[1]": 200,
     "t/test_d.py::test_x[2]": 150,
 }
-TESTS = list(SECONDS)
+IDS = list(SECONDS)
+TESTS = list(map(digested, IDS))  # As manifests name them.
 REPORTED_S = {name: seconds / 20_000 for name, seconds in SECONDS.items()}  # What pytest is made to report.
 
 _TEST_FILE = """\

@@ -3,7 +3,7 @@
 import pytest
 
 from shardplan.model.names import command_id
-from shardplan.runtime.plans import packed
+from shardplan.runtime.manifest import log_lines
 from tests.logs import echo, log_of, session
 from tests.rest_api import api_job
 from tests.verify.audits import codes, found
@@ -22,8 +22,8 @@ def both(attempt="", **fields):
 
 
 def printed(found):
-    text = packed(found)
-    return f"shardplan-manifest 0 {len(text)} {text}"
+    _, line = log_lines(found).splitlines()
+    return line
 
 
 def parallel_job(index, command=COMMAND, count=2, **fields):
@@ -39,7 +39,6 @@ def not_started(index, state):
     [
         (["a.py::x[r3]"], ["a.py::x[r4]", "a.py::x[r5]"], ("missing-test", "a.py::x")),
         (["a.py::x[r3]", "a.py::x[r4]", "a.py::x[r5]"], [], ("doubled-test", "a.py::x")),
-        (["a.py::x[r1]"], ["a.py::x[1]", "a.py::x[r2]"], ("missing-test", "a.py::x[r2]")),
     ],
 )
 def test_cases_with_random_ids_must_add_up(project, own, others, finding):
@@ -103,7 +102,7 @@ def names(index, text="shardplan exec --files '*.js' -- jest", nth=1, outcome="p
     files = ["app/[id].test.js", "app/[slug].test.js"]
     command = {"id": command_id(text, nth), "command": text, "nth": nth, "shards": [0, 1]}
     fields |= {"command": command["id"], "commands": [command], "attempt": f"{command['id']}{index}", "names": True}
-    return manifest(index, {files[index]: [outcome, None]}, collection=dict.fromkeys(files, 1), **fields)
+    return manifest(index, {files[index]: [outcome, None]}, others=[files[1 - index]], **fields)
 
 
 def test_exec_proves_names_and_needs_no_logs(project):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from shardplan.errors import InputError
+from shardplan.runtime.ownership import digested
 from shardplan.verify.baseline import Baseline, read_baseline
 from shardplan.verify.baseline_match import closest_path, hold_against
 from tests.logs import log_of, session
@@ -81,7 +82,7 @@ def test_a_file_is_matched_to_its_own_spelling_or_else_the_longest():
 
 
 def test_a_test_that_has_a_finding_does_not_get_a_second():
-    assert held(audit(half(0)), [A, B, C]) == [("missing-shard", None), ("missing-test", B), ("missing-test", C)]
+    assert held(audit(half(0), half(1, "not run")), [A, B, C]) == [("missing-test", B), ("missing-test", C)]
 
 
 def test_a_test_that_ran_twice_may_be_newly_skipped_too():
@@ -127,9 +128,9 @@ def test_a_log_shows_the_tests_of_a_whole_command_and_which_were_skipped():
 
 
 def test_a_log_that_spells_a_manifests_test_in_another_way_does_not_add_a_case():
-    manifest = part(0, [f"{A}[1]"], of=planned(CUT, [0]), count=1)
+    manifest = part(0, [digested(f"{A}[1]")], of=planned(CUT, [0]), count=1)
     result = audit(manifest, log(None, *ran(0, CUT, f"repo/{A}[1]")))
-    assert result.seen_tests == {f"{A}[1]": False}
+    assert result.seen_tests == {digested(f"{A}[1]"): False}
 
 
 JUNIT = """

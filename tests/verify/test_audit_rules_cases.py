@@ -2,13 +2,15 @@
 
 import pytest
 
+from shardplan.runtime.ownership import digested
 from tests.verify.evidence import CUT, NAMES, A, B, C, audit, found, half, halves, of_exec, part, planned
 
-FORMAT_1 = {"shardplan_manifest": 1, "collection": None}
+FORMAT_1 = {"shardplan_manifest": 1}
+EACH_FORMAT = [{}, {"shardplan_manifest": 2}, FORMAT_1]
 
 
 def cases(*ids):
-    return [f"{A}[{case}]" for case in ids]
+    return [digested(f"{A}[{case}]") for case in ids]
 
 
 def test_tests_that_each_ran_once_are_proved():
@@ -44,9 +46,12 @@ def test_a_command_on_one_shard_has_no_collections_to_compare():
     assert (result.collections_proved, result.notes) == (True, [])
 
 
-@pytest.mark.parametrize("fields", [{}, FORMAT_1])
+@pytest.mark.parametrize("fields", EACH_FORMAT)
 def test_a_test_that_each_shard_left_to_the_other(fields):
-    assert found(part(0, [A], [B, C], **fields), part(1, [B], [A, C], **fields)) == [("missing-test", C)]
+    assert found(part(0, [A], [B, C], **fields), part(1, [B], [A, C], **fields)) == [("missing-test", CUT)]
+    other = "t/test_a.py::test_other"
+    first, second = part(0, [A], [B, other], **fields), part(1, [B], [A, other], **fields)
+    assert found(first, second) == [("missing-test", "t/test_a.py")]
 
 
 def test_a_test_that_two_shards_ran():
@@ -54,30 +59,33 @@ def test_a_test_that_two_shards_ran():
 
 
 def test_a_file_that_no_shard_imported():
-    first = part(0, [A], collect="own", own_files=["t/test_a.py"], left_files=["t/test_b.py", "t/test_c.py"])
-    second = part(1, [B], collect="own", own_files=["t/test_b.py"], left_files=["t/test_a.py", "t/test_c.py"])
-    assert found(first, second) == [("missing-test", "t/test_c.py")]
+    first = part(0, [A], collect="own", own_files=["t/test_a.py"], left_file_count=2)
+    second = part(1, [B], collect="own", own_files=["t/test_b.py"], left_file_count=2)
+    assert found(first, second) == [("missing-test", CUT)]
 
 
 def test_a_function_that_one_shard_did_not_collect():
-    assert found(part(0, [A, C], [B]), half(1)) == [("different-collections", C)]
+    assert found(part(0, [A, C], [B]), half(1)) == [("different-collections", CUT)]
+
+
+def test_as_many_tests_but_other_ones():
+    assert found(half(0), part(1, [C], [A])) == [("different-collections", CUT)]
 
 
 def test_a_function_with_more_cases_on_one_shard():
     first = part(0, cases(1), cases(2))
-    assert found(first, part(1, cases(2, 3), cases(1))) == [("different-collections", A)]
+    assert found(first, part(1, cases(2, 3), cases(1))) == [("different-collections", CUT)]
 
 
-@pytest.mark.parametrize("fields", [{}, FORMAT_1])
+@pytest.mark.parametrize("fields", EACH_FORMAT)
 @pytest.mark.parametrize(
     ("own", "left", "expected"),
     [
         (cases("r3", "r4"), cases(1), []),
         (cases("r3"), cases(1, "r4"), [("missing-test", A)]),
         (cases("r3", "r4", "r5"), [], [("doubled-test", A)]),
-        (cases("r1"), cases(1, "r2"), [("missing-test", f"{A}[r2]")]),
     ],
-    ids=["other ids", "one too few", "one too many", "a known id is lost"],
+    ids=["other ids", "one too few", "one too many"],
 )
 def test_cases_with_random_ids_must_add_up(own, left, expected, fields):
     assert found(part(0, cases(1), cases("r1", "r2"), **fields), part(1, own, left, **fields)) == expected
@@ -87,23 +95,20 @@ def test_a_function_whose_one_case_ran_under_two_ids():
     assert found(part(0, cases("r1")), part(1, cases("r2"))) == [("doubled-test", A)]
 
 
-def test_a_function_that_was_left_as_a_whole_is_named_as_a_whole():
-    left = {"left_tests": {A: 2}, "collection": {A: 2}}
-    assert found(part(0, **left), part(1, **left)) == [("missing-test", A)]
-    assert found(part(0, **left), part(1, cases(1), cases(2))) == [("missing-test", f"{A}[2]")]
-
-
 def test_cases_that_a_plugin_adds_after_collection_are_not_doubled():
-    assert found(part(0, cases(1, 2), collection={A: 1}), part(1, [], [A])) == []
-    assert found(part(0, cases(1), collection={}), part(1, cases(2), collection={})) == []
+    collected = {"collection_size": 1, "collection_digest": "same"}
+    assert found(part(0, cases(1, 2), **collected), part(1, [], [A], **collected)) == []
+    collected["collection_size"] = 0
+    assert found(part(0, cases(1), **collected), part(1, cases(2), **collected)) == []
 
 
 def test_a_name_of_exec_is_never_taken_for_a_case():
-    def ran(shard, *names):
-        return part(shard, names, of="shardplan exec", names=True, collection={"a::b[1]": 1, "a::b[2]": 1})
+    def ran(shard, own, left):
+        return part(shard, own, left, of="shardplan exec", names=True, left_tests={})
 
-    assert found(ran(0, "a::b[1]"), ran(1, "a::b[2]")) == []
-    assert found(ran(0, "a::b[1]"), ran(1)) == [("missing-test", "a::b[2]")]
+    first = ran(0, ["a::b[1]"], ["a::b[2]"])
+    assert found(first, ran(1, ["a::b[2]"], ["a::b[1]"])) == []
+    assert found(first, ran(1, [], ["a::b[1]", "a::b[2]"])) == [("missing-test", "shardplan exec")]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ second = partial(part, of=SECOND, plan_has=TWO_COMMANDS, began=2)
 
 
 def test_a_shard_that_passed_without_its_part_of_a_command():
-    assert found(in_two(0), in_two(1), second(0, [C], [D])) == [("missing-test", SECOND), ("missing-test", D)]
+    assert found(in_two(0), in_two(1), second(0, [C], [D])) == [("missing-test", SECOND)] * 2
 
 
 def test_a_shard_that_failed_before_its_part_of_a_command():
@@ -31,7 +31,7 @@ def test_a_command_that_no_shard_began():
 
 def test_a_session_that_ended_before_it_collected():
     assert found(half(0), part(1, collected=False, exit_status=2)) == [("not-reached", CUT)]
-    assert found(half(0), part(1, collected=False)) == [("missing-test", CUT), ("missing-test", B)]
+    assert found(half(0), part(1, collected=False)) == [("missing-test", CUT)] * 2
 
 
 def test_a_crash_in_a_job_that_passed_has_lost_the_test():
@@ -43,9 +43,8 @@ def test_a_session_that_passed_without_a_test_has_lost_it_even_if_a_later_one_fa
     assert found(half(0, "not run"), half(1), *later) == [("missing-test", A)]
 
 
-@pytest.mark.parametrize("args", [[], ["u", "-x"]])
-def test_a_session_that_a_passing_shard_did_not_have(args):
-    assert found(*halves(), part(0, [C], [D], session=2, args=args)) == [("missing-session", CUT)]
+def test_a_session_that_a_passing_shard_did_not_have():
+    assert found(*halves(), part(0, [C], [D], session=2)) == [("missing-session", CUT)]
 
 
 def test_a_session_that_a_shard_failed_before():
@@ -102,11 +101,10 @@ def test_the_same_tests_again_with_no_failure_before_are_no_rerun():
     assert found(*halves(), part(0, session=2)) == [("missing-session", CUT)]
 
 
-def test_a_rerun_may_select_from_the_files_that_the_failed_session_left_to_others():
-    first = part(0, {A: "failed"}, collect="own", left_files=["t/test_b.py"])
-    other = part(1, [B], collect="own", own_files=["t/test_b.py"])
-    assert found(first, other, part(0, [A], [B], session=2)) == []
-    assert found(first, other, part(0, [A], session=2, left_files=["t/test_c.py"])) == [("missing-session", CUT)]
+def test_a_rerun_may_not_select_more_than_the_failed_session():
+    first = [half(0, "failed"), half(1)]
+    assert found(*first, part(0, [A], [B], session=2)) == []
+    assert found(*first, part(0, [A], [B, C], session=2)) == [("missing-session", CUT)]
 
 
 @pytest.mark.parametrize(
@@ -145,20 +143,20 @@ def test_an_earlier_session_does_not_make_up_for_a_later_one():
 def test_last_failed_on_every_shard_selects_other_tests_on_each():
     reruns = [part(0, [A], session=2, rerun=True), part(1, [B], [A], session=2, rerun=True)]
     assert found(half(0, "failed"), half(1), *reruns) == []
-    assert found(*halves(), *reruns) == [("different-collections", B)]
+    assert found(*halves(), *reruns) == [("different-collections", CUT)]
 
 
 def test_without_last_failed_a_session_that_every_shard_has_is_audited():
     later = [part(0, [A], session=2), part(1, [B], [A], session=2)]
-    assert found(half(0, "failed"), half(1), *later) == [("different-collections", B)]
+    assert found(half(0, "failed"), half(1), *later) == [("different-collections", CUT)]
 
 
 def test_last_failed_in_a_later_command_follows_a_failure_of_its_own_shard():
     reruns = [second(0, [A], rerun=True), second(1, [B], [A], rerun=True)]
     assert found(in_two(0, "failed"), in_two(1), *reruns) == []
-    assert found(in_two(0), in_two(1), *reruns) == [("different-collections", B)]
+    assert found(in_two(0), in_two(1), *reruns) == [("different-collections", SECOND)]
     reruns = [second(0, [A], rerun=True), second(1, [C], [A], rerun=True)]
-    assert found(in_two(0), in_two(1, "failed"), *reruns) == [("different-collections", C)]
+    assert found(in_two(0), in_two(1, "failed"), *reruns) == [("different-collections", SECOND)]
 
 
 def test_last_failed_may_follow_a_failure_in_any_earlier_command_of_the_job():

@@ -3,7 +3,7 @@
 import pytest
 
 from shardplan.errors import InputError
-from shardplan.runtime.plans import packed
+from shardplan.runtime.manifest import log_lines
 from tests.logs import session, vllm_header
 from tests.verify.evidence import (
     CUT,
@@ -23,11 +23,12 @@ from tests.verify.evidence import (
 INDEX = "$BUILDKITE_PARALLEL_JOB"
 ONE, TWO, THREE = (f"pytest t/test_{name}.py" for name in "abc")
 UNSPLIT = ("unsplit-session", CUT)
+QUIET_WITH_OUTPUT = {"quiet": True, "shows_output": True}
 
 
 def printed(manifest, at=90):
-    text = packed(manifest.model_dump(by_alias=True))
-    return at, f"shardplan-manifest 0 {len(text)} {text}"
+    _, line = log_lines(manifest.model_dump(by_alias=True, exclude_defaults=True)).splitlines()
+    return at, line
 
 
 def with_sessions(manifest, *sessions, text=None, after=()):
@@ -50,10 +51,10 @@ def test_a_session_of_a_cut_command_that_left_no_manifest(sessions, is_unsplit):
 @pytest.mark.parametrize(
     ("fields", "is_unsplit"),
     [
-        ({"args": ["-q"]}, True),
-        ({"args": ["-s"], "exit_status": 1}, True),
-        ({"args": ["-q", "-s"]}, False),
-        ({"args": ["-q"], "exit_status": 1}, False),
+        ({"quiet": True}, True),
+        ({"shows_output": True, "exit_status": 1}, True),
+        (QUIET_WITH_OUTPUT, False),
+        ({"quiet": True, "exit_status": 1}, False),
         ({"shardplan_manifest": 1}, False),
         ({"names": True}, False),
         ({"of": planned(CUT, [0])}, False),
@@ -74,7 +75,7 @@ def test_each_session_of_a_command_may_run_other_files():
     assert UNSPLIT not in found(*manifests, log(None, *lines))
 
 
-@pytest.mark.parametrize("fields", [{"names": True}, {"args": ["-q", "-s"]}])
+@pytest.mark.parametrize("fields", [{"names": True}, QUIET_WITH_OUTPUT])
 def test_a_command_that_cannot_be_judged_does_not_hide_the_next(fields):
     first = [*ran(0, ONE, A), printed(half(0, of=ONE, **fields), at=20)]
     second = [*ran(0, CUT, A, at=30), *session(50, (C, 1)), printed(half(0))]
@@ -93,13 +94,13 @@ def test_a_manifest_that_a_log_cut_off_is_passed_over():
 
 def test_a_log_with_a_manifest_of_a_newer_format_is_named():
     with pytest.raises(InputError, match=r"job\.log"):
-        log(None, *ran(0, CUT, A), printed(half(0, shardplan_manifest=4)))
+        log(None, *ran(0, CUT, A), printed(half(0, shardplan_manifest=5)))
 
 
 def test_a_pytest_that_could_not_import_the_runtime():
     failed = [(80, 'ImportError: Error importing plugin "shardplan_runtime": No module named shardplan_runtime')]
     assert UNSPLIT in with_sessions(half(0), [A], after=failed)
-    assert UNSPLIT in with_sessions(half(0, args=["-q", "-s"]), [A], after=failed)
+    assert UNSPLIT in with_sessions(half(0, **QUIET_WITH_OUTPUT), [A], after=failed)
 
 
 def test_under_our_marker_a_session_is_that_commands_whatever_else_the_script_holds():

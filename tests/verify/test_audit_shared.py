@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
+from shardplan.runtime.ownership import digested
 from tests.harness import SAMPLES
 from tests.logs import stamp
 from tests.verify.audits import codes, found
-from tests.verify.shared_builds import ONE, TESTS, TWO, Build, write_project
+from tests.verify.shared_builds import CUT, IDS, ONE, TESTS, TWO, Build, write_project
 
 A, B, C, D = (f"t/test_{name}.py" for name in "abcd")
 
@@ -82,7 +83,7 @@ def test_what_is_left_by_shards_that_stopped_was_not_reached(retried, evidence):
     findings = found(retried.project, *evidence(until(retried, 2)))
     assert {code for code, test in findings if test} == {"not-reached"}
     names = {test for _, test in findings}
-    assert {ONE, TWO} < names and any(name.startswith(D) for name in names if name)
+    assert {ONE, TWO} < names and any(name.startswith((CUT, D)) for name in names if name)
     assert not any(name.startswith((A, B)) for name in names if name)
 
 
@@ -100,7 +101,7 @@ def test_a_shard_that_left_nothing_is_missing(retried, evidence):
 def test_the_units_of_a_shard_that_left_nothing_are_missing(retried, evidence):
     retried.lose("s1r0", "s1r1", "s1r2")
     said = messages(retried, *evidence(retried))
-    assert set(said) == {None, ONE, TWO, f"{A}::test_x", f"{B}::test_x"}
+    assert set(said) == {None, ONE, TWO, CUT}
     assert said[ONE] == f"missing-test: `{ONE}` was claimed on shard 1, and nothing shows that it ran"
 
 
@@ -151,18 +152,17 @@ def test_cases_with_random_ids_are_doubled_by_their_number(doubled):
 
 def test_what_only_an_earlier_attempt_ran_is_doubled_too(retried):
     def take_a(manifest):
-        del manifest["left_tests"][f"{A}::test_x"]
         manifest["tests"].update({name: ["passed", 0] for name in TESTS[:2]})
 
     retried.edit("s0r0", "manifest", take_a)
-    assert found(retried.project, retried.folder()) == [("doubled-test", name) for name in TESTS[:2]]
+    assert found(retried.project, retried.folder()) == [("doubled-test", name) for name in sorted(TESTS[:2])]
 
 
-@pytest.mark.parametrize(("name", "outcome"), [(TESTS[0], "PASSED"), (A, "..")], ids=["-v", "plain"])
+@pytest.mark.parametrize(("name", "outcome"), [(IDS[0], "PASSED"), (A, "..")], ids=["-v", "plain"])
 def test_what_only_the_log_of_a_killed_job_shows_is_doubled_too(retried, name, outcome):
     log = retried.project.root / "logs/s0r0.log"
-    log.write_bytes(log.read_bytes().replace(f"{TESTS[4]} PASSED".encode(), f"{name} {outcome}".encode()))
-    assert found(retried.project, "logs") == [("doubled-test", name)]
+    log.write_bytes(log.read_bytes().replace(f"{IDS[4]} PASSED".encode(), f"{name} {outcome}".encode()))
+    assert found(retried.project, "logs") == [("doubled-test", digested(name))]
 
 
 def test_a_step_with_no_store_shared_nothing(doubled):
@@ -172,13 +172,13 @@ def test_a_step_with_no_store_shared_nothing(doubled):
 
 
 def test_collections_are_compared_among_the_shards_that_had_the_session(retried):
-    retried.edit("s0r1", "manifest", lambda manifest: manifest["collection"].pop(f"{A}::test_x"))
-    assert found(retried.project, retried.folder()) == [("different-collections", f"{A}::test_x")]
+    retried.edit("s0r1", "manifest", lambda manifest: manifest.update(collection_digest="other"))
+    assert found(retried.project, retried.folder()) == [("different-collections", CUT)]
 
 
 def test_a_test_that_no_shard_took(retried):
     retried.edit("s0r1", "manifest", lambda manifest: manifest["tests"].pop(TESTS[-1]))
-    assert found(retried.project, retried.folder()) == [("missing-test", f"{D}::test_x")]
+    assert found(retried.project, retried.folder()) == [("missing-test", CUT)]
 
 
 def test_two_jobs_as_one_shard_and_two_plans(retried):
@@ -233,8 +233,8 @@ def test_a_claims_record_that_is_cut_off(retried):
 
 def test_a_baseline(retried):
     project = retried.project
-    project.write("all.txt", "\n".join(TESTS))
-    project.write("more.txt", "\n".join([*TESTS, f"{D}::test_gone"]))
+    project.write("all.txt", "\n".join(IDS))
+    project.write("more.txt", "\n".join([*IDS, f"{D}::test_gone"]))
     assert found(project, "logs", "--baseline", "all.txt") == []
     assert found(project, "logs", "--baseline", "more.txt") == [("missing-test", f"{D}::test_gone")]
 

@@ -9,11 +9,12 @@ from shardplan.history.lanes import History
 from shardplan.history.store import Store
 from shardplan.ingest.log import scan_log
 from shardplan.report.measured import measured_builds
+from shardplan.runtime.ownership import digested
 from shardplan.workspace import Workspace
 from tests.logs import echo, log_of, vllm_header
-from tests.verify.shared_builds import CUT, ONE, REPORTED_S, TESTS, TWO, planned_build
+from tests.verify.shared_builds import CUT, IDS, ONE, REPORTED_S, TESTS, TWO, planned_build
 
-FILE_S = {test.partition("::")[0]: REPORTED_S[test] + REPORTED_S[test.replace("[1]", "[2]")] for test in TESTS[::2]}
+FILE_S = {test.partition("::")[0]: REPORTED_S[test] + REPORTED_S[test.replace("[1]", "[2]")] for test in IDS[::2]}
 
 
 @pytest.fixture(params=["folder", "logs", "fetch"])
@@ -43,11 +44,13 @@ def times_of(project, text=CUT):
 def test_each_unit_has_one_sample_from_its_shards_last_attempt(retried, take_in):
     take_in(retried)
     samples = {name: seconds for name, seconds in retried.project.samples().items() if seconds}
-    assert {name: len(seconds) for name, seconds in samples.items()} == dict.fromkeys([CUT, *TESTS, ONE, TWO], 1)
+    assert {digested(name): len(times) for name, times in samples.items()} == dict.fromkeys([CUT, *TESTS, ONE, TWO], 1)
     assert min(samples[ONE] + samples[TWO]) > 0
     times = times_of(retried.project)
     assert set(times.files[0]) == set(FILE_S) and not any(times.unfinished.values())
-    assert times.tests[0] == REPORTED_S
+    assert {digested(test): s for test, s in times.tests[0].items()} == {
+        digested(test): s for test, s in REPORTED_S.items()
+    }
 
 
 def test_a_retry_gives_a_set_up_and_no_wall(retried, take_in):
@@ -80,7 +83,7 @@ def test_a_plan_is_the_same_as_after_a_static_build(retried, tmp_path):
 def test_a_file_of_which_a_part_has_no_time_is_no_sample(retried):
     def leave_a_case(manifest):
         del manifest["tests"][TESTS[-1]]
-        manifest["left_tests"][TESTS[-1]] = 1
+        manifest["left_tests"]["t/test_d.py"] = 1
 
     retried.edit("s0r1", "manifest", leave_a_case)
     retried.project.run("import", retried.folder())

@@ -7,8 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-from ..job import planned_command, read_plan
-from ..plans import MANIFEST_FOLDER, SHARED_FORMAT, WRONG_SHARD_EXIT, PlanError, identity_of
+from ..job import planned_command, read_plan, shares_work
+from ..plans import MANIFEST_FOLDER, WRONG_SHARD_EXIT, PlanError, identity_of
 from .claims import Claims, Decision
 from .planned import SharedCommand
 from .record import Record
@@ -34,7 +34,7 @@ class Line:
 
     def __init__(self, job_folder: str, plan_path: str, root: str, index: str, count: str, command_id: str) -> None:
         plan = read_plan(Path(plan_path))
-        if plan["format"] != SHARED_FORMAT:
+        if not shares_work(plan):
             raise PlanError("the step shares work, but its plan does not")
         if count != str(plan["count"]) or index not in map(str, range(plan["count"])):
             raise PlanError(f"the plan has {plan['count']} shards, but this job is {index}/{count}")

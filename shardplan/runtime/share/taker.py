@@ -19,7 +19,7 @@ import pytest
 from ..clock import now
 from ..job import Job, Session
 from ..ownership import Owners
-from ..ties import Test, has_order_marks, tied
+from ..ties import Test, has_order_marks, units_of
 from . import gate
 from .claims import Claims, Decision
 from .planned import SharedCommand, Work
@@ -85,17 +85,13 @@ class Taker:
     def _find_work(self, tests: list[Test], owners: Owners) -> list[Work]:
         command = self._command
         takers_of_new_tests = command.takers_of_new_tests()
-        works: dict[str, Work] = {}
-        names = {}
-        for test in tests:
-            unit = owners.unit_of(test.path.as_posix(), test.inside)
+        works = []
+        for unit in units_of(tests, owners):
             if unit.is_planned:
-                work = command.of_unit(unit.name)
+                works.append(command.of_unit(unit.name))
             else:
-                work = Work(unit.name, unit.owner, takers_of_new_tests | {unit.owner}, is_planned=False)
-            works[work.name] = work
-            names[test] = work.name
-        return [works[name] for name in tied(names)]
+                works.append(Work(unit.name, unit.owner, takers_of_new_tests | {unit.owner}, is_planned=False))
+        return works
 
     def _admits(self, item: Any, nextitem: Any) -> bool:
         if self._runs(item):

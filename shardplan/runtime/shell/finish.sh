@@ -7,7 +7,8 @@ folder=${0%/*}
 cd "$folder" || exit 78
 root=$(cat facts/root)
 
-say() { printf 'shardplan: %s\n' "$*" >&2; }
+# The header opens a group, or this would be hidden in the manifests' collapsed one.
+say() { printf '+++ shardplan\nshardplan: %s\n' "$*" >&2; }
 
 fail() {
   say "$@"

@@ -8,7 +8,9 @@ from shardplan.ingest.claims import SharedCommand
 from shardplan.ingest.manifest import Manifest
 from shardplan.quantities import plural
 from shardplan.runners.ids import file_of, is_within_a_file, with_file, without_case
+from shardplan.runtime.ownership import digested
 from shardplan.verify.baseline_match import closest_path
+from shardplan.verify.cases import collected_sizes
 from shardplan.verify.parts import Part
 from shardplan.verify.results import StepAudit, on_shards
 from shardplan.verify.shared.build import SharedBuild
@@ -102,7 +104,7 @@ def _doubled_before_a_kill(command: SharedCommand, manifests: list[Manifest], bu
     printed_on: dict[str, set[int]] = defaultdict(set)
     for attempt in build.attempts:
         for printed in attempt.printed_before_a_kill(command.id):
-            printed_on[with_file(printed, closest_path(file_of(printed), files))].add(attempt.shard)
+            printed_on[with_file(digested(printed), closest_path(file_of(printed), files))].add(attempt.shard)
     for name, killed in sorted(printed_on.items()):
         shards = killed | shards_of[name]
         if len(shards) > 1 and (shards_of[name] or is_within_a_file(name)):
@@ -111,10 +113,9 @@ def _doubled_before_a_kill(command: SharedCommand, manifests: list[Manifest], bu
 
 def _functions_with_too_many_cases(manifests: list[Manifest]) -> Iterator[_Doubled]:
     """Cases with random ids are told only by their number."""
-    collected: Counter[str] = Counter()
+    collected = collected_sizes(manifests)
     by_shard: dict[int, Counter[str]] = defaultdict(Counter)
     for manifest in manifests:
-        collected |= Counter(manifest.collection)
         cases = Counter(map(without_case, _begun_tests(manifest)))
         for name, count in manifest.passed_before.items():
             cases[without_case(name)] += count

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from shardplan.ingest.claims import SharedCommand
 from shardplan.ingest.manifest import Manifest
 from shardplan.model.frozen_plan import PlannedCommand
-from shardplan.runners.ids import without_case
 from shardplan.verify.attempts import CommandRun, Evidence
 from shardplan.verify.cases import check_collections, lost_cases
 from shardplan.verify.parts import Part, unfinished_tests
@@ -83,11 +82,10 @@ class SharedSessions(CommandByManifests):
         passed_before = [name for manifest in manifests for name in Counter(manifest.passed_before).elements()]
         self.audit.tests += len(passed_before)
         self.audit.unlisted.update(passed_before)
-        skipped_functions = set(map(without_case, passed_before))
+        if self.was_skipped or passed_before:
+            return
         code = self.build.code_for_what_is_left(self._shards_that_might_have_gone_on())
         for each in lost_cases(manifests):
-            if self.was_skipped or without_case(each.name) in skipped_functions:
-                continue
             message = each.message if code == "missing-test" else f"{each.message}: a shard stopped early"
             self.audit.add(code, message, each.name)
 

@@ -54,7 +54,7 @@ def _units_of(attempt: Attempt, command: SharedCommand) -> list[RanUnit]:
     if run := attempt.runs.get(command.id):
         for session in run.sessions:
             owners.update(session.held)
-        if not owners and any(session.left_tests for session in run.sessions):
+        if not owners and any(session.left_some for session in run.sessions):
             return []
     elif only_owner is None:
         owners = dict.fromkeys(sorted(map(file_of, attempt.printed_before_a_kill(command.id))))

@@ -44,7 +44,7 @@ def test_files_run_in_the_plans_order_and_a_late_shard_starts_no_pytest(step):
     step.tests("new", "def test_1(): ran('new')")
     early, late = passed([step.pytest(0), step.pytest(1)])
     assert early.ran == ["b1", "b2", "a1", "a2", "new"]
-    assert (session_of(early)["shardplan_manifest"], session_of(early)["left_tests"]) == (3, {})
+    assert (session_of(early)["shared"], session_of(early)["left_tests"]) == (True, {})
     assert (outcomes(late), late.logged) == ({"c1": "taken"}, [])
 
 
@@ -57,7 +57,11 @@ def test_a_busy_shard_holds_only_what_it_runs(step):
         jobs = passed(list(pool.map(lambda index: step.run(script, folders[index], **step.index(index)), range(2))))
     assert sorted(job.ran for job in jobs) == [["a"], ["b"]]
     first, second = map(session_of, jobs)
-    assert (first["tests"].keys(), first["collection"]) == (second["left_tests"].keys(), second["collection"])
+    assert (len(first["tests"]), first["collection_size"], first["collection_digest"]) == (
+        1,
+        2,
+        second["collection_digest"],
+    )
 
 
 @pytest.mark.parametrize("options", ["", "-n 1"])

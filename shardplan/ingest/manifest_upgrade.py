@@ -1,0 +1,59 @@
+"""Turns a manifest of format 1, 2 or 3 into one of today's, as it is read."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from shardplan.runners.ids import file_of, without_case
+from shardplan.runtime.job import digest_of
+from shardplan.runtime.ownership import digested, digested_case
+
+_QUIET = re.compile(r"-[sxlv]*q\w*|--quiet")
+_SHOWS_OUTPUT = re.compile(r"-[qxlv]*s\w*|--capture(=no|=tee-sys)?|-[qxlv]*r\w*[AP]\w*")
+_FIXTURES_PARAMETER = re.compile(r"(?<=\w)\[.*\](?= \()")
+
+
+def upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """Raises KeyError, TypeError, ValueError or AttributeError for one that is damaged."""
+    version = old.get("shardplan_manifest", 1)
+    arguments = old.get("args", [])
+    new = old | {
+        "shared": version == 3,
+        "quiet": any(map(_QUIET.fullmatch, arguments)),
+        "shows_output": any(map(_SHOWS_OUTPUT.fullmatch, arguments)),
+        "left_file_count": len(old.get("left_files", ())),
+    }
+    if version == 1:
+        new["collect"] = "own"
+        new["collection_size"] = len(old.get("tests", ())) + sum(old.get("left_tests", {}).values())
+    elif old.get("collected"):
+        new["collection_size"] = sum(old["collection"].values())
+        new["collection_digest"] = digest_of(old["collection"])
+    if old.get("names"):
+        return new | {"left_tests": {}}
+    return new | {"left_tests": _left_of_own_files(old)} | _with_digests(old)
+
+
+def _left_of_own_files(old: dict[str, Any]) -> dict[str, int]:
+    tests = old.get("tests", {})
+    own = {*old.get("own_files", ()), *map(file_of, tests), *map(without_case, tests)}
+    left: Counter[str] = Counter()
+    for name, cases in old.get("left_tests", {}).items():
+        for scope in own & {file_of(name), without_case(name)}:
+            left[scope] += cases
+    return left
+
+
+def _with_digests(old: dict[str, Any]) -> dict[str, Any]:
+    """Their parameters may hold a secret, which must not reach the history."""
+    new: dict[str, Any] = {}
+    for field in ("tests", "held", "passed_before"):
+        new[field] = {digested(name): value for name, value in old.get(field, {}).items()}
+    if old.get("fixtures"):
+        new["fixtures"] = {}
+        for name, fixture in old["fixtures"].items():
+            paid = {digested(test): seconds for test, seconds in fixture["paid"].items()}
+            needed_by = list(map(digested, fixture["needed_by"]))
+            safe_name = _FIXTURES_PARAMETER.sub(lambda parameter: digested_case(parameter[0]), name)
+            new["fixtures"][safe_name] = fixture | {"paid": paid, "needed_by": needed_by}
+    return new
