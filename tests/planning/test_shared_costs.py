@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from shardplan.runtime.ownership import digested, digested_case
+
 SESSION_FIXTURE = "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef model(): pass\n"
 
 
