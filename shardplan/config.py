@@ -3,7 +3,8 @@
 import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -135,14 +136,20 @@ def matches_path(names: Iterable[str], patterns: list[str]) -> bool:
     """Whether one of the names fits a pattern, which may leave out a path's leading folders."""
     if not patterns:
         return False
-    globs = [pattern.strip().removeprefix("./") for pattern in patterns]
-    # A manifest names a case by a digest.
-    globs += [digested(pattern) for pattern in globs if "[" in pattern]
-    # `**/` may also stand for no folder at all.
-    globs += [pattern.replace("**/", "") for pattern in globs if "**/" in pattern]
-    endings = tuple(f"/{pattern}" for pattern in globs)
-    globs += [f"*{ending}" for ending in endings]
-    return any(name.endswith(endings) or matches(name, [*patterns, *globs]) for name in names)
+    return any(map(_path_pattern(tuple(patterns)).fullmatch, names))
+
+
+@lru_cache(maxsize=64)
+def _path_pattern(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """One expression for all, since each of a step's units is held against them."""
+    choices = []
+    for pattern in map(str.strip, patterns):
+        path = pattern.removeprefix("./")
+        spellings = [pattern, path, path.replace("**/", "")]  # `**/` may also stand for no folder at all.
+        if "[" in path:
+            spellings.append(digested(path))  # A manifest names a case by a digest.
+        choices += [*map(re.escape, spellings), *map(translate, spellings)]
+    return re.compile(f"(?s:.*/)?(?:{'|'.join(dict.fromkeys(choices))})")
 
 
 def may_part(settings: Common, folder: Folder, file: str, *, is_agreed: bool = False) -> bool:

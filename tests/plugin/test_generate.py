@@ -135,6 +135,17 @@ def test_the_checkout_is_put_back_and_a_second_run_does_nothing(ci, agent, tmp_p
     assert "already run" in agent.run(generator) and len(audits(agent.steps)) == 2
 
 
+def test_a_long_file_is_parted_only_for_a_step_that_has_automatic_shard_on(ci, agent):
+    steps = [
+        {"label": key, "automatic_shard": key == "on", "commands": ["pytest t/test_a.py"]} for key in ("on", "off")
+    ]
+    ci.write(AREA, yaml.safe_dump({"group": "Area", "steps": steps}))
+    ci.write(SETTINGS, "steps: {'off': {budget: 15m}}")
+    ci.write("long.json", json.dumps({f"t/test_a.py::test_{name}": 600 for name in "xy"}))
+    agent.run(timings="long.json")
+    assert agent.sharded == ["on"] and "split_within" in (agent.folder / "annotation").read_text()
+
+
 def test_a_retry_does_not_upload_what_a_failed_generator_had(agent, monkeypatch):
     generator = [GENERATE, UPLOAD, '[ "$BUILDKITE_RETRY_COUNT" = 1 ] || exit 7']
     agent.run(generator, status=7)
