@@ -9,7 +9,7 @@ import pytest
 from shardplan.history.store import read_file
 from shardplan.sharding.bundle import runtime_files
 from shardplan.sharding.frozen_plan import read_plan_file
-from tests.harness import SAMPLES
+from tests.harness import SAMPLES, SETTINGS
 
 
 @pytest.fixture
@@ -94,3 +94,34 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
 
     project.run("balance", "--shards", 1, "--write")
     assert project.step()["commands"][:3] == ["true first", "true second", "pytest t"]
+
+
+@pytest.fixture(params=["format-2/cases", "format-2/shared-cases"])
+def cut_by_case(project, request):
+    """What a build left of a step that parts one function's cases."""
+    shutil.copytree(SAMPLES / request.param, project.root, dirs_exist_ok=True)
+    return project
+
+
+@pytest.mark.parametrize(("evidence", "samples"), [("logs", 2), ("shardplan-manifests", 1)])
+def test_a_builds_logs_and_manifests_are_audited_and_join_its_history(cut_by_case, evidence, samples):
+    """The history already holds these manifests, and knows them by their ids."""
+    (audit,) = cut_by_case.json("audit", evidence)["steps"]
+    assert (audit["tests"], audit["collections_proved"]) == (5, True)
+    stored = cut_by_case.samples()
+    assert len(stored) == 6 and all(stored.values())
+    cut_by_case.run("import", *(cut_by_case.root / evidence).iterdir(), "--build", 6)
+    assert {name: len(times) for name, times in cut_by_case.samples().items()} == dict.fromkeys(stored, samples)
+
+
+def test_a_step_that_parts_a_file_keeps_its_plan_only_with_consent(cut_by_case, suite):
+    cut_by_case.write("pytest.ini", (SAMPLES / "format-2/cases/pytest.ini").read_bytes())
+    plan = ["--shards", 2, "--timings", "timings.csv"]
+    cut_by_case.run("check", status=1)
+    assert sorted(shard["units"] for shard in cut_by_case.plan(*plan)["shards"]) == [["t/a_check.py"], ["t/b_check.py"]]
+
+    cut_by_case.write(SETTINGS, "split_within: [a_check.py]")
+    assert cut_by_case.plan(*plan, "--write")["moved"] == []
+    cut_by_case.run("check")
+    ran = [job.ran for job in suite.build()]
+    assert sorted(map(len, ran)) == [2, 3] and len({*ran[0], *ran[1]}) == 5

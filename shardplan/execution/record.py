@@ -19,14 +19,13 @@ from shardplan.execution.shard import Shard
 from shardplan.files import file_name, write_atomically
 from shardplan.model.names import command_id
 from shardplan.report.output import warn
+from shardplan.runtime.collection import secret_values
 from shardplan.runtime.job import digest_of
 from shardplan.runtime.manifest import log_lines
+from shardplan.runtime.ownership import digested
 from shardplan.runtime.plans import RUNTIME_FORMAT, identity_of
 
 _STEP_OUTSIDE_BUILDKITE = "exec"
-# Buildkite redacts these variables from logs by default. A token among them may differ from job to job.
-_SECRET_VARIABLE = re.compile(r".*_(PASSWORD|SECRET|TOKEN|PRIVATE_KEY|ACCESS_KEY|SECRET_KEY|CONNECTION_STRING|API_KEY)")
-_SHORTEST_SECRET = 6  # Buildkite leaves shorter values alone too.
 
 
 def command_text(source: Sequence[str], program: str) -> str:
@@ -45,9 +44,8 @@ def command_text(source: Sequence[str], program: str) -> str:
 
 
 def _same_on_every_agent(word: str) -> str:
-    for name, value in os.environ.items():
-        if _SECRET_VARIABLE.fullmatch(name) and len(value) >= _SHORTEST_SECRET:
-            word = word.replace(value, "[REDACTED]")
+    for secret in secret_values():
+        word = word.replace(secret, "[REDACTED]")
     for prefix, relative in relative_prefixes().items():
         folder = re.escape(prefix.removesuffix("/"))
         if folder:
@@ -73,7 +71,7 @@ class Record:
     def set_outcome(self, names: Iterable[str], outcome: str) -> None:
         """A runner gives one status for all its names, and no name's own time."""
         for name in names:
-            self._manifest["tests"][name] = [outcome, None]
+            self._manifest["tests"][digested(name)] = [outcome, None]
         self._save()
 
     def finish(self, status: int) -> None:
@@ -148,5 +146,5 @@ def _name_fields(parts: Parts, shard: Shard) -> dict[str, Any]:
         "collected": True,
         "collection_size": len(names),
         "collection_digest": digest_of(names),
-        "tests": {name: ["not run", None] for name in parts.shards[shard.number]},
+        "tests": {digested(name): ["not run", None] for name in parts.shards[shard.number]},
     }

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from .ties import Test
 
 # What Buildkite's agent redacts by default, and the shortest value that it does.
-_SECRET_VARIABLES = "*_PASSWORD,*_SECRET,*_TOKEN,*_KEY,*_CONNECTION_STRING"
+_SECRET_VARIABLES = (
+    "*_PASSWORD,*_SECRET,*_TOKEN,*_PRIVATE_KEY,*_SSH_KEY,*_ACCESS_KEY,*_SECRET_KEY,*_API_KEY,*_CONNECTION_STRING"
+)
 _SHORTEST_SECRET = 6
 
 
@@ -31,7 +33,7 @@ class Names:
     def __init__(self, config: Any) -> None:
         self._config = config
         self._files: dict[Path, str] = {}
-        self._secrets = _secrets()
+        self._secrets = secret_values()
 
     def of_test(self, test: Test) -> str:
         inside = test.inside
@@ -105,7 +107,7 @@ def _fewest_names(tests: list[str], sizes: Counter[str]) -> list[str]:
     return sorted(names)
 
 
-def _secrets() -> list[str]:
+def secret_values() -> list[str]:
     patterns = f"{_SECRET_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
     found = []
     for name, value in os.environ.items():

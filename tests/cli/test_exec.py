@@ -351,6 +351,13 @@ def test_the_manifest_holds_bare_names(step, project):
     assert [command["command"] for command in manifest["commands"]] == ["shardplan exec --files 'spec/*.rb' -- sh"]
 
 
+def test_the_parameters_of_a_listed_case_stay_out_of_the_manifest(step, project):
+    project.write("ids.txt", "t/test_a.py::test_x[hunter2]\nt/test_b.py::test_x[hunter2]\n")
+    step.shards(2, "--list", "cat ids.txt")
+    assert "hunter2" not in json.dumps(manifests(project.root))
+    assert project.json("audit")["steps"][0]["names"] == 2
+
+
 def test_a_shard_that_never_ran_is_found(step):
     step.words(0, 2, *FILES)
     assert "missing-shard" in step.findings()
