@@ -75,6 +75,7 @@ class Manifest(BaseModel):
     collection_digest: str = ""  # Format 1 has none.
     tests: dict[str, Result] = {}
     fixtures: dict[str, Fixture] | None = None  # None where they were not timed.
+    ranks: int = 1  # How many processes a launcher started, each to run all its tests.
     workers: int = 0  # How many processes ran tests.
     own_files: list[str] = []
     left_file_count: int = 0

@@ -11,7 +11,7 @@ from shardplan.model.unit import Unit
 from shardplan.packing.problem import Sharing
 from shardplan.planning.written_claims import written_claims
 from shardplan.runners.ids import file_of
-from shardplan.runners.launchers import launch_in
+from shardplan.runners.launchers import launches_in
 from shardplan.safety.follow_up import follow_up_work
 
 
@@ -24,7 +24,8 @@ def sharing_of(step: Step, units: Sequence[Unit], present: Sequence[int]) -> Sha
         command_of=[number_of[unit.command] for unit in units],
         stretch_of=[stretch_of[test] for test in step.tests],
         owners_only=frozenset(number_of[command] for command in _left_to_their_owners(step, units)),
-        static=frozenset(number_of[test] for test in cut if _has_ranks(test)),
+        # Ranks work in step, so each must know its files from the start.
+        static=frozenset(number_of[test] for test in cut if launches_in(test.effects)),
         file_of=[file_of(unit.part) for unit in units],
         today=written_claims(step, units, present),
     )
@@ -37,11 +38,6 @@ def obstacle_to_sharing(step: Step) -> Obstacle | None:
     return Obstacle(
         step.line, f"{why}. Pass --style guards or --no-share, or change `style` or `share` in the settings"
     )
-
-
-def _has_ranks(command: Command) -> bool:
-    """Ranks work in step, so each must know its files from the start."""
-    return any(launch_in(call.words) for call in command.effects.runner_calls)
 
 
 def _left_to_their_owners(step: Step, units: Sequence[Unit]) -> list[Command]:

@@ -4,6 +4,7 @@ import re
 from posixpath import basename
 from typing import NamedTuple
 
+from shardplan.model.effects import Effects
 from shardplan.shell.programs import unwrapped
 
 _NAME = re.compile(
@@ -20,18 +21,19 @@ _WHY_NOT_CUT = {
     ),
     "starts its ranks in another folder": re.compile(r" --?(g?wdir|wd|chdir)[ =]"),
 }
+_PROGRAMS = ("pytest", "py.test", "python", "bash", "sh")  # These are never an option's value.
 _TAKE_TWO_VALUES = ("-mca", "--mca", "--gmca", "--prtemca", "--pmixmca", "-env", "-genv")
 
 
 class Launch(NamedTuple):
     launcher: str
     options: tuple[str, ...]
-    pytest: tuple[str, ...]  # The ranks' call, from `pytest` on. It is empty if they are not seen to run that.
+    program: tuple[str, ...]  # What the ranks run, less its wrappers. It is empty if that cannot be told.
 
     @property
     def why_not_cut(self) -> str:
         """It completes a sentence about the command, and is empty if nothing is seen to be in the way."""
-        if ":" in (*self.options, *self.pytest):
+        if ":" in self.program:
             return "gives its ranks different commands, which would not be cut alike"
         options = f" {' '.join(self.options)} "
         if self.launcher == "srun":
@@ -49,6 +51,12 @@ def is_launcher(words: tuple[str, ...]) -> bool:
     return bool(_NAME.fullmatch(name)) or (name, *words[1:2]) == ("accelerate", "launch")
 
 
+def launches_in(effects: Effects) -> list[Launch]:
+    """Also those that start a script, which may run pytest in turn."""
+    launches = (launch_in(("env", *words)) for words in effects.calls)
+    return [launch for launch in launches if launch and launch.program]
+
+
 def launch_in(words: tuple[str, ...]) -> Launch | None:
     """Which options take a value differs between launchers, so any option may have one."""
     words = unwrapped(words)
@@ -62,11 +70,7 @@ def launch_in(words: tuple[str, ...]) -> Launch | None:
             values_to_come = 2 if word in _TAKE_TWO_VALUES else int("=" not in word)
             continue
         program = unwrapped(arguments[at:])
-        if program[:2] == ("mpi4py", "-m"):
-            program = unwrapped(("python", *program[1:]))
-        if basename(program[0]) in ("pytest", "py.test"):
+        if not values_to_come or basename(program[0]) in _PROGRAMS or word.endswith((".py", ".sh")):
             return Launch(launcher, arguments[:at], program)
-        if word.endswith((".py", ".sh")) or (not values_to_come and word != ":"):
-            return Launch(launcher, arguments[:at], ())
         values_to_come = max(values_to_come - 1, 0)
     return Launch(launcher, arguments, ())

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from shardplan import shell
@@ -55,12 +54,12 @@ class Pytest:
         for call in shell_calls:
             words = _program_words(call.words)
             launch = launch_in(words)
-            if launch and launch.pytest:
-                selection = _read_arguments(launch.pytest[1:], shows_its_targets="xargs" not in call.words)
-                found.append(replace(selection, can_be_cut=selection.can_be_cut and launch.stays_on_this_machine))
-            elif posixpath.basename(words[0]) in ("pytest", "py.test"):
+            if launch and launch.program:
+                words = _program_words(launch.program)
+            if posixpath.basename(words[0]) in ("pytest", "py.test"):
                 # Under xargs, the targets are known only when it runs.
-                found.append(_read_arguments(words[1:], shows_its_targets="xargs" not in call.words))
+                is_within_reach = "xargs" not in call.words and (launch is None or launch.stays_on_this_machine)
+                found.append(_read_arguments(words[1:], is_within_reach=is_within_reach))
         return tuple(found)
 
     def is_visible(self, folder: Folder, call: TestCall) -> bool:
@@ -154,7 +153,7 @@ def without_foreign_flags(text: str) -> str:
     return text
 
 
-def _read_arguments(words: tuple[str, ...], *, shows_its_targets: bool) -> TestCall:
+def _read_arguments(words: tuple[str, ...], *, is_within_reach: bool) -> TestCall:
     targets, options = _targets_and_options(words)
     names = [name for name, _ in options]
     ignored = [normal_target(value) for name, value in options if name in ("--ignore", "--ignore-glob")]
@@ -167,7 +166,7 @@ def _read_arguments(words: tuple[str, ...], *, shows_its_targets: bool) -> TestC
         ignored=tuple(ignored),
         filtered=is_sharded or "--deselect" in names or any(map(_SHORT_FILTER.match, names)),
         by_package=by_package,
-        can_be_cut=shows_its_targets and not is_sharded,
+        can_be_cut=is_within_reach and not is_sharded,
         rootdir=_named_rootdir(dict(options)),
         runner=Pytest.name,
     )

@@ -75,11 +75,11 @@ class Job:
     def shard(self) -> int:
         return int(self.facts["shard"])
 
-    def claim_session(self, selection: list[Any]) -> Session:
-        """Numbers a new session. Sessions may start side by side."""
+    def claim_session(self, selection: list[Any], rank: int) -> Session:
+        """Numbers a new session. Sessions may start side by side, and the ranks of one launch get one key."""
         number = _claim_next(self.sessions, "{:04}.claim")
         digest = digest_of(selection)
-        occurrence = _claim_next(self.sessions, digest + "-{}.key")
+        occurrence = _claim_next(self.sessions, f"{digest}-{rank}-{{}}.key")
         return Session(number, f"{digest}-{occurrence}", self.sessions / f"{number:04}")
 
     def note(self, name: str, text: str = "") -> None:

@@ -21,6 +21,8 @@ def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
     text = json.dumps(manifest) + "\n"
     name = file_name(*(manifest[key] for key in ("step", "shard", "command", "session", "job", "retry"))) + ".json"
     write(stem.with_suffix(".json"), text)
+    if manifest.get("rank"):
+        return  # It will be joined with the other ranks'.
     write(stem.with_suffix(".log"), log_lines(manifest))
     write(job.folder / "manifests" / name, text)
     # finish.sh makes this copy too, since a container cannot. But a job that is killed never gets there.

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from . import coverage_data, environment, processes, reports, reruns
+from . import coverage_data, environment, processes, ranks, reports, reruns
 from .clock import Stopwatch
 from .coverage_combine import Combiner
 from .coverage_shard import CoverageSaver, ThresholdWarning
@@ -69,6 +69,9 @@ def _prepare(job: Job, config: Any) -> None:
         job.fault = "another plugin shards this run too. Remove --splits, --num-shards, --test-group or --shardplan."
     if job.fault:
         return
+    if len(job.shards) > 1 and not ranks.of_this_process(job).all_are_here:
+        job.fault = "some ranks run on other machines, which would not be split. List the command under `never_split`."
+        return
     if job.combines:
         config.pluginmanager.set_blocked("dsession")  # xdist then starts no worker.
         return
@@ -104,7 +107,12 @@ def pytest_configure(config: Any) -> None:
 
 def _start_session(job: Job, config: Any) -> list[object]:
     folder = _relative(job, config.invocation_params.dir, Path(job.facts["directory"]))
-    session = job.claim_session(_selection(job, config, folder))
+    rank = ranks.of_this_process(job)
+    selection = _selection(job, config, folder)
+    # The same tests may run again on another number of ranks.
+    session = job.claim_session([*selection, rank.of] if rank.of > 1 else selection, rank.number)
+    if rank.of > 1:
+        job.note("ranks", session.stem.name)
     if job.combines:
         return [Combiner(config, job, session)]
     parts = [

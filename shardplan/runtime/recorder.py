@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import collection, manifest, reruns
+from . import collection, manifest, ranks, reruns
 from .clock import Stopwatch
 from .fixtures import FixtureLedger
 from .job import Job, Session, digest_of, shares_work, write
@@ -67,6 +67,8 @@ class Recorder:
         self.next_save_s = 0.0
         self.earlier_failures = reruns.failed_sessions(job)
         self.manifest = self._heading(folder)
+        if rank := ranks.of_this_process(job).number:
+            self.manifest["rank"] = rank
         # Tests may patch open() and json, so what the journal needs is at hand before any runs.
         self.encode = json.JSONEncoder().encode
         write(session.file(".journal"), "")

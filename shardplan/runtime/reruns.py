@@ -44,12 +44,14 @@ def prepare_last_failed(job: Job, config: Any) -> None:
         return
     cache = pytest.Cache.for_config(config, _ispytest=True)
     cached = {key_of(config, nodeid) for nodeid in cache.get(_LAST_FAILED, {})}
+    was_cached = bool(cached) or (job.sessions / "cleared").exists()  # Another rank may have come first.
     earlier = _failures(job, "*.json")
     if any(cached & failures for failures in earlier):
         return
-    if config.option.last_failed_no_failures == "none" and (earlier or not cached):
+    if config.option.last_failed_no_failures == "none" and (earlier or not was_cached):
         return
     if cached:
+        job.note("cleared")
         cache.set(_LAST_FAILED, {})
     config.option.last_failed_no_failures = "all"
     print("shardplan: no test has failed in this job, so --last-failed runs all of this shard's part.", file=sys.stderr)

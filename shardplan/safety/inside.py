@@ -15,7 +15,7 @@ from shardplan.model.folder import Folder
 from shardplan.model.step import Obstacle, Step
 from shardplan.model.test_call import TestCall
 from shardplan.runners import checkout, ids
-from shardplan.runners.launchers import launch_in
+from shardplan.runners.launchers import launches_in
 from shardplan.runners.pytest import ANY_PYTEST
 from shardplan.safety.advice import EVERY_SHARD, add_to_settings
 
@@ -87,7 +87,8 @@ def inside_obstacles(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]
             if not _selections_of(call):
                 why = f"also runs `{' '.join(call.words)}`, which every shard would repeat; list that apart"
                 yield Obstacle(command.line, f"`{command.text}` {why}")
-            elif (launch := launch_in(call.words)) and launch.why_not_cut:
+        for launch in launches_in(command.effects):
+            if launch.why_not_cut:
                 yield Obstacle(command.line, f"`{command.text}` {launch.why_not_cut}; take it out of `inside`")
         for text in command.effects.after_its_tests:
             if not matches(text, step.settings.setup):

@@ -91,7 +91,7 @@ def _without_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
 def _lines_that_read(name: str, code: str) -> list[str]:
     """Every mention is a read, unless it is seen to set the variable, or only to pass it on."""
     sets = rf"(?<![\w${{(:]){name} *:?=(?!=)"
-    names = rf"(?<![\w-])(export|unset|pass_?env *=|-e|--env|-u)( +[\w*]+)* +{name}\b(?! *[?+:]?=)|^\s+{name}$"
+    names = rf"(?<![\w-])(export|unset|pass_?env *=|-e|--env|-u|-x)( +[\w*]+)* +{name}\b(?! *[?+:]?=)|^\s+{name}$"
     lines = [line for line in code.splitlines() if name in line]
     return [line for line in lines if re.search(rf"\b{name}\b", re.sub(f"{sets}|{names}", "", line))]
 

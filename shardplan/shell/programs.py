@@ -27,6 +27,7 @@ _WRAPPERS: dict[tuple[str, ...], set[str]] = {
     ("conda", "run"): {"-n", "-p", "--name", "--prefix"},
     ("micromamba", "run"): {"-n", "-p", "--name", "--prefix"},
     ("coverage", "run"): {"--source", "--rcfile", "--data-file", "--omit", "--include"},
+    ("mpi4py",): {"-rc"},
     ("bundle", "exec"): set(),
     ("npx",): {"-p"},
     ("pnpm", "exec"): set(),

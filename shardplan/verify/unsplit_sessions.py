@@ -25,7 +25,8 @@ def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, 
             continue
         sessions = [log.sessions[at] for at in report.sessions if at in log.evidence.ran_tests]
         # A quiet session prints no opening line, so equal numbers may still hide one that ran other files.
-        if count := max(len(sessions) - len(manifests), _with_only_unknown_files(sessions, manifests)):
+        surplus = len(sessions) - sum(manifest.ranks for manifest in manifests)
+        if count := max(surplus, _with_only_unknown_files(sessions, manifests)):
             found[manifests[0].planned.command] = count + report.failed_imports
     return found
 

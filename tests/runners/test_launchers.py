@@ -10,6 +10,7 @@ CUT = [
     "mpirun -n 2 python -m pytest t",
     "timeout 600 /opt/mpi/bin/mpiexec --oversubscribe --mca btl self,vader -x PYTHONPATH -np 4 pytest -v t",
     "mpiexec -genv A 1 -n 2 python -m mpi4py -m pytest t",
+    "A=1 mpirun -n $$GPUS $$PYTHON -m pytest t",
     "mpirun -N 2 coverage run -p -m pytest t",
     "torchrun --standalone --nnodes 1 --nproc-per-node=2 -m pytest t",
     "torchrun --nproc_per_node 2 --tee 3 --no-python pytest t",
@@ -42,6 +43,13 @@ def test_a_launcher_that_the_runtime_cannot_follow_stays_whole_even_under_inside
     assert plan["status"] == "refused" and why in plan["reason"]
 
 
+def test_a_script_that_is_started_on_other_machines_is_refused(suite):
+    suite.project.write("t.sh", "pytest t\n")
+    suite.project.write(SETTINGS, "inside: ['mpirun *']\n")
+    plan, _ = suite.even(command="mpirun --host one,two bash t.sh")
+    assert plan["status"] == "refused" and "other machines" in plan["reason"]
+
+
 def test_srun_is_cut_only_under_inside(suite):
     plan, _ = suite.even(command="srun -N1 -n 2 pytest t")
     assert len(plan["shards"]) == 1
@@ -58,7 +66,7 @@ def test_the_files_of_ranks_stay_with_their_owners_where_shards_share(suite):
 
 @pytest.mark.parametrize("tag", ["", "[1,{}]<stdout>:", "[default{}]:", "[rank{}]: "])
 def test_the_lines_of_ranks_are_read_as_one_session(project, tag):
-    project.pipeline(*(command.replace(" t", f" {folder}") for command, folder in zip(CUT[::4], "tu", strict=True)))
+    project.pipeline(*(command.replace(" t", f" {folder}") for command, folder in zip(CUT[::5], "tu", strict=True)))
     zero, one = tag.format(0), tag.format(1)
     lines = [(0, echo("\n".join(project.step()["commands"])))]
     for start, folder in ((0, "t"), (100, "u")):

@@ -281,4 +281,4 @@ def test_a_retry_of_format_3_that_skipped_every_command_as_passed(project):
     assert found(project, folder) == []
     for path in folder.glob("*-job[01]-0.json"):
         path.unlink()
-    assert found(project, folder) == []
+    assert project.json("audit", folder)["steps"][0]["tests"] == 4

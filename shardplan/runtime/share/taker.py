@@ -16,6 +16,7 @@ from typing import Any
 
 import pytest
 
+from .. import ranks
 from ..clock import now
 from ..job import Job, Session
 from ..ownership import Owners
@@ -43,7 +44,7 @@ class Taker:
         shard = Shard.of_session(job)
         config.add_cleanup(shard.close)
         self._command = SharedCommand(job.plan, job.command)
-        self._claims = Claims(shard, self._command)
+        self._claims = Claims(shard, self._command, takes_others=ranks.of_this_process(job).of == 1)
         # A session that repeats an earlier one may exist on this shard alone, so the two have the same claims.
         self._selection = session.key.partition("-")[0] if self._command.is_script else ""
         self._work_of: dict[int, Work] = {}  # By id() of the item.

@@ -24,12 +24,14 @@ copy_into() {
   mkdir -p "$2" && cp "$1" "$2/.draft$$" && mv -f "$2/.draft$$" "$2/${1##*/}"
 }
 
-# A session that died left a journal. Any Python will do where the session's own is in a container.
-complete_manifest() {
+# run_module SESSION MODULE: any Python will do where the session's own is in a container.
+run_module() {
   for python in "$(cat "$1.python" 2>/dev/null)" python3; do
-    if PYTHONPATH=path "$python" -S -m shardplan_runtime.manifest "$1" 2>/dev/null; then return; fi
+    if PYTHONPATH=path "$python" -S -m "shardplan_runtime.$2" "$1" 2>/dev/null; then return; fi
   done
 }
+
+if [ -f sessions/ranks ]; then run_module "sessions/$(cat sessions/ranks)" ranks; fi
 
 sessions=0 unfinished=0
 for claim in sessions/*.claim; do
@@ -38,7 +40,7 @@ for claim in sessions/*.claim; do
   sessions=$((sessions + 1))
   if [ ! -f "$session.finished" ]; then
     unfinished=1
-    complete_manifest "$session"
+    run_module "$session" manifest # A session that died left a journal.
   fi
   if [ -f "$session.log" ]; then echo && cat "$session.log"; fi
 done

@@ -73,6 +73,7 @@ fact retry "${BUILDKITE_RETRY_COUNT-}"
 fact queue "${BUILDKITE_AGENT_META_DATA_QUEUE-}"
 fact sessions_always_run "${SHARDPLAN_SESSIONS_ALWAYS_RUN-}"
 fact shared_checkout "${SHARDPLAN_SHARED_CHECKOUT-}"
+fact rank_variables "$(env | grep -E '^[A-Z_]*(RANKS?|SIZE|PROCID|TASKS|TASKS_PER_NODE)=[0-9]' || :)"
 fact directory "$directory"
 
 # dash drops variables with unusual names, such as bash's exported functions, so shims prefer bash.

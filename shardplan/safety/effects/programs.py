@@ -17,8 +17,6 @@ RUNNERS = _names(
     "pytest py.test unittest nose2 nosetests ctest jest vitest mocha ava rspec cucumber phpunit bats gotestsum behave "
     "ginkgo"
 )
-# These run a program on several devices or machines. That program says whether it is a test.
-LAUNCHERS = _names("torchrun torch.distributed.run torch.distributed.launch deepspeed mpirun mpiexec horovodrun")
 SHELLS = _names("bash sh dash zsh")
 # Checked-in wrappers that stand for the tool itself.
 TOOL_WRAPPERS = {"gradlew": "gradle", "mvnw": "mvn"}

@@ -11,6 +11,7 @@ from posixpath import basename
 
 from shardplan import runners, shell
 from shardplan.model.effects import Conventions, RunnerCall
+from shardplan.runners.launchers import is_launcher
 from shardplan.safety.effects import branches, invocations, npm, programs
 from shardplan.safety.effects.notes import Notes
 from shardplan.safety.effects.python_code import kind_of_python
@@ -163,7 +164,7 @@ class Walk:
             self._builtin_that_runs_code(name, arguments, call, scope)
         elif name in programs.SHELLS or name == "python":
             self._interpreter(name, arguments, call, scope)
-        elif name in programs.LAUNCHERS or (name, *arguments[:1]) == ("accelerate", "launch"):
+        elif is_launcher(words):
             self._program(invocations.launched(arguments), call, scope)
         elif name == "find" and (executed := invocations.executed_by_find(arguments)):
             self._program(unwrapped(executed), call, scope)

@@ -1,6 +1,5 @@
 """Audits a shared command by its manifests: did some shard run each collected test to its end?"""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from shardplan.ingest.claims import SharedCommand
@@ -51,7 +50,7 @@ class SharedSessions(CommandByManifests):
         if collected:
             for parts in self._sessions():
                 self._check_session(parts)
-        if self.was_skipped:
+        elif self.was_skipped:
             self.audit.commands += 1
             self.audit.unlisted.update(targets_of(self.shared))
         elif not started:
@@ -79,10 +78,13 @@ class SharedSessions(CommandByManifests):
         return [name for name in unfinished_tests(part) if name not in self.finished]
 
     def _check_none_lost(self, manifests: Sequence[Manifest]) -> None:
-        passed_before = [name for manifest in manifests for name in Counter(manifest.passed_before).elements()]
-        self.audit.tests += len(passed_before)
-        self.audit.unlisted.update(passed_before)
-        if self.was_skipped or passed_before:
+        # In format 3, a retry skipped tests that had passed, or all its part of the command.
+        skipped = sum(sum(manifest.passed_before.values()) for manifest in manifests)
+        most = max((manifest.collection_size for manifest in manifests), default=0)
+        unseen = most - sum(len(manifest.tests) for manifest in manifests)
+        if self.was_skipped or (skipped and skipped >= unseen):
+            self.audit.tests += max(unseen, 0)
+            self.audit.unlisted.update(targets_of(self.shared))
             return
         code = self.build.code_for_what_is_left(self._shards_that_might_have_gone_on())
         for each in lost_cases(manifests):
