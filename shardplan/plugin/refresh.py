@@ -65,7 +65,8 @@ def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
 
 
 def _still_holds(step: Step, planner: Planner, workspace: Workspace) -> bool:
-    is_stale = any(finding.code.startswith("stale-") for finding in check_steps([step], workspace.dollar).findings)
+    findings = check_steps([step], workspace.dollar).findings
+    is_stale = any(finding.code.startswith(("stale-", "unsafe")) for finding in findings)
     return not is_stale and planner.as_written(step).status != "over_budget"
 
 

@@ -20,6 +20,7 @@ SETTING = "harmless_hooks"
 
 _Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]  # noqa: UP007
 _MAX_BYTES = 4 << 20
+_MOST_FUNCTIONS_FOLLOWED = 40
 _ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
 _RUNS_AT_EXIT = ("atexit.register", "add_cleanup")
 _MOVES_SNAPSHOTS = ("get_location", "get_file_basename", "_get_file_basename")
@@ -197,6 +198,8 @@ class _Reading:
         module = (imported or "").removesuffix(name)
         home = source.imported(module.rstrip(".") if module.strip(".") else module, self._root) if module else source
         functions = [function for function in home.functions if function.name == name] if home else []
+        if len(self._followed) > _MOST_FUNCTIONS_FOLLOWED:
+            functions = []
         for function in functions:
             if home and function not in self._followed:
                 self._followed.add(function)
@@ -325,7 +328,8 @@ def _tallies(statements: list[ast.AST], scope: list[ast.AST]) -> set[str]:
     found = set()
     for statement in statements:
         for name in map(_last_name, _targets(statement)):
-            value = ast.unparse(statement.value)  # type: ignore[attr-defined]
+            given = statement.value  # type: ignore[attr-defined]
+            value = "" if isinstance(given, ast.BinOp) else ast.unparse(given)  # A long sum nests too deep.
             if _EMPTY.fullmatch(value) or (value in ("0", "0.0", "False", "True") and stores[name] > 1):
                 found.add(name)
     return found - {""}

@@ -6,13 +6,12 @@ working directory, or on which sessions came before, so every shard finds the sa
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
-from . import collection, reruns
+from . import collection, own_part, reruns, snapshots
 from .job import Job
 from .ownership import Owners
 from .ties import Test, tied_groups, ties_across_files, units_of
@@ -43,6 +42,10 @@ class Selector:
             file, separator, _ = str(argument).partition("::")
             if separator:
                 self.named_modules.update([Path(file).stem, file.rpartition(".")[2]])
+        own_part.pick_last(config, self._pick)
+        self.runs_a_part = bool(taker) or len(job.shards) > 1
+        if self.runs_a_part:
+            snapshots.spare_those_of_other_shards(config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
@@ -62,16 +65,25 @@ class Selector:
     def pytest_itemcollected(self, item: Any) -> None:
         self.tests.setdefault(id(item), Test(item, item.nodeid))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_finish(self, session: Any) -> Generator[None, Any, None]:
+    def _pick(self, session: Any) -> None:
         """By now every filter has run and every mark is set, and nothing has yet counted the tests."""
         for item in session.items:
             self.pytest_itemcollected(item)
+        if self.runs_a_part:
+            self._prepare_for_a_part(session)
         if self.taker:
             self._hand_to(self.taker, session)
         else:
             self._keep_own_part(session)
-        yield
+
+    def _prepare_for_a_part(self, session: Any) -> None:
+        if fault := own_part.unknown_judge(self.job, self.config):
+            self._refuse(fault)
+        self.config.pluginmanager.register(own_part.WholeCollection(self.job, session))
+
+    def _refuse(self, fault: str) -> NoReturn:
+        self.job.note("fault", fault)
+        raise pytest.UsageError(f"shardplan: {fault}")
 
     def _hand_to(self, taker: Taker, session: Any) -> None:
         forced = list(filter(self._failed_here, session.items))
@@ -101,9 +113,8 @@ class Selector:
     def _refuse_ties_across_files(self, tests: list[Test]) -> None:
         for test in tests:
             if ties_across_files(test):
-                message = f"{test.nodeid} may be tied to tests in files that were not imported. Remove `collect: own`."
-                self.job.note("fault", message)
-                raise pytest.UsageError(f"shardplan: {message}")
+                why = f"{test.nodeid} may be tied to tests in files that were not imported"
+                self._refuse(f"{why}. Remove `collect: own`.")
 
     def _save(self, session: Any, mine: list[Any], others: list[Any], **more: Any) -> None:
         own_tests = [self.tests[id(item)] for item in mine]

@@ -73,4 +73,4 @@ def test_a_plan_that_parts_a_file_needs_the_setting_that_allowed_it(project, sui
     suite.even(files=1)
     assert codes(project) == []
     project.write(SETTINGS, "split_within: []")
-    assert codes(project) == ["unsafe"]
+    assert codes(project) == ["stale-plan"]

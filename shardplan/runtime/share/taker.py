@@ -67,6 +67,7 @@ class Taker:
             session.items.sort(key=lambda item: place_of(self._work_of[id(item)].name))
         self._place = {id(item): at for at, item in enumerate(session.items)}
         self._session = session
+        self._items = session.items  # During a teardown, the session shows them in their first order.
         self._tear_down = session._setupstate.teardown_exact
         session._setupstate.teardown_exact = self._tear_down_for_the_next_claim
         gate.put_before_each_test(self._config, self._admits)
@@ -166,9 +167,9 @@ class Taker:
         if hasattr(self._config, "workerinput"):
             # A worker learns of its tests one by one.
             return nextitem if self._runs(nextitem) else _Within([session])
-        for at in range(self._place[id(nextitem)], len(session.items)):
-            if self._runs(session.items[at]):
-                return session.items[at]
+        for at in range(self._place[id(nextitem)], len(self._items)):
+            if self._runs(self._items[at]):
+                return self._items[at]
         return None
 
     def _tear_down_the_session(self) -> None:

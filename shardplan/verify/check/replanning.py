@@ -1,14 +1,11 @@
 """Whether `balance` would still write a step, with today's checkout and this release."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardplan.config import may_part
 from shardplan.emit.freeze import safety_fields
 from shardplan.model.command import Command, Loader
 from shardplan.model.step import Step
-from shardplan.runners.ids import file_of
 from shardplan.runners.pytest_files import text_of
 from shardplan.runtime.plans import PlanError
 from shardplan.safety.follow_up import follow_up_work
@@ -30,10 +27,7 @@ def faults(step: Step) -> Iterator[Fault]:
         return
     work = follow_up_work(step, cut)
     for test in step.tests:
-        if file := _parted_without_consent(step, test):
-            fix = "Run `shardplan balance --write`, or list it under `split_within` if no test there relies on another."
-            yield Fault("unsafe", test.line, f"its plan gives the tests of {file} to different shards", fix)
-        elif test in cut and test.plan_reference and not test.can_be_cut:
+        if test in cut and test.plan_reference and not test.can_be_cut:
             why = "is cut, but is neither a plain call of pytest nor listed under `inside`"
             yield Fault("unsafe", test.line, f"`{test.text}` {why}")
         elif problem := _change_since_planning(step, test, is_combined=work is not None and test.id in work.combined):
@@ -45,18 +39,6 @@ def _is_cut(test: Command) -> bool:
     if test.split and test.split.planned.order:
         return True
     return test.guard is not None and len(test.guard.shards) > 1
-
-
-def _parted_without_consent(step: Step, test: Command) -> str | None:
-    if not test.split:
-        return None
-    places: dict[str, set[object]] = defaultdict(set)
-    for unit, owner in test.split.planned.units.items():
-        places[file_of(unit)].add(unit if test.is_claimed else owner)  # Any shard may claim a unit.
-    # Only the history shows which files are long enough for vLLM's consent.
-    is_agreed = bool(step.parts_files_over_s)
-    parted = (file for file in places if len(places[file]) > 1)
-    return next((file for file in parted if not may_part(step.settings, test.folder, file, is_agreed=is_agreed)), None)
 
 
 def _change_since_planning(step: Step, test: Command, *, is_combined: bool) -> str:

@@ -268,6 +268,7 @@ def test_a_fixture_that_bars_the_network_and_the_disk_does_not_stop_claims(step,
 
 
 def test_a_plugin_that_runs_tests_past_the_claims_fails_the_job(step):
+    step.entry["harmless_hooks"] = ["conftest.py"]
     step.write(
         "conftest.py",
         """
