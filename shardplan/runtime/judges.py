@@ -31,6 +31,7 @@ _PASSES_THE_STATUS_ON = re.compile(r"(sys\.|os\._)exit\((int\()?[\w.]*exitstatus
 _NOTHING_COLLECTED = re.compile(r"[\w.]*exitstatus (==|is) (5|[\w.]*NO_TESTS_COLLECTED)")
 _FAILED = re.compile(r"[\w.]*(exitstatus|testsfailed)( (!=|>) (0|[\w.]*OK)| == (1|[\w.]*TESTS_FAILED))?")
 _EMPTY = re.compile(r"\[\]|\{\}|(\w+\.)?(list|dict|set|deque|Counter|OrderedDict)\(\)|(\w+\.)?defaultdict\(.*\)")
+_READS_THE_ITEMS = re.compile(r"session\.(items|testscollected)\b")
 _CHANGES_THE_ITEMS = re.compile(
     r"session\.items(\[.*\])? [-+]?= |del \S*session\.items|session\.items\.(remove|pop|clear|sort|rev)"
 )
@@ -251,7 +252,9 @@ def judges_in(source: Source, root: Path) -> Iterator[Judge]:
             why = f"runs as a session ends, and is not seen to only print or clean up (`{_start(reading)}`)"
             yield Judge(source.path, name, why, _acts_on_success(reading, tallies))
     for function in source.functions:
-        if judge := _goes_by_totals(source, root, function, tallies):
+        if unseen := _sees_only_a_part(source, root, function):
+            yield Judge(source.path, function.name, unseen)
+        elif judge := _goes_by_totals(source, root, function, tallies):
             yield judge
 
 
@@ -274,10 +277,22 @@ def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
                 yield _last_name(node.args[0]) or "lambda", [ast.Call(node.args[0], node.args[1:], node.keywords)]
 
 
+def _sees_only_a_part(source: Source, root: Path, function: _Function) -> str | None:
+    """For the few functions that a shard cannot show the whole session to."""
+    name = function.name
+    if name in _MOVES_SNAPSHOTS and "syrupy" in source.text:
+        return "moves snapshots, so a shard cannot tell which are unused"
+    if name in ("pytest_collection", "pytest_runtestloop") and _READS_THE_ITEMS.search(ast.unparse(function)):
+        return "reads `session.items` when it holds only a shard's part"
+    if name == "pytest_deselected" and any(act.is_a_verdict for act in _Reading(source, root, function.body).acts):
+        return "may fail a shard for the tests that it leaves to others"
+    if name.startswith("test") and "testsfailed" in map(_last_name, ast.walk(function)):
+        return "asks whether other tests have failed"
+    return None
+
+
 def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: set[str]) -> Judge | None:
     """For a fixture, and for a hook that runs with each test."""
-    if function.name in _MOVES_SNAPSHOTS and "syrupy" in source.text:
-        return Judge(source.path, function.name, "moves snapshots, so a shard cannot tell which are unused")
     decorators = " ".join(map(ast.unparse, function.decorator_list))
     is_a_hook = function.name.startswith("pytest_runtest")
     if not is_a_hook and "fixture" not in decorators:

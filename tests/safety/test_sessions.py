@@ -63,6 +63,8 @@ def test_code_that_only_prints_or_cleans_up_does_not_stop_a_cut(why_whole, conft
         (f"{FIXTURE}routes = set(); yield routes; assert len(routes) == 9", "shared"),
         (f"{FIXTURE}del request.session.items[2:]", "shared"),
         ("import pytest\nskips = 0\ndef pytest_runtest_logreport(report):\n    global skips; skips += report.skipped\n    if skips > 2: pytest.exit('')", "pytest_runtest_logreport"),
+        ("def pytest_collection(session):\n    yield\n    session.items.pop()", "pytest_collection"),
+        ("def pytest_deselected(items): raise ValueError(items)", "pytest_deselected"),
         ("import syrupy\nclass Flat(syrupy.Amber):\n    def get_location(cls): return 'all.ambr'", "get_location"),
     ],
 )  # fmt: skip
@@ -89,6 +91,11 @@ def test_any_other_keeps_the_command_whole_until_the_user_vouches_for_it(why_who
 )  # fmt: skip
 def test_plugins_are_found_however_they_are_named(why_whole, files, command, env):
     assert "ci/budget.py::pytest_sessionfinish" in why_whole({"ci/budget.py": JUDGE} | files, command, env=env)
+
+
+def test_a_test_that_asks_whether_others_have_failed(why_whole):
+    last = "def test_ship(request):\n    if not request.session.testsfailed: ship()"
+    assert "tests/test_z.py::test_ship" in why_whole({"tests/test_z.py": last})
 
 
 def test_a_conftest_that_pytest_would_not_load_does_not_count(why_whole):
