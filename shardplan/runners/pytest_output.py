@@ -80,6 +80,7 @@ class PytestSession:
     _prints_ids: bool = False
     _tests_are_over: bool = False
     _uses_xdist: bool = False
+    _has_ranks: bool = False
     _nested_sessions: int = 0
 
     @property
@@ -119,7 +120,9 @@ class PytestSession:
     def _read_rule(self, time: float, text: str, blank_line_at: float | None) -> None:
         closing = _CLOSING.fullmatch(text.strip())
         if _is_opening_rule(text):
-            self._nested_sessions += bool(self.running) or self._tests_are_over
+            # Once two ranks have shown, a later opening is taken for a slower one's.
+            self._has_ranks |= not self.running and not self._tests_are_over
+            self._nested_sessions += not self._has_ranks
         elif self._nested_sessions:
             if closing:
                 self._nested_sessions -= 1

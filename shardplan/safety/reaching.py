@@ -127,7 +127,8 @@ def _why_the_path_cannot_carry_it(effects: Effects, code: str) -> str:
     for_pytest = [words for words in effects.calls if _before_pytest(words) and "docker" not in words]
     values = [word for words in (*lasting, *for_pytest) for word in words if word.startswith(f"{_PATH}=")]
     values += re.findall(rf"(?m)^export +{_PATH} *:?= .*", code)
-    is_unset = any(_PATH in words and ("unset" in words or words in for_pytest) for words in effects.calls)
+    naming_it = [words for words in effects.calls if _PATH in words and f" -x {_PATH} " not in " ".join(words)]
+    is_unset = any("unset" in words or words in for_pytest for words in naming_it)  # mpirun's -x passes it on.
     if is_unset or (effects.files_read and any(value.count(_PATH) == 1 for value in values)):
         return f"sets {_PATH} anew, {unseen}. {_REMEDY}"
     return ""

@@ -11,6 +11,7 @@ CUT = [
     "timeout 600 /opt/mpi/bin/mpiexec --oversubscribe --mca btl self,vader -x PYTHONPATH -np 4 pytest -v t",
     "mpiexec -genv A 1 -n 2 python -m mpi4py -m pytest t",
     "A=1 mpirun -n $$GPUS $$PYTHON -m pytest t",
+    "mpirun -x PYTHONPATH -n 2 python -m pytest t",
     "mpirun -N 2 coverage run -p -m pytest t",
     "torchrun --standalone --nnodes 1 --nproc-per-node=2 -m pytest t",
     "torchrun --nproc_per_node 2 --tee 3 --no-python pytest t",
@@ -66,7 +67,7 @@ def test_the_files_of_ranks_stay_with_their_owners_where_shards_share(suite):
 
 @pytest.mark.parametrize("tag", ["", "[1,{}]<stdout>:", "[default{}]:", "[rank{}]: "])
 def test_the_lines_of_ranks_are_read_as_one_session(project, tag):
-    project.pipeline(*(command.replace(" t", f" {folder}") for command, folder in zip(CUT[::5], "tu", strict=True)))
+    project.pipeline(*(command.replace(" t", f" {folder}") for command, folder in zip(CUT[::6], "tu", strict=True)))
     zero, one = tag.format(0), tag.format(1)
     lines = [(0, echo("\n".join(project.step()["commands"])))]
     for start, folder in ((0, "t"), (100, "u")):
@@ -74,6 +75,7 @@ def test_the_lines_of_ranks_are_read_as_one_session(project, tag):
         lines += [
             (start + 1, f"{one}=== test session starts ===\n{zero}=== test session starts ==="),
             (start + 2, f"{zero}{a}{one}{a}{zero}PASSED [ 50%]{one}PASSED [ 50%]"),
+            (start + 3, f"{tag.format(2)}=== test session starts ==="),
             (start + 32, f"{one}{b}{zero}{b}{zero}PASSED [100%]{one}PASSED [100%]"),
             (start + 100, f"{zero}=== 2 passed in 99.00s ===\n{one}=== 2 passed in 99.00s ==="),
         ]
