@@ -40,7 +40,7 @@ def test_another_build_or_step_has_claims_of_its_own(step, lines, other):
     ("env", "warning"),
     [
         ({"SHARDPLAN_SHARE": ""}, "SHARDPLAN_SHARE is not set"),
-        ({"SHARDPLAN_SHARE": "/dev/null/store"}, "the folder cannot be made"),
+        ({"SHARDPLAN_SHARE": "/dev/null/store"}, "the folder cannot be read (Not a directory)"),
         ({"SHARDPLAN_SHARE": ":hunter22@cache:6379"}, "neither a folder"),
         ({"SHARDPLAN_SHARE": "~/claims"}, "neither a folder"),
         ({"BUILDKITE_BUILD_ID": "", "BUILDKITE_BUILD_NUMBER": ""}, "BUILDKITE_BUILD_ID is not set"),
