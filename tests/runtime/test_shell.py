@@ -34,7 +34,7 @@ def test_the_trap_keeps_a_failure_and_fails_a_command_with_no_session(step, shel
     ("plan", "entry", "message"),
     [
         ({"count": 3}, {}, "of 3, but this job is 0/2"),
-        ({"format": 4}, {}, "format 4"),
+        ({"format": 5}, {}, "format 5"),
         ({"commands": 5}, {}, "cannot be read"),
         ({}, {"id": "other"}, "does not hold the command"),
         ({}, {"shards": [0], "units": {}}, "the step has it on 0,1"),

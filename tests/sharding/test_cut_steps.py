@@ -125,6 +125,7 @@ def test_no_empty_shard_is_planned(suite):
 
 
 def test_a_runners_own_status_is_the_jobs(suite):
+    suite.project.write(".buildkite/shardplan.yml", "harmless_hooks: [t/conftest.py]")
     suite.even()
     suite.project.write("t/conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 6\n")
     assert statuses(suite.build()) == [6, 6]
