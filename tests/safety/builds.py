@@ -53,8 +53,8 @@ def outcome(case, failing, *, share=False):
         if "parallelism" not in (work / "sharded" / PIPELINE).read_text():
             return REFUSED if plan["reason"] else "left whole, with no reason"
         for test in failing:
-            unsharded = _run_build(work / "unsharded", case.shell, test)
-            sharded = _run_build(work / "sharded", case.shell, test, share=share)
+            unsharded = _run_build(work / "unsharded", case, test)
+            sharded = _run_build(work / "sharded", case, test, share=share)
             if fault := _difference(unsharded, sharded):
                 return f"{fault}, when {test or 'no test'} fails"
     return SAME
@@ -82,25 +82,28 @@ def _difference(unsharded, sharded):
     return None
 
 
-def _run_build(checkout, shell, failing, *, share=False):
-    """Where shards share work, each red job is retried. The test fails again, so the build must stay red."""
-    record = checkout.with_suffix(".ran")
-    record.write_text("")
+def _run_build(checkout, case, failing, *, share=False):
+    """Each red job is retried once."""
+    ran = Counter()
     is_green = {}
     for step in flattened(yaml.load((checkout / PIPELINE).read_text(), _LOADER)["steps"]):
         if "depends_on" in step and not is_green[step["depends_on"]]:
             continue
-        env = {"RAN": str(record), "FAILING": failing, "BUILDKITE_STEP_KEY": step["key"], **step.get("env", {})}
+        env = {"FAILING": failing, "BUILDKITE_STEP_KEY": step["key"], **step.get("env", {})}
         if share:
             env |= {"SHARDPLAN_SHARE": str(checkout.with_suffix(".claims")), "BUILDKITE_BUILD_ID": f"build-{failing}"}
         statuses = []
         for shard in _shard_variables(step):
-            status = _run_job(checkout, shell, step, env | shard)
-            if status and share and failing:
-                status = _run_job(checkout, shell, step, env | shard | {"BUILDKITE_RETRY_COUNT": "1"})
+            status, records = _run_job(checkout, case.shell, step, env | shard)
+            if status:
+                # The retry must do all of the job's work again, but it cannot take back what was published.
+                ran.update(record for record in records if record.startswith("publish"))
+                retry = {"BUILDKITE_RETRY_COUNT": "1", "FAILING": "" if case.heals else failing}
+                status, records = _run_job(checkout, case.shell, step, env | shard | retry)
+            ran.update(records)
             statuses.append(status)
         is_green[step["key"]] = not any(statuses)
-    return Build(all(is_green.values()), Counter(record.read_text().splitlines()))
+    return Build(all(is_green.values()), ran)
 
 
 def _shard_variables(step):
@@ -114,11 +117,13 @@ def _run_job(checkout, shell, step, env):
     """Each job has a checkout of its own, as it has on an agent of its own."""
     folder = shutil.copytree(checkout, checkout.with_suffix(".job"))
     path = f"{folder}/bin:{Path(sys.executable).parent}:/usr/bin:/bin"
-    env = env | {"PATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    record = checkout.with_suffix(".ran")
+    record.write_text("")
+    env = env | {"RAN": str(record), "PATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [shell, "-e", "-c", script_of(step)]
     if (folder / _HOOKS).exists():
         command = ["bash", "-c", _JOB, "job", *command]
     # Reading the output to its end also waits for the tests that run in the background.
     done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     shutil.rmtree(folder)
-    return done.returncode
+    return done.returncode, record.read_text().splitlines()

@@ -291,8 +291,9 @@ trailing:
       "@n.py": "import os, pytest\nif not pytest.main():\n    print('publish', file=open(os.environ['RAN'], 'a'))"
       pytest.py: "import os\ndef main(): return os.system('go test @1')"
 
-# These run the real pytest, cut by file. Its two test files each record a case of @1 and of @2.
-conftests:
+# These run the real pytest, on two test files that each record a case of @1 and of @2. A piece's `test_x` is added to the
+# first file, and its `times` are those of that file's tests, which tempt a plan to part it.
+pytest:
   conftest that shards by the index:
     ordinary: true
     conftest: |
@@ -305,9 +306,79 @@ conftests:
       def pytest_collection_modifyitems(items):
           items.reverse()
           del items[3:]
+  conftest that trims after collection:
+    conftest: |
+      def pytest_collection_finish(session):
+          del session.items[3:]
+  conftest that tidies up and prints:
+    ordinary: true
+    conftest: |
+      import shutil
+      def pytest_sessionfinish(session):
+          shutil.rmtree("scratch", ignore_errors=True)
+      def pytest_terminal_summary(terminalreporter):
+          terminalreporter.write_line("done")
   conftest that publishes:
     conftest: |
       import os
       def pytest_sessionfinish(exitstatus):
           if exitstatus == 0:
               print("publish", file=open(os.environ["RAN"], "a"))
+  conftest that publishes from the summary:
+    conftest: |
+      import os
+      def pytest_terminal_summary(terminalreporter):
+          if "failed" not in terminalreporter.stats:
+              print("publish", file=open(os.environ["RAN"], "a"))
+  conftest that limits a total:
+    conftest: |
+      calls = []
+      def pytest_runtest_call(item):
+          calls.append(item)
+      def pytest_sessionfinish(session):
+          if len(calls) > 3:
+              session.exitstatus = 1
+  test that counts the collection:
+    test_x: |
+      def test_count(request):
+          print("saw", len(request.session.items), file=open(os.environ["RAN"], "a"))
+  file that works step by step:
+    ordinary: true
+    times: {test_first: 900, test_second: 900}
+    test_x: |
+      made = []
+      def test_first():
+          made.append(1)
+      def test_second():
+          if not made:
+              pytest.skip("nothing was made")
+          print("@n second", file=open(os.environ["RAN"], "a"))
+  file whose test spoils the next:
+    ordinary: true
+    times: {test_first: 900, test_second: 900}
+    test_x: |
+      cache = []
+      def test_first():
+          cache.append(1)
+      def test_second():
+          assert not cache
+  file that may be parted:
+    ordinary: true
+    times: {"test_it[@1]": 900, "test_it[@2]": 900}
+    settings: {split_within: ["@n/test_x.py"]}
+  default for PYTHONPATH in a script:
+    ordinary: true
+    commands: [./@n.sh]
+    settings: {inside: [./@n.sh]}
+    test_x: &needs-src pytest.importorskip("@n_source")
+    files: {"@n.sh": "PYTHONPATH=${PYTHONPATH:-@n-src} pytest -q @n", "@n-src/@n_source.py": ""}
+  default for PYTHONPATH in the command:
+    commands: ["PYTHONPATH=$${PYTHONPATH:-@n-src} pytest -q @n"]
+    test_x: *needs-src
+    files: {"@n-src/@n_source.py": ""}
+  default for PYTEST_PLUGINS in a Makefile:
+    commands: [make -f @n.mk]
+    settings: {inside: [make -f @n.mk]}
+    files:
+      "@n.mk": "export PYTEST_PLUGINS ?= @n_plugin\nall:\n\tpython -m pytest -q @n"
+      "@n_plugin.py": "def pytest_collection_modifyitems(items):\n    del items[3:]"

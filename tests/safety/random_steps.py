@@ -36,6 +36,7 @@ class Case:
     shape: str = "list"
     shell: str = "bash"
     shards: int = 2
+    heals: bool = False  # The test that fails does so only in a job's first attempt.
     pieces: list = field(default_factory=list)
     tests: list = field(default_factory=list)
     first: list = field(default_factory=list)
@@ -48,7 +49,7 @@ class Case:
     def add(self, name):
         """Leaves the piece out if another has one of its files."""
         prefix = f"p{len(self.pieces)}"
-        text = json.dumps(_with_pytest_files(PIECES[name]))
+        text = json.dumps(_with_pytest_files(PIECES[name]) if name in KINDS["pytest"] else PIECES[name])
         piece = json.loads(text.replace("@n", prefix).replace("@1", f"{prefix}a").replace("@2", f"{prefix}b"))
         if self.files.keys() & piece.get("files", {}).keys():
             return
@@ -102,25 +103,26 @@ def case_of(name):
 def random_case(seed, *, pytest_share):
     draw = random.Random(seed)
     case = Case(draw.choice(SHAPES), draw.choice(["bash", "dash"]), draw.choice([2, 2, 3, 4]))
-    quick = [name for name in PIECES if name not in KINDS["conftests"]]
+    quick = [name for name in PIECES if name not in KINDS["pytest"]]
     ordinary = [name for name in quick if PIECES[name].get("ordinary")]
     names = ["plain", "plain"]
     for _ in range(draw.randint(1, 4)):
         names.append(draw.choice(ordinary if draw.random() < _ORDINARY_SHARE else quick))
     if draw.random() < pytest_share:
-        names.append(draw.choice(list(KINDS["conftests"])))
+        names.append(draw.choice(list(KINDS["pytest"])))
     draw.shuffle(names)
+    case.heals = draw.random() < 0.5
     for name in names:
         case.add(name)
     return case
 
 
 def _with_pytest_files(piece):
-    if "conftest" not in piece:
-        return piece
-    files = {"@n/conftest.py": piece["conftest"], "@n/test_x.py": _PYTEST_FILE, "@n/test_y.py": _PYTEST_FILE}
-    files[TIMINGS] = "unit,seconds\n@n/test_x.py,600\n@n/test_y.py,600"
-    return {"commands": ["pytest -q @n"], "files": files}
+    files = {"@n/conftest.py": piece.get("conftest", ""), "@n/test_y.py": _PYTEST_FILE}
+    files["@n/test_x.py"] = _PYTEST_FILE + piece.get("test_x", "")
+    times = {f"@n/test_x.py::{test}": seconds for test, seconds in piece.get("times", {"test_it": 600}).items()}
+    files[TIMINGS] = "unit,seconds\n@n/test_y.py,600\n" + "\n".join(f"{test},{s}" for test, s in times.items())
+    return {"commands": ["pytest -q @n"], **piece, "files": files | piece.get("files", {})}
 
 
 def _dump(data):

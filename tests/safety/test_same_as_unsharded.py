@@ -12,7 +12,7 @@ RANDOM_STEPS = 30
 
 def outcome_of_piece(name):
     case = case_of(name)
-    if name in KINDS["conftests"]:
+    if name in KINDS["pytest"]:
         case.shards = 2
         return outcome(case, [""])
     return outcome(case, ["", case.tests[1]])
