@@ -150,7 +150,7 @@ class Claims:
             return False
         if shard.is_repeat:
             # A store that lost data may have lost this shard's claim, after the owner had seen it.
-            return bool(was_left) or (keeps_to_its_own and shard.earlier_attempts_are_on_record())
+            return bool(was_left) or not self._takes_others
         with suppress(StoreError):
             shard.put_if_absent(mark, "yes")
         return True

@@ -1,6 +1,7 @@
 """Whole commands, claimed in the step's shell."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -85,12 +86,14 @@ def test_after_a_failure_a_shard_claims_only_its_own_commands_and_its_retry_does
     assert step.lines(1, *lines).ran == ["y"]
 
 
-def test_a_retry_that_fails_runs_what_it_held_and_takes_more_only_if_the_store_lost_data(step):
-    lines = [step.whole("x", 0, 'test -z "$SICK"'), step.whole("y", 1), step.whole("z", 1)]
-    step.lines(0, *lines[:2])
+def test_a_retry_that_fails_still_runs_a_unit_whose_claim_the_store_has_lost(step):
+    lines = [step.whole("x", 0, 'test -z "$SICK"'), step.whole("y", 1)]
+    step.lines(0, *lines)
+    assert step.lines(1, *lines).ran == []
+    for claim in Path(step.store).glob("*/[0-9a-f]*"):
+        if str(claim.readlink()) == "0":
+            claim.unlink()
     assert step.lines(0, *going_on(lines), retry=1, SICK="1").ran == ["y"]
-    shutil.rmtree(step.store)
-    assert step.lines(0, *going_on(lines), retry=2, SICK="1").ran == ["y", "z"]
 
 
 def test_a_failed_test_counts_where_its_command_passes(step):
