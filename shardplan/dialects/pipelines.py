@@ -12,6 +12,7 @@ from shardplan.dialects.table import dialects, side_files
 from shardplan.errors import InputError
 from shardplan.model.other_step import OtherStep
 from shardplan.model.step import Step
+from shardplan.runtime.judges import forget_the_checkout
 from shardplan.yamltext import tree
 
 
@@ -48,6 +49,7 @@ def find_pipelines(given: Sequence[Path]) -> list[Path]:
 
 
 def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
+    forget_the_checkout()
     documents = [tree.load(path, allow_repeats=True) for path in paths]
     keys = Keys()
     return Pipelines([read_file(document, settings, keys) for document in documents], settings)

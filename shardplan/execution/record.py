@@ -147,4 +147,6 @@ def _name_fields(parts: Parts, shard: Shard) -> dict[str, Any]:
         "collection_size": len(names),
         "collection_digest": digest_of(names),
         "tests": {digested(name): ["not run", None] for name in parts.shards[shard.number]},
+        # As in a pytest session, it names the part of the shard before it, so that an audit can name what was lost.
+        "left_tests": dict.fromkeys(map(digested, parts.shards[shard.number - 1]), 1) if shard.total > 1 else {},
     }

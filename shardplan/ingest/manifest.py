@@ -78,8 +78,9 @@ class Manifest(BaseModel):
     ranks: int = 1  # How many processes a launcher started, each to run all its tests.
     workers: int = 0  # How many processes ran tests.
     own_files: list[str] = []
+    left_files: list[str] = []
     left_file_count: int = 0
-    left_tests: dict[str, int] = {}  # Of each file and function that it ran in part, how many tests it left.
+    left_tests: dict[str, int] = {}  # How many tests it left to others, of the files and functions that it names.
     ties: list[Annotated[list[str], Field(min_length=1)]] = []
     passed_before: dict[str, int] = {}  # How many cases of each function a retry skipped. Only format 3 has any.
     held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.

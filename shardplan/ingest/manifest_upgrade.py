@@ -30,17 +30,17 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
         new["collection_size"] = sum(old["collection"].values())
         new["collection_digest"] = digest_of(old["collection"])
     if old.get("names"):
-        return new | {"left_tests": {}}
-    return new | {"left_tests": _left_of_own_files(old)} | _with_digests(old)
+        return new
+    return new | {"left_tests": _left_by_scope(old)} | _with_digests(old)
 
 
-def _left_of_own_files(old: dict[str, Any]) -> dict[str, int]:
-    tests = old.get("tests", {})
-    own = {*old.get("own_files", ()), *map(file_of, tests), *map(without_case, tests)}
+def _left_by_scope(old: dict[str, Any]) -> dict[str, int]:
+    own_files = {*old.get("own_files", ()), *map(file_of, old.get("tests", ()))}
     left: Counter[str] = Counter()
     for name, cases in old.get("left_tests", {}).items():
-        for scope in own & {file_of(name), without_case(name)}:
-            left[scope] += cases
+        left[without_case(digested(name))] += cases
+        if file_of(name) in own_files:
+            left[file_of(name)] += cases
     return left
 
 

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,9 @@ _SECRET_VARIABLES = (
     "*_PASSWORD,*_SECRET,*_TOKEN,*_PRIVATE_KEY,*_SSH_KEY,*_ACCESS_KEY,*_SECRET_KEY,*_API_KEY,*_CONNECTION_STRING"
 )
 _SHORTEST_SECRET = 6
+# These limit how much of its neighbour's part a manifest names.
+_NAMES_PER_OWN_TEST = 2
+_NAMES_IN_ANY_CASE = 20
 
 
 class Names:
@@ -56,12 +59,25 @@ class Names:
         return max(above, key=lambda root: len(root.parts), default=base)
 
 
-def save(path: Path, names: Names, mine: list[Test], others: list[Test], tied: list[list[Test]], **more: Any) -> None:
+def save(
+    path: Path,
+    names: Names,
+    selected: list[Test],
+    mine: list[Test],
+    tied: list[list[Test]],
+    neighbours: list[Test],
+    **more: Any,
+) -> None:
     """Where shards share work, any test may come to be `mine`."""
-    functions = Counter(map(function_in, set(map(names.of_test, mine + others))))
+    name_of = {test: names.of_test(test) for test in selected}
+    functions = Counter(map(function_in, set(name_of.values())))
     sizes = _sizes(functions.elements())
-    ties = [_fewest_names([names.of_test(test) for test in group], sizes) for group in tied]
-    found = {"names": {test.item.nodeid: names.of_test(test) for test in mine}, "functions": functions, "ties": ties}
+    found = {
+        "names": {test.item.nodeid: name_of[test] for test in mine},
+        "functions": functions,
+        "ties": [_fewest_names([name_of[test] for test in group], sizes) for group in tied],
+        "neighbours_functions": sorted({function_in(name_of[test]) for test in neighbours}),
+    }
     write(path, json.dumps(found | more))
 
 
@@ -70,21 +86,24 @@ def load(path: Path) -> dict[str, Any]:
     return found
 
 
-def manifest_fields(found: dict[str, Any], own_tests: Iterable[str]) -> dict[str, Any]:
+def manifest_fields(found: dict[str, Any], own_tests: Collection[str]) -> dict[str, Any]:
     """`found` is what was saved."""
     functions = Counter(found["functions"])
     sizes = _sizes(functions.elements())
     own = _sizes(own_tests)
-    own.update(dict.fromkeys(found["own_files"], 0))
+    most_names = max(_NAMES_PER_OWN_TEST * len(own_tests), _NAMES_IN_ANY_CASE)
+    named = sorted({*own, *found["own_files"], *found["neighbours_functions"][:most_names]})
     fields = {
         "collected": True,
         "collection_size": sum(functions.values()),
         "collection_digest": digest_of(functions),
-        "left_tests": {name: sizes[name] - own[name] for name in sorted(own) if sizes[name] > own[name]},
+        "left_tests": {name: sizes[name] - own[name] for name in named if sizes[name] > own[name]},
         "ties": [names for names in found["ties"] if names[0] in own],
     }
     if found["own_files"] or found["left_files"]:
-        fields.update(own_files=found["own_files"], left_file_count=len(found["left_files"]))
+        fields["own_files"] = found["own_files"]
+        fields["left_files"] = found["neighbours_files"][:most_names]
+        fields["left_file_count"] = len(found["left_files"])
     return fields
 
 

@@ -12,7 +12,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple, Union
 
@@ -22,6 +22,8 @@ _Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]  # noqa: UP007
 _MAX_BYTES = 4 << 20
 _MOST_FUNCTIONS_FOLLOWED = 40
 _ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
+_LISTS_PLUGINS = re.compile(r"""(?s)\bpytest_plugins\b[^=\n]*=\s*([\[(].*?[\])]|["'][^\n]*)""")
+_MAY_BE_A_PLUGIN = re.compile(r"def pytest_|pytest_plugins|\bfixture\b.*\n\s*(async )?def |syrupy")
 _RUNS_AT_EXIT = ("atexit.register", "add_cleanup")
 _MOVES_SNAPSHOTS = ("get_location", "get_file_basename", "_get_file_basename")
 _STATUS = {"exitstatus", "testsfailed", "testscollected", "shouldfail", "shouldstop"}
@@ -87,6 +89,14 @@ class Source:
             return []
 
     @cached_property
+    def may_be_a_plugin(self) -> bool:
+        return bool(_MAY_BE_A_PLUGIN.search(self.text))
+
+    @cached_property
+    def listed_plugins(self) -> list[str]:
+        return re.findall(r"[\w.]+", " ".join(_LISTS_PLUGINS.findall(self.text)))
+
+    @cached_property
     def functions(self) -> list[_Function]:
         return [node for node in self.nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
 
@@ -114,16 +124,21 @@ class Source:
 
     def imported(self, module: str, root: Path) -> Source | None:
         """The checkout's own module of this name, as a folder above this file would provide it."""
-        level = len(module) - len(module.lstrip("."))
-        above = [folder for folder in self.path.parents if folder.is_relative_to(root)]
-        folders = above[level - 1 : level] if level else [*above, *(folder / "src" for folder in above)]
-        return module_in(folders, module.lstrip("."))
+        return _imported(self.path.parent, module, root)
 
     def imported_files(self, root: Path) -> Iterator[Source]:
         for module, name in self.imports.values():
             found = self.imported(_joined(module, name), root) or self.imported(module, root)
             if found:
                 yield found
+
+
+@cache
+def _imported(home: Path, module: str, root: Path) -> Source | None:
+    level = len(module) - len(module.lstrip("."))
+    above = [folder for folder in (home, *home.parents) if folder.is_relative_to(root)]
+    folders = above[level - 1 : level] if level else [*above, *(folder / "src" for folder in above)]
+    return module_in(folders, module.lstrip("."))
 
 
 def _joined(module: str, name: str) -> str:
@@ -139,17 +154,21 @@ def module_in(folders: Iterable[Path], module: str) -> Source | None:
     return None
 
 
+@cache
 def read_source(path: Path) -> Source | None:
     try:
         if not path.is_file():
             return None
         with path.open("rb") as file:
-            return _source(path, file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace"))
+            return Source(path, file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace"))
     except OSError:
         return None
 
 
-_source = lru_cache(maxsize=512)(Source)
+def forget_the_checkout() -> None:
+    """Hundreds of commands share their conftests, so each file is read and judged once until this is called."""
+    for remembering in (read_source, _imported, judges_in):
+        remembering.cache_clear()
 
 
 class _Act(NamedTuple):
@@ -239,8 +258,13 @@ def _is_harmless(call: ast.Call, called: str, imported: str | None) -> bool:
     return bool(_LOOKS_OR_PRINTS.fullmatch(name) or _CLEANS_UP.fullmatch(name))
 
 
-def judges_in(source: Source, root: Path) -> Iterator[Judge]:
+@cache
+def judges_in(source: Source, root: Path) -> list[Judge]:
     """`root` holds the modules whose functions are followed."""
+    return list(_judges_in(source, root))
+
+
+def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
     if not source.nodes and (hook := _ENDS_A_SESSION.search(source.text)):
         yield Judge(source.path, hook[0], "is in a file that this Python cannot parse")
     in_functions = {node for function in source.functions for node in ast.walk(function)}

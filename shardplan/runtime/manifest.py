@@ -38,12 +38,10 @@ def command_entry(planned: dict[str, Any], count: int) -> dict[str, Any]:
 
 def log_lines(manifest: dict[str, Any]) -> str:
     """Plain JSON, on numbered lines that never part a string, so that the agent can redact any secret in it."""
-    by_file: dict[str, dict[str, Any]] = {}
-    for name, (outcome, seconds) in manifest["tests"].items():
-        file, separator, inside = name.partition("::")
-        by_file.setdefault(file + separator, {})[inside] = seconds if outcome == "passed" else [outcome, seconds]
+    results = {name: result[1] if result[0] == "passed" else result for name, result in manifest["tests"].items()}
+    short = manifest | {"tests": _by_file(results), "left_tests": _by_file(manifest.get("left_tests", {}))}
     lines = [""]
-    for piece in json.JSONEncoder(separators=(",", ":")).iterencode(manifest | {"tests": by_file}):
+    for piece in json.JSONEncoder(separators=(",", ":")).iterencode(short):
         if len(lines[-1]) >= _LOG_LINE_LENGTH:
             lines.append("")
         lines[-1] += piece
@@ -54,11 +52,21 @@ def log_lines(manifest: dict[str, Any]) -> str:
 def from_log(text: str) -> dict[str, Any]:
     """The manifest whose lines join into this text."""
     manifest: dict[str, Any] = json.loads(text)
-    tests = {}
-    for file, results in manifest["tests"].items():
-        for inside, result in results.items():
-            tests[file + inside] = result if isinstance(result, list) else ["passed", result]
-    return manifest | {"tests": tests}
+    for field in ("tests", "left_tests"):
+        by_file = manifest[field]
+        manifest[field] = {file + inside: value for file in by_file for inside, value in by_file[file].items()}
+    for name, result in manifest["tests"].items():
+        if not isinstance(result, list):
+            manifest["tests"][name] = ["passed", result]
+    return manifest
+
+
+def _by_file(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    by_file: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
+        file, separator, inside = name.partition("::")
+        by_file.setdefault(file + separator, {})[inside] = value
+    return by_file
 
 
 def complete(stem: Path) -> None:

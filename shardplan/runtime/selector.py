@@ -31,8 +31,11 @@ class Selector:
         self.must_run_here = reruns.must_run_here(job, config)
         self.collects_own = job.command.get("collect") == "own" and not taker and not reruns.is_rerun(config)
         self.tests: dict[int, Test] = {}  # By id() of the item, from before filters drop or plugins rename any.
-        self.own_files: set[str] = set()  # These two are filled only under `collect: own`.
+        self.own_files: set[str] = set()  # These three are filled only under `collect: own`.
         self.left_files: set[str] = set()
+        self.neighbours_files: set[str] = set()
+        # Each shard names the tests of the one before it, so that an audit can name those that were lost.
+        self.neighbour = max((shard for shard in job.shards if shard < job.shard), default=job.shards[-1])
         self.skipped_files: list[Any] = []
         self.is_peeking = False
         self.names = collection.Names(config)
@@ -52,11 +55,12 @@ class Selector:
         is_a_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
         if not self.collects_own or self.is_peeking or not is_a_file:
             return None
-        is_own = self.job.shard in self.owners.parts_of(collector.path.as_posix()).values()
-        if is_own:
-            self.own_files.add(self.names.of_file(collector.path))
-        else:
-            self.left_files.add(self.names.of_file(collector.path))
+        owners = self.owners.parts_of(collector.path.as_posix()).values()
+        name = self.names.of_file(collector.path)
+        is_own = self.job.shard in owners
+        (self.own_files if is_own else self.left_files).add(name)
+        if not is_own and self.neighbour in owners:
+            self.neighbours_files.add(name)
         if not is_own and collector.path.stem not in self.named_modules:
             self.skipped_files.append(collector)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
@@ -117,15 +121,18 @@ class Selector:
                 self._refuse(f"{why}. Remove `collect: own`.")
 
     def _save(self, session: Any, mine: list[Any], others: list[Any], **more: Any) -> None:
-        own_tests = [self.tests[id(item)] for item in mine]
+        selected = [self.tests[id(item)] for item in mine + others]
+        own_tests = selected[: len(mine)]
         collection.save(
             self.collection_file,
             self.names,
+            selected,
             own_tests,
-            [self.tests[id(item)] for item in others],
             tied_groups(own_tests),
+            [test for test in selected if self.owners.of_test(test.path.as_posix(), test.inside) == self.neighbour],
             own_files=sorted(self.own_files),
             left_files=sorted(self.left_files),
+            neighbours_files=sorted(self.neighbours_files),
             others_have_tests=bool(mine or others) or self._skipped_files_have_tests(session),
             **more,
         )

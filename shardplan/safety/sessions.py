@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from shardplan.config import matches
 from shardplan.model.command import Command
 from shardplan.model.step import Obstacle, Step
-from shardplan.runners.ids import file_of
+from shardplan.runners.ids import file_of, spell
 from shardplan.runners.pytest import ANY_PYTEST
 from shardplan.runners.pytest_files import test_files_under, text_of
 from shardplan.runners.pytest_targets import likely_targets
@@ -23,8 +23,6 @@ _CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "py
 _PYTEST_SETTINGS = re.compile(r"(?ms)^\s*\[(tool[.:])?pytest[\w.]*\].*?(?=^\[|\Z)")
 _ENTRY_POINTS = re.compile(r"""(?s)pytest11["'\]\s:=\[]*(.*?)(?:\]|\n\[|\Z)""")
 _NAMES_A_PLUGIN = re.compile(r"""(?<![\w-])-p[\s"',]*(?!no:)([\w.]+)|PYTEST_PLUGINS["']?\s*[:?+]?=\s*(\S+)""")
-_LISTS_PLUGINS = re.compile(r"""(?s)\bpytest_plugins\b[^=\n]*=\s*([\[(].*?[\])]|["'][^\n]*)""")
-_MAY_BE_A_PLUGIN = re.compile(r"def pytest_|pytest_plugins|\bfixture\b.*\n\s*(async )?def |syrupy")
 _TEST_FILE_OF_NOTE = re.compile(r"pytest_plugins|testsfailed|syrupy|session\.items")
 # Each holds a limit against all the session's tests. No warning at all is the same on every shard.
 _THRESHOLD = re.compile(
@@ -84,7 +82,7 @@ def harmless_hooks(step: Step, command: Command) -> list[str]:
 
 
 def _name_of(judge: Judge) -> str:
-    return f"{Path(os.path.relpath(judge.path)).as_posix()}::{judge.name}"
+    return spell(Path(os.path.relpath(judge.path)).as_posix(), judge.name)
 
 
 def _is_vouched_for(step: Step, judge: Judge) -> bool:
@@ -170,8 +168,8 @@ class _Sessions:
             if source.path in found:
                 continue
             found[source.path] = source
-            pending += self._plugins(re.findall(r"[\w.]+", " ".join(_LISTS_PLUGINS.findall(source.text))), source)
-            pending += [other for other in source.imported_files(self._root) if _MAY_BE_A_PLUGIN.search(other.text)]
+            pending += self._plugins(source.listed_plugins, source)
+            pending += [other for other in source.imported_files(self._root) if other.may_be_a_plugin]
         return list(found.values())
 
     def _conftests_and_tests(self) -> Iterator[Path]:

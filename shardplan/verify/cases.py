@@ -1,7 +1,7 @@
 """Accounts for every case that one session collected, from the shards' manifests of it.
 
 A case's id may be random, and so differ between shards. The number of a function's cases may not. A manifest gives
-that number for the files and functions that its shard ran, and for the session as a whole.
+that number for the files and functions that it or its neighbour ran, and for the session as a whole.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from shardplan.verify.results import StepAudit, on_shards
 
 
 class Lost(NamedTuple):
-    name: str  # A function or a file, or the command where no shard ran anything of the file.
+    name: str  # A function or, where no manifest names that, its file or its command.
     message: str
 
 
@@ -25,11 +25,12 @@ def function_of(name: str, manifest: Manifest) -> str:
 
 
 def collected_sizes(manifests: Iterable[Manifest]) -> Counter[str]:
-    """For each function that some shard ran, and each file that one ran in part, the most tests that any saw in it."""
+    """For each function and file whose size a manifest gives, the most tests that any shard saw in it."""
     most: Counter[str] = Counter()
     for manifest in manifests:
         own = Counter(function_of(name, manifest) for name in manifest.tests)
-        own.update(file for file in map(file_of, manifest.tests) if file in manifest.left_tests)
+        if not manifest.names:
+            own.update(file for file in map(file_of, manifest.tests) if file in manifest.left_tests)
         own.update(manifest.left_tests)
         for name, size in own.items():
             # A plugin may add cases after collection.
@@ -38,15 +39,27 @@ def collected_sizes(manifests: Iterable[Manifest]) -> Counter[str]:
 
 
 def check_collections(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
-    shards_by_collection: dict[tuple[int, str], set[int]] = defaultdict(set)
-    for manifest in manifests:
-        if manifest.collect == "all":
-            shards_by_collection[manifest.collection_size, manifest.collection_digest].add(manifest.shard)
-    if len(shards_by_collection) > 1:
-        text = manifests[0].planned.command
-        sizes = [f"{size} {on_shards(shards)}" for (size, _), shards in shards_by_collection.items()]
-        message = f"`{text}` collected different tests: {' but '.join(sizes)}. Compare what their agents collect"
+    whole = [manifest for manifest in manifests if manifest.collect == "all"]
+    if len({manifest.collection_digest for manifest in whole}) < 2:
+        return
+    shards_by_size: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    totals: dict[int, set[int]] = defaultdict(set)
+    for manifest in whole:
+        totals[manifest.collection_size].add(manifest.shard)
+        for name, size in collected_sizes([manifest]).items():
+            shards_by_size[name][size].add(manifest.shard)
+    differing = sorted(name for name, sizes in shards_by_size.items() if len(sizes) > 1 and is_within_a_file(name))
+    for function in differing:
+        sizes = _sizes_in_words(shards_by_size[function], "case")
+        audit.add("different-collections", f"{function} has {sizes}", function)
+    if not differing:
+        text = whole[0].planned.command
+        message = f"`{text}` did not collect the same tests on every shard: {_sizes_in_words(totals, 'test')}"
         audit.add("different-collections", message, text)
+
+
+def _sizes_in_words(shards_by_size: dict[int, set[int]], noun: str) -> str:
+    return " but ".join(f"{plural(size, noun)} {on_shards(shards)}" for size, shards in shards_by_size.items())
 
 
 def check_none_doubled(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
@@ -74,10 +87,13 @@ def report_doubled(audit: StepAudit, shards_of: dict[str, list[int]]) -> None:
 
 def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
     own_files = {file for manifest in manifests for file in manifest.own_files}
+    named = {file for manifest in manifests for file in manifest.left_files}
+    for file in sorted(named - own_files):
+        audit.add("missing-test", f"{file} was left to others, and no shard ran all of it", file)
     most_files = max((len(each.own_files) + each.left_file_count for each in manifests), default=0)
-    if most_files > len(own_files):
+    if (unnamed := most_files - len(own_files | named)) > 0:
         text = manifests[0].planned.command
-        audit.add("missing-test", f"no shard ran {plural(most_files - len(own_files), 'file')} of `{text}`", text)
+        audit.add("missing-test", f"no shard ran {plural(unnamed, 'other file')} of `{text}`", text)
 
     for lost in lost_cases(manifests):
         audit.add("missing-test", lost.message, lost.name)
@@ -86,20 +102,25 @@ def check_none_lost(audit: StepAudit, manifests: Sequence[Manifest]) -> None:
 def lost_cases(manifests: Sequence[Manifest]) -> list[Lost]:
     """What was collected, and that no shard took as its own."""
     sizes = collected_sizes(manifests)
+    assigned = _assigned(manifests)
+    files = {name for name in sizes if not is_within_a_file(name) and not manifests[0].names}
     found = []
     counted: Counter[str] = Counter()  # By file, the tests that ran or that have a finding.
-    for function, cases in sorted(_assigned(manifests).items()):
+    for function in sorted(sizes.keys() - files):
         counted[file_of(function)] += sizes[function]
-        if len(cases) < sizes[function]:
-            found.append(Lost(function, f"{function} has {sizes[function]} cases, but the shards ran {len(cases)}"))
-    for file, size in sorted(sizes.items()):
-        if not is_within_a_file(file) and counted[file] < size:
-            found.append(Lost(file, f"no shard ran {plural(size - counted[file], 'test')} of {file}"))
-            counted[file] = size
+        ran = len(assigned[function])
+        if 0 < ran < sizes[function]:
+            found.append(Lost(function, f"{function} has {sizes[function]} cases, but the shards ran {ran}"))
+        elif ran < sizes[function]:
+            found.append(Lost(function, f"{function} was collected, but no shard ran it"))
+    for file in sorted(files):
+        if counted[file] < sizes[file]:
+            found.append(Lost(file, f"no shard ran {plural(sizes[file] - counted[file], 'other test')} of {file}"))
+            counted[file] = sizes[file]
     most = max((manifest.collection_size for manifest in manifests), default=0)
     if counted.total() < most:
         text = manifests[0].planned.command
-        found.append(Lost(text, f"no shard ran {most - counted.total()} of the {most} that `{text}` collected"))
+        found.append(Lost(text, f"no shard ran {plural(most - counted.total(), 'other test')} of `{text}`"))
     return found
 
 

@@ -18,7 +18,7 @@ from shardplan.packing.sharing.order import Orders
 def problem_of(seconds, *, commands=None, stretches=None, owners_only=(), files=(), setups=(60,) * 30, **fields):
     """Units that have the same number in `commands` are parts of one command."""
     commands = commands or list(range(len(seconds)))
-    sharing = Sharing(commands, stretches or [0] * (max(commands) + 1), frozenset(owners_only), files)
+    sharing = Sharing(commands, stretches or [0] * (max(commands) + 1), frozenset(owners_only), file_of=files)
     cut = [command for command in sorted(set(commands)) if commands.count(command) > 1]
     groups = [cut.index(command) if command in cut else -1 for command in commands]
     fields = {"groups": groups, "startup_s": [0] * len(cut), **fields}

@@ -22,7 +22,7 @@ def test_every_shard_collects_everything_and_random_ids_leave_the_digest_alone(s
     assert ran(jobs) == ["cpu", "cuda", *"pqrstu"]
     first, second = (job.manifests[0] for job in jobs)
     assert (first["collection_size"], first["collection_digest"]) == (8, second["collection_digest"])
-    assert (first["left_tests"], second["left_tests"]) == ({"tests/test_b.py": 2}, {"tests/test_b.py": 6})
+    assert first["left_tests"] == {"tests/test_b.py": 2, "tests/test_b.py::test_each": 2}
     fewer = step.shard(0, "pytest tests -k 'not filtered and not cuda'")
     assert fewer.manifests[0]["collection_digest"] != first["collection_digest"]
 

@@ -14,7 +14,10 @@ def manifest(shard, tests, *, others=(), session=1, **fields):
     """`tests` gives each of this shard's tests an outcome and seconds, and `others` are left to other shards."""
     attempt = fields.get("attempt", f"attempt{shard}")
     functions = Counter(name if fields.get("names") else function_in(name) for name in [*tests, *others])
-    collected = manifest_fields({"functions": functions, "ties": [], "own_files": [], "left_files": []}, tests)
+    found = {"functions": functions, "ties": [], "own_files": [], "left_files": []}
+    collected = manifest_fields(found | {"neighbours_functions": list(map(function_in, others))}, tests)
+    if fields.get("names"):
+        collected["left_tests"] = dict.fromkeys(others, 1)
     if fields.get("shardplan_manifest", 4) < 4:
         collected = {"collected": True, "collection": functions, "left_tests": dict.fromkeys(others, 1)}
     return {

@@ -48,7 +48,7 @@ def test_a_test_that_its_owner_does_not_collect(suite):
     suite.shard(0)
     (test,) = plan["shards"][1]["units"]
     suite.shard(1, PYTEST_ADDOPTS=f"--deselect {test}")
-    assert found(suite.project) == [("different-collections", test), ("missing-test", test)]
+    assert found(suite.project) == [("different-collections", "pytest t"), ("missing-test", test)]
 
 
 def test_tests_after_a_stop_are_not_reached_and_a_retry_clears_them(suite):
@@ -87,7 +87,7 @@ def test_a_damaged_or_newer_manifest_is_named(suite):
     whole = path.read_text()
     path.write_text(whole[:100])
     assert "cut off" in suite.project.error("audit")
-    path.write_text(json.dumps(json.loads(whole) | {"shardplan_manifest": 4}))
+    path.write_text(json.dumps(json.loads(whole) | {"shardplan_manifest": 5}))
     assert "newer shardplan" in suite.project.error("audit")
 
 

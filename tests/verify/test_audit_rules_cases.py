@@ -48,10 +48,14 @@ def test_a_command_on_one_shard_has_no_collections_to_compare():
 
 @pytest.mark.parametrize("fields", EACH_FORMAT)
 def test_a_test_that_each_shard_left_to_the_other(fields):
-    assert found(part(0, [A], [B, C], **fields), part(1, [B], [A, C], **fields)) == [("missing-test", CUT)]
-    other = "t/test_a.py::test_other"
-    first, second = part(0, [A], [B, other], **fields), part(1, [B], [A, other], **fields)
-    assert found(first, second) == [("missing-test", "t/test_a.py")]
+    assert found(part(0, [A], [B, C], **fields), part(1, [B], [A, C], **fields)) == [("missing-test", C)]
+
+
+@pytest.mark.parametrize(("left", "named"), [({}, CUT), ({"t/test_a.py": 1}, "t/test_a.py")])
+def test_a_lost_test_that_no_manifest_names_is_counted(left, named):
+    assert found(part(0, [A], [B, C], left_tests=left), part(1, [B], [A, C], left_tests={})) == [
+        ("missing-test", named)
+    ]
 
 
 def test_a_test_that_two_shards_ran():
@@ -62,6 +66,7 @@ def test_a_file_that_no_shard_imported():
     first = part(0, [A], collect="own", own_files=["t/test_a.py"], left_file_count=2)
     second = part(1, [B], collect="own", own_files=["t/test_b.py"], left_file_count=2)
     assert found(first, second) == [("missing-test", CUT)]
+    assert found(first.model_copy(update={"left_files": ["t/test_c.py"]}), second) == [("missing-test", "t/test_c.py")]
 
 
 def test_a_function_that_one_shard_did_not_collect():
@@ -69,12 +74,12 @@ def test_a_function_that_one_shard_did_not_collect():
 
 
 def test_as_many_tests_but_other_ones():
-    assert found(half(0), part(1, [C], [A])) == [("different-collections", CUT)]
+    assert found(half(0), part(1, [C], [A])) == [("different-collections", CUT), ("missing-test", B)]
 
 
 def test_a_function_with_more_cases_on_one_shard():
     first = part(0, cases(1), cases(2))
-    assert found(first, part(1, cases(2, 3), cases(1))) == [("different-collections", CUT)]
+    assert found(first, part(1, cases(2, 3), cases(1))) == [("different-collections", A)]
 
 
 @pytest.mark.parametrize("fields", EACH_FORMAT)
@@ -104,11 +109,11 @@ def test_cases_that_a_plugin_adds_after_collection_are_not_doubled():
 
 def test_a_name_of_exec_is_never_taken_for_a_case():
     def ran(shard, own, left):
-        return part(shard, own, left, of="shardplan exec", names=True, left_tests={})
+        return part(shard, own, left, of="shardplan exec", names=True)
 
     first = ran(0, ["a::b[1]"], ["a::b[2]"])
     assert found(first, ran(1, ["a::b[2]"], ["a::b[1]"])) == []
-    assert found(first, ran(1, [], ["a::b[1]", "a::b[2]"])) == [("missing-test", "shardplan exec")]
+    assert found(first, ran(1, [], ["a::b[1]", "a::b[2]"])) == [("missing-test", "a::b[2]")]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ second = partial(part, of=SECOND, plan_has=TWO_COMMANDS, began=2)
 
 
 def test_a_shard_that_passed_without_its_part_of_a_command():
-    assert found(in_two(0), in_two(1), second(0, [C], [D])) == [("missing-test", SECOND)] * 2
+    assert found(in_two(0), in_two(1), second(0, [C], [D])) == [("missing-test", SECOND), ("missing-test", D)]
 
 
 def test_a_shard_that_failed_before_its_part_of_a_command():
@@ -31,7 +31,7 @@ def test_a_command_that_no_shard_began():
 
 def test_a_session_that_ended_before_it_collected():
     assert found(half(0), part(1, collected=False, exit_status=2)) == [("not-reached", CUT)]
-    assert found(half(0), part(1, collected=False)) == [("missing-test", CUT)] * 2
+    assert found(half(0), part(1, collected=False)) == [("missing-test", CUT), ("missing-test", B)]
 
 
 def test_a_crash_in_a_job_that_passed_has_lost_the_test():

@@ -42,7 +42,7 @@ def test_the_jobs_own_ending_outranks_its_sessions():
 
 
 def test_a_shard_that_left_nothing():
-    assert found(half(0)) == [("missing-shard", None), ("missing-test", CUT)]
+    assert found(half(0)) == [("missing-shard", None), ("missing-test", B)]
 
 
 def test_manifests_alone_cannot_miss_a_shard_that_leaves_none():
@@ -78,7 +78,7 @@ def test_only_a_shards_highest_retry_counts():
 @pytest.mark.parametrize("known", [{"job": "j"}, {"build": "7"}])
 def test_a_retry_replaces_all_commands_of_the_job_before_it(known):
     before = [first(0, **known), second(0, **known), first(1), second(1)]
-    assert found(*before, first(0, attempt="again", retry=1)) == [("missing-test", "pytest u")] * 2
+    assert found(*before, first(0, attempt="again", retry=1)) == [("missing-test", "pytest u"), ("missing-test", A)]
 
 
 def test_a_command_in_a_container_does_not_know_that_its_job_is_a_retry():
@@ -132,7 +132,7 @@ def test_a_failed_job_that_buildkite_did_not_retry_counts():
 
 def test_a_plan_that_names_a_shard_beyond_its_count_loses_that_shards_tests():
     command = planned(CUT, [0, 1])
-    assert found(part(0, [A], [B], of=command, count=1)) == [("missing-test", CUT)]
+    assert found(part(0, [A], [B], of=command, count=1)) == [("missing-test", B)]
 
 
 def test_manifests_that_were_left_out_get_a_note():

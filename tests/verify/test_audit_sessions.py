@@ -28,7 +28,7 @@ def test_a_correct_build_says_what_it_proved(project, step):
 def test_collect_own_leaves_the_collections_unproved(project, step):
     step.entry["collect"] = "own"
     jobs = passed(step.build())
-    assert found(project, jobs[0].folder) == [("missing-shard", None), ("missing-test", "x")]
+    assert found(project, jobs[0].folder) == [("missing-shard", None), ("missing-test", B)]
     assert not gathered(project, jobs).json("audit")["steps"][0]["collections_proved"]
     for output_format in ([], ["--format", "markdown"]):
         assert "collect: own" in " ".join(project.run("audit", *output_format).stdout.split())
@@ -38,10 +38,11 @@ def test_an_agent_that_collects_fewer_cases(project, step):
     for file in "ab":
         step.tests(file, f"@pytest.mark.parametrize('gpus', [1, 2, 4][: 3 - 2 * {SHARD}])\ndef test_1(gpus): pass")
     assert found(project, *logs(project, passed(step.build()))) == [
-        ("different-collections", "x"),
-        ("missing-test", "x"),
+        ("different-collections", f"{A}::test_1"),
+        ("different-collections", f"{B}::test_1"),
+        ("missing-test", f"{B}::test_1"),
     ]
-    assert "different tests: 6 on shard 0 but 2 on shard 1" in project.run("audit", "logs", status=1).stdout
+    assert "has 3 cases on shard 0 but 1 case on shard 1" in project.run("audit", "logs", status=1).stdout
 
 
 @pytest.mark.parametrize("collect", ["all", "own"])

@@ -101,7 +101,7 @@ def test_a_shard_that_left_nothing_is_missing(retried, evidence):
 def test_the_units_of_a_shard_that_left_nothing_are_missing(retried, evidence):
     retried.lose("s1r0", "s1r1", "s1r2")
     said = messages(retried, *evidence(retried))
-    assert set(said) == {None, ONE, TWO, CUT}
+    assert set(said) == {None, ONE, TWO, CUT, f"{B}::test_x"}
     assert said[ONE] == f"missing-test: `{ONE}` was claimed on shard 1, and nothing shows that it ran"
 
 
