@@ -1,4 +1,4 @@
-"""Shards real suites: collection beside pytest-split, and networkx's tests. Needs the `bench` extra."""
+"""Shards suites: collection beside pytest-split, the size of manifests, and networkx. Needs the `bench` extra."""
 
 import argparse
 import importlib.util
@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import SHARDPLAN, measure
 
 from shardplan.runners import ids
+from shardplan.runtime.ownership import digested
 
 SHARDS = 4
 FILES = 1000
@@ -23,21 +24,21 @@ PASSED_OR_FAILED = (0, 1)  # A test that fails still shows which shard ran it.
 PYTEST = "pytest -p no:cacheprovider -p no:hypothesispytest"
 
 
-def plan(folder: Path, command: str, timings: str) -> None:
+def plan(folder: Path, command: str, timings: str, shards: int = SHARDS) -> None:
     """Writes a pipeline whose one step runs the command, and shards it."""
     (folder / ".buildkite").mkdir()
     (folder / ".buildkite/pipeline.yml").write_text(f"steps:\n- key: tests\n  command: {command}\n")
     measure(folder, *SHARDPLAN, "import", timings, "--step", "tests")
-    measure(folder, *SHARDPLAN, "balance", "--shards", SHARDS, "--write")
+    measure(folder, *SHARDPLAN, "balance", "--shards", shards, "--write")
 
 
-def write_empty_tests(folder: Path) -> dict[str, int]:
+def write_empty_tests(folder: Path, files: int = FILES) -> dict[str, int]:
     """Returns a made-up time for each test."""
     (folder / "t").mkdir()
     functions = [f"test_{number}" for number in range(TESTS_PER_FILE)]
     source = "".join(f"def {function}(): pass\n" for function in functions)
     seconds = {}
-    for number in range(FILES):
+    for number in range(files):
         file = f"t/test_{number}.py"
         (folder / file).write_text(source)
         for function in functions:
@@ -67,6 +68,21 @@ def collection(folder: Path) -> None:
         print(f"  collect: {collect}: {ours:.1f} s, {ours / peer:.2f} times as long", flush=True)
 
 
+def manifests(top: Path) -> None:
+    """One shard's manifest and log, as the suite and the count grow together."""
+    for shards in (2, 20, 200):
+        folder = top / str(shards)
+        folder.mkdir()
+        seconds = write_empty_tests(folder, files=10 * shards)
+        (folder / ".test_durations").write_text(json.dumps(dict.fromkeys(seconds, 1)))
+        plan(folder, f"{PYTEST} t -q", ".test_durations", shards)
+        script = measure(folder, *SHARDPLAN, "run", "--step", "tests", "--shard", 1, "--dry-run").output
+        log = measure(folder, "bash", "-c", script).output
+        (manifest,) = (folder / "shardplan-manifests").iterdir()
+        sizes = f"manifest {manifest.stat().st_size:,} bytes, log {len(log):,} bytes"
+        print(f"one of {shards} shards of {len(seconds):,} tests: {sizes}", flush=True)
+
+
 def tests_run_by_shards(folder: Path) -> Counter[str]:
     """How many times each test ran, by the shards' manifests."""
     runs: Counter[str] = Counter()
@@ -89,7 +105,7 @@ def run_shards(folder: Path, label: str) -> None:
 
     listed = measure(folder, *PYTEST.split(), "networkx", "--collect-only", "-q").output
     names, _, _summary = listed.partition("\n\n")
-    whole = Counter(names.splitlines())
+    whole = Counter(map(digested, names.splitlines()))
     (folder / "whole.txt").write_text(listed)
     audit = json.loads(measure(folder, *SHARDPLAN, "audit", "--baseline", "whole.txt", "--json").output)
     print(
@@ -125,10 +141,10 @@ def networkx(folder: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["collection", "networkx"], help="run one part")
+    parser.add_argument("--only", choices=["collection", "manifests", "networkx"], help="run one part")
     only = parser.parse_args(argv).only
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each run would compile the tests again.
-    for part in (collection, networkx):
+    for part in (collection, manifests, networkx):
         if only in (None, part.__name__):
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder))
