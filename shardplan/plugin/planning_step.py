@@ -4,7 +4,6 @@ import json
 import os
 import re
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,11 @@ from shardplan.model.step import Plugin
 from shardplan.plugin import agent_cli
 from shardplan.plugin.options import PluginOptions
 from shardplan.plugin.uploading import CannotPlan
+from shardplan.runtime.collection import SHORTEST_SECRET, is_redacted
 from shardplan.safety.plugins import short_name
 from shardplan.workspace import Workspace
 
 _PASSED_TO_THE_AUDIT = ("api-url", "settings")
-# The agent's own defaults for what it keeps out of logs.
-_REDACTED_VARIABLES = (
-    "*_PASSWORD,*_SECRET,*_TOKEN,*_PRIVATE_KEY,*_SSH_KEY,*_ACCESS_KEY,*_SECRET_KEY,*_CONNECTION_STRING,*_API_KEY"
-)
-_SHORTEST_SECRET = 6
 _URL_WITH_A_PASSWORD = re.compile(r"://[^\s/@]*:[^\s@]+@")
 _FILLED_IN_AT_UPLOAD = re.compile(r"(?<![$\\])(?:\$\$)*\$\{?(\w+)")
 
@@ -153,12 +148,11 @@ def _secrets_of_the_job() -> dict[str, str]:
 
 
 def _is_a_secrets_name(name: str) -> bool:
-    patterns = f"{_REDACTED_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
-    return any(fnmatchcase(name, pattern) for pattern in [*patterns, *_secrets_of_the_job()])
+    return is_redacted(name) or name in _secrets_of_the_job()
 
 
 def _is_a_secret(name: str, value: str) -> bool:
-    return len(value) >= _SHORTEST_SECRET and _is_a_secrets_name(name)
+    return len(value) >= SHORTEST_SECRET and _is_a_secrets_name(name)
 
 
 def _holds_a_secret(value: Any) -> bool:

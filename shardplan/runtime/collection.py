@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SECRET_VARIABLES = (
     "*_PASSWORD,*_SECRET,*_TOKEN,*_PRIVATE_KEY,*_SSH_KEY,*_ACCESS_KEY,*_SECRET_KEY,*_API_KEY,*_CONNECTION_STRING"
 )
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 # These limit how much of its neighbour's part a manifest names.
 _NAMES_PER_OWN_TEST = 2
 _NAMES_IN_ANY_CASE = 20
@@ -127,9 +127,9 @@ def _fewest_names(tests: list[str], sizes: Counter[str]) -> list[str]:
 
 
 def secret_values() -> list[str]:
+    return [value for name, value in os.environ.items() if is_redacted(name) and len(value) >= SHORTEST_SECRET]
+
+
+def is_redacted(variable: str) -> bool:
     patterns = f"{_SECRET_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
-    found = []
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and any(fnmatchcase(name, pattern) for pattern in patterns):
-            found.append(value)
-    return found
+    return any(fnmatchcase(variable, pattern) for pattern in patterns)
