@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -29,7 +30,7 @@ _MOVES_SNAPSHOTS = ("get_location", "get_file_basename", "_get_file_basename")
 _STATUS = {"exitstatus", "testsfailed", "testscollected", "shouldfail", "shouldstop"}
 _RESULT = {"exitstatus", "testsfailed", "stats"}
 _STOPS = re.compile(r"(pytest\.(exit|fail)|sys\.exit|os\._exit|exit|quit)")
-_PASSES_THE_STATUS_ON = re.compile(r"(sys\.|os\._)exit\((int\()?[\w.]*exitstatus\)+")
+_THE_STATUS = re.compile(r"(int\()?[\w.]*exitstatus\)?")
 _NOTHING_COLLECTED = re.compile(r"[\w.]*exitstatus (==|is) (5|[\w.]*NO_TESTS_COLLECTED)")
 _FAILED = re.compile(r"[\w.]*(exitstatus|testsfailed)( (!=|>) (0|[\w.]*OK)| == (1|[\w.]*TESTS_FAILED))?")
 _EMPTY = re.compile(r"\[\]|\{\}|(\w+\.)?(list|dict|set|deque|Counter|OrderedDict)\(\)|(\w+\.)?defaultdict\(.*\)")
@@ -43,20 +44,24 @@ _PURE_METHODS = {*dir(str), *dir(list), *dir(dict), *dir(set), "decode"}
 _PURE_IMPORTS = re.compile(
     r"(os\.(path|environ|listdir|walk|scandir)|sys\.std(out|err)|json\.(dumps|loads?)|shutil\.(which|disk_usage)|pathlib|time"
     r"|datetime|math|re|logging|warnings|gc|textwrap|collections|statistics|itertools|operator|platform|glob|traceback"
-    r"|pprint|contextlib|typing|tabulate|rich|psutil|tracemalloc)\b"
+    r"|pprint|contextlib|typing|tabulate|rich|psutil|tracemalloc|asyncio\.(run|sleep|gather)|sqlite3)\b"
 )
 _LOOKS_OR_PRINTS = re.compile(
     r"(get|has|is_|read|iter|with_|print)\w*|\w*memory_\w+|exists|r?glob|resolve|absolute|expanduser|joinpath|relative_to"
-    r"|stat|total_seconds|strftime|isoformat|most_common|poll|group|match|search|device_count"
-    r"|write_(line|sep)|line|sep|section|ensure_newline|flush|debug|info|warn(ing)?|error|exception|critical"
+    r"|stat|total_seconds|strftime|isoformat|most_common|poll|group|match|search|device_count|active_children|cursor"
+    r"|write_(line|sep)|add_(row|column)|line|sep|section|ensure_newline|flush|debug|info|warn(ing)?|error|exception|critical"
 )
 _CLEANS_UP = re.compile(
     r"(close|stop|kill|terminate|shutdown|clean|tear_?down|destroy|dispose|remove|delete|drop|rm|unlink|clear|reset|restore"
-    r"|undo|disconnect|unregister|cancel|quit|wait|empty_cache|synchronize)(up|tree|dirs?|all|pg)?(_\w+)?"
+    r"|undo|disconnect|unregister|cancel|quit|wait|empty_cache|synchronize|barrier|commit|rollback)"
+    r"(up|tree|dirs?|all|pg)?([_A-Z]\w+)?"
 )
+_EMPTIES_A_TABLE = re.compile(r"""(?i)f?["'](drop|delete|truncate) [^;]*;?["']""")
+# An assertion that a server has stopped well holds on every shard or on none.
+_ABOUT_AN_ENDING = re.compile(r"returncode|exit|status_code|(is_alive|poll|wait|stop|close|shutdown)\(")
 _TERMINAL = re.compile(r"terminal|reporter|std(out|err)|\b_?(tw|tr)\.")
 _HARMLESS_PROGRAM = re.compile(
-    r"(rm|rmdir|p?kill|killall|echo|df|nvidia-smi|docker\b[^;&|]* (rm|stop|kill|down|prune))\b[^;&|>]*"
+    r"(rm|rmdir|p?kill|killall|echo|df|nvidia-smi|docker\b[^;&|]* (rm|stop|kill|down|prune|ps|logs))\b[^;&|>]*"
 )
 
 
@@ -113,6 +118,11 @@ class Source:
                     name = alias.name.replace("*", "")
                     found[alias.asname or name or f"*{module}"] = _Import(module, name)
         return found
+
+    @cached_property
+    def called(self) -> list[str]:
+        """All that it calls, and so every class of which it makes an object."""
+        return sorted({ast.unparse(node.func) for node in self.nodes if isinstance(node, ast.Call)})
 
     def full_name(self, called: str) -> str | None:
         """A dotted name with its import spelled out. None if it starts with no import."""
@@ -175,6 +185,7 @@ class _Act(NamedTuple):
     code: str
     is_a_verdict: bool  # It fails the run or sets its status. Any other is a call that may do anything.
     conditions: tuple[str, ...]
+    depth: int  # How many calls lead to it.
 
 
 class _Reading:
@@ -184,6 +195,7 @@ class _Reading:
         self.acts: list[_Act] = []
         self.names: set[str] = set()
         self._root = root
+        self._depth = 0
         self._followed: set[ast.AST] = set()
         self._block(source, code, ())
 
@@ -205,27 +217,66 @@ class _Reading:
     def _add(self, node: ast.AST, conditions: tuple[str, ...], *, is_a_verdict: bool) -> None:
         # A shard has that status only if the whole command selects no test.
         if not any(map(_NOTHING_COLLECTED.fullmatch, conditions)):
-            self.acts.append(_Act(ast.unparse(node), is_a_verdict, conditions))
+            self.acts.append(_Act(ast.unparse(node), is_a_verdict, conditions, self._depth))
 
     def _call(self, source: Source, call: ast.Call, conditions: tuple[str, ...]) -> None:
         called = ast.unparse(call.func)
         imported = source.full_name(called)
         if _STOPS.fullmatch(imported or called):
-            if not _PASSES_THE_STATUS_ON.fullmatch(ast.unparse(call)):
+            if not _passes_the_status_on(source, call):
                 self._add(call, conditions, is_a_verdict=True)
             return
-        name = (imported or called).rpartition(".")[2]
-        module = (imported or "").removesuffix(name)
-        home = source.imported(module.rstrip(".") if module.strip(".") else module, self._root) if module else source
-        functions = [function for function in home.functions if function.name == name] if home else []
-        if len(self._followed) > _MOST_FUNCTIONS_FOLLOWED:
-            functions = []
-        for function in functions:
-            if home and function not in self._followed:
+        functions = _definitions(source, self._root, imported or called)
+        for home, function in functions:
+            if function not in self._followed:
                 self._followed.add(function)
+                self._depth += 1
                 self._block(home, function.body, conditions)
+                self._depth -= 1
         if not functions and not _is_harmless(call, called, imported):
-            self._add(call.func, conditions, is_a_verdict=False)
+            self._add(call.func, conditions, is_a_verdict=called.rpartition(".")[2].startswith("assert_"))
+
+
+def _definitions(source: Source, root: Path, called: str) -> list[tuple[Source, _Function]]:
+    """The checkout's functions that a call may mean. `called` has its import spelled out."""
+    owner, _, name = called.rpartition(".")
+    # An imported object's method is looked for in the module that it came from.
+    for module in (owner if owner.strip(".") else f"{owner}.", owner.rpartition(".")[0]):
+        if owner and module and (home := source.imported(module, root)):
+            return [(home, function) for function in home.functions if function.name == name]
+    found = [(source, function) for function in source.functions if function.name == name]
+    if owner and name not in _PURE_METHODS and not source.full_name(called):
+        found += _methods(source, root, name, source.called)
+    return found
+
+
+def _methods(source: Source, root: Path, method: str, classes: Iterable[str]) -> Iterator[tuple[Source, _Function]]:
+    for spelled in classes:
+        module, _, name = (source.full_name(spelled) or spelled).rpartition(".")
+        if not name[:1].isupper():
+            continue
+        home = source.imported(module if module.strip(".") else f"{module}.", root) if module else source
+        if home is None:
+            continue
+        for node in home.nodes:
+            if isinstance(node, ast.ClassDef) and node.name == name:
+                members = set(node.body)
+                yield from ((home, each) for each in home.functions if each.name == method and each in members)
+
+
+def _passes_the_status_on(source: Source, call: ast.Call) -> bool:
+    """A hook may keep pytest's status under another name, and exit with it later."""
+    given = [ast.unparse(argument) for argument in call.args]
+    kept_as = _last_name(call.args[0]) if call.args else ""
+    if kept_as and kept_as != "exitstatus":
+        stores = [node for node in source.nodes if _last_name(node) == kept_as and _is_stored(node)]
+        values = [node.value for node in source.nodes if kept_as in map(_last_name, _targets(node))]  # type: ignore[attr-defined]
+        given = [ast.unparse(value) for value in values] if len(values) == len(stores) else []
+    return any(map(_THE_STATUS.fullmatch, given)) and all(_THE_STATUS.fullmatch(text) or text == "0" for text in given)
+
+
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _last_name(node: ast.AST) -> str:
@@ -245,7 +296,7 @@ def _is_harmless(call: ast.Call, called: str, imported: str | None) -> bool:
         return all(ast.unparse(mode) in ("'r'", "'rb'", "'rt'") for mode in given)
     if imported is None and called == name:
         return name in _PURE_BUILTINS
-    if imported is None:
+    if imported is None or "(" in called:
         if name in _PURE_METHODS or (name == "write" and _TERMINAL.search(called)):
             return True
     elif imported.startswith(("subprocess.", "os.system")):
@@ -255,7 +306,12 @@ def _is_harmless(call: ast.Call, called: str, imported: str | None) -> bool:
         return False
     elif _PURE_IMPORTS.match(imported) and not name.startswith(("write", "touch", "rename", "symlink")):
         return True
-    return bool(_LOOKS_OR_PRINTS.fullmatch(name) or _CLEANS_UP.fullmatch(name))
+    given = [*call.args, *(word.value for word in call.keywords)]
+    if name == "execute":
+        return bool(given and _EMPTIES_A_TABLE.fullmatch(ast.unparse(given[0])))
+    # What is told the result may act on it, whatever its name.
+    is_told_the_result = any(_last_name(node) in _RESULT for value in given for node in ast.walk(value))
+    return bool(_LOOKS_OR_PRINTS.fullmatch(name) or (_CLEANS_UP.fullmatch(name) and not is_told_the_result))
 
 
 @cache
@@ -273,7 +329,7 @@ def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
     for name, code in _endings(source):
         reading = _Reading(source, root, code)
         if reading.acts:
-            why = f"runs as a session ends, and is not seen to only print or clean up (`{_start(reading)}`)"
+            why = f"runs as a session ends, and is not seen to only print or clean up (`{_start(reading.acts[0])}`)"
             yield Judge(source.path, name, why, _acts_on_success(reading, tallies))
     for function in source.functions:
         if unseen := _sees_only_a_part(source, root, function):
@@ -310,9 +366,14 @@ def _sees_only_a_part(source: Source, root: Path, function: _Function) -> str | 
         return "reads `session.items` when it holds only a shard's part"
     if name == "pytest_deselected" and any(act.is_a_verdict for act in _Reading(source, root, function.body).acts):
         return "may fail a shard for the tests that it leaves to others"
-    if name.startswith("test") and "testsfailed" in map(_last_name, ast.walk(function)):
-        return "asks whether other tests have failed"
+    if name.startswith("test") and _asks_for_the_result(function):
+        return "asks how other tests have ended"
     return None
+
+
+def _asks_for_the_result(function: _Function) -> bool:
+    names = set(map(_last_name, ast.walk(function)))
+    return "testsfailed" in names or ("stats" in names and "terminalreporter" in ast.unparse(function))
 
 
 def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: set[str]) -> Judge | None:
@@ -324,18 +385,46 @@ def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: se
     if _CHANGES_THE_ITEMS.search(ast.unparse(function)):
         return Judge(source.path, function.name, "changes `session.items` once tests run")
     if re.search(r"scope='(session|package)'", decorators):
-        teardown = _Reading(source, root, [*_after_the_yield(function), *_finalizers(function)])
+        teardown = _Reading(source, root, _teardown_of(source, root, function))
         own = list(ast.walk(function))
         if teardown.acts and teardown.names & (_RESULT | tallies | _tallies(own, own)):
-            why = f"acts on what the whole session did, in its teardown (`{_start(teardown)}`)"
+            why = f"acts on what the whole session did, in its teardown (`{_start(teardown.acts[0])}`)"
             return Judge(source.path, function.name, why, _acts_on_success(teardown, set()))
+        for act in teardown.acts:
+            if _may_judge_all_tests(act):
+                return Judge(source.path, function.name, f"judges the session in its teardown (`{_start(act)}`)")
     reading = _Reading(source, root, function.body)
     for act in reading.acts:
         asked = " ".join((*act.conditions, act.code))
         is_a_threshold = act.is_a_verdict and reading.names & tallies and (is_a_hook or re.search(r" [<>]=? ", asked))
         if is_a_threshold or (is_a_hook and re.search(r"\b(testsfailed|testscollected|session\.items)\b", asked)):
-            return Judge(source.path, function.name, f"goes by the session's other tests (`{act.code[:60]}`)")
+            return Judge(source.path, function.name, f"goes by the session's other tests (`{_start(act)}`)")
     return None
+
+
+def _may_judge_all_tests(act: _Act) -> bool:
+    """Tests reach what a session fixture checks through mocks, files and clocks too, so any check may be of them.
+
+    Code that is several calls away is the project's own, and checks its own state.
+    """
+    if not act.is_a_verdict or act.depth > 1:
+        return False
+    passes_an_error_on = act.code.startswith("raise") and not act.conditions
+    return not passes_an_error_on and not _ABOUT_AN_ENDING.search(" ".join((*act.conditions, act.code)))
+
+
+def _teardown_of(source: Source, root: Path, function: _Function) -> list[ast.AST]:
+    """With the end of each of the checkout's context managers that holds the `yield`."""
+    code = [*_after_the_yield(function), *_finalizers(function)]
+    for block in ast.walk(function):
+        if isinstance(block, ast.With) and any(isinstance(node, ast.Yield) for node in ast.walk(block)):
+            for item in block.items:
+                called = ast.unparse(getattr(item.context_expr, "func", item.context_expr))
+                for _, manager in _definitions(source, root, source.full_name(called) or called):
+                    code += _after_the_yield(manager)
+                for _, method in _methods(source, root, "__exit__", [called]):
+                    code += method.body
+    return code
 
 
 def _after_the_yield(function: _Function) -> list[ast.AST]:
@@ -363,7 +452,7 @@ def _targets(node: ast.AST) -> list[ast.expr]:
 
 def _tallies(statements: list[ast.AST], scope: list[ast.AST]) -> set[str]:
     """The names that start empty, or at nought and are then changed. Tests may add to them."""
-    stores = Counter(_last_name(node) for node in scope if isinstance(getattr(node, "ctx", None), ast.Store))
+    stores = Counter(_last_name(node) for node in scope if _is_stored(node))
     found = set()
     for statement in statements:
         for name in map(_last_name, _targets(statement)):
@@ -380,5 +469,5 @@ def _acts_on_success(reading: _Reading, tallies: set[str]) -> bool:
     return bool(calls and reading.names & (_RESULT | outcomes))
 
 
-def _start(reading: _Reading) -> str:
-    return reading.acts[0].code.partition("\n")[0][:60]
+def _start(act: _Act) -> str:
+    return textwrap.shorten(act.code, 80, placeholder=" ...")

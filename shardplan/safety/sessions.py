@@ -23,7 +23,7 @@ _CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "py
 _PYTEST_SETTINGS = re.compile(r"(?ms)^\s*\[(tool[.:])?pytest[\w.]*\].*?(?=^\[|\Z)")
 _ENTRY_POINTS = re.compile(r"""(?s)pytest11["'\]\s:=\[]*(.*?)(?:\]|\n\[|\Z)""")
 _NAMES_A_PLUGIN = re.compile(r"""(?<![\w-])-p[\s"',]*(?!no:)([\w.]+)|PYTEST_PLUGINS["']?\s*[:?+]?=\s*(\S+)""")
-_TEST_FILE_OF_NOTE = re.compile(r"pytest_plugins|testsfailed|syrupy|session\.items")
+_TEST_FILE_OF_NOTE = re.compile(r"pytest_plugins|testsfailed|terminalreporter|syrupy|session\.items")
 # Each holds a limit against all the session's tests. No warning at all is the same on every shard.
 _THRESHOLD = re.compile(
     r"""(--max-warnings|\bmax_warnings)\b(?![\s="',]+0\b)|--(?!cov-)[\w-]*fail-under\b|--(dead|dup)-fixtures"""

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from shardplan.quantities import plural
 from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file, without_case
 from shardplan.runners.paths import same_path
-from shardplan.runtime.ownership import digested
 from shardplan.verify.baseline import Baseline
 from shardplan.verify.results import StepAudit
 
@@ -52,10 +51,7 @@ def hold_against(audits: Sequence[StepAudit], baseline: Baseline) -> None:
     for name, skipped in seen.seen_tests.items():
         ours[without_case(name)][name] = skipped
     for function, cases in sorted(_in_our_spelling(baseline, seen, reported).items()):
-        # The baseline's ids are the ones that a reader knows.
-        known = {digested(name): name for name in cases}
-        seen_cases = ours[without_case(digested(next(iter(cases))))]
-        _compare(first, function, cases, {known.get(name, name): skipped for name, skipped in seen_cases.items()})
+        _compare(first, function, cases, ours[function])
 
 
 def _unlisted_tests(baseline: Baseline, seen: StepAudit) -> set[str]:
@@ -70,7 +66,7 @@ def _unlisted_tests(baseline: Baseline, seen: StepAudit) -> set[str]:
     found = set()
     for recorded in baseline.tests:
         file = file_of(recorded)
-        name = digested(with_file(recorded, spelling[file]))
+        name = with_file(recorded, spelling[file])
         if name not in seen.seen_tests and (file in whole_files or seen.unlisted.intersection(enclosing(name))):
             found.add(recorded)
     return found
@@ -85,8 +81,7 @@ def _in_our_spelling(baseline: Baseline, seen: StepAudit, reported: set[str | No
     for recorded in baseline.tests:
         file = file_of(recorded)
         name = with_file(recorded, spelling[file])
-        is_settled = file in given_to_exec or reported.intersection(enclosing(digested(name)))
-        if is_settled and digested(name) not in seen.seen_tests:
+        if name not in seen.seen_tests and (file in given_to_exec or reported.intersection(enclosing(name))):
             continue
         functions[without_case(name)][name] = recorded in (baseline.ran or ())
     return functions

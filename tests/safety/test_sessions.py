@@ -7,6 +7,12 @@ from tests.harness import SETTINGS
 FINISH = "def pytest_sessionfinish(session, exitstatus):\n    "
 JUDGE = f"seen = []\n{FINISH}if len(seen) > 3: session.exitstatus = 1\n"
 FIXTURE = "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef shared(request):\n    "
+HELPERS = """
+def cleanup(): ship()
+class Budget:
+    def __exit__(self, *error): assert len(self.calls) < 3
+    def close(self): ship()
+"""
 
 
 @pytest.fixture
@@ -40,6 +46,11 @@ def why_whole(project):
         "def pytest_collection_finish(session): session.items[:] = session.items[:2]",
         f"{FIXTURE}server = start(); yield server; assert server.save_and_exit() == 0",
         f"{FIXTURE}started = []; yield started\n    for process in started: process.terminate()",
+        f"{FIXTURE}made = []; yield made\n    for row in made: db.delete(row)\n    db.commit()",
+        f"import subprocess\n{FIXTURE}yield\n    if request.session.testsfailed: subprocess.run(['docker', 'compose', 'logs'])",
+        f"import logging\n{FINISH}for handler in logging.root.handlers: logger.removeHandler(handler)",
+        f"import os\n{FINISH}session.config.kept = int(exitstatus)\ndef pytest_unconfigure(config): os._exit(config.kept)",
+        f"import sqlite3\n{FINISH}sqlite3.connect('t.db').execute('DROP TABLE users')",
     ],
 )
 def test_code_that_only_prints_or_cleans_up_does_not_stop_a_cut(why_whole, conftest):
@@ -61,6 +72,12 @@ def test_code_that_only_prints_or_cleans_up_does_not_stop_a_cut(why_whole, conft
         ("def pytest_configure(config): config.add_cleanup(lambda: ship())", "lambda"),
         (f"{FIXTURE}yield\n    if not request.session.testsfailed: ship()", "shared"),
         (f"{FIXTURE}routes = set(); yield routes; assert len(routes) == 9", "shared"),
+        (f"{FIXTURE}api = Mock(); yield api; assert api.call_count <= 3", "shared"),
+        (f"{FIXTURE}api = Mock(); yield api; api.assert_called_once()", "shared"),
+        (f"from helpers import Budget\n{FIXTURE}with Budget() as budget: yield budget", "shared"),
+        (f"import helpers\nbudget = helpers.Budget()\n{FINISH}budget.close()", "pytest_sessionfinish"),
+        (f"{FINISH}session.config.client.stop(exitstatus)", "pytest_sessionfinish"),
+        (f"import os\n{FINISH}session.kept = exitstatus\n    session.kept += len(seen)\n    os._exit(session.kept)", "pytest_sessionfinish"),
         (f"{FIXTURE}del request.session.items[2:]", "shared"),
         ("import pytest\nskips = 0\ndef pytest_runtest_logreport(report):\n    global skips; skips += report.skipped\n    if skips > 2: pytest.exit('')", "pytest_runtest_logreport"),
         ("def pytest_collection(session):\n    yield\n    session.items.pop()", "pytest_collection"),
@@ -69,7 +86,7 @@ def test_code_that_only_prints_or_cleans_up_does_not_stop_a_cut(why_whole, conft
     ],
 )  # fmt: skip
 def test_any_other_keeps_the_command_whole_until_the_user_vouches_for_it(why_whole, conftest, name):
-    files = {"conftest.py": conftest, "helpers.py": "def cleanup(): ship()"}
+    files = {"conftest.py": conftest, "helpers.py": HELPERS}
     assert f'add "conftest.py::{name}" to steps.tests.harmless_hooks' in why_whole(files)
     assert not why_whole({SETTINGS: f"harmless_hooks: [conftest.py::{name}]"} | files)
 
@@ -93,8 +110,9 @@ def test_plugins_are_found_however_they_are_named(why_whole, files, command, env
     assert "ci/budget.py::pytest_sessionfinish" in why_whole({"ci/budget.py": JUDGE} | files, command, env=env)
 
 
-def test_a_test_that_asks_whether_others_have_failed(why_whole):
-    last = "def test_ship(request):\n    if not request.session.testsfailed: ship()"
+@pytest.mark.parametrize("failures", ["request.session.testsfailed", "plugin('terminalreporter').stats.get('failed')"])
+def test_a_test_that_asks_whether_others_have_failed(why_whole, failures):
+    last = f"def test_ship(request):\n    if not {failures}: ship()"
     assert "tests/test_z.py::test_ship" in why_whole({"tests/test_z.py": last})
 
 
