@@ -96,7 +96,10 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
     assert project.step()["commands"][:3] == ["true first", "true second", "pytest t"]
 
 
-@pytest.fixture(params=["format-2/cases", "format-2/shared-cases"])
+BEFORE_CONSENT = ["format-2/cases", "format-2/shared-cases"]
+
+
+@pytest.fixture(params=[*BEFORE_CONSENT, "format-4/cases", "format-4/shared-cases"])
 def cut_by_case(project, request):
     """What a build left of a step that parts one function's cases."""
     shutil.copytree(SAMPLES / request.param, project.root, dirs_exist_ok=True)
@@ -114,6 +117,7 @@ def test_a_builds_logs_and_manifests_are_audited_and_join_its_history(cut_by_cas
     assert {name: len(times) for name, times in cut_by_case.samples().items()} == dict.fromkeys(stored, samples)
 
 
+@pytest.mark.parametrize("cut_by_case", BEFORE_CONSENT, indirect=True)
 def test_a_step_that_parts_a_file_keeps_its_plan_only_with_consent(cut_by_case, suite):
     cut_by_case.write("pytest.ini", (SAMPLES / "format-2/cases/pytest.ini").read_bytes())
     plan = ["--shards", 2, "--timings", "timings.csv"]
@@ -125,3 +129,12 @@ def test_a_step_that_parts_a_file_keeps_its_plan_only_with_consent(cut_by_case, 
     cut_by_case.run("check")
     ran = [job.ran for job in suite.build()]
     assert sorted(map(len, ran)) == [2, 3] and len({*ran[0], *ran[1]}) == 5
+
+
+@pytest.mark.parametrize("cut_by_case", ["format-4/cases", "format-4/shared-cases"], indirect=True)
+def test_format_4_steps_read_back_with_their_ties(cut_by_case):
+    plan = cut_by_case.plan("--shards", 2, "--timings", "timings.csv", "--write")
+    assert plan["moved"] == []
+    cut_by_case.run("check")
+    jobs = read_file(cut_by_case.root / "timing_data/tests.jsonl")
+    assert {"t/b_check.py": ["t/b_check.py"]} in [run.ties for job in jobs for run in job.runs]

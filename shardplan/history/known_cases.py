@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from shardplan.model.job import Job, Run
-from shardplan.runners import ids
-from shardplan.runtime.ownership import digested
+from shardplan.runners.ids import plain_names
 
 
 def with_known_cases(jobs: list[Job]) -> list[Job]:
@@ -13,16 +12,7 @@ def with_known_cases(jobs: list[Job]) -> list[Job]:
     for job in jobs:
         for run in job.runs:
             recorded.update(run.tests, run.failed, run.cut_off, run.skipped)
-    digests = set(filter(ids.has_a_digest, recorded))
-    if not digests:
-        return jobs
-    # Files are left out, since each source may spell them from another folder.
-    known = {ids.parse(digested(name)).inside: ids.parse(name).inside for name in recorded - digests}
-    renamed = {}
-    for name in digests:
-        test = ids.parse(name)
-        if test.inside in known:
-            renamed[name] = ids.spell(test.file, known[test.inside])
+    renamed = plain_names(recorded)
     if not renamed:
         return jobs
     return [replace(job, runs=[_renamed_run(run, renamed) for run in job.runs]) for job in jobs]

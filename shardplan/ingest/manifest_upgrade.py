@@ -10,7 +10,7 @@ from shardplan.runtime.ownership import digested, digested_case
 
 _QUIET = re.compile(r"-[sxlv]*q\w*|--quiet")
 _SHOWS_OUTPUT = re.compile(r"-[qxlv]*s\w*|--capture(=no|=tee-sys)?|-[qxlv]*r\w*[AP]\w*")
-_FIXTURES_PARAMETER = re.compile(r"(?<=\w)\[.*\](?= \()")
+_FIXTURES_PARAMETER = re.compile(r"^\w+\[.*\](?= \()")
 
 
 def upgraded(old: dict[str, Any]) -> dict[str, Any]:

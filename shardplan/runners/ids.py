@@ -4,9 +4,10 @@ It is pytest's spelling. The readers of other runners' reports translate into it
 """
 
 import posixpath
+from collections.abc import Collection
 
 from shardplan.model.test_id import TestId
-from shardplan.runtime.ownership import DIGEST_OPENING, digested
+from shardplan.runtime.ownership import DIGEST_OPENING, digest_of_case, digested
 
 SEPARATOR = "::"  # For patterns that look for ids in text. Other code calls the functions below.
 
@@ -58,8 +59,21 @@ def without_case(name: str) -> str:
     return file + separator + inside.partition("[")[0]
 
 
-def has_a_digest(name: str) -> bool:
-    return DIGEST_OPENING in name and digested(name) == name
+def plain_names(names: Collection[str]) -> dict[str, str]:
+    """For each name with a digest, as manifests have, the plain id among the others that it stands for.
+
+    It keeps its own file, since each source may spell that from another folder.
+    """
+    digests = {name for name in names if DIGEST_OPENING in name and digested(name) == name}
+    if not digests:
+        return {}
+    insides = {parse(name).inside for name in names if name not in digests}
+    known = {digest_of_case(inside): inside for inside in insides}
+    found = {}
+    for name in digests:
+        if inside := known.get(name[name.rindex(DIGEST_OPENING) :]):
+            found[name] = spell(file_of(name), inside)
+    return found
 
 
 def function_name(name: str) -> str:

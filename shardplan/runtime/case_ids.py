@@ -1,4 +1,4 @@
-"""Tells whether a function's cases may have other ids on another agent. If so, no plan can part them.
+"""Tells which part of a test's name is made from parameters, and whether another agent may make other ids.
 
 Invariant: the answer rests on the tests' source and on the shape of the ids, so every agent gives the same one.
 """
@@ -15,17 +15,46 @@ from pathlib import Path
 from typing import Any
 
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/+[\w.]")
-# The modules and builtins through which code learns where, when or by whom it is run.
+# The modules and builtins through which code learns where, when or by whom it is run. A set's order differs too.
 _KNOWS_THE_AGENT = frozenset(
-    "__file__ __import__ cuda datetime faker getpass glob hash id multiprocessing open os pathlib platform psutil "
-    "random secrets shutil socket subprocess sys tempfile time uuid".split()
+    "__file__ __import__ cuda datetime faker frozenset getpass glob hash id multiprocessing open os pathlib platform "
+    "psutil random secrets set shutil socket subprocess sys tempfile time uuid".split()
 )
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
+def written_part(item: Any, function: str) -> str:
+    """The start of a function's name that its source spells out. Libraries such as ddt add parameters to it."""
+    if not hasattr(item, "cls") or item.path.suffix != ".py" or not function:
+        return function
+    written = [_words_of(str(item.path))]
+    scopes = function.split("::")
+    for at, scope in enumerate(scopes):
+        if scope in written[0]:
+            continue
+        # It may be inherited from another file.
+        code = getattr(inspect.unwrap(getattr(item, "function", item)), "__code__", None)
+        written.append(_words_of(code.co_filename if code else ""))
+        start = scope
+        while "_" in start and not any(start in words for words in written):
+            start = start.rpartition("_")[0]
+        if start != scope:
+            return "::".join([*scopes[:at], start])
+    return function
+
+
+@cache
+def _words_of(file: str) -> frozenset[str]:
+    try:
+        return frozenset(re.findall(r"\w+", Path(file).read_text(encoding="utf-8", errors="replace")))
+    except OSError:
+        return frozenset()
+
+
 def may_differ(items: Sequence[Any]) -> bool:
     """`items` are the cases of one function."""
-    if not hasattr(items[0], "callspec"):
+    definitions = {(item.parent, getattr(item, "originalname", "")) for item in items}
+    if len(definitions) > 1 or not hasattr(items[0], "callspec"):
         return True  # A plugin has named them, by rules that we do not know.
     ids = [item.name for item in items]
     if has_positional_ids(ids) or any(map(_ABSOLUTE_PATH.search, ids)):
@@ -128,6 +157,8 @@ def _words_in(code: ast.AST) -> set[str]:
             words.add(node.id)
         elif isinstance(node, ast.Attribute):
             words.add(node.attr)
+        elif isinstance(node, (ast.Set, ast.SetComp)):
+            words.add("set")
     return words
 
 

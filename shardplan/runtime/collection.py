@@ -40,7 +40,7 @@ class Names:
 
     def of_test(self, test: Test) -> str:
         inside = test.inside
-        # Libraries such as ddt write a parameter into the function's own name.
+        # A plugin's own kind of test may have any name.
         for secret in self._secrets:
             inside = inside.replace(secret, digest_of(secret))
         return f"{self.of_file(test.path)}::{inside}"

@@ -11,8 +11,9 @@ from typing import Any
 
 import pytest
 
+from .case_ids import written_part
 from .clock import now
-from .ownership import digested, digested_case, function_of
+from .ownership import digest_of_case, digested_case, function_of
 
 _REPORT_FIELD = "shardplan_fixtures"  # xdist carries a report's fields from the worker to the controller.
 _LEAST_SECONDS = 0.05  # A cheaper fixture stays in its test's time, which keeps manifests small.
@@ -119,10 +120,15 @@ class FixtureLedger:
 
 def _name_of(fixturedef: Any, request: Any) -> str:
     """For example `model[~5f0c21d7e4] (module tests/test_a.py)`. It is the same on every shard and in every build."""
-    place = digested(request.node.nodeid) if request.scope != "session" else getattr(fixturedef, "baseid", "")
-    parameter = digested_case(f"[{_parameter_text(request)}]") if hasattr(request, "param") else ""
+    place = _place_of(request.node) if request.scope != "session" else getattr(fixturedef, "baseid", "")
+    parameter = digest_of_case(f"{fixturedef.argname}[{_parameter_text(request)}]") if hasattr(request, "param") else ""
     scope = f"{request.scope} {place}".rstrip(" .")
     return f"{fixturedef.argname}{parameter} ({scope})"
+
+
+def _place_of(node: Any) -> str:
+    file, separator, inside = node.nodeid.partition("::")
+    return str(file + separator + digested_case(inside, written_part(node, function_of(digested_case(inside)))))
 
 
 def _parameter_text(request: Any) -> str:

@@ -11,17 +11,21 @@ from typing import NamedTuple
 # How the name of a unit starts that stands for a share of files which the planner could not see.
 HASHED_PART = "files by hash, part"
 
-_FUNCTION = re.compile(r"[\w.:-]*")
 DIGEST_OPENING = "[~"
 _DIGEST = re.compile(r"\[~[0-9a-f]{10}\]")
 
 
-def digested_case(inside: str) -> str:
-    """A name within a file, with a digest in place of the case's parameters, since they may hold a secret."""
-    case = _FUNCTION.sub("", inside, count=1)
-    if not case or _DIGEST.fullmatch(case):
+def digested_case(inside: str, function: str | None = None) -> str:
+    """A name within a file, with a digest in place of all that follows its function, since that may hold a secret."""
+    if function is None:
+        function = re.split(r"[^\w.:-]", inside, maxsplit=1)[0]
+    if inside == function or _DIGEST.fullmatch(inside, len(function)):
         return inside
-    return f"{inside.removesuffix(case)}{DIGEST_OPENING}{_sha256(case)[:10]}]"
+    return function + digest_of_case(inside)
+
+
+def digest_of_case(inside: str) -> str:
+    return f"{DIGEST_OPENING}{_sha256(inside)[:10]}]"
 
 
 def digested(test: str) -> str:

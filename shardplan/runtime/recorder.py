@@ -188,7 +188,14 @@ class Recorder:
         reruns.remember(self.job, self.session, self.config, self.failures)
         if session.exitstatus:
             self.job.note("failed")
+        elif (self.holdings or len(self.job.shards) > 1) and self._was_ended_early():
+            cause = "Other shards cannot know where one job would have stopped. List the command under `never_split`."
+            self.job.note("fault", f"the session was ended early, with status 0. {cause}")
         write(self.session.file(".finished"), "")
+
+    def _was_ended_early(self) -> bool:
+        outcomes = {outcome for outcome, _ in self.manifest["tests"].values()}
+        return bool(self.results) and not outcomes.isdisjoint(("crashed", "not run"))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         found = self.manifest

@@ -23,8 +23,10 @@ class Test:
         self.item = item
         self.nodeid = nodeid
         self.path: Path = item.path
-        self.inside = digested_case(nodeid.partition("::")[2])
-        self.function = function_of(self.inside)
+        inside = nodeid.partition("::")[2]
+        self.own_name = function_of(digested_case(inside))  # As a mark would name it.
+        self.function = case_ids.written_part(item, self.own_name)
+        self.inside = digested_case(inside, self.function)
 
     @cached_property
     def marks(self) -> list[Any]:
@@ -110,7 +112,7 @@ def _orders(tests: list[Test]) -> Iterator[list[Test]]:
         return
     by_word = defaultdict(list)
     for test in tests:
-        for word in {test.path.name, *test.function.split("::")}:
+        for word in {test.path.name, *test.own_name.split("::")}:
             by_word[word].append(test)
     with_ordinal = []
     with_label = defaultdict(list)
@@ -144,7 +146,7 @@ def _dependencies(tests: list[Test]) -> Iterator[list[Test]]:
     by_name = defaultdict(list)
     for test in tests:
         file = test.nodeid.partition("::")[0]
-        names = {f"{file}::{test.function}", test.function, test.function.rpartition("::")[2]}
+        names = {f"{file}::{test.own_name}", test.own_name, test.own_name.rpartition("::")[2]}
         names.update(function_of(str(mark.kwargs.get("name"))) for mark in test.marked("dependency"))
         for name in names:
             by_name[name].append(test)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from shardplan.quantities import plural
-from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file, without_case
+from shardplan.runners.ids import enclosing, file_of, is_within_a_file, plain_names, with_file, without_case
 from shardplan.runners.paths import same_path
 from shardplan.verify.baseline import Baseline
 from shardplan.verify.results import StepAudit
@@ -25,12 +25,13 @@ def hold_against(audits: Sequence[StepAudit], baseline: Baseline) -> None:
     first = audits[0]
     seen = StepAudit(first.key, first.build)
     reported: set[str | None] = set()
+    plain = plain_names([*baseline.tests, *(name for audit in audits for name in audit.seen_tests)])
     for audit in audits:
         for name, skipped in audit.seen_tests.items():
-            seen.see_test(name, skipped=skipped)
+            seen.see_test(plain.get(name, name), skipped=skipped)
         seen.seen_names |= audit.seen_names
         seen.unlisted |= audit.unlisted
-        reported.update(finding.test for finding in audit.findings)
+        reported.update(plain.get(finding.test or "", finding.test) for finding in audit.findings)
         for text in audit.needs_logs:
             audit.add("no-evidence", f"a baseline needs the test ids of `{text}`; give the logs of `pytest -v`", text)
     if not seen.seen_tests and not seen.seen_names and not seen.unlisted:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from shardplan.model.finding import AuditCode, AuditFinding
-from shardplan.runtime.ownership import digested
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class StepAudit:
     commands: int = 0  # Shown only as wholes, by logs.
     uncompared: set[str] = field(default_factory=set)  # The commands whose manifests hold no whole collection.
     # What a baseline is held against.
-    seen_tests: dict[str, bool] = field(default_factory=dict)  # By a manifest's id: was it only ever skipped?
+    seen_tests: dict[str, bool] = field(default_factory=dict)  # For each id, whether it was only ever skipped.
     seen_names: set[str] = field(default_factory=set)
     unlisted: set[str] = field(default_factory=set)  # Folders, files and tests that ran where no outcome was kept.
     needs_logs: list[str] = field(default_factory=list)  # The commands whose logs would list those.
@@ -66,7 +65,6 @@ class StepAudit:
             self.notes.append(sentence)
 
     def see_test(self, name: str, *, skipped: bool) -> None:
-        name = digested(name)
         self.seen_tests[name] = skipped and self.seen_tests.get(name, True)
 
     def set_forecasts(self, test_s: Sequence[float]) -> None:

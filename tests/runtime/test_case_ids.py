@@ -26,6 +26,10 @@ MAKERS = {
         def value(request): return request.param
         def test_each(value): ran(value[-1])
         """,
+    "a set": """
+        @pytest.mark.parametrize("value", [f"{place}{value}" for place, value in enumerate({"0", "1", "2", "3"})])
+        def test_each(value): ran(value[-1])
+        """,
     "a hook": """
         def pytest_generate_tests(metafunc):
             metafunc.parametrize("value", [os.getenv("AGENT") + f"-n.{number}" for number in range(4)])

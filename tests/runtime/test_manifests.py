@@ -73,14 +73,19 @@ def test_no_secret_reaches_a_manifest_or_the_log(step):
         @pytest.mark.parametrize("url", [f"https://ci:{HIDDEN}@hub", "plain"])
         class TestHub:
             def test_1(self, client, url): pass
-        globals()[f"test_made_{KNOWN}"] = lambda: None
+        def test_made(): pass
+        globals()[f"test_made_0_{HIDDEN.replace('-', '_')}"] = lambda: None
+        globals()[f"TestHub_0_{HIDDEN.replace('-', '_')}"] = type("Made", (), {"test_2": lambda self, slow: None})
+        @pytest.fixture(scope="class")
+        def slow(): time.sleep(0.06)
+        globals()[f"test{KNOWN}"] = lambda: None
         """)  # fmt: skip
-    secrets = {"ANY_NAME": "hunter2hunter2", "HUB_TOKEN": "opensesame"}
+    secrets = {"ANY_NAME": "hunter2-hunter2", "HUB_TOKEN": "opensesame"}
     (job,) = passed([step.shard(0, "pytest -q tests --deselect=$ANY_NAME", **secrets)])
     (manifest,) = job.manifests
-    assert (len(manifest["tests"]), len(manifest["fixtures"]), job.logged) == (3, 1, [manifest])
-    assert not any(secret in job.output + json.dumps(manifest) for secret in secrets.values())
-    assert digested("tests/test_a.py::TestHub::test_1[hunter2hunter2-plain]") in manifest["tests"]
+    assert (len(manifest["tests"]), len(manifest["fixtures"]), job.logged) == (6, 2, [manifest])
+    assert not any(secret in job.output + json.dumps(manifest) for secret in ("hunter2", "opensesame"))
+    assert digested("tests/test_a.py::TestHub::test_1[hunter2-hunter2-plain]") in manifest["tests"]
     lines = job.output.splitlines()
     assert lines[next(at for at, line in enumerate(lines) if line.startswith("shardplan-manifest 1/")) - 1].startswith(
         "--- "

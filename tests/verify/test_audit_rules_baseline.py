@@ -130,7 +130,7 @@ def test_a_log_shows_the_tests_of_a_whole_command_and_which_were_skipped():
 def test_a_log_that_spells_a_manifests_test_in_another_way_does_not_add_a_case():
     manifest = part(0, [digested(f"{A}[1]")], of=planned(CUT, [0]), count=1)
     result = audit(manifest, log(None, *ran(0, CUT, f"repo/{A}[1]")))
-    assert result.seen_tests == {digested(f"{A}[1]"): False}
+    assert held(result, [f"{A}[1]", f"{A}[2]"])[-1] == ("missing-test", f"{A}[2]")
 
 
 JUNIT = """

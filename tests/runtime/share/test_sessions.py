@@ -142,6 +142,12 @@ def test_after_a_failure_a_script_leaves_new_files_to_their_owners(step):
     assert other.ran[:2] == ["b1", "b2"] and len(other.ran) > 2
 
 
+def test_a_session_that_is_ended_with_status_0_fails_and_leaves_the_rest_to_others(step):
+    step.tests("b", "def test_1(): pytest.exit('enough', returncode=0)")
+    first, second = step.pytest(1), step.pytest(0)
+    assert (first.status, second.status, second.ran) == (78, 0, ["a1", "a2"]) and "ended early" in first.output
+
+
 def test_a_shard_that_stops_at_a_failure_claims_nothing_more(step):
     step.tests("b", "def test_1(): assert False")
     assert step.pytest(0, "pytest -x tests").status == 1

@@ -1,0 +1,1 @@
+split_within: [a_check.py]
