@@ -9,10 +9,18 @@ import click
 from shardplan.cli.options import exclude_option, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
+from shardplan.execution.arguments import refuse_other_tests
 from shardplan.execution.committed import committed_jobs
 from shardplan.execution.listing import match_files, run_lister
 from shardplan.execution.parts import Parts, assign_names
-from shardplan.execution.patterns import Reading, inseparable, reading_of, words_for_runner
+from shardplan.execution.patterns import (
+    Reading,
+    inseparable,
+    reading_of,
+    refuse_what_a_shell_expands,
+    runner_call,
+    words_for_runner,
+)
 from shardplan.execution.record import Record, command_text
 from shardplan.execution.runner_line import RunnerLine
 from shardplan.execution.running import run_part
@@ -72,6 +80,8 @@ def command(
     reading = read_as or reading_of(runner)
     listing = words_for_runner(match_files(globs) if globs else run_lister(listers[0]), reading)
     line.refuse_options(listing)
+    refuse_other_tests(*runner_call(runner))
+    refuse_what_a_shell_expands(runner, listing)
 
     matching = inseparable(listing, reading)
     groups = in_whole_files(matching, workspace.config.for_step(os.environ.get("BUILDKITE_STEP_KEY", "")))

@@ -1,15 +1,17 @@
 """Runners that read a name as a pattern. Such a name may miss its own file, or match another shard's too."""
 
-import json
+import glob
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
 
 from shardplan import shell
 from shardplan.errors import InputError
+from shardplan.execution.arguments import TAKE_EXACT_NAMES, in_package
 from shardplan.execution.listing import Listing
 from shardplan.shell.programs import past_options, unwrapped
 
@@ -26,7 +28,6 @@ _READINGS: dict[str, Reading] = {
     "go": "path",
     "gotestsum": "path",
 }
-_TAKE_EXACT_NAMES = ("--project", "--projects", "--selectProjects")
 _PACKAGE_MANAGERS = ("npm", "yarn", "pnpm")
 _VERBS = ("run", "run-script", "exec", "dlx")
 _HARMLESS_OPTIONS = ("--", "-s", "--silent", "-y", "--yes")  # Others may choose another package's script.
@@ -39,24 +40,34 @@ _JAVASCRIPT = re.compile(r"\.([cm]?[jt]sx?|vue|svelte|coffee)(:\d+){0,2}$", re.I
 _SPECIAL_IN_A_REGEX = re.compile(r"[][(){}*?+|^$\\]|^-")
 _SPECIAL_IN_A_GLOB = re.compile(r"[][{}*?\\]|[@+!]\(|\(.*\||^!")
 _SPECIAL_IN_EITHER = re.compile(r"[][(){}*?+|^$\\]|^!")
+_GETS_QUOTES = re.compile(r"""[\s"#$&'()*;<>?\\`|~]""")
+_BRACE_LIST = re.compile(r"\{.*(,|\.\.).*\}")
 _SAY_HOW = "Call jest, vitest or playwright directly, or say how names are read with --read-as."
 
 
+def _calls(words: Sequence[str]) -> list[tuple[str, ...]]:
+    """The runner's line, and what each launcher or script on the way makes of it. The last is the runner's own."""
+    calls = [tuple(words)]
+    while len(calls) <= _MOST_SCRIPTS and (inner := _inner_call(unwrapped(calls[-1]))):
+        calls.append(inner)
+    return calls
+
+
+def runner_call(words: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The runner's program, and all its arguments. `words` are those of the runner's line."""
+    program, *arguments = unwrapped(_calls(words)[-1])
+    return _VERSION_OR_ENDING.sub("", Path(program).name), tuple(arguments)
+
+
 def reading_of(words: Sequence[str]) -> Reading | None:
-    """`words` are those of the runner's line."""
-    call = unwrapped(tuple(words))
-    for _ in range(_MOST_SCRIPTS):
-        if not (inner := _inner_call(call)):
-            break
-        call = unwrapped(inner)
-    program = _VERSION_OR_ENDING.sub("", Path(call[0]).name)
+    program, call = runner_call(words)
     if program == "node" and "--test" in call:
         return "glob"
     if program not in _READINGS:
         return None
     if {"--runTestsByPath", "--run-tests-by-path"} & set(call):
         return "path"
-    if "{}" in call and call[call.index("{}") - 1] in _TAKE_EXACT_NAMES:
+    if "{}" in call and call[call.index("{}") - 1] in TAKE_EXACT_NAMES:
         return "path"
     return _READINGS[program]
 
@@ -72,15 +83,19 @@ def _inner_call(call: tuple[str, ...]) -> tuple[str, ...]:
         return script if script and "node_modules/" in script[0] else ()
     if program not in _PACKAGE_MANAGERS:
         return ()
-    words = [word for word in call[1:] if word not in _HARMLESS_OPTIONS]
+    words = list(call[1:])
+    if program == "npm":
+        # npm keeps each option before `--` for itself. yarn and pnpm may pass even the `--` on.
+        dashes = words.index("--") if "--" in words else len(words)
+        own = [word for word in words[:dashes] if word not in _HARMLESS_OPTIONS]
+        if any(word.startswith("-") for word in own):
+            return ()
+        words = own + words[dashes + 1 :]
+    words = list(dropwhile(_HARMLESS_OPTIONS.__contains__, words))
     verb = words.pop(0) if words and words[0] in _VERBS else ""
+    words = list(dropwhile(_HARMLESS_OPTIONS.__contains__, words))
     if not words or words[0].startswith("-"):
         return ()
-    if program == "npm":
-        # npm keeps each option before `--` for itself.
-        own = call[: call.index("--")] if "--" in call else call
-        if any(word.startswith("-") and word not in _HARMLESS_OPTIONS for word in own):
-            return ()
     if verb in ("exec", "dlx"):
         return tuple(words)
     return (*_script_call(words[0]), *words[1:])
@@ -88,14 +103,23 @@ def _inner_call(call: tuple[str, ...]) -> tuple[str, ...]:
 
 def _script_call(name: str) -> tuple[str, ...]:
     """The last call of the script, which gets the arguments. With no such script, yarn and pnpm run a program."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "package.json").is_file():
-            try:
-                script = json.loads((folder / "package.json").read_bytes())["scripts"][name]
-                return shell.calls(script)[-1].words
-            except (OSError, ValueError, LookupError, TypeError):
-                break
-    return (name,)
+    try:
+        return shell.calls(in_package("scripts")[name])[-1].words
+    except (ValueError, LookupError, TypeError):
+        return (name,)
+
+
+def refuse_what_a_shell_expands(words: Sequence[str], listing: Listing) -> None:
+    """npm, npx and yarn hand their arguments to a shell, and do not quote one for its brackets or braces."""
+    if not any(Path(word).name in ("npm", "npx", "yarn") for call in _calls(words) for word in call):
+        return
+    for name, word in listing.items():
+        if _GETS_QUOTES.search(word):
+            continue
+        # A glob that matches nothing stays as it is.
+        if _BRACE_LIST.search(word) or ("[" in word and set(glob.glob(word)) - {word}):  # noqa: PTH207
+            hint = "Call the runner directly, as in node_modules/.bin/mocha, or rename the file."
+            raise InputError(f"the shell that npm or yarn starts would expand {name!r} to other names", hint=hint)
 
 
 def words_for_runner(listing: Listing, reading: Reading | None) -> Listing:

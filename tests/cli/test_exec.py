@@ -442,6 +442,8 @@ SCRIPTS = {
     "unit": "npm run inner",
     "inner": "vitest run",
     "loop": "yarn loop",
+    "all": "jest src",
+    "no-e2e": "jest --testPathIgnorePatterns e2e",
 }
 
 
@@ -519,6 +521,56 @@ def test_every_job_refuses_a_name_that_may_not_run(step, line, name, said):
 )
 def test_the_runner_is_found_behind_launchers_and_package_scripts(web, line, reading):
     assert reading_of(line.split()) == reading
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("npm run no-e2e -- {}", "as values of --testPathIgnorePatterns"),
+        ("npx jest --ci --reporters=default {}", "as values of --reporters"),
+        ("jest --setup-files a.js b.js {}", "as values of --setup-files"),
+        ("playwright test --project chromium {}", "as values of --project"),
+        ("vitest run --project {}", "as values of --project"),
+        ("npm run all -- {}", "argument 1 of jest"),
+        ("jest --bail 1 {}", "argument 2 of jest"),
+        ("jest {} --testPathPatterns=src", "argument 2 of jest"),
+        ("vitest run --coverage src {}", "argument 3 of vitest"),
+        ("playwright test --project=chromium e2e {}", "argument 3 of playwright"),
+        ("mocha --recursive test {}", "argument 2 of mocha"),
+        ("node --test test/a.js {}", "argument 2 of node"),
+        ("pnpm run inner -- {}", "ignores the names after --"),
+        ("npx playwright test -- {}", "ignores the names after --"),
+        ("jest --shard=1/2 {}", "shard option"),
+        ("mocha {}", "`spec`"),
+        ("jest --coverage {}", "--coverageThreshold={}"),
+        ("npx mocha --config other.json {}", "would expand 'm/[id].js'"),
+        ("yarn run inner {}", "would expand 'm/[id].js'"),
+        ("jest --ci --config jest.config.js {}", None),
+        ("jest --coverage --coverageThreshold={} -w 2 {}", None),
+        ("jest --reporters=default --reporters=jest-junit --runTestsByPath {}", None),
+        ("npm run no-e2e -- --ci {}", None),
+        ("jest {} --test-path-ignore-patterns a b", None),
+        ("jest --selectProjects {}", None),
+        ("vitest run --project web --coverage.provider v8 --dir src {}", None),
+        ("playwright test --project=chromium --workers 2 {}", None),
+        ("pnpm mocha --config other.json -s 100 -r setup.js --exit {}", None),
+        ("node --import tsx --test {}", None),
+    ],
+)
+def test_only_the_names_may_choose_a_shards_files(step, web, project, monkeypatch, line, said):
+    project.write(".mocharc.yml", "spec: test")
+    project.write("other.json", '{"reporter": "spec"}')
+    project.write("jest.config.js", "module.exports = {coverageThreshold: {global: {lines: 90}}}")
+    for name in ("m/[id].js", "m/i.js", "m/(a).js"):
+        project.write(name, "")
+    project.write(f"bin/{line.split()[0]}", "#!/bin/sh\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(project.root / "bin"), prepend=":")
+    step.become(1, 2)
+    files = ["--files", "m/i.js" if line.startswith("node") else "m/*"]
+    if said:
+        assert said in step.refuses(*files, runner=line.split())
+    else:
+        project.run("exec", *files, "--", *line.split())
 
 
 # Real runners
