@@ -147,15 +147,13 @@ def _inheriting_mirrors(fields: Fields) -> list[Fields]:
 
 
 def _parts_files_over_s(step: Step, fields: Fields, *, is_automatic: bool) -> float | None:
-    """A mirror with no commands of its own runs its step's plan, so that plan parts no file if either says no."""
+    """A mirror with no commands of its own runs its step's plan. It can say no, but not to its step's variable."""
     if step.parent and step.inherits_commands:
         return step.parent.parts_files_over_s
-    for mirror in _inheriting_mirrors(fields):
-        if not mirror.get("automatic_shard", True) and _LONG_FILE_VARIABLE not in env_of(mirror):
-            return None
     has_own_env = not step.parent or "env" in step.field_lines
     limit = env_of(fields).get(_LONG_FILE_VARIABLE) if has_own_env else None
-    if limit is None and not is_automatic:
+    mirrors_agree = all(mirror.get("automatic_shard", True) for mirror in _inheriting_mirrors(fields))
+    if limit is None and not (is_automatic and mirrors_agree):
         return None
     try:
         return parse_duration(limit or _LONG_FILE)

@@ -211,6 +211,9 @@ OWN = {"commands": ["pytest t"]}
         ({"automatic_shard": True, "mirror": {"amd": {"env": {"A": "b"}}}}, [True, True]),
         ({"default": True, "mirror": {"amd": {"automatic_shard": False}}}, [False, False]),
         ({"mirror": {"amd": {"automatic_shard": True}}}, [False, False]),
+        ({"automatic_shard": False, "env": AGREED, "mirror": {"amd": {"automatic_shard": False}}}, [True, True]),
+        ({"automatic_shard": False, "env": AGREED, "mirror": {"amd": OWN}}, [True, False]),
+        ({"automatic_shard": False, "mirror": {"amd": {"env": AGREED, **OWN}}}, [False, True]),
         ({"default": True, "mirror": {"amd": {"automatic_shard": False, **OWN}}}, [True, False]),
         ({"mirror": {"amd": {"automatic_shard": True, **OWN}}}, [False, True]),
     ],
@@ -238,6 +241,13 @@ def test_the_consent_holds_for_a_file_that_grows_long_later(project, options):
     assert parted(project.plan("--budget", "20m", "--write", *options)) == {LONG}
     project.write(SETTINGS, "never_split: [tests/t/test_long.py]")
     assert not parted(project.plan("--budget", "20m", status=1))
+
+
+def test_a_mirrors_never_split_outranks_its_steps_variable(project):
+    vllm_step(project, automatic_shard=False, env=AGREED, mirror={"amd": {"automatic_shard": False}})
+    record(project)
+    project.write(SETTINGS, "steps: {amd-tests: {never_split: [test_long.py]}}")
+    assert parted_in_family(project, "--shards", 2) == [False, False]
 
 
 def test_a_limit_that_is_no_time_is_refused_with_its_place(project):

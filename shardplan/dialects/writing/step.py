@@ -114,7 +114,7 @@ class StepEdit:
         for key, value in self.file.dialect.take_over_fields.items():
             if present.get(key) is not value:
                 self._set(key, value)
-        if self.step.other_sharder or self.step.parts_files_over_s:
+        if self.step.parts_files_over_s and not (self.step.parent and self.step.inherits_commands):
             for name, value in self.file.dialect.take_over_env.items():
                 if name not in env_of(present):
                     set_variable(self.editor, self.source, name, value)
