@@ -1,7 +1,7 @@
 """What pytest-reportlog writes: a line for each phase of each test. Nothing in it times the session's start."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -75,7 +75,7 @@ def _read(file: TimingFile, context: Context) -> list[Job]:
     # Between two logs that were joined, any time may have passed.
     if moments and sessions == 1 and times.are_all_kept:
         busy_s = max(moments) - min(moments)
-        run = with_session(run, busy_s, busy_s)
+        run = replace(with_session(run, busy_s, busy_s), startup_s=None)  # The gaps between tests are no start-up.
     return context.jobs_of_report(file, run, "pytest-reportlog", day_at(min(moments, default=None)))
 
 

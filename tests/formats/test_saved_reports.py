@@ -26,7 +26,7 @@ def tenths(times, prefix="tests/test_a.py::"):
         ("pytest.ctrf.json", 0.2, 1.06, None),
         ("xdist.ctrf.json", 0.2, 1.52, 0.85),
         ("pytest.report.json", 0.1, 1.19, None),  # It lists only the last attempt.
-        ("xdist.log.jsonl", 0.2, 0, 0.85),  # It does not time collection.
+        ("xdist.log.jsonl", 0.2, None, 0.85),  # It does not time collection.
     ],
 )
 def test_pytests_plugins_give_the_same_times(sample, reruns_s, startup_s, wall_s):
