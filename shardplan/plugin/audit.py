@@ -75,6 +75,8 @@ def run(options: PluginOptions) -> int:
         if why_no_logs and proofs.is_empty and not expected[key].manifests and not proofs.never_ran:
             unaudited.append(f"`{key}`")
             continue
+        if why_no_logs and proofs.is_empty and not proofs.never_ran and not from_planner:
+            _require_uploads(next(step for step in steps if step.key == key), why_no_logs)
         audit = _audit(key, build, proofs, expected[key])
         if why_no_logs:
             unaudited += _take_out_what_needs_logs(audit)
@@ -112,6 +114,14 @@ def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expecte
     if not expected:
         raise InputError("there is no sharded step to audit", hint="Name the file that has them in `pipeline`.")
     return expected
+
+
+def _require_uploads(step: Step, why_no_logs: str) -> None:
+    """Without this, a good build would be said to have lost its shards."""
+    if not any(MANIFEST_FOLDER in path for path in step.artifact_paths):
+        message = f"`{step.key}` cannot be audited: it uploads no manifest. Its job logs have them, but {why_no_logs}"
+        hint = f'Add "**/{MANIFEST_FOLDER}/*.json" to its `artifact_paths`.'
+        raise InputError(message, place=f"{step.path}:{step.line}", hint=hint)
 
 
 def _add_artifacts(collector: Collector, *, are_needed: bool) -> None:

@@ -135,6 +135,13 @@ def test_the_audit_fails_a_build_that_lost_or_doubled_tests(ci, new_build, api, 
     assert all(said in part for part in audited.text.split("whole, build")), audited.text
 
 
+def test_a_checked_in_audit_with_no_way_to_see_manifests_asks_for_one(ci, new_build):
+    ci.write("own.yml", "steps:\n  - {key: own, command: pytest t}\n")
+    ci.run("balance", "own.yml", "--shards", 2, "--write")
+    audited = new_build().run(planner(mode="audit", pipeline="own.yml"))
+    assert audited.status == 2 and "to its `artifact_paths`" in audited.text, audited.text
+
+
 def test_a_pytest_that_dies_with_status_0_fails_its_job(ci, new_build):
     ci.write("t/test_a.py", "import os\ndef test_one(): os._exit(0)\ndef test_two(): assert 0\n")
     build = new_build()
