@@ -29,7 +29,11 @@ from shardplan.workspace import Planned, Workspace
 @click.command("balance")
 @planning_options
 @click.option("--write", is_flag=True, help="Write the plans into the pipelines, in place.")
-@click.option("--inline", is_flag=True, help="Put frozen plans and the runtime in the steps, and add no file.")
+@click.option(
+    "--inline/--no-inline",
+    default=None,
+    help="Put frozen plans and the runtime in the steps, and add no file.  [default: as each step is]",
+)
 @click.option("--output", type=PATH, help="Write the sharded pipeline to this file instead.")
 @click.option("--diff", is_flag=True, help="Show the change to the pipelines.")
 @fleet_option
@@ -37,7 +41,7 @@ from shardplan.workspace import Planned, Workspace
 @format_option
 @json_option
 def command(
-    write: bool, inline: bool, output: Path | None, diff: bool, output_format: str, as_json: bool, **given: Any
+    write: bool, inline: bool | None, output: Path | None, diff: bool, output_format: str, as_json: bool, **given: Any
 ) -> None:
     """Plan the fewest shards that meet the budget."""
     workspace = Workspace(**given)
@@ -47,7 +51,7 @@ def command(
         raise InputError(f"--output takes one pipeline, not {len(workspace.paths)}", hint="Name one, or use --write.")
     is_asked_for = bool(write or output or diff)
     write_options = replace(
-        workspace.write_options, is_asked_for=is_asked_for, inline_plans=inline or bool(output), in_place=not output
+        workspace.write_options, is_asked_for=is_asked_for, inline_plans=True if output else inline, in_place=not output
     )
     with locked(workspace.paths) if write else nullcontext():
         planned = workspace.plan(write_options)

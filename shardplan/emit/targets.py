@@ -73,10 +73,19 @@ def _labels(plan: StepPlan) -> tuple[str, ...]:
     return tuple(labels)
 
 
+def is_inline(step: Step, options: WriteOptions) -> bool:
+    if options.inline_plans is not None:
+        return options.inline_plans
+    loaders = [entry.loader for entry in step.entries if entry.loader]
+    if loaders:
+        return not loaders[0].plan
+    return step.parent is not None and is_inline(step.parent, options)
+
+
 def _runtime(step: Step, frozen: FrozenPlan, options: WriteOptions, plan_files: PlanFiles) -> Runtime:
     commands = frozenset(command.id for command in frozen.commands if command.plugin)
     artifacts = _artifacts(step, frozen)
-    if not options.inline_plans:
+    if not is_inline(step, options):
         path = plan_files.path_for(step)
         loader = runtime_lines.checked_in_loader(_as_seen_by(step, path))
         return Runtime(loader, commands, artifacts, plan_file=PlanFile(path, frozen.text))

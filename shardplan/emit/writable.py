@@ -15,7 +15,7 @@ from shardplan.dialects.writing.follow_up import conflict_with_other_steps
 from shardplan.dialects.writing.job_obstacles import why_not_with_keys
 from shardplan.dialects.writing.named_jobs import write_targets
 from shardplan.emit.plan_files import PlanFiles
-from shardplan.emit.targets import target_of, targets_of
+from shardplan.emit.targets import is_inline, target_of, targets_of
 from shardplan.errors import InputError
 from shardplan.model.options import WriteOptions
 from shardplan.model.plan import StepPlan
@@ -104,7 +104,7 @@ def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) 
     has_frozen_plan = bool(plan.cut) or plan.is_shared
     if step.parent and step.inherits_commands and has_frozen_plan and step.folder != step.parent.folder:
         return "it runs its step's commands from another folder, where their frozen plan is not found"
-    if has_frozen_plan and not options.inline_plans and hides_the_checkout(step):
+    if has_frozen_plan and not is_inline(step, options) and hides_the_checkout(step):
         return "its job has no full checkout, where the frozen plan would be; pass --inline"
     return None
 
@@ -140,8 +140,9 @@ def _why_too_large(plan: StepPlan, options: WriteOptions, pipelines: Pipelines, 
         size = max(size, len(target.runtime.bundle_in_env or ""))
     if size <= _MAX_VARIABLE_BYTES:
         return None
-    if target.runtime and options.inline_plans:
-        return "with its frozen plan it is too large for one variable (128 KiB); check that in with `balance --write`"
+    if target.runtime and is_inline(plan.step, options):
+        remedy = "check that in with `balance --write --no-inline`"
+        return f"with its frozen plan it is too large for one variable (128 KiB); {remedy}"
     return "with its guards its script is too large for one variable (128 KiB); make two steps of it"
 
 

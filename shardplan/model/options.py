@@ -34,6 +34,6 @@ class WriteOptions:
     is_asked_for: bool = False  # The plans are about to be written, or shown as a diff.
     take_over: bool = False  # Steps that another sharder owns may be written.
     over_budget_too: bool = False
-    inline_plans: bool = False  # Frozen plans travel in the step, not in files.
+    inline_plans: bool | None = None  # Frozen plans travel in the step, not in files. None keeps each step as it is.
     in_place: bool = True  # False means that the pipeline files, and the plans that they name, stay as they are.
     adds_audits: bool = False  # An audit step will depend on each sharded step.

@@ -194,7 +194,8 @@ def cuts(plan: StepPlan) -> list[str]:
     for command in plan.cut:
         if not any(plan.evidence.times[command].files.values()):
             notes.append(f"`{command.text}` has no times per file yet, so its files go by their numbers of tests")
-    if plan.cut and may_hide_the_checkout(plan.step):
+    is_inline = any(entry.loader and not entry.loader.plan for entry in plan.step.entries)
+    if plan.cut and may_hide_the_checkout(plan.step) and not is_inline:
         notes.append("its docker-compose service must see the checkout's `.buildkite` folder; if not, pass --inline")
     seconds = plan.unit_seconds
     if plan.choice and plan.choice.binds == "unit" and seconds:

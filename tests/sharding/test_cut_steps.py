@@ -174,8 +174,11 @@ def test_an_inline_plan_needs_no_file_and_is_written_only_once(suite, fields):
     step = suite.project.step()
     assert ("env" in step) == (not fields) and not (suite.project.root / ".buildkite/shardplans").exists()
     assert [job.ran for job in suite.build(**step.get("env", {}))] == [[f"t/test_{name}.py::test_one"] for name in "ab"]
-    assert "No file changed" in suite.project.run("balance", "--shards", 2, "--write", "--inline").stderr
+    assert "No file changed" in suite.project.run("balance", "--shards", 2, "--write").stderr
     suite.project.run("check")
+    suite.project.run("balance", "--shards", 2, "--write", "--no-inline")
+    assert "SHARDPLAN_BUNDLE" not in suite.project.read() and (suite.project.root / ".buildkite/shardplans").exists()
+    suite.project.run("balance", "--shards", 2, "--write", "--inline")
     suite.project.run("balance", "--shards", 1, "--write")
     assert suite.project.read() == before
 
