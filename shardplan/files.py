@@ -1,11 +1,13 @@
 """Bounded reads and atomic writes."""
 
+import base64
 import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,6 +42,16 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def read_utf8(path: Path, limit: int) -> str:
     """The file's text exactly, with its BOM and line ends."""
     return decode(read_bytes(path, limit), path, "utf-8")
+
+
+def packed(data: object) -> str:
+    """JSON as one word of text."""
+    return base64.urlsafe_b64encode(zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 9)).decode()
+
+
+def unpacked(text: str, limit: int) -> bytes:
+    """Raises ValueError or zlib.error."""
+    return zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), limit)
 
 
 def decode(data: bytes, place: object, encoding: str = "", errors: str = "strict") -> str:

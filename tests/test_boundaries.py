@@ -22,7 +22,7 @@ def files_with_a_string(is_offending):
 
 def test_only_runners_and_the_runtime_split_a_test_id():
     packages = {name.split("/")[0] for name in files_with_a_string(lambda text: "::" in text)}
-    assert packages == {"agent", "runners", "runtime"}
+    assert packages == {"runners", "runtime"}
 
 
 def test_only_its_dialect_knows_vllms_fields_and_headers():

@@ -37,7 +37,7 @@ def test_the_settings_the_step_and_its_plan_read_back(stored):
     assert sorted(shard["units"] for shard in plan["shards"]) == [["t/a_check.py"], ["t/b_check.py", "true last"]]
     assert (plan["peak_gpus"], plan["moved"], stored.json("history")["steps"][0]["builds"]) == (4, [], ["0", "1", "2"])
     assert plan["cost"] == pytest.approx(plan["gpu_minutes"] / 2 / 60 * 1.5, rel=1e-4)
-    stored.run("check")
+    assert [finding["code"] for finding in stored.json("check", status=1)["findings"]] == ["stale-runtime"]
 
 
 def test_the_manifests_are_audited_and_imported(stored):
@@ -46,8 +46,12 @@ def test_the_manifests_are_audited_and_imported(stored):
     assert len(stored.samples()["t/b_check.py::test_two"]) == 1
 
 
-def test_the_step_still_runs_by_its_plan(stored, suite):
+def test_the_step_fails_until_it_is_written_again_and_then_runs_by_its_plan(stored, suite):
     stored.write("pytest.ini", (SAMPLES / "format-1/pytest.ini").read_bytes())
+    assert all(job.status and not job.ran for job in suite.build())
+    assert stored.plan("--write")["moved"] == []
+    assert "--shardplan=" not in stored.read() and "readonly" in stored.read()
+    stored.run("check")
     assert sorted(job.ran for job in suite.build()) == [
         [f"t/{f}_check.py::test_{n}" for n in ("one", "two")] for f in "ab"
     ]
@@ -127,7 +131,7 @@ def test_a_step_that_parts_a_file_keeps_its_plan_only_with_consent(cut_by_case, 
     cut_by_case.write(SETTINGS, "split_within: [a_check.py]")
     assert cut_by_case.plan(*plan, "--write")["moved"] == []
     cut_by_case.run("check")
-    ran = [job.ran for job in suite.build()]
+    ran = [job.ran for job in suite.build(**cut_by_case.step().get("env", {}))]
     assert sorted(map(len, ran)) == [2, 3] and len({*ran[0], *ran[1]}) == 5
 
 

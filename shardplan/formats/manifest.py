@@ -2,9 +2,9 @@
 
 import json
 import re
-import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -19,12 +19,11 @@ from shardplan.model.names import command_id
 from shardplan.runners.ids import is_within_a_file
 from shardplan.runtime import plans
 from shardplan.runtime.manifest import LOG_PREFIX, from_log
+from shardplan.upgrade import packed_manifests
 
 __all__ = ["FORMAT", "Manifest", "is_manifest", "local_build", "manifests_in", "read_manifest", "with_manifests"]
 
 _LINE = re.compile(LOG_PREFIX + r"(?P<number>\d{1,9})/(?P<total>\d{1,9}) (?P<text>.+)")
-# Up to format 3, a line has a piece of compressed JSON, with its offset.
-_PACKED_LINE = re.compile(LOG_PREFIX + r"(?P<number>\d{1,9}) (?P<total>\d{1,9}) (?P<text>[\w=-]+)")
 
 
 def is_manifest(head: bytes) -> bool:
@@ -38,26 +37,9 @@ def read_manifest(text: str, place: str) -> Manifest:
 
 
 def manifests_in(lines: Iterable[str], place: str) -> list[Manifest]:
-    """Joins the pieces that were printed into a log. A manifest with a piece missing or damaged is left out."""
-    found = []
-    pieces: list[str] = []
-    next_number = None
-    for line in lines:
-        piece = _LINE.match(line) or _PACKED_LINE.match(line)
-        if not piece:
-            continue
-        is_packed = piece.re is _PACKED_LINE
-        first_number = 0 if is_packed else 1
-        if int(piece["number"]) == first_number:
-            pieces = []
-            next_number = first_number
-        if int(piece["number"]) != next_number:
-            continue
-        pieces.append(piece["text"])
-        next_number += len(piece["text"]) if is_packed else 1
-        if next_number == int(piece["total"]) + first_number and (text := _joined(pieces, is_packed=is_packed)):
-            found.append(read_manifest(text, place))
-    return found
+    """Those that were printed into a log."""
+    lines = list(lines)
+    return [read_manifest(text, place) for text in (*packed_manifests(lines, MAX_REPORT_BYTES), *_joined(lines))]
 
 
 def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
@@ -86,13 +68,18 @@ def _say_more_than(logged: Run, sessions: list[Manifest]) -> bool:
     return any(session.held for session in sessions) and not any(map(is_within_a_file, logged.tests))
 
 
-def _joined(pieces: list[str], *, is_packed: bool) -> str | None:
-    try:
-        if is_packed:
-            return plans.unpacked("".join(pieces), MAX_REPORT_BYTES).decode()
-        return json.dumps(from_log("".join(pieces)))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
-        return None
+def _joined(lines: list[str]) -> Iterator[str]:
+    """A manifest with a line missing or damaged is left out."""
+    pieces: list[str] = []
+    for line in filter(None, map(_LINE.match, lines)):
+        if line["number"] == "1":
+            pieces = []
+        if int(line["number"]) != len(pieces) + 1:
+            continue
+        pieces.append(line["text"])
+        if line["number"] == line["total"]:
+            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                yield json.dumps(from_log("".join(pieces)))
 
 
 def _position_of(manifest: Manifest, runs: list[Run]) -> int | None:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
-from shardplan.ingest.manifest_upgrade import upgraded
 from shardplan.model.frozen_plan import PlannedCommand
 from shardplan.model.job import MAX_SECONDS, State
 from shardplan.model.named_job import step_key_of
 from shardplan.runtime.plans import RUNTIME_FORMAT
+from shardplan.upgrade import upgraded_manifest
 
 MOST_SHARDS = 10_000  # Far more than Buildkite allows a build. It bounds what a damaged count can cost.
 _NOTHING_SELECTED = 5  # pytest's exit status when no test is left to run.
@@ -91,7 +91,7 @@ class Manifest(BaseModel):
     @classmethod
     def _upgrade(cls, data: Any) -> Any:
         try:
-            return upgraded(data) if data.get("shardplan_manifest", 1) < RUNTIME_FORMAT else data
+            return upgraded_manifest(data) if data.get("shardplan_manifest", 1) < RUNTIME_FORMAT else data
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"a field is missing or malformed: {error}") from error
 

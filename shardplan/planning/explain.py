@@ -185,6 +185,8 @@ def gaps(plan: StepPlan) -> list[str]:
         notes.append(_MATRIX_NOTE)
     if not plan.evidence.setup and plan.goal.count_setup:
         notes.append("set-up was never measured for this step; `shardplan fetch` reads it from job logs")
+    if any(times.tests and not times.startups and not times.measured for times in plan.evidence.times.values()):
+        notes.append("the time to start pytest and collect is not known, and counts as none; a job log or JUnit has it")
     return notes
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from shardplan.dialects.generated import step_with
 from shardplan.errors import InputError, ServiceError
+from shardplan.files import packed, unpacked
 from shardplan.ingest.buildkite.client import TOKEN_VARIABLE
 from shardplan.ingest.buildkite.replies import ApiBuild
 from shardplan.model.step import Step
@@ -22,7 +23,7 @@ from shardplan.plugin.this_pipeline import job_reader
 from shardplan.report import markdown as md
 from shardplan.report.audit_view import audits_as_markdown, show_audits
 from shardplan.report.output import warn
-from shardplan.runtime.plans import MANIFEST_FOLDER, packed, unpacked
+from shardplan.runtime.plans import MANIFEST_FOLDER, MAX_PLAN_BYTES
 from shardplan.verify.audit import StepAudit, audit_step
 from shardplan.verify.forecasts import add_forecasts
 from shardplan.verify.proofs import Collector, Proofs
@@ -75,9 +76,9 @@ def run(options: PluginOptions) -> int:
         if why_no_logs and proofs.is_empty and not expected[key].manifests and not proofs.never_ran:
             unaudited.append(f"`{key}`")
             continue
-        if why_no_logs and proofs.is_empty and not proofs.never_ran and not from_planner:
-            _require_uploads(next(step for step in steps if step.key == key), why_no_logs)
         audit = _audit(key, build, proofs, expected[key])
+        if why_no_logs and proofs.is_empty and not proofs.never_ran and not from_planner:
+            audit.note(f'With no job logs, the step must list "**/{MANIFEST_FOLDER}/*.json" in its `artifact_paths`.')
         if why_no_logs:
             unaudited += _take_out_what_needs_logs(audit)
         audits.append(audit)
@@ -98,7 +99,8 @@ def expecting(audit_step: Mapping[str, Any], expected: Mapping[str, Any]) -> dic
 
 def _uploaded(text: str) -> dict[str, _Expected]:
     try:
-        return {key: _Expected.model_validate(step) for key, step in json.loads(unpacked(text))["steps"].items()}
+        steps = json.loads(unpacked(text, MAX_PLAN_BYTES))["steps"]
+        return {key: _Expected.model_validate(step) for key, step in steps.items()}
     except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
         raise InputError("is not what the planner wrote", place=EXPECTED_VARIABLE, hint="Do not set it.") from error
 
@@ -114,14 +116,6 @@ def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, _Expecte
     if not expected:
         raise InputError("there is no sharded step to audit", hint="Name the file that has them in `pipeline`.")
     return expected
-
-
-def _require_uploads(step: Step, why_no_logs: str) -> None:
-    """Without this, a good build would be said to have lost its shards."""
-    if not any(MANIFEST_FOLDER in path for path in step.artifact_paths):
-        message = f"`{step.key}` cannot be audited: it uploads no manifest. Its job logs have them, but {why_no_logs}"
-        hint = f'Add "**/{MANIFEST_FOLDER}/*.json" to its `artifact_paths`.'
-        raise InputError(message, place=f"{step.path}:{step.line}", hint=hint)
 
 
 def _add_artifacts(collector: Collector, *, are_needed: bool) -> None:

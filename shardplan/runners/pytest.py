@@ -37,7 +37,6 @@ _FLAG_VALUE = r"""(?:=|\s+)(?:"[^"]*"|\$+\(\([^()]*\)\)|\$+\([^()]*\)|[^\s;&|])+
 _FOREIGN_FLAGS = re.compile(
     rf"\s+--(?:shard-id|num-shards|splits|group|splitting-algorithm|durations-path){_FLAG_VALUE}"
 )
-_OWN_FLAGS = re.compile(r" -p shardplan_pytest --shardplan=(\S+)$")
 
 
 class Pytest:
@@ -130,13 +129,6 @@ def _program_words(words: tuple[str, ...]) -> tuple[str, ...]:
     if "$" in words[0] and words[1:3] == ("-m", "pytest"):
         return words[2:]
     return words
-
-
-def without_own_flags(text: str) -> tuple[str, str | None]:
-    """The command as its author wrote it, and the plan that we pointed it at."""
-    if flags := _OWN_FLAGS.search(text):
-        return text[: flags.start()], flags[1]
-    return text, None
 
 
 def has_foreign_flags(text: str) -> bool:

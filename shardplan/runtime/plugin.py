@@ -66,7 +66,7 @@ def _prepare(job: Job, config: Any) -> None:
     except PlanError as error:
         job.fault = f"{error}. Run `shardplan balance --write`, and commit the step with its plan."
     if _has_another_sharder(config.option):
-        job.fault = "another plugin shards this run too. Remove --splits, --num-shards, --test-group or --shardplan."
+        job.fault = "another plugin shards this run too. Remove --splits, --num-shards or --test-group."
     if job.fault:
         return
     if len(job.shards) > 1 and not ranks.of_this_process(job).all_are_here:
@@ -81,7 +81,7 @@ def _prepare(job: Job, config: Any) -> None:
 
 
 def _has_another_sharder(options: Any) -> bool:
-    if any(getattr(options, name, None) for name in ("splits", "test-group-count", "shardplan")):
+    if any(getattr(options, name, None) for name in ("splits", "test-group-count")):
         return True
     return (getattr(options, "num_shards", None) or 1) > 1
 

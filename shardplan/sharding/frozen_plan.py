@@ -9,10 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from shardplan.files import conflict_line, file_name
 from shardplan.model.frozen_plan import PlannedCommand, Split
-from shardplan.runtime import plans
-from shardplan.runtime.plans import RUNTIME_FORMAT, PlanError
+from shardplan.runtime.plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError
 from shardplan.sharding import bundle
 from shardplan.sharding.runtime_lines import INLINE_PLAN_NAME
+from shardplan.upgrade import plan_of_flag
 
 FOLDER = Path(".buildkite/shardplans")
 
@@ -56,7 +56,7 @@ def read_plan_file(name: str, folders: Iterable[Path]) -> FrozenPlan:
         if (folder / name).is_file():
             try:
                 with (folder / name).open("rb") as file:
-                    return _parsed(file.read(plans.MAX_PLAN_BYTES).decode(errors="replace"), f"the plan {name}")
+                    return _parsed(file.read(MAX_PLAN_BYTES).decode(errors="replace"), f"the plan {name}")
             except OSError as error:
                 raise PlanError(f"the plan {name} cannot be read ({error.strerror})") from error
     raise PlanError(f"the plan {name} is missing")
@@ -72,8 +72,8 @@ def read_bundled_plan(text: str | None) -> FrozenPlan:
 
 def follow_flag(reference: str, folders: Iterable[Path]) -> Split:
     """What the value of a `--shardplan` flag, in a step of format 1, leads to. Raises PlanError."""
-    _, _, command_id = plans.split_reference(reference)
-    return _validated(plans.load_plan(reference, folders), "the plan").split_of(command_id)
+    plan, command_id = plan_of_flag(reference, folders)
+    return _validated(plan, "the plan").split_of(command_id)
 
 
 def _parsed(text: str, name: str) -> FrozenPlan:

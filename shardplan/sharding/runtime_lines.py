@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from shardplan import shell
 from shardplan.model.command import Loader
-from shardplan.runners.pytest import without_own_flags
+from shardplan.upgrade import without_flags
 
 BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
 INLINE_PLAN_NAME = "plan.json"
@@ -59,7 +59,7 @@ def without_split(text: str) -> tuple[str, str | None]:
     """The command as its author wrote it, and what names its part of a frozen plan, in either format."""
     if split := _SPLIT.match(text):
         return _ADDED_PYTHON_PATH.sub("", text[split.end() :]), split["reference"]
-    return without_own_flags(text)
+    return without_flags(text)
 
 
 def _keeping_the_runtime(command: str, dollar: str) -> str:

@@ -6,9 +6,9 @@ from itertools import product
 import pytest
 import yaml
 
+from shardplan.files import MIB, unpacked
 from shardplan.plugin import agent_cli
 from shardplan.plugin.audit import EXPECTED_VARIABLE
-from shardplan.runtime.plans import unpacked
 from tests.harness import PIPELINE, SETTINGS
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
@@ -196,5 +196,5 @@ def test_the_plugin_gives_a_step_that_uses_exec_an_audit(project, step, monkeypa
     tests, audit = yaml.safe_load(calls["pipeline"])["steps"]
     assert (tests["parallelism"], tests["commands"]) == (3, ["sh ci.sh"])
     assert tests["artifact_paths"] == ["**/shardplan-manifests/*.json"] and audit["depends_on"] == ["tests"]
-    expected = json.loads(unpacked(audit["env"][EXPECTED_VARIABLE]))["steps"]["tests"]
+    expected = json.loads(unpacked(audit["env"][EXPECTED_VARIABLE], MIB))["steps"]["tests"]
     assert (expected["shards"], expected["manifests"]) == (3, True)

@@ -139,7 +139,7 @@ def test_a_checked_in_audit_with_no_way_to_see_manifests_asks_for_one(ci, new_bu
     ci.write("own.yml", "steps:\n  - {key: own, command: pytest t}\n")
     ci.run("balance", "own.yml", "--shards", 2, "--write")
     audited = new_build().run(planner(mode="audit", pipeline="own.yml"))
-    assert audited.status == 2 and "to its `artifact_paths`" in audited.text, audited.text
+    assert audited.status == 1 and "`artifact_paths`" in audited.text, audited.text
 
 
 def test_a_pytest_that_dies_with_status_0_fails_its_job(ci, new_build):

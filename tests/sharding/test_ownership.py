@@ -1,11 +1,9 @@
-"""The runtime and the one-file plugin for steps of format 1 each have the rule, and both must keep it."""
+"""Every test has one owner, whatever its id and wherever the checkout is."""
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardplan.agent import pytest_plugin
-from shardplan.runtime import ownership
+from shardplan.runtime.ownership import Owners
 
 ODD_IDS = ["a", "a b", "a::b", "a]", "[a", "a[0]", "é", "a-b", "ab", "a/b.py"]
 NAMES = st.builds(
@@ -19,23 +17,21 @@ NAMES = st.builds(
 )
 
 
-@pytest.mark.parametrize("module", [ownership, pytest_plugin])
 @given(st.dictionaries(NAMES | st.sampled_from(["a.py", "t/a.py", "t/a.py::C"]), st.integers(0, 3)), NAMES)
-def test_every_id_has_an_owner_that_imports_its_file_from_any_checkout(module, units, name):
-    owners = module.Owners([0, 1, 2, 3], units)
+def test_every_id_has_an_owner_that_imports_its_file_from_any_checkout(units, name):
+    owners = Owners([0, 1, 2, 3], units)
     file, _, inside = name.partition("::")
     owner = owners.of_test(f"/agent-1/{file}", inside)
-    assert owner == module.Owners([3, 2, 1, 0], dict(reversed(units.items()))).of_test(f"/b/2/{file}", inside)
+    assert owner == Owners([3, 2, 1, 0], dict(reversed(units.items()))).of_test(f"/b/2/{file}", inside)
     assert owner in owners.parts_of(f"/agent-1/{file}").values() and owner == units.get(name, owner)
 
 
-@pytest.mark.parametrize("module", [ownership, pytest_plugin])
-def test_cases_that_the_plan_does_not_know_stay_with_their_function(module):
+def test_cases_that_the_plan_does_not_know_stay_with_their_function():
     """A case's id may be random. If shards went by it, each would find another owner, and the case could be lost."""
     parts = {"test_a": 0, "test_b[1]": 1, "test_b[2]": 2}
     owners_of_functions = set()
     for function in ("test_b", *(f"test_new_{number}" for number in range(20))):
-        owners = {module.Owners.within(parts, f"{function}[case-{number}]") for number in range(20)}
+        owners = {Owners.within(parts, f"{function}[case-{number}]") for number in range(20)}
         assert len(owners) == 1
         owners_of_functions |= owners
     assert owners_of_functions == {0, 1, 2}

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from shardplan.files import packed
 from shardplan.plugin.audit import EXPECTED_VARIABLE
-from shardplan.runtime.plans import packed
 from tests.plugin.conftest import VENDORED
 from tests.verify.manifests import manifest
 

@@ -24,6 +24,7 @@ from shardplan.sharding.frozen_plan import FrozenPlan
 from shardplan.sharding.guards.writing import in_subshell
 from shardplan.sharding.shared.lines import uses_claims
 from shardplan.sharding.shared.order import authors_order
+from shardplan.upgrade import is_a_flag
 
 
 class WrittenEntry(NamedTuple):
@@ -167,7 +168,7 @@ class EntryReader:
         if not reference or not self.plan_folders:
             return None, ""
         try:
-            if "@" in reference:
+            if is_a_flag(reference):
                 return frozen_plan.follow_flag(reference, self.plan_folders), ""
             if self._plan is None:
                 return None, self._plan_problem

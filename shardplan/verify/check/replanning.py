@@ -12,6 +12,7 @@ from shardplan.safety.follow_up import follow_up_work
 from shardplan.safety.obstacles import obstacle_to_planning, obstacle_to_sharding
 from shardplan.sharding import bundle
 from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
+from shardplan.upgrade import is_a_flag
 from shardplan.verify.check.fault import Fault
 
 _MEND_OR_RESTORE = "Mend that and run `shardplan balance --write`, or take the shards off with `--shards 1`."
@@ -27,7 +28,9 @@ def faults(step: Step) -> Iterator[Fault]:
         return
     work = follow_up_work(step, cut)
     for test in step.tests:
-        if test in cut and test.plan_reference and not test.can_be_cut:
+        if is_a_flag(test.plan_reference):
+            yield Fault("stale-runtime", test.line, f"`{test.text}` loads a pytest plugin of an older release")
+        elif test in cut and test.plan_reference and not test.can_be_cut:
             why = "is cut, but is neither a plain call of pytest nor listed under `inside`"
             yield Fault("unsafe", test.line, f"`{test.text}` {why}")
         elif problem := _change_since_planning(step, test, is_combined=work is not None and test.id in work.combined):
@@ -42,7 +45,7 @@ def _is_cut(test: Command) -> bool:
 
 
 def _change_since_planning(step: Step, test: Command, *, is_combined: bool) -> str:
-    if not test.split or not test.split.planned.plugin or "@" in (test.plan_reference or ""):
+    if not test.split or not test.split.planned.plugin:
         return ""
     planned = test.split.planned
     if test.route.problem:
