@@ -36,7 +36,8 @@ exit $BUILDKITE_COMMAND_EXIT_STATUS
 
 class Build(NamedTuple):
     is_green: bool
-    ran: Counter
+    ran: Counter  # In each job's last attempt.
+    published: Counter  # In any attempt, since a retry cannot take that back.
 
 
 def outcome(case, failing, *, share=False):
@@ -77,7 +78,7 @@ def _difference(unsharded, sharded):
     if sharded.is_green and (lost or extra):
         return f"a green build lost {lost} and added {extra}"
     # After a failure, the other shards go on with tests that one job would not have reached.
-    if any(record.startswith("publish") for record in extra):
+    if sharded.published - unsharded.published:
         return "a red build published"
     return None
 
@@ -85,6 +86,7 @@ def _difference(unsharded, sharded):
 def _run_build(checkout, case, failing, *, share=False):
     """Each red job is retried once."""
     ran = Counter()
+    replaced = Counter()
     is_green = {}
     for step in flattened(yaml.load((checkout / PIPELINE).read_text(), _LOADER)["steps"]):
         if "depends_on" in step and not is_green[step["depends_on"]]:
@@ -96,14 +98,14 @@ def _run_build(checkout, case, failing, *, share=False):
         for shard in _shard_variables(step):
             status, records = _run_job(checkout, case.shell, step, env | shard)
             if status:
-                # The retry must do all of the job's work again, but it cannot take back what was published.
-                ran.update(record for record in records if record.startswith("publish"))
+                replaced.update(records)
                 retry = {"BUILDKITE_RETRY_COUNT": "1", "FAILING": "" if case.heals else failing}
                 status, records = _run_job(checkout, case.shell, step, env | shard | retry)
             ran.update(records)
             statuses.append(status)
         is_green[step["key"]] = not any(statuses)
-    return Build(all(is_green.values()), ran)
+    published = Counter(record for record in (ran + replaced).elements() if record.startswith("publish"))
+    return Build(all(is_green.values()), ran, published)
 
 
 def _shard_variables(step):
