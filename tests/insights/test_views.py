@@ -43,7 +43,7 @@ def test_users_text_stays_text(build):
     assert "<script>" not in markdown and "[a](b)" not in markdown and len(markdown.encode()) < MAX_BYTES
     project.run("report")
     html = project.read("shardplan-report.html")
-    assert "<script>" not in html and "<script>x</script>|" in Parsed(html).text.partition("The steps, worst first")[0]
+    assert "<script>" not in html and "<script>x</script>|" in Parsed(html).text.partition("The long pole")[2]
 
 
 def test_every_form_says_the_same(build):
@@ -60,7 +60,7 @@ def test_every_form_says_the_same(build):
     ):
         assert all(part in form for form in forms), part
     assert html.count('<circle class="curve"') == 2 * 6
-    assert html.index("The price of speed") < html.index("The steps, worst first")
+    assert html.rindex('<details class="step"') < html.index("The long pole")
 
 
 def test_only_a_terminal_gets_a_progress_bar(build, monkeypatch):

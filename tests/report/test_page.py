@@ -59,4 +59,4 @@ def test_a_browser_draws_it_with_no_sideways_scrolling(example, tmp_path, width)
         text=True,
         timeout=120,
     )
-    assert json.loads(Parsed(done.stdout).text) == {"overflow": 0, "bars": 1 + 7 + 4}  # The first is the long pole.
+    assert json.loads(Parsed(done.stdout).text) == {"overflow": 0, "bars": 7 + 4 + 1}  # The last is the long pole.
