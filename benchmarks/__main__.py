@@ -1,6 +1,6 @@
 """Runs the benchmarks that need no more than the data: `python benchmarks [--data FOLDER]`.
 
-Each gets a process of its own. docs/development.md also lists the fuzzers, and those that need other programs.
+Each gets a process of its own. docs/internals/benchmarks.md also lists the fuzzers, and those that need other programs.
 """
 
 import argparse

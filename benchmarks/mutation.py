@@ -1,6 +1,6 @@
 """Do the tests notice a fault in the code that gives a verdict? `python benchmarks/mutation.py [AREA]...`
 
-It exits 1 if a mutant survives that mutation_survivors.yml does not list. docs/mutation.md has the method.
+It exits 1 if a mutant survives that mutation_survivors.yml does not list. docs/internals/mutation.md has the method.
 """
 
 import argparse

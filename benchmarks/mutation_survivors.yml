@@ -1,5 +1,5 @@
 # The mutants that survive and change no verdict, by area, kind and function. Their kinds are model-labelled.
-# Each is given by its changed line, as mutation.py prints it. docs/mutation.md explains the kinds.
+# Each is given by its changed line, as mutation.py prints it. docs/internals/mutation.md explains the kinds.
 
 guards:
   equivalent:

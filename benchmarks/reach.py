@@ -1,6 +1,6 @@
 """How many of other projects' test steps can be sharded or counted: `python benchmarks/reach.py [--data FOLDER]`.
 
-The pipelines are read in a copy, and never run. docs/reach.md has the method and the result.
+The pipelines are read in a copy, and never run. docs/internals/benchmarks.md has the method and the result.
 """
 
 import argparse

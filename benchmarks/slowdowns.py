@@ -1,7 +1,7 @@
 """Plants lasting slowdowns in real histories, and counts those that are found, beside ruptures' PELT.
 
-It needs the `bench` extra. docs/slowdowns.md says how plants are drawn. The detector's constants were tuned on seed 1,
-and so is PELT.
+It needs the `bench` extra. docs/internals/slowdowns.md says how plants are drawn. The detector's constants were tuned
+on seed 1, and so is PELT.
 """
 
 import argparse

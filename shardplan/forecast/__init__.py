@@ -2,5 +2,5 @@
 
 The model's constants were chosen together, by how well its plans did on builds that they had not seen. No separate
 reason was recorded for most values, so each one says what it trades off. After changing one, run
-`python benchmarks/calibration.py`. docs/forecast.md has the method, and its limits.
+`python benchmarks/calibration.py`. docs/internals/forecast.md has the method, and its limits.
 """

@@ -1,4 +1,4 @@
-"""Samples future builds: a starting point, plus wobble, plus spikes. docs/forecast.md explains each term.
+"""Samples future builds: a starting point, plus wobble, plus spikes. docs/internals/forecast.md explains each term.
 
 All values are logarithms of times, so adding 0.01 makes a time about 1% longer. A step's *noise* is the median size
 of its units' changes from one build to the next.

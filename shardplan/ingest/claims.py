@@ -1,4 +1,7 @@
-"""A claims record's fields: what one job of a shared step did about each command. docs/audit.md describes them."""
+"""A claims record's fields: what one job of a shared step did about each command.
+
+docs/internals/formats.md describes them.
+"""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""A manifest's fields, as format 4 has them. docs/runtime.md says what each means."""
+"""A manifest's fields, as format 4 has them. docs/internals/formats.md says what each means."""
 
 from typing import Annotated, Any, Literal, NamedTuple
 

@@ -1,1 +1,1 @@
-"""The frozen values that the other packages pass to one another. docs/glossary.md defines the words."""
+"""The frozen values that the other packages pass to one another. docs/guide.md defines the words."""

@@ -20,7 +20,7 @@ AuditCode = Literal[
 
 @dataclass(frozen=True, order=True)
 class Finding:
-    """A fault in a pipeline file. docs/checks.md explains each code."""
+    """A fault in a pipeline file. docs/safety.md explains each code."""
 
     file: str
     line: int
@@ -31,7 +31,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class AuditFinding:
-    """A fault in a finished build. docs/audit.md explains each code."""
+    """A fault in a finished build. docs/safety.md explains each code."""
 
     code: AuditCode
     message: str

@@ -1,4 +1,7 @@
-"""A step that is written as several Buildkite steps, one for each shard. docs/named-jobs.md shows the form."""
+"""A step that is written as several Buildkite steps, one for each shard.
+
+docs/internals/generated-steps.md shows the form.
+"""
 
 import re
 from dataclasses import dataclass
@@ -45,7 +48,7 @@ class JobHeader:
 
 
 class JobFault(NamedTuple):
-    """A hand edit that keeps the jobs from being one step. docs/checks.md explains each code."""
+    """A hand edit that keeps the jobs from being one step. docs/safety.md explains each code."""
 
     code: str
     line: int

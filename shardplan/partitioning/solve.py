@@ -1,6 +1,6 @@
 """Runs the searches from the cheapest to the dearest, and stops once the makespan meets the lower bound.
 
-The limits here, and the settings in `tabu`, were tuned on the published instances that docs/packing.md names.
+The limits here, and the settings in `tabu`, were tuned on the published instances that docs/internals/packing.md names.
 Each trades time for a smaller makespan, or for a proof. They count steps and not seconds, so that results repeat.
 """
 

@@ -1,4 +1,4 @@
-"""The insights as JSON. docs/insights.md lists the fields."""
+"""The insights as JSON. docs/commands.md lists the fields."""
 
 from dataclasses import asdict
 from typing import Any

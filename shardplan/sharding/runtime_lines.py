@@ -1,4 +1,7 @@
-"""The shell by which a step loads the runtime, and switches it on for one command. docs/runtime.md has the contract."""
+"""The shell by which a step loads the runtime, and switches it on for one command.
+
+docs/internals/runtime.md has the contract.
+"""
 
 import re
 from collections.abc import Sequence

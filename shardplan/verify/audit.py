@@ -1,4 +1,4 @@
-"""Did every test of a step run exactly once? docs/audit.md explains each code."""
+"""Did every test of a step run exactly once? docs/safety.md explains each code."""
 
 from shardplan.quantities import plural
 from shardplan.verify import shards

@@ -1,4 +1,4 @@
-"""Which shard runs which test, by the rules in docs/runtime.md."""
+"""Which shard runs which test, by the rules in docs/internals/runtime.md."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Manifests as docs/runtime.md describes them, for what a real run cannot be made to leave."""
+"""Manifests as docs/internals/formats.md describes them, for what a real run cannot be made to leave."""
 
 import json
 from collections import Counter

@@ -1,6 +1,6 @@
 """Finds what a container plugin runs: the docker and docker-compose plugins' `command`, or a Kubernetes container's.
 
-docs/reach.md says how each plugin puts its options together.
+docs/internals/generated-steps.md says how each plugin puts its options together.
 """
 
 import json

@@ -1,1 +1,4 @@
-"""Finds lasting changes in the history. docs/slowdowns.md describes the method, and how its constants were tuned."""
+"""Finds lasting changes in the history.
+
+docs/internals/slowdowns.md describes the method, and how its constants were tuned.
+"""

@@ -1,4 +1,4 @@
-"""Plans for shards that share work as they run. docs/forecast.md gives the method.
+"""Plans for shards that share work as they run. docs/internals/forecast.md gives the method.
 
 The owners are packed as for guards. The modules then build on each other in this order:
 

@@ -1,4 +1,4 @@
-"""Shards that share work as they run. docs/sharing.md has the protocol, and why it loses no test.
+"""Shards that share work as they run. docs/internals/claims.md has the protocol, and why it loses no test.
 
 - `store` is the interface that `folder_store` and `redis_store` offer.
 - `shard` is one job's view of the store, and `claims` decides what that job runs.

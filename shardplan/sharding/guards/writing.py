@@ -1,4 +1,4 @@
-"""The shell that goes into a sharded step. docs/generated-steps.md gives the reason for each form."""
+"""The shell that goes into a sharded step. docs/internals/generated-steps.md gives the reason for each form."""
 
 from collections.abc import Sequence
 

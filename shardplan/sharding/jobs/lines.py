@@ -1,4 +1,4 @@
-"""The commands that are added to a named job. docs/named-jobs.md gives the reason for each."""
+"""The commands that are added to a named job. docs/internals/generated-steps.md gives the reason for each."""
 
 import re
 from decimal import Decimal

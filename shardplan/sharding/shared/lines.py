@@ -1,4 +1,4 @@
-"""The line that claims a test, runs it and records its status. docs/generated-steps.md gives the reasons."""
+"""The line that claims a test, runs it and records its status. docs/internals/generated-steps.md gives the reasons."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Static proof that a sharded step runs each test once. docs/checks.md explains each code."""
+"""Static proof that a sharded step runs each test once. docs/safety.md explains each code."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
