@@ -122,7 +122,7 @@ def test_one_plan_has_one_typical_wall(project, kind):
     wall = show_time(placed["finish_s"] - follow_up_s)
     assert re.search(rf"(Typical wall +\S+ +|walls of ){wall}", page)
     if kind in ("example", "shared", "after"):
-        timeline = page[: page.index("The figure is a shard")].partition("shard 0")[2]
+        timeline = page[: page.index("The figure is a shard")].rpartition("with a slow set-up")[2]
         assert f" {wall} " in timeline
     markdown = project.run("balance", *options, "--format", "markdown", status=None).stdout
     assert re.search(rf"wall (\S+ → )?{wall}, GPU", markdown)
