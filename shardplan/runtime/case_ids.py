@@ -90,8 +90,9 @@ def _made_on_the_agent(item: Any) -> bool:
     functions = [item.function]
     for name in sorted(unexplained):
         fixtures = [each for each in item._fixtureinfo.name2fixturedefs.get(name, ()) if each.params is not None]
-        if not fixtures:
-            return True  # A `pytest_generate_tests` hook gave the values.
+        # Before pytest 8, values from a `pytest_generate_tests` hook are held in a fixture of pytest's own.
+        if all(fixture.func.__module__.startswith("_pytest.") for fixture in fixtures):
+            return True
         functions += [fixture.func for fixture in fixtures]
     try:
         for function in map(inspect.unwrap, functions):
