@@ -21,8 +21,8 @@ import yaml
 from harness import SHARDPLAN, measure
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.cli.plugin.buildkite import Build, Job, flattened
 from tests.harness import PIPELINE, SETTINGS, commit_all, interpolated
-from tests.plugin.buildkite import Build, Job, flattened
 
 SHARDS = 4
 KEY = "tests"

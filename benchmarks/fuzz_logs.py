@@ -14,16 +14,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardplan"]):
+    from shardplan.commands.runners.table import all_runners
     from shardplan.config import Settings
-    from shardplan.dialects import command_headers
     from shardplan.errors import InputError
-    from shardplan.formats.importer import Importer, all_formats
-    from shardplan.ingest.log import read_log
-    from shardplan.ingest.log_job import state_of
-    from shardplan.ingest.log_script import scripts_of_log
-    from shardplan.model.job import MAX_SECONDS, Job
-    from shardplan.model.names import command_id
-    from shardplan.runners.table import all_runners
+    from shardplan.history import Importer, read_log, scripts_of_log, state_of
+    from shardplan.history.formats.importer import all_formats
+    from shardplan.model import MAX_SECONDS, Job, command_id
+    from shardplan.pipeline import command_headers
     from shardplan.runtime.manifest import log_lines
     from shardplan.verify.shard_log import read_shard_log
 

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["shardplan.shell"]):
-    from shardplan import shell
-    from shardplan.shell.programs import unwrapped
+with atheris.instrument_imports(include=["shardplan.commands.shell"]):
+    from shardplan.commands import shell, unwrapped
 
 # An input of this length takes milliseconds, so one that takes this long has hung.
 MAX_INPUT_BYTES = 2048

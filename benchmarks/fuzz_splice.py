@@ -19,11 +19,11 @@ from typing import Any, TypeVar
 import atheris
 import yaml
 
-with atheris.instrument_imports(include=["shardplan.yamltext"]):
+with atheris.instrument_imports(include=["shardplan.pipeline.yamltext"]):
+    from shardplan import yamltree as tree
     from shardplan.errors import InputError
-    from shardplan.yamltext import tree
-    from shardplan.yamltext.splice import SharedNodeError, Splicer, with_changes
-    from shardplan.yamltext.tree import Document, Node
+    from shardplan.pipeline.yamltext.splice import SharedNodeError, Splicer, with_changes
+    from shardplan.yamltree import Document, Node
 
 # An input of this length takes milliseconds, so one that takes this long has hung.
 MAX_INPUT_BYTES = 1024

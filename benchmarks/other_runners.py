@@ -21,7 +21,7 @@ from defusedxml import ElementTree
 from harness import SHARDPLAN, measure
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.plugin.buildkite import Build, Job
+from tests.cli.plugin.buildkite import Build, Job
 
 SHARDS = 4
 KEY = "tests"

@@ -14,10 +14,9 @@ import numpy as np
 from harness import DEFAULT_DATA
 from numpy.typing import NDArray
 
-from shardplan.forecast.own_sharding import OwnSharding, PastBuild
-from shardplan.packing.count import evaluate
-from shardplan.packing.problem import Goal, Problem
-from shardplan.partitioning.greedy import longest_first
+from shardplan.plan import Goal, Problem, evaluate
+from shardplan.plan.forecast.own_sharding import OwnSharding, PastBuild
+from shardplan.plan.partitioning.greedy import longest_first
 
 SUITES = ("dbt_core", "hypha", "localstack", "pgmpy", "sbi")
 PAST_BUILDS = 12

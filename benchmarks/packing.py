@@ -17,7 +17,8 @@ from harness import DEFAULT_DATA
 from ortools.sat.python import cp_model
 from pytest_split.algorithms import LeastDurationAlgorithm
 
-from shardplan.partitioning.partition import assign, partition
+from shardplan.plan import partition
+from shardplan.plan.partitioning.partition import assign
 
 T = TypeVar("T")
 

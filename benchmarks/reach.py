@@ -17,9 +17,9 @@ from pathlib import Path
 import yaml
 from harness import DEFAULT_DATA
 
-from shardplan.model.plan import StepPlan
-from shardplan.runners.ids import file_of
-from shardplan.workspace import Workspace
+from shardplan.cli.workspace import Workspace
+from shardplan.model import file_of
+from shardplan.plan import StepPlan
 
 AS_IT_IS = "as it is"
 PASS_VARIABLES = "propagate-environment"

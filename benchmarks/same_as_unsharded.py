@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests.safety.builds import REFUSED, SAME, outcome
-from tests.safety.random_steps import random_case
+from tests.commands.builds import REFUSED, SAME, outcome
+from tests.commands.random_steps import random_case
 
 # A step with the real pytest in it takes as long as many without.
 PYTEST_SHARE = 0.25

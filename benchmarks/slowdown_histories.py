@@ -10,12 +10,11 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from shardplan.history.command_times import CommandTimes
-from shardplan.history.evidence import Evidence, gather
-from shardplan.history.order import in_build_order
-from shardplan.insights.slower import Slowdown, find_slowdowns
-from shardplan.model.step import Step
-from shardplan.workspace import Workspace
+from shardplan.build import Slowdown
+from shardplan.build.insights.slower import find_slowdowns
+from shardplan.cli.workspace import Workspace
+from shardplan.history import CommandTimes, Evidence, gather, in_build_order
+from shardplan.model import Step
 
 HISTORIES = ("vllm_ci_job_wall", "vllm_amd_job_wall", "pytorch_cuda_default", "pytorch_cuda_distributed")
 FACTOR = 1.3
@@ -55,7 +54,7 @@ class RealHistory:
         history.write(history.times, folder)
         workspace = Workspace(pipelines=(folder / "pipeline.yml",), timings=(folder / "timings.csv",))
         for step in workspace.all_steps:
-            history.evidence[step] = gather(step, workspace.history.lane_of(step))
+            history.evidence[step] = gather(step, workspace.history.records_of(step))
         return history
 
     @property

@@ -11,10 +11,10 @@ import ruptures
 from numpy.lib.stride_tricks import sliding_window_view
 from slowdown_histories import Samples
 
-from shardplan.insights.changes.blame import LEAST_RISE
-from shardplan.insights.changes.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, SHARE_THAT_MUST_STAY
-from shardplan.insights.changes.series import LEAST_ADDED_S
-from shardplan.insights.changes.stretches import noise_of
+from shardplan.build.insights.changes.blame import LEAST_RISE
+from shardplan.build.insights.changes.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, SHARE_THAT_MUST_STAY
+from shardplan.build.insights.changes.series import LEAST_ADDED_S
+from shardplan.build.insights.changes.stretches import noise_of
 
 
 class Tuning(NamedTuple):

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from shardplan.history.store import Store
-from shardplan.insights.slower import find_slowdowns
-from shardplan.model.job import Job, Run
-from shardplan.workspace import Workspace
+from shardplan.build.insights.slower import find_slowdowns
+from shardplan.cli.workspace import Workspace
+from shardplan.history import Store
+from shardplan.model import Job, Run
 
 BUILDS = 100
 FILES = 30_000

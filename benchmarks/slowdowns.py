@@ -20,8 +20,8 @@ from harness import DEFAULT_DATA, PLAN_STATUSES, SHARDPLAN, measure
 from slowdown_histories import HISTORIES, Plant, RealHistory, Times, draw_plants, planted, shuffled, slowed
 from slowdown_speed import print_speeds
 
-from shardplan.insights.changes.rises import FEWEST_ON_A_SIDE
-from shardplan.insights.slower import Slowdown
+from shardplan.build import Slowdown
+from shardplan.build.insights.changes.rises import FEWEST_ON_A_SIDE
 
 WITHIN_BUILDS = 2
 TUNING_SEED = 1

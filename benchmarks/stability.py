@@ -11,10 +11,10 @@ from statistics import fmean
 import numpy as np
 from calibration import DATA_HELP, DEFAULT_DATA, Build, load_tool, read_history, read_queues
 
-from shardplan.forecast.model import forecast
-from shardplan.forecast.observed import Floats, Observed
-from shardplan.packing.count import choose
-from shardplan.packing.problem import Goal, Problem
+from shardplan.plan import Floats, Goal, Problem
+from shardplan.plan.forecast.model import forecast
+from shardplan.plan.forecast.observed import Observed
+from shardplan.plan.packing.count import choose
 
 BUDGET_S = 1200
 GOAL = Goal(BUDGET_S, max_shards=10)

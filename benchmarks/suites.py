@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness import SHARDPLAN, measure
 
-from shardplan.runners import ids
+from shardplan.model import ids
 from shardplan.runtime.ownership import digested
 
 SHARDS = 4

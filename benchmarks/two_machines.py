@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import DEFAULT_DATA
 
-from shardplan.workspace import Workspace
+from shardplan.cli.workspace import Workspace
 
 BUDGETS_S = range(50, 151, 5)
 CONFIDENT = 0.9

@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--styles", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     arguments = parser.parse_args()
     faults = 0
-    print("| Style | After a failure | Lane | Jobs | Invalid shell | Changed | Red | Test calls | Lost | Doubled |")
+    print("| Style | After a failure | Records | Jobs | Invalid shell | Changed | Red | Test calls | Lost | Doubled |")
     with tempfile.TemporaryDirectory() as scratch:
         plain = checkout(Path(scratch, "plain"), arguments.data, None)
         for style in arguments.styles:

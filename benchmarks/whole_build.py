@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from harness import PLAN_STATUSES, SHARDPLAN, measure
 
+from shardplan.commands import obstacle_to_planning, obstacle_to_sharding
 from shardplan.config import Settings
-from shardplan.dialects.pipelines import find_pipelines, read_pipelines
-from shardplan.history.store import Store
-from shardplan.model.command import Command
-from shardplan.model.job import Job, Run
-from shardplan.model.step import Step, families
-from shardplan.safety.obstacles import obstacle_to_planning, obstacle_to_sharding
+from shardplan.history import Store
+from shardplan.model import Command, Job, Run, Step, families
+from shardplan.pipeline import find_pipelines, read_pipelines
 
 BUILDS = 100
 FILES_A_FOLDER = 12

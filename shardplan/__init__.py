@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shardplan.partitioning.partition import Partition, partition
+    from shardplan.plan import Partition, partition
 
 __version__ = "0.1.0"
 __all__ = ["Partition", "partition"]
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         import importlib
 
-        module = importlib.import_module("shardplan.partitioning.partition")
+        module = importlib.import_module("shardplan.plan.partitioning.partition")
         return getattr(module, name)
     raise AttributeError(f"module 'shardplan' has no attribute {name!r}")

@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from shardplan.model.folder import Folder
-from shardplan.model.named_job import Style
+from shardplan.model import Folder, Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
 from shardplan.runtime.ownership import digested
 from shardplan.schema import Strict, load_model

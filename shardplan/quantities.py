@@ -3,7 +3,7 @@
 import math
 import re
 
-from shardplan.model.job import MAX_SECONDS
+from shardplan.model import MAX_SECONDS
 
 _UNIT_SECONDS = {
     "ms": 0.001,

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from shardplan import yamltree as yaml_tree
 from shardplan.errors import InputError
-from shardplan.yamltext import tree as yaml_tree
 
 # Below difflib's default of 0.6, so that a short key with one wrong letter in two still finds its match.
 _LEAST_SIMILARITY = 0.5

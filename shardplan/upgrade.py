@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shardplan.files import unpacked
-from shardplan.runners.ids import file_of, without_case
+from shardplan.model import file_of, without_case
 from shardplan.runtime.job import digest_of
 from shardplan.runtime.ownership import digested, digested_case
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError, identity_of

@@ -65,7 +65,7 @@ def shared_data():
 @pytest.fixture
 def api(monkeypatch):
     monkeypatch.setenv("BUILDKITE_API_TOKEN", TOKEN)
-    monkeypatch.setattr("shardplan.ingest.buildkite.client.BACK_OFF_S", (0.01, 0.01, 0.01))
+    monkeypatch.setattr("shardplan.history.api.client.BACK_OFF_S", (0.01, 0.01, 0.01))
     with RestApi() as server:
         server.options = ["--org", "acme", "--pipeline", "ci", "--api-url", server.url]
         yield server

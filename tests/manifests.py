@@ -2,7 +2,7 @@
 
 import json
 
-from shardplan.model.names import command_id
+from shardplan.model import command_id
 
 
 def import_shard(project, build, shard, seconds, *, count=2, fixtures=None, workers=1, wall=None, **fields):

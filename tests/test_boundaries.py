@@ -20,9 +20,9 @@ def files_with_a_string(is_offending):
     return found
 
 
-def test_only_runners_and_the_runtime_split_a_test_id():
-    packages = {name.split("/")[0] for name in files_with_a_string(lambda text: "::" in text)}
-    assert packages == {"runners", "runtime"}
+def test_only_the_model_of_ids_and_the_runtime_split_a_test_id():
+    files = files_with_a_string(lambda text: "::" in text)
+    assert {name for name in files if not name.startswith(("runtime/", "commands/"))} == {"model/ids.py"}
 
 
 def test_only_its_dialect_knows_vllms_fields_and_headers():
@@ -36,4 +36,19 @@ def test_only_its_dialect_knows_vllms_fields_and_headers():
         "CI_OVERALL",
         "ci_config",
     )
-    assert files_with_a_string(lambda text: any(word in text for word in words)) == {"dialects/vllm.py"}
+    assert files_with_a_string(lambda text: any(word in text for word in words)) == {"pipeline/dialects/vllm.py"}
+
+
+def test_a_package_is_used_only_through_its_entry_points():
+    """The runtime has none, since a job imports only the modules that it needs."""
+    inner_entry_points = {"history.api", "run.execution", "run.local", "run.preflight"}
+    reaching_in = []
+    for path in SOURCE.glob("*/**/*.py"):
+        own = path.relative_to(SOURCE).parts[0]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("shardplan."):
+                module = node.module.removeprefix("shardplan.")
+                package, _, inside = module.partition(".")
+                if inside and package not in (own, "runtime") and module not in inner_entry_points:
+                    reaching_in.append(f"{path.relative_to(SOURCE)}: {module}")
+    assert reaching_in == []

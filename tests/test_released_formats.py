@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from shardplan.history.store import read_file
-from shardplan.sharding.bundle import runtime_files
-from shardplan.sharding.frozen_plan import read_plan_file
+from shardplan.pipeline.forms.bundle import runtime_files
+from shardplan.pipeline.forms.frozen_plan import read_plan_file
 from tests.harness import SAMPLES, SETTINGS
 
 

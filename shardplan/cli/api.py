@@ -6,9 +6,8 @@ from dataclasses import replace
 import click
 
 from shardplan.cli.options import stacked
-from shardplan.ingest.buildkite.client import DEFAULT_URL, TOKEN_VARIABLE, Client
-from shardplan.ingest.buildkite.pipeline_api import PipelineApi, address_of
-from shardplan.report.output import inform
+from shardplan.history.api import DEFAULT_URL, TOKEN_VARIABLE, Client, PipelineApi, address_of
+from shardplan.text import inform
 
 organization_options = stacked(
     click.option("--org", envvar="BUILDKITE_ORGANIZATION_SLUG", help="The organization's slug."),

@@ -5,17 +5,12 @@ import click
 from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import PATH, settings_option, timings_option
 from shardplan.cli.output import format_option, json_option, print_json
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.history.job_reader import JobReader
-from shardplan.ingest.buildkite.pipeline_api import PipelineApi
-from shardplan.report.audit_view import audits_as_json, audits_as_markdown, show_audits
-from shardplan.report.output import warn
-from shardplan.verify.audit import audit_step
-from shardplan.verify.baseline import read_baseline
-from shardplan.verify.baseline_match import hold_against
-from shardplan.verify.forecasts import add_forecasts
-from shardplan.verify.proofs import Collector, Proofs
-from shardplan.workspace import Workspace
+from shardplan.history.api import JobReader, PipelineApi
+from shardplan.report import audits_as_json, audits_as_markdown, show_audits
+from shardplan.text import warn
+from shardplan.verify import Collector, Proofs, add_forecasts, audit_step, hold_against, read_baseline
 
 
 @click.command("audit")

@@ -9,13 +9,10 @@ import click
 
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.planning.backtest import StepBacktest, backtest
-from shardplan.planning.goals import goal_for
-from shardplan.planning.replay import Outcome, Replay
-from shardplan.report.console import Terminal
-from shardplan.report.summary import show_number
-from shardplan.workspace import Workspace
+from shardplan.plan import Outcome, Replay, StepBacktest, backtest, goal_for
+from shardplan.report import Terminal, show_number
 
 
 @click.command("backtest")

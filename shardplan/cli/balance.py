@@ -9,21 +9,14 @@ import click
 
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
 from shardplan.cli.output import format_option, json_option, print_json
-from shardplan.emit.changes import save, unified_diff
-from shardplan.emit.locking import locked
-from shardplan.emit.rewrite import Rewrite
+from shardplan.cli.workspace import Planned, Workspace
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.model.plan import StepPlan
+from shardplan.pipeline import Rewrite, locked, save, unified_diff
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural
-from shardplan.report.fleet_view import build_as_json, build_line
-from shardplan.report.output import inform
-from shardplan.report.plan_json import plans_as_json
-from shardplan.report.plan_markdown import plans_as_markdown
-from shardplan.report.plan_terminal import show_plans
-from shardplan.report.step_report import StepReport
-from shardplan.report.text import visible
-from shardplan.workspace import Planned, Workspace
+from shardplan.report import StepReport, build_as_json, build_line, plans_as_json, plans_as_markdown, show_plans
+from shardplan.text import inform, visible
 
 
 @click.command("balance")

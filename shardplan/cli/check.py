@@ -14,8 +14,8 @@ from shardplan.cli.options import (
 )
 from shardplan.cli.output import json_option, print_json
 from shardplan.cli.parsed import DURATION
-from shardplan.report.findings_view import findings_as_json, show_findings
-from shardplan.workspace import Workspace
+from shardplan.cli.workspace import Workspace
+from shardplan.report import findings_as_json, show_findings
 
 
 @click.command("check")

@@ -8,7 +8,7 @@ from shardplan.cli.options import PATH
 from shardplan.cli.output import json_option, print_json
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.report.text import visible
+from shardplan.text import visible
 
 _FILES = (
     "pipelines/lora.yaml",

@@ -6,29 +6,33 @@ from typing import Any, get_args
 
 import click
 
+from shardplan.cli.committed import committed_jobs
 from shardplan.cli.options import exclude_option, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.execution.arguments import refuse_other_tests
-from shardplan.execution.committed import committed_jobs
-from shardplan.execution.listing import match_files, run_lister
-from shardplan.execution.parts import Parts, assign_names
-from shardplan.execution.patterns import (
+from shardplan.plan import in_whole_files
+from shardplan.quantities import plural
+from shardplan.run.execution import (
+    Parts,
     Reading,
+    Record,
+    RunnerLine,
+    Shard,
+    assign_names,
+    command_text,
     inseparable,
+    match_files,
     reading_of,
+    refuse_other_tests,
     refuse_what_a_shell_expands,
+    run_lister,
+    run_part,
     runner_call,
+    this_shard,
     words_for_runner,
 )
-from shardplan.execution.record import Record, command_text
-from shardplan.execution.runner_line import RunnerLine
-from shardplan.execution.running import run_part
-from shardplan.execution.shard import Shard, this_shard
-from shardplan.planning.bare_names import in_whole_files
-from shardplan.quantities import plural
-from shardplan.report.output import inform, warn
-from shardplan.workspace import Workspace
+from shardplan.text import inform, warn
 
 _STDERR = 2
 

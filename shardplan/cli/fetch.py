@@ -9,15 +9,12 @@ from rich.progress import MofNCompleteColumn, Progress
 from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import exclude_option, settings_option, step_option, store_option
 from shardplan.cli.output import json_option, print_json
-from shardplan.history.exclusions import Exclusion
-from shardplan.history.fetching import Fetched, Fetcher, Wanted
-from shardplan.history.job_reader import JobReader
-from shardplan.history.store import Store
+from shardplan.cli.workspace import Workspace
+from shardplan.history import Exclusion, Store
+from shardplan.history.api import Fetched, Fetcher, JobReader, Wanted
 from shardplan.quantities import plural
-from shardplan.report.output import warn
-from shardplan.report.text import visible
 from shardplan.schema import did_you_mean
-from shardplan.workspace import Workspace
+from shardplan.text import visible, warn
 
 
 @click.command("fetch")

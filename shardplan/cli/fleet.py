@@ -4,23 +4,17 @@ from urllib.parse import quote
 
 import click
 
+from shardplan.build import BuildGraph, BuildPlan, Fleet, live_fleet, load_fleet, plan_build
 from shardplan.cli.api import client_for, organization_options
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
-from shardplan.dialects.local_job import Upload, local_job
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.fleet.build_plan import BuildPlan
-from shardplan.fleet.capacity import Fleet, load_fleet
-from shardplan.fleet.graph import BuildGraph
-from shardplan.fleet.joint import plan_build
-from shardplan.fleet.live import live_fleet
-from shardplan.ingest.buildkite.replies import ApiAgent, parsed
-from shardplan.model.plan import StepPlan
-from shardplan.planning.planner import Planner
-from shardplan.report.capacity_view import show_status, status_as_json
-from shardplan.report.fleet_view import placement_as_json, show_placement
-from shardplan.report.output import warn
-from shardplan.workspace import Workspace
+from shardplan.history.api import ApiAgent, parsed
+from shardplan.pipeline import Upload, local_job
+from shardplan.plan import Planner, StepPlan
+from shardplan.report import placement_as_json, show_placement, show_status, status_as_json
+from shardplan.text import warn
 
 
 @click.group("fleet")
@@ -40,7 +34,7 @@ def status(fleet: Path | None, org: str | None, api_url: str, as_json: bool, **g
     workspace = Workspace(**given)
     history = workspace.history
     steps = workspace.all_steps if workspace.pipelines else workspace.local_steps
-    result = status_as_json(_fleet(fleet, org, api_url), {step: history.lane_of(step).name for step in steps})
+    result = status_as_json(_fleet(fleet, org, api_url), {step: history.records_of(step).name for step in steps})
     if as_json:
         print_json(result)
     else:
@@ -78,7 +72,7 @@ def place(
     else:
         show_placement(build, lines)
     # A step on a queue that the fleet does not list may well run. One that its own queue cannot hold never will.
-    is_stuck = any(capacity.serving(plan.step, plan.evidence.lane.name) for plan in homeless)
+    is_stuck = any(capacity.serving(plan.step, plan.evidence.records.name) for plan in homeless)
     asked_for = [plan for plan in build.plans if plan.step in planner.steps and plan.step not in graph.left_out]
     raise SystemExit(int(is_stuck or build.over_cap or workspace.exit_code(asked_for)))
 
@@ -87,7 +81,7 @@ def _warn_of_homeless_steps(build: BuildPlan, fleet: Fleet) -> list[StepPlan]:
     """Returns the plans of the steps that no agent of the fleet can hold."""
     homeless = []
     for plan in build.plans:
-        why = fleet.why_not(plan.step, plan.evidence.lane.name)
+        why = fleet.why_not(plan.step, plan.evidence.records.name)
         if why and plan.step not in build.graph.left_out:
             warn(f"{plan.step.key}: {why}")
             homeless.append(plan)

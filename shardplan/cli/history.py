@@ -7,17 +7,13 @@ import click
 
 from shardplan.cli.options import exclude_option, settings_option, step_option, store_option, timings_option
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.history.exclusions import Exclusion, without
-from shardplan.history.inventory import inventory, require_steps
-from shardplan.history.lanes import History
-from shardplan.history.order import in_build_order
-from shardplan.history.store import Store
-from shardplan.model.job import Job
+from shardplan.history import Exclusion, History, Store, in_build_order, inventory, require_steps, without
+from shardplan.model import Job
 from shardplan.quantities import plural
-from shardplan.report.history_view import history_as_json, show_history
-from shardplan.report.output import warn
-from shardplan.workspace import Workspace
+from shardplan.report import history_as_json, show_history
+from shardplan.text import warn
 
 
 @click.group("history", invoke_without_command=True)

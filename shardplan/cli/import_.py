@@ -9,25 +9,24 @@ import click
 
 from shardplan.cli.options import PATH, settings_option, store_option
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Workspace
+from shardplan.commands import rivals, selections
 from shardplan.errors import InputError
-from shardplan.formats import job_log
-from shardplan.formats.importer import Imported, Importer
-from shardplan.formats.outcomes import total_seconds
-from shardplan.history.evidence import gather
-from shardplan.history.lanes import Lane
-from shardplan.history.report_builds import FILES_THAT_SHOW_A_COPY
-from shardplan.history.sources import read_source
-from shardplan.history.store import Store
-from shardplan.model.job import Job, Run
-from shardplan.model.step import Step
+from shardplan.history import (
+    FILES_THAT_SHOW_A_COPY,
+    Imported,
+    Importer,
+    Records,
+    Store,
+    gather,
+    job_log,
+    read_source,
+    total_seconds,
+)
+from shardplan.model import Job, Run, Step, file_of
 from shardplan.quantities import plural, show_time
-from shardplan.report.output import warn
-from shardplan.report.text import visible
-from shardplan.runners import selections
-from shardplan.runners.ids import file_of
-from shardplan.runners.paths import rivals
 from shardplan.schema import did_you_mean
-from shardplan.workspace import Workspace
+from shardplan.text import visible, warn
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,7 @@ def _matched_names(jobs: list[Job], steps: Sequence[Step]) -> set[str]:
     matched: set[str] = set()
     for step in steps:
         if own := [by_step[key] for key in ("", step.key) if key in by_step]:
-            matched.update(gather(step, Lane("", own)).matched)
+            matched.update(gather(step, Records("", own)).matched)
     return matched
 
 

@@ -8,20 +8,15 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from shardplan.build import Item, OutOfReach, Reached, Track, analyse
 from shardplan.cli.options import fleet_option, max_gpus_option, planning_options
 from shardplan.cli.output import format_option, json_option, print_json
 from shardplan.cli.parsed import DURATION
-from shardplan.emit.writable import settle
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.insights.analysis import analyse
-from shardplan.insights.progress import Item, Track
-from shardplan.insights.target import OutOfReach, Reached
-from shardplan.report.insights_json import insights_as_json
-from shardplan.report.insights_markdown import insights_as_markdown
-from shardplan.report.insights_tables import some_of
-from shardplan.report.insights_terminal import show_insights
-from shardplan.report.output import warn
-from shardplan.workspace import Workspace
+from shardplan.plan import settle
+from shardplan.report import insights_as_json, insights_as_markdown, show_insights, some_of
+from shardplan.text import warn
 
 
 @click.command("insights")

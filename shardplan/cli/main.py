@@ -8,7 +8,7 @@ import click
 
 from shardplan import __version__
 from shardplan.errors import ShardplanError
-from shardplan.report.output import warn
+from shardplan.text import warn
 
 # The module in this package that defines each subcommand as `command`. `--help` lists them in this order.
 _MODULES = {

@@ -8,7 +8,7 @@ import click
 
 from shardplan.cli.parsed import DURATION, SHARE, Parsed
 from shardplan.config import MAX_SHARDS, STORE_PATH
-from shardplan.history.exclusions import Exclusion
+from shardplan.history import Exclusion
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 

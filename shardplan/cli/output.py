@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from shardplan.model.store_url import without_passwords, without_the_stores_password
-from shardplan.model.variables import STORE
+from shardplan.model import STORE, without_passwords, without_the_stores_password
 
 _JSON_FORMAT = 1  # Scripts check this number, so it changes only if a field is removed or changes its meaning.
 _DECIMAL_PLACES = 6  # Further digits are only floating-point noise.

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import click
 
-from shardplan.agent.preflight import NOT_READY_EXIT, Probe, wait_until_ready
 from shardplan.cli.output import json_option, print_json
 from shardplan.cli.parsed import DURATION, MEMORY, WAIT
 from shardplan.quantities import plural, show_memory
-from shardplan.report.output import inform
-from shardplan.report.text import visible
+from shardplan.run.preflight import Probe, wait_until_ready
+from shardplan.runtime.plans import NOT_READY_EXIT
+from shardplan.text import inform, visible
 
 
 @click.command("preflight")

@@ -6,27 +6,26 @@ from typing import Any
 
 import click
 
+from shardplan.build import Insights, analyse
 from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Planned, Workspace
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.formats.importer import Importer
-from shardplan.history.lanes import History
-from shardplan.history.sources import load_timings
-from shardplan.insights.analysis import Insights, analyse
-from shardplan.model.job import Job
-from shardplan.planning.planner import Planner
-from shardplan.report.accuracy import accuracy
-from shardplan.report.comparison_view import change_row, comparison_verdict
-from shardplan.report.measured import measured_builds
-from shardplan.report.output import inform, warn
-from shardplan.report.page import render_page
-from shardplan.report.plan_json import plans_as_json
-from shardplan.report.plan_markdown import plans_as_markdown
-from shardplan.report.step_report import StepReport
-from shardplan.report.text import visible
-from shardplan.verify.base import Comparison, compare_with
-from shardplan.workspace import Planned, Workspace
+from shardplan.history import History, Importer, load_timings, measured_builds
+from shardplan.model import Job
+from shardplan.plan import Planner
+from shardplan.report import (
+    StepReport,
+    accuracy,
+    change_row,
+    comparison_verdict,
+    plans_as_json,
+    plans_as_markdown,
+    render_page,
+)
+from shardplan.text import inform, visible, warn
+from shardplan.verify import Comparison, compare_with
 
 _DEFAULT_OUTPUT = Path("shardplan-report.html")
 
@@ -115,7 +114,7 @@ def _insights(workspace: Workspace, planned: Planned) -> Insights | None:
 def _step_reports(planned: Planned, actual: History) -> list[StepReport]:
     reports = []
     for plan in planned.plans:
-        builds = measured_builds(actual.lane_of(plan.step).jobs)
+        builds = measured_builds(actual.records_of(plan.step).jobs)
         reports.append(StepReport(plan, planned.planner, builds))
     return reports
 

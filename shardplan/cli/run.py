@@ -7,22 +7,29 @@ import click
 
 from shardplan.cli.options import planning_options
 from shardplan.cli.output import json_option, print_json
-from shardplan.dialects.local_job import LocalJob, Upload, local_job
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
-from shardplan.local.build import new_build
-from shardplan.local.clashes import refuse_escapes, warnings_for
-from shardplan.local.devices import Gpus, gpus_for
-from shardplan.local.job import as_a_shell_reports, shell_for
-from shardplan.local.views import announce, outcome_as_json, show_failures, show_outcome
-from shardplan.local.whole_step import obstacle_to_follow_up, run_whole_step
-from shardplan.model.step import Step
-from shardplan.model.variables import COUNT, INDEX
-from shardplan.planning.goals import is_named, select
+from shardplan.model import COUNT, INDEX, Step
+from shardplan.pipeline import LocalJob, Upload, local_job
+from shardplan.plan import is_named, select
 from shardplan.quantities import plural
-from shardplan.report.output import inform, warn
-from shardplan.report.text import visible
-from shardplan.verify.forecasts import add_forecasts
-from shardplan.workspace import Workspace
+from shardplan.run.local import (
+    Gpus,
+    announce,
+    as_a_shell_reports,
+    gpus_for,
+    new_build,
+    obstacle_to_follow_up,
+    outcome_as_json,
+    refuse_escapes,
+    run_whole_step,
+    shell_for,
+    show_failures,
+    show_outcome,
+    warnings_for,
+)
+from shardplan.text import inform, visible, warn
+from shardplan.verify import add_forecasts
 
 _STDERR = 2
 
@@ -77,8 +84,8 @@ def _step_to_run(workspace: Workspace) -> Step:
         workspace.shards = step.count
     if workspace.budget or workspace.shards or changes_sharing:
         step = _as_planned(step, workspace)
-    if step.unreadable:
-        raise InputError(step.unreadable.why, place=f"{step.path}:{step.unreadable.line}")
+    if step.limits.unreadable:
+        raise InputError(step.limits.unreadable.why, place=f"{step.path}:{step.limits.unreadable.line}")
     return step
 
 

@@ -8,17 +8,14 @@ import click
 
 from shardplan.cli.options import exclude_option, gate_options, settings_option, timings_option
 from shardplan.cli.output import json_option, print_json
+from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode
-from shardplan.history.inventory import require_steps
-from shardplan.history.name_times import recorded_names
-from shardplan.model.variables import COUNT
-from shardplan.packing.problem import Goal
-from shardplan.planning.bare_names import BareSplit, in_whole_files, one_lane, split_names
+from shardplan.history import recorded_names, require_steps
+from shardplan.model import COUNT
+from shardplan.plan import BareSplit, Goal, in_whole_files, one_lane, split_names
 from shardplan.quantities import plural, show_chance, show_time
-from shardplan.report.output import warn
-from shardplan.report.text import visible
-from shardplan.workspace import Workspace
+from shardplan.text import visible, warn
 
 # The names are held in memory, so their size is bounded. This is room for several hundred thousand test ids.
 MAX_STDIN_BYTES = 64 * MIB

@@ -1,1 +1,133 @@
 """The store of job records, and what they say about one step."""
+
+from shardplan.history.build_summaries import BuildSummary
+from shardplan.history.command_times import (
+    RECENT_STARTUPS,
+    WHOLE_COMMAND,
+    ByBuild,
+    CommandTimes,
+    Samples,
+    SharedTime,
+    recent_median,
+    recent_medians,
+    without_the_gone,
+)
+from shardplan.history.evidence import Evidence, gather, gather_walls, newest_builds, setup_samples
+from shardplan.history.exclusions import Exclusion, without
+from shardplan.history.file_table import FileTable
+from shardplan.history.fixtures import fixtures_in
+from shardplan.history.formats import job_log, junit
+from shardplan.history.formats.base import TimingFile
+from shardplan.history.formats.claims_record import is_or_was_a_claims_record, read_claims_record
+from shardplan.history.formats.importer import Imported, Importer
+from shardplan.history.formats.manifest import is_manifest, manifests_in, read_manifest
+from shardplan.history.formats.outcomes import total_seconds
+from shardplan.history.gathered import Gathered
+from shardplan.history.inventory import StepHistory, VersionChange, as_one_lane, inventory, require_steps
+from shardplan.history.lanes import History, Records
+from shardplan.history.logs.claims import ClaimResult, ClaimsRecord, SharedCommand
+from shardplan.history.logs.log import Log, is_log_reply, read_log
+from shardplan.history.logs.log_claims import CLAIM_START
+from shardplan.history.logs.log_evidence import Report
+from shardplan.history.logs.log_job import job_with_log, state_of
+from shardplan.history.logs.log_lines import MARKER_START, header_starts
+from shardplan.history.logs.log_script import scripts_of_log, step_that_ran
+from shardplan.history.logs.log_spans import Span, sections
+from shardplan.history.logs.log_stamps import has_timestamps, plain
+from shardplan.history.logs.manifest import MOST_SHARDS, Manifest
+from shardplan.history.logs.when import day_in
+from shardplan.history.name_times import NameTimes, recorded_names, times_of_names
+from shardplan.history.order import build_positions, in_build_order
+from shardplan.history.report_builds import FILES_THAT_SHOW_A_COPY
+from shardplan.history.run_parts import RunPart
+from shardplan.history.seen_in_logs import tests_seen_in_logs
+from shardplan.history.side_by_side import asks_for_workers, kept_on_one_worker
+from shardplan.history.sources import load_history, load_timings, read_source
+from shardplan.history.store import Store, merged
+from shardplan.history.store_text import SUFFIX
+from shardplan.history.stored_step import FOLDER_SUFFIX
+from shardplan.history.unit_history import UnitHistory, summed_by_file
+from shardplan.history.walls import MeasuredBuild, measured_builds
+
+__all__ = [
+    "CLAIM_START",
+    "FILES_THAT_SHOW_A_COPY",
+    "FOLDER_SUFFIX",
+    "MARKER_START",
+    "MOST_SHARDS",
+    "RECENT_STARTUPS",
+    "SUFFIX",
+    "WHOLE_COMMAND",
+    "BuildSummary",
+    "ByBuild",
+    "ClaimResult",
+    "ClaimsRecord",
+    "CommandTimes",
+    "Evidence",
+    "Exclusion",
+    "FileTable",
+    "Gathered",
+    "History",
+    "Imported",
+    "Importer",
+    "Log",
+    "Manifest",
+    "MeasuredBuild",
+    "NameTimes",
+    "Records",
+    "Report",
+    "RunPart",
+    "Samples",
+    "SharedCommand",
+    "SharedTime",
+    "Span",
+    "StepHistory",
+    "Store",
+    "TimingFile",
+    "UnitHistory",
+    "VersionChange",
+    "as_one_lane",
+    "asks_for_workers",
+    "build_positions",
+    "day_in",
+    "fixtures_in",
+    "gather",
+    "gather_walls",
+    "has_timestamps",
+    "header_starts",
+    "in_build_order",
+    "inventory",
+    "is_log_reply",
+    "is_manifest",
+    "is_or_was_a_claims_record",
+    "job_log",
+    "job_with_log",
+    "junit",
+    "kept_on_one_worker",
+    "load_history",
+    "load_timings",
+    "manifests_in",
+    "measured_builds",
+    "merged",
+    "newest_builds",
+    "plain",
+    "read_claims_record",
+    "read_log",
+    "read_manifest",
+    "read_source",
+    "recent_median",
+    "recent_medians",
+    "recorded_names",
+    "require_steps",
+    "scripts_of_log",
+    "sections",
+    "setup_samples",
+    "state_of",
+    "step_that_ran",
+    "summed_by_file",
+    "tests_seen_in_logs",
+    "times_of_names",
+    "total_seconds",
+    "without",
+    "without_the_gone",
+]

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from shardplan.history.command_times import WHOLE_COMMAND, recent_median
-from shardplan.model.job import Job, Run
+from shardplan.model import Job, Run
 
 # An agent that no build among this many of the newest has used is taken to be gone.
 _RECENT_BUILDS = 20
@@ -58,7 +58,7 @@ class AgentSpread:
         return replace(job, runs=runs)
 
 
-ALL_ALIKE = AgentSpread({}, {})
+ALL_ALIKE: AgentSpread = AgentSpread({}, {})
 
 
 def spread_of(jobs: list[Job]) -> AgentSpread:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 _LATER_ROW = "row-"  # A table of jobs marks no retry. Its second row for one job gets an id that starts so.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 
 class BuildSummary(NamedTuple):

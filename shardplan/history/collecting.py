@@ -5,21 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
 
-from shardplan.formats.outcomes import total_seconds
+from shardplan.commands import TestCall, is_selected, selections
 from shardplan.history.command_times import WHOLE_COMMAND, ByBuild, CommandTimes
 from shardplan.history.fixtures import learn_fixtures
+from shardplan.history.formats.outcomes import total_seconds
 from shardplan.history.full_runs import allow_for_skips
 from shardplan.history.origins import Origin, yield_to_later_builds
 from shardplan.history.run_parts import RunPart
 from shardplan.history.side_by_side import asks_for_workers, scale_to_the_clock, with_startup_apart
 from shardplan.history.spelling import Speller
 from shardplan.history.warm_up import learn_warm_up
-from shardplan.model.command import Command
-from shardplan.model.job import FIXTURES_WERE_TIMED, Run
-from shardplan.model.names import command_name
-from shardplan.runners import TestCall, selections
-from shardplan.runners.ids import file_of, is_within_a_file, with_file
-from shardplan.runners.paths import is_selected
+from shardplan.model import FIXTURES_WERE_TIMED, Command, Run, command_name, file_of, is_within_a_file, with_file
 
 BuildRun = tuple[int, Run]  # A run, after the position of its build.
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 
 from shardplan.history.file_table import FileTable, file_table
-from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.model import file_of, is_within_a_file
 
 # In both, a build is its position in the evidence, oldest first.
 Samples = dict[int, float]

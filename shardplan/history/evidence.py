@@ -12,18 +12,14 @@ from shardplan.history.build_summaries import BuildSummary, summaries_of
 from shardplan.history.collecting import BuildRun
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.known_cases import with_known_cases
-from shardplan.history.lanes import Lane
+from shardplan.history.lanes import Records
 from shardplan.history.matching import Matcher
 from shardplan.history.order import builds_of, is_of_unknown_origin
 from shardplan.history.origins import origins_of
 from shardplan.history.report_builds import with_reports_joined
 from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
 from shardplan.history.split_runs import SplitCommand, builds_missing_a_shard, joined_runs
-from shardplan.model.command import Command
-from shardplan.model.job import Job, Run
-from shardplan.model.names import command_name
-from shardplan.model.step import Step
-from shardplan.runners.ids import file_of
+from shardplan.model import Command, Job, Run, Step, command_name, file_of
 
 # Only this many of the newest builds are used, so that a long history does not slow planning.
 # The forecast gives older ones next to no weight.
@@ -32,7 +28,7 @@ MAX_BUILDS = 100
 
 @dataclass(frozen=True)
 class Evidence:
-    lane: Lane
+    records: Records
     builds: list[str]  # Oldest first.
     times: dict[Command, CommandTimes]
     setup: list[float]
@@ -49,7 +45,7 @@ class Evidence:
         return any(times.whole for times in self.times.values())
 
 
-def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
+def gather(step: Step, lane: Records, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
     builds, jobs = newest_builds(lane.jobs)
     position = {build: index for index, build in enumerate(builds)}
@@ -83,7 +79,7 @@ def gather(step: Step, lane: Lane, *, as_they_ran: bool = False) -> Evidence:
 def gather_walls(jobs: Sequence[Job]) -> Evidence:
     """The evidence of a step that has no command here. It has only what the jobs say of each build as a whole."""
     builds, used = newest_builds(jobs)
-    lane = Lane(used[-1].queue if used else "", used)
+    lane = Records(used[-1].queue if used else "", used)
     return Evidence(lane, builds, {}, [], [], summaries=summaries_of(builds, used, setup_samples))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from shardplan.config import exclusion_parts
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 _NUMBER = re.compile(r"[0-9]{1,12}")
 _SPAN = re.compile(rf"(?P<first>{_NUMBER.pattern})\.\.(?P<last>{_NUMBER.pattern})")

@@ -5,14 +5,13 @@ from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-
-from shardplan.forecast.observed import Floats
+from numpy.typing import NDArray
 
 
 class FileTable(NamedTuple):
     files: list[str]
     builds: list[int]
-    seconds: Floats  # A row for each of those builds, and a column for each file. NaN is no sample.
+    seconds: NDArray[np.float64]  # A row for each of those builds, and a column for each file. NaN is no sample.
     at_least: dict[int, dict[str, float]]  # By build, how long each file had run when its job timed out.
     has_tests: bool  # Some time is of a test within a file.
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from shardplan.history.command_times import CommandTimes, Samples, SharedTime, recent_median
 from shardplan.history.run_parts import RunPart
-from shardplan.runners.ids import enclosing, file_of, with_file
+from shardplan.model import enclosing, file_of, with_file
 
 # A fixture that this share of the tests need is taken to be needed by all, so also by tests that are new.
 _NEARLY_ALL = 0.9

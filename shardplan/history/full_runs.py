@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from shardplan.history.command_times import ByBuild, CommandTimes, file_totals
 from shardplan.history.origins import Origin
 from shardplan.history.skips import Skips
-from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.model import file_of, is_within_a_file
 
 
 def allow_for_skips(times: CommandTimes, skipped: ByBuild, origins: Mapping[int, Origin]) -> None:

@@ -11,9 +11,8 @@ from functools import partial
 
 from shardplan.history.command_times import ByBuild, CommandTimes
 from shardplan.history.evidence import Evidence
-from shardplan.history.lanes import History, Lane
-from shardplan.model.command import Command
-from shardplan.model.step import Step
+from shardplan.history.lanes import History, Records
+from shardplan.model import Command, Step
 
 # About 100 MB. It holds a step and its mirror with 100 builds of 5,000 tests each, and all of most histories.
 _MOST_TIMES_KEPT = 1_200_000
@@ -28,14 +27,14 @@ class Gathered(Mapping[Step, Evidence]):
         self,
         steps: Sequence[Step],
         history: History,
-        gather: Callable[[Step, Lane], Evidence],
+        gather: Callable[[Step, Records], Evidence],
         *,
         keep_file_tables: bool = False,
     ) -> None:
         """File tables take 8 bytes a time. Keeping them spares a search for slowdowns from gathering again."""
         self._gather = gather
         self._keep_file_tables = keep_file_tables
-        self.lanes = {step: history.lane_of(step) for step in steps}
+        self.lanes = {step: history.records_of(step) for step in steps}
         self._evidence: dict[Step, Evidence] = {}
         self._kept: OrderedDict[Step, Evidence] = OrderedDict()  # The last to be used comes last.
         self._times_kept = 0

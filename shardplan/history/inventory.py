@@ -11,7 +11,7 @@ from shardplan.history.evidence import setup_samples
 from shardplan.history.order import build_positions, builds_of
 from shardplan.history.origins import contradicted, has_imports_and_builds, origins_of
 from shardplan.history.unit_history import UnitHistory, unit_histories
-from shardplan.model.job import FIXTURES_WERE_TIMED, Job
+from shardplan.model import FIXTURES_WERE_TIMED, Job
 from shardplan.schema import did_you_mean
 
 

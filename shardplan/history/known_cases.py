@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from shardplan.model.job import Job, Run
-from shardplan.runners.ids import plain_names
+from shardplan.model import Job, Run, plain_names
 
 
 def with_known_cases(jobs: list[Job]) -> list[Job]:

@@ -8,16 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from shardplan.errors import InputError
-from shardplan.model.job import Job
-from shardplan.model.names import key_from_label
-from shardplan.model.step import Step
+from shardplan.model import Job, Step, key_from_label
 
 # Such as a100, h200, gb200, l4, mi300 or gfx1201, within the name of a device or a queue.
 _GPU_MODEL = re.compile(r"(?<![a-z0-9])(g?[abh]\d{2,3}|l4|l40s?|t4|v100|mi\d{3}|gfx\d{2,3}[\da-f])(?![0-9])")
 
 
 @dataclass(frozen=True)
-class Lane:
+class Records:
     name: str
     jobs: Sequence[Job]
     problem: str = ""  # Why the step's records cannot be used.
@@ -39,7 +37,7 @@ class History:
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """Every job of every step. Prefer `lane_of`, which holds only a few steps in memory."""
+        """Every job of every step. Prefer `records_of`, which holds only a few steps in memory."""
         return self._jobs
 
     def jobs_of(self, key: str) -> list[Job]:
@@ -48,25 +46,25 @@ class History:
     def outlines_of(self, key: str) -> list[Job]:
         return self.jobs_of(key)
 
-    def lane_of(self, step: Step) -> Lane:
+    def records_of(self, step: Step) -> Records:
         """A record that names no step serves every step, and one that names no queue serves every queue."""
         keys = [*self._own_key(step), ""]
         recorded = sorted({job.queue for job in _jobs_under(keys, self.outlines_of) if job.queue})
         named = _named_queue(step)
-        wanted = named or step.device
+        wanted = named or step.scheduling.device
         if conflict := self.conflicts.get(keys[0]):
-            return Lane(wanted, [], conflict.with_hint().removesuffix("."), has_conflict=True)
+            return Records(wanted, [], conflict.with_hint().removesuffix("."), has_conflict=True)
 
-        fitting = _fitting_queues(recorded, named, step.device)
+        fitting = _fitting_queues(recorded, named, step.scheduling.device)
         if len(fitting) == 1:
             (queue,) = fitting
-            return Lane(queue, _LaneJobs(self, keys, queue))
+            return Records(queue, _LaneJobs(self, keys, queue))
 
         problem = ""
         if recorded:
             fault = "and the step names none of them" if fitting else f"not from {wanted}"
             problem = f"its history is from {', '.join(recorded)}, {fault}; set steps.{step.key}.queue to use one"
-        return Lane(wanted, _LaneJobs(self, keys, ""), problem)
+        return Records(wanted, _LaneJobs(self, keys, ""), problem)
 
     def _own_key(self, step: Step) -> list[str]:
         """The name that the step's records are under, if it has any."""
@@ -113,7 +111,7 @@ def _jobs_under(keys: list[str], jobs_of: Callable[[str], list[Job]]) -> list[Jo
 
 def _named_queue(step: Step) -> str:
     """It is empty for a queue that a variable names, since that is known only at upload."""
-    queue = step.settings.queue or step.queue
+    queue = step.settings.queue or step.scheduling.queue
     return "" if "$" in queue else queue
 
 

@@ -5,19 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from shardplan.commands import calls_in, checkout, same_path, selections
 from shardplan.history.collecting import BuildRun, Collector, passed_whole
 from shardplan.history.command_times import CommandTimes, file_totals
 from shardplan.history.origins import Origin
 from shardplan.history.renames import find_renames
 from shardplan.history.spelling import is_test_file
-from shardplan.model.command import Command
-from shardplan.model.folder import Folder
-from shardplan.model.job import Run
-from shardplan.model.names import command_name
-from shardplan.model.step import Step
-from shardplan.runners import calls_in, checkout, selections
-from shardplan.runners.ids import file_of, with_file
-from shardplan.runners.paths import same_path
+from shardplan.model import Command, Folder, Run, Step, command_name, file_of, with_file
 
 
 class Matcher:

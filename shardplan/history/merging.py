@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
-from shardplan.model.job import Job, Run
+from shardplan.model import Job, Run
 
 _NOT_SHOWN: tuple[object, ...] = (None, "", {}, [], ())  # What a field holds when its source could not show it.
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from shardplan.runners.paths import is_a_class
+from shardplan.commands import is_a_class
 
 _Parts = tuple[str, ...]  # Folders and then a file, or packages and then classes. An absolute path's first is "".
 _ByName = dict[_Parts, list[_Parts]]

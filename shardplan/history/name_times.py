@@ -6,8 +6,8 @@ from itertools import chain
 
 from shardplan.history.inventory import StepHistory
 from shardplan.history.name_roots import match_files
+from shardplan.model import enclosing, file_of, is_within_a_file, with_file
 from shardplan.quantities import plural
-from shardplan.runners.ids import enclosing, file_of, is_within_a_file, with_file
 
 NameTimes = dict[str, dict[str, float]]  # For each name, its seconds by build.
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from shardplan.model.job import UNNUMBERED, Job
+from shardplan.model import UNNUMBERED, Job
 
 _BUILD_NUMBER = re.compile(r"[0-9]+")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*")

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 from shardplan.history.command_times import CommandTimes, Samples, file_totals, recent_median
-from shardplan.model.job import UNNUMBERED, Job
-from shardplan.runners.ids import file_of
+from shardplan.model import UNNUMBERED, Job, file_of
 
 # An import that is this many times slower or quicker than later builds is of other code or another machine.
 # Closer than that, it is kept, since it shows how the times vary.

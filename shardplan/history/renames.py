@@ -7,14 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import chain
 
+from shardplan.commands import checkout, function_names, same_path, selections
 from shardplan.history.command_times import CommandTimes
 from shardplan.history.git_renames import GitRenames
-from shardplan.model.command import Command
-from shardplan.model.job import Run
-from shardplan.runners import checkout, selections
-from shardplan.runners.ids import file_of, function_name
-from shardplan.runners.paths import same_path
-from shardplan.runners.pytest_files import function_names
+from shardplan.model import Command, Run, file_of, function_name
 
 # A name that more of the lost files share, such as `test_init`, says nothing about any one of them.
 _MOST_FILES_WITH_A_NAME = 20

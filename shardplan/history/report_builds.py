@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shardplan.model.job import UNNUMBERED, Job
-from shardplan.runners.ids import file_of, without_case
+from shardplan.model import UNNUMBERED, Job, file_of, without_case
 
 FILES_THAT_SHOW_A_COPY = 3  # Of two times that differ, either may be the old one.
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from shardplan.model.job import Run
+from shardplan.model import Run
 
 
 class RunPart(NamedTuple):

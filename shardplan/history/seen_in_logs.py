@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 
 from shardplan.history.lanes import History
-from shardplan.model.command import Command
-from shardplan.model.names import command_name
-from shardplan.model.step import Step
+from shardplan.model import Command, Step, command_name
 
 _FROM_A_LOG = ("log", "buildkite")
 
@@ -18,7 +16,7 @@ def tests_seen_in_logs(steps: Iterable[Step], history: History) -> dict[str, lis
         if not candidates or not _sessions_have_one_owner(step):
             continue
         names: set[str] = set()
-        for job in history.lane_of(step).jobs:
+        for job in history.records_of(step).jobs:
             if job.source in _FROM_A_LOG and job.step:
                 names.update(command_name(run.command) for run in job.runs if run.tests or run.skipped)
         if seen := [command.text for command in candidates if command_name(command.text) in names]:

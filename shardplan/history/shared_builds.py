@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardplan.history.split_runs import SplitCommand
-from shardplan.model.job import WHOLE_COLLECTION, Job, Run
-from shardplan.runners.ids import file_of, without_case
+from shardplan.model import WHOLE_COLLECTION, Job, Run, file_of, without_case
 
 
 def with_retries_marked(jobs: Sequence[Job]) -> list[Job]:

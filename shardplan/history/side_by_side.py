@@ -5,11 +5,10 @@ import math
 import re
 from dataclasses import replace
 
-from shardplan.formats.outcomes import total_seconds
 from shardplan.history.command_times import CommandTimes, file_totals
+from shardplan.history.formats.outcomes import total_seconds
 from shardplan.history.run_parts import RunPart
-from shardplan.model.job import Run
-from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.model import Run, file_of, is_within_a_file
 
 _WORKERS = re.compile(r"\s(?:-n\s*|--numprocesses[= ])(?P<count>[0-9]{1,4}\b|auto|logical|[\"']?\$)")
 _BY_FILE = re.compile(r"--dist[= ]load(?P<what>file|scope)")

@@ -7,16 +7,16 @@ from pathlib import Path
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
 from shardplan.files import read_chunks
-from shardplan.formats import vllm_timings
-from shardplan.formats.claims_record import is_claims_record
-from shardplan.formats.importer import Imported, Importer
-from shardplan.formats.manifest import is_manifest
 from shardplan.history.exclusions import Exclusion
+from shardplan.history.formats import vllm_timings
+from shardplan.history.formats.claims_record import is_claims_record
+from shardplan.history.formats.importer import Imported, Importer
+from shardplan.history.formats.manifest import is_manifest
 from shardplan.history.store import Store
 from shardplan.history.store_text import SUFFIX, is_store_file, read_header
 from shardplan.history.stored_history import Record, StoredHistory
 from shardplan.history.stored_step import FOLDER_SUFFIX, StoredStep
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 
 def load_timings(paths: Sequence[Path], importer: Importer) -> list[Job]:

@@ -2,13 +2,8 @@
 
 from functools import cached_property
 
-from shardplan.model.command import Command
-from shardplan.model.folder import Folder
-from shardplan.model.job import Run
-from shardplan.runners import TestCall, checkout
-from shardplan.runners.ids import normal_target
-from shardplan.runners.paths import respell
-from shardplan.runners.pytest_rootdir import is_file, respell_from_rootdir
+from shardplan.commands import TestCall, checkout, is_file, respell, respell_from_rootdir
+from shardplan.model import Command, Folder, Run, normal_target
 
 
 class Speller:

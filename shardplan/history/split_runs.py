@@ -6,9 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from shardplan.model.job import Job, Run
-from shardplan.model.names import command_name
-from shardplan.runners.ids import file_of, is_within_a_file
+from shardplan.model import Job, Run, command_name, file_of, is_within_a_file
 
 
 class JobRun(NamedTuple):

@@ -18,7 +18,7 @@ from shardplan.history.store_text import (
     read_header,
 )
 from shardplan.history.stored_step import StoredStep
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 __all__ = ["Store", "is_store_file", "merged", "read_file"]
 

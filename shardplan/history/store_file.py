@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from shardplan.errors import InputError
 from shardplan.history.name_lists import NameLists, milliseconds
 from shardplan.history.store_text import header_line, parse_header, read_lines
-from shardplan.model.job import MAX_SECONDS, Job
+from shardplan.model import MAX_SECONDS, Job
 from shardplan.schema import first_fault
 
 _TIMES = ":ms"

@@ -9,7 +9,7 @@ from shardplan.history.lanes import History
 from shardplan.history.merging import merged
 from shardplan.history.store_text import MergeConflict
 from shardplan.history.stored_step import StoredStep
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 # These many steps stay in memory: a step, its mirror, and the records that name no step.
 _STEPS_KEPT = 3

@@ -18,7 +18,7 @@ from shardplan.history.name_lists import NameLists
 from shardplan.history.order import build_positions
 from shardplan.history.store_file import packed_names, read_job_lines, read_jobs, render, same_once_stored
 from shardplan.history.store_text import SUFFIX, MergeConflict, header_line, names_in, read_lines
-from shardplan.model.job import Job
+from shardplan.model import Job
 
 FOLDER_SUFFIX = ".builds"
 # A file's name is its place in the order of writing, its build, and the digest of its text.

@@ -13,8 +13,7 @@ from shardplan.history.report_builds import with_reports_joined
 from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
 from shardplan.history.skips import Skips
 from shardplan.history.split_runs import JobRun, SplitCommand, builds_missing_a_shard, joined_runs, whole_times
-from shardplan.model.job import Job, Run
-from shardplan.runners.ids import file_of
+from shardplan.model import Job, Run, file_of
 
 # A trend compares two halves of the samples, and each half needs two to be more than one build's luck.
 _TREND_NEEDS = 4

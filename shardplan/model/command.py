@@ -1,15 +1,144 @@
-"""A step's commands, with any sharding that is already written round them taken off."""
+"""A step's commands: what each does, and any sharding that is written round it."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
-from shardplan.model.effects import Effects
-from shardplan.model.folder import Folder
-from shardplan.model.frozen_plan import Split
+from pydantic import BaseModel, ConfigDict, Field
+
 from shardplan.model.names import command_id
-from shardplan.model.test_call import TestCall
+from shardplan.runtime.ownership import Owners
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A job's working directory, as a place in the local checkout."""
+
+    path: Path = Path()
+    mount: str = ""  # The absolute path at which the job sees the checkout, where that is known.
+
+    def locate(self, name: str) -> Path:
+        """The local path of what a command that runs here calls `name`."""
+        if self.mount and (name == self.mount or name.startswith(self.mount + "/")):
+            return Path(name.removeprefix(self.mount).strip("/"))
+        return Path(os.path.normpath(self.path / name))
+
+    def entered(self, name: str) -> "Folder":
+        """The working directory after `cd name`."""
+        return Folder(self.locate(name), self.mount)
+
+
+@dataclass(frozen=True)
+class TestCall:
+    targets: tuple[str, ...]  # Paths and test ids, as the command spells them.
+    ignored: tuple[str, ...] = ()  # Paths and globs that the command leaves out.
+    filtered: bool = False  # An option, such as pytest's -k, leaves out some tests of the targets.
+    by_package: bool = False  # The targets are installed packages, so they are not in the checkout.
+    can_be_cut: bool = False  # The runtime can give each shard a part of its tests.
+    rootdir: str = ""  # The folder that its reports name files from, where an option sets that.
+    runner: str = field(kw_only=True)  # The name of the runner that read the call.
+
+    def leaves_out(self, path: str) -> bool:
+        for ignored in self.ignored:
+            if path == ignored or path.startswith(ignored + "/") or fnmatchcase(path, ignored):
+                return True
+        return False
+
+
+class RunnerCall(NamedTuple):
+    """A known test runner's own call, which may stand in a script, a Makefile or the like."""
+
+    words: tuple[str, ...]  # With its wrappers, such as `uv run`.
+    folder: Folder | None  # None after a `cd` to a place that the text does not show.
+    is_direct: bool  # It is in the command's own text.
+
+
+class FileText(NamedTuple):
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a dialect's project has settled about its scripts, so that they need not be read."""
+
+    test_folders: tuple[str, ...] = ()  # A script below a folder of such a name is a test.
+    setup_scripts: tuple[str, ...] = ()  # Globs for the scripts that are set-up, unless they are seen to run tests.
+
+
+@dataclass(frozen=True)
+class Effects:
+    runs_tests: bool = False
+    runner_calls: tuple[RunnerCall, ...] = ()
+    doubt: str = ""  # The first thing that could not be seen into. It completes a sentence about the command.
+
+    # What it leaves in the step's shell.
+    changes_shell: bool = False
+    ends_the_job: bool = False  # It may `exit` with no failure.
+    sets_errexit: bool | None = None  # False for `set +e`, and None if it leaves that as it was.
+    sourced: tuple[str, ...] = ()  # The text of each script that it sources.
+    unread_source: str = ""  # The first one that could not be read.
+    ends_in: Folder | None = None  # The working directory that it leaves, where that is in the checkout.
+
+    # What it does to the machine. A test's own output counts only in `outputs`.
+    prepares: frozenset[str] = frozenset()  # The calls that install, build, write or remove something.
+    outputs: frozenset[str] = frozenset()  # The files that it writes from its first test on.
+    inputs: frozenset[str] = frozenset()  # Globs for the files that it may expect to find.
+    reads_files: bool = False
+    writes_files: bool = False
+    writes_outside: bool = False  # To a place that other jobs may see.
+    after_its_tests: tuple[str, ...] = ()  # The calls that follow a test in it, and may rely on all of them.
+
+    reads_index: str = ""  # The first file that it runs which may read the shard index.
+    calls: tuple[tuple[str, ...], ...] = ()  # Each call that was read, in order, as its assignments and words.
+    runs_exec: bool = False  # It calls `shardplan exec`.
+    files_read: tuple[FileText, ...] = ()  # The scripts and task files that it runs.
+
+
+class PlannedCommand(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    # start.sh looks for these two between `id` and `command`. They are the command's `Route`.
+    hides: list[str] = []
+    plain_path: bool = False
+    command: str
+    nth: int = 1
+    shards: Annotated[list[int], Field(min_length=1)]
+    plugin: bool = True  # False means that the command runs whole and leaves no manifest.
+    units: dict[str, int] = {}
+    collect: Literal["all", "own"] = "all"
+    coverage: bool = False  # A follow-up job combines its coverage.
+    reports: list[str] = []  # The files that each shard writes under a name of its own.
+    harmless_hooks: list[str] = []  # Globs for the checkout's hooks that may judge a shard's part.
+
+    # These are set only where shards share work. `shards` and `units` then give the planned owners.
+    takers: list[int] = []  # The shards that may run the command, or some of it.
+    stretch: int = 0  # The run of tests, with no set-up between them, that it was planned in.
+    order: list[str] = []  # A cut command's units, in the order of claiming.
+    only: dict[str, list[int]] = {}  # The takers of each unit that has fewer than the command.
+    together: list[list[str]] = []  # The units that are one claim.
+    claim: str = ""  # Where whole commands are one claim, the id of the first.
+    script: bool = False  # It may start several pytest sessions.
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a command is cut, or claimed, today."""
+
+    count: int
+    planned: PlannedCommand
+    whole_plan: Sequence[PlannedCommand] = ()
+
+    @cached_property
+    def owners(self) -> Owners:
+        return Owners(self.planned.shards, self.planned.units)
+
 
 # A test goes to one shard, and set-up runs on all. An "after" command runs once, when all shards have passed.
 # A step with an unclear command is refused.

@@ -1,16 +1,14 @@
 """A command step, in terms that are the same in every dialect."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardplan.model.command import Command, Entry
-from shardplan.model.effects import Conventions
-from shardplan.model.folder import Folder
-from shardplan.model.named_job import JobFault, JobName, Style
+from shardplan.model.command import Command, Conventions, Entry, Folder
+from shardplan.model.names import COUNT, INDEX, JobFault, JobName, Style
 
 if TYPE_CHECKING:
     from shardplan.config import StepSettings
@@ -43,14 +41,50 @@ class FollowUp:
     stale: str = ""  # What an edit of the pipeline has left it without.
 
 
+@dataclass(frozen=True)
+class Limits:
+    """What a step's text rules out, as reading it showed. What its commands rule out is for `commands` to say."""
+
+    ambiguous: Obstacle | None = None  # A field is given twice.
+    unreadable: Obstacle | None = None
+    unseen: Obstacle | None = None  # An image or a plugin decides what it runs.
+    not_posix: Obstacle | None = None
+    no_guards: Obstacle | None = None  # Its container would not run guards as they are meant.
+    cannot_be_parallel: Obstacle | None = None
+    drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
+    no_follow_up: Obstacle | None = None
+
+
+@dataclass(frozen=True)
+class Scheduling:
+    """Where and when a step's jobs run."""
+
+    queue: str = ""
+    device: str = ""
+    group_key: str = ""
+    waits_for: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
+    is_optional: bool = False  # A build runs it only when someone asks, or never.
+    priority: int = 0
+    concurrency: int | None = None
+    concurrency_group: str = ""
+    starts_in_order: bool = True
+
+
 @dataclass(frozen=True, eq=False)
-class NamedJob:
-    """One of the Buildkite steps that a step is written as."""
+class Shard:
+    """One job of a step, in whichever form the step is written: an index, a count, and what it runs."""
 
     name: JobName
-    key: str
+    key: str  # That of the Buildkite step which makes the job.
     line: int
-    entries: tuple[Entry, ...] = ()  # What this job alone runs, set-up included.
+    entries: tuple[Entry, ...] = ()  # Its script, set-up included.
+    env: Mapping[str, str] = field(default_factory=dict)  # What tells it its index, unless its script does.
+
+    @property
+    def commands(self) -> list[Command]:
+        """Those that it runs when no shard takes another's work."""
+        commands = [command for entry in self.entries for command in entry.commands]
+        return [command for command in commands if not command.guard or self.name.shard in command.guard.shards]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +102,10 @@ class Step:
     field_lines: Mapping[str, int]
     has_key: bool  # False means that `key` was derived from the label.
     generated_key: str = ""  # The key that a generator derives from its label, which must then stay as it is.
-    ambiguous: Obstacle | None = None  # A field is given twice.
 
     # What it runs.
+    limits: Limits = Limits()
     entries: tuple[Entry, ...] = ()
-    unreadable: Obstacle | None = None
-    unseen: Obstacle | None = None  # An image or a plugin decides what it runs.
     folder: Folder = field(default_factory=Folder)
     env: Mapping[str, str] = field(default_factory=dict)  # With the pipeline's own.
     has_full_checkout: bool = True  # False where it tells the agent to skip that, or to make it sparse.
@@ -82,8 +114,6 @@ class Step:
     conventions: Conventions = field(default_factory=Conventions)
 
     # How its commands reach the shell.
-    not_posix: Obstacle | None = None
-    no_guards: Obstacle | None = None  # Its container would not run guards as they are meant.
     joined: bool = False  # Some job runs them joined with ` && `.
     breaks_joining: tuple[int, ...] = ()  # The lines of the items that end in a newline, before another item.
     prints_headers: bool = False  # A generator prints a header before each.
@@ -92,30 +122,19 @@ class Step:
     # How it is sharded today.
     count: int = 1
     count_is_known: bool = True  # False where `parallelism` is not a whole number.
-    jobs: tuple[NamedJob, ...] = ()  # Set where each shard is a Buildkite step of its own.
+    jobs: tuple[Shard, ...] = ()  # Set where each shard is a Buildkite step of its own.
     job_faults: tuple[JobFault, ...] = ()
     is_matrix: bool = False
     timeout_minutes: int | None = None
     default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
-    cannot_be_parallel: Obstacle | None = None
-    drops_variables: Obstacle | None = None  # The dialect keeps the index and count from its jobs.
     other_sharder: str = ""  # The name of the sharder that owns it.
     parts_files_over_s: float | None = None  # It agreed, by using that sharder, that longer files may be parted.
     follow_up: FollowUp | None = None
-    no_follow_up: Obstacle | None = None  # Why it cannot be given one.
 
     # Where and when it runs.
-    queue: str = ""
-    device: str = ""
+    scheduling: Scheduling = Scheduling()
     stated_gpus: int | None = None
-    group_key: str = ""
-    waits_for: tuple[str, ...] = ()  # The keys of the steps and groups that it waits for.
-    is_optional: bool = False  # A build runs it only when someone asks, or never.
     may_fail_softly: bool = False  # Some failures, or all, leave the build green.
-    priority: int = 0
-    concurrency: int | None = None
-    concurrency_group: str = ""
-    starts_in_order: bool = True
 
     # These are set for a mirror alone.
     parent: "Step | None" = None
@@ -203,6 +222,15 @@ class Step:
     def gpus(self) -> int:
         return 1 if self.stated_gpus is None else self.stated_gpus
 
+    def shard(self, index: int) -> Shard:
+        if self.jobs:
+            return self.jobs[index]
+        env = {INDEX: str(index), COUNT: str(self.count)} if self.count > 1 else {}
+        return Shard(JobName(self.key, index, self.count), self.key, self.line, self.entries, env)
+
+    def with_limits(self, **limits: Obstacle | None) -> "Step":
+        return replace(self, limits=replace(self.limits, **limits))
+
     def line_of(self, name: str) -> int:
         """The line of one of its fields, or its own line if the field is inherited or absent."""
         return self.field_lines.get(name, self.line)
@@ -214,3 +242,14 @@ def families(steps: Iterable[Step]) -> dict[Step, list[Step]]:
     for step in steps:
         found.setdefault(step.head, []).append(step)
     return found
+
+
+@dataclass(frozen=True)
+class OtherStep:
+    """A `wait`, `block`, `input` or `trigger` step, or one that only runs plugins."""
+
+    key: str  # What other steps wait for it by. With no key of its own, this is its place in its file.
+    name: str  # What a history, and a reader, know it by.
+    takes_time: bool  # False for a step that only waits for other steps, or for a person.
+    waits_for: tuple[str, ...] = ()
+    group_key: str = ""

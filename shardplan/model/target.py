@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from shardplan.model.named_job import Style
+from shardplan.model.names import Style
 
 
 @dataclass(frozen=True)

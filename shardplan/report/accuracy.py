@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardplan.fleet.job_times import forecast_seconds, typical_wall_s
-from shardplan.model.plan import StepPlan
+from shardplan.build import forecast_seconds, typical_wall_s
+from shardplan.history import MeasuredBuild
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural, show_budget, show_time
-from shardplan.report.measured import MeasuredBuild
 
 
 class ShardWalls(NamedTuple):

@@ -9,7 +9,7 @@ from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
 from shardplan.report.who_ran_what import who_ran_what
-from shardplan.verify.results import ShardResult, StepAudit
+from shardplan.verify import ShardResult, StepAudit
 
 _SHARD_COLUMNS = ["shard", "tests", "forecast", "actual", "off by", "wall", "state"]
 # These keep one step from filling the screen or the annotation. JSON has everything.

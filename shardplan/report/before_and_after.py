@@ -1,9 +1,7 @@
 """The table that sets a step as it is checked in beside the step as planned."""
 
-from shardplan.fleet.job_times import typical_wall_s
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import StepPlan
-from shardplan.planning.timeouts import timeout_minutes
+from shardplan.build import typical_wall_s
+from shardplan.plan import Assignment, StepPlan, timeout_minutes
 from shardplan.quantities import show_budget, show_chance, show_time
 from shardplan.report.summary import Table, show_number
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardplan.fleet.capacity import Fleet, Queue
-from shardplan.model.step import Step
+from shardplan.build import Fleet, Queue
+from shardplan.model import Step
 from shardplan.quantities import show_memory
 from shardplan.report.console import Terminal
 
@@ -34,8 +34,8 @@ def _queue_status(queue: Queue) -> dict[str, Any]:
 def _step_status(fleet: Fleet, step: Step, lane: str) -> dict[str, Any]:
     queues = fleet.holding(step, lane)
     fit_at_once = sum(queue.agents for queue in queues)
-    if step.concurrency:
-        fit_at_once = min(fit_at_once, step.concurrency)
+    if step.scheduling.concurrency:
+        fit_at_once = min(fit_at_once, step.scheduling.concurrency)
     return {
         "key": step.key,
         "queues": [queue.name for queue in queues],

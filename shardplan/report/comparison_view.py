@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from shardplan.model.plan import StepPlan
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural, show_chance, show_time
-from shardplan.verify.base import Change, Comparison
+from shardplan.verify import Change, Comparison
 
 CHANGE_COLUMNS = ["Step", "Shards", "Chance", "Slow wall", "What changed"]
 _MOST_KEYS_NAMED = 5  # The verdict is a heading, and the table under it names every step.

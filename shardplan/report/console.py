@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from shardplan.report.text import shortened, visible
+from shardplan.text import shortened, visible
 
 Cell = str | tuple[str, str]  # Text alone, or text and a style such as "bold red".
 

@@ -6,7 +6,7 @@ from typing import Any
 from shardplan.quantities import plural
 from shardplan.report import markdown as md
 from shardplan.report.console import Terminal
-from shardplan.verify.check import Checked
+from shardplan.verify import Checked
 
 
 def findings_as_json(checked: Checked) -> dict[str, Any]:

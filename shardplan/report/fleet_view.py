@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardplan.fleet.build_plan import BuildPlan
-from shardplan.fleet.placement import PlacedJob
+from shardplan.build import BuildPlan, PlacedJob
 from shardplan.quantities import plural, show_time
 from shardplan.report.console import Terminal
 from shardplan.report.summary import show_number

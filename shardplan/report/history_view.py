@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from shardplan.history.inventory import StepHistory
-from shardplan.history.unit_history import UnitHistory, summed_by_file
+from shardplan.history import StepHistory, UnitHistory, summed_by_file
 from shardplan.quantities import plural, show_time
 from shardplan.report.console import Terminal
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardplan.insights.analysis import Insights
-from shardplan.insights.build import Outcome
+from shardplan.build import Insights, Outcome
 from shardplan.quantities import show_time
 from shardplan.report.charts import Axis
 from shardplan.report.insights_target import figures

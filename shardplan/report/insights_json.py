@@ -3,9 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from shardplan.insights.analysis import Insights
-from shardplan.insights.slower import Slowdown
-from shardplan.insights.target import OutOfReach, Reached
+from shardplan.build import Insights, OutOfReach, Reached, Slowdown
 from shardplan.report.insights_target import settings_yaml
 
 

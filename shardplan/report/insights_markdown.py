@@ -1,6 +1,6 @@
 """The insights as Markdown, for a pull request or an annotation."""
 
-from shardplan.insights.analysis import Insights
+from shardplan.build import Insights
 from shardplan.report import insights_tables as tables
 from shardplan.report import markdown
 from shardplan.report.insights_target import settings_yaml, target_lines, target_verdict

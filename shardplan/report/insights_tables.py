@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from shardplan.insights.analysis import Insights
-from shardplan.insights.slower import FEWEST_BUILDS, Slowdown
-from shardplan.model.job import UNNUMBERED
+from shardplan.build import FEWEST_BUILDS, Insights, Slowdown
+from shardplan.model import UNNUMBERED
 from shardplan.quantities import plural, show_time
 from shardplan.report.insights_target import figures
 from shardplan.report.summary import show_number
-from shardplan.report.text import shortened
+from shardplan.text import shortened
 
 Item = TypeVar("Item")
 

@@ -2,14 +2,12 @@
 
 import re
 
+from shardplan.build import Insights, Outcome, OutOfReach, Reached
 from shardplan.config import SETTINGS_PATH
-from shardplan.insights.analysis import Insights
-from shardplan.insights.build import Outcome
-from shardplan.insights.target import OutOfReach, Reached
-from shardplan.model.options import Options
+from shardplan.plan import Options
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.summary import show_number
-from shardplan.report.text import visible
+from shardplan.text import visible
 
 _PLAIN_KEY = re.compile(r"[a-z][a-z0-9_-]*")
 _NOT_TEXT_IN_YAML = frozenset("y n yes no on off true false null".split())

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from rich.cells import cell_len, set_cell_size
 
-from shardplan.insights.analysis import Insights
+from shardplan.build import Insights
 from shardplan.report import insights_tables as tables
 from shardplan.report.console import Terminal
 from shardplan.report.insights_target import settings_yaml, target_lines, target_verdict
-from shardplan.report.text import shortened, visible
+from shardplan.text import shortened, visible
 
 _WIDEST = 110  # On a wider terminal, the figures would stand too far from their names.
 _NARROWEST = 72  # With less, names could not be told apart, so the terminal wraps the lines instead.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
-from shardplan.report.text import shortened, visible
+from shardplan.text import shortened, visible
 
 MAX_BYTES = 60_000  # A GitHub comment holds 65,536 characters, and a Buildkite annotation 1 MiB.
 

@@ -8,17 +8,16 @@ import numpy as np
 from markupsafe import Markup
 
 from shardplan import __version__
-from shardplan.fleet.build_plan import BuildPlan
-from shardplan.insights.analysis import Insights
-from shardplan.planning import explain
+from shardplan.build import BuildPlan, Insights
+from shardplan.plan import explain
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report import charts, comparison_view, insights_charts, insights_tables, summary, timelines
 from shardplan.report.accuracy import accuracy
 from shardplan.report.fleet_view import build_line
 from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.step_report import StepReport, worst_first
-from shardplan.report.text import capitalized, visible
-from shardplan.verify.base import Comparison
+from shardplan.text import capitalized, visible
+from shardplan.verify import Comparison
 
 _MOST_UNITS = 500  # Listed for one step. A step may have 100,000, which would make the page too large to open.
 

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import StepPlan
-from shardplan.planning import explain
-from shardplan.planning.problems import whole_units, written_shards
-from shardplan.planning.timeouts import timeout_minutes
+from shardplan.plan import Assignment, StepPlan, explain, timeout_minutes, whole_units, written_shards
 from shardplan.report.summary import moves
 
 _NO_FIGURES = dict.fromkeys(["chance", "tail_wall_s", "gpu_minutes", "peak_gpus", "cost", "queue_wait_s"])

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shardplan.fleet.build_plan import BuildPlan
-from shardplan.planning.explain import how_to_get_times
+from shardplan.build import BuildPlan
+from shardplan.plan import how_to_get_times
 from shardplan.quantities import show_chance
 from shardplan.report import markdown as md
 from shardplan.report import totals
@@ -12,7 +12,7 @@ from shardplan.report.fleet_view import build_line
 from shardplan.report.step_markdown import ROWS_SHOWN, and_more, step_sections
 from shardplan.report.step_report import StepReport, worst_first
 from shardplan.report.summary import MOST_STEPS_IN_FULL, OVERVIEW_COLUMNS, STATUS_WORDS, headline, overview_row, tally
-from shardplan.verify.base import Comparison
+from shardplan.verify import Comparison
 
 _CHANGED_COLUMNS = ["Step", "Jobs", "Wall", "GPU-minutes", "Chance", "Status"]
 _SHARE_FOR_A_TABLE = 0.6  # Of the room that is left. The changed steps' details get the rest.

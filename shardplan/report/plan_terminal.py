@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shardplan.model.plan import StepPlan
-from shardplan.planning.explain import how_to_get_times
+from shardplan.plan import StepPlan, how_to_get_times
 from shardplan.report.console import Cell, Terminal
 from shardplan.report.sharing import needs_a_store
 from shardplan.report.step_terminal import STATUS_STYLES, show_step

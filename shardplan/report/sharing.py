@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import StepPlan
+from shardplan.plan import Assignment, StepPlan
 from shardplan.quantities import plural, show_chance, show_time
 
 PLANNED_UNITS = "Each shard is shown with its planned units, as with no store."

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import StepPlan
-from shardplan.planning import explain
+from shardplan.history import MeasuredBuild
+from shardplan.plan import Assignment, StepPlan, explain
 from shardplan.quantities import plural, show_time
 from shardplan.report import markdown as md
 from shardplan.report.accuracy import accuracy
-from shardplan.report.measured import MeasuredBuild
 from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.step_report import StepReport
 from shardplan.report.summary import Table, longest_first, moves, remarks, sweep_table
-from shardplan.report.text import capitalized
+from shardplan.text import capitalized
 
 # These keep a comment on a pull request short enough to read. The HTML page and `--json` hold more.
 ROWS_SHOWN = 30

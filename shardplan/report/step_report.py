@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from shardplan.model.plan import StepPlan
-from shardplan.planning.planner import Planner
-from shardplan.planning.timeouts import needed_minutes, timeout_minutes
+from shardplan.history import MeasuredBuild, measured_builds
+from shardplan.plan import Planner, StepPlan, needed_minutes, timeout_minutes
 from shardplan.quantities import plural, show_time
 from shardplan.report.before_and_after import before_and_after
-from shardplan.report.measured import MeasuredBuild, measured_builds
 from shardplan.report.summary import Table, show_number
 
 _WORST_STATUS_FIRST = ["over_budget", "refused", "ok", "no_history"]
@@ -26,7 +24,7 @@ class StepReport:
     def builds(self) -> list[MeasuredBuild]:
         """The builds that the forecast rests on."""
         used = set(self.plan.evidence.builds)
-        return measured_builds(job for job in self.plan.evidence.lane.jobs if job.build in used)
+        return measured_builds(job for job in self.plan.evidence.records.jobs if job.build in used)
 
     @cached_property
     def before(self) -> StepPlan:

@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import StepPlan
-from shardplan.planning import explain
-from shardplan.planning.timeouts import timeout_minutes
+from shardplan.plan import Assignment, StepPlan, explain, timeout_minutes
 from shardplan.quantities import show_budget, show_time
 from shardplan.report.console import Cell, Terminal
 from shardplan.report.sharing import PLANNED_UNITS, sharing_facts
 from shardplan.report.summary import headline, longest_first, moves, sweep_table
-from shardplan.report.text import shortened
+from shardplan.text import shortened
 
 STATUS_STYLES = {"ok": "green", "over_budget": "red", "no_history": "yellow", "refused": "yellow"}
 

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardplan.fleet.job_times import typical_wall_s
-from shardplan.model.assignment import Assignment
-from shardplan.model.plan import Status, StepPlan
-from shardplan.planning import explain
+from shardplan.build import typical_wall_s
+from shardplan.plan import Assignment, Status, StepPlan, explain
 from shardplan.quantities import chance_words, plural, show_budget, show_chance, show_time
 
 STATUS_WORDS: dict[Status, str] = {

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from shardplan.fleet.build_plan import BuildPlan
-from shardplan.fleet.job_times import forecast_seconds
-from shardplan.model.plan import StepPlan
+from shardplan.build import BuildPlan, forecast_seconds
+from shardplan.model import ids
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.accuracy import ShardWalls
 from shardplan.report.charts import Axis
 from shardplan.report.fleet_view import agent_name, job_name
-from shardplan.runners import ids
 
 Kind = Literal["setup", "unit", "slow", "critical"]  # Each is a class in page.css.
 

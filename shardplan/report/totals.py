@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardplan.fleet.job_times import typical_wall_s
-from shardplan.model.plan import StepPlan
+from shardplan.build import typical_wall_s
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural, show_time
 from shardplan.report.sharing import needs_a_store
 from shardplan.report.step_report import StepReport

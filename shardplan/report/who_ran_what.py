@@ -1,7 +1,7 @@
 """Sentences that say which units each shard of a shared step ran."""
 
 from shardplan.quantities import plural, show_time
-from shardplan.verify.results import RanUnit, ShardResult, StepAudit
+from shardplan.verify import RanUnit, ShardResult, StepAudit
 
 # These keep one step from filling the screen or the annotation. JSON has everything.
 _UNITS_NAMED = 8

@@ -13,6 +13,8 @@ MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"
 COVERAGE_FOLDER = "shardplan-coverage"
 WRONG_SHARD_EXIT = 78
+# EX_TEMPFAIL in sysexits.h. The step's retry rule matches it, so that the job gets another chance at an agent.
+NOT_READY_EXIT = 75
 
 
 class PlanError(Exception):

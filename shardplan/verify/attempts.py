@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.frozen_plan import PlannedCommand
-from shardplan.model.job import State
+from shardplan.history import Manifest
+from shardplan.model import PlannedCommand, State
 from shardplan.verify.shard_log import ShardLog
 
 

@@ -3,14 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardplan.commands import collected_ids
 from shardplan.errors import InputError
-from shardplan.formats import junit
-from shardplan.formats.base import TimingFile
-from shardplan.formats.importer import Importer
-from shardplan.formats.manifest import is_manifest, read_manifest
-from shardplan.ingest.log import read_log
-from shardplan.runners.ids import is_within_a_file
-from shardplan.runners.pytest_output import collected_ids
+from shardplan.history import Importer, TimingFile, is_manifest, junit, read_log, read_manifest
+from shardplan.model import is_within_a_file
 from shardplan.verify.shard_log import printed_tests
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from shardplan.commands import same_path
+from shardplan.model import enclosing, file_of, is_within_a_file, plain_names, with_file, without_case
 from shardplan.quantities import plural
-from shardplan.runners.ids import enclosing, file_of, is_within_a_file, plain_names, with_file, without_case
-from shardplan.runners.paths import same_path
 from shardplan.verify.baseline import Baseline
 from shardplan.verify.results import StepAudit
 

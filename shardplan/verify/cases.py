@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from shardplan.ingest.manifest import Manifest
+from shardplan.history import Manifest
+from shardplan.model import file_of, is_within_a_file, without_case
 from shardplan.quantities import plural
-from shardplan.runners.ids import file_of, is_within_a_file, without_case
 from shardplan.verify.results import StepAudit, on_shards
 
 

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shardplan.model.command import Command
-from shardplan.model.finding import AuditCode
-from shardplan.runners import calls_in
-from shardplan.runners.ids import file_of, with_file
-from shardplan.runners.pytest import RUNNER as PYTEST
-from shardplan.safety.index import picks_by_index
-from shardplan.sharding import expected_shards
+from shardplan.commands import RUNNER as PYTEST
+from shardplan.commands import calls_in, picks_by_index
+from shardplan.model import Command, file_of, with_file
+from shardplan.pipeline import expected_shards
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.cases import report_doubled
+from shardplan.verify.findings import AuditCode
 from shardplan.verify.results import StepAudit
 from shardplan.verify.shard_log import ShardLog, calls_exec
 

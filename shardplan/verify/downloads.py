@@ -5,15 +5,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from shardplan.formats.manifest import manifests_in
-from shardplan.history.fetching import DOWNLOADS_AT_ONCE
-from shardplan.history.job_reader import JobReader
-from shardplan.ingest.buildkite.client import Forbidden
-from shardplan.ingest.buildkite.records import has_ended, record_of
-from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.ingest.claims import ClaimsRecord
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.job import Job
+from shardplan.history import ClaimsRecord, Manifest, manifests_in
+from shardplan.history.api import DOWNLOADS_AT_ONCE, ApiBuild, ApiJob, Forbidden, JobReader, has_ended, record_of
+from shardplan.model import Job
 from shardplan.verify.shard_log import ShardLog, read_shard_log
 
 _LEAVES_MANIFESTS = re.compile(r"--shardplan=|shardplan_split|shardplan\S*\s+exec\s")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from shardplan.ingest.manifest import Manifest
+from shardplan.history import Manifest
 from shardplan.verify.attempts import CommandRun, command_runs
 
 

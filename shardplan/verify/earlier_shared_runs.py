@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeGuard
 
-from shardplan.ingest.claims import ClaimsRecord
-from shardplan.ingest.manifest import Manifest
+from shardplan.history import ClaimsRecord, Manifest
 from shardplan.verify.earlier_runs import of_the_latest_run
 
 Recorded = Manifest | ClaimsRecord

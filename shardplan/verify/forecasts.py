@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from shardplan.history.lanes import History
-from shardplan.model.finding import Finding
-from shardplan.model.job import Job
-from shardplan.model.options import Options
-from shardplan.model.step import Step
-from shardplan.planning.planner import Planner
+from shardplan.history import History
+from shardplan.model import Job, Step
+from shardplan.plan import Options, Planner
 from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.verify.audit import StepAudit
 from shardplan.verify.check import REBALANCE
+from shardplan.verify.findings import Finding
 
 
 def over_budget(planner: Planner) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardplan.ingest.manifest import Manifest
+from shardplan.history import Manifest
 from shardplan.verify.attempts import CommandRun
 from shardplan.verify.cases import function_of
 

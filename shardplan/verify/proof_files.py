@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardplan.ingest.log import is_log_reply
-from shardplan.ingest.log_claims import CLAIM_START
-from shardplan.ingest.log_lines import header_starts
-from shardplan.ingest.log_stamps import has_timestamps
+from shardplan.history import CLAIM_START, has_timestamps, header_starts, is_log_reply
 from shardplan.runtime.plans import MANIFEST_FOLDER
 
 _SUFFIXES_READ = ("", ".json", ".log", ".txt")

@@ -6,18 +6,22 @@ from pathlib import Path
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
-from shardplan.formats.base import TimingFile
-from shardplan.formats.claims_record import is_or_was_a_claims_record, read_claims_record
-from shardplan.formats.manifest import is_manifest, manifests_in, read_manifest
-from shardplan.history.job_reader import JobReader
-from shardplan.ingest.buildkite.records import step_key
-from shardplan.ingest.buildkite.replies import ApiBuild, ApiJob
-from shardplan.ingest.log import Log, read_log
-from shardplan.ingest.log_job import state_of
-from shardplan.ingest.log_script import scripts_of_log, step_that_ran
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.job import Job
-from shardplan.model.step import Step
+from shardplan.history import (
+    Log,
+    Manifest,
+    TimingFile,
+    is_manifest,
+    is_or_was_a_claims_record,
+    manifests_in,
+    read_claims_record,
+    read_log,
+    read_manifest,
+    scripts_of_log,
+    state_of,
+    step_that_ran,
+)
+from shardplan.history.api import ApiBuild, ApiJob, JobReader, step_key
+from shardplan.model import Job, Step
 from shardplan.verify.downloads import download_proofs, of_one_job, why_none_started
 from shardplan.verify.earlier_runs import is_the_rest_of
 from shardplan.verify.earlier_shared_runs import Recorded, is_shared, of_the_latest

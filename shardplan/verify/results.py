@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from shardplan.model.finding import AuditCode, AuditFinding
+from shardplan.verify.findings import AuditCode, AuditFinding
 
 
 @dataclass(frozen=True)

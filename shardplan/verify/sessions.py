@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.finding import AuditCode
-from shardplan.model.frozen_plan import PlannedCommand
+from shardplan.history import Manifest
+from shardplan.model import PlannedCommand
 from shardplan.verify.attempts import CommandRun, Evidence
 from shardplan.verify.cases import check_collections, check_none_doubled, check_none_lost
+from shardplan.verify.findings import AuditCode
 from shardplan.verify.parts import Part, selects_only_from, unfinished_tests
 from shardplan.verify.results import StepAudit, on_shards
 

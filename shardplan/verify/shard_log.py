@@ -4,18 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from shardplan.commands import RUNNER as PYTEST
+from shardplan.commands import calls_in
 from shardplan.config import StepSettings
-from shardplan.dialects.job_script import Script
-from shardplan.ingest.claims import ClaimResult
-from shardplan.ingest.log import Log
-from shardplan.ingest.log_job import job_with_log
-from shardplan.ingest.log_spans import Span, sections
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.command import Command
-from shardplan.model.job import Job
-from shardplan.runners import calls_in
-from shardplan.runners.ids import is_within_a_file
-from shardplan.runners.pytest import RUNNER as PYTEST
+from shardplan.history import ClaimResult, Log, Manifest, Span, job_with_log, sections
+from shardplan.model import Command, Job, is_within_a_file
+from shardplan.pipeline import Script
 from shardplan.verify.unsplit_sessions import unsplit_sessions
 
 # No test runner starts and ends this fast, so a call that took less was skipped.

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from shardplan.ingest.manifest import MOST_SHARDS
+from shardplan.history import MOST_SHARDS
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.results import ShardResult, StepAudit, on_shards
 from shardplan.verify.shard_log import ShardLog

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from shardplan.ingest.claims import ClaimsRecord
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.job import Job
+from shardplan.history import ClaimsRecord, Manifest
+from shardplan.model import Job
 from shardplan.verify.earlier_shared_runs import Recorded
 from shardplan.verify.shard_log import ShardLog
 

@@ -3,13 +3,10 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from shardplan.dialects.job_script import Script
-from shardplan.formats.manifest import manifests_in
-from shardplan.ingest.log import Log
-from shardplan.ingest.log_evidence import Report
-from shardplan.ingest.manifest import Manifest
-from shardplan.runners.base import Session
-from shardplan.runners.ids import file_of
+from shardplan.commands import Session
+from shardplan.history import Log, Manifest, Report, manifests_in
+from shardplan.model import file_of
+from shardplan.pipeline import Script
 
 
 def unsplit_sessions(log: Log, script: Script | None, source: str) -> dict[str, int]:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.execution.patterns import reading_of
+from shardplan.run.execution import reading_of
 from shardplan.runtime.manifest import from_log
+from tests.cli.plugin.buildkite import Build
 from tests.harness import commit_all, with_our_python
-from tests.plugin.buildkite import Build
 from tests.programs import require
 
 INDEX = "BUILDKITE_PARALLEL_JOB"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shardplan.history.store import Store
+from shardplan.history import Store
 from tests.harness import SAMPLES
 from tests.logs import echo, log_of, session
 from tests.rest_api import api_job

@@ -1,7 +1,7 @@
 import pytest
 
-from shardplan.history.store import Store
-from shardplan.model.job import Job, Run
+from shardplan.history import Store
+from shardplan.model import Job, Run
 from tests.harness import SETTINGS
 
 

@@ -5,9 +5,8 @@ import subprocess
 
 import pytest
 
-from shardplan.history import git_renames
-from shardplan.history.store import Store
-from shardplan.model.job import Job, Run
+from shardplan.history import Store, git_renames
+from shardplan.model import Job, Run
 from tests.harness import commit_all
 from tests.logs import echo, log_of
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from shardplan.errors import InputError
-from shardplan.history.store import Store
-from shardplan.model.job import Job
+from shardplan.history import Store
+from shardplan.model import Job
 
 NOBODY = 65534
 WRITER = """

@@ -8,10 +8,10 @@ import pytest
 import yaml
 from pydantic import TypeAdapter
 
-from shardplan.history import gathered, store_file
+from shardplan.history import Store, gathered, store_file
 from shardplan.history.name_lists import NameLists
-from shardplan.history.store import Store, read_file
-from shardplan.model.job import Job, Run
+from shardplan.history.store import read_file
+from shardplan.model import Job, Run
 from tests.harness import PIPELINE, SAMPLES
 
 

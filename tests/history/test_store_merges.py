@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from shardplan.history.store import Store
+from shardplan.history import Store
 from tests.harness import PIPELINE
 
 

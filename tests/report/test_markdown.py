@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from shardplan.report import markdown as md
-from shardplan.report.text import visible
+from shardplan.text import visible
 from tests.harness import PIPELINE, commit_all
 
 HOSTILE = "<script>alert(1)</script> `tick` a|b \\| [red]x[/red] \x1b[31m **b** [l](http://x) :smile:"

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from shardplan.pipeline.forms.bundle import runtime_files
 from shardplan.runtime.manifest import from_log
-from shardplan.sharding.bundle import runtime_files
 
 # The Python whose pytest runs in the jobs. It needs no shardplan.
 PYTHON = Path(os.environ.get("SHARDPLAN_TEST_PYTHON", sys.executable))

@@ -7,8 +7,8 @@ import tarfile
 
 import pytest
 
+from shardplan.pipeline.forms.bundle import pack, runtime_files, unpack
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
-from shardplan.sharding.bundle import pack, runtime_files, unpack
 from tests.runtime.step import VALIDATE
 
 

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
+from shardplan.pipeline.forms.bundle import runtime_files
 from shardplan.runtime.job import Job
 from shardplan.runtime.plans import PlanError
-from shardplan.sharding.bundle import runtime_files
 from tests.runtime.step import PLANS, SHELLS, SOURCE, VALIDATE, passed
 
 

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 from shardplan.config import Settings
-from shardplan.dialects.pipelines import read_pipelines
-from shardplan.sharding.guards.writing import validator
-from shardplan.verify.check import check_steps
-from shardplan.verify.check.named_jobs import partial_dependencies
+from shardplan.pipeline import read_pipelines
+from shardplan.pipeline.forms.guards.writing import validator
+from shardplan.verify import check_steps, partial_dependencies
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
 COUNT = "$$BUILDKITE_PARALLEL_JOB_COUNT"

@@ -1,4 +1,4 @@
-from tests.plugin.conftest import agent_folder, new_build
+from tests.cli.plugin.conftest import agent_folder, new_build
 from tests.runtime.conftest import step
 from tests.verify.shared_builds import _doubled_build, _retried_build, doubled, host, retried
 

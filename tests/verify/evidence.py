@@ -3,16 +3,12 @@
 from decimal import Decimal
 
 from shardplan.config import StepSettings
-from shardplan.dialects.job_script import read_script
-from shardplan.ingest.log import read_log
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.job import Job
-from shardplan.model.named_job import JobHeader, JobName, Listed
-from shardplan.model.names import command_id
-from shardplan.sharding.guards.writing import timing_marker, validator
-from shardplan.sharding.jobs.lines import header_line, with_marker
-from shardplan.verify.audit import audit_step
-from shardplan.verify.proofs import Proofs
+from shardplan.history import Manifest, read_log
+from shardplan.model import Job, JobHeader, JobName, Listed, command_id
+from shardplan.pipeline import read_script
+from shardplan.pipeline.forms.guards.writing import timing_marker, validator
+from shardplan.pipeline.forms.jobs.lines import header_line, with_marker
+from shardplan.verify import Proofs, audit_step
 from shardplan.verify.shard_log import read_shard_log
 from tests.logs import echo, log_of, session, vllm_header, vllm_script
 from tests.verify.manifests import manifest

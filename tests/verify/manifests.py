@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from shardplan.model.names import command_id
+from shardplan.model import command_id
 from shardplan.runtime.collection import manifest_fields
 from shardplan.runtime.ownership import function_in
 

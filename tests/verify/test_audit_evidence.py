@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.model.names import command_id
+from shardplan.model import command_id
 from shardplan.runtime.manifest import log_lines
 from tests.logs import echo, log_of, session
 from tests.rest_api import api_job

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from shardplan.cli.plugin.audit import EXPECTED_VARIABLE
 from shardplan.files import packed
-from shardplan.plugin.audit import EXPECTED_VARIABLE
-from tests.plugin.conftest import VENDORED
+from tests.cli.plugin.conftest import VENDORED
 from tests.verify.manifests import manifest
 
 AUDIT = {

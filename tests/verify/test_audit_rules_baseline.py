@@ -6,8 +6,9 @@ import pytest
 
 from shardplan.errors import InputError
 from shardplan.runtime.ownership import digested
-from shardplan.verify.baseline import Baseline, read_baseline
-from shardplan.verify.baseline_match import closest_path, hold_against
+from shardplan.verify import hold_against, read_baseline
+from shardplan.verify.baseline import Baseline
+from shardplan.verify.baseline_match import closest_path
 from tests.logs import log_of, session
 from tests.verify.evidence import (
     CUT,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.model.names import command_id
+from shardplan.model import command_id
 from tests.logs import vllm_header, vllm_script
 from tests.verify.evidence import audit, found, log, named_job
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardplan.model.names import command_id
-from shardplan.sharding.runtime_lines import with_split
-from shardplan.verify.results import ShardResult
+from shardplan.model import command_id
+from shardplan.pipeline.forms.runtime_lines import with_split
+from shardplan.verify import ShardResult
 from tests.logs import session, vllm_header
 from tests.verify.evidence import (
     CUT,

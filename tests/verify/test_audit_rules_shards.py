@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
+from shardplan.verify import ShardResult
 from shardplan.verify.earlier_runs import is_the_rest_of, of_the_latest_run
-from shardplan.verify.results import ShardResult
 from tests.verify.evidence import CUT, A, B, C, D, audit, found, half, halves, log, of_exec, part, planned
 
 DOUBLED = [("doubled-shard", None), ("doubled-test", A)]

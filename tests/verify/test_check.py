@@ -3,7 +3,7 @@ import shutil
 import pytest
 import yaml
 
-from shardplan.sharding.guards.writing import validator
+from shardplan.pipeline.forms.guards.writing import validator
 from tests.harness import PIPELINE, REPOSITORY
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"

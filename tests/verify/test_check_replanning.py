@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.sharding import bundle
+from shardplan.pipeline import bundle
 from tests.harness import PIPELINE, SETTINGS
 
 RUNTIME = ".buildkite/shardplans/runtime"

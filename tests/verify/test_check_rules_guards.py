@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.sharding.guards.writing import validator
+from shardplan.pipeline.forms.guards.writing import validator
 from tests.verify.checks import BY_HAND, COUNT, INDEX, OURS, A, B, check, on, on_both
 
 pytestmark = pytest.mark.usefixtures("project")

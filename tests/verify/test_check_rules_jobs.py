@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.model.named_job import JobName
+from shardplan.model import JobName
 from tests.verify.checks import INDEX, lines_of, verdict
 from tests.verify.evidence import named_job
 

@@ -4,12 +4,10 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from shardplan.model.frozen_plan import PlannedCommand
-from shardplan.model.names import command_id
-from shardplan.sharding import runtime_lines
-from shardplan.sharding.bundle import runtime_files
-from shardplan.sharding.follow_up import MARKER
-from shardplan.sharding.frozen_plan import FrozenPlan
+from shardplan.model import PlannedCommand, command_id
+from shardplan.pipeline import FrozenPlan, runtime_lines
+from shardplan.pipeline.forms.bundle import runtime_files
+from shardplan.pipeline.forms.follow_up import MARKER
 from tests.verify.checks import OURS, A, B, check, lines_of, on, on_both, verdict
 
 LOADER = runtime_lines.checked_in_loader(PurePosixPath("plans/tests.json"))

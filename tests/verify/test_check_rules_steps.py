@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardplan.verify.check import check_steps
+from shardplan.verify import check_steps
 from tests.verify.checks import (
     BY_HAND,
     COUNT,

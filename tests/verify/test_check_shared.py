@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.harness import PIPELINE, commit_all
-from tests.sharding.shared_steps import PLAN, edit, keep_whole, line_with, share
+from tests.pipeline.shared_steps import PLAN, edit, keep_whole, line_with, share
 
 PASSWORD = "hunter2-s3cret"
 URL = f"rediss://:{PASSWORD}@127.0.0.1:6380"

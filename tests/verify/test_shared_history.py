@@ -4,13 +4,10 @@ import shutil
 
 import pytest
 
-from shardplan.history.evidence import gather
-from shardplan.history.lanes import History
-from shardplan.history.store import Store
-from shardplan.ingest.log import scan_log
-from shardplan.report.measured import measured_builds
+from shardplan.cli.workspace import Workspace
+from shardplan.history import History, Store, gather, measured_builds
+from shardplan.history.logs.log import scan_log
 from shardplan.runtime.ownership import digested
-from shardplan.workspace import Workspace
 from tests.logs import echo, log_of, vllm_header
 from tests.verify.shared_builds import CUT, IDS, ONE, REPORTED_S, TESTS, TWO, planned_build
 
@@ -37,7 +34,7 @@ def take_in(request):
 
 def times_of(project, text=CUT):
     (step,) = Workspace().local_steps
-    evidence = gather(step, History(Store(project.root / "timing_data").jobs()).lane_of(step))
+    evidence = gather(step, History(Store(project.root / "timing_data").jobs()).records_of(step))
     return next(times for command, times in evidence.times.items() if command.text == text)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from shardplan.model.finding import Finding, Note
-from shardplan.model.step import Step
-from shardplan.safety.index import has_unknown_guard, shards_itself
+from shardplan.commands import has_unknown_guard, shards_itself
+from shardplan.model import Step
 from shardplan.verify.check import claims, guards, named_jobs, plans, replanning, unguarded, validator, variables
 from shardplan.verify.check.fault import REBALANCE, Fault, Remark
+from shardplan.verify.findings import Finding, Note
 
 __all__ = ["REBALANCE", "Checked", "check_steps"]
 
@@ -58,15 +58,15 @@ def _check_as_written(step: Step, dollar: str) -> Iterator[Fault | Remark]:
     if step.jobs:
         yield from named_jobs.faults(step)
         return
-    if step.not_posix:
+    if step.limits.not_posix:
         if step.count > 1:
             yield Remark(step.line, "it runs on Windows, and its commands were not read")
         return
-    if step.unseen and step.count > 1:
-        yield Remark(step.unseen.line, step.unseen.why)
-    if step.unreadable and step.count > 1:
-        message = f"nothing can be proved: {step.unreadable.why}"
-        yield Fault("unreadable", step.unreadable.line, message, "Simplify that command.")
+    if step.limits.unseen and step.count > 1:
+        yield Remark(step.limits.unseen.line, step.limits.unseen.why)
+    if step.limits.unreadable and step.count > 1:
+        message = f"nothing can be proved: {step.limits.unreadable.why}"
+        yield Fault("unreadable", step.limits.unreadable.line, message, "Simplify that command.")
     if not step.count_is_known:
         yield from _unknown_count(step)
     elif _is_sharded(step):

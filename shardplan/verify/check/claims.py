@@ -2,12 +2,8 @@
 
 from collections.abc import Iterator
 
-from shardplan.model.command import Command
-from shardplan.model.frozen_plan import Split
-from shardplan.model.step import Step
-from shardplan.model.variables import STORE
-from shardplan.safety.claim_variables import dropped_by, pinned_claim_variables
-from shardplan.safety.plugins import containers_of, passes_everything, short_name
+from shardplan.commands import containers_of, dropped_by, passes_everything, pinned_claim_variables, short_name
+from shardplan.model import STORE, Command, Split, Step
 from shardplan.verify.check.fault import Fault
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from shardplan import shell
-from shardplan.model.command import Command, Entry, Guard
-from shardplan.model.step import Step
-from shardplan.safety.state import VariableFlow
+from shardplan.commands import VariableFlow, shell
+from shardplan.model import Command, Entry, Guard, Step
 from shardplan.verify.check.fault import Fault
 
 _MOST_SHARDS_LOOKED_AT = 10_000

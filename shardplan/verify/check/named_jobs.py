@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardplan.dialects.reading.dependents import dependents_of
-from shardplan.dialects.reading.steps import PipelineFile
-from shardplan.model.finding import Finding
-from shardplan.model.step import Step
+from shardplan.model import Step
+from shardplan.pipeline import PipelineFile, dependents_of
 from shardplan.verify.check import plans, unguarded
 from shardplan.verify.check.fault import Fault, Remark
+from shardplan.verify.findings import Finding
 
 
 def faults(step: Step) -> Iterator[Fault | Remark]:
@@ -15,9 +14,9 @@ def faults(step: Step) -> Iterator[Fault | Remark]:
         yield Fault(*fault)
     if step.job_faults:
         return
-    if step.unreadable:
-        message = f"nothing can be proved: {step.unreadable.why}"
-        yield Fault("unreadable", step.unreadable.line, message, "Simplify that command.")
+    if step.limits.unreadable:
+        message = f"nothing can be proved: {step.limits.unreadable.why}"
+        yield Fault("unreadable", step.limits.unreadable.line, message, "Simplify that command.")
         return
     for job in step.jobs:
         runs_a_test = any(command.guard for entry in job.entries for command in entry.commands)

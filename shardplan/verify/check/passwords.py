@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardplan.dialects.reading.passwords import lines_with_a_password
-from shardplan.dialects.reading.steps import PipelineFile
-from shardplan.model.finding import Finding
-from shardplan.model.variables import STORE
+from shardplan.model import STORE
+from shardplan.pipeline import PipelineFile, lines_with_a_password
+from shardplan.verify.findings import Finding
 
 
 def exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:

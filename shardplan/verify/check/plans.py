@@ -3,15 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from shardplan.commands import checkout, hides_the_checkout
 from shardplan.config import may_part
-from shardplan.model.command import Command
-from shardplan.model.frozen_plan import Split
-from shardplan.model.step import Step
+from shardplan.model import Command, Split, Step, file_of, is_within_a_file
+from shardplan.pipeline import has_the_steps_setup
 from shardplan.quantities import plural
-from shardplan.runners import checkout
-from shardplan.runners.ids import file_of, is_within_a_file
-from shardplan.safety.plugins import hides_the_checkout
-from shardplan.sharding.follow_up import has_the_steps_setup
 from shardplan.verify.check import claims
 from shardplan.verify.check.fault import Fault
 

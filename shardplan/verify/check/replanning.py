@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardplan.emit.freeze import safety_fields
-from shardplan.model.command import Command, Loader
-from shardplan.model.step import Step
-from shardplan.runners.pytest_files import text_of
+from shardplan.commands import follow_up_work, obstacle_to_planning, obstacle_to_sharding, text_of
+from shardplan.model import Command, Loader, Step
+from shardplan.pipeline import BUNDLE_VARIABLE, bundle
+from shardplan.plan import safety_fields
 from shardplan.runtime.plans import PlanError
-from shardplan.safety.follow_up import follow_up_work
-from shardplan.safety.obstacles import obstacle_to_planning, obstacle_to_sharding
-from shardplan.sharding import bundle
-from shardplan.sharding.runtime_lines import BUNDLE_VARIABLE
 from shardplan.upgrade import is_a_flag
 from shardplan.verify.check.fault import Fault
 

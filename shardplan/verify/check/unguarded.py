@@ -3,12 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from shardplan.model.command import Command
-from shardplan.model.step import Step
-from shardplan.model.variables import COUNT, INDEX
+from shardplan.commands import conftest_reading_the_index, has_unknown_guard, hook_reading_the_index, shards_itself
+from shardplan.model import COUNT, INDEX, Command, Step
 from shardplan.quantities import plural
-from shardplan.safety.hooks import hook_reading_the_index
-from shardplan.safety.index import conftest_reading_the_index, has_unknown_guard, shards_itself
 from shardplan.verify.check.fault import Fault, Remark
 
 _FIXED_COUNT = re.compile(r"--(?:num-shards|splits)[= ]+[\"']?(\d{1,6})\b")

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from shardplan.model.command import Entry
-from shardplan.model.step import Step
-from shardplan.model.variables import COUNT
+from shardplan.model import COUNT, Entry, Step
 from shardplan.quantities import plural
 from shardplan.verify.check.fault import Fault
 

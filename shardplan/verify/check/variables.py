@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from shardplan.model.step import Step
-from shardplan.model.variables import INDEX
-from shardplan.safety.index import pinned_variables
-from shardplan.safety.plugins import plugin_dropping_variables
+from shardplan.commands import pinned_variables, plugin_dropping_variables
+from shardplan.model import INDEX, Step
 from shardplan.verify.check.fault import Fault
 
 _WITH_ONE_DOLLAR = re.compile(rf"(?<![$\\])(?:\$\$)*\$\{{?{INDEX}")
@@ -32,5 +30,5 @@ def _dropped_variables(step: Step) -> Iterator[Fault]:
     if plugin := plugin_dropping_variables(step):
         message = f"the {plugin} plugin does not pass the shard variables in"
         yield Fault("dropped-variables", step.line_of("plugins"), message, "Give it `propagate-environment: true`.")
-    if dropped := step.drops_variables:
+    if dropped := step.limits.drops_variables:
         yield Fault("dropped-variables", dropped.line, dropped.why, "Make it several steps instead.")

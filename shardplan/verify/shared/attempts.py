@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from shardplan.ingest.claims import ClaimResult, ClaimsRecord
-from shardplan.model.job import State
+from shardplan.history import ClaimResult, ClaimsRecord
+from shardplan.model import State
 from shardplan.verify.attempts import CommandRun, command_runs
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import ShardLog

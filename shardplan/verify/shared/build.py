@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from shardplan.ingest.claims import SharedCommand
-from shardplan.ingest.manifest import MOST_SHARDS
-from shardplan.model.finding import AuditCode
+from shardplan.history import MOST_SHARDS, SharedCommand
+from shardplan.verify.findings import AuditCode
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.shard_log import ShardLog
 from shardplan.verify.shared.attempts import Attempt, attempts_in

@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardplan.ingest.claims import SharedCommand
-from shardplan.ingest.manifest import Manifest
+from shardplan.history import Manifest, SharedCommand
+from shardplan.model import file_of, is_within_a_file, with_file, without_case
 from shardplan.quantities import plural
-from shardplan.runners.ids import file_of, is_within_a_file, with_file, without_case
 from shardplan.runtime.ownership import digested
 from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.cases import collected_sizes

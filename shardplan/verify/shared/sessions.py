@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from shardplan.ingest.claims import SharedCommand
-from shardplan.ingest.manifest import Manifest
-from shardplan.model.frozen_plan import PlannedCommand
+from shardplan.history import Manifest, SharedCommand
+from shardplan.model import PlannedCommand
 from shardplan.verify.attempts import CommandRun, Evidence
 from shardplan.verify.cases import check_collections, lost_cases
 from shardplan.verify.parts import Part, unfinished_tests

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from shardplan.ingest.claims import SharedCommand
-from shardplan.runners.ids import file_of
+from shardplan.history import SharedCommand
+from shardplan.model import file_of
 from shardplan.verify.proofs import Proofs
 from shardplan.verify.results import RanUnit, ShardResult, StepAudit, on_shards
 from shardplan.verify.shared.attempts import Attempt

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shardplan.ingest.claims import SharedCommand
-from shardplan.runners import calls_in
+from shardplan.commands import calls_in
+from shardplan.history import SharedCommand
 from shardplan.verify.results import StepAudit, on_shards
 from shardplan.verify.shard_log import ShardLog
 from shardplan.verify.shared.attempts import Attempt

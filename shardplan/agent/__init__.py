@@ -1,1 +1,0 @@
-"""What runs on the GPU agents. It needs the standard library alone."""

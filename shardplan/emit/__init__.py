@@ -1,1 +1,0 @@
-"""Writes plans into pipeline YAML."""

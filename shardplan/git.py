@@ -1,0 +1,24 @@
+"""Runs git in the working directory."""
+
+import os
+import subprocess
+
+# A partial clone would otherwise download files, and a query would take the lock of the index.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+class GitError(Exception):
+    """git is missing, failed, or took too long. The text says which."""
+
+
+def git(*arguments: str, stdin: bytes = b"", timeout_s: float | None = None, offline: bool = False) -> bytes:
+    """What it prints. Raises GitError."""
+    command = ["git", "-c", "core.fsmonitor=false", *arguments]
+    env = os.environ | _OFFLINE if offline else None
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, env=env, timeout=timeout_s)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GitError(str(error)) from error
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").strip().split("\n")[-1])
+    return done.stdout

@@ -1,0 +1,30 @@
+"""Buildkite's REST API."""
+
+from shardplan.history.api.client import DEFAULT_URL, TOKEN_VARIABLE, Client, Forbidden
+from shardplan.history.api.fetching import DOWNLOADS_AT_ONCE, Fetched, Fetcher, Wanted
+from shardplan.history.api.job_reader import JobReader
+from shardplan.history.api.pipeline_api import Address, PipelineApi, address_of
+from shardplan.history.api.records import has_ended, record_of, step_key
+from shardplan.history.api.replies import ApiAgent, ApiBuild, ApiJob, parsed
+
+__all__ = [
+    "DEFAULT_URL",
+    "DOWNLOADS_AT_ONCE",
+    "TOKEN_VARIABLE",
+    "Address",
+    "ApiAgent",
+    "ApiBuild",
+    "ApiJob",
+    "Client",
+    "Fetched",
+    "Fetcher",
+    "Forbidden",
+    "JobReader",
+    "PipelineApi",
+    "Wanted",
+    "address_of",
+    "has_ended",
+    "parsed",
+    "record_of",
+    "step_key",
+]

@@ -1,1 +1,0 @@
-"""Buildkite's REST API."""

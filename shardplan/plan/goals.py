@@ -1,0 +1,54 @@
+"""Which steps to plan, and for what goal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shardplan.errors import InputError
+from shardplan.model import Step
+from shardplan.plan.options import Options
+from shardplan.plan.packing.problem import Goal
+from shardplan.schema import did_you_mean
+
+
+def select(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
+    """The steps with these keys or labels, or all. A step and its mirrors share a count, so naming one takes all."""
+    if not names:
+        return list(steps)
+    by_name = {step.label: step for step in steps} | {step.key: step for step in steps}
+    for name in names:
+        if name not in by_name:
+            files = {step.path for step in steps}
+            place = files.pop() if len(files) == 1 else None
+            raise InputError(f"no step {name!r}", place=place, hint=did_you_mean(name, (step.key for step in steps)))
+    heads = {by_name[name].head for name in names}
+    return [step for step in steps if step.head in heads]
+
+
+def is_named(step: Step, names: Sequence[str]) -> bool:
+    return step.key in names or step.label in names
+
+
+def goal_for(step: Step, options: Options) -> Goal:
+    """A step's own setting outranks a flag, unless `--step` names the step."""
+
+    def flag_or_setting(name: str, flag: float | None) -> float | None:
+        setting: float | None = getattr(step.settings, name)
+        setting_outranks = name in step.settings.own and not is_named(step, options.steps)
+        return setting if flag is None or setting_outranks else flag
+
+    goal = Goal(
+        budget_s=flag_or_setting("budget", options.budget_s),
+        confidence=flag_or_setting("confidence", options.confidence) or 0.0,
+        margin=flag_or_setting("margin", options.margin) or 0.0,
+        max_shards=int(flag_or_setting("max_shards", options.max_shards) or 1),
+        shards=options.shards,
+        count_setup=step.settings.budget_includes_setup,
+        at_once=step.scheduling.concurrency,
+    )
+    if tried := options.tried.get(step.key):
+        return replace(goal, budget_s=tried.budget_s, max_shards=tried.max_shards or goal.max_shards)
+    return goal
+
+
+def has_own_budget(step: Step, options: Options) -> bool:
+    return "budget" in step.settings.own or step.key in options.tried

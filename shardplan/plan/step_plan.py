@@ -1,0 +1,152 @@
+"""A step's plan, and its units."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from shardplan.model import Command, Obstacle, Step
+from shardplan.plan.packing.assignment import Assignment
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A whole command, or a file, class, function or case within it."""
+
+    command: Command
+    part: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.part or self.command.text
+
+
+if TYPE_CHECKING:
+    from shardplan.history import Evidence
+    from shardplan.plan.forecast.model import Forecast
+    from shardplan.plan.packing.count import Choice
+    from shardplan.plan.packing.problem import Goal, Problem
+
+Status = Literal["ok", "over_budget", "no_history", "refused"]
+
+
+@dataclass(frozen=True, eq=False)
+class StepPlan:
+    """It is never edited. The planner, the fleet and the check of what can be written each return a new one."""
+
+    step: Step
+    goal: "Goal"
+    evidence: "Evidence"
+    status: Status = "ok"
+    reason: str | None = None
+    units: Sequence[Unit] = ()
+    problem: "Problem | None" = None
+    choice: "Choice | None" = None
+    notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()  # Those of its notes that say what a setting would gain.
+    count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
+    follows: Step | None = None  # The step whose count this mirror takes.
+    writable: bool = False  # `--write` would write it.
+    planned: bool = True  # False means that it forecasts the step as it is checked in.
+    verdicts: Mapping[int, str] = field(default_factory=dict)  # Why the fleet passed over each other count.
+    price_per_hour: float | None = None  # Of one agent.
+    walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
+
+    @property
+    def assignment(self) -> Assignment | None:
+        return self.choice.assignment if self.choice else None
+
+    @property
+    def figures(self) -> Assignment | None:
+        """What a report shows of it. Only `assignment` can be written."""
+        return self.walls or self.assignment
+
+    @property
+    def count(self) -> int:
+        return len(self.assignment.shards) if self.assignment else self.step.count
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its shards share work as they run."""
+        return bool(self.assignment and self.assignment.claims)
+
+    @property
+    def with_guards(self) -> Assignment | None:
+        """For a shared plan with a forecast, the best plan with guards, or else its own owners behind guards."""
+        if self.choice is None:
+            return None
+        return self.choice.with_guards or self.choice.assignment.without_store
+
+    @property
+    def forecast(self) -> "Forecast | None":
+        return self.problem.forecast if self.problem else None
+
+    @cached_property
+    def unit_seconds(self) -> list[float] | None:
+        if self.forecast is None:
+            return None
+        return [float(seconds) for seconds in self.forecast.typical]
+
+    @cached_property
+    def shards_of(self) -> dict[Command, list[int]]:
+        """The shards that run each command, or a part of it. Where shards share work, these are its owners."""
+        found: dict[Command, list[int]] = {}
+        if self.assignment is None:
+            return found
+        for index, shard in enumerate(self.assignment.shards):
+            for command in {self.units[unit].command for unit in shard}:
+                found.setdefault(command, []).append(index)
+        return found
+
+    @cached_property
+    def cut(self) -> list[Command]:
+        """The commands that may run on several shards, in the step's order."""
+        if self.is_shared:
+            unit_counts = Counter(unit.command for unit in self.units)
+            return [command for command in self.step.tests if unit_counts[command] > 1]
+        return [command for command in self.step.tests if len(self.shards_of.get(command, ())) > 1]
+
+    @property
+    def needs_plugin(self) -> bool:
+        return bool(self.cut)
+
+    def refused(self, reason: str) -> "StepPlan":
+        """The plan of a step that must not be sharded. It has no assignment."""
+        return replace(self, status="refused", reason=reason, choice=None, writable=False)
+
+    def refused_for(self, obstacle: Obstacle) -> "StepPlan":
+        return self.refused(f"{self.step.path}:{obstacle.line}: {obstacle.why}")
+
+    def unwritable(self, reason: str) -> "StepPlan":
+        """A sound plan that cannot be written. It keeps its assignment, to show what is at stake."""
+        return replace(self, status="refused", reason=reason, writable=False)
+
+    def with_notes(self, *notes: str) -> "StepPlan":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_advice(self, advice: str) -> "StepPlan":
+        return replace(self, advice=(*self.advice, advice)).with_notes(advice)
+
+    def gpu_minutes(self, assignment: Assignment) -> float | None:
+        if assignment.job_seconds is None:
+            return None
+        return assignment.job_seconds * self.step.gpus / 60
+
+    def cost(self, assignment: Assignment) -> float | None:
+        if assignment.job_seconds is None or self.price_per_hour is None:
+            return None
+        return assignment.job_seconds / 3600 * self.price_per_hour
+
+    def peak_gpus(self, assignment: Assignment) -> int:
+        return len(assignment.shards) * self.step.gpus
+
+    def queue_wait_s(self, assignment: Assignment) -> float | None:
+        """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
+        if assignment.wait_s is not None:
+            return assignment.wait_s
+        if not self.evidence.waits:
+            return None
+        return float(np.quantile(self.evidence.waits, 0.5 ** (1 / len(assignment.shards))))

@@ -1,1 +1,0 @@
-"""Joins a step, its history and the settings into a plan."""

@@ -1,1 +1,0 @@
-"""The Buildkite plugin: one module for each mode, named after it, and what they share."""

@@ -1,0 +1,1 @@
+"""What runs jobs on this machine: `run`, `exec` and `preflight`."""
