@@ -7,6 +7,7 @@ from shardplan.plan.cutting import Cutter
 from shardplan.plan.explain import how_to_get_times
 from shardplan.plan.forecast.observed import Floats, Indexes
 from shardplan.plan.goals import goal_for, is_named, select
+from shardplan.plan.job_times import follow_up_seconds, forecast_seconds, job_seconds, past_walls, typical_wall_s
 from shardplan.plan.options import Options, OwnBudget, WriteOptions
 from shardplan.plan.packing.assignment import Assignment
 from shardplan.plan.packing.by_count import BestByCount
@@ -54,16 +55,20 @@ __all__ = [
     "evaluate_with_waits",
     "explain",
     "fewest_passing",
+    "follow_up_seconds",
+    "forecast_seconds",
     "goal_for",
     "how_to_get_times",
     "in_whole_files",
     "irreplaceable_sharding",
     "is_named",
+    "job_seconds",
     "last_end_s",
     "needed_minutes",
     "one_lane",
     "only_choice",
     "partition",
+    "past_walls",
     "plan_count",
     "refused_if_unsafe",
     "safety_fields",
@@ -72,6 +77,7 @@ __all__ = [
     "split_names",
     "targets_of",
     "timeout_minutes",
+    "typical_wall_s",
     "whole_units",
     "written_shards",
 ]

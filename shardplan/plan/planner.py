@@ -9,6 +9,7 @@ from shardplan.commands import obstacle_to_sharding
 from shardplan.history import Evidence, Gathered, History, Records, gather
 from shardplan.model import Step, families
 from shardplan.plan.count_only import plan_count, plan_count_of_mirror
+from shardplan.plan.forecast.observed import Floats
 from shardplan.plan.gains import with_file_advice, with_inside_advice
 from shardplan.plan.goals import goal_for, select
 from shardplan.plan.mirrors import plan_mirror, refused_together
@@ -76,6 +77,15 @@ class Planner:
 
     def as_written(self, step: Step) -> StepPlan:
         return judged_by_walls(forecast_as_written(self.problems(step), goal_for(step, self.options)))
+
+    def blank(self, step: Step) -> StepPlan:
+        """A plan with no forecast, for a step that a build leaves out."""
+        return StepPlan(step, goal_for(step, self.options), self.evidence[step], planned=False)
+
+    def past_seconds(self, plan: StepPlan) -> Floats | None:
+        """A row for each past build and a column for each of the plan's units, with NaN where one was not timed."""
+        observed = None if plan.count_only else self.problems(plan.step).observe(plan.units, plan.unit_seconds)
+        return observed.seconds if observed else None
 
     def problems(self, step: Step) -> Problems:
         evidence = self.evidence[step]

@@ -1,0 +1,126 @@
+"""How long each job of a step typically takes, with its set-up. None means that the history does not say."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from shardplan.commands import follow_up_work, shows_its_sharding
+from shardplan.history import in_build_order
+from shardplan.model import Job, command_name
+from shardplan.plan.packing.turns import last_end_s
+from shardplan.plan.step_plan import StepPlan
+
+# Walls are the medians of this many builds. With fewer one slow build would count, and with more a change shows late.
+_RECENT_BUILDS = 9
+
+
+def typical_wall_s(plan: StepPlan) -> float | None:
+    """When the plan's last job ends, with each at its typical time. Every report and dry run has this same wall."""
+    job_s = job_seconds(plan) if plan.figures and plan.figures.test_s else None
+    if job_s and len(job_s) != plan.count:
+        job_s = forecast_seconds(plan)  # Another sharder chose the past jobs, so they are not this plan's.
+    return last_end_s(job_s, plan.goal.at_once) if job_s else None
+
+
+def job_seconds(plan: StepPlan) -> list[float] | None:
+    """A step with no forecast, or with one that does not cover its jobs, takes as long as its past jobs did."""
+    step = plan.step
+    if not plan.planned and _walls_say_more(plan):
+        picks_its_own_count = step.is_matrix or step.other_sharder or not step.count_is_known
+        if walls := past_walls(plan.evidence.records.outlines, None if picks_its_own_count else step.count):
+            return walls
+
+    if seconds := forecast_seconds(plan):
+        return seconds
+    if plan.walls:
+        return plan.walls.test_s
+    return past_walls(plan.evidence.records.outlines, plan.count) or _recorded_seconds(plan)
+
+
+def forecast_seconds(plan: StepPlan) -> list[float] | None:
+    """One time for each shard of the plan. A step of one job also runs its `after` commands."""
+    if not (plan.assignment and plan.assignment.expected_test_s and plan.forecast):
+        return None
+    after_s = _after_commands_s(plan) if plan.count == 1 else 0.0
+    return [seconds + plan.forecast.typical_setup_s + after_s for seconds in plan.assignment.expected_test_s]
+
+
+def follow_up_seconds(plan: StepPlan, past_jobs: Sequence[Job]) -> list[float] | None:
+    """The list is empty if the plan has no follow-up job. One that never ran takes its step's set-up and commands."""
+    if plan.planned:
+        has_one = plan.count > 1 and follow_up_work(plan.step, plan.cut) is not None
+    else:
+        has_one = plan.step.follow_up is not None
+    if not has_one:
+        return []
+    if walls := past_walls(past_jobs, 1):
+        return walls
+    if plan.forecast is None:
+        return None
+    return [plan.forecast.typical_setup_s + _after_commands_s(plan)]
+
+
+def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | None:
+    """The walls of `count` jobs, the slowest first. With no count, of as many as the recent builds mostly had."""
+    passed: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        is_a_whole_shard = not job.retried and not job.is_shared_retry
+        if job.step and job.state == "passed" and is_a_whole_shard and job.wall_s is not None:
+            passed[job.build].append(job)
+    builds = [passed[build] for build in in_build_order(passed)[-_RECENT_BUILDS:]]
+    if not builds:
+        return None
+    if count is None:
+        sizes = sorted(map(len, builds))
+        count = sizes[len(sizes) // 2]
+
+    alike = [build for build in builds if len(build) == count and (build[0].shards or count) == count]
+    if alike:
+        ranked = [sorted((job.wall_s or 0.0 for job in build), reverse=True) for build in alike]
+        return [median(walls) for walls in zip(*ranked, strict=True)]
+    totals = [(job.wall_s or 0.0) * (job.shards or 1) for build in builds for job in build]
+    return [median(totals) / count] * count
+
+
+def _recorded_seconds(plan: StepPlan) -> list[float] | None:
+    """A CSV file may time the commands of an image build, or of a step that shards by the index, and give no wall."""
+    step = plan.step
+    if step.tests and not (plan.evidence.has_times and shows_its_sharding(step)):
+        return None
+    jobs = []
+    for job in plan.evidence.records.jobs:
+        if job.runs:
+            jobs.append(replace(job, wall_s=sum(run.seconds or sum(run.tests.values()) for run in job.runs)))
+    commands_s = past_walls(jobs, plan.count)
+    if not commands_s:
+        return None
+    setups = [job.setup_s for job in jobs if job.setup_s is not None]
+    setup_s = median(setups[-_RECENT_BUILDS:] or [0.0])
+    return [seconds + setup_s for seconds in commands_s]
+
+
+def _walls_say_more(plan: StepPlan) -> bool:
+    """A forecast covers test commands and set-up, in the jobs that the file asks for. Some steps run more than that."""
+    step = plan.step
+    if plan.count_only:
+        return False
+    has_unclear_command = any(command.role == "unclear" for command in step.commands)
+    return has_unclear_command or step.is_matrix or bool(step.other_sharder) or not step.count_is_known
+
+
+def _after_commands_s(plan: StepPlan) -> float:
+    """The usual time of the commands that follow all of the step's tests."""
+    texts = [command.text for command in plan.step.commands if command.role == "after"]
+    if plan.step.follow_up:
+        texts += plan.step.follow_up.commands
+    if not texts:
+        return 0.0
+    samples: dict[str, list[float]] = {command_name(text): [] for text in texts}
+    for job in plan.evidence.records.jobs:
+        for run in job.runs:
+            timed = run.tests if run.seconds is None else {run.command: run.seconds}
+            for name, seconds in timed.items():
+                if command_name(name) in samples and run.state == "passed":
+                    samples[command_name(name)].append(seconds)
+    return sum(median(seconds[-_RECENT_BUILDS:]) for seconds in samples.values() if seconds)
