@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from shardplan.model.command import PlannedCommand
 from shardplan.model.names import Style
 
 
@@ -42,6 +43,9 @@ class Target:
     shards_of: Mapping[str, tuple[int, ...]]  # By command id.
     timeout_minutes: int | None
     runtime: Runtime | None = None
+    frozen: tuple[PlannedCommand, ...] = ()  # What the runtime must know of each command. Empty where guards do it all.
+    inline: bool | None = None  # That travels in the step, and not in a file. None keeps the step's present way.
+    is_audited: bool = False  # An audit step will wait for it, by its key.
     follow_up: FollowUpWork | None = None
     count_only: bool = False  # The step shards itself, so its commands stay as they are.
     inherits_count: bool = False

@@ -30,6 +30,7 @@ from shardplan.pipeline.reading.passwords import lines_with_a_password
 from shardplan.pipeline.reading.plugins import OwnStep, own_steps
 from shardplan.pipeline.reading.steps import PipelineFile
 from shardplan.pipeline.saving import Rewrite, locked, rewrite, save, unified_diff
+from shardplan.pipeline.writable import why_not_writable
 from shardplan.pipeline.writing.audits import with_audits
 from shardplan.pipeline.writing.file import may_block_edits
 from shardplan.pipeline.writing.follow_up import conflict_with_other_steps
@@ -97,6 +98,7 @@ __all__ = [
     "text_to_find_marks_in",
     "unified_diff",
     "why_not_with_keys",
+    "why_not_writable",
     "with_audits",
     "write_targets",
 ]

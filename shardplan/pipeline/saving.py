@@ -11,6 +11,7 @@ from pathlib import Path
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.model import Target, without_passwords
+from shardplan.pipeline.delivery import completed
 from shardplan.pipeline.forms.bundle import SHARING_SCRIPT, runtime_files
 from shardplan.pipeline.forms.frozen_plan import FOLDER
 from shardplan.pipeline.pipelines import Pipelines
@@ -36,6 +37,7 @@ class Rewrite:
 def rewrite(pipelines: Pipelines, targets: Mapping[str, Target], *, in_place: bool = True) -> list[Rewrite]:
     """One result for each pipeline file. Without `in_place`, the plans that the files name stay as they are."""
     plan_files = PlanFiles()
+    targets = completed(targets, pipelines)
     # The first result carries the runtime, so that it is saved before any step that needs it.
     runtime = _runtime_files(targets)
     results: list[Rewrite] = []
