@@ -1,6 +1,7 @@
 """What a command does, which tests it selects, and what would make sharding its step unsafe. Nothing is run."""
 
 from shardplan.commands.effects import StepShell
+from shardplan.commands.reader import CommandReader, as_inside
 from shardplan.commands.runners import TestCall, calls_in, checkout, selections
 from shardplan.commands.runners.base import MAX_IDS, Session
 from shardplan.commands.runners.launchers import launches_in
@@ -19,6 +20,7 @@ from shardplan.commands.safety.hooks import hook_reading_the_index
 from shardplan.commands.safety.index import (
     conftest_reading_the_index,
     has_unknown_guard,
+    is_shown_to_repeat,
     picks_by_index,
     pinned_variables,
     shards_itself,
@@ -32,6 +34,7 @@ from shardplan.commands.safety.own_sharding import (
     works_as_one_job,
 )
 from shardplan.commands.safety.plugins import (
+    belongs_in_the_follow_up,
     containers_of,
     hides_the_checkout,
     is_container,
@@ -44,10 +47,10 @@ from shardplan.commands.safety.plugins import (
     serves_one_job,
     short_name,
 )
-from shardplan.commands.safety.reports import is_uploaded, renamed_pattern, uploaded_reports
+from shardplan.commands.safety.reports import artifact_path_for, is_uploaded, renamed_pattern, uploaded_reports
 from shardplan.commands.safety.roles import Verdict, role_from_settings, starts_a_script
 from shardplan.commands.safety.sessions import harmless_hooks, why_whole
-from shardplan.commands.safety.state import VariableFlow
+from shardplan.commands.safety.state import VariableFlow, variable_set_for_another
 from shardplan.commands.shell import statements
 from shardplan.commands.shell.programs import past_options, unwrapped
 
@@ -55,6 +58,7 @@ __all__ = [
     "INSIDE",
     "MAX_IDS",
     "RUNNER",
+    "CommandReader",
     "DurationsTable",
     "Session",
     "StepShell",
@@ -62,6 +66,9 @@ __all__ = [
     "VariableFlow",
     "Verdict",
     "add_to_settings",
+    "artifact_path_for",
+    "as_inside",
+    "belongs_in_the_follow_up",
     "calls_in",
     "checkout",
     "closes_a_quiet_session",
@@ -85,6 +92,7 @@ __all__ = [
     "is_listed",
     "is_named_like_a_test_runner",
     "is_selected",
+    "is_shown_to_repeat",
     "is_uploaded",
     "key_for_names",
     "launches_in",
@@ -125,6 +133,7 @@ __all__ = [
     "text_of",
     "unwrapped",
     "uploaded_reports",
+    "variable_set_for_another",
     "why_not_one_job",
     "why_whole",
     "without_foreign_flags",

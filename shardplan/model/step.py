@@ -1,5 +1,6 @@
 """A command step, in terms that are the same in every dialect."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +29,27 @@ class Plugin:
 
     name: str
     options: Mapping[str, Any]
+
+    @property
+    def short_name(self) -> str:
+        """`docker` for `docker#v5`, and for its full URL."""
+        repository = self.name.partition("#")[0].rstrip("/").rpartition("/")[2]
+        return re.sub(r"(-buildkite-plugin)?(\.git)?$", "", repository)
+
+    @property
+    def is_container(self) -> bool:
+        """A Kubernetes pod is none, since the agent runs within it, and gives the commands its whole environment."""
+        return self.short_name == "docker" or (self.short_name == "docker-compose" and "run" in self.options)
+
+    @property
+    def passes_everything(self) -> bool:
+        """Whether its container gets all the variables that Buildkite gives the job."""
+        return str(self.options.get("propagate-environment")).lower() in ("true", "on", "1")
+
+    @property
+    def needs_tests(self) -> bool:
+        """Whether it fails a job that has no test report."""
+        return self.short_name == "test-collector"
 
 
 @dataclass(frozen=True)
@@ -162,6 +184,11 @@ class Step:
         """The runs of tests with no other command between them."""
         runs = groupby(self.commands, key=lambda command: command.role)
         return [list(run) for role, run in runs if role == "test"]
+
+    @property
+    def containers(self) -> list[Plugin]:
+        """The plugins that run its commands in a container."""
+        return [plugin for plugin in self.plugins if plugin.is_container]
 
     @property
     def leaves_manifests(self) -> bool:

@@ -1,6 +1,8 @@
 """Asks a call's runner about its test files in the checkout. They are never imported."""
 
 from shardplan.commands.runners.base import CuttingRunner
+from shardplan.commands.runners.pytest_files import function_names as function_names
+from shardplan.commands.runners.pytest_files import text_of as text_of
 from shardplan.commands.runners.table import runner_of
 from shardplan.model import Folder, TestCall
 

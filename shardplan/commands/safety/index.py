@@ -7,6 +7,7 @@ from pathlib import Path
 from shardplan.commands import shell
 from shardplan.commands.effects.scope import read_script
 from shardplan.commands.runners import calls_in
+from shardplan.commands.safety.hooks import hook_reading_the_index
 from shardplan.model import COUNT, INDEX, Command, Step, file_of
 
 _INDEX = re.compile(rf"{INDEX}(?!_COUNT)")
@@ -89,3 +90,12 @@ def _compares_index(text: str) -> bool:
         if call.words[:1] in (("test",), ("[",), ("[[",)):
             compared += call.words
     return any(map(_INDEX.search, compared)) or bool(_IN_ARITHMETIC.search(text))
+
+
+def is_shown_to_repeat(step: Step, test: Command) -> bool:
+    """Whether all that the test runs was read, and none of it picks tests by the index."""
+    if test.foreign_flags or test.effects.doubt or shards_itself(step, test) or step.settings.shards_itself:
+        return False
+    if any(call.words[0] in ("npm", "yarn", "pnpm") for call in test.effects.runner_calls):
+        return False
+    return not hook_reading_the_index() and not conftest_reading_the_index(test)

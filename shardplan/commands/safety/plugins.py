@@ -169,3 +169,7 @@ def publishing_obstacles(step: Step) -> Iterator[Obstacle]:
         elif not serves_one_job(plugin) and not is_listed(plugin, step.settings.after + step.settings.setup):
             advice = add_to_settings(step, plugin.name.partition("#")[0], AFTER, EVERY_SHARD)
             yield Obstacle(line, f"the plugin {plugin.name} may publish, or run tests, from each shard. {advice}")
+
+
+def belongs_in_the_follow_up(step: Step, plugin: Plugin) -> bool:
+    return not serves_one_job(plugin) or is_listed(plugin, step.settings.after)

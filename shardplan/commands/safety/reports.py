@@ -94,3 +94,10 @@ def _written_by_the_shell(command: Command) -> list[str]:
 def _is_named_elsewhere(step: Step, writer: Command, name: str) -> bool:
     readers = [command.text for command in step.commands if command is not writer and command.role != "test"]
     return any(name in text for text in (*readers, *(str(plugin.options) for plugin in step.plugins)))
+
+
+def artifact_path_for(step: Step, report: str) -> str | None:
+    pattern = renamed_pattern(report)
+    if pattern in step.artifact_paths or not is_uploaded(step, pattern.replace("*", "0")):
+        return pattern
+    return None

@@ -125,3 +125,7 @@ def _locals_in(definition: str) -> set[str]:
         if call.words[:1] == ("local",):
             names |= {word.partition("=")[0] for word in call.words[1:]}
     return names
+
+
+def variable_set_for_another(step: Step, command: Command) -> str | None:
+    return VariableFlow(step).written_by_its_text_for_another(command)

@@ -8,11 +8,14 @@ Every function raises ShellSyntaxError for text that it cannot read.
 
 from shardplan.commands.shell.commands import calls, function_names
 from shardplan.commands.shell.expansions import substitutions
+from shardplan.commands.shell.programs import past_options, unwrapped
 from shardplan.commands.shell.structure import (
     ends_in_background,
+    in_subshell,
     is_compound,
     is_sequence,
     is_unfinished,
+    needs_a_line_of_its_own,
     operators,
     statements,
     unwrap,
@@ -31,14 +34,18 @@ __all__ = [
     "calls",
     "ends_in_background",
     "function_names",
+    "in_subshell",
     "is_compound",
     "is_sequence",
     "is_unfinished",
+    "needs_a_line_of_its_own",
     "operators",
+    "past_options",
     "statements",
     "substitutions",
     "tokens",
     "unwrap",
+    "unwrapped",
     "variables_read",
     "variables_written",
 ]

@@ -101,3 +101,14 @@ def _last_token(text: str) -> Token | None:
         if token.kind != "comment" and not is_line_end:
             return token
     return None
+
+
+def needs_a_line_of_its_own(text: str) -> bool:
+    """Whether a `;` or a `)` could not follow it on its line."""
+    return "#" in text or "\n" in text or text.endswith(("&", ";"))
+
+
+def in_subshell(text: str) -> str:
+    if needs_a_line_of_its_own(text):
+        return f"(\n{text}\n)"
+    return f"( {text} )"
