@@ -249,6 +249,13 @@ class Step:
     def gpus(self) -> int:
         return 1 if self.stated_gpus is None else self.stated_gpus
 
+    @property
+    def has_gpus(self) -> bool:
+        """Whether its text shows that it runs on GPUs. Where it does not, `gpus` counts one, but no message may."""
+        if self.stated_gpus is None:
+            return self.dialect == "vLLM"  # Its generator gives a step one GPU by default.
+        return self.stated_gpus > 0
+
     def shard(self, index: int) -> Shard:
         if self.jobs:
             return self.jobs[index]
