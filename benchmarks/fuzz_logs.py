@@ -14,7 +14,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardplan"]):
-    from shardplan.commands.runners.table import all_runners
     from shardplan.config import Settings
     from shardplan.errors import InputError
     from shardplan.history import Importer, read_log, scripts_of_log, state_of
@@ -27,7 +26,6 @@ with atheris.instrument_imports(include=["shardplan"]):
     # These import their members on first use.
     command_headers()
     all_formats()
-    all_runners()
 
 EPOCH_MS = 1_780_000_000_000
 MAX_INPUT_BYTES = 8192

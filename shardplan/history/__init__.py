@@ -35,6 +35,7 @@ from shardplan.history.logs.log_script import scripts_of_log, step_that_ran
 from shardplan.history.logs.log_spans import Span, sections
 from shardplan.history.logs.log_stamps import has_timestamps, plain
 from shardplan.history.logs.manifest import MOST_SHARDS, Manifest
+from shardplan.history.logs.pytest_output import Session, collected_ids
 from shardplan.history.logs.when import day_in
 from shardplan.history.name_times import NameTimes, recorded_names, times_of_names
 from shardplan.history.order import build_positions, in_build_order
@@ -78,6 +79,7 @@ __all__ = [
     "Report",
     "RunPart",
     "Samples",
+    "Session",
     "SharedCommand",
     "SharedTime",
     "Span",
@@ -89,6 +91,7 @@ __all__ = [
     "as_one_lane",
     "asks_for_workers",
     "build_positions",
+    "collected_ids",
     "day_in",
     "fixtures_in",
     "gather",

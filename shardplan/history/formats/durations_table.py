@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from shardplan.commands import DurationsTable, row_in, table_under
 from shardplan.errors import InputError
 from shardplan.history.formats.base import MAX_REPORT_BYTES, Context, Format, TimingFile
 from shardplan.history.formats.csv_rows import find_header
 from shardplan.history.formats.outcomes import Outcome, Record, run_of, with_session
 from shardplan.history.formats.seconds import Times
+from shardplan.history.logs.pytest_output import DurationsTable, row_in, table_under
 from shardplan.model import MAX_SECONDS, Job
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from shardplan.commands import (
-    MAX_IDS,
-    DurationsTable,
-    Session,
-    closes_a_quiet_session,
-    output_readers,
-    row_in,
-    table_under,
-)
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode
 from shardplan.history.logs.json_text import parse_json
 from shardplan.history.logs.log_claims import CLAIM_START, LogClaims
 from shardplan.history.logs.log_evidence import LogEvidence
 from shardplan.history.logs.log_lines import MARKER_START, LogLines, header_starts
+from shardplan.history.logs.pytest_output import (
+    MAX_IDS,
+    DurationsTable,
+    Session,
+    closes_a_quiet_session,
+    opens_a_session,
+    row_in,
+    table_under,
+)
 from shardplan.model import MAX_SECONDS, JobName, State
 from shardplan.pipeline import command_headers, read_printed_header
 
@@ -213,11 +213,10 @@ def _read_runner_line(log: Log, time: float, text: str, blank_line_at: float | N
     if text.startswith("=") and len(log.tables) < MAX_COMMANDS and (table := table_under(text)):
         log.tables.append(PrintedTable(time, table))
     session = _running_session(log)
-    for reader in output_readers():
-        if reader.starts_session(text) and not (session and session.may_nest):
-            ids_left = log.sessions[-1].ids_left if log.sessions else MAX_IDS
-            log.sessions.append(reader.new_session(time, ids_left))
-            return
+    if opens_a_session(text) and not (session and session.may_nest):
+        ids_left = log.sessions[-1].ids_left if log.sessions else MAX_IDS
+        log.sessions.append(Session(time, ids_left))
+        return
     if session:
         session.read(time, text, blank_line_at)
         log.evidence.note_session_line(len(log.sessions) - 1, session, text)

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from shardplan.commands import Session
+from shardplan.history.logs.pytest_output import Session
 
 _STATUS_AT_END = re.compile(r"(PASSED|FAILED|SKIPPED|XFAIL|XPASS)(?: \(.*\))? *(?:\[ *[\d/]+%?\])?$")
 _STATUS_WITHIN_LAST_CHARACTERS = 1000  # Room for the reason of a skip. Tests may print far longer lines.

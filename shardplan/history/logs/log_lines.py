@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from shardplan.commands import output_readers
 from shardplan.files import MIB
 from shardplan.history.logs import log_stamps as stamps
 from shardplan.history.logs.log_claims import CLAIM_START
+from shardplan.history.logs.pytest_output import LINE_STARTS
 from shardplan.pipeline import command_headers
 
 MAX_LINE_BYTES = 256 * 1024  # Of a longer line, both ends are read.
@@ -53,7 +53,7 @@ def header_starts() -> tuple[str, ...]:
 
 @cache
 def _patterns() -> _Patterns:
-    line_starts = b"|".join([_AGENT_LINE_STARTS, _CHECKED_OUT, *(reader.line_starts for reader in output_readers())])
+    line_starts = b"|".join([_AGENT_LINE_STARTS, _CHECKED_OUT, LINE_STARTS])
     # The look-ahead turns away indented lines and `(worker pid=1)` prefixes before any alternative is tried.
     text = _COLOURS + rb"(?=[^\s(\x1b])(?:" + line_starts + b")"
     return _Patterns(

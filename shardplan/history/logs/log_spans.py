@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shardplan.commands import Session, calls_in
+from shardplan.commands import calls_in
 from shardplan.history.logs.log import Header, Log
 from shardplan.history.logs.log_script import may_have_started
+from shardplan.history.logs.pytest_output import Session
 from shardplan.model import Command
 from shardplan.pipeline import Script
 
