@@ -19,6 +19,7 @@ from shardplan.history.origins import origins_of
 from shardplan.history.report_builds import with_reports_joined
 from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
 from shardplan.history.split_runs import SplitCommand, builds_missing_a_shard, joined_runs
+from shardplan.history.walls import MeasuredBuild, measured_builds
 from shardplan.model import Command, Job, Run, Step, command_name, file_of
 
 # Only this many of the newest builds are used, so that a long history does not slow planning.
@@ -39,6 +40,7 @@ class Evidence:
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
     attempts: Attempts = field(default_factory=Attempts)
     summaries: Sequence[BuildSummary] = ()  # One for each of `builds`.
+    measured: Sequence[MeasuredBuild] = ()
 
     @property
     def has_times(self) -> bool:
@@ -51,6 +53,7 @@ def gather(step: Step, lane: Records, *, as_they_ran: bool = False) -> Evidence:
     position = {build: index for index, build in enumerate(builds)}
     jobs = with_known_cases(jobs)
     attempts = attempts_in(jobs)
+    measured = measured_builds(jobs, step, with_jobs=False)
     agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
     jobs = [agents.on_the_base_agent(job) for job in jobs]
 
@@ -73,6 +76,7 @@ def gather(step: Step, lane: Records, *, as_they_ran: bool = False) -> Evidence:
         gone_s=gone_s,
         attempts=attempts,
         summaries=summaries,
+        measured=measured,
     )
 
 
@@ -80,7 +84,15 @@ def gather_walls(jobs: Sequence[Job]) -> Evidence:
     """The evidence of a step that has no command here. It has only what the jobs say of each build as a whole."""
     builds, used = newest_builds(jobs)
     lane = Records(used[-1].queue if used else "", used)
-    return Evidence(lane, builds, {}, [], [], summaries=summaries_of(builds, used, setup_samples))
+    return Evidence(
+        lane,
+        builds,
+        {},
+        [],
+        [],
+        summaries=summaries_of(builds, used, setup_samples),
+        measured=measured_builds(used, with_jobs=False),
+    )
 
 
 def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
