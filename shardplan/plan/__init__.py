@@ -6,7 +6,7 @@ from shardplan.plan.count_only import plan_count
 from shardplan.plan.cutting import Cutter
 from shardplan.plan.explain import how_to_get_times
 from shardplan.plan.forecast.observed import Floats, Indexes
-from shardplan.plan.goals import goal_for, is_named, select
+from shardplan.plan.goals import goal_for, goal_for_names, is_named, select
 from shardplan.plan.job_times import follow_up_seconds, forecast_seconds, job_seconds, past_walls, typical_wall_s
 from shardplan.plan.options import Options, OwnBudget, WriteOptions
 from shardplan.plan.packing.assignment import Assignment
@@ -82,6 +82,7 @@ __all__ = [
     "follow_up_seconds",
     "forecast_seconds",
     "goal_for",
+    "goal_for_names",
     "halvings",
     "how_to_get_times",
     "in_whole_files",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import Step
 from shardplan.plan.options import Options
@@ -52,3 +53,14 @@ def goal_for(step: Step, options: Options) -> Goal:
 
 def has_own_budget(step: Step, options: Options) -> bool:
     return "budget" in step.settings.own or step.key in options.tried
+
+
+def goal_for_names(settings: Settings, options: Options) -> Goal:
+    """For names that belong to no step. A flag outranks the top-level settings."""
+    return Goal(
+        budget_s=options.budget_s,
+        confidence=settings.confidence if options.confidence is None else options.confidence,
+        margin=settings.margin if options.margin is None else options.margin,
+        max_shards=options.max_shards or settings.max_shards,
+        shards=options.shards,
+    )

@@ -30,6 +30,7 @@ class Outcome:
     shards: int
     overrun: float  # This is a chance, since each shard may have drawn any of the build's set-ups.
     gpu_minutes: float
+    job_minutes: float
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _outcome(plan: StepPlan, test_s: list[float], setups: Floats, budget_s: floa
     counted_setups = setups if plan.goal.count_setup else np.zeros(1)
     chances = [float(np.mean(seconds + counted_setups <= budget_s)) for seconds in end_s]
     job_seconds = float(sum(test_s) + len(test_s) * setup_s)
-    return Outcome(len(test_s), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60)
+    return Outcome(len(test_s), 1 - float(np.prod(chances)), job_seconds * plan.step.gpus / 60, job_seconds / 60)
 
 
 def _shared_outcome(plan: StepPlan, problem: Problem, seconds: Floats, setups: Floats, budget_s: float) -> Outcome:
@@ -130,7 +131,9 @@ def _shared_outcome(plan: StepPlan, problem: Problem, seconds: Floats, setups: F
     ends = simulation.ends(times, starts)
     counted = ends if plan.goal.count_setup else ends - starts
     job_seconds = float(simulation.job_ends(times, starts).sum(axis=1).mean())
-    return Outcome(plan.count, float(np.mean(counted.max(axis=1) > budget_s)), job_seconds * plan.step.gpus / 60)
+    return Outcome(
+        plan.count, float(np.mean(counted.max(axis=1) > budget_s)), job_seconds * plan.step.gpus / 60, job_seconds / 60
+    )
 
 
 def _longest_first(plan: StepPlan, budget_s: float) -> list[list[int]]:

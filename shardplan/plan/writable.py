@@ -3,61 +3,46 @@
 It runs whether or not anything is then written, so that a plan says the same with and without `--write`.
 """
 
-import json
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from shardplan.commands import follow_up_work, hides_the_checkout
-from shardplan.errors import InputError
-from shardplan.model import Step, Target
-from shardplan.pipeline import (
-    Pipelines,
-    PlanFiles,
-    conflict_with_other_steps,
-    follow_up_key,
-    is_managed,
-    may_block_edits,
-    sharding_for,
-    step_keys,
-    why_not_with_keys,
-    write_targets,
-)
+from shardplan.model import Step
+from shardplan.pipeline import Pipelines, why_not_writable
 from shardplan.plan.options import WriteOptions
 from shardplan.plan.step_plan import StepPlan
-from shardplan.plan.targets import is_inline, target_of, targets_of
-
-_VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
-# A script or a bundle reaches the job in one variable, and Linux allows 128 KiB. The rest is for what the agent, a
-# plugin or a generator puts before it.
-_MAX_VARIABLE_BYTES = 120 << 10
-_GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may put round each command.
+from shardplan.plan.targets import targets_of
 
 
 def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOptions) -> list[StepPlan]:
-    """The plans, each marked as writable, left as it is, or refused. Each mirror must follow its step."""
-    by_family: dict[Step, list[StepPlan]] = {}
+    """The plans, each marked as writable, left as it is, or refused."""
+    by_head: dict[Step, list[StepPlan]] = {}
     for plan in plans:
-        by_family.setdefault(plan.step.head, []).append(plan)
-    plan_files = PlanFiles()
-    settled = [plan for family in by_family.values() for plan in _settle_family(family, options, pipelines, plan_files)]
-    blocked = _blocked_by_anchors(settled, pipelines, options, plan_files)
-    return [plan.unwritable(blocked[plan.step.key]) if plan.step.key in blocked else plan for plan in settled]
+        by_head.setdefault(plan.step.head, []).append(plan)
+
+    # Whether a step can be written may depend on which others are, so the pipeline is asked until none drops out.
+    refusals: dict[str, str] = {}
+    settled = [plan for family in by_head.values() for plan in _marked(family, refusals, options)]
+    while True:
+        targets = targets_of(settled, options)
+        refusals |= why_not_writable(pipelines, targets)
+        settled = [plan for family in by_head.values() for plan in _settle_family(family, refusals, options)]
+        if sum(plan.writable for plan in settled) == len(targets):
+            return settled
 
 
-def _settle_family(
-    family: list[StepPlan], options: WriteOptions, pipelines: Pipelines, plan_files: PlanFiles
-) -> list[StepPlan]:
-    settled: list[StepPlan] = []
+def _marked(family: list[StepPlan], refusals: Mapping[str, str], options: WriteOptions) -> list[StepPlan]:
+    marked: list[StepPlan] = []
     for plan in family:
-        head_is_written = bool(settled) and settled[0].writable
-        if not _is_wanted(plan, options, head_is_written):
-            settled.append(replace(plan, writable=False))
-        elif reason := _why_not_alone(plan, options, pipelines) or _why_too_large(plan, options, pipelines, plan_files):
-            settled.append(plan.unwritable(reason))
+        if plan.step.key in refusals:
+            marked.append(plan.unwritable(refusals[plan.step.key]))
         else:
-            settled.append(replace(plan, writable=True))
+            head_is_written = bool(marked) and marked[0].writable
+            marked.append(replace(plan, writable=_is_wanted(plan, options, head_is_written)))
+    return marked
+
+
+def _settle_family(family: list[StepPlan], refusals: Mapping[str, str], options: WriteOptions) -> list[StepPlan]:
+    settled = _marked(family, refusals, options)
     owners = [plan.step.other_sharder for plan in family if plan.step.other_sharder]
     is_sharded = any(plan.count > 1 or plan.step.count > 1 for plan in family)
     if owners and is_sharded and not options.take_over:
@@ -88,39 +73,9 @@ def _is_wanted(plan: StepPlan, options: WriteOptions, head_is_written: bool) -> 
     return head_is_written or (can_go_alone and plan.step.needs_index and not plan.step.jobs)
 
 
-def _why_not_alone(plan: StepPlan, options: WriteOptions, pipelines: Pipelines) -> str | None:
-    step = plan.step
-    if reason := why_not_with_keys(step, step_keys(step, plan.count), pipelines.files):
-        return reason
-    has_follow_up = plan.count > 1 and follow_up_work(step, plan.cut) is not None
-    loses_follow_up = step.follow_up and not has_follow_up
-    if loses_follow_up and (reason := conflict_with_other_steps(step, pipelines.files, has_follow_up=False)):
-        return reason
-    if plan.count == 1:
-        return None
-    if (options.adds_audits or has_follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):
-        return "its label makes no valid key; give it a `key`"
-    if has_follow_up and (reason := _why_no_follow_up(step, pipelines)):
-        return reason
-    has_frozen_plan = bool(plan.cut) or plan.is_shared
-    if step.parent and step.inherits_commands and has_frozen_plan and step.folder != step.parent.folder:
-        return "it runs its step's commands from another folder, where their frozen plan is not found"
-    if has_frozen_plan and not is_inline(step, options) and hides_the_checkout(step):
-        return "its job has no full checkout, where the frozen plan would be; pass --inline"
-    return None
-
-
-def _why_no_follow_up(step: Step, pipelines: Pipelines) -> str | None:
-    key = follow_up_key(step.key)
-    for other in pipelines.steps:
-        if other.key == key:
-            return f"its follow-up job needs the key {key}, which the step at {other.path}:{other.line} has"
-    return conflict_with_other_steps(step, pipelines.files, has_follow_up=True)
-
-
 def _why_not_together(family: list[StepPlan]) -> str | None:
     head, *mirrors = family
-    if head.writable and (head.step.jobs or len(step_keys(head.step, head.count)) > 1):
+    if head.writable and (head.step.jobs or (head.step.style == "jobs" and head.count > 1)):
         for mirror in mirrors:
             if not mirror.writable:
                 return f"its mirror {mirror.step.key} is a part of each named job, but {mirror.reason or 'has no plan'}"
@@ -129,47 +84,3 @@ def _why_not_together(family: list[StepPlan]) -> str | None:
             if mirror.step.inherits_count and not mirror.writable:
                 return f"its mirror {mirror.step.key} would inherit the count, and has no plan to write"
     return None
-
-
-def _why_too_large(plan: StepPlan, options: WriteOptions, pipelines: Pipelines, plan_files: PlanFiles) -> str | None:
-    if plan.count == 1 or plan.count_only or plan.step.inherits_commands:
-        return None
-    target = target_of(plan, options, plan_files)
-    source = next(file.sources[plan.step.key] for file in pipelines.files if file.path == plan.step.path)
-    size = _script_bytes(plan.step, target, is_in_a_plugin=source.container is not None)
-    if target.runtime:
-        size = max(size, len(target.runtime.bundle_in_env or ""))
-    if size <= _MAX_VARIABLE_BYTES:
-        return None
-    if target.runtime and is_inline(plan.step, options):
-        remedy = "check that in with `balance --write --no-inline`"
-        return f"with its frozen plan it is too large for one variable (128 KiB); {remedy}"
-    return "with its guards its script is too large for one variable (128 KiB); make two steps of it"
-
-
-def _script_bytes(step: Step, target: Target, *, is_in_a_plugin: bool) -> int:
-    sharding = sharding_for(target)
-    entries = sharding.opening(step, target)
-    for command in step.commands:
-        if not is_managed(step, command):
-            entries.append(sharding.written(step, command, target))
-    script = (" && " if step.joined else "\n").join(entries)
-    if is_in_a_plugin:
-        # The agent passes the options on as JSON, and Go spells each of these in six bytes.
-        as_json = json.dumps([script, *(plugin.options for plugin in step.plugins)], default=str, ensure_ascii=False)
-        script = re.sub("[&<>]", "u00000", as_json)
-    return len(script.encode(errors="replace")) + _GENERATOR_BYTES * len(entries) * step.prints_headers
-
-
-def _blocked_by_anchors(
-    plans: list[StepPlan], pipelines: Pipelines, options: WriteOptions, plan_files: PlanFiles
-) -> dict[str, str]:
-    files = [file for file in pipelines.files if may_block_edits(file)]
-    paths = {file.path for file in files}
-    targets = targets_of((plan for plan in plans if plan.step.path in paths), options, plan_files)
-    blocked: dict[str, str] = {}
-    for file in files:
-        # An edit that cannot be proved is an error of its own, which writing reports.
-        with suppress(InputError):
-            blocked |= write_targets(file, targets, pipelines.settings).blocked
-    return blocked
