@@ -1,5 +1,6 @@
 """Reads pipeline files into steps, and writes targets back into them. Nothing else knows their YAML."""
 
+from shardplan.pipeline.delivery import is_read_with_pipelines, runtime_problem
 from shardplan.pipeline.dialects import command_headers, mirror_in, side_files
 from shardplan.pipeline.forms import bundle, expected_shards, runtime_lines, sharding_for, step_keys
 from shardplan.pipeline.forms.follow_up import downloads_coverage, follow_up_key, has_the_steps_setup
@@ -68,6 +69,7 @@ __all__ = [
     "is_managed",
     "is_only_a_launcher",
     "is_ours",
+    "is_read_with_pipelines",
     "lines_with_a_password",
     "local_job",
     "locked",
@@ -85,6 +87,7 @@ __all__ = [
     "read_upload",
     "rewrite",
     "runtime_lines",
+    "runtime_problem",
     "save",
     "scripts_for_the_audit",
     "scripts_of",

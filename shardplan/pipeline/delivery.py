@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from shardplan.commands import containers_of, is_uploaded, passes_everything, renamed_pattern
-from shardplan.model import PlanFile, Runtime, Step, Target
-from shardplan.pipeline.forms import runtime_lines
-from shardplan.pipeline.forms.frozen_plan import FrozenPlan
+from shardplan.commands import containers_of, is_uploaded, passes_everything, renamed_pattern, text_of
+from shardplan.model import Loader, PlanFile, Runtime, Step, Target
+from shardplan.pipeline.dialects import side_files
+from shardplan.pipeline.forms import bundle, runtime_lines
+from shardplan.pipeline.forms.frozen_plan import FOLDER, FrozenPlan
 from shardplan.pipeline.forms.ranks import ranks_of
 from shardplan.pipeline.pipelines import Pipelines
 from shardplan.pipeline.plan_files import PlanFiles
-from shardplan.runtime.plans import COVERAGE_FOLDER
+from shardplan.runtime.plans import COVERAGE_FOLDER, PlanError
 
 _PLAIN_FOLDER = re.compile(r"[\w./ -]+")
 
@@ -77,3 +78,31 @@ def _as_seen_by(step: Step, plan: Path) -> PurePosixPath:
 def _passes_env_on(step: Step) -> bool:
     """Whether a variable of the step is sure to reach its commands."""
     return not step.folder.mount and all(map(passes_everything, containers_of(step)))
+
+
+def runtime_problem(step: Step, loader: Loader) -> str:
+    wanted = bundle.runtime_files(sharing=step.shares_today)
+    if loader.plan:
+        plan = step.folder.locate(loader.plan)
+        home = next(
+            (folder / plan for folder in (Path(), *step.path.parents) if (folder / plan).is_file()), plan
+        ).parent
+        place = f"{home.as_posix()}/"
+        found = {name: text_of(home / name) for name in wanted}
+    else:
+        place = "the inline "
+        try:
+            found = bundle.unpack(loader.bundle or step.env.get(runtime_lines.BUNDLE_VARIABLE, ""))
+        except PlanError as error:
+            return str(error)
+    for name, text in wanted.items():
+        if not found.get(name):
+            return f"{place}{name} is missing"
+        if found[name].replace("\r\n", "\n") != text:  # git may change line ends on Windows.
+            return f"{place}{name} was edited, or is from another release"
+    return ""
+
+
+def is_read_with_pipelines(path: Path) -> bool:
+    """Whether reading a pipeline may open this file too."""
+    return path.parent == FOLDER or path.name in side_files()
