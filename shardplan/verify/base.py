@@ -1,7 +1,6 @@
 """What a change does to the checked-in shards: both versions of each step, forecast from the same history."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
@@ -11,9 +10,10 @@ from typing import NamedTuple
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
+from shardplan.git import GitError, git
 from shardplan.history import History
 from shardplan.model import Step, command_name
-from shardplan.pipeline import FOLDER, read_pipelines, side_files
+from shardplan.pipeline import is_read_with_pipelines, read_pipelines
 from shardplan.plan import Planner, StepPlan, written_shards
 from shardplan.quantities import plural
 
@@ -68,7 +68,7 @@ def compare_with(ref: str, paths: Sequence[Path], planner: Planner, settings: Se
     after = {step.key: planner.as_written(step) for step in planner.steps}
     pipelines = [_within_this_folder(path) for path in paths]
     before = {}
-    with old_checkout(ref, pipelines):
+    with _old_checkout(ref, pipelines):
         old_steps = _read_old_steps(ref, pipelines, settings)
         # `--step` may name a step that the old commit did not have.
         named = tuple(step.key for step in old_steps if step.key in planner.options.steps)
@@ -107,14 +107,12 @@ def _is_over_budget(plan: StepPlan | None) -> bool:
 def _unit_edits(before: StepPlan, after: StepPlan) -> list[str]:
     old = _shard_of_each_unit(before)
     new = _shard_of_each_unit(after)
-    edits = []
-    if added := new.keys() - old.keys():
-        edits.append(f"added {_named_or_counted(added)}")
-    if removed := old.keys() - new.keys():
-        edits.append(f"removed {_named_or_counted(removed)}")
-    if moved := {unit for unit in old.keys() & new.keys() if old[unit] != new[unit]}:
-        edits.append(f"moved {_named_or_counted(moved)}")
-    return edits
+    changed = {
+        "added": new.keys() - old.keys(),
+        "removed": old.keys() - new.keys(),
+        "moved": {unit for unit in old.keys() & new.keys() if old[unit] != new[unit]},
+    }
+    return [f"{verb} {_named_or_counted(units)}" for verb, units in changed.items() if units]
 
 
 def _named_or_counted(units: Set[_UnitKey]) -> str:
@@ -138,11 +136,15 @@ def _shard_of_each_unit(plan: StepPlan) -> dict[_UnitKey, int | None]:
 
 
 @contextmanager
-def old_checkout(ref: str, pipelines: Sequence[Path]) -> Iterator[None]:
-    """Makes the copy the working directory for the length of the block. The real checkout is not touched."""
+def _old_checkout(ref: str, pipelines: Sequence[Path]) -> Iterator[None]:
+    """Makes a copy of the commit the working directory for the length of the block. The checkout is not touched."""
     here = Path.cwd()
     with tempfile.TemporaryDirectory() as scratch:
-        _copy_commit(ref, pipelines, Path(scratch))
+        try:
+            _copy_commit(ref, pipelines, Path(scratch))
+        except GitError as error:
+            message = f"git cannot read {ref!r} ({error})"
+            raise InputError(message, place="--base", hint="Name a commit that is fetched.") from error
         os.chdir(scratch)
         try:
             yield
@@ -151,11 +153,13 @@ def old_checkout(ref: str, pipelines: Sequence[Path]) -> Iterator[None]:
 
 
 def _copy_commit(ref: str, pipelines: Sequence[Path], folder: Path) -> None:
-    commit = _git(ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
-    read_by_dialects = side_files()
-    for path in _files_in(ref, commit):
-        if path in pipelines or path.parent == FOLDER or path.name in read_by_dialects:
-            content = _git(ref, "cat-file", "blob", f"{commit}:./{path}")
+    commit = git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
+    for name in git("ls-tree", "-r", "-z", "--name-only", commit).split(b"\0"):
+        path = Path(os.fsdecode(name))
+        if ".." in path.parts:
+            continue  # A crafted commit could name a path that leads out of the scratch folder.
+        if path in pipelines or is_read_with_pipelines(path):
+            content = git("cat-file", "blob", f"{commit}:./{path}")
         elif path.suffix == ".py":
             content = b""  # Planning needs only the names of test files.
         else:
@@ -163,20 +167,3 @@ def _copy_commit(ref: str, pipelines: Sequence[Path], folder: Path) -> None:
         copy = folder / path
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
-
-
-def _files_in(ref: str, commit: str) -> list[Path]:
-    listing = _git(ref, "ls-tree", "-r", "-z", "--name-only", commit)
-    paths = [Path(os.fsdecode(name)) for name in listing.split(b"\0") if name]
-    # A crafted commit could name a path that leads out of the scratch folder.
-    return [path for path in paths if ".." not in path.parts]
-
-
-def _git(ref: str, *arguments: str) -> bytes:
-    """`ref` is only for the message, which names the commit as the user did."""
-    done = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        last_line = done.stderr.decode(errors="replace").strip().split("\n")[-1]
-        message = f"git cannot read {ref!r} ({last_line})"
-        raise InputError(message, place="--base", hint="Name a commit that is fetched.")
-    return done.stdout

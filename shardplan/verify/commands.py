@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from shardplan.commands import RUNNER as PYTEST
 from shardplan.commands import calls_in, picks_by_index
 from shardplan.model import Command, file_of, with_file
-from shardplan.pipeline import expected_shards
 from shardplan.verify.attempts import Evidence
 from shardplan.verify.baseline_match import closest_path
 from shardplan.verify.cases import report_doubled
@@ -70,7 +69,7 @@ def _check_command(audit: StepAudit, command: Command, logs: Sequence[ShardLog])
     text = command.text
     ran_on = [log.shard for log in logs if command.id in log.ran]
     cut_short = [log for log in logs if command.id in log.cut_short]
-    owners = expected_shards(command, len(audit.shards))
+    owners = set(command.guard.shards if command.guard else range(len(audit.shards)))
     an_owner_failed = any(not log.passed and log.job.shard in (*owners, None) for log in logs)
     if not ran_on and an_owner_failed:
         audit.add("not-reached", f"`{text}` did not run: its shard failed before it", text)

@@ -1,28 +1,11 @@
 """Holds the checked-in steps against their forecasts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from shardplan.history import History
 from shardplan.model import Job, Step
 from shardplan.plan import Options, Planner
-from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.verify.audit import StepAudit
-from shardplan.verify.check import REBALANCE
-from shardplan.verify.findings import Finding
-
-
-def over_budget(planner: Planner) -> Iterator[Finding]:
-    """A finding for each step that misses its budget with the shards that it has today."""
-    for step in planner.steps:
-        plan = planner.as_written(step)
-        assignment = plan.assignment
-        if not assignment or not assignment.failed or not plan.goal.budget_s:
-            continue
-        message = (
-            f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: "
-            f"{chance_words(assignment.chance)}, {show_time(assignment.tail_wall_s)} with a slow set-up"
-        )
-        yield Finding(str(step.path), step.line_of("parallelism"), "over-budget", message, REBALANCE)
 
 
 def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], jobs: Sequence[Job]) -> None:

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from shardplan import verify
 from shardplan.config import Settings
-from shardplan.pipeline import read_pipelines
-from shardplan.pipeline.forms.guards.writing import validator
-from shardplan.verify import check_steps, partial_dependencies
+from shardplan.plan import Options
+from tests.verify.lines import validator
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
 COUNT = "$$BUILDKITE_PARALLEL_JOB_COUNT"
@@ -36,16 +36,18 @@ def lines_of(commands, parallelism=2, key="tests", **fields):
     return [*lines, "    commands:", *(f"      - {json.dumps(command)}" for command in commands)]
 
 
-def pipeline_of(lines, settings=None, path="pipeline.yml"):
-    Path(path).write_text("\n".join(["steps:", *lines]))
-    return read_pipelines([Path(path)], Settings.model_validate(settings or {}))
+def checked_in(lines, settings=None, dollar="$$", names=("pipeline.yml",)):
+    """Each of the files holds these lines."""
+    paths = list(map(Path, names))
+    for path in paths:
+        path.write_text("\n".join(["steps:", *lines]))
+    return verify.check(paths, Settings.model_validate(settings or {}), dollar, Options(), load_history=None)
 
 
 def verdict(lines, settings=None, **options):
     """Each finding's code and place, and then each note's place. A place is a command, or the name of a field."""
-    pipeline = pipeline_of(lines, settings)
-    checked = check_steps(pipeline.steps, **options)
-    findings = [*checked.findings, *partial_dependencies(pipeline.files)]
+    checked = checked_in(lines, settings, **options)
+    findings = checked.findings
     for found in [*findings, *checked.notes]:
         assert found.file == "pipeline.yml" and "tests" in found.message.partition(": ")[0]
         assert "None" not in found.message

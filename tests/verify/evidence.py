@@ -1,16 +1,13 @@
 """Made-up manifests and job logs, and `audit_step` on them in this process."""
 
-from decimal import Decimal
-
 from shardplan.config import StepSettings
 from shardplan.history import Manifest, read_log
-from shardplan.model import Job, JobHeader, JobName, Listed, command_id
+from shardplan.model import Job, command_id
 from shardplan.pipeline import read_script
-from shardplan.pipeline.forms.guards.writing import timing_marker, validator
-from shardplan.pipeline.forms.jobs.lines import header_line, with_marker
 from shardplan.verify import Proofs, audit_step
 from shardplan.verify.shard_log import read_shard_log
 from tests.logs import echo, log_of, session, vllm_header, vllm_script
+from tests.verify.lines import timing_marker, validator
 from tests.verify.manifests import manifest
 
 CUT = "pytest t"
@@ -51,7 +48,7 @@ def of_exec(shard, outcome="passed", *, text=EXEC, nth=1, **fields):
 
 def on(shards, text):
     condition = " || ".join(f'[ "$BUILDKITE_PARALLEL_JOB" = "{shard}" ]' for shard in shards)
-    return f"if {condition}; then {timing_marker(command_id(text, 1), '$')}; {text}; fi"
+    return f"if {condition}; then {timing_marker(text)}; {text}; fi"
 
 
 def script(*lines, count=2):
@@ -100,10 +97,3 @@ def findings_of(result):
 
 def found(*evidence, **known):
     return findings_of(audit(*evidence, **known))
-
-
-def named_job(shard, *tests, step="tests", marked=True, is_matrix=False):
-    """The commands of one of two named jobs."""
-    listed = tuple(Listed(command_id(text, 1), Decimal(10 * shard + at + 1)) for at, text in enumerate(tests))
-    header = header_line(JobHeader(JobName(step, shard, 2), listed, is_matrix=is_matrix))
-    return [header, *(with_marker(text, command_id(text, 1)) if marked else text for text in tests)]

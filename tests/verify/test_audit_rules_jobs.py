@@ -4,7 +4,8 @@ import pytest
 
 from shardplan.model import command_id
 from tests.logs import vllm_header, vllm_script
-from tests.verify.evidence import audit, found, log, named_job
+from tests.verify.evidence import audit, found, log
+from tests.verify.lines import named_job
 
 ONE, TWO, THREE = "pytest a", "pytest b", "pytest c"
 

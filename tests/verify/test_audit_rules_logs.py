@@ -2,8 +2,6 @@
 
 import pytest
 
-from shardplan.model import command_id
-from shardplan.pipeline.forms.runtime_lines import with_split
 from shardplan.verify import ShardResult
 from tests.logs import session, vllm_header
 from tests.verify.evidence import (
@@ -25,11 +23,12 @@ from tests.verify.evidence import (
     under_headers,
     without_ids,
 )
+from tests.verify.lines import with_split
 
 INDEX = "$BUILDKITE_PARALLEL_JOB"
 ONE, TWO, THREE = (f"pytest t/test_{name}.py" for name in "abc")
 STEP = script("pip install x", on([0], ONE), on([1], TWO))
-SPLIT = with_split(CUT, command_id(CUT, 1), [0, 1], "$")
+SPLIT = with_split(CUT, [0, 1])
 WRAPPED = f"python -m {EXEC}"
 OF_PYTEST = "shardplan exec --files 't/*.py' -- pytest {}"
 NO_SHARD = ("missing-shard", None)

@@ -3,8 +3,8 @@ import shutil
 import pytest
 import yaml
 
-from shardplan.pipeline.forms.guards.writing import validator
 from tests.harness import PIPELINE, REPOSITORY
+from tests.verify.lines import validator
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
 VALID = validator(2, "$$")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from shardplan.pipeline.forms.guards.writing import validator
 from tests.verify.checks import BY_HAND, COUNT, INDEX, OURS, A, B, check, on, on_both
+from tests.verify.lines import validator
 
 pytestmark = pytest.mark.usefixtures("project")
 MIRROR = {"amd": {"device": "mi300_1"}}

@@ -4,7 +4,7 @@ import pytest
 
 from shardplan.model import JobName
 from tests.verify.checks import INDEX, lines_of, verdict
-from tests.verify.evidence import named_job
+from tests.verify.lines import named_job
 
 pytestmark = pytest.mark.usefixtures("project")
 KEYS = [JobName("tests", shard, 2).key for shard in (0, 1)]

@@ -1,29 +1,28 @@
 """`check` on frozen plans and follow-up jobs that no longer fit their step."""
 
-from pathlib import PurePosixPath
+import json
 
 import pytest
 
-from shardplan.model import PlannedCommand, command_id
-from shardplan.pipeline import FrozenPlan, runtime_lines
-from shardplan.pipeline.forms.bundle import runtime_files
-from shardplan.pipeline.forms.follow_up import MARKER
+from shardplan.model import command_id
+from shardplan.pipeline import bundle
 from tests.verify.checks import OURS, A, B, check, lines_of, on, on_both, verdict
+from tests.verify.lines import FOLLOW_UP_MARKER, with_split
 
-LOADER = runtime_lines.checked_in_loader(PurePosixPath("plans/tests.json"))
+LOADER = "SHARDPLAN_PLAN=plans/tests.json && . plans/runtime/job.sh"
 FILES = [f"t/test_{number}.py" for number in range(10)]
 
 
 def cut(project, text="pytest t", *, files=FILES, count=2, shards=(0, 1), units=None):
     """Checks in a plan for FILES and a checkout that has `files`, and returns the command that the plan cuts."""
     units = units or {f"{file}::test_x": at % 2 for at, file in enumerate(FILES)}
-    planned = PlannedCommand(id=command_id(text, 1), command=text, shards=shards, units=units)
-    project.write("plans/tests.json", FrozenPlan(step="tests", count=count, commands=[planned]).text)
-    for name, code in runtime_files(sharing=False).items():
+    planned = {"id": command_id(text, 1), "command": text, "shards": shards, "units": units}
+    project.write("plans/tests.json", json.dumps({"format": 4, "step": "tests", "count": count, "commands": [planned]}))
+    for name, code in bundle.runtime_files(sharing=False).items():
         project.write(f"plans/{name}", code.encode())
     for file in files:
         project.write(file, "def test_x(): pass")
-    return f"( {runtime_lines.with_split(text, planned.id, shards, '$$')} )"
+    return f"( {with_split(text, shards)} )"
 
 
 def assert_stale(command, *others):
@@ -105,6 +104,8 @@ STALE = [("stale-follow-up", "key")]
     [("export X=1", {}, []), ("export X=0", {}, STALE), ("export X=1", {"branches": "main"}, STALE)],
 )
 def test_a_follow_up_job_must_have_the_steps_set_up_and_fields(project, copied, fields, expected):
-    follow_up = lines_of([copied, MARKER, "./publish.sh"], key="tests-after", parallelism=1, depends_on="tests")
+    follow_up = lines_of(
+        [copied, FOLLOW_UP_MARKER, "./publish.sh"], key="tests-after", parallelism=1, depends_on="tests"
+    )
     lines = [*lines_of([OURS, "export X=1", A, B], **fields), *follow_up]
     assert verdict(lines, {"after": ["./publish.sh"]}) == expected

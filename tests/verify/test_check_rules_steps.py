@@ -2,7 +2,6 @@
 
 import pytest
 
-from shardplan.verify import check_steps
 from tests.verify.checks import (
     BY_HAND,
     COUNT,
@@ -12,10 +11,10 @@ from tests.verify.checks import (
     A,
     B,
     check,
+    checked_in,
     lines_of,
     on,
     on_both,
-    pipeline_of,
     verdict,
 )
 
@@ -49,7 +48,7 @@ def test_a_mirrors_own_fault_is_found_beside_those_that_it_inherits():
 
 def test_the_same_fault_in_two_files_is_found_in_both():
     lines = lines_of(["pytest a.py"])
-    checked = check_steps([*pipeline_of(lines, path="b.yml").steps, *pipeline_of(lines, path="a.yml").steps])
+    checked = checked_in(lines, names=["b.yml", "a.yml"])
     assert [finding.file for finding in checked.findings] == ["a.yml", "b.yml"]
 
 
@@ -171,7 +170,7 @@ def test_the_number_of_sharded_steps():
         *lines_of([BY_HAND, A, B], key="guarded"),
         *lines_of([WITH_FLAGS], key="flagged"),
     ]
-    assert check_steps(pipeline_of(lines).steps).sharded_steps == 2
+    assert checked_in(lines).sharded_steps == 2
 
 
 def test_the_index_needs_two_dollars_only_where_the_upload_interpolates():

@@ -1,0 +1,170 @@
+"""`check`: shows from pipeline files alone that each sharded step runs each test once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from shardplan.commands import has_unknown_guard, is_shown_to_repeat, shards_itself
+from shardplan.config import Settings, as_list
+from shardplan.history import History
+from shardplan.model import STORE, Step
+from shardplan.pipeline import (
+    OwnStep,
+    PipelineFile,
+    dependents_of,
+    find_pipelines,
+    lines_with_a_password,
+    own_steps,
+    read_pipelines,
+)
+from shardplan.plan import Options, Planner
+from shardplan.quantities import chance_words, plural, show_budget, show_time
+from shardplan.text import warn
+from shardplan.verify.check_guards import faults_of_guards, faults_of_named_jobs
+from shardplan.verify.check_plans import changes_since_planning, faults_of_plan
+from shardplan.verify.findings import Checked, Finding, Note
+
+
+def check(
+    paths: Sequence[Path], settings: Settings, dollar: str, options: Options, load_history: Callable[[], History]
+) -> Checked:
+    """`dollar` is how a `$` must be written to reach the job. The history is read only if `options` has a budget."""
+    files = _read_one_by_one(paths, settings)
+    steps = [step for file in files for step in file.steps]
+    checked = check_steps(steps, dollar)
+    findings = [*checked.findings, *partial_dependencies(files), *exposed_passwords(files)]
+    findings += planners_on_gpu_queues(files, settings)
+    if options.budget_s:
+        history = load_history()
+        if not any(history.records_of(step).outlines for step in steps):
+            warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
+        findings += over_budget(Planner(steps, history, options))
+    return replace(checked, findings=sorted(findings))
+
+
+def is_stale(step: Step, dollar: str) -> bool:
+    """Whether the checkout or the release has moved on since the step was written."""
+    return any(finding.code.startswith(("stale-", "unsafe")) for finding in check_steps([step], dollar).findings)
+
+
+def _read_one_by_one(paths: Iterable[Path], settings: Settings) -> list[PipelineFile]:
+    """Two pipelines that are never uploaded together may use the same key."""
+    return [file for path in paths for file in read_pipelines([path], settings).files]
+
+
+def check_steps(steps: Sequence[Step], dollar: str = "$$") -> Checked:
+    # Steps that run the same lines have the same faults, and the first of them gets the finding.
+    first_step: dict[Finding | Note, Step] = {}
+    for step in steps:
+        for found in _check_step(step, dollar):
+            first_step.setdefault(replace(found, file=str(step.path)), step)
+    named = [replace(found, message=f"{step.key}: {found.message}") for found, step in first_step.items()]
+    findings = sorted(found for found in named if isinstance(found, Finding))
+    notes = sorted(found for found in named if isinstance(found, Note))
+    return Checked(findings, notes, sum(map(_is_sharded, steps)))
+
+
+def _is_sharded(step: Step) -> bool:
+    if step.count > 1 or any(entry.validator for entry in step.entries):
+        return True
+    return any(command.guard or command.foreign_flags or has_unknown_guard(command) for command in step.commands)
+
+
+def _check_step(step: Step, dollar: str) -> list[Finding | Note]:
+    found = list(_check_as_written(step, dollar))
+    # A step that has been edited is refused for that very edit, which needs no second finding.
+    is_edited = any(isinstance(each, Finding) for each in found)
+    if (step.is_generated or step.jobs) and not is_edited:
+        found += changes_since_planning(step)
+    return found
+
+
+def _check_as_written(step: Step, dollar: str) -> Iterator[Finding | Note]:
+    if step.job_faults:
+        for fault in step.job_faults:
+            yield Finding(fault.line, fault.code, fault.message, fault.fix)
+        return
+    if step.limits.not_posix and not step.jobs:
+        if step.count > 1:
+            yield Note(step.line, "it runs on Windows, and its commands were not read")
+        return
+    if step.limits.unseen and step.count > 1:
+        yield Note(step.limits.unseen.line, step.limits.unseen.why)
+    if step.limits.unreadable and step.count > 1:
+        message = f"nothing can be proved: {step.limits.unreadable.why}"
+        yield Finding(step.limits.unreadable.line, "unreadable", message, "Simplify that command.")
+        if step.jobs:
+            return
+    if not step.count_is_known:
+        yield from _unknown_count(step)
+    elif _is_sharded(step):
+        yield from faults_of_named_jobs(step) if step.jobs else faults_of_guards(step, dollar)
+        yield from faults_of_plan(step)
+
+
+def _unknown_count(step: Step) -> Iterator[Finding | Note]:
+    line = step.line_of("parallelism")
+    if any(test.guard or is_shown_to_repeat(step, test) for test in step.tests):
+        yield Finding(line, "unreadable", "its `parallelism` is not known here", "Write a number.")
+    elif not all(test.foreign_flags or shards_itself(step, test) for test in step.tests):
+        yield Note(line, "its `parallelism` is not known here")
+
+
+def partial_dependencies(files: Sequence[PipelineFile]) -> Iterator[Finding]:
+    in_named_jobs = [step for file in files for step in file.steps if step.jobs and not step.job_faults]
+    for step in in_named_jobs:
+        for dependent in dependents_of(step, files):
+            if set(dependent.keys) != set(step.keys):
+                message = f"{step.key}: this waits for {', '.join(dependent.keys)}, and not for each of the step's jobs"
+                fix = f"Put `depends_on: [{', '.join(step.keys)}]` in its place."
+                yield Finding(dependent.line, "partial-dependency", message, fix, file=str(dependent.file.path))
+
+
+def exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:
+    message = f"{STORE} holds a password here, which all who can see the pipeline or a job of it can read"
+    fix = "Set it in the agent's `environment` hook, or as a Buildkite secret. Then change the password."
+    for file in files:
+        for line in lines_with_a_password(file):
+            yield Finding(line, "exposed-password", message, fix, file=str(file.path))
+
+
+def planners_on_gpu_queues(files: Sequence[PipelineFile], settings: Settings) -> Iterator[Finding]:
+    """Planning and auditing must never hold an agent that shards need."""
+    for file in files:
+        for own in own_steps(file):
+            step_on = _queues_of_shards(own, files, settings)
+            own_queues = {own.queue, str(own.options.get("queue") or "")} - {""}
+            for queue in sorted(own_queues & step_on.keys()):
+                key = step_on[queue]
+                message = f"shardplan's own step runs on {queue}, where it holds an agent that {key}'s shards need"
+                fix = "Give it a queue with no GPUs."
+                yield Finding(own.line, "planner-on-shard-queue", message, fix, file=str(file.path))
+
+
+def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Settings) -> dict[str, str]:
+    """Each GPU queue that the plugin's step sends shards to, or finds them on, with the key of such a step."""
+    named = [Path(str(name)) for name in as_list(own.options.get("pipeline") or [])]
+    named = [path for path in named if path.exists()]
+    if named:
+        files = _read_one_by_one(find_pipelines(named), settings)
+    may_shard = bool(named) and own.options.get("mode", "upload") == "upload"
+    step_on = {}
+    for file in files:
+        for step in file.steps:
+            if step.gpus and step.tests and (may_shard or step.count > 1):
+                step_on[step.scheduling.queue] = step.key
+    return step_on
+
+
+def over_budget(planner: Planner) -> Iterator[Finding]:
+    """A finding for each step that misses its budget with the shards that it has today."""
+    for step in planner.steps:
+        plan = planner.as_written(step)
+        assignment = plan.assignment
+        if not assignment or not assignment.failed or not plan.goal.budget_s:
+            continue
+        message = (
+            f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: "
+            f"{chance_words(assignment.chance)}, {show_time(assignment.tail_wall_s)} with a slow set-up"
+        )
+        yield Finding(step.line_of("parallelism"), "over-budget", message, file=str(step.path))
