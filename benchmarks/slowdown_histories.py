@@ -10,8 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from shardplan.build import Slowdown
-from shardplan.build.insights.slower import find_slowdowns
+from shardplan.build import Slowdown, find_slowdowns
 from shardplan.cli.workspace import Workspace
 from shardplan.history import CommandTimes, Evidence, gather, in_build_order
 from shardplan.model import Step
@@ -83,15 +82,15 @@ class RealHistory:
             commands = {}
             for command in step.tests:
                 commands[command] = CommandTimes(measured=dict(times[unit_of[command.text]]))
-            found[step] = replace(evidence, times=commands, builds=self.builds, summaries=self._summaries(evidence))
+            found[step] = replace(evidence, times=commands, builds=self.builds, measured=self._measured(evidence))
         return found
 
     def slowdowns(self, times: Times) -> tuple[Slowdown, ...]:
         return find_slowdowns(self.with_times(times)).slowdowns
 
-    def _summaries(self, evidence: Evidence) -> list:
-        """These histories have no commits, set-up or walls, so every build's summary is the same."""
-        return [evidence.summaries[0]] * len(self.builds)
+    def _measured(self, evidence: Evidence) -> list:
+        """These histories have no commits, set-up or walls, so all builds are alike in those."""
+        return [evidence.measured[0]] * len(self.builds)
 
 
 def draw_plants(times: Times, count: int, rng: random.Random) -> list[list[Plant]]:

@@ -11,10 +11,9 @@ import ruptures
 from numpy.lib.stride_tricks import sliding_window_view
 from slowdown_histories import Samples
 
-from shardplan.build.insights.changes.blame import LEAST_RISE
-from shardplan.build.insights.changes.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, SHARE_THAT_MUST_STAY
-from shardplan.build.insights.changes.series import LEAST_ADDED_S
-from shardplan.build.insights.changes.stretches import noise_of
+from shardplan.build.rises import FEWEST_ON_A_SIDE, FEWEST_SAMPLES, FRACTION_THAT_MUST_STAY, noise_of
+from shardplan.build.series import LEAST_ADDED_S
+from shardplan.build.slowdowns import LEAST_RISE
 
 
 class Tuning(NamedTuple):
@@ -75,6 +74,6 @@ def _lasting_rises(logs: list[float], ends: list[int]) -> Iterator[int]:
         before = levels[at - 1]
         size = levels[at] - before
         lowest = min(levels[at:])
-        has_lasted = lowest - before >= SHARE_THAT_MUST_STAY * size
+        has_lasted = lowest - before >= FRACTION_THAT_MUST_STAY * size
         if size >= LEAST_RISE and has_lasted and math.exp(lowest) - math.exp(before) >= LEAST_ADDED_S:
             yield ends[at - 1]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from shardplan.build.insights.slower import find_slowdowns
+from shardplan.build import find_slowdowns
 from shardplan.cli.workspace import Workspace
 from shardplan.history import Store
 from shardplan.model import Job, Run

@@ -21,7 +21,7 @@ from slowdown_histories import HISTORIES, Plant, RealHistory, Times, draw_plants
 from slowdown_speed import print_speeds
 
 from shardplan.build import Slowdown
-from shardplan.build.insights.changes.rises import FEWEST_ON_A_SIDE
+from shardplan.build.rises import FEWEST_ON_A_SIDE
 
 WITHIN_BUILDS = 2
 TUNING_SEED = 1

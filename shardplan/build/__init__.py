@@ -1,35 +1,40 @@
 """All the steps of a build together: their places on a fleet, the longest path, and what got slower."""
 
-from shardplan.build.fleet.build_plan import BuildPlan
-from shardplan.build.fleet.capacity import Fleet, Queue, load_fleet
-from shardplan.build.fleet.graph import BuildGraph
-from shardplan.build.fleet.job_times import forecast_seconds, typical_wall_s
-from shardplan.build.fleet.joint import plan_build
-from shardplan.build.fleet.live import live_fleet
-from shardplan.build.fleet.placement import PlacedJob
-from shardplan.build.insights.analysis import Insights, analyse
-from shardplan.build.insights.build import Outcome
-from shardplan.build.insights.progress import Item, Track
-from shardplan.build.insights.slower import FEWEST_BUILDS, Slowdown
-from shardplan.build.insights.target import OutOfReach, Reached
-from shardplan.build.insights.today import Today
+from shardplan.build.cheapest import cheapest_options
+from shardplan.build.fleet import Fleet, Queue, live_fleet, load_fleet
+from shardplan.build.insights import Insights, analyse
+from shardplan.build.model import Build, DryRun, Item, Option, Outcome, Track
+from shardplan.build.old_names import BuildGraph, BuildPlan, Today, plan_build  # Until report and cli have moved.
+from shardplan.build.parts import Part, Paths
+from shardplan.build.placement import PlacedJob, Placement
+from shardplan.build.slowdowns import FEWEST_BUILDS, Slowdown, find_slowdowns
+from shardplan.build.target import OutOfReach, Reached
+from shardplan.plan import forecast_seconds, typical_wall_s  # Until report and cli have moved.
 
 __all__ = [
     "FEWEST_BUILDS",
+    "Build",
     "BuildGraph",
     "BuildPlan",
+    "DryRun",
     "Fleet",
     "Insights",
     "Item",
+    "Option",
     "OutOfReach",
     "Outcome",
+    "Part",
+    "Paths",
     "PlacedJob",
+    "Placement",
     "Queue",
     "Reached",
     "Slowdown",
     "Today",
     "Track",
     "analyse",
+    "cheapest_options",
+    "find_slowdowns",
     "forecast_seconds",
     "live_fleet",
     "load_fleet",

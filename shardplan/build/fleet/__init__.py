@@ -1,1 +1,0 @@
-"""GPU capacity, and when each shard would run on it. Buildkite stays the scheduler: this forecasts it."""

@@ -1,1 +1,0 @@
-"""Where a build's time goes, what got slower, and what a faster build costs."""

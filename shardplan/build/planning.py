@@ -1,0 +1,200 @@
+"""Plans all the steps of a build, and chooses their counts together where they compete for agents or GPUs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from shardplan.build.model import ROUNDING_S, Build, DryRun, Option, Track, quietly
+from shardplan.build.search import Search
+from shardplan.model import Step
+from shardplan.plan import (
+    Assignment,
+    Family,
+    StepPlan,
+    affordable_waits,
+    counts_to_try,
+    figures_with_waits,
+    plans_that_run,
+    with_waits,
+)
+from shardplan.quantities import plural, show_time
+
+# Each row of a step's sweep takes a dry run, so a build with more steps than this shows only the rows that matter.
+_SWEPT_IN_FULL_UP_TO = 30
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    plans: list[StepPlan]  # Of every command step.
+    placement: DryRun
+    alone: DryRun  # What the build would do, had each step been planned alone.
+
+    @property
+    def asked_for(self) -> list[StepPlan]:
+        """The plans of the steps that run, and that `--step` names if it is given."""
+        build = self.placement.build
+        steps = set(build.planner.steps) - build.left_out
+        return [plan for plan in self.plans if plan.step in steps]
+
+    @property
+    def homeless(self) -> dict[Step, str]:
+        """Each step that runs but that no agent of the fleet can hold, with the reason."""
+        build = self.placement.build
+        reasons = {}
+        for plan in self.plans:
+            why = _why_homeless(build, plan)
+            if why and plan.step not in build.left_out:
+                reasons[plan.step] = why
+        return reasons
+
+    @property
+    def is_stuck(self) -> bool:
+        """A step on a queue that the fleet does not list may well run. One that its queue cannot hold never will."""
+        fleet = self.placement.build.fleet
+        evidence = self.placement.build.planner.evidence
+        return any(fleet and fleet.serving(step, evidence[step].records.name) for step in self.homeless)
+
+
+def plan_build(build: Build, *, as_written: bool = False, track: Track = quietly) -> BuildPlan:
+    """The steps that are not planned take part as they are written."""
+    planner = build.planner
+    to_plan = set() if as_written else set(planner.steps)
+    planned = []
+    running = []
+    # All that needs a step's history is done right after that is read, while it is still in memory.
+    for head, steps in track(list(planner.families.items()), "Forecasting steps"):
+        if build.left_out.issuperset(steps):
+            family = [planner.blank(step) for step in steps]
+        elif head in to_plan:
+            family = _planned_alone(build, head)
+        else:
+            family = [planner.as_written(step) for step in steps]
+        planned.append(family)
+        running.append(plans_that_run(planner, family))
+
+    alone = DryRun(build, [build.option(family) for family in running])
+    if build.is_limited and to_plan:
+        return _Together(alone, planned).plan()
+    return BuildPlan([plan for family in planned for plan in family], alone, alone)
+
+
+def _planned_alone(build: Build, head: Step) -> Family:
+    family = build.planner.plan_family(head)
+    if not build.is_limited:
+        return family
+    for position, plan in enumerate(family):
+        if plan.status != "refused" and (why := _why_homeless(build, plan)):
+            family[position] = plan.unwritable(why)
+    if family[0].status != "refused":
+        return family
+    refused = []
+    for plan in family:
+        own_reason = plan.reason if plan.status == "refused" else None
+        refused.append(plan.refused(own_reason or f"it goes with {head.key}, which is refused"))
+    return refused
+
+
+def _why_homeless(build: Build, plan: StepPlan) -> str | None:
+    return build.fleet.why_not(plan.step, plan.evidence.records.name) if build.fleet else None
+
+
+class _Together:
+    """Searches from each step planned alone, and restates the chosen plans with the waits that they would meet."""
+
+    def __init__(self, alone: DryRun, planned: Sequence[Family]) -> None:
+        self.build = alone.build
+        self.alone = alone
+        self.family_of: dict[Option, Family] = {}
+        # How long each job of each part may wait behind the build's others, and still meet its budget.
+        self.affordable_s: dict[Option, dict[int, list[float]]] = {}
+        self.options = [self._options(family, option) for family, option in zip(planned, alone.options, strict=True)]
+        self.best = Search(alone, self.options, missed=self._missed).best()
+
+    def plan(self) -> BuildPlan:
+        plans = [plan for family in range(len(self.options)) for plan in self._chosen(family)]
+        return BuildPlan(plans, self.best, self.alone)
+
+    def _options(self, alone: Family, option_alone: Option) -> list[Option]:
+        build = self.build
+        usual_wait_s = build.part_of(alone[0].step).usual_wait_s
+        options = []
+        families = counts_to_try(build.planner, alone, usual_wait_s) if alone[0].planned else [alone]
+        for family in families:
+            option = option_alone if family is alone else build.option(family)
+            options.append(option)
+            self.family_of[option] = family
+            self.affordable_s[option] = {}
+            for plan in family:
+                part = build.position[plan.step]
+                waits = affordable_waits(plan, build.parts[part].usual_wait_s)
+                if waits and len(waits) == len(option.seconds[part]):
+                    self.affordable_s[option][part] = waits
+        return options
+
+    def _missed(self, run: DryRun) -> int:
+        """How many steps miss their budgets."""
+        affordable_s = {}
+        for option in run.options:
+            affordable_s.update(self.affordable_s[option])
+        missed = set()
+        for job in run.jobs:
+            if waits := affordable_s.get(job.part):
+                behind_s = job.start_s - job.ready_s - run.parts[job.part].usual_wait_s
+                if behind_s > waits[job.shard] + ROUNDING_S:
+                    missed.add(job.part)
+        return len(missed)
+
+    def _chosen(self, family: int) -> Family:
+        """Its first plan also says why each other count was passed over."""
+        chosen = self.best.options[family]
+        alone = self.alone.options[family]
+        head, *rest = self.family_of[chosen]
+        if not head.planned:
+            return [head, *rest]
+
+        sweep = {}
+        verdicts = {}
+        for option in self.options[family]:
+            plan = self.family_of[option][0]
+            if option is chosen:
+                sweep[option] = self._figures(plan, self.best)
+            elif option is alone or len(self.options) <= _SWEPT_IN_FULL_UP_TO:
+                run = DryRun(self.build, self.best.options_with({family: option}))
+                sweep[option] = self._figures(plan, run)
+                verdicts[plan.count] = self._why_not(run, sweep[option])
+
+        head = replace(self._restated(head, sweep[chosen], list(sweep.values())), verdicts=verdicts)
+        if chosen.count < alone.count:
+            why = f"{plural(alone.count, 'shard')} would suit it alone, but {verdicts[alone.count]}"
+            if head.status == "over_budget":
+                head = replace(head, reason=why)
+            elif head.status == "ok":
+                head = head.with_notes(why)
+        return [head, *(self._restated(plan, self._figures(plan, self.best)) for plan in rest)]
+
+    def _figures(self, plan: StepPlan, run: DryRun) -> Assignment | None:
+        position = self.build.position[plan.step]
+        part = run.parts[position]
+        behind_s = {}
+        for job in run.jobs:
+            if job.part == position:
+                behind_s[job.shard] = max(job.wait_s - part.usual_wait_s, 0.0)
+        return figures_with_waits(plan, part.past_waits, [behind_s.get(shard, 0.0) for shard in range(plan.count)])
+
+    def _restated(self, plan: StepPlan, waited: Assignment | None, sweep: Sequence[Assignment | None] = ()) -> StepPlan:
+        if not waited:
+            return plan
+        plan = with_waits(plan, waited, [row for row in sweep or [waited] if row])
+        return replace(plan, price_per_hour=self.build.price_per_hour(self.build.part_of(plan.step)))
+
+    def _why_not(self, run: DryRun, waited: Assignment | None) -> str:
+        """Why the search passed over the count that this run has."""
+        if run.excess_gpus > self.best.excess_gpus:
+            return "the build would pass --max-gpus"
+        later_s = run.finish_s - self.best.finish_s
+        if later_s > 1:
+            return f"the build would end {show_time(later_s)} later"
+        if self._missed(run) <= self._missed(self.best):
+            return "the build would end no sooner"
+        if waited and waited.failed:
+            return "it would miss the budget"
+        return "other steps would miss their budgets"

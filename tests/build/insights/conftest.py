@@ -1,8 +1,0 @@
-import pytest
-
-from tests.build.insights.builds import Pipeline
-
-
-@pytest.fixture
-def build(project):
-    return Pipeline(project)
