@@ -11,10 +11,16 @@ class GitError(Exception):
     """git is missing, failed, or took too long. The text says which."""
 
 
-def git(*arguments: str, stdin: bytes = b"", timeout_s: float | None = None, offline: bool = False) -> bytes:
-    """What it prints. Raises GitError."""
+def git(
+    *arguments: str,
+    stdin: bytes = b"",
+    timeout_s: float | None = None,
+    offline: bool = False,
+    env: dict[str, str] | None = None,
+) -> bytes:
+    """What it prints. `env` is added to our own variables. Raises GitError."""
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    env = os.environ | _OFFLINE if offline else None
+    env = os.environ | (_OFFLINE if offline else {}) | (env or {})
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, env=env, timeout=timeout_s)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -39,10 +39,6 @@ class PlacedJob(NamedTuple):
     waited_for: int | None  # The position of the job whose end let this one start.
 
     @property
-    def step(self) -> int:
-        return self.part
-
-    @property
     def wait_s(self) -> float:
         return self.start_s - self.ready_s
 

@@ -1,14 +1,17 @@
+"""`shardplan audit`: reads what a finished build left."""
+
 from pathlib import Path
+from typing import Any
 
 import click
 
 from shardplan.cli.api import pipeline_api, pipeline_options
-from shardplan.cli.options import PATH, settings_option, timings_option
-from shardplan.cli.output import format_option, json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import PATH, format_option, json_option
+from shardplan.cli.output import print_report
+from shardplan.cli.workspace import Workspace, settings_option, timings_option
 from shardplan.errors import InputError
 from shardplan.history.api import JobReader, PipelineApi
-from shardplan.report import audits_as_json, audits_as_markdown, show_audits
+from shardplan.report import AuditReport
 from shardplan.text import warn
 from shardplan.verify import Collector, Proofs, add_forecasts, audit_step, hold_against, read_baseline
 
@@ -31,16 +34,15 @@ def command(
     org: str | None,
     pipeline: str | None,
     api_url: str,
-    timings: tuple[Path, ...],
-    settings: Path | None,
-    output_format: str,
+    form: str,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """After a build: did every test run exactly once?
 
     A PATH is a manifest, a job log, a folder of them, or a build's URL.  [default: any shardplan-manifests folder]
     """
-    workspace = Workspace(timings=timings, settings=settings)
+    workspace = Workspace(**given)
     collector = Collector(workspace.local_steps, workspace.config, steps)
     builds = _builds_named(paths, build, pipeline)
     files = [Path(path) for path in paths if path not in builds]
@@ -55,12 +57,7 @@ def command(
     if baseline:
         hold_against(audits, read_baseline(baseline))
     add_forecasts(audits, workspace.local_steps, workspace.jobs)
-    if as_json:
-        print_json(audits_as_json(audits))
-    elif output_format == "markdown":
-        click.echo(audits_as_markdown(audits))
-    else:
-        show_audits(audits)
+    print_report(AuditReport(audits), as_json, form)
     raise SystemExit(int(any(audit.findings for audit in audits)))
 
 

@@ -1,7 +1,6 @@
 """The timings as they are committed. What a job has fetched, imported or left behind may differ between agents."""
 
 import os
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from shardplan.cli.workspace import Workspace
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
+from shardplan.git import GitError, git
 from shardplan.history import FOLDER_SUFFIX, SUFFIX
 from shardplan.model import Job
 from shardplan.text import warn
@@ -17,8 +17,8 @@ from shardplan.text import warn
 def committed_jobs(workspace: Workspace) -> list[Job]:
     """Where git has no commit to show, as in an image that holds a copy of the checkout, the files count as that."""
     try:
-        answer = _git(Path.cwd(), "rev-parse", "--show-cdup", "--verify", "HEAD")
-    except InputError:
+        answer = git("rev-parse", "--show-cdup", "--verify", "HEAD")
+    except GitError:
         return workspace.jobs
     root = Path(os.fsdecode(answer.splitlines()[0])).resolve()
 
@@ -38,24 +38,17 @@ def _committed_copy(path: Path, root: Path, scratch: Path) -> Path | None:
     if root not in path.parents:
         return None
     inside = path.relative_to(root)
-    # One step of a store is a file and a folder.
+    # One step of the history is a file and a folder.
     wanted = [inside, inside.with_suffix(SUFFIX), inside.with_suffix(FOLDER_SUFFIX)]
-    entries = _git(root, "ls-tree", "-r", "-z", "HEAD", "--", *map(str, wanted))
+    in_root = ["-C", str(root), "--literal-pathspecs"]
     # An index of its own leaves the checkout's as it is.
     index = {"GIT_INDEX_FILE": str(scratch / "index")}
-    _git(root, "update-index", "-z", "--index-info", stdin=entries, env=index)
-    _git(root, "checkout-index", "--all", "--force", f"--prefix={scratch}/committed/", env=index)
+    try:
+        entries = git(*in_root, "ls-tree", "-r", "-z", "HEAD", "--", *map(str, wanted))
+        git(*in_root, "update-index", "-z", "--index-info", stdin=entries, env=index)
+        git(*in_root, "checkout-index", "--all", "--force", f"--prefix={scratch}/committed/", env=index)
+    except GitError as error:
+        message = f"git cannot read the committed timings ({error})"
+        raise InputError(message, hint="Check out the commit again.") from error
     copy = scratch / "committed" / inside
     return copy if copy.exists() else None
-
-
-def _git(folder: Path, *arguments: str, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
-    command = ["git", "--literal-pathspecs", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, input=stdin, capture_output=True, env=os.environ | (env or {}))
-    except OSError as error:
-        raise InputError(f"git cannot be run ({error.strerror})", hint="Check PATH.") from error
-    if done.returncode:
-        why = done.stderr.decode(errors="replace").strip()
-        raise InputError(f"git cannot read the committed timings ({why})", hint="Check out the commit again.")
-    return done.stdout

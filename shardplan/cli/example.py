@@ -4,11 +4,10 @@ from pathlib import Path
 
 import click
 
-from shardplan.cli.options import PATH
-from shardplan.cli.output import json_option, print_json
+from shardplan.cli.options import PATH, json_option
+from shardplan.cli.output import print_result
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.text import visible
 
 _FILES = (
     "pipelines/lora.yaml",
@@ -31,10 +30,8 @@ def command(folder: Path, as_json: bool) -> None:
             raise InputError("already exists with other content", place=path, hint="Name an empty folder.")
     for path, text in texts.items():
         write_atomically(path, text)
-    if as_json:
-        print_json({"files": [str(path) for path in texts]})
-    else:
-        click.echo(f"Wrote the example to {visible(folder)}. In that folder, run:\n  shardplan balance --budget 20m")
+    lines = [f"Wrote the example to {folder}. In that folder, run:", "  shardplan balance --budget 20m"]
+    print_result({"files": [str(path) for path in texts]}, *lines, as_json=as_json)
 
 
 def _source_folder() -> Path:

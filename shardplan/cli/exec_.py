@@ -7,9 +7,9 @@ from typing import Any, get_args
 import click
 
 from shardplan.cli.committed import committed_jobs
-from shardplan.cli.options import exclude_option, settings_option, timings_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_json
+from shardplan.cli.workspace import Workspace, history_options
 from shardplan.errors import InputError
 from shardplan.plan import in_whole_files
 from shardplan.quantities import plural
@@ -60,9 +60,7 @@ class _RunnerAfterDashes(click.Command):
     type=click.Choice(get_args(Reading)),
     help="How the runner reads a name.  [default: as the runner on the line is known to]",
 )
-@timings_option
-@exclude_option
-@settings_option
+@history_options
 @json_option
 def command(
     globs: Sequence[str],
@@ -124,8 +122,8 @@ def _announce(parts: Parts, shard: Shard, groups: list[list[str]], *, expects_ti
     if expects_times and parts.untimed:
         warn(f"{plural(len(parts.untimed), 'name')} of {total:,} had no time, such as {parts.untimed[0]}")
     own = len(parts.shards[shard.number])
-    share = f"Shard {shard.number} of {shard.total} has {own:,} of {plural(total, 'name')}"
+    has = f"Shard {shard.number} of {shard.total} has {own:,} of {plural(total, 'name')}"
     if own:
-        inform(f"{share}, balanced by {parts.balanced_by}.")
+        inform(f"{has}, balanced by {parts.balanced_by}.")
     else:
-        inform(f"{share}, so the runner is not started.")
+        inform(f"{has}, so the runner is not started.")

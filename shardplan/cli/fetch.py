@@ -1,20 +1,19 @@
-"""`shardplan fetch`."""
+"""`shardplan fetch`: adds Buildkite's finished jobs to the history."""
 
 from pathlib import Path
+from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from shardplan.cli.api import pipeline_api, pipeline_options
-from shardplan.cli.options import exclude_option, settings_option, step_option, store_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
-from shardplan.history import Exclusion, Store
-from shardplan.history.api import Fetched, Fetcher, JobReader, Wanted
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_result, progress_bar
+from shardplan.cli.workspace import Workspace, exclude_option, folder_option, settings_option, step_option
+from shardplan.history import Store
+from shardplan.history.api import Fetcher, JobReader, Wanted
 from shardplan.quantities import plural
 from shardplan.schema import did_you_mean
-from shardplan.text import visible, warn
+from shardplan.text import warn
 
 
 @click.command("fetch")
@@ -24,7 +23,7 @@ from shardplan.text import visible, warn
 @step_option
 @click.option("--builds", type=click.IntRange(1, 10_000), default=20, show_default=True, help="The newest this many.")
 @exclude_option
-@store_option
+@folder_option
 @settings_option
 @json_option
 def command(
@@ -33,38 +32,24 @@ def command(
     pipeline: str | None,
     api_url: str,
     branches: tuple[str, ...],
-    steps: tuple[str, ...],
     builds: int,
-    exclude: tuple[Exclusion, ...],
-    store: Path,
-    settings: Path | None,
+    folder: Path,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """Add finished Buildkite jobs to the history. URL names a pipeline or one build."""
-    workspace = Workspace(settings=settings, exclude=exclude)
+    workspace = Workspace(**given)
     api = pipeline_api(org, url or pipeline, api_url)
     reader = JobReader(api, workspace.local_steps, workspace.config, warn)
-    fetched = _fetch_with_progress(reader, Store(store), Wanted(builds, branches, steps, workspace.exclusions))
-    if as_json:
-        print_json({"builds": fetched.builds, "new_jobs": fetched.new, "known_jobs": fetched.known})
-    else:
-        counts = f"{plural(fetched.new, 'new job')} in {store}, {fetched.known:,} already there"
-        click.echo(visible(f"{plural(fetched.builds, 'build')}: {counts}."))
+    wanted = Wanted(builds, branches, workspace.steps, workspace.exclusions)
+    with progress_bar("Job logs") as update:
+        fetched = Fetcher(reader, Store(folder), update).fetch(wanted)
+    fields = {"builds": fetched.builds, "new_jobs": fetched.new, "known_jobs": fetched.known}
+    counts = f"{plural(fetched.new, 'new job')} in {folder}, {fetched.known:,} already there"
+    print_result(fields, f"{plural(fetched.builds, 'build')}: {counts}.", as_json=as_json)
     if fetched.failures:
         raise fetched.failures[0]
-    unseen = [key for key in steps if key not in fetched.keys]
+    unseen = [key for key in workspace.steps if key not in fetched.keys]
     for key in unseen:
         warn(f"these builds have no finished job of a step {key!r}. {did_you_mean(key, sorted(fetched.keys))}")
     raise SystemExit(1 if unseen else 0)
-
-
-def _fetch_with_progress(reader: JobReader, store: Store, wanted: Wanted) -> Fetched:
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Job logs", total=None)
-
-        def show(done: int, total: int) -> None:
-            progress.update(task, completed=done, total=total)
-
-        return Fetcher(reader, store, show).fetch(wanted)

@@ -1,19 +1,28 @@
+"""`shardplan fleet status` and `shardplan fleet place`."""
+
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import click
 
-from shardplan.build import BuildGraph, BuildPlan, Fleet, live_fleet, load_fleet, plan_build
+from shardplan.build import Build, BuildPlan, Fleet, live_fleet, load_fleet, plan_build
 from shardplan.cli.api import client_for, organization_options
-from shardplan.cli.options import PATH, fleet_option, max_gpus_option, planning_options, settings_option, timings_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_report
+from shardplan.cli.workspace import (
+    Workspace,
+    capacity_options,
+    fleet_option,
+    pipelines_argument,
+    planning_options,
+    settings_option,
+    timings_option,
+)
 from shardplan.errors import InputError
 from shardplan.history.api import ApiAgent, parsed
 from shardplan.pipeline import Upload, local_job
-from shardplan.plan import Planner, StepPlan
-from shardplan.report import placement_as_json, show_placement, show_status, status_as_json
+from shardplan.report import FleetReport, PlacementReport
 from shardplan.text import warn
 
 
@@ -23,7 +32,7 @@ def command() -> None:
 
 
 @command.command("status")
-@click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]...")
+@pipelines_argument
 @fleet_option
 @organization_options
 @timings_option
@@ -34,17 +43,13 @@ def status(fleet: Path | None, org: str | None, api_url: str, as_json: bool, **g
     workspace = Workspace(**given)
     history = workspace.history
     steps = workspace.all_steps if workspace.pipelines else workspace.local_steps
-    result = status_as_json(_fleet(fleet, org, api_url), {step: history.records_of(step).name for step in steps})
-    if as_json:
-        print_json(result)
-    else:
-        show_status(result)
+    past_queues = {step: history.records_of(step).name for step in steps}
+    print_report(FleetReport(_fleet(fleet, org, api_url), past_queues), as_json)
 
 
 @command.command("place")
 @planning_options
-@fleet_option
-@max_gpus_option
+@capacity_options
 @organization_options
 @click.option("--optional/--no-optional", default=True, help="Whether optional steps run.  [default: they do]")
 @click.option("--commands", is_flag=True, help="Also print the line that runs each shard by hand.")
@@ -62,30 +67,12 @@ def place(
     """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
     workspace = Workspace(**given)
     capacity = _fleet(fleet, org, api_url)
-    planner = Planner(workspace.to_plan.steps, workspace.history, workspace.options, whole_build=True)
-    graph = BuildGraph(planner, workspace.read.others, capacity, with_optional=optional)
-    build = plan_build(graph, max_gpus, as_written=not workspace.has_goal)
-    homeless = _warn_of_homeless_steps(build, capacity)
-    lines = _commands(build, capacity, workspace) if commands else None
-    if as_json:
-        print_json(placement_as_json(build, lines))
-    else:
-        show_placement(build, lines)
-    # A step on a queue that the fleet does not list may well run. One that its own queue cannot hold never will.
-    is_stuck = any(capacity.serving(plan.step, plan.evidence.records.name) for plan in homeless)
-    asked_for = [plan for plan in build.plans if plan.step in planner.steps and plan.step not in graph.left_out]
-    raise SystemExit(int(is_stuck or build.over_cap or workspace.exit_code(asked_for)))
-
-
-def _warn_of_homeless_steps(build: BuildPlan, fleet: Fleet) -> list[StepPlan]:
-    """Returns the plans of the steps that no agent of the fleet can hold."""
-    homeless = []
-    for plan in build.plans:
-        why = fleet.why_not(plan.step, plan.evidence.records.name)
-        if why and plan.step not in build.graph.left_out:
-            warn(f"{plan.step.key}: {why}")
-            homeless.append(plan)
-    return homeless
+    whole = Build(workspace.planner(whole_build=True), workspace.read.others, capacity, max_gpus, optional)
+    build = plan_build(whole, as_written=not workspace.has_goal)
+    for step, why in build.homeless.items():
+        warn(f"{step.key}: {why}")
+    print_report(PlacementReport(build, _commands(build, capacity, workspace) if commands else []), as_json)
+    raise SystemExit(int(build.is_stuck) or workspace.exit_code(build.asked_for, build))
 
 
 def _fleet(path: Path | None, org: str | None, api_url: str) -> Fleet:
@@ -106,7 +93,7 @@ def _commands(build: BuildPlan, fleet: Fleet, workspace: Workspace) -> list[str]
     upload = Upload(interpolates=workspace.dollar == "$$")
     lines = []
     for job in build.placement.jobs:
-        step = steps.get(build.graph.work[job.step].key)
+        step = steps.get(job.key)
         if step is None or job.shard >= step.count:
             lines.append("# The pipelines here do not say what this job runs.")
             continue

@@ -2,47 +2,35 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from shardplan.cli.options import exclude_option, settings_option, step_option, store_option, timings_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_report, print_result
+from shardplan.cli.workspace import Workspace, exclude_option, folder_option, history_options, step_option
 from shardplan.errors import InputError
 from shardplan.history import Exclusion, History, Store, in_build_order, inventory, require_steps, without
 from shardplan.model import Job
 from shardplan.quantities import plural
-from shardplan.report import history_as_json, show_history
+from shardplan.report import HistoryReport
 from shardplan.text import warn
 
 
 @click.group("history", invoke_without_command=True)
 @step_option
-@timings_option
-@exclude_option
-@settings_option
+@history_options
 @json_option
 @click.pass_context
-def command(
-    context: click.Context,
-    steps: tuple[str, ...],
-    timings: tuple[Path, ...],
-    exclude: tuple[Exclusion, ...],
-    settings: Path | None,
-    as_json: bool,
-) -> None:
+def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
     """Show what is known, per step and unit."""
     if context.invoked_subcommand:
-        if steps or timings or exclude or settings or as_json:
+        if as_json or any(given.values()):
             raise InputError("options come after `prune`", hint="Write `shardplan history prune --keep 50`.")
         return
-    history = Workspace(timings=timings, exclude=exclude, settings=settings).history
-    jobs = _jobs_of(steps, history) if steps else history.jobs
-    known = inventory(jobs)
-    if as_json:
-        print_json(history_as_json(known))
-    else:
-        show_history(known, in_full=bool(steps))
+    workspace = Workspace(**given)
+    jobs = _jobs_of(workspace.steps, workspace.history) if workspace.steps else workspace.jobs
+    print_report(HistoryReport(inventory(jobs), in_full=bool(workspace.steps)), as_json)
 
 
 def _jobs_of(steps: tuple[str, ...], history: History) -> list[Job]:
@@ -61,17 +49,17 @@ def _jobs_of(steps: tuple[str, ...], history: History) -> list[Job]:
 @click.option("--keep", type=click.IntRange(1), default=50, show_default=True, help="Newest builds a step and queue.")
 @step_option
 @exclude_option
-@store_option
+@folder_option
 @json_option
-def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], store: Path, as_json: bool) -> None:
-    """Remove old builds from the store, and those that --exclude names."""
-    if not store.is_dir():
-        raise InputError("is not a store", place=store, hint="Name its folder with --timings.")
-    for step, conflict in Store(store).conflicts().items():
+def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], folder: Path, as_json: bool) -> None:
+    """Remove old builds from the history, and those that --exclude names."""
+    if not folder.is_dir():
+        raise InputError("is not a store", place=folder, hint="Name its folder with --timings.")
+    for step, conflict in Store(folder).conflicts().items():
         if step in steps:
             raise conflict
         warn(f"a step is not pruned, because {conflict.with_hint()}")
-    require_steps(steps, Store(store).outlines())
+    require_steps(steps, Store(folder).outlines())
     counts = {"removed": 0, "kept": 0}
 
     def select(jobs: list[Job]) -> list[Job]:
@@ -82,11 +70,8 @@ def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], sto
         counts["removed"] += len(jobs) - len(kept)
         return kept
 
-    Store(store).keep(select)
-    if as_json:
-        print_json(counts)
-    else:
-        click.echo(f"Removed {plural(counts['removed'], 'job')}, kept {counts['kept']:,}.")
+    Store(folder).keep(select)
+    print_result(counts, f"Removed {plural(counts['removed'], 'job')}, kept {counts['kept']:,}.", as_json=as_json)
 
 
 def _newest(jobs: list[Job], keep: int) -> list[Job]:

@@ -1,4 +1,4 @@
-"""`shardplan import`."""
+"""`shardplan import`: adds saved logs and reports to the history."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from shardplan.cli.options import PATH, settings_option, store_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import PATH, json_option
+from shardplan.cli.output import print_result
+from shardplan.cli.workspace import Workspace, folder_option, settings_option
 from shardplan.commands import rivals, selections
 from shardplan.errors import InputError
 from shardplan.history import (
@@ -26,7 +26,7 @@ from shardplan.history import (
 from shardplan.model import Job, Run, Step, file_of
 from shardplan.quantities import plural, show_time
 from shardplan.schema import did_you_mean
-from shardplan.text import visible, warn
+from shardplan.text import warn
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Summary:
 @click.option("--build", default="", help="The build that ran them.  [default: each file is a build]")
 @click.option("--queue", default="", help="The queue that ran them, where a file does not say.")
 @click.option("--agent", default="", metavar="NAME", help="The machine that ran them, where a file does not say.")
-@store_option
+@folder_option
 @settings_option
 @json_option
 def command(
@@ -57,7 +57,7 @@ def command(
     build: str,
     queue: str,
     agent: str,
-    store: Path,
+    folder: Path,
     settings: Path | None,
     as_json: bool,
 ) -> None:
@@ -77,15 +77,11 @@ def command(
         _warn_of_rivals(path, source, steps)
         jobs += source.jobs
     _warn_of_copies(files, sources, build)
-    new = Store(store).add(_not_yet_stored(jobs, Store(store)))
+    new = Store(folder).add(_not_yet_stored(jobs, Store(folder)))
 
     summaries = [_summary(path, source, steps) for path, source in zip(files, sources, strict=True)]
-    if as_json:
-        print_json({"files": [asdict(summary) for summary in summaries], "new_jobs": new})
-        return
-    for summary in summaries:
-        click.echo(visible(_line(summary)))
-    click.echo(visible(f"{plural(new, 'new job')} in {store}."))
+    fields = {"files": [asdict(summary) for summary in summaries], "new_jobs": new}
+    print_result(fields, *map(_line, summaries), f"{plural(new, 'new job')} in {folder}.", as_json=as_json)
 
 
 def _placed(source: Imported, queue: str, agent: str) -> Imported:

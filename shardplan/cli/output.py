@@ -1,41 +1,72 @@
-"""The forms that a result can be printed in."""
+"""Prints a result as text, Markdown or JSON, and shows progress on the way to it."""
 
 import json
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardplan.model import STORE, without_passwords, without_the_stores_password
+from shardplan.text import visible
+
+if TYPE_CHECKING:  # These load rich, which the commands that run in a test job do without.
+    from shardplan.report import Report
 
 _JSON_FORMAT = 1  # Scripts check this number, so it changes only if a field is removed or changes its meaning.
 _DECIMAL_PLACES = 6  # Further digits are only floating-point noise.
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-format_option = click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "markdown"]),
-    default="text",
-    help="Markdown fits a pull request.",
-)
+
+def print_report(report: "Report", as_json: bool, form: str = "text") -> None:
+    from shardplan.report import as_markdown, show
+
+    if as_json:
+        print_json(report.as_json())
+    elif form == "markdown":
+        click.echo(as_markdown(report))
+    else:
+        show(report)
 
 
-def print_json(result: dict[str, Any]) -> None:
-    document = _as_shown({"format": _JSON_FORMAT, **result})
+def print_result(fields: dict[str, Any], *lines: str, as_json: bool) -> None:
+    """For a result that needs no more than a few plain lines."""
+    if as_json:
+        print_json(fields)
+    else:
+        click.echo("\n".join(map(visible, lines)))
+
+
+def print_json(fields: dict[str, Any]) -> None:
+    document = _as_shown({"format": _JSON_FORMAT, **fields})
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
-def _as_shown(value: Any) -> Any:
+def _as_shown(value: Any, key: object = None) -> Any:
     if isinstance(value, dict):
-        return {key: _field_as_shown(key, item) for key, item in value.items()}
+        return {name: _as_shown(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_as_shown(item) for item in value]
     if isinstance(value, str):
-        return without_the_stores_password(value)
+        return without_passwords(value) if key == STORE else without_the_stores_password(value)
     if isinstance(value, float):
         return round(float(value), _DECIMAL_PLACES)
     return value
 
 
-def _field_as_shown(key: object, value: Any) -> Any:
-    return without_passwords(value) if key == STORE and isinstance(value, str) else _as_shown(value)
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[..., None]]:
+    """Gives a function that takes how many are done, of how many, and perhaps of what. Only a terminal sees the bar."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(description, total=None)
+
+        def update(done: int, total: int, description: str = description) -> None:
+            if not done:
+                progress.reset(task)
+            progress.update(task, completed=done, total=total, description=description)
+
+        yield update

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import click
 
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.parsed import DURATION, MEMORY, WAIT
+from shardplan.cli.options import DURATION, MEMORY, WAIT, json_option
+from shardplan.cli.output import print_result
 from shardplan.quantities import plural, show_memory
 from shardplan.run.preflight import Probe, wait_until_ready
 from shardplan.runtime.plans import NOT_READY_EXIT
-from shardplan.text import inform, visible
+from shardplan.text import inform
 
 
 @click.command("preflight")
@@ -22,11 +22,8 @@ def command(gpus: int, free_memory: int | None, wait: float, probe_timeout: floa
     """On the agent, before any test: exit 75 unless the GPUs are ready."""
     probe = wait_until_ready(gpus, free_memory, wait, probe_timeout, _say_waiting)
     is_ready = probe.ready(free_memory) >= gpus
-    if as_json:
-        print_json({"ready": is_ready, **asdict(probe), "problem": probe.problem or None})
-    else:
-        verdict = "ready" if is_ready else "NOT ready"
-        click.echo(visible(f"GPUs {verdict}: the job needs {_needed(gpus, free_memory)}; {_found(probe)}."))
+    line = f"GPUs {'ready' if is_ready else 'NOT ready'}: the job needs {_needed(gpus, free_memory)}; {_found(probe)}."
+    print_result({"ready": is_ready, **asdict(probe), "problem": probe.problem or None}, line, as_json=as_json)
     raise SystemExit(0 if is_ready else NOT_READY_EXIT)
 
 

@@ -1,3 +1,5 @@
+"""`shardplan run`: runs a step's shards on this machine."""
+
 import os
 import subprocess
 from dataclasses import replace
@@ -5,9 +7,9 @@ from typing import Any
 
 import click
 
-from shardplan.cli.options import planning_options
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_json
+from shardplan.cli.workspace import Workspace, planning_options
 from shardplan.errors import InputError
 from shardplan.model import COUNT, INDEX, Step
 from shardplan.pipeline import LocalJob, Upload, local_job

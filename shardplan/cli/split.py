@@ -1,4 +1,4 @@
-"""`shardplan split`: shares out names from stdin, for any runner."""
+"""`shardplan split`: deals out names from stdin, for any runner."""
 
 import os
 import sys
@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from shardplan.cli.options import exclude_option, gate_options, settings_option, timings_option
-from shardplan.cli.output import json_option, print_json
-from shardplan.cli.workspace import Workspace
+from shardplan.cli.options import json_option
+from shardplan.cli.output import print_json
+from shardplan.cli.workspace import Workspace, goal_options, history_options
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode
 from shardplan.history import recorded_names, require_steps
 from shardplan.model import COUNT
-from shardplan.plan import BareSplit, Goal, in_whole_files, one_lane, split_names
+from shardplan.plan import BareSplit, goal_for_names, in_whole_files, one_lane, split_names
 from shardplan.quantities import plural, show_chance, show_time
 from shardplan.text import visible, warn
 
@@ -24,10 +24,8 @@ MAX_STDIN_BYTES = 64 * MIB
 @click.command("split")
 @click.option("--index", type=click.IntRange(0), help="Print only this shard's names, one a line. From 0.")
 @click.option("--step", metavar="KEY", help="Use only this step's history.")
-@gate_options
-@timings_option
-@exclude_option
-@settings_option
+@goal_options
+@history_options
 @json_option
 def command(index: int | None, step: str | None, as_json: bool, **given: Any) -> None:
     """Split bare names, for any runner. They come from stdin, one a line, or else from the timings."""
@@ -45,7 +43,7 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
         raise InputError("there is nothing to split", hint="Give names on stdin, or pass --timings.")
 
     groups = in_whole_files(([name] for name in names), workspace.config.for_step(step or ""))
-    result = split_names(groups, history, _goal(workspace))
+    result = split_names(groups, history, goal_for_names(workspace.config, workspace.options))
     if result.warning:
         warn(result.warning)
     if result.test_s is None:
@@ -71,17 +69,6 @@ def _check_step(workspace: Workspace, step: str | None) -> None:
     """When no time was found, a mistyped key may be why. Before there is any history, every key is accepted."""
     if step and workspace.jobs:
         require_steps([step], workspace.jobs)
-
-
-def _goal(workspace: Workspace) -> Goal:
-    settings = workspace.config
-    return Goal(
-        budget_s=workspace.budget,
-        confidence=settings.confidence if workspace.confidence is None else workspace.confidence,
-        margin=settings.margin if workspace.margin is None else workspace.margin,
-        max_shards=workspace.max_shards or settings.max_shards,
-        shards=workspace.shards,
-    )
 
 
 def _names_on_stdin() -> list[str]:

@@ -1,26 +1,88 @@
-"""Loads what the planning commands work on: settings, pipelines and history."""
+"""The options that commands share, and what they name: the settings, the pipelines and the history.
+
+`build` and `verify` are imported where they are used, so that a plain `balance` does not wait for them.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from shardplan.build import BuildGraph, BuildPlan, Today, load_fleet, plan_build
-from shardplan.config import Settings, load_settings, with_flags, with_more_tests
+import click
+
+from shardplan.cli.options import DURATION, FRACTION, PATH, Parsed, stacked
+from shardplan.config import MAX_SHARDS, STORE_PATH, Settings, load_settings, with_flags, with_more_tests
 from shardplan.errors import InputError
 from shardplan.history import Exclusion, History, Importer, load_history, tests_seen_in_logs
 from shardplan.model import Job, Step, Style
-from shardplan.pipeline import Pipelines, PlanFiles, Rewrite, default_pipelines, find_pipelines, read_pipelines, rewrite
+from shardplan.pipeline import Pipelines, Rewrite, default_pipelines, find_pipelines, read_pipelines, rewrite
 from shardplan.plan import Options, Planner, StepPlan, WriteOptions, goal_for, is_named, select, settle, targets_of
 from shardplan.schema import did_you_mean
 from shardplan.text import warn
-from shardplan.verify import (
-    Checked,
-    check_steps,
-    exposed_passwords,
-    over_budget,
-    partial_dependencies,
-    planners_on_gpu_queues,
+
+if TYPE_CHECKING:
+    from shardplan.build import Build, BuildPlan
+    from shardplan.verify import Checked
+
+_COUNT = click.IntRange(1, MAX_SHARDS)
+
+folder_option = click.option(
+    "--timings", "folder", type=PATH, default=STORE_PATH, show_default=True, help="The history's folder."
+)
+# Each of the rest reaches its command under the name of a field of `Workspace`.
+pipelines_argument = click.argument("pipelines", nargs=-1, type=PATH, metavar="[PIPELINE]...")
+step_option = click.option("--step", "steps", multiple=True, metavar="KEY", help="Only this step. Repeatable.")
+settings_option = click.option("--settings", type=PATH, help="Settings file.  [default: .buildkite/shardplan.yml]")
+timings_option = click.option(
+    "--timings",
+    type=PATH,
+    multiple=True,
+    help="A history folder, or any file that `import` reads. Repeatable.  [default: timing_data]",
+)
+exclude_option = click.option(
+    "--exclude",
+    type=Parsed("rule", Exclusion.parse),
+    multiple=True,
+    help="Leave out builds: build=N, build=N..M, branch=GLOB or env.NAME=VALUE. Repeatable.",
+)
+history_options = stacked(timings_option, exclude_option, settings_option)
+fleet_option = click.option("--fleet", type=PATH, help="A fleet file: the queues, their agents and their GPUs.")
+capacity_options = stacked(
+    fleet_option,
+    click.option("--max-gpus", type=click.IntRange(1), help="Most GPUs that the build may hold at once."),
+)
+interpolation_option = click.option(
+    "--no-interpolation", is_flag=True, help="The pipeline is uploaded with --no-interpolation, so it takes $, not $$."
+)
+strictness_options = stacked(
+    click.option("--confidence", type=FRACTION, help="Chance that all shards meet the budget.  [default: 0.9]"),
+    click.option("--margin", type=FRACTION, help="Part of the budget kept free on a slow set-up.  [default: 5%]"),
+)
+goal_options = stacked(
+    click.option("--budget", type=DURATION, help="Wall time for each step, such as 20m."),
+    strictness_options,
+    click.option("--max-shards", type=_COUNT, help="Most shards for a step.  [default: 16]"),
+    click.option("--shards", type=_COUNT, help="Use this many shards. 1 restores the plain step."),
+)
+planning_options = stacked(
+    pipelines_argument,
+    step_option,
+    goal_options,
+    history_options,
+    click.option("--take-over", is_flag=True, help="Opt steps out of vLLM's automatic_shard when writing them."),
+    click.option(
+        "--style",
+        type=click.Choice(["guards", "jobs"]),
+        help="One parallel step, or a named step for each shard.  [default: as the step is, or guards]",
+    ),
+    click.option(
+        "--share/--no-share",
+        default=None,
+        help="Let a free shard take the next test as the build runs.  [default: as the step is, or no]",
+    ),
+    click.option("--fresh", is_flag=True, help="Plan anew, whichever shard runs a test today."),
+    interpolation_option,
 )
 
 
@@ -28,16 +90,12 @@ from shardplan.verify import (
 class Planned:
     planner: Planner
     plans: list[StepPlan]
-    build: BuildPlan | None = None
-
-    @property
-    def over_cap(self) -> bool:
-        return bool(self.build and self.build.over_cap)
+    build: "BuildPlan | None" = None
 
 
 @dataclass
 class Workspace:
-    """Its fields are the options that the planning commands share."""
+    """It reads each thing once, and only if it is asked for."""
 
     pipelines: tuple[Path, ...] = ()
     steps: tuple[str, ...] = ()
@@ -56,7 +114,6 @@ class Workspace:
     max_gpus: int | None = None
     style: Style | None = None
     share: bool | None = None
-    _history: History | None = field(default=None, init=False, repr=False)
 
     @cached_property
     def config(self) -> Settings:
@@ -94,11 +151,14 @@ class Workspace:
             warn(f"going on without the pipelines here: {error}")
             return []
 
-    @property
+    @cached_property
     def history(self) -> History:
-        if self._history is None:
-            self._history = self._load_history()
-        return self._history
+        steps = []
+        if self.pipelines:
+            steps = self.all_steps
+        elif self.timings:
+            steps = self.local_steps
+        return load_history(self.timings, Importer(steps=steps, settings=self.config, warn=warn), self.exclusions)
 
     @property
     def jobs(self) -> list[Job]:
@@ -107,16 +167,8 @@ class Workspace:
 
     @jobs.setter
     def jobs(self, jobs: list[Job]) -> None:
-        self._history = History(jobs, self._history.conflicts if self._history else None)
-
-    def _load_history(self) -> History:
-        steps = []
-        if self.pipelines:
-            steps = self.all_steps
-        elif self.timings:
-            steps = self.local_steps
-        importer = Importer(steps=steps, settings=self.config, warn=warn)
-        return load_history(self.timings, importer, self.exclusions)
+        was_read = vars(self).get("history")
+        self.history = History(jobs, was_read.conflicts if was_read else None)
 
     @property
     def exclusions(self) -> list[Exclusion]:
@@ -136,61 +188,59 @@ class Workspace:
         return WriteOptions(self.dollar, take_over=self.take_over, over_budget_too=self.shards is not None)
 
     @property
+    def rehearsal_options(self) -> WriteOptions:
+        """For running plans without saving them, so that nothing but safety holds one back."""
+        return replace(self.write_options, take_over=True, over_budget_too=True, inline_plans=True)
+
+    @property
     def has_goal(self) -> bool:
         steps = select(self.all_steps, self.steps)
         return self.shards is not None or not steps or any(goal_for(step, self.options).budget_s for step in steps)
 
     def planner(self, *, whole_build: bool = False) -> Planner:
-        if not self.has_goal:
-            raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
         return Planner(self.to_plan.steps, self.history, self.options, whole_build=whole_build)
 
     def plan(self, write_options: WriteOptions | None = None) -> Planned:
         """Plans each step alone, or all together where a fleet or a cap on GPUs is given."""
-        fleet = load_fleet(self.fleet) if self.fleet else None
-        together = bool(fleet or self.max_gpus)
-        planner = self.planner(whole_build=together)
-        build = plan_build(BuildGraph(planner, self.read.others, fleet), self.max_gpus) if together else None
-        plans = [plan for plan in build.plans if plan.planned] if build else planner.plan_all()
+        if not self.has_goal:
+            raise InputError("no budget", hint="Pass --budget 20m or --shards N, or set `budget` in the settings.")
+        if self.fleet or self.max_gpus:
+            from shardplan.build import plan_build
+
+            planner = self.planner(whole_build=True)
+            build = plan_build(self.build(planner))
+            plans = [plan for plan in build.plans if plan.planned]
+        else:
+            planner = self.planner()
+            build = None
+            plans = planner.plan_all()
         return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 
-    def today(self, *, planner: Planner | None = None, with_optional: bool = False) -> Today:
-        """The whole build, which needs no budget. `planner` is used if it has the evidence of every step."""
+    def build(self, planner: Planner | None = None, *, with_optional: bool = True) -> "Build":
+        """All steps together, which needs no budget. `planner` is used if it has the evidence of every step."""
+        from shardplan.build import Build, load_fleet
+
         fleet = load_fleet(self.fleet) if self.fleet else None
         if planner is None or len(planner.evidence) < len(self.all_steps):
-            planner = Planner(self.to_plan.steps, self.history, self.options, whole_build=True)
-        return Today(planner, self.read.others, fleet, self.max_gpus, with_optional)
+            planner = self.planner(whole_build=True)
+        return Build(planner, self.read.others, fleet, self.max_gpus, with_optional)
 
     def rewrite(self, plans: Sequence[StepPlan], write_options: WriteOptions) -> list[Rewrite]:
-        targets = targets_of(plans, write_options, PlanFiles())
-        return rewrite(self.to_plan, targets, in_place=write_options.in_place)
-
-    @property
-    def rehearsal_options(self) -> WriteOptions:
-        """For running plans without saving them, so that nothing but safety holds one back."""
-        return replace(self.write_options, take_over=True, over_budget_too=True, inline_plans=True)
+        return rewrite(self.to_plan, targets_of(plans, write_options), in_place=write_options.in_place)
 
     def as_planned(self, plans: Sequence[StepPlan]) -> dict[str, Step]:
         """Each step, by key, as it would read once the plans were written. Nothing is saved."""
         rewrites = self.rewrite(settle(plans, self.to_plan, self.rehearsal_options), self.rehearsal_options)
         return {step.key: step for result in rewrites for step in result.after.steps}
 
-    def check(self) -> Checked:
-        # Files are read one by one, since two pipelines that are never uploaded together may share a key.
-        files = [file for path in self.paths for file in read_pipelines([path], self.config).files]
-        steps = [step for file in files for step in file.steps]
-        checked = check_steps(steps, self.dollar)
-        findings = [*checked.findings, *planners_on_gpu_queues(files, self.config), *partial_dependencies(files)]
-        findings += exposed_passwords(files)
-        if self.budget:
-            if not any(self.history.records_of(step).outlines for step in steps):
-                warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
-            findings += over_budget(Planner(steps, self.history, self.options))
-        return replace(checked, findings=sorted(findings))
+    def check(self) -> "Checked":
+        from shardplan.verify import check
 
-    def exit_code(self, plans: Sequence[StepPlan]) -> int:
+        return check(self.paths, self.config, self.dollar, self.options, lambda: self.history)
+
+    def exit_code(self, plans: Sequence[StepPlan], build: "BuildPlan | None" = None) -> int:
         for plan in plans:
             has_no_plan = plan.status in ("no_history", "refused")
             if plan.status == "over_budget" or (has_no_plan and is_named(plan.step, self.steps)):
                 return 1
-        return 0
+        return int(bool(build and build.placement.over_cap))

@@ -1,52 +1,68 @@
-"""Shows plans in the terminal, as JSON, as Markdown and as HTML."""
+"""Shows results. Each subject is a `Report`, which gives its JSON, and a document that three drawers can draw.
 
-from shardplan.report.accuracy import accuracy
-from shardplan.report.audit_view import audits_as_json, audits_as_markdown, show_audits
-from shardplan.report.capacity_view import show_status, status_as_json
-from shardplan.report.comparison_view import change_row, comparison_verdict
-from shardplan.report.console import Terminal
-from shardplan.report.findings_view import findings_as_json, findings_as_markdown, show_findings
-from shardplan.report.fleet_view import build_as_json, build_line, placement_as_json, show_placement
-from shardplan.report.history_view import history_as_json, show_history
-from shardplan.report.insights_json import insights_as_json
-from shardplan.report.insights_markdown import insights_as_markdown
-from shardplan.report.insights_tables import some_of
-from shardplan.report.insights_terminal import show_insights
-from shardplan.report.page import render_page
-from shardplan.report.plan_json import plans_as_json
-from shardplan.report.plan_markdown import plans_as_markdown
-from shardplan.report.plan_terminal import show_plans
-from shardplan.report.step_report import StepReport
-from shardplan.report.summary import show_number
+`show`, `as_markdown` and `as_html` take any mix of reports and single blocks, such as `Line` and `Table`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from shardplan.report.document import Code, Line, Report, Row, Section, Span, Table, code, strong, text_column
+from shardplan.report.figures import some_of
+from shardplan.report.markdown import as_markdown
+from shardplan.report.terminal import show
+
+# These load on first use, so that a command does not wait for the packages behind another's subject.
+_MODULE_OF = {
+    "AuditReport": "findings",
+    "BacktestReport": "history",
+    "CheckReport": "findings",
+    "EvidenceReport": "evidence",
+    "FleetReport": "fleet",
+    "HistoryReport": "history",
+    "InsightsReport": "insights",
+    "PlacementReport": "fleet",
+    "PlansReport": "plans",
+    "as_html": "html",
+}
+
+if TYPE_CHECKING:
+    from shardplan.report.evidence import EvidenceReport
+    from shardplan.report.findings import AuditReport, CheckReport
+    from shardplan.report.fleet import FleetReport, PlacementReport
+    from shardplan.report.history import BacktestReport, HistoryReport
+    from shardplan.report.html import as_html
+    from shardplan.report.insights import InsightsReport
+    from shardplan.report.plans import PlansReport
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
 
 __all__ = [
-    "StepReport",
-    "Terminal",
-    "accuracy",
-    "audits_as_json",
-    "audits_as_markdown",
-    "build_as_json",
-    "build_line",
-    "change_row",
-    "comparison_verdict",
-    "findings_as_json",
-    "findings_as_markdown",
-    "history_as_json",
-    "insights_as_json",
-    "insights_as_markdown",
-    "markdown",
-    "placement_as_json",
-    "plans_as_json",
-    "plans_as_markdown",
-    "render_page",
-    "show_audits",
-    "show_findings",
-    "show_history",
-    "show_insights",
-    "show_number",
-    "show_placement",
-    "show_plans",
-    "show_status",
+    "AuditReport",
+    "BacktestReport",
+    "CheckReport",
+    "Code",
+    "EvidenceReport",
+    "FleetReport",
+    "HistoryReport",
+    "InsightsReport",
+    "Line",
+    "PlacementReport",
+    "PlansReport",
+    "Report",
+    "Row",
+    "Section",
+    "Span",
+    "Table",
+    "as_html",
+    "as_markdown",
+    "code",
+    "show",
     "some_of",
-    "status_as_json",
+    "strong",
+    "text_column",
 ]

@@ -1,18 +1,37 @@
-"""Markdown in which users' text stays text, within the size that GitHub and Buildkite both take."""
+"""Draws a document as Markdown in which users' text stays text, within the size that GitHub and Buildkite both take."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
+from shardplan.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Facts,
+    Line,
+    Report,
+    Section,
+    SideBySide,
+    Span,
+    Table,
+    Text,
+    Timeline,
+    and_more,
+    blocks_of,
+    spans_of,
+)
 from shardplan.text import shortened, visible
 
 MAX_BYTES = 60_000  # A GitHub comment holds 65,536 characters, and a Buildkite annotation 1 MiB.
-
+_LEFT_OUT = "The rest is left out for size. `--json` has it all, and `--step KEY` shows one step."
+_ROOM_FOR_A_LIST = 0.6  # The fraction of what is left that one list or table may take.
 # Longer text is cut, so that one huge command cannot use up the document.
 _LONGEST_CODE = 400
 _LONGEST_SENTENCE = 4 * _LONGEST_CODE
 
 _BLANK_LINE = "\n\n"
+_HEADINGS = ("### {}", "#### {}", "##### {}")
 _MARKUP = re.compile(
     r"""
       [\\`*\[\]&|~$@\#!]           # These are special wherever they stand.
@@ -26,80 +45,138 @@ _MARKUP = re.compile(
 _UNSAFE_IN_BACKTICKS = re.compile(r"[`|\\<>&]")
 
 
-def text(value: object) -> str:
-    """Plain text, with all that Markdown would act on written as character references."""
-    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", visible(value))
+def as_markdown(*parts: Block | Report) -> str:
+    """Blocks get room in their order, but optional ones last. The first that does not fit ends the document."""
+    blocks = list(_unfolded(blocks_of(parts, "markdown"), 0))
+    drawn = [""] * len(blocks)
+    room = MAX_BYTES - _size(_LEFT_OUT)
+    for position in sorted(range(len(blocks)), key=lambda position: _is_optional(blocks[position][0])):
+        block, depth = blocks[position]
+        text = _block(block, depth, room)
+        room -= _size(text)
+        if room < 0:
+            return _paragraphs([*drawn, _LEFT_OUT])
+        drawn[position] = text
+    return _paragraphs(drawn)
 
 
-def code(value: object) -> str:
-    shown = shortened(visible(value), _LONGEST_CODE)
-    if shown.strip() and not _UNSAFE_IN_BACKTICKS.search(shown):
-        return f"`{shown}`"
-    return f"<code>{text(shown)}</code>"
+def _unfolded(blocks: Sequence[Block], depth: int) -> Iterator[tuple[Block, int]]:
+    """The blocks in a row, each with its depth. A closed section stays in one piece, since half of it is no HTML."""
+    for block in blocks:
+        if isinstance(block, SideBySide):
+            yield from _unfolded(block.blocks, depth)
+            continue
+        yield block, depth
+        if isinstance(block, Section) and block.fold != "closed":
+            yield from _unfolded(block.blocks, depth + 1)
 
 
-def prose(sentence: str) -> str:
-    """One of our sentences, which quotes users' text in backticks."""
-    sentence = shortened(sentence, _LONGEST_SENTENCE)
-    if sentence.count("`") % 2 or "``" in sentence:
-        return text(sentence)  # The quoted text has backticks of its own, so its ends cannot be found.
-    pieces = []
-    for position, piece in enumerate(sentence.split("`")):
-        is_quoted = position % 2 == 1
-        pieces.append(code(piece) if is_quoted else text(piece))
-    return "".join(pieces)
+def _is_optional(block: Block) -> bool:
+    return isinstance(block, Section) and block.is_optional
 
 
-def link(name: str, url: str) -> str:
-    if not url:
-        return text(name)
-    address = quote(url, safe=":/#?=%", errors="replace")
-    return f"[{text(name)}]({address})"
+def _block(block: Block, depth: int, room: int) -> str:
+    match block:
+        case Line():
+            return _inline(block.text)
+        case Bullets():
+            lines = [f"- {_inline(item)}" for item in block.items[: block.most]]
+            return _leading([], lines, block.items, room)
+        case Facts():
+            return _block(block.as_bullets(), depth, room)
+        case Code():
+            return _fenced(block)
+        case Table():
+            return _table(block, room)
+        case Timeline():
+            return _timeline(block, room)
+        case Section(fold="closed"):
+            return _folded(block, depth, room)
+        case Section():
+            return _HEADINGS[min(depth, len(_HEADINGS) - 1)].format(_inline(block.title))
+    return ""
 
 
-def bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
+def _folded(section: Section, depth: int, room: int) -> str:
+    drawn = [f"<details><summary>{_inline(section.title, as_html=True)}</summary>"]
+    for block, inner_depth in _unfolded(section.blocks, depth + 1):
+        room -= _size(drawn[-1])
+        drawn.append(_block(block, inner_depth, room))
+    return _paragraphs([*drawn, "</details>"])
 
 
-def paragraphs(blocks: Iterable[str]) -> str:
-    """Joins the blocks that are not empty."""
-    return _BLANK_LINE.join(block for block in blocks if block)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, figures: range = range(0)) -> str:
-    """The cells are Markdown already. The columns in `figures` align right."""
-    rule = ["--:" if column in figures else "---" for column in range(len(header))]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-
-
-def folded(summary: str, body: str) -> str:
-    """A section that opens on a click. `summary` is HTML, so it may be built with `text` but not with `code`."""
-    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
-
-
-def fenced(body: str, language: str) -> str:
-    """The fence is longer than any run of backticks in the body, so the body cannot close it."""
-    longest_run = max(map(len, re.findall("`+", body)), default=0)
+def _fenced(block: Code) -> str:
+    """The fence is longer than any run of backticks in the text, so the text cannot close it."""
+    longest_run = max(map(len, re.findall("`+", block.text)), default=0)
     fence = "`" * max(3, longest_run + 1)
-    lines = [visible(line.removesuffix("\r").expandtabs()) for line in body.rstrip("\n").split("\n")]
-    return "\n".join([fence + language, *lines, fence])
+    lines = [visible(line.removesuffix("\r").expandtabs()) for line in block.text.rstrip("\n").split("\n")]
+    return "\n".join([fence + block.language, *lines, fence])
 
 
-def leading(items: Sequence[str], room: int) -> list[str]:
-    """As many of the first items as fit in `room` bytes, with a blank line after each."""
+def _table(table: Table, room: int) -> str:
+    header = [_inline(column.name) for column in table.columns]
+    rule = ["---" if column.is_text else "--:" for column in table.columns]
+    has_remarks = any(row.remark for row in table.rows)
+    if has_remarks:
+        header.append("")
+        rule.append("---")
+    lines = []
+    for row in table.rows[: table.most]:
+        cells = [*row.cells, row.remark] if has_remarks else row.cells
+        lines.append(_row([_inline(cell) for cell in cells]))
+    return _leading([_row(header), _row(rule)], lines, table.rows, room)
+
+
+def _timeline(timeline: Timeline, room: int) -> str:
+    lines = []
+    for bar in timeline.bars:
+        contents = [f"{_inline(name)} {time}".rstrip() for name, time in bar.contents]
+        lines.append(_row([_inline(bar.name), _inline(bar.total), "<br>".join(contents)]))
+    table = _leading([_row(timeline.header), _row(["---", "--:", "---"])], lines, timeline.bars, room)
+    return _paragraphs([table, _inline(timeline.caption)])
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _leading(header: list[str], lines: list[str], items: Sequence[object], room: int) -> str:
+    """As many of the lines as there is room for, and then the number of the items that are left out."""
+    room = int(room * _ROOM_FOR_A_LIST)
     kept = []
-    for item in items:
-        room -= len(item.encode()) + len(_BLANK_LINE)
+    for line in lines:
+        room -= _size(line)
         if room < 0:
             break
-        kept.append(item)
-    return kept
+        kept.append(line)
+    more = [_inline(line.text) for line in and_more(items, len(kept))]
+    return _paragraphs(["\n".join([*header, *kept]), *more])
 
 
-def document(blocks: Sequence[str], left_out: str) -> str:
-    """Joins the blocks. If that would be too long, the sentence `left_out` takes the place of the last ones."""
-    wanted = [block for block in blocks if block]
-    kept = leading(wanted, MAX_BYTES - len(left_out) - len(_BLANK_LINE))
-    if len(kept) < len(wanted):
-        kept.append(left_out)
-    return paragraphs(kept).rstrip("\n")
+def _inline(text: Text, *, as_html: bool = False) -> str:
+    """Markdown is not read within a `<summary>`, which needs `as_html`."""
+    return "".join(_span(span, as_html) for span in spans_of(text))
+
+
+def _span(span: Span, as_html: bool) -> str:
+    raw = shortened(visible(span.text), _LONGEST_CODE if span.is_code else _LONGEST_SENTENCE)
+    shown = _MARKUP.sub(lambda found: f"&#{ord(found[0])};", raw)
+    if as_html:
+        shown = shown.replace("<", "&#60;")
+    if span.is_code:
+        needs_a_tag = as_html or not raw.strip() or _UNSAFE_IN_BACKTICKS.search(raw)
+        shown = f"<code>{shown}</code>" if needs_a_tag else f"`{raw}`"
+    if span.style == "strong":
+        shown = f"<b>{shown}</b>" if as_html else f"**{shown}**"
+    if span.url and not as_html:
+        address = quote(span.url, safe=":/#?=%", errors="replace")
+        shown = f"[{shown}]({address})"
+    return shown
+
+
+def _paragraphs(texts: Sequence[str]) -> str:
+    return _BLANK_LINE.join(text for text in texts if text)
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + len(_BLANK_LINE)

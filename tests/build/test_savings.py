@@ -49,7 +49,7 @@ def test_retries_are_counted_from_buildkite_and_from_a_table_of_jobs(build):
     retries = project.json("insights")["retries"]
     assert [(one["step"], one["attempts"], one["builds"]) for one in retries] == [("a", 2, 12), ("b", 1, 2)]
     assert [one["gpu_minutes"] for one in retries] == pytest.approx([1, 1])
-    assert "Retries lose 2.0m of jobs and 2.0 GPU-minutes a build" in project.run("insights").stdout
+    assert "Retries lose 2.0m of jobs a build" in project.run("insights").stdout
 
 
 @pytest.mark.parametrize("options", [[], ["--share"], ["--style", "jobs"]])

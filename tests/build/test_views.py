@@ -1,7 +1,6 @@
 import pytest
 from rich.cells import cell_len
 
-from shardplan.report.markdown import MAX_BYTES
 from tests.build.builds import two_stages
 from tests.report.test_markdown import Parsed
 
@@ -40,7 +39,7 @@ def test_users_text_stays_text(build):
     assert "\x1b" not in terminal and "[bold]\\x1b[31m" in terminal
 
     markdown = project.run("insights", "--markdown", "--target", "1m", status=1).stdout
-    assert "<script>" not in markdown and "[a](b)" not in markdown and len(markdown.encode()) < MAX_BYTES
+    assert "<script>" not in markdown and "[a](b)" not in markdown and len(markdown.encode()) < 60_000
     project.run("report")
     html = project.read("shardplan-report.html")
     assert "<script>" not in html and "<script>x</script>|" in Parsed(html).text.partition("The long pole")[2]
@@ -60,7 +59,7 @@ def test_every_form_says_the_same(build):
     ):
         assert all(part in form for form in forms), part
     assert html.count('<circle class="curve"') == 2 * 6
-    assert html.rindex('<details class="step"') < html.index("The long pole")
+    assert html.rindex('<details class="part"') < html.index("The long pole")
 
 
 def test_only_a_terminal_gets_a_progress_bar(build, monkeypatch):

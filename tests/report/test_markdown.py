@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from shardplan.report import markdown as md
+from shardplan.report import Row, Span, Table, as_markdown, code
 from shardplan.text import visible
 from tests.harness import PIPELINE, commit_all
 
@@ -56,7 +56,7 @@ def test_the_reference_case_carries_the_figures_of_the_decision(example):
 
 @given(st.text("a1 _*`|\\<>&[]()!#~:@$/\n\x1b", min_size=1, max_size=12))
 def test_any_text_stays_text_in_a_table(text):
-    page = rendered(md.table(["x", "y"], [[md.code(text), f"({md.text(text)})"]]))
+    page = rendered(as_markdown(Table(["x", "y"], [Row([code(text), Span(f"({text})")])])))
     assert set(page.tags) <= {"table", "thead", "tbody", "tr", "th", "td", "code"} and page.tags.count("td") == 2
     assert f"({visible(text)})" in page.text and page.text.count(visible(text).strip()) >= 2
 

@@ -41,7 +41,7 @@ def test_a_crashed_or_missing_shard_is_not_drawn_as_zero_and_one_sample_draws(pr
         "report", "--budget", "5m", "--timings", project.write("t.csv", "build,shard,kind,unit,seconds,state\n" + rows)
     )
     html = project.read("shardplan-report.html")
-    assert re.search(r"2n/a\s+1.2m\s+n/a\s+n/a \(failed\)", Parsed(html).text) and html.count("<circle") == 1
+    assert re.search(r"2\s+n/a\s+1.2m\s+n/a\s+n/a \(failed\)", Parsed(html).text) and html.count("<circle") == 1
 
 
 @pytest.mark.skipif(not BROWSER, reason="no Chromium on PATH; .ci/run installs it")

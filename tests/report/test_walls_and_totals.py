@@ -78,7 +78,7 @@ def test_the_totals_come_first_and_own_up_to_steps_with_no_times(project):
     timings = project.timings({"pytest a.py": 15, "pytest b.py": 15}, step="slow", setup=59)
     options = ["--budget", "20m", "--timings", timings, *walls(project, {"quick": 5}), "--format", "markdown"]
     opening, caveats, changed, table, *_ = (markdown := project.run("balance", *options).stdout).split("\n\n")
-    assert re.fullmatch(r"### Jobs 4 → 5, wall 3[01].\dm → 16.\dm, GPU-minutes 36 → 37 \(2 of 4 steps timed\)", opening)
+    assert re.fullmatch(r"### Jobs 4 → 5, wall 3[01].\dm → 16.\dm, job-minutes 36 → 37 \(2 of 4 steps timed\)", opening)
     assert "leave out 2 steps with no times" in caveats and changed == "**Changed:** 1 step: 1 ok"
     assert "| `slow` | 1 → 2 |" in table and markdown.count("quick") == 1
     assert markdown.index("<b>Unchanged:</b> 3 steps: 1 ok, 2 no history") < markdown.index("quick")
@@ -95,7 +95,7 @@ def test_a_plan_that_would_not_be_written_is_not_in_the_totals(project):
 def test_with_no_times_only_jobs_are_counted(project):
     project.pipeline("pytest a.py", "pytest b.py")
     markdown = project.run("balance", "--shards", 2, "--format", "markdown").stdout
-    assert markdown.startswith("### Jobs 1 → 2, with no times for wall or GPU-minutes\n")
+    assert markdown.startswith("### Jobs 1 → 2, with no times to forecast from\n")
 
 
 @pytest.mark.parametrize("kind", ["example", "shared", "concurrency", "after", "walls"])
@@ -125,4 +125,4 @@ def test_one_plan_has_one_typical_wall(project, kind):
         timeline = page[: page.index("The figure is a shard")].rpartition("with a slow set-up")[2]
         assert f" {wall} " in timeline
     markdown = project.run("balance", *options, "--format", "markdown", status=None).stdout
-    assert re.search(rf"wall (\S+ → )?{wall}, GPU", markdown)
+    assert re.search(rf"wall (\S+ → )?{wall}, (GPU|job)-minutes", markdown)

@@ -20,8 +20,7 @@ from shardplan.history.api import TOKEN_VARIABLE, ApiBuild
 from shardplan.model import Step
 from shardplan.pipeline import step_with
 from shardplan.plan import select
-from shardplan.report import audits_as_markdown, show_audits
-from shardplan.report import markdown as md
+from shardplan.report import AuditReport, Line, as_markdown, show, strong
 from shardplan.runtime.plans import MANIFEST_FOLDER, MAX_PLAN_BYTES
 from shardplan.text import warn
 from shardplan.verify import Collector, Proofs, StepAudit, add_forecasts, audit_step
@@ -211,13 +210,11 @@ def _fails_the_build(audit: StepAudit, expected: _Expected) -> bool:
 
 
 def _report(audits: list[StepAudit], expected: dict[str, _Expected], warning: str) -> int:
-    show_audits(audits)
-    blocks = []
+    show(AuditReport(audits))
+    notes = []
     if warning:
         warn(warning)
-        blocks.append(f"**Warning:** {md.prose(warning)}")
-    if audits:
-        blocks.append(audits_as_markdown(audits))
+        notes.append(Line([strong("Warning:"), " ", warning]))
 
     fails = any(_fails_the_build(audit, expected[audit.key]) for audit in audits)
     style: agent_cli.Style = "success"
@@ -227,5 +224,5 @@ def _report(audits: list[StepAudit], expected: dict[str, _Expected], warning: st
         style = "warning"
     elif any(audit.never_ran for audit in audits):
         style = "info"
-    agent_cli.annotate(md.paragraphs(blocks), style, "audit")
+    agent_cli.annotate(as_markdown(*notes, AuditReport(audits)), style, "audit")
     return int(fails)

@@ -1,18 +1,19 @@
 """The insights, as the annotation that a scheduled refresh leaves."""
 
-from shardplan.build import analyse
+from shardplan.build import analyse, plan_build
 from shardplan.cli.plugin import agent_cli
 from shardplan.cli.workspace import Workspace
 from shardplan.plan import Planner
-from shardplan.report import insights_as_markdown
+from shardplan.report import InsightsReport, as_markdown
 from shardplan.text import warn
 
 
 def annotate_with_digest(workspace: Workspace, planner: Planner) -> None:
     """It is about the steps as they are checked in, since a refresh looks after those."""
     try:
-        insights = analyse(workspace.today(planner=planner).as_written())
-        digest = insights_as_markdown(insights)
+        build = plan_build(workspace.build(planner, with_optional=False), as_written=True)
+        insights = analyse(build.placement)
+        digest = as_markdown(InsightsReport(insights))
     except Exception as error:  # The store and the patch matter more, so no fault here may fail the step.
         warn(f"there is no digest: {error}")
         return

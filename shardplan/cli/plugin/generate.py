@@ -22,7 +22,7 @@ from shardplan.errors import InputError
 from shardplan.model import Step
 from shardplan.pipeline import Rewrite, marks_of, scripts_for_the_audit, step_as_text
 from shardplan.plan import StepPlan, settle
-from shardplan.report import StepReport, plans_as_markdown
+from shardplan.report import PlansReport, as_markdown
 from shardplan.text import inform
 
 
@@ -149,12 +149,9 @@ def _report(prepared: _Prepared, status: int, receipts: Sequence[Receipt], warni
             "The generator uploaded nothing through the `buildkite-agent` on its PATH. "
             "If its steps go up some other way, their shards are not audited."
         )
-    plans = []
-    forecast = ""
-    if prepared.planned:
-        plans = [plan for plan in prepared.planned.plans if uploaded & {plan.step.key, plan.step.generated_key}]
-    if prepared.planned and plans:
-        reports = [StepReport(plan, prepared.planned.planner) for plan in plans]
-        forecast = plans_as_markdown(reports, prepared.planned.build)
-    if warnings or forecast:
-        report(plans, forecast, warnings)
+    shown = None
+    if planned := prepared.planned:
+        plans = [plan for plan in planned.plans if uploaded & {plan.step.key, plan.step.generated_key}]
+        shown = PlansReport(planned.planner, plans, planned.build) if plans else None
+    if warnings or shown:
+        report(shown, as_markdown(shown) if shown else "", warnings)

@@ -16,7 +16,7 @@ from shardplan.model import Step
 from shardplan.pipeline import unified_diff
 from shardplan.plan import Planner, settle
 from shardplan.quantities import plural
-from shardplan.report import StepReport, plans_as_markdown
+from shardplan.report import PlansReport, as_markdown
 from shardplan.text import inform
 from shardplan.verify import check_steps
 
@@ -39,7 +39,7 @@ def run(options: PluginOptions) -> int:
         agent_cli.upload_artifacts(str(PATCH))
         verdict += f' Download <a href="artifact://{PATCH}">{PATCH}</a> and run `git apply {PATCH}`.'
     if plans:
-        verdict += "\n\n" + plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], diff=patch)
+        verdict += "\n\n" + as_markdown(PlansReport(planned.planner, plans, diff=patch))
     annotate_with_digest(workspace, planned.planner)
     agent_cli.annotate(verdict, "warning" if broken else "success", "refresh")
     return 0

@@ -9,7 +9,7 @@ from shardplan.cli.plugin.uploading import cause_of, history, record_upload, rep
 from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError, ShardplanError
 from shardplan.pipeline import own_steps
-from shardplan.report import StepReport, plans_as_markdown
+from shardplan.report import PlansReport, as_markdown
 from shardplan.text import inform
 
 
@@ -21,17 +21,18 @@ def run(options: PluginOptions) -> int:
         inform("This build already has these steps, so nothing is uploaded again.")
         return 0
     warnings: list[str] = []
+    plans: PlansReport | None
     try:
         workspace.jobs = history(options, workspace, warnings)
         text, planned = sharded_upload(options, workspace, warnings)
-        plans = planned.plans
-        forecast = plans_as_markdown([StepReport(plan, planned.planner) for plan in plans], planned.build)
+        plans = PlansReport(planned.planner, planned.plans, planned.build)
+        forecast = as_markdown(plans)
     except ShardplanError:
         raise
     except Exception as error:  # Whatever went wrong, the tests must still run.
         warnings.append(f"The steps were uploaded unchanged, which is slower but loses nothing: {cause_of(error)}")
         text = workspace.read.files[0].document.text
-        plans = []
+        plans = None
         forecast = ""
     agent_cli.upload_pipeline(text, interpolate=workspace.dollar == "$$")
     record_upload(record_key, warnings)

@@ -11,9 +11,7 @@ from shardplan.cli.workspace import Workspace
 from shardplan.errors import InputError, ServiceError, ShardplanError
 from shardplan.history import Store, merged, without
 from shardplan.model import Job
-from shardplan.plan import StepPlan
-from shardplan.report import markdown as md
-from shardplan.report import show_plans
+from shardplan.report import Line, PlansReport, as_markdown, show, strong
 from shardplan.text import warn
 
 _FETCH_TIMEOUT_S = 180.0
@@ -70,11 +68,13 @@ def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -
         return without(merged([*stored, *store.jobs()]), workspace.exclusions)
 
 
-def report(plans: list[StepPlan], forecast: str, warnings: list[str]) -> None:
+def report(plans: PlansReport | None, forecast: str, warnings: list[str]) -> None:
     for warning in warnings:
         warn(warning)
     if plans:
-        show_plans(plans)
-    is_fine = not warnings and all(plan.status == "ok" or not plan.step.tests for plan in plans)
-    notes = [f"**Warning:** {md.prose(warning)}" for warning in warnings]
+        show(plans)
+    is_fine = not warnings and all(
+        plan.status == "ok" or not plan.step.tests for plan in (plans.plans if plans else [])
+    )
+    notes = [as_markdown(Line([strong("Warning:"), " ", warning])) for warning in warnings]
     agent_cli.annotate("\n\n".join([*notes, forecast]), "info" if is_fine else "warning", "plan")

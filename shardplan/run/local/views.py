@@ -5,7 +5,7 @@ from typing import Any
 
 from shardplan.model import Step
 from shardplan.quantities import plural
-from shardplan.report import Terminal, audits_as_json, show_audits
+from shardplan.report import AuditReport, Line, Span, show
 from shardplan.run.local.devices import Gpus
 from shardplan.run.local.job import RunningJob
 from shardplan.run.local.whole_step import Outcome
@@ -46,12 +46,10 @@ def show_failures(outcome: Outcome) -> None:
 
 
 def show_outcome(outcome: Outcome) -> None:
-    show_audits(outcome.audits)
-    terminal = Terminal()
+    show(AuditReport(outcome.audits))
     if outcome.why_no_follow_up:
-        terminal.line(f"The follow-up job was not run: {outcome.why_no_follow_up}.")
-    style = "bold red" if outcome.exit_status else "bold green"
-    terminal.line((_verdict(outcome), style), f" Logs: {outcome.build.folder}")
+        show(Line(f"The follow-up job was not run: {outcome.why_no_follow_up}."))
+    show(Line([Span(_verdict(outcome), "bad" if outcome.exit_status else "good"), f" Logs: {outcome.build.folder}"]))
 
 
 def outcome_as_json(outcome: Outcome) -> dict[str, Any]:
@@ -69,7 +67,7 @@ def outcome_as_json(outcome: Outcome) -> dict[str, Any]:
         "logs": str(outcome.build.folder),
         "shards": [{"index": index, **_job_as_json(job)} for index, job in enumerate(outcome.shards)],
         "follow_up": follow_up,
-        "audit": audits_as_json(outcome.audits) if outcome.audits else None,
+        "audit": AuditReport(outcome.audits).as_json() if outcome.audits else None,
     }
 
 

@@ -1,0 +1,180 @@
+"""What `check` found before a build, and what `audit` found after one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardplan.quantities import plural, show_time
+from shardplan.report.document import (
+    Block,
+    Bullets,
+    Form,
+    Line,
+    Report,
+    Row,
+    Section,
+    Span,
+    Table,
+    Text,
+    code,
+    strong,
+    text_column,
+)
+from shardplan.verify import Checked, RanUnit, ShardResult, StepAudit
+
+# These keep one step from filling the screen or the annotation. JSON has everything.
+_FINDINGS_SHOWN = 200
+_SHARDS_SHOWN = 100
+_UNITS_NAMED = 8
+# With more steps or findings than these, a step opens on a click.
+_MOST_OPEN_STEPS = 3
+_MOST_OPEN_FINDINGS = 20
+
+
+@dataclass
+class CheckReport(Report):
+    checked: Checked
+
+    def document(self, form: Form) -> list[Block]:
+        checked = self.checked
+        items: list[Text] = []
+        for finding in checked.findings:
+            place = code(f"{finding.file}:{finding.line}")
+            items.append([place, ": ", Span(finding.code, "bad"), f" {finding.message}. ", finding.fix])
+        for note in checked.notes:
+            items.append([code(f"{note.file}:{note.line}"), ": ", strong("note"), f" {note.message}."])
+
+        findings = plural(len(checked.findings), "finding") if checked.findings else "No findings"
+        verdict = f"{findings} in {plural(checked.sharded_steps, 'sharded step')}"
+        if checked.notes:
+            verdict += f", with {plural(len(checked.notes), 'note')} on what is not proved"
+        if form == "text":
+            return [Bullets(items), Line(f"{verdict}.")]  # As a linter prints them.
+        return [Section(verdict, [Bullets(items)])]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "findings": [asdict(finding) for finding in self.checked.findings],
+            "notes": [asdict(note) for note in self.checked.notes],
+        }
+
+
+@dataclass
+class AuditReport(Report):
+    audits: Sequence[StepAudit]
+
+    def document(self, form: Form) -> list[Block]:
+        audits = self.audits if form == "text" else sorted(self.audits, key=lambda audit: not audit.findings)
+        sections: list[Block] = [_step(audit, may_be_open=len(audits) <= _MOST_OPEN_STEPS) for audit in audits]
+        if form == "text" or not audits:
+            return sections
+        return [Section(f"Audit: {_verdict(audits)}", sections)]
+
+    def as_json(self) -> dict[str, Any]:
+        findings = []
+        for audit in self.audits:
+            findings += [{"step": audit.key, **asdict(finding)} for finding in audit.findings]
+        return {"ok": not findings, "findings": findings, "steps": [_step_as_json(audit) for audit in self.audits]}
+
+
+def _verdict(audits: Sequence[StepAudit]) -> str:
+    if failed := sum(bool(audit.findings) for audit in audits):
+        return f"FAILED in {failed} of {plural(len(audits), 'step')}"
+    nouns = [noun for noun in ("test", "name", "command") if any(f"{noun}s" in audit.proved for audit in audits)]
+    if not nouns:
+        return "nothing ran"
+    return f"every audited {' and '.join(nouns)} ran exactly once"
+
+
+def _step(audit: StepAudit, *, may_be_open: bool) -> Section:
+    name = audit.key or "(unnamed step)"
+    if audit.build:
+        name += f", build {audit.build}"
+    blocks: list[Block] = []
+    if audit.shards:
+        header = ["shard", "tests", "forecast", "actual", "off by", "wall"]
+        rows = [_shard_row(shard) for shard in audit.shards]
+        blocks.append(Table([*header, text_column("state")], rows, _SHARDS_SHOWN))
+    findings: list[Text] = [[strong(f"{finding.code}:"), f" {finding.message}"] for finding in audit.findings]
+    blocks += [Bullets(_who_ran_what(audit)), Bullets(findings, _FINDINGS_SHOWN)]
+    blocks += [Line(note) for note in audit.notes]
+    is_open = may_be_open and len(audit.findings) <= _MOST_OPEN_FINDINGS
+    return Section([Span(f"{name}: "), _summary(audit)], blocks, "open" if is_open else "closed")
+
+
+def _summary(audit: StepAudit) -> Span:
+    if audit.findings:
+        codes = Counter(finding.code for finding in audit.findings)
+        return Span("FAILED: " + ", ".join(f"{count:,} {name}" for name, count in codes.items()), "bad")
+    if audit.never_ran:
+        return Span(f"ok: nothing ran, since {audit.never_ran}", "good")
+    counts = {"test": audit.tests, "name": audit.names, "command": audit.commands}
+    counted = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+    ran = f"{counted} ran exactly once" if counted else "no test was selected"
+    return Span(f"ok: {ran}, on {plural(len(audit.shards), 'shard')}", "good")
+
+
+def _shard_row(shard: ShardResult) -> Row:
+    off_by = "n/a"
+    if shard.state == "passed" and shard.test_s is not None and shard.forecast_s:
+        off_by = f"{shard.test_s / shard.forecast_s - 1:+.0%}"
+    tests = "n/a" if shard.tests is None else f"{shard.tests:,}"
+    times = [show_time(shard.forecast_s), show_time(shard.test_s), off_by, show_time(shard.wall_s)]
+    return Row([str(shard.index), tests, *times, shard.state.replace("_", " ")])
+
+
+def _who_ran_what(audit: StepAudit) -> list[str]:
+    """Only where shards share work is that news."""
+    if not audit.is_shared:
+        return []
+    sentences = [_what_it_ran(shard) for shard in audit.shards[:_SHARDS_SHOWN] if shard.attempts]
+    times = [shard.test_s for shard in audit.shards]
+    if audit.forecast_s and None not in times:
+        took = show_time(sum(filter(None, times)))
+        sentences.append(f"The shards' tests took {took} in all, and the forecast was {show_time(audit.forecast_s)}.")
+    return sentences
+
+
+def _what_it_ran(shard: ShardResult) -> str:
+    subject = f"Shard {shard.index}"
+    if shard.attempts > 1:
+        subject += f", in {shard.attempts} attempts,"
+    # A retry may have run a unit again.
+    units = list({(unit.command, unit.unit): unit for unit in shard.units}.values())
+    if not units:
+        return f"{subject} ran nothing." if shard.attempts == 1 else f"{subject} left no sign of any unit that it ran."
+
+    def is_own(unit: RanUnit) -> bool:
+        return unit.owner in (shard.index, None)
+
+    count = plural(len(units), "unit")
+    if taken := sum(not is_own(unit) for unit in units):
+        count += f", {taken:,} of them from other shards"
+    # In a long list, what a shard took from others is the news.
+    named = units if len(units) <= _UNITS_NAMED else sorted(units, key=is_own)[:_UNITS_NAMED]
+    names = [f"`{unit.unit}`" if is_own(unit) else f"`{unit.unit}` (from shard {unit.owner})" for unit in named]
+    if len(units) > len(named):
+        names.append(f"and {len(units) - len(named):,} more")
+    return f"{subject} ran {count}: {', '.join(names)}."
+
+
+def _step_as_json(audit: StepAudit) -> dict[str, Any]:
+    shards = [asdict(shard) for shard in audit.shards]
+    step: dict[str, Any] = {
+        "key": audit.key,
+        "build": audit.build or None,
+        "tests": audit.tests,
+        "names": audit.names,
+        "commands": audit.commands,
+        "proved": audit.proved,
+        "collections_proved": audit.collections_proved,
+        "never_ran": audit.never_ran or None,
+        "notes": audit.notes,
+        "shards": shards,
+    }
+    if audit.is_shared:
+        return step | {"shared": True, "ran_again": audit.ran_again, "forecast_s": audit.forecast_s}
+    for shard in shards:
+        del shard["attempts"], shard["units"]
+    return step

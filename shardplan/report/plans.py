@@ -1,0 +1,323 @@
+"""The plans of all steps, as `balance` shows them: a few steps in full, and many as a row each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from shardplan.history import MeasuredBuild
+from shardplan.model import Step
+from shardplan.plan import (
+    Assignment,
+    Planner,
+    StepPlan,
+    explain,
+    how_to_get_times,
+    timeout_minutes,
+    typical_wall_s,
+    whole_units,
+    written_shards,
+)
+from shardplan.quantities import plural, show_chance, show_time
+from shardplan.report.document import (
+    Block,
+    Code,
+    Column,
+    Form,
+    Gap,
+    Line,
+    Report,
+    Row,
+    Section,
+    Span,
+    Table,
+    Text,
+    code,
+    strong,
+    text_column,
+)
+from shardplan.report.figures import before_to_after, minutes_heading, show_number
+from shardplan.report.fleet import build_as_json, build_line
+from shardplan.report.step import STATUS_STYLES, StepReport, moves, status_words
+
+if TYPE_CHECKING:
+    from shardplan.build import BuildPlan
+
+MOST_STEPS_IN_FULL = 3  # More than this would not fit on a screen or two, so they get a row each.
+# Each has over 600 bytes of details, so Markdown has run out of room, and says so, before this many.
+_MOST_STEPS_IN_DETAIL = 100
+_MOST_KEYS_NAMED = 3  # More steps with one reason are only counted, so that the reason stays in view.
+_WORST_STATUS_FIRST = ["over_budget", "refused", "ok", "no_history"]
+_NO_FIGURES = dict.fromkeys(["chance", "tail_wall_s", "gpu_minutes", "peak_gpus", "cost", "queue_wait_s"])
+
+
+@dataclass
+class PlansReport(Report):
+    planner: Planner
+    plans: Sequence[StepPlan]
+    build: "BuildPlan | None" = None
+    diff: str | None = None
+    actual: Mapping[Step, Sequence[MeasuredBuild]] = field(default_factory=dict)
+
+    @cached_property
+    def steps(self) -> list[StepReport]:
+        reports = []
+        for plan in self.plans:
+            on_gpus = plan.step.key in self.build.placement.build.gpu_steps if self.build else plan.step.has_gpus
+            reports.append(StepReport(plan, self.planner, on_gpus, self.actual.get(plan.step, ())))
+        return reports
+
+    def document(self, form: Form) -> list[Block]:
+        build = [Line(build_line(self.build))] if self.build else []
+        advice: list[Block] = [Line(line) for line in how_to_get_times(self.plans)]
+        if form == "text":
+            blocks = _for_a_screen(self.steps)
+            if advice:
+                blocks += [Gap(), *advice]
+            blocks += build
+            if self.diff is not None:
+                blocks += [Gap(), Code(self.diff) if self.diff else Line("No change to the pipelines.")]
+            return blocks
+
+        blocks = [Line(" ".join(_caveats(self.steps))), *build, *_for_a_review(self.steps, form), *advice]
+        if self.diff:
+            blocks.append(Section("The change", [Code(self.diff, "diff")], "closed", is_optional=True))
+        return [Section(_totals_line(self.steps), blocks)]
+
+    def as_json(self) -> dict[str, Any]:
+        result: dict[str, Any] = {"steps": [_step_as_json(plan) for plan in self.plans]}
+        if lines := how_to_get_times(self.plans):
+            result["hint"] = "\n".join(lines)
+        if self.diff is not None:
+            result["diff"] = self.diff
+        if self.build:
+            result["build"] = build_as_json(self.build)
+        return result
+
+
+def tally(steps: Sequence[StepReport]) -> str:
+    """Such as "5 steps: 4 ok, 1 refused"."""
+    counts = Counter(step.plan.status for step in steps)
+    parts = [f"{counts[status]} {status_words(status)}" for status in STATUS_STYLES if status in counts]
+    return f"{plural(len(steps), 'step')}: {', '.join(parts)}"
+
+
+def worst_first(steps: Sequence[StepReport]) -> list[StepReport]:
+    """Orders by status, then by the lowest chance, then by the longest wall."""
+
+    def rank(step: StepReport) -> tuple[int, float, float]:
+        status = _WORST_STATUS_FIRST.index(step.plan.status)
+        figures = step.plan.figures
+        if not figures:
+            return status, 0, 0
+        return status, figures.chance or 0, -(figures.tail_wall_s or 0)
+
+    return sorted(steps, key=rank)
+
+
+def overview(steps: Sequence[StepReport], form: Form) -> Table:
+    """On a page, each key links to `step-N`. Markdown has it for the steps that stay, so it shows them as they are."""
+    minutes = minutes_heading(step.on_gpus for step in steps)
+    has_gpus = any(step.on_gpus for step in steps)
+    rows = []
+    for number, step in enumerate(steps, start=1):
+        plan = step.after if form == "markdown" else step.plan
+        cells: list[Text] = [Span(plan.step.key, is_code=True, url=f"#step-{number}" if form == "html" else "")]
+        if figures := plan.figures:
+            cells += [str(len(figures.shards)), show_chance(figures.chance), show_time(figures.tail_wall_s)]
+            cells.append(step.minutes(figures).under(minutes))
+        else:
+            cells += ["-"] * 4
+        if has_gpus:
+            cells.append(str(plan.peak_gpus(figures)) if figures and step.on_gpus else "-")
+        cells.append(_status(step.plan))
+        rows.append(Row(cells, remark=_why_it_stays(step.plan) if form == "markdown" else ""))
+    spent = [Column(name, wide_only=True) for name in ([minutes, "GPUs"] if has_gpus else [minutes])]
+    return Table([text_column("step"), "shards", "chance", "slow wall", *spent, text_column("status")], rows)
+
+
+def _status(plan: StepPlan) -> Span:
+    return Span(status_words(plan.status), STATUS_STYLES[plan.status])
+
+
+def _why_it_stays(plan: StepPlan) -> str:
+    needs_a_reason = plan.status in ("refused", "over_budget") or plan.count != plan.step.count
+    reasons = [plan.reason] if needs_a_reason and plan.reason else []
+    return ". ".join([*reasons, *plan.advice])
+
+
+def _needs_a_store(step_count: int) -> str:
+    return f"The figures of {plural(step_count, 'step')} that would share work need `SHARDPLAN_SHARE` in the job."
+
+
+def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
+    if not steps:
+        return [Line("No command steps.")]
+    if len(steps) <= MOST_STEPS_IN_FULL:
+        return [Section(step.title, step.details("text")) for step in steps]
+
+    plans = [step.plan for step in steps]
+    blocks: list[Block] = [Line(tally(steps), "strong"), overview(steps, "text"), Gap()]
+    keys_by_reason = defaultdict(list)
+    for plan in plans:
+        if plan.reason:
+            keys_by_reason[plan.reason].append(plan.step.key)
+    for reason, keys in keys_by_reason.items():
+        named = ", ".join(keys) if len(keys) <= _MOST_KEYS_NAMED else f"{len(keys)} steps"
+        blocks.append(Line([strong(named), f": {reason}"]))
+    for plan in plans:
+        blocks += [Line([strong(plan.step.key), f": {advice}"]) for advice in plan.advice]
+    if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
+        blocks.append(Line([strong("These split a command: "), ", ".join(keys)]))
+    if shared := sum(plan.is_shared for plan in plans):
+        blocks.append(Line(_needs_a_store(shared)))
+    return [*blocks, Line("--step KEY shows one step in full.")]
+
+
+def _for_a_review(steps: Sequence[StepReport], form: Form) -> list[Block]:
+    """The steps that change come first. Of a few they are in full, and so is a lone step, since it was asked about."""
+    blocks: list[Block] = []
+    if len(steps) <= MOST_STEPS_IN_FULL:
+        for step in sorted(steps, key=lambda step: not step.is_changed):
+            is_open = step.is_changed or len(steps) == 1
+            blocks.append(Section(step.title, step.details(form), "open" if is_open else "closed"))
+        return blocks
+
+    changed = [step for step in worst_first(steps) if step.is_changed]
+    unchanged = [step for step in worst_first(steps) if not step.is_changed]
+    if changed:
+        blocks += [Line([strong("Changed:"), f" {tally(changed)}"]), _changes(changed)]
+    # A step that stays as it is needs no more than its row, unless a build was given to hold against it.
+    worth_details = changed + [step for step in unchanged if step.actual]
+    for step in worth_details[:_MOST_STEPS_IN_DETAIL]:
+        blocks.append(Section(step.title, step.details(form), "closed", is_optional=True))
+    if unchanged:
+        blocks.append(Section([strong("Unchanged:"), f" {tally(unchanged)}"], [overview(unchanged, form)], "closed"))
+    return blocks
+
+
+def _changes(steps: Sequence[StepReport]) -> Table:
+    heading = minutes_heading(step.on_gpus for step in steps)
+    rows = []
+    for step in steps:
+        versions = (step.before, step.after)
+        jobs = before_to_after(*(f"{plan.count:,}" for plan in versions))
+        wall = before_to_after(*(show_time(typical_wall_s(plan)) for plan in versions))
+        minutes = before_to_after(*(step.minutes(plan.figures).under(heading) for plan in versions))
+        chance = show_chance(step.plan.figures.chance if step.plan.figures else None)
+        rows.append(Row([code(step.plan.step.key), jobs, wall, minutes, chance, _status(step.plan)]))
+    return Table([text_column("step"), "jobs", "wall", heading, "chance", text_column("status")], rows)
+
+
+def _totals_line(steps: Sequence[StepReport]) -> str:
+    """Such as "Jobs 1 → 4, wall 45.4m → 14.0m, GPU-minutes 182 → 195"."""
+    before = _totals(steps, [step.before for step in steps])
+    after = _totals(steps, [step.after for step in steps])
+    line = ", ".join(f"{name} {before_to_after(before[name], after[name])}" for name in before)
+    timed = sum(map(_is_timed, steps))
+    if not timed:
+        return f"{line}, with no times to forecast from"
+    if timed < len(steps):
+        line += f" ({timed:,} of {plural(len(steps), 'step')} timed)"
+    return line
+
+
+def _totals(steps: Sequence[StepReport], plans: Sequence[StepPlan]) -> dict[str, str]:
+    """`plans` has a version of each step."""
+    walls = []
+    spent: dict[bool, float] = defaultdict(float)  # By whether it is on GPUs.
+    for step, plan in zip(steps, plans, strict=True):
+        if _is_timed(step):
+            walls.append(typical_wall_s(plan) or 0)
+            spent[step.on_gpus] += step.minutes(plan.figures).value or 0
+    totals = {"Jobs": f"{sum(plan.count for plan in plans):,}"}
+    if walls:
+        totals["wall"] = show_time(max(walls))
+    if True in spent:
+        totals["GPU-minutes"] = show_number(spent[True])
+    if False in spent:
+        totals["job-minutes with no GPU" if True in spent else "job-minutes"] = show_number(spent[False])
+    return totals
+
+
+def _is_timed(step: StepReport) -> bool:
+    """A step counts on both sides or on neither, so that the two can be compared."""
+    return typical_wall_s(step.before) is not None and typical_wall_s(step.after) is not None
+
+
+def _caveats(steps: Sequence[StepReport]) -> list[str]:
+    """What a reader of the totals has to know."""
+    sentences = []
+    untimed = sum(not _is_timed(step) for step in steps)
+    if untimed < len(steps) and len(steps) > 1:
+        sentences.append("The wall is the slowest step's typical one, with no wait for an agent or for other steps.")
+    if 0 < untimed < len(steps):
+        left_out = plural(untimed, "step")
+        sentences.append(f"The wall and the minutes leave out {left_out} with no times, which may well be slower.")
+    if unwritten := sum(not step.plan.writable and step.plan.count != step.plan.step.count for step in steps):
+        sentences.append(f"The totals leave out the plan of {plural(unwritten, 'step')}, which would not be written.")
+    if shared := sum(step.after.is_shared for step in steps):
+        sentences.append(_needs_a_store(shared))
+    if sharders := sorted({step.plan.step.other_sharder for step in steps} - {""}):
+        sentences.append(f"Before is each step as it is written, with no shards from {' or '.join(sharders)}.")
+    return sentences
+
+
+def _step_as_json(plan: StepPlan) -> dict[str, Any]:
+    assignment = plan.assignment
+    sweep = plan.choice.sweep if plan.choice else []
+    step = {
+        "key": plan.step.key,
+        "file": str(plan.step.path),
+        "status": plan.status,
+        "reason": plan.reason or None,
+        **(_figures_as_json(plan, plan.figures) if plan.figures else _NO_FIGURES),
+        "timeout_minutes": timeout_minutes(plan) if assignment else None,
+        "shards": _shards_as_json(plan, assignment) if assignment else _shards_as_written(plan),
+        "walls_s": plan.walls.test_s if plan.walls else None,
+        "sweep": [{**_count_as_json(plan, tried), "verdict": explain.verdict(plan, tried)} for tried in sweep],
+        "needs_plugin": plan.needs_plugin,
+        "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
+        "notes": list(plan.notes),
+    }
+    if assignment and plan.is_shared:
+        step["order"] = [plan.units[unit].name for unit in assignment.order]
+        step["guards"] = _count_as_json(plan, plan.with_guards) if plan.with_guards else None
+        step["without_store"] = _count_as_json(plan, assignment.without_store) if assignment.without_store else None
+    return step
+
+
+def _shards_as_json(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:
+    return [
+        {
+            "index": index,
+            "units": [plan.units[unit].name for unit in shard],
+            "test_s": assignment.test_s[index] if assignment.test_s else None,
+        }
+        for index, shard in enumerate(assignment.shards)
+    ]
+
+
+def _shards_as_written(plan: StepPlan) -> list[dict[str, Any]]:
+    """A step that its walls alone were enough to judge keeps the shards that it has."""
+    if not plan.walls or plan.status not in ("ok", "over_budget"):
+        return []
+    units = whole_units(plan.step)
+    shards = written_shards(plan.step, units) or plan.walls.shards
+    return _shards_as_json(replace(plan, units=units), Assignment(shards))
+
+
+def _count_as_json(plan: StepPlan, assignment: Assignment) -> dict[str, float | None]:
+    return {"shards": len(assignment.shards), **_figures_as_json(plan, assignment)}
+
+
+def _figures_as_json(plan: StepPlan, assignment: Assignment) -> dict[str, float | None]:
+    return {
+        "chance": assignment.chance,
+        "tail_wall_s": assignment.tail_wall_s,
+        "gpu_minutes": plan.gpu_minutes(assignment),
+        "peak_gpus": plan.peak_gpus(assignment),
+        "cost": plan.cost(assignment),
+        "queue_wait_s": plan.queue_wait_s(assignment),
+    }
