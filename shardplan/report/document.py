@@ -4,7 +4,7 @@ Every text here is raw, and may hold anything that a user wrote. Only the drawer
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -192,11 +192,17 @@ class Section:
     blocks: Sequence["Block"] = ()
     fold: Literal["", "open", "closed"] = ""  # A page can fold either, Markdown only a closed one, and a terminal none.
     anchor: str = ""  # What a link within the page calls it.
-    is_optional: bool = False  # Markdown that would be too long leaves out such closed sections first.
     fits_the_screen: bool = False  # The terminal wraps and shortens its text, even for a log or a pipe.
 
 
-Block = Line | Gap | Bullets | Facts | Code | Table | Timeline | Histogram | Curve | SideBySide | Section
+@dataclass(frozen=True)
+class IfRoom:
+    """A closed section that Markdown leaves out before anything else, and then does not work out at all."""
+
+    section: Callable[[], Section]
+
+
+Block = Line | Gap | Bullets | Facts | Code | Table | Timeline | Histogram | Curve | SideBySide | Section | IfRoom
 
 
 def and_more(items: Sequence[object], shown: int | None) -> list[Line]:

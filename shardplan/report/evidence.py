@@ -44,8 +44,7 @@ class EvidenceReport(Report):
         if self.plans.build:
             blocks += PlacementReport(self.plans.build).document("html")
         for number, step in enumerate(steps, start=1):
-            is_open = number <= MOST_STEPS_IN_FULL
-            blocks.append(Section(step.title, step.details("html"), "open" if is_open else "closed", f"step-{number}"))
+            blocks.append(step.section("html", is_open=number <= MOST_STEPS_IN_FULL, anchor=f"step-{number}"))
 
         link = []
         if self.insights and self.insights.today.finish_s:

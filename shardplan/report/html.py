@@ -15,6 +15,7 @@ from shardplan.report.document import (
     Curve,
     Facts,
     Histogram,
+    IfRoom,
     Line,
     Report,
     Row,
@@ -84,6 +85,8 @@ def _block(block: Block, depth: int) -> Markup:
             return charts.curve(block)
         case SideBySide():
             return tag("div", _blocks(block.blocks, depth), class_="side-by-side")
+        case IfRoom():
+            return _section(block.section(), depth)
         case Section():
             return _section(block, depth)
     return Markup()
@@ -139,7 +142,7 @@ def _span(span: Span) -> Markup:
     if span.fraction is not None:
         shown += charts.meter(span.fraction)
     if span.samples:
-        shown += charts.sparkline(span.samples)
+        shown = charts.sparkline(span.samples) + shown
     return shown
 
 

@@ -9,6 +9,7 @@ from shardplan.report.document import (
     Bullets,
     Code,
     Facts,
+    IfRoom,
     Line,
     Report,
     Section,
@@ -46,11 +47,11 @@ _UNSAFE_IN_BACKTICKS = re.compile(r"[`|\\<>&]")
 
 
 def as_markdown(*parts: Block | Report) -> str:
-    """Blocks get room in their order, but optional ones last. The first that does not fit ends the document."""
+    """Blocks get room in their order, but `IfRoom` last. The first that does not fit ends the document."""
     blocks = list(_unfolded(blocks_of(parts, "markdown"), 0))
     drawn = [""] * len(blocks)
     room = MAX_BYTES - _size(_LEFT_OUT)
-    for position in sorted(range(len(blocks)), key=lambda position: _is_optional(blocks[position][0])):
+    for position in sorted(range(len(blocks)), key=lambda position: isinstance(blocks[position][0], IfRoom)):
         block, depth = blocks[position]
         text = _block(block, depth, room)
         room -= _size(text)
@@ -71,10 +72,6 @@ def _unfolded(blocks: Sequence[Block], depth: int) -> Iterator[tuple[Block, int]
             yield from _unfolded(block.blocks, depth + 1)
 
 
-def _is_optional(block: Block) -> bool:
-    return isinstance(block, Section) and block.is_optional
-
-
 def _block(block: Block, depth: int, room: int) -> str:
     match block:
         case Line():
@@ -90,6 +87,8 @@ def _block(block: Block, depth: int, room: int) -> str:
             return _table(block, room)
         case Timeline():
             return _timeline(block, room)
+        case IfRoom():
+            return _folded(block.section(), depth, room)
         case Section(fold="closed"):
             return _folded(block, depth, room)
         case Section():

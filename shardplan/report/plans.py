@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from shardplan.history import MeasuredBuild
@@ -26,6 +26,7 @@ from shardplan.report.document import (
     Column,
     Form,
     Gap,
+    IfRoom,
     Line,
     Report,
     Row,
@@ -45,8 +46,6 @@ if TYPE_CHECKING:
     from shardplan.build import BuildPlan
 
 MOST_STEPS_IN_FULL = 3  # More than this would not fit on a screen or two, so they get a row each.
-# Each has over 600 bytes of details, so Markdown has run out of room, and says so, before this many.
-_MOST_STEPS_IN_DETAIL = 100
 _MOST_KEYS_NAMED = 3  # More steps with one reason are only counted, so that the reason stays in view.
 _WORST_STATUS_FIRST = ["over_budget", "refused", "ok", "no_history"]
 _NO_FIGURES = dict.fromkeys(["chance", "tail_wall_s", "gpu_minutes", "peak_gpus", "cost", "queue_wait_s"])
@@ -82,7 +81,7 @@ class PlansReport(Report):
 
         blocks = [Line(" ".join(_caveats(self.steps))), *build, *_for_a_review(self.steps, form), *advice]
         if self.diff:
-            blocks.append(Section("The change", [Code(self.diff, "diff")], "closed", is_optional=True))
+            blocks.append(IfRoom(partial(Section, "The change", [Code(self.diff, "diff")], "closed")))
         return [Section(_totals_line(self.steps), blocks)]
 
     def as_json(self) -> dict[str, Any]:
@@ -155,7 +154,7 @@ def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
     if not steps:
         return [Line("No command steps.")]
     if len(steps) <= MOST_STEPS_IN_FULL:
-        return [Section(step.title, step.details("text")) for step in steps]
+        return [step.section("text") for step in steps]
 
     plans = [step.plan for step in steps]
     blocks: list[Block] = [Line(tally(steps), "strong"), overview(steps, "text"), Gap()]
@@ -180,8 +179,7 @@ def _for_a_review(steps: Sequence[StepReport], form: Form) -> list[Block]:
     blocks: list[Block] = []
     if len(steps) <= MOST_STEPS_IN_FULL:
         for step in sorted(steps, key=lambda step: not step.is_changed):
-            is_open = step.is_changed or len(steps) == 1
-            blocks.append(Section(step.title, step.details(form), "open" if is_open else "closed"))
+            blocks.append(step.section(form, is_open=step.is_changed or len(steps) == 1))
         return blocks
 
     changed = [step for step in worst_first(steps) if step.is_changed]
@@ -189,9 +187,8 @@ def _for_a_review(steps: Sequence[StepReport], form: Form) -> list[Block]:
     if changed:
         blocks += [Line([strong("Changed:"), f" {tally(changed)}"]), _changes(changed)]
     # A step that stays as it is needs no more than its row, unless a build was given to hold against it.
-    worth_details = changed + [step for step in unchanged if step.actual]
-    for step in worth_details[:_MOST_STEPS_IN_DETAIL]:
-        blocks.append(Section(step.title, step.details(form), "closed", is_optional=True))
+    for step in changed + [step for step in unchanged if step.actual]:
+        blocks.append(IfRoom(partial(step.section, form, is_open=False)))
     if unchanged:
         blocks.append(Section([strong("Unchanged:"), f" {tally(unchanged)}"], [overview(unchanged, form)], "closed"))
     return blocks

@@ -95,12 +95,12 @@ class StepReport:
             return Minutes(None, self.on_gpus)
         return Minutes(self.plan.gpu_minutes(figures) if self.on_gpus else figures.job_seconds / 60, self.on_gpus)
 
-    @property
-    def title(self) -> Text:
-        return [code(self.plan.step.key), ": ", Span(_headline(self.plan), STATUS_STYLES[self.plan.status])]
+    def section(self, form: Form, *, is_open: bool = True, anchor: str = "") -> Section:
+        verdict = Span(_headline(self.plan), STATUS_STYLES[self.plan.status])
+        title: Text = [code(self.plan.step.key), ": ", verdict]
+        return Section(title, self._details(form), "open" if is_open else "closed", anchor)
 
-    def details(self, form: Form) -> list[Block]:
-        """What goes under the title."""
+    def _details(self, form: Form) -> list[Block]:
         plan = self.plan
         blocks: list[Block] = []
         if form == "html":

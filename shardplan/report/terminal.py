@@ -18,6 +18,7 @@ from shardplan.report.document import (
     Code,
     Facts,
     Gap,
+    IfRoom,
     Line,
     Report,
     Section,
@@ -78,6 +79,8 @@ class _Terminal:
                     self._timeline(block)
                 case SideBySide():
                     self.draw(block.blocks)
+                case IfRoom():
+                    self._section(block.section())
                 case Section():
                     if position:
                         self.console.print()

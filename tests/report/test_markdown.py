@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from shardplan.report import Row, Span, Table, as_markdown, code
+from shardplan.report import Line, Row, Span, Table, as_markdown, code
 from shardplan.text import visible
 from tests.harness import PIPELINE, commit_all
 
@@ -128,3 +128,11 @@ def test_base_sees_a_changed_count_and_new_files(suite):
     suite.even(files=5, shards=3)
     edits = suite.project.json("report", "--timings", "durations.json", "--base", "HEAD")["changes"][0]["edits"]
     assert edits[:2] == ["count 2 to 3", "added `t/test_e.py`"]
+
+
+def test_one_long_table_is_cut_and_leaves_room_for_what_follows():
+    rows = [Row([code(f"{number}" + "x" * 1000)]) for number in range(1000)]
+    markdown = as_markdown(Table(["name"], rows), Line("The end."))
+    left_out = int(re.search(r"And (\d+) more", markdown)[1])
+    assert len(markdown.encode()) < 60_000 and markdown.endswith("The end.")
+    assert rendered(markdown).tags.count("td") + left_out == 1000
