@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shardplan.files import unpacked
-from shardplan.model import file_of, without_case
+from shardplan.model import WHOLE_COLLECTION, file_of, without_case
 from shardplan.runtime.job import digest_of
 from shardplan.runtime.ownership import digested, digested_case
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError, identity_of
@@ -118,3 +118,14 @@ def _with_digests(old: dict[str, Any]) -> dict[str, Any]:
             safe_name = _FIXTURES_PARAMETER.sub(lambda parameter: digested_case(parameter[0]), name)
             new["fixtures"][safe_name] = fixture | {"paid": paid, "needed_by": needed_by}
     return new
+
+
+def upgraded_run(run: dict[str, Any]) -> dict[str, Any]:
+    """A shared run of the history's format 2 names the tests that it left to others, where today's has `sizes`.
+
+    A name may be a function with many cases, so these sizes are lower bounds.
+    """
+    if "left" not in run:
+        return run
+    known = {*run.get("tests", ()), *run.get("skipped", ())}.union(*run["left"].values())
+    return run | {"sizes": {**Counter(map(file_of, known)), WHOLE_COLLECTION: len(known)}}

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from shardplan.history.store import read_file
+from shardplan.history import HistoryFolder
 from shardplan.pipeline.forms.bundle import runtime_files
 from shardplan.pipeline.forms.frozen_plan import read_plan_file
 from tests.harness import SAMPLES, SETTINGS
@@ -29,7 +29,7 @@ def holds(read, written):
 def test_every_field_of_the_history_is_read(stored):
     path = stored.root / "timing_data/tests.jsonl"
     written = [json.loads(line) for line in path.read_text().splitlines()[1:]]
-    assert holds([dataclasses.asdict(job) for job in read_file(path)], written) and len(written) == 4
+    assert holds([dataclasses.asdict(job) for job in HistoryFolder(path.parent).jobs()], written) and len(written) == 4
 
 
 def test_the_settings_the_step_and_its_plan_read_back(stored):
@@ -140,5 +140,5 @@ def test_format_4_steps_read_back_with_their_ties(cut_by_case):
     plan = cut_by_case.plan("--shards", 2, "--timings", "timings.csv", "--write")
     assert plan["moved"] == []
     cut_by_case.run("check")
-    jobs = read_file(cut_by_case.root / "timing_data/tests.jsonl")
+    jobs = HistoryFolder(cut_by_case.root / "timing_data").jobs()
     assert {"t/b_check.py": ["t/b_check.py"]} in [run.ties for job in jobs for run in job.runs]

@@ -1,30 +1,16 @@
-"""The store of job records, and what they say about one step."""
+"""Job records, from files, logs and Buildkite's API, and what they say about one step."""
 
-from shardplan.history.build_summaries import BuildSummary
-from shardplan.history.command_times import (
-    RECENT_STARTUPS,
-    WHOLE_COMMAND,
-    ByBuild,
-    CommandTimes,
-    Samples,
-    SharedTime,
-    recent_median,
-    recent_medians,
-    without_the_gone,
-)
-from shardplan.history.evidence import Evidence, gather, gather_walls, newest_builds, setup_samples
-from shardplan.history.exclusions import Exclusion, without
-from shardplan.history.file_table import FileTable
-from shardplan.history.fixtures import fixtures_in
+from shardplan.history.builds import FILES_THAT_SHOW_A_COPY, Exclusion, in_build_order
+from shardplan.history.evidence import Evidence, Gathered, gather, gather_walls
+from shardplan.history.folder import FOLDER_SUFFIX, HistoryFolder, merged, require_steps
 from shardplan.history.formats import job_log, junit
 from shardplan.history.formats.base import TimingFile
 from shardplan.history.formats.claims_record import is_or_was_a_claims_record, read_claims_record
 from shardplan.history.formats.importer import Imported, Importer
 from shardplan.history.formats.manifest import is_manifest, manifests_in, read_manifest
 from shardplan.history.formats.outcomes import total_seconds
-from shardplan.history.gathered import Gathered
-from shardplan.history.inventory import StepHistory, VersionChange, as_one_lane, inventory, require_steps
-from shardplan.history.lanes import History, Records
+from shardplan.history.importing import ImportedFile, import_files
+from shardplan.history.job_files import SUFFIX
 from shardplan.history.logs.claims import ClaimResult, ClaimsRecord, SharedCommand
 from shardplan.history.logs.log import Log, is_log_reply, read_log
 from shardplan.history.logs.log_claims import CLAIM_START
@@ -37,18 +23,38 @@ from shardplan.history.logs.log_stamps import has_timestamps, plain
 from shardplan.history.logs.manifest import MOST_SHARDS, Manifest
 from shardplan.history.logs.pytest_output import Session, collected_ids
 from shardplan.history.logs.when import day_in
-from shardplan.history.name_times import NameTimes, recorded_names, times_of_names
-from shardplan.history.order import build_positions, in_build_order
-from shardplan.history.report_builds import FILES_THAT_SHOW_A_COPY
-from shardplan.history.run_parts import RunPart
-from shardplan.history.seen_in_logs import tests_seen_in_logs
-from shardplan.history.side_by_side import asks_for_workers, kept_on_one_worker
-from shardplan.history.sources import load_history, load_timings, read_source
-from shardplan.history.store import Store, merged
-from shardplan.history.store_text import SUFFIX
-from shardplan.history.stored_step import FOLDER_SUFFIX
-from shardplan.history.unit_history import UnitHistory, summed_by_file
-from shardplan.history.walls import MeasuredBuild, measured_builds
+from shardplan.history.old_names import (
+    Store,
+    as_one_lane,
+    asks_for_workers,
+    build_positions,
+    kept_on_one_worker,
+    load_timings,
+    newest_builds,
+    read_source,
+    recorded_names,
+    summed_by_file,
+    tests_seen_in_logs,
+    times_of_names,
+    without,
+)
+from shardplan.history.own_times import RunPart, fixtures_in
+from shardplan.history.paths import same_path
+from shardplan.history.records import History, Records, load_history
+from shardplan.history.times import (
+    RECENT_STARTUPS,
+    WHOLE_COMMAND,
+    ByBuild,
+    CommandTimes,
+    FileTable,
+    Samples,
+    SharedTime,
+    recent_median,
+    recent_medians,
+    without_the_gone,
+)
+from shardplan.history.units import NameTimes, StepHistory, UnitHistory, VersionChange, inventory
+from shardplan.history.walls import MeasuredBuild, MeasuredShard, measured_builds, setup_samples
 
 __all__ = [
     "CLAIM_START",
@@ -59,7 +65,6 @@ __all__ = [
     "RECENT_STARTUPS",
     "SUFFIX",
     "WHOLE_COMMAND",
-    "BuildSummary",
     "ByBuild",
     "ClaimResult",
     "ClaimsRecord",
@@ -69,11 +74,14 @@ __all__ = [
     "FileTable",
     "Gathered",
     "History",
+    "HistoryFolder",
     "Imported",
+    "ImportedFile",
     "Importer",
     "Log",
     "Manifest",
     "MeasuredBuild",
+    "MeasuredShard",
     "NameTimes",
     "Records",
     "Report",
@@ -98,6 +106,7 @@ __all__ = [
     "gather_walls",
     "has_timestamps",
     "header_starts",
+    "import_files",
     "in_build_order",
     "inventory",
     "is_log_reply",
@@ -122,6 +131,7 @@ __all__ = [
     "recent_medians",
     "recorded_names",
     "require_steps",
+    "same_path",
     "scripts_of_log",
     "sections",
     "setup_samples",

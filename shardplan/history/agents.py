@@ -10,7 +10,7 @@ from statistics import median
 
 import numpy as np
 
-from shardplan.history.command_times import WHOLE_COMMAND, recent_median
+from shardplan.history.times import WHOLE_COMMAND, recent_median
 from shardplan.model import Job, Run
 
 # An agent that no build among this many of the newest has used is taken to be gone.
@@ -19,15 +19,15 @@ _RECENT_BUILDS = 20
 _FEW_AGENTS = 4
 # Two agents differ if times change by this logarithm between them, about 10%. Less is within a build's noise.
 _LEAST_DIFFERENCE = 0.1
-# That change must go the same way for this share of the work. Otherwise some tests changed, and not the machine.
-_AGREEING_SHARE = 0.75
+# That change must go the same way for this fraction of the work. Otherwise some tests changed, and not the machine.
+_AGREEING_FRACTION = 0.75
 # Speeds are rounded to this logarithm, so that the forecast has few of them to weigh.
 _SPEED_STEP = 0.02
 # A shorter test is mostly the clock's rounding.
 _SHORTEST_COMPARED_S = 0.05
 
-# The base is the slowest agent that, with any slower ones, runs this share of the builds.
-_BASE_SHARE = 0.1
+# The base is the slowest agent that, with any slower ones, runs this fraction of the builds.
+_BASE_FRACTION = 0.1
 # One command gains at most this many times what the rest do from an agent. More is a change in the command.
 _MOST_GAIN = 1.5
 
@@ -39,15 +39,19 @@ _Change = tuple[float, float]  # The logarithm of a ratio of times, and the seco
 @dataclass(frozen=True)
 class AgentSpread:
     slowness: dict[str, float]  # For each agent, its times over those of the base.
-    shares: dict[str, float]  # For each recent agent, its share of the builds.
+    fractions: dict[str, float]  # For each recent agent, its fraction of the builds.
     of_commands: dict[tuple[str, str], float] = field(default_factory=dict)  # By agent and command, where it is less.
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return self.fractions
 
     @property
     def chances(self) -> list[tuple[float, float]]:
         """Each slowness that a shard may meet, with its chance. It is empty if the recent agents are all alike."""
         chances: dict[float, float] = defaultdict(float)
-        for agent, share in self.shares.items():
-            chances[self.slowness.get(agent, 1.0)] += share
+        for agent, fraction in self.fractions.items():
+            chances[self.slowness.get(agent, 1.0)] += fraction
         return sorted(chances.items()) if len(chances) > 1 else []
 
     def on_the_base_agent(self, job: Job) -> Job:
@@ -72,13 +76,13 @@ def spread_of(jobs: list[Job]) -> AgentSpread:
     if not effects:
         return ALL_ALIKE
 
-    shares = _recent_shares(named)
-    base = _base_effect(effects, shares)
+    fractions = _recent_fractions(named)
+    base = _base_effect(effects, fractions)
     slowness = {}
     for agent in builds_of:
         steps = round((effects.get(agent, base) - base) / _SPEED_STEP)
         slowness[agent] = math.exp(steps * _SPEED_STEP)
-    return AgentSpread(slowness, shares, _slowness_by_command(named, slowness))
+    return AgentSpread(slowness, fractions, _slowness_by_command(named, slowness))
 
 
 def _slowness_by_command(jobs: list[Job], slowness: dict[str, float]) -> dict[tuple[str, str], float]:
@@ -149,7 +153,7 @@ def _common_change(changes: list[_Change]) -> float:
     """The change of the median second of work, or 0 if the work did not change together."""
     total_s = sum(seconds for _, seconds in changes)
     slower_s = sum(seconds for change, seconds in changes if change > 0)
-    if max(slower_s, total_s - slower_s) < _AGREEING_SHARE * total_s:
+    if max(slower_s, total_s - slower_s) < _AGREEING_FRACTION * total_s:
         return 0.0
     return _value_from_the_top(changes, 0.5)
 
@@ -172,27 +176,27 @@ def _effects(differences: dict[tuple[str, str], list[float]]) -> dict[str, float
     return dict(zip(agents, solution.tolist(), strict=True))
 
 
-def _recent_shares(jobs: list[Job]) -> dict[str, float]:
+def _recent_fractions(jobs: list[Job]) -> dict[str, float]:
     """Each build counts once, however many jobs it has."""
     agents_by_build = defaultdict(list)
     for job in jobs:
         agents_by_build[job.build].append(job.agent)
     recent = list(agents_by_build.values())[-_RECENT_BUILDS:]
-    shares: dict[str, float] = defaultdict(float)
+    fractions: dict[str, float] = defaultdict(float)
     for agents in recent:
         for agent in agents:
-            shares[agent] += 1 / len(agents) / len(recent)
-    return dict(shares)
+            fractions[agent] += 1 / len(agents) / len(recent)
+    return dict(fractions)
 
 
-def _base_effect(effects: dict[str, float], shares: dict[str, float]) -> float:
-    recent = [(effects[agent], share) for agent, share in shares.items() if agent in effects]
-    return _value_from_the_top(recent, _BASE_SHARE) if recent else 0.0
+def _base_effect(effects: dict[str, float], fractions: dict[str, float]) -> float:
+    recent = [(effects[agent], fraction) for agent, fraction in fractions.items() if agent in effects]
+    return _value_from_the_top(recent, _BASE_FRACTION) if recent else 0.0
 
 
-def _value_from_the_top(weighed: list[tuple[float, float]], share: float) -> float:
-    """The largest value that, with those above it, holds this share of the weight."""
-    weight_left = share * sum(weight for _, weight in weighed)
+def _value_from_the_top(weighed: list[tuple[float, float]], fraction: float) -> float:
+    """The largest value that, with those above it, holds this fraction of the weight."""
+    weight_left = fraction * sum(weight for _, weight in weighed)
     for value, weight in sorted(weighed, reverse=True):
         weight_left -= weight
         if weight_left <= 1e-9:

@@ -1,169 +1,164 @@
-"""Gathers what a lane's records say about a step as it is today."""
+"""Gathers what a step's records say about the step as it is today."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
-from shardplan.history.attempts import Attempts, attempts_in
-from shardplan.history.build_summaries import BuildSummary, summaries_of
-from shardplan.history.collecting import BuildRun
-from shardplan.history.command_times import CommandTimes
-from shardplan.history.known_cases import with_known_cases
-from shardplan.history.lanes import Records
+from shardplan.history.builds import Builds, tidied
 from shardplan.history.matching import Matcher
-from shardplan.history.order import builds_of, is_of_unknown_origin
-from shardplan.history.origins import origins_of
-from shardplan.history.report_builds import with_reports_joined
-from shardplan.history.shared_builds import files_not_all_timed, with_retries_marked
-from shardplan.history.split_runs import SplitCommand, builds_missing_a_shard, joined_runs
-from shardplan.history.walls import MeasuredBuild, measured_builds
-from shardplan.model import Command, Job, Run, Step, command_name, file_of
+from shardplan.history.records import BUILDS_USED, History, Records
+from shardplan.history.times import CommandTimes, PartTimes
+from shardplan.history.walls import MeasuredBuild, measured_builds, setup_samples
+from shardplan.model import Command, Job, Step
+from shardplan.quantities import plural
 
-# Only this many of the newest builds are used, so that a long history does not slow planning.
-# The forecast gives older ones next to no weight.
-MAX_BUILDS = 100
+# About 100 MB. It holds a step and its mirror with 100 builds of 5,000 tests each, and all of most histories.
+_MOST_TIMES_KEPT = 1_200_000
+# A step and its mirror are planned together, so two steps are kept whatever their size.
+_FEWEST_STEPS_KEPT = 2
 
 
 @dataclass(frozen=True)
 class Evidence:
     records: Records
     builds: list[str]  # Oldest first.
-    times: dict[Command, CommandTimes]
-    setup: list[float]
-    waits: list[float]
+    measured: Sequence[MeasuredBuild] = ()  # One for each of `builds`.
+    times: dict[Command, CommandTimes] = field(default_factory=dict)
+    setup: list[float] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)
     matched: set[str] = field(default_factory=set)  # The recorded commands, files and tests that were used.
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
-    attempts: Attempts = field(default_factory=Attempts)
-    summaries: Sequence[BuildSummary] = ()  # One for each of `builds`.
-    measured: Sequence[MeasuredBuild] = ()
 
     @property
     def has_times(self) -> bool:
         return any(times.whole for times in self.times.values())
 
+    @property
+    def notes(self) -> list[str]:
+        """How skips and renames were read."""
+        all_times = self.times.values()
+        notes = []
+        if count := sum(times.sometimes_skipped for times in all_times):
+            notes.append(f"some builds skipped {plural(count, 'test')} that others ran; the plan is for a full run")
+        if count := sum(times.always_skipped for times in all_times):
+            skipped = plural(count, "test")
+            notes.append(f"this step skips {skipped} that earlier records timed; those times are left out")
 
-def gather(step: Step, lane: Records, *, as_they_ran: bool = False) -> Evidence:
+        renamed: dict[str, str] = {}
+        for times in all_times:
+            renamed.update(times.renamed)
+        if renamed:
+            old, new = min(renamed.items())
+            note = f"`{new}` keeps the times from before it was renamed from `{old}`"
+            if others := len(set(renamed.values())) - 1:
+                note += f"; the same goes for {plural(others, 'other path')}"
+            notes.append(note)
+        return notes
+
+
+def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
-    builds, jobs = newest_builds(lane.jobs)
-    position = {build: index for index, build in enumerate(builds)}
-    jobs = with_known_cases(jobs)
-    attempts = attempts_in(jobs)
-    measured = measured_builds(jobs, step, with_jobs=False)
-    agents = ALL_ALIKE if as_they_ran else spread_of(jobs)
-    jobs = [agents.on_the_base_agent(job) for job in jobs]
+    builds = tidied(records.jobs, newest=BUILDS_USED)
+    agents = ALL_ALIKE if as_they_ran else spread_of(builds.jobs)
+    jobs = list(map(agents.on_the_base_agent, builds.jobs))
 
-    matcher = Matcher(step, _runs_by_command(jobs, position), origins_of(jobs, position))
+    matcher = Matcher(step, Builds(builds.names, jobs))
     times = {command: matcher.times_of(command) for command in step.tests}
-    _share_startup(times.values())
-    waits = [job.wait_s for job in jobs if job.wait_s is not None]
-    gone_s = matcher.gone_s(times.values())
-    setup_commands = _setup_commands(step)
-    setup = _setup_samples(setup_commands, jobs)
-    summaries = summaries_of(builds, jobs, partial(_setup_samples, setup_commands))
+    _fill_in_startups(times.values())
+    for own in times.values():
+        own.sum_up()
     return Evidence(
-        lane,
-        builds,
-        times,
-        setup,
-        waits,
-        matcher.matched,
-        agents,
-        gone_s=gone_s,
-        attempts=attempts,
-        summaries=summaries,
-        measured=measured,
+        records,
+        builds.names,
+        measured=measured_builds(builds.jobs, step, with_jobs=False),
+        times=times,
+        setup=setup_samples(jobs, step),
+        waits=[job.wait_s for job in jobs if job.wait_s is not None],
+        matched=matcher.matched,
+        agents=agents,
+        gone_s=matcher.gone_s(times.values()),
     )
 
 
 def gather_walls(jobs: Sequence[Job]) -> Evidence:
     """The evidence of a step that has no command here. It has only what the jobs say of each build as a whole."""
-    builds, used = newest_builds(jobs)
-    lane = Records(used[-1].queue if used else "", used)
-    return Evidence(
-        lane,
-        builds,
-        {},
-        [],
-        [],
-        summaries=summaries_of(builds, used, setup_samples),
-        measured=measured_builds(used, with_jobs=False),
-    )
+    builds = tidied(jobs, newest=BUILDS_USED)
+    queue = builds.jobs[-1].queue if builds.jobs else ""
+    return Evidence(Records(queue, builds.jobs), builds.names, measured_builds(builds.jobs, with_jobs=False))
 
 
-def newest_builds(jobs: Sequence[Job]) -> tuple[list[str], list[Job]]:
-    """The builds that planning uses and their jobs, both oldest first."""
-    jobs = with_retries_marked(with_reports_joined(jobs))
-    # An import of unknown origin counts as old. Builds do not push it out, as it may alone give each test a time.
-    imports = builds_of(filter(is_of_unknown_origin, jobs))
-    builds = imports[-MAX_BUILDS:] + builds_of(jobs)[len(imports) :][-MAX_BUILDS:]
-    position = {build: index for index, build in enumerate(builds)}
-    used = [job for job in jobs if job.build in position]
-    return builds, sorted(used, key=lambda job: position[job.build])
-
-
-def setup_samples(jobs: list[Job], step: Step | None = None) -> list[float]:
-    """One sample per job. A command that the step now calls set-up adds its recorded time."""
-    return _setup_samples(_setup_commands(step) if step else set(), jobs)
-
-
-def _setup_commands(step: Step) -> set[str]:
-    return {command_name(command.text) for command in step.commands if command.role == "setup"}
-
-
-def _setup_samples(setup_commands: set[str], jobs: list[Job]) -> list[float]:
-    # A build that was fetched, and also imported from its logs, would otherwise count each job twice.
-    fetched = {job.build for job in jobs if job.source == "buildkite" and job.setup_s is not None}
-
-    samples = []
-    for job in jobs:
-        if job.setup_s is None or job.retried:
-            continue
-        if job.source == "log" and job.build in fetched:
-            continue
-        seconds = job.setup_s
-        if setup_commands:
-            seconds += sum(run.seconds or 0 for run in job.runs if command_name(run.command) in setup_commands)
-        samples.append(seconds)
-    return samples
-
-
-def _runs_by_command(jobs: list[Job], position: dict[str, int]) -> dict[str, list[BuildRun]]:
-    incomplete = builds_missing_a_shard(jobs)
-    gaps = files_not_all_timed(jobs)
-    found = defaultdict(list)
-    for job, run in joined_runs(jobs):
-        if job.retried:
-            # An attempt that was replaced gives no samples. If it timed out, it still gives lower bounds.
-            if run.state != "timed_out":
-                continue
-            run = replace(run, startup_s=None, tests={}, failed={}, skipped={})
-        elif run.partial and job.build in incomplete:
-            run = _with_files_unfinished(run, map(file_of, run.tests))
-        elif files := gaps.get(SplitCommand(job.build, run.command, run.nth)):
-            run = _with_files_unfinished(run, sorted(files))
-        found[command_name(run.command)].append((position[job.build], run))
-    return found
-
-
-def _with_files_unfinished(run: Run, files: Iterable[str]) -> Run:
-    return replace(run, failed=dict.fromkeys(files, 0.0) | run.failed)
-
-
-def _share_startup(all_times: Iterable[CommandTimes]) -> None:
+def _fill_in_startups(all_times: Collection[CommandTimes]) -> None:
     """A command whose tests are known, but whose start-up is not, takes the median of the step's other commands."""
-    known = []
-    lacking = []
+    known = [times.startup_s for times in all_times if times.startups]
+    if not known:
+        return
+    median_s = median(known)
     for times in all_times:
-        if times.startups:
-            known.append(times.startup_s)
-        elif times.tests:
-            lacking.append(times)
-    if known:
-        median_s = median(known)
-        for times in lacking:
+        if times.tests and not times.startups:
             times.startups.append(max(median_s, times.startup_s))
+
+
+class Gathered(Mapping[Step, Evidence]):
+    """The evidence of many steps, in bounded memory. A step's is gathered when it is first asked for.
+
+    Each plan holds its step's evidence, and nearly all of that is the times of single tests and files. So those are
+    kept only for the steps that were used last, and are gathered again if an earlier step's are asked for.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        history: History,
+        gather: Callable[[Step, Records], Evidence],
+        *,
+        keep_file_tables: bool = False,
+    ) -> None:
+        """File tables take 8 bytes a time. Keeping them spares a search for slowdowns from gathering again."""
+        self.records = {step: history.records_of(step) for step in steps}
+        self.lanes = self.records
+        self._gather = gather
+        self._keep_file_tables = keep_file_tables
+        self._evidence: dict[Step, Evidence] = {}
+        self._kept: OrderedDict[Step, dict[Command, PartTimes]] = OrderedDict()  # The last to be used comes last.
+        self._times_kept = 0
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, step: Step) -> Evidence:
+        if step not in self._evidence:
+            evidence = self._gather_and_keep(step)
+            for command, times in evidence.times.items():
+                if times.tests:
+                    times.held = partial(self._parts_of, step, command)
+                    if self._keep_file_tables:
+                        _ = times.file_table
+            self._evidence[step] = replace(evidence, matched=set())
+        return self._evidence[step]
+
+    def _parts_of(self, step: Step, command: Command) -> PartTimes:
+        if step not in self._kept:
+            self._gather_and_keep(step)
+        self._kept.move_to_end(step)
+        return self._kept[step][command]
+
+    def _gather_and_keep(self, step: Step) -> Evidence:
+        evidence = self._gather(step, self.records[step])
+        self._kept[step] = {command: times.parts for command, times in evidence.times.items()}
+        self._times_kept += _count_times(self._kept[step])
+        while self._times_kept > _MOST_TIMES_KEPT and len(self._kept) > _FEWEST_STEPS_KEPT:
+            _, oldest = self._kept.popitem(last=False)
+            self._times_kept -= _count_times(oldest)
+        return evidence
+
+
+def _count_times(by_command: dict[Command, PartTimes]) -> int:
+    return sum(len(tests) for parts in by_command.values() for tests in parts.tests.values())

@@ -1,18 +1,25 @@
-"""Finds the recorded paths that a command now runs under other names."""
+"""Finds the recorded paths that a command now runs under other names: by git, or else by their tests' names."""
 
 import os
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 
-from shardplan.commands import checkout, function_names, same_path, selections
-from shardplan.history.command_times import CommandTimes
-from shardplan.history.git_renames import GitRenames
+from shardplan.commands import checkout, function_names, selections
+from shardplan.git import GitError, git
+from shardplan.history.paths import same_path
+from shardplan.history.times import CommandTimes
 from shardplan.model import Command, Run, file_of, function_name
 
-# A name that more of the lost files share, such as `test_init`, says nothing about any one of them.
+# These bound the time that git can take. A rename further back has had builds since, which timed it anew.
+_MOST_COMMITS = 500
+_TIME_LIMIT_S = 10
+_ONLY_RENAMES = ("-M", "--diff-filter=R", "--name-status", "--relative", "--no-ext-diff", "-z")
+# A name that more of the lost files have, such as `test_init`, says nothing about any one of them.
 _MOST_FILES_WITH_A_NAME = 20
 _LIKE_A_PATH = re.compile(r"\S+")  # A report may list a command in the place of a test.
 
@@ -24,36 +31,23 @@ def find_renames(
     is_timed_as_a_whole = bool(times.measured) and not times.tests
     if is_timed_as_a_whole or not (unused_files or former_targets):
         return {}
-    files = _files_in_checkout(command)
-    untimed = files - _timed_files(times, times.tests)
-    new = untimed
-    if times.deleted:
-        # A file that has been timed since it was renamed still has more samples under its old name.
-        builds = sorted(times.tests)
-        new = files - _timed_files(times, builds[:1])
-    if not new:
-        return {}
-    lost = [path for path in sorted({*unused_files, *former_targets}) if _is_gone(path, command)]
-    if not lost:
-        return {}
-
-    renamed = _by_git(command, untimed, lost) if untimed else {}
-    still_lost = {path: unused_files[path] for path in lost if path in unused_files and path not in renamed}
-    return renamed | _by_names(command, new - set(renamed.values()), still_lost)
-
-
-def _files_in_checkout(command: Command) -> set[str]:
     files: set[str] = set()
     for call in command.calls or selections(command.text):
         files.update(checkout.possible_files(command.folder, call) or checkout.selected_files(command.folder, call))
-    return files
+    untimed = files.difference(map(file_of, set().union(*times.tests.values())))
+    new = untimed
+    if times.deleted:
+        # A file that has been timed since it was renamed still has more samples under its old name.
+        new = files.difference(map(file_of, times.tests[min(times.tests)]))
+    if not new:
+        return {}
 
-
-def _timed_files(times: CommandTimes, builds: Iterable[int]) -> set[str]:
-    names: set[str] = set()
-    for build in builds:
-        names.update(times.tests[build])
-    return set(map(file_of, names))
+    lost = [path for path in sorted({*unused_files, *former_targets}) if _is_gone(path, command)]
+    renamed = _by_git(command, untimed, lost) if untimed and lost else {}
+    still_lost = {path: unused_files[path] for path in lost if path in unused_files and path not in renamed}
+    if still_lost:
+        renamed |= _by_names(command, new - set(renamed.values()), still_lost)
+    return renamed
 
 
 def _is_gone(path: str, command: Command) -> bool:
@@ -63,16 +57,25 @@ def _is_gone(path: str, command: Command) -> bool:
     return not os.path.lexists(path) and not os.path.lexists(command.folder.locate(path))
 
 
+def _by_bare_name(paths: Iterable[str]) -> dict[str, list[str]]:
+    by_bare_name = defaultdict(list)
+    for path in paths:
+        by_bare_name[posixpath.basename(path)].append(path)
+    return by_bare_name
+
+
 def _by_git(command: Command, untimed: set[str], lost: list[str]) -> dict[str, str]:
-    git = GitRenames()
-    former: dict[str, list[str]] = {}
-    for file in sorted(untimed):
-        former[file] = git.former_names(command.folder.locate(file).as_posix())
+    head = _git("rev-parse", "--verify", "--quiet", "HEAD").strip()
+    if not head:
+        return {}
+    previous = _committed_renames(Path.cwd(), head) | _renames_in(_git("diff", "--cached", *_ONLY_RENAMES))
+
+    former = {file: _former_names(command.folder.locate(file).as_posix(), previous) for file in sorted(untimed)}
     for call in command.calls:
         for target in call.targets:
             place = command.folder.locate(target)
             if os.path.isdir(place):  # noqa: PTH112, since it never raises
-                former[target] = git.former_folders(place.as_posix())[:1]
+                former[target] = _former_folder(place.as_posix(), previous)
 
     by_bare_name = _by_bare_name(lost)
     renamed = {}
@@ -84,10 +87,47 @@ def _by_git(command: Command, untimed: set[str], lost: list[str]) -> dict[str, s
     return renamed
 
 
+def _former_names(file: str, previous: dict[str, str]) -> list[str]:
+    """The latest comes first."""
+    names = [file]
+    while names[-1] in previous and previous[names[-1]] not in names:
+        names.append(previous[names[-1]])
+    return names[1:]
+
+
+def _former_folder(folder: str, previous: dict[str, str]) -> list[str]:
+    """The one, if any, that most of its files came from under the same names."""
+    sources: Counter[str] = Counter()
+    for file in previous:
+        if file.startswith(folder + "/"):
+            within = file.removeprefix(folder)
+            sources.update(old.removesuffix(within) for old in _former_names(file, previous) if old.endswith(within))
+    return [source for source, _ in sources.most_common(1)]
+
+
+@lru_cache(maxsize=4)
+def _committed_renames(_folder: Path, head: bytes) -> dict[str, str]:
+    """The folder only keeps one checkout's answer from another."""
+    commits = _git("rev-list", "--reverse", f"--max-count={_MOST_COMMITS}", head.decode(), "--")
+    return _renames_in(_git("diff-tree", "--stdin", "-r", "--no-commit-id", *_ONLY_RENAMES, stdin=commits))
+
+
+def _renames_in(listing: bytes) -> dict[str, str]:
+    """Each new path's old one, from the working directory. git lists a status, the old path and the new path."""
+    fields = [os.fsdecode(field) for field in listing.split(b"\0")]
+    return dict(zip(fields[2::3], fields[1::3], strict=False))
+
+
+def _git(*arguments: str, stdin: bytes = b"") -> bytes:
+    """With no git, or no repository, nothing was renamed."""
+    try:
+        return git(*arguments, stdin=stdin, timeout_s=_TIME_LIMIT_S, offline=True)
+    except GitError:
+        return b""
+
+
 def _by_names(command: Command, new: set[str], lost: dict[str, Run]) -> dict[str, str]:
     """Pairs a lost file with the one new file that has most of its tests' names, and few others."""
-    if not new or not lost:
-        return {}
     recorded = _recorded_functions(lost)
     lost_with: dict[str, list[str]] = defaultdict(list)
     for path, functions in recorded.items():
@@ -95,22 +135,17 @@ def _by_names(command: Command, new: set[str], lost: dict[str, Run]) -> dict[str
             lost_with[function].append(path)
     by_bare_name = _by_bare_name(lost)
 
-    heirs = defaultdict(list)
+    new_names = defaultdict(list)
     for file in sorted(new):
         functions = function_names(command.folder.locate(file))
         # A file that has moved keeps its own name, which settles it where no test's name says otherwise.
-        moved = [path for path in by_bare_name[posixpath.basename(file)] if _agree(recorded[path], functions)]
-        candidates = moved or [path for path in _sharing(functions, lost_with) if _agree(recorded[path], functions)]
+        candidates = [path for path in by_bare_name[posixpath.basename(file)] if _agree(recorded[path], functions)]
+        if not candidates:
+            telling = [lost_with[name] for name in functions if len(lost_with[name]) <= _MOST_FILES_WITH_A_NAME]
+            candidates = [path for path in set().union(*telling) if _agree(recorded[path], functions)]
         if len(candidates) == 1:
-            heirs[candidates[0]].append(file)
-    return {path: files[0] for path, files in heirs.items() if len(files) == 1}
-
-
-def _by_bare_name(paths: Iterable[str]) -> dict[str, list[str]]:
-    by_bare_name = defaultdict(list)
-    for path in paths:
-        by_bare_name[posixpath.basename(path)].append(path)
-    return by_bare_name
+            new_names[candidates[0]].append(file)
+    return {path: files[0] for path, files in new_names.items() if len(files) == 1}
 
 
 def _recorded_functions(lost: dict[str, Run]) -> dict[str, set[str]]:
@@ -121,14 +156,6 @@ def _recorded_functions(lost: dict[str, Run]) -> dict[str, set[str]]:
             if file != name and lost.get(file) is run:
                 functions[file].add(function_name(name))
     return functions
-
-
-def _sharing(functions: set[str], lost_with: dict[str, list[str]]) -> set[str]:
-    paths: set[str] = set()
-    for function in functions:
-        if len(lost_with[function]) <= _MOST_FILES_WITH_A_NAME:
-            paths.update(lost_with[function])
-    return paths
 
 
 def _agree(recorded: set[str], today: set[str]) -> bool:

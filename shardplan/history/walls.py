@@ -7,8 +7,7 @@ from itertools import count
 from statistics import median
 from typing import NamedTuple
 
-from shardplan.history.order import in_build_order
-from shardplan.history.shared_builds import with_retries_marked
+from shardplan.history.builds import in_build_order, with_retries_marked
 from shardplan.model import Job, Step, command_name
 
 _MOST_SHARDS = 500  # Each is a column of a table, and an imported file can state any count.

@@ -1,4 +1,4 @@
-"""What one job was seen to do. Readers produce these records and the store keeps them."""
+"""What one job was seen to do. Readers produce these records and the history keeps them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -30,12 +30,13 @@ class Run:
     skipped: dict[str, float] = field(default_factory=dict)  # With the time that it took to skip each.
     wall_s: float | None = None  # A report's own time, where its tests ran side by side and their sum is no wall.
     fixtures: dict[str, float] = field(default_factory=dict)  # Each shared fixture's set-up and teardown.
-    fixtures_on_a_worker: dict[str, float] = field(default_factory=dict)  # Where `fixtures` has only a share of that.
+    fixtures_on_a_worker: dict[str, float] = field(
+        default_factory=dict
+    )  # Where `fixtures` has only a fraction of that.
     needs: dict[str, list[str]] = field(default_factory=dict)  # Which tests need which of those fixtures.
     ties: dict[str, list[str]] = field(default_factory=dict)  # Each set of tests that no plan can part, by its first.
     # Where shards share work: the number of tests in the command, and in each file, that it ran only a part of.
     sizes: dict[str, float] = field(default_factory=dict)
-    left: dict[str, list[str]] = field(default_factory=dict)  # Format 2 has the names of the rest in place of `sizes`.
 
 
 @dataclass(frozen=True)

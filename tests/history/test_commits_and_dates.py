@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from tests.harness import SAMPLES
 from tests.logs import echo, log_of, session
 from tests.rest_api import api_job
@@ -14,7 +14,7 @@ RUN = [(20, echo(COMMAND)), *session(24, ("t/test_a.py::t", 60))]
 
 
 def stored(project):
-    return [(job.commit, job.date) for job in Store(project.root / "timing_data").jobs()]
+    return [(job.commit, job.date) for job in HistoryFolder(project.root / "timing_data").jobs()]
 
 
 def imported(project, text):

@@ -1,11 +1,11 @@
 import pytest
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 from tests.harness import SETTINGS
 
 
-def test_each_queue_is_a_lane_of_its_own(project):
+def test_each_queue_has_its_own_times(project):
     project.run("import", project.timings({"pytest a.py": 5}, queue="h100"))
     project.pipeline("pytest a.py")
     assert project.plan("--budget", "1h")["shards"][0]["test_s"] == pytest.approx(300, rel=0.03)
@@ -36,6 +36,6 @@ def test_a_file_split_over_shards_adds_up_and_a_missing_shard_is_no_sample(proje
             "tests", build, shard=index, shards=2, runs=[Run("pytest t", partial=True, tests={"t/test_a.py": seconds})]
         )
 
-    Store(project.root / "timing_data").add([shard("1", 0, 100), shard("1", 1, 200), shard("2", 0, 100)])
+    HistoryFolder(project.root / "timing_data").add([shard("1", 0, 100), shard("1", 1, 200), shard("2", 0, 100)])
     project.pipeline("pytest t")
     assert project.plan("--budget", "1h")["shards"][0]["test_s"] == pytest.approx(300, rel=0.03)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from shardplan.history import Store, git_renames
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 from tests.harness import commit_all
 from tests.logs import echo, log_of
@@ -15,7 +15,7 @@ SIX = {f"t/test_{letter}.py::test_{letter}": 500 for letter in "abcdef"}
 
 def store(project, *runs, first=1, **fields):
     jobs = [Job("tests", str(build), runs=[run], **fields) for build, run in enumerate(runs, first)]
-    Store(project.root / "timing_data").add(jobs)
+    HistoryFolder(project.root / "timing_data").add(jobs)
 
 
 def junit(project, name, times, skipped=(), wall=None):
@@ -167,11 +167,15 @@ def test_a_file_in_a_cut_command_is_followed_by_its_tests_names_without_git(proj
 
 
 def test_git_is_not_asked_where_every_unit_has_a_time(project, monkeypatch):
-    monkeypatch.setattr(git_renames, "_git", lambda *_, **__: pytest.fail("git was run"))
+    project.write("bin/git", f'#!/bin/sh\necho "$@" >> {project.root}/asked\n').chmod(0o755)
+    monkeypatch.setenv("PATH", str(project.root / "bin"))
     check_out(project, list(SIX)[1:])
     store(project, Run(tests=SIX))
     project.pipeline("pytest t")
-    assert whole(project)[0] == 2500
+    assert whole(project)[0] == 2500 and not (project.root / "asked").exists()
+    check_out(project, ["t/test_new.py::test_new"])
+    whole(project)
+    assert "rev-parse" in project.read("asked")
 
 
 @pytest.mark.parametrize("long_one_is_gone", [False, True])

@@ -7,19 +7,19 @@ from pathlib import Path
 import pytest
 
 from shardplan.errors import InputError
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job
 
 NOBODY = 65534
 WRITER = """
 import os, sys
 from pathlib import Path
-from shardplan.history.store import Store
-from shardplan.model.job import Job, Run
+from shardplan.history import HistoryFolder
+from shardplan.model import Job, Run
 if sys.argv[1] == "die":
     os.fsync = lambda _: os.kill(os.getpid(), 9)
 for build in range(15):
-    Store(Path("timing_data")).add([Job("tests", str(build), sys.argv[1], runs=[Run(tests={f"{sys.argv[1]}.py::{build}": 1})])])
+    HistoryFolder(Path("timing_data")).add([Job("tests", str(build), sys.argv[1], runs=[Run(tests={f"{sys.argv[1]}.py::{build}": 1})])])
 """
 
 
@@ -33,7 +33,7 @@ def writer(name):
 
 def test_two_writers_lose_nothing(project):
     assert [process.wait() for process in [writer("one"), writer("two")]] == [0, 0]
-    assert len(Store(project.root / "timing_data").jobs()) == 30
+    assert len(HistoryFolder(project.root / "timing_data").jobs()) == 30
 
 
 def test_a_kill_in_mid_write_leaves_the_store_as_it_was(project):
@@ -41,7 +41,7 @@ def test_a_kill_in_mid_write_leaves_the_store_as_it_was(project):
     before = stored_files(project)
     assert writer("die").wait() == -9
     assert stored_files(project) == before
-    assert writer("two").wait() == 0 and len(Store(project.root / "timing_data").jobs()) == 30
+    assert writer("two").wait() == 0 and len(HistoryFolder(project.root / "timing_data").jobs()) == 30
 
 
 def test_importing_twice_changes_nothing_whatever_the_file_is_called(project):
@@ -70,22 +70,26 @@ def as_an_ordinary_user():
         os.seteuid(user)
 
 
-USES = {"exists": Store.exists, "read": Store.jobs, "write": lambda store: store.add([Job("tests", "2")])}
+USES = {
+    "exists": HistoryFolder.exists,
+    "read": HistoryFolder.jobs,
+    "write": lambda store: store.add([Job("tests", "2")]),
+}
 
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("mode", [0o000, 0o111, 0o444], ids=oct)
 def test_a_folder_without_permission_is_an_error_and_not_an_empty_store(project, use, mode):
-    store = Store(Path("timing_data"))
+    store = HistoryFolder(Path("timing_data"))
     store.add([Job("tests", "1")])
     project.root.chmod(0o755)
-    store.folder.chmod(0o755)
+    store.path.chmod(0o755)
     with as_an_ordinary_user():
         assert store.exists()
-    store.folder.chmod(mode)
+    store.path.chmod(mode)
     with as_an_ordinary_user(), pytest.raises(InputError, match=r"^timing_data: cannot be read \(Permission denied\)"):
         USES[use](store)
-    store.folder.chmod(0o755)
+    store.path.chmod(0o755)
     assert store.jobs() == [Job("tests", "1")]
 
 
@@ -93,22 +97,22 @@ def test_a_folder_without_permission_is_an_error_and_not_an_empty_store(project,
 def test_a_file_in_the_folders_place_is_an_error_and_not_an_empty_store(project, use):
     project.write("timing_data", "notes")
     with pytest.raises(InputError, match=r"^timing_data: is not a folder"):
-        USES[use](Store(Path("timing_data")))
+        USES[use](HistoryFolder(Path("timing_data")))
     assert project.read("timing_data") == "notes"
 
 
 def test_a_missing_folder_is_an_empty_store(tmp_path):
-    store = Store(tmp_path / "timing_data")
+    store = HistoryFolder(tmp_path / "timing_data")
     assert not store.exists()
     assert store.jobs() == []
 
 
 def test_no_key_names_a_path_outside_the_store(tmp_path):
     keys = ["../up", "/abs", "a/b", "a-b", "A-B", "..", "", "x" * 999, "nul\0", "C:\\x"]
-    store = Store(tmp_path / "store")
+    store = HistoryFolder(tmp_path / "store")
     store.add(Job(key, "1") for key in keys)
     assert sorted(job.step for job in store.jobs()) == sorted(keys)
-    assert {path.parent for path in tmp_path.rglob("*") if path.parent.suffix != ".builds"} == {tmp_path, store.folder}
+    assert {path.parent for path in tmp_path.rglob("*") if path.parent.suffix != ".builds"} == {tmp_path, store.path}
 
 
 def test_one_store_file_can_be_named_whatever_its_key_order(project):

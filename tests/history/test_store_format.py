@@ -1,23 +1,21 @@
-"""What format 2 keeps, how small it keeps it, and how little of it a command reads."""
+"""What the history folder keeps, how small it keeps it, and how little of it a command reads."""
 
+import json
 import random
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import fields
 
 import pytest
 import yaml
-from pydantic import TypeAdapter
 
-from shardplan.history import Store, gathered, store_file
-from shardplan.history.name_lists import NameLists
-from shardplan.history.store import read_file
+from shardplan.history import HistoryFolder, evidence
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE, SAMPLES
 
 
 @pytest.fixture
 def store(project):
-    return Store(project.root / "timing_data")
+    return HistoryFolder(project.root / "timing_data")
 
 
 def report(build, tests, step="tests", **fields):
@@ -41,8 +39,8 @@ def test_times_keep_milliseconds_or_three_digits_and_adding_them_again_writes_no
     job = report(1, {str(seconds): seconds for seconds in kept_as}, wall_s=1.23456)
     store.add([job])
     assert store.jobs() == [report(1, {str(given): kept for given, kept in kept_as.items()}, wall_s=1.23456)]
-    files = set(store.folder.rglob("*"))
-    assert store.add([job]) == 0 and set(store.folder.rglob("*")) == files
+    files = set(store.path.rglob("*"))
+    assert store.add([job]) == 0 and set(store.path.rglob("*")) == files
 
 
 def test_a_later_record_wins_and_builds_with_no_number_keep_their_order(store):
@@ -57,27 +55,35 @@ def test_a_time_takes_under_seven_bytes_once_its_name_is_listed(store):
     for build in range(20):
         shuffled = rng.sample(list(typical), len(typical))
         store.add([report(build, {name: typical[name] * rng.lognormvariate(0, 0.2) for name in shuffled})])
-    assert len(list(store.folder.rglob("names-*"))) == 1
-    assert sum(path.stat().st_size for path in store.folder.rglob("0*.jsonl")) < 7 * 20 * 500
+    assert len(list(store.path.rglob("names-*"))) == 1
+    assert sum(path.stat().st_size for path in store.path.rglob("0*.jsonl")) < 7 * 20 * 500
 
 
-def test_a_new_field_is_kept_and_a_new_mapping_is_packed(store, monkeypatch):
-    @dataclass(frozen=True)
-    class LaterRun(Run):
-        counts_by_name: dict[str, int] = field(default_factory=dict)
+def test_every_mapping_of_a_run_is_kept_and_packed(store):
+    mappings = {field.name: field.type for field in fields(Run) if field.default_factory is dict}
+    values = {dict[str, float]: {"t.py::a": 3.0}, dict[str, list[str]]: {"key": ["t.py::a"]}}
+    job = Job("tests", "1", runs=[Run(**{name: values[kind] for name, kind in mappings.items()})])
+    store.add([job])
+    assert store.jobs() == [job]
+    assert "t.py::a" not in next(store.path.rglob("0*.jsonl")).read_text()
 
-    @dataclass(frozen=True)
-    class LaterJob(Job):
-        rack: str = ""
-        runs: list[LaterRun] = field(default_factory=list)
 
-    job = LaterJob("tests", "1", rack="r1", runs=[LaterRun(counts_by_name={"t.py::a": 3})])
-    with monkeypatch.context() as patch:
-        patch.setattr(store_file, "_JOB", TypeAdapter(LaterJob))
-        store.add([job])
-        assert store.jobs() == [job]
-    assert "t.py::a" not in next(store.folder.rglob("0*.jsonl")).read_text()
+def test_fields_that_a_later_release_adds_are_passed_over(store):
+    store.add([report(1, {"t.py::a": 3})])
+    (path,) = store.path.rglob("0*.jsonl")
+    path.write_text(path.read_text().replace("tests:ms", "counts:ms").replace('"runs"', '"rack": "r1", "runs"'))
     assert store.jobs() == [Job("tests", "1", runs=[Run()])]
+
+
+@pytest.mark.parametrize(("other_shard_ran", "seconds"), [("t/test_a.py::y", [30]), ("t/test_b.py::z", [])])
+def test_a_shared_build_of_format_2_is_a_sample_unless_what_it_left_has_no_time(project, other_shard_ran, seconds):
+    def shard(index, ran, left):
+        run = {"command": "pytest t", "seconds": 15, "partial": True, "tests": {ran: 15}, "left": {"to others": left}}
+        return {"build": "1", "shard": index, "shared_attempt": 0, "runs": [run]}
+
+    records = [shard(0, "t/test_a.py::x", ["t/test_a.py::y"]), shard(1, other_shard_ran, ["t/test_a.py::x"])]
+    project.write("timing_data/tests.jsonl", "\n".join(map(json.dumps, [{"format": 2, "step": "tests"}, *records])))
+    assert project.samples().get("pytest t", []) == seconds
 
 
 def test_the_tests_that_need_a_fixture_are_packed_in_their_order(store):
@@ -86,11 +92,11 @@ def test_the_tests_that_need_a_fixture_are_packed_in_their_order(store):
     job = Job("tests", "2", runs=[Run(fixtures={"model": 600}, needs=needs)])
     store.add([job])
     assert store.jobs()[1] == job
-    assert "t.py" not in next(store.folder.rglob("00002-*")).read_text()
+    assert "t.py" not in next(store.path.rglob("00002-*")).read_text()
 
 
 def test_a_format_1_file_is_added_to_unchanged_and_pruned_by_lines(project, store):
-    shutil.copytree(SAMPLES / "format-1/timing_data", store.folder)
+    shutil.copytree(SAMPLES / "format-1/timing_data", store.path)
     text = project.read("timing_data/tests.jsonl")
     old = store.jobs()
     new = report(9, {"t/a_check.py::test_one": 2}, queue=old[0].queue)
@@ -98,23 +104,23 @@ def test_a_format_1_file_is_added_to_unchanged_and_pruned_by_lines(project, stor
     assert store.jobs() == [*old, new] and project.read("timing_data/tests.jsonl") == text
     # An older release reads the header of each file at the top, and refuses a format that it does not know.
     assert project.read("timing_data/_format.jsonl") == '{"format": 3, "step": ""}\n'
-    store.keep(lambda jobs: jobs[1:])
-    assert store.jobs() == [*old[1:], new]
+    project.run("history", "prune", "--exclude", f"build={old[0].build}")
+    assert store.jobs() == [job for job in [*old, new] if job.build != old[0].build]
     assert set(project.read("timing_data/tests.jsonl").split("\n")) < set(text.split("\n"))
 
 
 def test_the_format_2_sample_opens_whole():
-    old = Store(SAMPLES / "format-1/timing_data").jobs()
+    old = HistoryFolder(SAMPLES / "format-1/timing_data").jobs()
     later = report(3, {"t/c_check.py::test_new[é]": 0.0123, "t/a_check.py::test_one": 61.5}, queue="gpu")
-    assert Store(SAMPLES / "format-2/timing_data").jobs() == [*old, later]
+    assert HistoryFolder(SAMPLES / "format-2/timing_data").jobs() == [*old, later]
 
 
 def test_timings_takes_a_steps_file_or_folder_or_one_builds_file(project, store):
     store.add([report(1, {"t.py::a": 1}), report(2, {"t.py::a": 2}), report(1, {"u.py::a": 9}, "other")])
     for path in ("timing_data/tests.jsonl", "timing_data/tests.builds"):
         assert project.samples("--timings", path) == {"t.py::a": [1, 2]}
-    assert project.samples("--timings", next(store.folder.glob("tests.builds/00002-*"))) == {"t.py::a": [2]}
-    shutil.copy(store.folder / "tests.jsonl", project.root)
+    assert project.samples("--timings", next(store.path.glob("tests.builds/00002-*"))) == {"t.py::a": [2]}
+    shutil.copy(store.path / "tests.jsonl", project.root)
     assert "holds none of its builds" in project.error("history", "--timings", "tests.jsonl")
 
 
@@ -132,7 +138,7 @@ def test_timings_takes_a_steps_file_or_folder_or_one_builds_file(project, store)
 )
 def test_a_damaged_file_is_named(project, store, pattern, old, new, message):
     store.add([report(1, {"t.py::a": 1, "t.py::b": 2})])
-    (path,) = store.folder.glob(f"tests.builds/{pattern}")
+    (path,) = store.path.glob(f"tests.builds/{pattern}")
     if new is None:
         path.unlink()
     else:
@@ -143,9 +149,9 @@ def test_a_damaged_file_is_named(project, store, pattern, old, new, message):
 
 def test_windows_line_ends_change_nothing(store):
     store.add([report(1, {"t.py::a": 1, "t.py::b": 2})])
-    for path in store.folder.rglob("*.jsonl"):
+    for path in store.path.rglob("*.jsonl"):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
-    assert read_file(store.folder / "tests.jsonl") == [report(1, {"t.py::a": 1, "t.py::b": 2})]
+    assert store.jobs() == [report(1, {"t.py::a": 1, "t.py::b": 2})]
 
 
 @pytest.fixture
@@ -161,19 +167,13 @@ def four_steps(project, store):
         )
 
 
-def test_one_step_is_planned_as_among_the_others_without_reading_their_tests(project, store, four_steps, monkeypatch):
+def test_one_step_is_planned_as_among_the_others_without_reading_their_tests(project, store, four_steps):
     among_the_others = project.plan("--budget", "14m")
-    unpacked = set()
-    unpack = NameLists.unpack
-
-    def recording_unpack(self, pieces):
-        times = unpack(self, pieces)
-        unpacked.update(name[0] for name in times)
-        return times
-
-    monkeypatch.setattr(NameLists, "unpack", recording_unpack)
+    for key in "bcd":
+        for path in store.path.glob(f"{key}.builds/names-*"):
+            path.unlink()  # Any read of these steps' tests now fails.
+    assert "is missing" in project.error("balance", "--budget", "14m", "--step", "b")
     assert project.plan("--budget", "14m", "--step", "a") == among_the_others
-    assert unpacked == {"a"}
     assert project.plan("--budget", "14m", "--step", "a", "--timings", "timing_data/a.jsonl") != among_the_others
 
 
@@ -184,5 +184,5 @@ def test_another_steps_record_leaves_a_build_out(project, four_steps):
 def test_a_report_is_the_same_when_few_steps_fit_in_memory(project, four_steps, monkeypatch):
     arguments = ("balance", "--budget", "14m", "--format", "markdown", "--diff")
     all_in_memory = project.run(*arguments).stdout
-    monkeypatch.setattr(gathered, "_MOST_TIMES_KEPT", 0)
+    monkeypatch.setattr(evidence, "_MOST_TIMES_KEPT", 0)
     assert project.run(*arguments).stdout == all_in_memory

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from tests.harness import PIPELINE
 
 
@@ -51,7 +51,7 @@ def change(project, actions):
 
 
 def stored(project):
-    return {int(job.build): job.runs[0].tests for job in Store(project.root / "timing_data").jobs()}
+    return {int(job.build): job.runs[0].tests for job in HistoryFolder(project.root / "timing_data").jobs()}
 
 
 @pytest.mark.parametrize("first_format", [1, 2])

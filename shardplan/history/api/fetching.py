@@ -15,9 +15,9 @@ from shardplan.history.api.client import Forbidden, Unavailable
 from shardplan.history.api.job_reader import JobReader, is_report
 from shardplan.history.api.records import has_ended, record_of, step_key
 from shardplan.history.api.replies import ApiArtifact, ApiBuild, ApiJob
-from shardplan.history.exclusions import Exclusion
-from shardplan.history.store import Store
-from shardplan.history.store_text import MergeConflict
+from shardplan.history.builds import Exclusion
+from shardplan.history.folder import HistoryFolder
+from shardplan.history.job_files import MergeConflict
 from shardplan.model import Job
 
 DOWNLOADS_AT_ONCE = 4
@@ -51,7 +51,7 @@ class _NewJob(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, reader: JobReader, store: Store, on_progress: Callable[[int, int], None]) -> None:
+    def __init__(self, reader: JobReader, store: HistoryFolder, on_progress: Callable[[int, int], None]) -> None:
         self.reader = reader
         self.api = reader.api
         self.store = store

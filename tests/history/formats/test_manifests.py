@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from shardplan.history.store import read_file
+from shardplan.history import HistoryFolder
 from tests.harness import SAMPLES
 from tests.verify.manifests import COMMAND, manifest, save
 
 
 def stored_runs(project):
-    return [job.runs for job in read_file(project.root / "timing_data/tests.jsonl")]
+    return [job.runs for job in HistoryFolder(project.root / "timing_data").jobs()]
 
 
 def test_the_sessions_of_a_command_add_up_to_one_run(project):

@@ -11,7 +11,8 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from shardplan.commands import is_a_class
+from shardplan.history.paths import is_a_class
+from shardplan.quantities import plural
 
 _Parts = tuple[str, ...]  # Folders and then a file, or packages and then classes. An absolute path's first is "".
 _ByName = dict[_Parts, list[_Parts]]
@@ -24,11 +25,21 @@ class Matches(NamedTuple):
     files: dict[str, list[str]]  # The recorded files whose times add up to each name's.
     ambiguous: dict[str, list[str]]  # The recorded files that a name could be, where nothing shows which.
 
+    @property
+    def warning(self) -> str:
+        if not self.ambiguous:
+            return ""
+        name = min(self.ambiguous)
+        first, *others = self.ambiguous[name]
+        doubt = f"{name} could be {first} or {others[0]}" if others else f"{first} could be {name} or another name"
+        count = plural(len(self.ambiguous), "ambiguous name")
+        return f"{count} got no time: {doubt}. Have the names and the report start at the same folder"
+
 
 class _Pair(NamedTuple):
     name: _Parts
     recorded: _Parts
-    roots: tuple[_Parts, _Parts]  # What comes before the ending that they share.
+    roots: tuple[_Parts, _Parts]  # What comes before their common ending.
 
 
 class _Index:
@@ -75,15 +86,15 @@ def _choose(groups: Iterable[Iterable[_Pair]], builds_at: Mapping[_Parts, set[st
     taken: set[_Parts] = set()
     timed_in: dict[_Parts, set[str]] = defaultdict(set)
     for equally_likely in groups:
-        offered: _ByName = defaultdict(list)
+        candidates: _ByName = defaultdict(list)
         for name, path, _ in equally_likely:
             # Absolute paths are of one file in several checkouts, unless one build has both.
             is_elsewhere = all(map(_is_absolute, [path, *found[name][:1]])) and not timed_in[name] & builds_at[path]
             if path not in taken and name not in in_doubt and (not found[name] or is_elsewhere):
-                offered[name].append(path)
-        wanted = Counter(chain.from_iterable(offered.values()))
+                candidates[name].append(path)
+        wanted = Counter(chain.from_iterable(candidates.values()))
         taken.update(wanted)
-        for name, paths in offered.items():
+        for name, paths in candidates.items():
             builds = [build for path in paths for build in builds_at[path]]
             are_one_file = len(paths) == 1 or (all(map(_is_absolute, paths)) and len(set(builds)) == len(builds))
             if are_one_file and all(wanted[path] == 1 for path in paths):
