@@ -13,7 +13,7 @@ from tests.logs import echo, log_of
 SIX = {f"t/test_{letter}.py::test_{letter}": 500 for letter in "abcdef"}
 
 
-def store(project, *runs, first=1, **fields):
+def record(project, *runs, first=1, **fields):
     jobs = [Job("tests", str(build), runs=[run], **fields) for build, run in enumerate(runs, first)]
     HistoryFolder(project.root / "timing_data").add(jobs)
 
@@ -61,7 +61,7 @@ def test_skips_in_logs_shorten_neither_the_tests_nor_the_command(project, skippe
 def test_a_file_that_skips_itself_keeps_its_tests_times(project):
     project.pipeline("pytest t")
     skipping = Run(tests=dict(list(SIX.items())[1:]), skipped={"t/test_a.py": 0})
-    store(project, Run(tests=SIX), *[skipping] * 5)
+    record(project, Run(tests=SIX), *[skipping] * 5)
     assert whole(project)[0] == 3000
 
 
@@ -78,14 +78,14 @@ def test_a_test_that_the_step_skips_costs_nothing_though_an_import_timed_it(proj
 def test_builds_that_each_choose_a_few_tests_do_not_cancel_an_import(project):
     project.pipeline("pytest t")
     project.run("import", project.write("d.json", json.dumps(SIX)))
-    store(project, *[Run(tests={ran: 500}, skipped=dict.fromkeys(SIX.keys() - {ran}, 0)) for ran in list(SIX)[:4]])
+    record(project, *[Run(tests={ran: 500}, skipped=dict.fromkeys(SIX.keys() - {ran}, 0)) for ran in list(SIX)[:4]])
     assert whole(project)[0] == 3000
 
 
 def test_a_test_that_twenty_builds_skip_is_switched_off(project):
     project.pipeline("pytest t")
     first, *rest = SIX
-    store(project, Run(tests=SIX), *[Run(tests=dict.fromkeys(rest, 500), skipped={first: 0})] * 20)
+    record(project, Run(tests=SIX), *[Run(tests=dict.fromkeys(rest, 500), skipped={first: 0})] * 20)
     assert whole(project)[0] == 2500
 
 
@@ -94,7 +94,7 @@ def test_imports_with_no_number_do_not_outweigh_a_later_build(project, imported_
     project.pipeline("pytest t")
     for number in range(5):
         project.run("import", project.write("d.json", json.dumps(dict.fromkeys(SIX, imported_s + number))))
-    store(project, Run(tests=SIX))
+    record(project, Run(tests=SIX))
     assert whole(project)[0] == 3000
     assert project.json("split", "--shards", 1, stdin="t/test_a.py\n")["shards"][0]["test_s"] == pytest.approx(500)
 
@@ -102,7 +102,7 @@ def test_imports_with_no_number_do_not_outweigh_a_later_build(project, imported_
 @pytest.mark.parametrize(("builds", "seconds"), [(1, 3000), (3, 3500)])
 def test_failed_attempts_count_once_reruns_are_usual(project, builds, seconds):
     project.pipeline("pytest t")
-    store(project, *[Run(tests=SIX, failed={"t/test_a.py::test_a": 500})] * builds)
+    record(project, *[Run(tests=SIX, failed={"t/test_a.py::test_a": 500})] * builds)
     assert whole(project)[0] == seconds
 
 
@@ -146,7 +146,7 @@ def move(project, old, new):
 )
 def test_a_command_follows_its_path_through_git(project, before, moves, after):
     check_out(project, SIX)
-    store(project, *[Run(f"pytest {before}", seconds=900)] * 3)
+    record(project, *[Run(f"pytest {before}", seconds=900)] * 3)
     for old, new in moves:
         commit_all(project.root)  # The last move is only staged.
         move(project, old, new)
@@ -159,7 +159,7 @@ def test_a_command_follows_its_path_through_git(project, before, moves, after):
 def test_a_file_in_a_cut_command_is_followed_by_its_tests_names_without_git(project, monkeypatch, new):
     monkeypatch.setenv("PATH", "")
     check_out(project, [*list(SIX)[1:], f"{new}::test_a"])
-    store(project, *[Run("pytest t", seconds=5000, tests=SIX | {"t/test_a.py::test_a": 2500})] * 3)
+    record(project, *[Run("pytest t", seconds=5000, tests=SIX | {"t/test_a.py::test_a": 2500})] * 3)
     project.pipeline("pytest t")
     shards = project.plan("--shards", 2)["shards"]
     (alone,) = [shard for shard in shards if shard["units"] == [new]]
@@ -170,7 +170,7 @@ def test_git_is_not_asked_where_every_unit_has_a_time(project, monkeypatch):
     project.write("bin/git", f'#!/bin/sh\necho "$@" >> {project.root}/asked\n').chmod(0o755)
     monkeypatch.setenv("PATH", str(project.root / "bin"))
     check_out(project, list(SIX)[1:])
-    store(project, Run(tests=SIX))
+    record(project, Run(tests=SIX))
     project.pipeline("pytest t")
     assert whole(project)[0] == 2500 and not (project.root / "asked").exists()
     check_out(project, ["t/test_new.py::test_new"])
@@ -189,11 +189,11 @@ def test_an_untimed_command_may_be_like_a_long_one(project, long_one_is_gone):
 
 
 def test_history_follows_a_command_after_it_is_cut(project):
-    store(project, *[Run("pytest t", seconds=610, startup_s=10)] * 4)
+    record(project, *[Run("pytest t", seconds=610, startup_s=10)] * 4)
     for shard in range(3):
         part = Run("pytest t", seconds=613, startup_s=10, partial=True, tests={f"t/test_{shard}.py::x": 603})
         # The last build lacks a shard.
-        store(project, *[part] * (4 if shard == 2 else 5), first=5, shard=shard)
+        record(project, *[part] * (4 if shard == 2 else 5), first=5, shard=shard)
     (unit,) = [unit for unit in project.json("history")["steps"][0]["units"] if unit["unit"] == "pytest t"]
     assert unit["seconds"] == [610] * 4 + [1819] * 4
     assert unit["trend"] == pytest.approx(2, abs=0.05)

@@ -36,7 +36,7 @@ def test_two_writers_lose_nothing(project):
     assert len(HistoryFolder(project.root / "timing_data").jobs()) == 30
 
 
-def test_a_kill_in_mid_write_leaves_the_store_as_it_was(project):
+def test_a_kill_in_mid_write_leaves_the_folder_as_it_was(project):
     writer("one").wait()
     before = stored_files(project)
     assert writer("die").wait() == -9
@@ -73,49 +73,49 @@ def as_an_ordinary_user():
 USES = {
     "exists": HistoryFolder.exists,
     "read": HistoryFolder.jobs,
-    "write": lambda store: store.add([Job("tests", "2")]),
+    "write": lambda folder: folder.add([Job("tests", "2")]),
 }
 
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("mode", [0o000, 0o111, 0o444], ids=oct)
-def test_a_folder_without_permission_is_an_error_and_not_an_empty_store(project, use, mode):
-    store = HistoryFolder(Path("timing_data"))
-    store.add([Job("tests", "1")])
+def test_a_folder_without_permission_is_an_error_and_not_an_empty_history(project, use, mode):
+    folder = HistoryFolder(Path("timing_data"))
+    folder.add([Job("tests", "1")])
     project.root.chmod(0o755)
-    store.path.chmod(0o755)
+    folder.path.chmod(0o755)
     with as_an_ordinary_user():
-        assert store.exists()
-    store.path.chmod(mode)
+        assert folder.exists()
+    folder.path.chmod(mode)
     with as_an_ordinary_user(), pytest.raises(InputError, match=r"^timing_data: cannot be read \(Permission denied\)"):
-        USES[use](store)
-    store.path.chmod(0o755)
-    assert store.jobs() == [Job("tests", "1")]
+        USES[use](folder)
+    folder.path.chmod(0o755)
+    assert folder.jobs() == [Job("tests", "1")]
 
 
 @pytest.mark.parametrize("use", USES)
-def test_a_file_in_the_folders_place_is_an_error_and_not_an_empty_store(project, use):
+def test_a_file_in_the_folders_place_is_an_error_and_not_an_empty_history(project, use):
     project.write("timing_data", "notes")
     with pytest.raises(InputError, match=r"^timing_data: is not a folder"):
         USES[use](HistoryFolder(Path("timing_data")))
     assert project.read("timing_data") == "notes"
 
 
-def test_a_missing_folder_is_an_empty_store(tmp_path):
-    store = HistoryFolder(tmp_path / "timing_data")
-    assert not store.exists()
-    assert store.jobs() == []
+def test_a_missing_folder_is_an_empty_history(tmp_path):
+    folder = HistoryFolder(tmp_path / "timing_data")
+    assert not folder.exists()
+    assert folder.jobs() == []
 
 
-def test_no_key_names_a_path_outside_the_store(tmp_path):
+def test_no_key_names_a_path_outside_the_folder(tmp_path):
     keys = ["../up", "/abs", "a/b", "a-b", "A-B", "..", "", "x" * 999, "nul\0", "C:\\x"]
-    store = HistoryFolder(tmp_path / "store")
-    store.add(Job(key, "1") for key in keys)
-    assert sorted(job.step for job in store.jobs()) == sorted(keys)
-    assert {path.parent for path in tmp_path.rglob("*") if path.parent.suffix != ".builds"} == {tmp_path, store.path}
+    folder = HistoryFolder(tmp_path / "folder")
+    folder.add(Job(key, "1") for key in keys)
+    assert sorted(job.step for job in folder.jobs()) == sorted(keys)
+    assert {path.parent for path in tmp_path.rglob("*") if path.parent.suffix != ".builds"} == {tmp_path, folder.path}
 
 
-def test_one_store_file_can_be_named_whatever_its_key_order(project):
+def test_one_steps_file_can_be_named_whatever_its_key_order(project):
     path = project.write("copy", '{"step": "tests", "format": 1}\n{"build": "1", "setup_s": 5}\n')
     assert project.json("history", "--timings", path)["steps"][0]["setup_s"] == [5]
 
@@ -138,6 +138,6 @@ def test_history_shows_median_worst_and_trend(project):
     assert shown.splitlines()[2].split() == ["pytest", "t.py", "6", "1.5m", "2.0m", "+50%"]
 
 
-def test_a_file_in_place_of_the_default_store_is_an_error_and_not_an_empty_history(project):
+def test_a_file_in_place_of_the_default_folder_is_an_error_and_not_an_empty_history(project):
     project.write("timing_data", "left by mistake")
     assert "timing_data" in project.error("history")

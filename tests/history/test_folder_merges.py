@@ -1,4 +1,4 @@
-"""Two branches change the store, and real git merges them."""
+"""Two branches change the folder, and real git merges them."""
 
 import json
 import random
