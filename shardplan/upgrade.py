@@ -9,12 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shardplan.files import unpacked
+from shardplan.files import MIB, unpacked
 from shardplan.model import WHOLE_COLLECTION, file_of, without_case
 from shardplan.runtime.job import digest_of
 from shardplan.runtime.ownership import digested, digested_case
-from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError, identity_of
+from shardplan.runtime.plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError, identity_of
 
+_MAX_MANIFEST_BYTES = 256 * MIB
+_MOST_CASES = 1_000_000  # Bounds what a damaged count can cost.
+_FORMAT_1 = "its manifests have format 1; `shardplan balance --write` brings the step up to date"
 _QUIET = re.compile(r"-[sxlv]*q\w*|--quiet")
 _SHOWS_OUTPUT = re.compile(r"-[qxlv]*s\w*|--capture(=no|=tee-sys)?|-[qxlv]*r\w*[AP]\w*")
 _FIXTURES_PARAMETER = re.compile(r"^\w+\[.*\](?= \()")
@@ -57,7 +60,7 @@ def plan_of_flag(reference: str, folders: Iterable[Path]) -> tuple[Any, str]:
     return plan, flag["command"]
 
 
-def packed_manifests(lines: Iterable[str], limit: int) -> Iterator[str]:
+def packed_manifests(lines: Iterable[str]) -> Iterator[str]:
     """Up to format 3, a log has pieces of compressed JSON. A manifest with a piece missing or damaged is left out."""
     pieces: list[str] = []
     length = 0
@@ -71,28 +74,54 @@ def packed_manifests(lines: Iterable[str], limit: int) -> Iterator[str]:
         length += len(piece["text"])
         if length == int(piece["total"]):
             with suppress(ValueError, zlib.error):
-                yield unpacked("".join(pieces), limit).decode()
+                yield unpacked("".join(pieces), _MAX_MANIFEST_BYTES).decode()
 
 
-def upgraded_manifest(old: dict[str, Any]) -> dict[str, Any]:
-    """One of format 1 to 3 as one of format 4. Raises KeyError, TypeError or AttributeError if it is damaged."""
-    version = old.get("shardplan_manifest", 1)
+def upgraded_manifest(manifest: Any) -> Any:
+    """One of any format, with today's fields. Raises ValueError if it is damaged."""
+    try:
+        version = manifest.get("shardplan_manifest", 1)
+        return _as_format_4(manifest, version) if version < RUNTIME_FORMAT else manifest
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"a field is missing or malformed: {error}") from error
+
+
+def _as_format_4(old: dict[str, Any], version: int) -> dict[str, Any]:
     arguments = old.get("args", [])
-    new = old | {
+    new: dict[str, Any] = old | {
         "shared": version == 3,
         "quiet": any(map(_QUIET.fullmatch, arguments)),
         "shows_output": any(map(_SHOWS_OUTPUT.fullmatch, arguments)),
         "left_file_count": len(old.get("left_files", ())),
     }
     if version == 1:
+        new["outdated"] = _FORMAT_1
         new["collect"] = "own"
+        if old.get("exit_status") == 5:
+            new["exit_status"] = 1  # Its command was this one session, so to select nothing was to fail.
         new["collection_size"] = len(old.get("tests", ())) + sum(old.get("left_tests", {}).values())
     elif old.get("collected"):
         new["collection_size"] = sum(old["collection"].values())
         new["collection_digest"] = digest_of(old["collection"])
     if old.get("names"):
         return new
-    return new | {"left_tests": _left_by_scope(old)} | _with_digests(old)
+    new |= {"left_tests": _left_by_scope(old)} | _with_digests(old)
+    new["tests"] |= _passed_before(old)
+    new["passed_before"] = {}
+    return new
+
+
+def _passed_before(old: dict[str, Any]) -> dict[str, Any]:
+    """A retry of format 3 skipped the cases that had passed, and only counted them. They get ids, and no times."""
+    counts = old.get("passed_before", {})
+    if sum(map(abs, counts.values())) > _MOST_CASES:
+        raise ValueError("`passed_before` counts too many cases")
+    tests = {}
+    for function, cases in counts.items():
+        for case in range(cases):
+            name = f"{without_case(function)}[case {case} of shard {old['shard']}]"
+            tests[digested(name)] = ("passed", None)
+    return tests
 
 
 def _left_by_scope(old: dict[str, Any]) -> dict[str, int]:
@@ -108,7 +137,7 @@ def _left_by_scope(old: dict[str, Any]) -> dict[str, int]:
 def _with_digests(old: dict[str, Any]) -> dict[str, Any]:
     """Their parameters may hold a secret, which must not reach the history."""
     new: dict[str, Any] = {}
-    for field in ("tests", "held", "passed_before"):
+    for field in ("tests", "held"):
         new[field] = {digested(name): value for name, value in old.get(field, {}).items()}
     if old.get("fixtures"):
         new["fixtures"] = {}

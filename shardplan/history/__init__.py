@@ -3,15 +3,11 @@
 from shardplan.history.builds import FILES_THAT_SHOW_A_COPY, Exclusion, in_build_order
 from shardplan.history.evidence import Evidence, Gathered, gather, gather_walls
 from shardplan.history.folder import FOLDER_SUFFIX, HistoryFolder, merged, require_steps
-from shardplan.history.formats import job_log, junit
-from shardplan.history.formats.base import TimingFile
-from shardplan.history.formats.claims_record import is_or_was_a_claims_record, read_claims_record
-from shardplan.history.formats.importer import Imported, Importer
-from shardplan.history.formats.manifest import is_manifest, manifests_in, read_manifest
-from shardplan.history.formats.outcomes import total_seconds
+from shardplan.history.formats import Imported, Importer, TimingFile, outcomes_in, recorded_in, total_seconds
 from shardplan.history.importing import ImportedFile, import_files
 from shardplan.history.job_files import SUFFIX
-from shardplan.history.logs.claims import ClaimResult, ClaimsRecord, SharedCommand
+from shardplan.history.logs.job_log import JobLog, read_job_log
+from shardplan.history.logs.legacy import is_manifest, is_or_was_a_claims_record, job_log, junit, manifests_in
 from shardplan.history.logs.log import Log, is_log_reply, read_log
 from shardplan.history.logs.log_claims import CLAIM_START
 from shardplan.history.logs.log_evidence import Report
@@ -20,9 +16,20 @@ from shardplan.history.logs.log_lines import MARKER_START, header_starts
 from shardplan.history.logs.log_script import scripts_of_log, step_that_ran
 from shardplan.history.logs.log_spans import Span, sections
 from shardplan.history.logs.log_stamps import has_timestamps, plain
-from shardplan.history.logs.manifest import MOST_SHARDS, Manifest
+from shardplan.history.logs.manifests import (
+    MOST_SHARDS,
+    ClaimResult,
+    ClaimsRecord,
+    Manifest,
+    SharedCommand,
+    read_claims_record,
+    read_manifest,
+)
+from shardplan.history.logs.parsing import day_in
 from shardplan.history.logs.pytest_output import Session, collected_ids
-from shardplan.history.logs.when import day_in
+from shardplan.history.logs.scan import ScannedLog, is_log, scan_log
+from shardplan.history.logs.scripts import step_of_log
+from shardplan.history.logs.sections import Section
 from shardplan.history.old_names import (
     Store,
     as_one_lane,
@@ -78,6 +85,7 @@ __all__ = [
     "Imported",
     "ImportedFile",
     "Importer",
+    "JobLog",
     "Log",
     "Manifest",
     "MeasuredBuild",
@@ -87,6 +95,8 @@ __all__ = [
     "Report",
     "RunPart",
     "Samples",
+    "ScannedLog",
+    "Section",
     "Session",
     "SharedCommand",
     "SharedTime",
@@ -109,6 +119,7 @@ __all__ = [
     "import_files",
     "in_build_order",
     "inventory",
+    "is_log",
     "is_log_reply",
     "is_manifest",
     "is_or_was_a_claims_record",
@@ -122,20 +133,25 @@ __all__ = [
     "measured_builds",
     "merged",
     "newest_builds",
+    "outcomes_in",
     "plain",
     "read_claims_record",
+    "read_job_log",
     "read_log",
     "read_manifest",
     "read_source",
     "recent_median",
     "recent_medians",
+    "recorded_in",
     "recorded_names",
     "require_steps",
     "same_path",
+    "scan_log",
     "scripts_of_log",
     "sections",
     "setup_samples",
     "state_of",
+    "step_of_log",
     "step_that_ran",
     "summed_by_file",
     "tests_seen_in_logs",

@@ -10,8 +10,7 @@ from shardplan.commands import selections
 from shardplan.errors import InputError
 from shardplan.history.builds import FILES_THAT_SHOW_A_COPY, names_in, tidied
 from shardplan.history.folder import HistoryFolder
-from shardplan.history.formats.importer import Importer
-from shardplan.history.formats.outcomes import total_seconds
+from shardplan.history.formats import Importer, total_seconds
 from shardplan.history.matching import Matcher
 from shardplan.history.paths import rivals
 from shardplan.history.records import read_path

@@ -9,7 +9,7 @@ from itertools import islice
 
 from shardplan.commands import calls_in, checkout, is_selected, selections
 from shardplan.history.builds import BuildRun, Builds, Origin, names_in
-from shardplan.history.formats.outcomes import total_seconds
+from shardplan.history.formats import total_seconds
 from shardplan.history.full_runs import allow_for_skips, has_imports_and_builds, yield_to_later_builds
 from shardplan.history.own_times import RunPart, keep_own_times, with_startup_apart
 from shardplan.history.paths import Speller, is_test_file, same_path

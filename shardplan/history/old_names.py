@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shardplan.history.builds import Exclusion, excluded_builds, in_build_order, tidied
 from shardplan.history.folder import HistoryFolder
-from shardplan.history.formats.importer import Imported, Importer
+from shardplan.history.formats import Imported, Importer
 from shardplan.history.records import BUILDS_USED, History, load_history, read_path
 from shardplan.history.times import CommandTimes
 from shardplan.history.units import NameTimes, StepHistory, UnitHistory

@@ -11,7 +11,7 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from shardplan.history.formats.outcomes import total_seconds
+from shardplan.history.formats import total_seconds
 from shardplan.history.times import RECENT_STARTUPS, CommandTimes, SharedTime, file_totals, recent_median
 from shardplan.model import Run, enclosing, file_of, is_within_a_file, with_file
 

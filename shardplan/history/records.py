@@ -4,7 +4,6 @@ A history folder may not fit in memory, so a step's jobs are read when they are 
 """
 
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,9 @@ from pathlib import Path
 
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
-from shardplan.files import read_chunks
 from shardplan.history.builds import Exclusion, excluded_builds, tidied
 from shardplan.history.folder import HistoryFolder, StoredStep, merged, require_steps, stored_steps
-from shardplan.history.formats import vllm_timings
-from shardplan.history.formats.claims_record import is_claims_record
-from shardplan.history.formats.importer import Importer
-from shardplan.history.formats.manifest import is_manifest
+from shardplan.history.formats import Importer
 from shardplan.history.job_files import MergeConflict
 from shardplan.history.walls import setup_samples
 from shardplan.model import Command, Job, Step, command_name, key_from_label
@@ -205,19 +200,7 @@ def read_path(path: Path, importer: Importer) -> tuple[str, Sequence[Record]]:
     """The one way in from a path. It gives the kind of thing that is there, and its records."""
     if steps := stored_steps(path):
         return "history", steps
-    if not path.is_dir():
-        return importer.read(path)
-    # Manifests and vLLM's timings come by the folder, since there is one for each job or step.
-    kind = "manifests"
-    jobs = []
-    for file in sorted(path.glob("*.json")):
-        head = next(read_chunks(file, sys.maxsize), b"")
-        if is_manifest(head) or is_claims_record(head):
-            jobs += importer.read(file).jobs
-        elif vllm_timings.starts_a_reply(head):
-            kind = vllm_timings.FORMAT.name
-            jobs += importer.read(file).jobs
-    return kind, jobs
+    return importer.read(path)
 
 
 def _fitting_queues(queues: list[str], named: str, device: str) -> list[str]:

@@ -1,11 +1,16 @@
-"""HTTP with retries. The token goes to the API's own origin and nowhere else."""
+"""HTTP with retries. The token goes to the API's own origin and nowhere else.
 
+Retries and redirects are done here. urllib3's retries do not cover a reply that is cut off, and would pass by `Pace`.
+requests reads all of a redirect's body, however long.
+"""
+
+import ipaddress
 import json
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
@@ -13,12 +18,12 @@ from shardplan import __version__
 from shardplan.errors import InputError, ServiceError
 from shardplan.files import MIB
 from shardplan.history.api.pace import Pace
-from shardplan.history.api.urls import is_safe_for_a_token, joined, origin_of
 
 DEFAULT_URL = "https://api.buildkite.com/v2"
 TOKEN_VARIABLE = "BUILDKITE_API_TOKEN"
 BACK_OFF_S = (0.5, 1.0, 2.0, 4.0)  # The pause before each further attempt.
 TIMEOUTS_S = (10.0, 60.0)  # To connect, and between two reads.
+_DEFAULT_PORTS = {"https": 443, "http": 80}
 _PAGE_SIZE = 100  # The most that Buildkite allows.
 
 # These keep a faulty server from holding us, or filling our memory, for ever.
@@ -63,7 +68,7 @@ class Client:
             problem = "holds a space or a special character" if self.token else "is not set"
             hint = "Set it to a token with read_builds and read_build_logs."
             raise InputError(f"{TOKEN_VARIABLE} {problem}", hint=hint)
-        if not is_safe_for_a_token(self.url):
+        if not _is_safe_for_a_token(self.url):
             hint = f"Such as {DEFAULT_URL}."
             raise InputError("must be an https URL, with no user name", place="--api-url", hint=hint)
         self.pace = Pace(on_wait)
@@ -86,9 +91,9 @@ class Client:
             yield from items
             if not next_link:
                 return
-            url = joined(url, str(next_link))
-            if origin_of(url) != origin_of(self.url):
-                message = f"its next page is on another host, {self._scrubbed(origin_of(url).host)}"
+            url = _joined(url, str(next_link))
+            if _origin_of(url) != _origin_of(self.url):
+                message = f"its next page is on another host, {self._scrubbed(_origin_of(url).host)}"
                 raise ServiceError(message, place=self.url, hint="The token was not sent there. Check --api-url.")
         raise ServiceError("its pages never end", place=self._shown(url), hint="Try again later.")
 
@@ -138,14 +143,14 @@ class Client:
         """Follows redirects. Once one has left the API's origin, no later request carries the token."""
         is_ours = True
         for _ in range(_MOST_REDIRECTS):
-            is_ours = is_ours and origin_of(url) == origin_of(self.url)
+            is_ours = is_ours and _origin_of(url) == _origin_of(self.url)
             reply = self._send(url, accept, is_ours=is_ours)
             if not reply.is_redirect:
                 if not is_ours and reply.status_code in (401, 403):
                     raise _TryAgain(f"its download link answered {reply.status_code}")
                 return reply
             reply.close()
-            url = joined(url, reply.headers["Location"])
+            url = _joined(url, reply.headers["Location"])
         raise _TryAgain("too many redirects")
 
     def _send(self, url: str, accept: str, *, is_ours: bool) -> requests.Response:
@@ -222,3 +227,43 @@ class Client:
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Redirects are ours to follow."""
+
+
+class _Origin(NamedTuple):
+    scheme: str
+    host: str  # Empty where the URL has no host that we can be sure of.
+    port: int | None
+
+
+def _origin_of(url: str) -> _Origin:
+    try:
+        parts = urlsplit(url)
+        port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    except ValueError:
+        return _Origin("", "", None)
+    # URL parsers disagree on the host where these characters appear.
+    if re.search(r"[@\\]", parts.netloc):
+        return _Origin(parts.scheme, "", port)
+    return _Origin(parts.scheme, parts.hostname or "", port)
+
+
+def _is_safe_for_a_token(url: str) -> bool:
+    scheme, host, _ = _origin_of(url)
+    if not host or "@" in url:
+        return False
+    return scheme == "https" or (scheme == "http" and _is_loopback(host))
+
+
+def _joined(url: str, link: str) -> str:
+    """Where a link in the reply to `url` leads. A broken link leads to no origin."""
+    try:
+        return urljoin(url, link)
+    except ValueError:
+        return "invalid:"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,29 +1,25 @@
-"""Brings the store up to date from Buildkite. What is stored is never downloaded again."""
+"""Brings the history up to date from Buildkite. What is stored is never downloaded again."""
 
 import dataclasses
 import json
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from shardplan.history.api.client import Forbidden, Unavailable
-from shardplan.history.api.job_reader import JobReader, is_report
-from shardplan.history.api.records import has_ended, record_of, step_key
-from shardplan.history.api.replies import ApiArtifact, ApiBuild, ApiJob
+from shardplan.history.api.client import Unavailable
+from shardplan.history.api.job_reader import DOWNLOADS_AT_ONCE, JobReader
 from shardplan.history.builds import Exclusion
 from shardplan.history.folder import HistoryFolder
+from shardplan.history.formats.builds import ApiBuild, ApiJob, has_ended, record_of, step_key
 from shardplan.history.job_files import MergeConflict
 from shardplan.model import Job
 
-DOWNLOADS_AT_ONCE = 4
 _QUEUED_AHEAD = 2 * DOWNLOADS_AT_ONCE  # So that builds of one job each still download side by side.
 _GIVE_UP_AFTER = 3  # Once this many logs have failed on every attempt, Buildkite is taken to be down.
-_WORK_PER_WRITE = 10  # So that rewriting a large store takes a tenth of the time at most.
+_WORK_PER_WRITE = 10  # So that rewriting a large history takes a tenth of the time at most.
 _SHORTEST_HIDDEN_TOKEN = 12  # A shorter token would match ordinary text.
 _JOB = TypeAdapter(Job)
 
@@ -45,11 +41,6 @@ class Fetched:
     failures: list[Unavailable] = field(default_factory=list)
 
 
-class _NewJob(NamedTuple):
-    record: Job
-    reply: ApiJob
-
-
 class Fetcher:
     def __init__(self, reader: JobReader, store: HistoryFolder, on_progress: Callable[[int, int], None]) -> None:
         self.reader = reader
@@ -60,7 +51,6 @@ class Fetcher:
         self._unsaved: list[Job] = []
         self._conflicts: dict[str, MergeConflict] = {}
         self._next_write = 0.0
-        self._may_read_artifacts = True
 
     def fetch(self, wanted: Wanted) -> Fetched:
         stored = {job.job: job for job in self.store.outlines() if job.source == "buildkite"}
@@ -77,9 +67,9 @@ class Fetcher:
             pending = [(build, self._new_jobs(build, wanted, stored)) for build in builds]
             total = sum(len(jobs) for _, jobs in pending)
             for build, jobs in pending:
-                reports = self._reports(build, [job.reply for job in jobs])
-                for record, reply in jobs:
-                    futures.append(pool.submit(self.reader.read, record, reply, reports[reply.id]))
+                reports = self.reader.reports(build.number, [job for _, job in jobs])
+                for record, job in jobs:
+                    futures.append(pool.submit(self.reader.timed, record, job, reports[job.id]))
                 self._take_until(futures, _QUEUED_AHEAD, total)
             self._take_until(futures, 0, total)
         except BaseException:
@@ -92,7 +82,7 @@ class Fetcher:
             self._save()
         return self.result
 
-    def _new_jobs(self, build: ApiBuild, wanted: Wanted, stored: dict[str, Job]) -> list[_NewJob]:
+    def _new_jobs(self, build: ApiBuild, wanted: Wanted, stored: dict[str, Job]) -> list[tuple[Job, ApiJob]]:
         if any(rule.covers(record_of(build, ApiJob(), "")) for rule in wanted.exclusions):
             return []
         only_step = wanted.steps[0] if len(wanted.steps) == 1 else ""
@@ -102,12 +92,13 @@ class Fetcher:
             self.result.keys.add(key)
             if key in self._conflicts or (wanted.steps and key not in wanted.steps):
                 continue
-            if job.id not in stored:
-                stored[job.id] = record_of(build, job, key)
-                found.append(_NewJob(stored[job.id], job))
-                continue
-            self.result.known += 1
-            self._update(stored[job.id], record_of(build, job, key))
+            record = record_of(build, job, key)
+            if job.id in stored:
+                self.result.known += 1
+                self._update(stored[job.id], record)
+            else:
+                stored[job.id] = record
+                found.append((record, job))
         return found
 
     def _update(self, stored: Job, listed: Job) -> None:
@@ -120,19 +111,6 @@ class Fetcher:
         )
         if updated != stored:
             self._unsaved.append(dataclasses.replace(updated, runs=[]))
-
-    def _reports(self, build: ApiBuild, jobs: list[ApiJob]) -> dict[str, list[ApiArtifact]]:
-        """The artifacts that hold times, by their job's id."""
-        by_job: dict[str, list[ApiArtifact]] = defaultdict(list)
-        if not jobs or not self._may_read_artifacts:
-            return by_job
-        try:
-            for artifact in filter(is_report, self.api.artifacts(build.number, jobs)):
-                by_job[artifact.job_id].append(artifact)
-        except Forbidden:
-            self._may_read_artifacts = False
-            self.reader.warn("the token lacks the read_artifacts scope, so JUnit reports are left out")
-        return by_job
 
     def _take_until(self, futures: list[Future[Job]], left: int, total: int) -> None:
         """Takes finished downloads until at most `left` are under way."""
@@ -161,7 +139,7 @@ class Fetcher:
         self._next_write = time.monotonic() + (time.monotonic() - started) * _WORK_PER_WRITE
 
     def _without_token(self, job: Job) -> Job:
-        """A command or a test's id may hold the token, and the store goes into git."""
+        """A command or a test's id may hold the token, and the history goes into git."""
         text = json.dumps(dataclasses.asdict(job))
         token = json.dumps(self.api.client.token)[1:-1]
         if len(token) < _SHORTEST_HIDDEN_TOKEN or token not in text:

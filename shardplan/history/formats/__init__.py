@@ -1,4 +1,8 @@
-"""The kinds of file that hold timings.
+"""Turns a file of any kind that holds times into job records. `importer.FORMATS` lists the kinds."""
 
-To add a kind, add one module here that defines `FORMAT`, a `base.Format`.
-"""
+from shardplan.history.formats.importer import Imported, Importer, outcomes_in
+from shardplan.history.formats.job_files import recorded_in
+from shardplan.history.formats.report import total_seconds
+from shardplan.history.formats.source import TimingFile
+
+__all__ = ["Imported", "Importer", "TimingFile", "outcomes_in", "recorded_in", "total_seconds"]

@@ -1,17 +1,39 @@
-"""Finds the header and the rows of a CSV file, also as spreadsheets and people save it."""
+"""Reads the header, rows and cells of a CSV file, also as spreadsheets and people save it."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 from shardplan.errors import InputError
-from shardplan.history.formats.base import TimingFile
+from shardplan.history.formats.source import TimingFile
+from shardplan.history.formats.times import Times
+from shardplan.history.logs.parsing import commit_in, day_in
+from shardplan.model import State
 
 _HEADER_WITHIN_LINES = 30  # Room for a title and notes above the table.
 _DELIMITERS = ",;\t|"
 _LIKE_JSON = re.compile(r'\{|\[\s*[\[{"\]]')
+_BUILD_NUMBER = re.compile(r"#?(\d+)(?:[.,]0+)?")  # A spreadsheet may save 101 as 101.0.
+_GROUPED = re.compile(r"\d{1,3}([ .,']\d{3})+")  # 62,613. A build's number is whole, so the mark is not decimal.
+_STATES: dict[str, State] = {
+    **dict.fromkeys(["", "passed", "pass"], "passed"),
+    **dict.fromkeys(["failed", "fail", "broken", "error", "softfail", "softfailed"], "failed"),
+    **dict.fromkeys(["canceled", "cancelled", "canceling", "skipped", "expired"], "canceled"),
+    **dict.fromkeys(["timedout", "timeout", "timingout"], "timed_out"),
+}
+_WHEN_EMPTY = {
+    "step": "count for --step, or else for any step",
+    "build": "count as another build",
+    "shard": "count as an unsharded job",
+    "queue": "count for no queue of their own",
+    "state": "count as passed",
+    "wall_seconds": "give no wall",
+}
+
+_Meaning = TypeVar("_Meaning")
 
 
 class Layout(NamedTuple):
@@ -21,71 +43,147 @@ class Layout(NamedTuple):
     time_columns: tuple[str, ...]
     other_columns: tuple[str, ...]
 
+    def header_in(self, text: str) -> tuple[int, str] | None:
+        """The number of lines above the header, and its delimiter."""
+        for lines_above, line in enumerate(text[:65536].splitlines()[:_HEADER_WITHIN_LINES]):
+            for delimiter in _DELIMITERS:
+                names = {_column_name(cell) for cell in line.split(delimiter)}
+                if self.name_column in names and names.intersection(self.time_columns):
+                    return lines_above, delimiter
+        return None
+
+    def fits(self, file: TimingFile) -> bool:
+        return bool(self.header_in(file.opening)) and not _LIKE_JSON.match(file.opening)
+
 
 UNIT_TIMES = Layout(
     "unit", ("seconds", "minutes"), ("step", "build", "kind", "shard", "queue", "agent", "state", "source")
 )
 
 
-class Header(NamedTuple):
-    lines_above: int
-    delimiter: str
-    layout: Layout
-
-
 class Row(NamedTuple):
     place: str
+    line: int
     cells: dict[str, str]  # By the column's name.
 
     def get(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def choice(self, column: str, known: dict[str, _Meaning], names: str) -> _Meaning:
+        given = self.get(column)
+        word = given if given in known else re.sub(r"[-_ ]", "", given.lower())
+        if word not in known:
+            raise InputError(f"unknown {column} {given!r}", place=self.place, hint=f"Write {names}.")
+        return known[word]
 
-def has_header(file: TimingFile, layout: Layout) -> bool:
-    return find_header(file.opening, layout) is not None and not _LIKE_JSON.match(file.opening)
+    @property
+    def state(self) -> State:
+        return self.choice("state", _STATES, "passed, failed, canceled or timed_out")
+
+    @property
+    def build(self) -> str:
+        text = unicodedata.normalize("NFKC", self.get("build"))
+        if re.fullmatch(r"\d{1,3}[.,]000", text):
+            hint = "Write it with digits alone."
+            raise InputError(f"the build {text!r} could mean thousands or a decimal", place=self.place, hint=hint)
+        if _GROUPED.fullmatch(text):
+            text = re.sub(r"\D", "", text)
+        number = _BUILD_NUMBER.fullmatch(text)
+        return number[1] if number else self.get("build")
 
 
-def header_of(file: TimingFile, layout: Layout) -> Header:
-    # It is sought in the whole text, since the file's opening leaves out any empty lines above it.
-    header = find_header(file.text, layout)
-    if header is None:
-        hint = f"Put one with `{layout.name_column}` and `{layout.time_columns[0]}` near the top."
-        raise InputError("has no header that we know", place=f"{file.name}:1", hint=hint)
-    return header
+class Table:
+    """Iterate over it once, to the end, before using any of its times."""
 
+    def __init__(self, file: TimingFile, layout: Layout, warn: Callable[[str], None]) -> None:
+        # The header is sought in the whole text, since the file's opening leaves out any empty lines above it.
+        header = layout.header_in(file.text)
+        if header is None:
+            hint = f"Put one with `{layout.name_column}` and `{layout.time_columns[0]}` near the top."
+            raise InputError("has no header that we know", place=file.place(1), hint=hint)
+        self._lines_above, self._delimiter = header
+        self._file = file
+        self._layout = layout
+        self._warn = warn
+        self._columns_warned_of: set[str] = set()
+        # Spreadsheets part cells with semicolons where the comma is decimal, but people do so anywhere.
+        self._times = Times(file, warn, usual_mark="" if self._delimiter == ";" else ".")
 
-def find_header(text: str, layout: Layout = UNIT_TIMES) -> Header | None:
-    for lines_above, line in enumerate(text[:65536].splitlines()[:_HEADER_WITHIN_LINES]):
-        for delimiter in _DELIMITERS:
-            names = {_column_name(cell) for cell in line.split(delimiter)}
-            if layout.name_column in names and names.intersection(layout.time_columns):
-                return Header(lines_above, delimiter, layout)
-    return None
+    def __iter__(self) -> Iterator[Row]:
+        """The rows less any totals. A cell that is empty where other rows fill it may have been lost, or merged."""
+        filled: set[str] = set()
+        first_empty: dict[str, str] = {}
+        for row in self._rows():
+            if self._is_total(row):
+                continue
+            for column in _WHEN_EMPTY:
+                if row.get(column):
+                    filled.add(column)
+                else:
+                    first_empty.setdefault(column, row.place)
+            yield row
+        for column, place in first_empty.items():
+            if column in filled:
+                self._warn(f"{place}: the row has no {column}, though others do; such rows {_WHEN_EMPTY[column]}")
+        self._times.finish()
 
+    def seconds(self, row: Row, column: str = "") -> float | None:
+        """With no `column`, it is `seconds` or `minutes`. None stands for an impossible time, which is left out."""
+        if not column:
+            in_minutes = "seconds" not in row.cells or (row.get("minutes") and not row.get("seconds"))
+            column = "minutes" if in_minutes else "seconds"
+        if not row.get(column):
+            raise InputError(f"the row has no {column}", place=row.place, hint="Fill the cell in, or remove the row.")
+        unit_s = 60 if column == "minutes" else 1
+        return self._times.take(row.get(column), row.get("unit") or column, row.line, unit_s=unit_s)
 
-def read_rows(text: str, name: str, header: Header) -> Iterator[Row]:
-    """The rows that hold data. Empty rows, comments and repeats of the header are skipped."""
-    lines = io.StringIO(text, newline=None)
-    for _ in range(header.lines_above):
-        lines.readline()
-    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    # A file that stops in mid-line may have lost the end of its last row.
-    unfinished_at = None if text.endswith(("\n", "\r")) else len(lines.getvalue())
-    has_rows = False
-    try:
-        columns = _Columns(next(reader, []), header.layout, f"{name}:{header.lines_above + 1}")
-        for raw in reader:
-            place = f"{name}:{header.lines_above + reader.line_num}"
-            cells = [cell.strip() for cell in raw]
-            if columns.holds_data(cells):
-                columns.check_width(cells, place, may_be_cut=lines.tell() == unfinished_at)
-                has_rows = True
-                yield Row(place, dict(zip(columns.names, cells, strict=False)))
-    except (csv.Error, ValueError) as error:
-        place = f"{name}:{header.lines_above + reader.line_num}"
-        raise InputError(f"is not valid CSV ({error})", place=place, hint="Look for an unclosed quote.") from error
-    if not has_rows:
-        raise InputError("has a header and no rows", place=f"{name}:{header.lines_above + 1}", hint="Export it again.")
+    def commit(self, row: Row) -> str:
+        return self._if_readable(row, "commit", commit_in, "as git's hash")
+
+    def date(self, row: Row) -> str:
+        return self._if_readable(row, "date", day_in, "as 2026-03-09")
+
+    def _if_readable(self, row: Row, column: str, read: Callable[[str], str], form: str) -> str:
+        """A cell that cannot be read is left out, with one warning for its column."""
+        text = row.get(column)
+        if not text:
+            return ""
+        value = read(text)
+        if not value and column not in self._columns_warned_of:
+            self._columns_warned_of.add(column)
+            self._warn(f"{row.place}: the {column} {text[:60]!r} is left out, with any like it; write it {form}")
+        return value
+
+    def _is_total(self, row: Row) -> bool:
+        """Whether it is the row of sums that a spreadsheet puts under a table."""
+        first_cell = next(filter(None, row.cells.values()), "")
+        return first_cell.lower() in ("total", "sum") and not (row.get("build") and row.get(self._layout.name_column))
+
+    def _rows(self) -> Iterator[Row]:
+        """Empty rows, comments and repeats of the header are skipped."""
+        lines = io.StringIO(self._file.text, newline=None)
+        for _ in range(self._lines_above):
+            lines.readline()
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        # A file that stops in mid-line may have lost the end of its last row.
+        unfinished_at = None if self._file.text.endswith(("\n", "\r")) else len(lines.getvalue())
+        headers_place = self._file.place(self._lines_above + 1)
+        has_rows = False
+        try:
+            columns = _Columns(next(reader, []), self._layout, headers_place)
+            for raw in reader:
+                line = self._lines_above + reader.line_num
+                cells = [cell.strip() for cell in raw]
+                if columns.holds_data(cells):
+                    place = self._file.place(line)
+                    columns.check_width(cells, place, may_be_cut=lines.tell() == unfinished_at)
+                    has_rows = True
+                    yield Row(place, line, dict(zip(columns.names, cells, strict=False)))
+        except (csv.Error, ValueError) as error:
+            place = self._file.place(self._lines_above + reader.line_num)
+            raise InputError(f"is not valid CSV ({error})", place=place, hint="Look for an unclosed quote.") from error
+        if not has_rows:
+            raise InputError("has a header and no rows", place=headers_place, hint="Export it again.")
 
 
 class _Columns:

@@ -1,20 +1,91 @@
 """Reads any importable file, with the first format that recognises it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from shardplan import discovery
 from shardplan.errors import InputError
-from shardplan.history.formats.base import Context, Format, TimingFile
-from shardplan.history.formats.job_log import no_timestamps
-from shardplan.history.logs.json_text import parse_json
-from shardplan.model import Job, job_name_in
+from shardplan.history.formats import (
+    builds,
+    job_files,
+    job_tables,
+    json_reports,
+    junit,
+    time_tables,
+    unit_table,
+    vllm_timings,
+)
+from shardplan.history.formats.csv_rows import UNIT_TIMES
+from shardplan.history.formats.report import Report, jobs_of_report
+from shardplan.history.formats.source import Context, TimingFile
+from shardplan.history.logs.job_log import printed_tests
+from shardplan.history.logs.manifests import read_manifest
+from shardplan.history.logs.parsing import parse_json
+from shardplan.history.logs.scan import scan_log
+from shardplan.model import Job, is_within_a_file, job_name_in
 
 _LIKE_A_LOG = re.compile(r"(?m)^(~~~ |\+\+\+ )|= test session starts =")
 _COMPRESSED = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ")
+
+
+class Format(NamedTuple):
+    name: str  # What `import` calls a file that it has read.
+    description: str  # How it appears in the list of what can be imported.
+    recognise: Callable[[TimingFile], bool]  # By the content, never by the file's name.
+    read: Callable[[TimingFile, Context], list[Job] | Report]  # Raises InputError for a damaged file.
+    source: str = ""  # What the history calls a report of this format.
+
+
+# They are tried in this order.
+FORMATS = (
+    Format("job log", "a Buildkite job log", job_files.is_timed_log, job_files.jobs_of_log),
+    Format("manifest", "a manifest", job_files.is_manifest, job_files.jobs_of_manifest),
+    Format("claims record", "a claims record", job_files.is_claims_record, job_files.jobs_of_claims_record),
+    Format("JUnit", "JUnit XML", junit.is_xml, junit.read_junit, "junit"),
+    Format(
+        "pytest-reportlog",
+        "pytest-reportlog's lines",
+        json_reports.is_reportlog,
+        json_reports.read_reportlog,
+        "pytest-reportlog",
+    ),
+    Format("vLLM timings", "vLLM's timings", vllm_timings.is_reply, vllm_timings.read_reply),
+    Format("saved build", "a saved Buildkite build", builds.is_saved_build, builds.read_saved_build),
+    Format("CTRF", "CTRF", json_reports.is_ctrf, json_reports.read_ctrf, "ctrf"),
+    Format("go test events", "`go test -json` output", json_reports.is_go_test, json_reports.read_go_test, "go test"),
+    Format(
+        "pytest-json-report",
+        "pytest-json-report's JSON",
+        json_reports.is_pytest_json,
+        json_reports.read_pytest_json,
+        "pytest-json-report",
+    ),
+    Format("JSON report", ".test_durations", time_tables.is_test_durations, time_tables.read_test_durations, "json"),
+    Format(
+        "JSON report", "test-collector JSON", json_reports.is_collector_json, json_reports.read_collector_json, "json"
+    ),
+    Format("JSON report", "nested timing JSON", time_tables.is_nested_times, time_tables.read_nested_times, "json"),
+    Format(
+        "runtime log",
+        "parallel_tests' runtime log",
+        time_tables.is_runtime_log,
+        time_tables.read_runtime_log,
+        "runtime log",
+    ),
+    Format(
+        "durations table",
+        "pytest's --durations table",
+        time_tables.is_durations_table,
+        time_tables.read_durations_table,
+        "durations table",
+    ),
+    Format("job table", "CSV with `job` and `wall_seconds`", job_tables.JOB_TIMES.fits, job_tables.read_job_table),
+    Format("job table", "CSV of jobs as `NAME @QUEUE`", job_tables.has_jobs_as_units, job_tables.read_jobs_as_units),
+    Format("CSV", "CSV with `unit` and `seconds`", UNIT_TIMES.fits, unit_table.read_unit_table),
+)
+_HINT = f"Name {', '.join(known.description for known in FORMATS[:-1])}, or {FORMATS[-1].description}."
 
 
 class Imported(NamedTuple):
@@ -22,22 +93,48 @@ class Imported(NamedTuple):
     jobs: list[Job]
 
 
-@cache
-def all_formats() -> tuple[Format, ...]:
-    return tuple(discovery.members("shardplan.history.formats", "FORMAT"))
-
-
 class Importer(Context):
     def read(self, path: Path) -> Imported:
-        file = TimingFile(path)
+        """Manifests and vLLM's timings also come by the folder, since there is one for each job or step."""
+        if not path.is_dir():
+            return self._read(TimingFile(path))
+        kind = "manifests"
+        jobs = []
+        for file in map(TimingFile, sorted(path.glob("*.json"))):
+            if job_files.is_manifest(file) or job_files.is_claims_record(file):
+                jobs += self._read(file).jobs
+            elif vllm_timings.starts_a_reply(file.head):
+                kind, replied = self._read(file)
+                jobs += replied
+        return Imported(kind, jobs)
+
+    def _read(self, file: TimingFile) -> Imported:
         if not file.opening:
-            raise InputError("is empty", place=path, hint=_hint())
+            raise InputError("is empty", place=file.path, hint=_HINT)
         if file.head.startswith(_COMPRESSED):
-            raise InputError("is compressed, or a workbook", place=path, hint="Unpack it, or save it as CSV.")
-        for known in all_formats():
-            if known.recognise(file):
-                return Imported(known.name, list(map(_under_its_step, known.read(file, self))))
-        raise _unknown_kind(file)
+            raise InputError("is compressed, or a workbook", place=file.path, hint="Unpack it, or save it as CSV.")
+        known = next((known for known in FORMATS if known.recognise(file)), None)
+        if known is None:
+            raise _unknown_kind(file)
+        if known.source:
+            file.hold()  # A report is known by its digest, so its reader must not use it up.
+        jobs = known.read(file, self)
+        if isinstance(jobs, Report):
+            jobs = jobs_of_report(jobs, file, self, known.source)
+        return Imported(known.name, list(map(_under_its_step, jobs)))
+
+
+def outcomes_in(file: TimingFile) -> dict[str, bool]:
+    """Each test id in a JUnit report, a manifest or the output of `pytest -v`, and whether it was only ever skipped."""
+    if junit.is_xml(file):
+        outcomes = [(case.test, case.outcome == "skipped") for case in junit.cases_in(file)]
+    elif job_files.is_manifest(file):
+        results = read_manifest(file.text, file.name).tests
+        outcomes = [(name, result.outcome in ("skipped", "not run")) for name, result in results.items()]
+    else:
+        return printed_tests(scan_log([file.hold()], file.path))
+    ran = {name for name, is_skipped in outcomes if not is_skipped}
+    return {name: name not in ran for name, _ in outcomes if is_within_a_file(name)}
 
 
 def _under_its_step(job: Job) -> Job:
@@ -46,17 +143,11 @@ def _under_its_step(job: Job) -> Job:
     return replace(job, step=name.step, shard=name.shard, shards=name.shards) if name else job
 
 
-def _hint() -> str:
-    *others, last = [known.description for known in all_formats()]
-    return f"Name {', '.join(others)}, or {last}."
-
-
 def _unknown_kind(file: TimingFile) -> InputError:
     """Says what the file seems to be, since that tells the user what to do."""
-    first_line = f"{file.name}:1"
     if file.opening.startswith(("{", "[")):
         parse_json(file.text, file.name)  # Broken JSON is refused here, with its line.
-        return InputError("is JSON of no kind that we know", place=first_line, hint=_hint())
+        return InputError("is JSON of no kind that we know", place=file.place(1), hint=_HINT)
     if _LIKE_A_LOG.search(file.opening):
-        return no_timestamps(file)
-    return InputError("has no header or content that we know", place=first_line, hint=_hint())
+        return job_files.no_timestamps(file)
+    return InputError("has no header or content that we know", place=file.place(1), hint=_HINT)

@@ -1,20 +1,26 @@
-"""JUnit XML, as pytest and other runners write it."""
+"""JUnit XML, as pytest and other runners write it: each test's time, and whose the time outside the tests is."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from shardplan.commands import outermost_class
 from shardplan.errors import InputError
-from shardplan.history.formats.base import Context, Format, TimingFile
 from shardplan.history.formats.junit_xml import Case, Suite, read_suites
-from shardplan.history.formats.outcomes import Record, run_of, with_session
-from shardplan.history.formats.seconds import Times
-from shardplan.history.formats.subtests import GO_TEST, without_subtests
-from shardplan.history.logs.when import day_in
-from shardplan.model import MAX_SECONDS, Job, Run, file_of, parse
+from shardplan.history.formats.report import (
+    GO_TEST,
+    Record,
+    Report,
+    run_of,
+    wall_if_side_by_side,
+    with_session,
+    without_subtests,
+)
+from shardplan.history.formats.source import Context, TimingFile
+from shardplan.history.formats.times import Times
+from shardplan.history.logs.parsing import day_in
+from shardplan.history.paths import outermost_class
+from shardplan.model import MAX_SECONDS, Run, file_of, parse
 
 # pytest counts a subtest's time twice, and people edit reports. So a test may be listed as longer than its suite,
 # and its time is impossible only past this many times the suite's, plus a minute.
@@ -32,41 +38,45 @@ class _Tally(NamedTuple):
     startup_s: float  # What one session spent outside its cases.
 
 
-def read_junit(chunks: Iterable[bytes], name: str, warn: Callable[[str], None] = lambda _: None) -> Run:
-    return _run_of(read_suites(chunks, name), name, warn)
+def is_xml(file: TimingFile) -> bool:
+    """Other XML is taken too, so that its message can name its root element."""
+    return file.opening.startswith("<")
 
 
-def _run_of(suites: list[Suite], name: str, warn: Callable[[str], None]) -> Run:
-    cases = list(chain.from_iterable(suite.cases for suite in suites))
-    untimed = [case for case in cases if not case.time and case.outcome != "skipped"]
+def cases_in(file: TimingFile) -> list[Case]:
+    return [case for suite in read_suites(file) for case in suite.cases]
+
+
+def read_junit(file: TimingFile, context: Context) -> Report:
+    suites = read_suites(file)
+    first_day = min(filter(None, (day_in(suite.attributes.get("timestamp", "")) for suite in suites)), default="")
+    cases = [case for suite in suites for case in suite.cases]
     if cases and not any(case.time for case in cases):
-        raise InputError("has no test case with a `time`", place=name, hint="Have the runner record times.")
+        raise InputError("has no test case with a `time`", place=file.name, hint="Have the runner record times.")
+    untimed = next((case for case in cases if not case.time and case.outcome != "skipped"), None)
     if untimed:
-        warn(f"{untimed[0].place}: left out {untimed[0].test[:200]}, which has no `time`, and any like it")
-    times = Times(warn, most_left_out=1.0)  # A report is refused only if it has no other time.
+        context.warn(f"{file.place(untimed.line)}: left out {untimed.test[:200]}, which has no `time`, and any like it")
+
+    times = Times(file, context.warn)
     beyond_cases: dict[str, float] = defaultdict(float)
     tally = _tally(suites[0], times, beyond_cases)
-    times.finish()
-    run = run_of(without_subtests(tally.records), name)
+    times.finish(most_left_out=1.0)  # A report is refused only if it has no other time.
+    run = run_of(without_subtests(tally.records), file)
     if untimed or not times.are_all_kept:
         # The time of a test that has none must not pass for start-up.
-        return replace(with_session(run, tally.seconds), startup_s=None)
+        return Report(replace(run, wall_s=wall_if_side_by_side(run, tally.seconds)), first_day)
 
     _add_files(run, beyond_cases)
-    run = with_session(run, tally.seconds)
+    run = with_session(run, times, tally.seconds)
     if run.startup_s:
         # The rest was paid by other sessions, or by files that failed.
         run = replace(run, startup_s=round(min(run.startup_s, tally.startup_s), 3) or None)
-    return run
-
-
-def read_cases(chunks: Iterable[bytes], name: str) -> list[Case]:
-    return list(chain.from_iterable(suite.cases for suite in read_suites(chunks, name)))
+    return Report(run, first_day)
 
 
 def _tally(suite: Suite, times: Times, beyond_cases: dict[str, float]) -> _Tally:
     """Where a suite holds one file, class or package, its time outside its cases goes to that, in `beyond_cases`."""
-    suite_s = times.in_text(suite.attributes.get("time", ""), lambda: suite.place)
+    suite_s = times.in_text(suite.attributes.get("time", ""), suite.name, suite.line)
     if suite_s is not None and not 0 < suite_s <= MAX_SECONDS:
         suite_s = None
     own = _records(suite, suite_s, times)
@@ -100,7 +110,7 @@ def _attempts(case: Case, times: Times, longest_s: float) -> list[Record]:
         return [Record(case.test, "skipped", 0.0)] if case.outcome == "skipped" else []
     records = []
     for number, written in enumerate([*case.failed_attempts, case.time]):
-        seconds = times.take(written, case.test, lambda: case.place, longest_s=longest_s)
+        seconds = times.take(written, case.test, case.line, longest_s=longest_s)
         if seconds is not None:
             records.append(Record(case.test, "failed" if number < len(case.failed_attempts) else case.outcome, seconds))
     return records
@@ -130,18 +140,3 @@ def _add_files(run: Run, beyond_cases: dict[str, float]) -> None:
     for file, seconds in beyond_cases.items():
         if abs(seconds) > _FILE_DIFFERS_S and file not in failed:
             run.tests[file] = min(max(round(in_cases[file] + seconds, 6), 0.0), MAX_SECONDS)
-
-
-def _recognise(file: TimingFile) -> bool:
-    # Other XML is taken too, so that its message can name its root element.
-    return file.opening.startswith("<")
-
-
-def _read(file: TimingFile, context: Context) -> list[Job]:
-    suites = read_suites([file.data.lstrip()], file.name)
-    days = [day_in(suite.attributes.get("timestamp", "")) for suite in suites]
-    first_day = min(filter(None, days), default="")
-    return context.jobs_of_report(file, _run_of(suites, file.name, context.warn), "junit", first_day)
-
-
-FORMAT = Format("JUnit", "JUnit XML", precedence=20, recognise=_recognise, read=_read)

@@ -1,1 +1,4 @@
-"""Reads what Buildkite keeps of a job: its log, and the replies of its API."""
+"""Reads what a job leaves: its log, its manifests and its claims record.
+
+A log passes through `lines`, `scan`, `sections` and `job_log`, in that order.
+"""

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode
-from shardplan.history.logs.json_text import parse_json
 from shardplan.history.logs.log_claims import CLAIM_START, LogClaims
 from shardplan.history.logs.log_evidence import LogEvidence
 from shardplan.history.logs.log_lines import MARKER_START, LogLines, header_starts
+from shardplan.history.logs.parsing import parse_json
 from shardplan.history.logs.pytest_output import (
     MAX_IDS,
     DurationsTable,

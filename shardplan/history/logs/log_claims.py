@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardplan.history.logs.claims import ClaimResult
+from shardplan.history.logs.manifests import ClaimResult
 
 CLAIM_START = "shardplan claim "
 

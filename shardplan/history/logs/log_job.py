@@ -9,7 +9,7 @@ from shardplan.config import StepSettings
 from shardplan.history.logs.log import Log, PrintedTable
 from shardplan.history.logs.log_script import fitting_script
 from shardplan.history.logs.log_spans import Span, find_shard, find_spans
-from shardplan.history.logs.when import day_at
+from shardplan.history.logs.parsing import day_at
 from shardplan.model import Command, Job, Run, State
 from shardplan.pipeline import Script
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shardplan.commands import calls_in, respell
+from shardplan.commands import calls_in
 from shardplan.config import Settings, StepSettings
 from shardplan.history.logs.log import Header, Log
 from shardplan.history.logs.pytest_output import Session
+from shardplan.history.paths import respell
 from shardplan.model import Command, Entry, Step, command_name, file_of
 from shardplan.pipeline import Script, is_only_a_launcher, preview, read_script, scripts_of
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shardplan.history.logs.log import scan_log
+from shardplan.history import scan_log
 from tests.harness import script_of
 from tests.logs import EPOCH, echo, log_of, run_stamped, session, stamp, vllm_header, vllm_script
 
@@ -32,7 +32,7 @@ def vllm_log(commands, seconds, wrap="{}", tail=()):
 def test_the_real_vllm_log(project, shared_data):
     path = shared_data / "logs" / "vllm_elastic_ep_failed.log"
     log = scan_log([path.read_bytes()], path)
-    assert round(log.headers[0].time - log.first, 1) == 14.1
+    assert round(log.parts[1].start - log.first, 1) == 14.1
     assert round(log.sessions[0].start - log.first, 1) == 31.0
     step, samples = imported(project, path.read_bytes())
     assert step["setup_s"] == [pytest.approx(14.1, abs=0.05)]

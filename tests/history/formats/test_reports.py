@@ -66,6 +66,17 @@ def test_a_bad_file_is_named_with_its_line_and_nothing_is_stored(project, text, 
     assert not (project.root / "timing_data").exists()
 
 
+def test_the_refusal_of_an_unknown_file_names_every_format(project):
+    hint = (
+        "Name a Buildkite job log, a manifest, a claims record, JUnit XML, pytest-reportlog's lines, vLLM's timings, "
+        "a saved Buildkite build, CTRF, `go test -json` output, pytest-json-report's JSON, "
+        ".test_durations, test-collector JSON, nested timing JSON, parallel_tests' runtime log, "
+        "pytest's --durations table, CSV with `job` and `wall_seconds`, "
+        "CSV of jobs as `NAME @QUEUE`, or CSV with `unit` and `seconds`."
+    )
+    assert hint in project.error("import", project.write("report", "nonsense"))
+
+
 def test_a_file_over_the_limit_is_refused_unread(project):
     with project.write("huge.xml", "<testsuite>").open("r+b") as file:
         file.truncate(3 * 2**30)

@@ -79,10 +79,10 @@ def test_a_reply_of_no_known_step_lends_no_set_up_to_others(project):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (reply({"file": "a.py", "observedMs": -1}), "files[0]: -1 is not a time"),
+        (reply({"file": "a.py", "observedMs": -1}), "files.0.observedMs: -1 is not a time"),
         (reply({"file": "a.py", "observedMs": True}), "True is not a time"),
-        (reply({"file": "a.py", "observedMs": 1, "tests": [7]}), "files[0].tests[0]: has no `nodeid`"),
-        (reply(None), "has no `file`"),
+        (reply({"file": "a.py", "observedMs": 1, "tests": [7]}), "is not vLLM's timings (files.0.tests.0: "),
+        (reply(None), "is not vLLM's timings (files.0: "),
         ('{"number": "x", "jobs": []}', "is not a build"),
         (HEADER + "ci,1,A,q,passed,soon,\n", "bad:2: 'soon' is not a time"),
         (HEADER + "ci,1,,q,passed,5,\n", "bad:2: the row names no job"),
