@@ -14,7 +14,7 @@ from shardplan.history.logs.manifests import Manifest
 from shardplan.history.logs.pytest_output import Session
 from shardplan.history.logs.scan import Opener, Part, ScannedLog
 from shardplan.history.paths import respell
-from shardplan.model import Command, file_of
+from shardplan.model import Command, Entry, file_of
 from shardplan.pipeline import Script
 
 _INSTANT_COMMANDS = ("export ", "cd ", "set ", "unset ", "echo ")
@@ -65,7 +65,7 @@ class Section:
 
 def find_sections(log: ScannedLog, script: Script | None, shard: int | None) -> list[Section]:
     """Those of the test commands that this shard ran, in order."""
-    if script is None and log.opener < Opener.MARKER:
+    if script is None and not log.opener:
         return [_of_a_session(session) for session in log.sessions]
     script = script or Script((), stops_at_failure=False)
     if script.shares and log.opener < Opener.MARKER:
@@ -74,7 +74,7 @@ def find_sections(log: ScannedLog, script: Script | None, shard: int | None) -> 
     for part, commands in _commands_by_part(log, script, shard):
         end = max(log.end_of_commands, part.start) if part.end is None else part.end
         found = _sections_in(part, commands, end, log.commands_begin)
-        if found and (part.command_id or (part.number and len(script.entries[part.number - 1].commands) < 2)):
+        if found and (part.command_id or (part.number and len(_entry_of(part, script).commands) < 2)):
             own = next((section for section in found if section.command), found[0])
             own.printed_id = part.command_id
             own.status = part.claim.status if part.claim else None
@@ -120,7 +120,7 @@ def _commands_by_part(log: ScannedLog, script: Script, shard: int | None) -> Ite
         yield parts[0], commands
     elif log.opener is Opener.HEADER:
         for part in parts:
-            entry = script.entries[part.number - 1]
+            entry = _entry_of(part, script)
             # A session under a lone command's header shows that it ran, even if its guard names another shard.
             is_shown = len(entry.commands) == 1 and part.sessions
             own = [command for command in entry.commands if is_shown or _is_on(command, shard)]
@@ -133,6 +133,11 @@ def _commands_by_part(log: ScannedLog, script: Script, shard: int | None) -> Ite
         for part in parts:
             if part.claim and part.claim.runs:
                 yield part, [by_id[part.command_id]] if part.command_id in by_id else []
+
+
+def _entry_of(part: Part, script: Script) -> Entry:
+    """It has no commands where no script fits the log."""
+    return script.entries[part.number - 1] if script.entries else Entry("", line=0)
 
 
 def _commands_by_marker(
