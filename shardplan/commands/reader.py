@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from shardplan.commands import shell
-from shardplan.commands.effects import StepShell
-from shardplan.commands.runners import calls_in
-from shardplan.commands.runners.pytest import without_foreign_flags
-from shardplan.commands.safety.coverage import is_coverage_report
-from shardplan.commands.safety.hooks import as_hooks_leave_it
-from shardplan.commands.safety.inside import selections_inside
-from shardplan.commands.safety.reaching import route_of
+from shardplan.commands.hooks import as_hooks_leave_it
+from shardplan.commands.route import route_of
+from shardplan.commands.scope import Scope
+from shardplan.commands.selection import calls_in, selections_inside, without_foreign_flags
+from shardplan.commands.walk import effects_of
+from shardplan.commands.wrappers import unwrapped
 from shardplan.config import StepSettings, matches
 from shardplan.model import Command, Conventions, Effects, Folder, Guard, Role, command_name
 
 _NAMED_LIKE_A_TEST = re.compile(r"(^|[-_./\s])((py|unit)?tests?|e2e|examples|spec|tox|nox|torchrun)($|[-_./:\s])")
 _NAMED_LIKE_SET_UP = re.compile(r"(^|[/\s])(check|install|setup|prepare|download|bootstrap)([-_][\w-]*\.(sh|py)|\.sh)")
+_REPORTS_COVERAGE = re.compile(r"(.*/)?coverage (report|xml|html|json|lcov|combine|annotate)")
 _STARTS_A_SCRIPT = re.compile(r"(\w+=\S* +)*((ba)?sh +\S|make\b|\S*/\S+)")
 
 
@@ -41,7 +41,8 @@ class CommandReader:
         self._settings = settings
         self._env = env
         self._has_already_run = has_already_run
-        self._shell = StepShell(conventions, as_hooks_leave_it(env))
+        self._conventions = conventions
+        self._scope = Scope(folder, as_hooks_leave_it(env))
         self._times_seen: Counter[str] = Counter()
         self._roles_seen: set[Role] = set()
 
@@ -51,11 +52,11 @@ class CommandReader:
         `is_generated` says that shardplan wrote the step's guards.
         """
         text = without_foreign_flags(written)
-        effects = self._shell.effects_of(text, self.folder)
+        effects, scope = self._follow(text)
         if guard and guard.subshell and effects.changes_shell and not role_from_settings(text, self._settings):
             # The parentheses are what keeps its state to itself, so they belong to the command.
             written = text = shell.in_subshell(text)
-            effects = self._shell.effects_of(text, self.folder)
+            effects, scope = self._follow(text)
 
         role, why = self._role_of(text, effects, has_our_guard=bool(guard) and is_generated)
         self._roles_seen.add(role)
@@ -75,12 +76,18 @@ class CommandReader:
             foreign_flags=written if written != text else None,
         )
         if role != "test":
-            self._shell.keep()
+            # It runs on every shard, so later commands meet what it left.
+            self._scope = scope
             if effects.changes_shell:
-                self.folder = effects.ends_in or _folder_after(text, self.folder)
+                self.folder = scope.folder or _folder_after(text, self.folder)
         if matches(text, self._settings.inside):
             return replace(as_inside(command), role=role)
         return command
+
+    def _follow(self, text: str) -> tuple[Effects, Scope]:
+        scope = self._scope.copy()
+        scope.folder = self.folder
+        return effects_of(text, scope, self._conventions), scope
 
     def _role_of(self, text: str, effects: Effects, *, has_our_guard: bool) -> tuple[Role, str]:
         """The role, and what makes it unclear."""
@@ -93,7 +100,7 @@ class CommandReader:
             return role, ""
 
         follows_a_test = "test" in self._roles_seen
-        if follows_a_test and is_coverage_report(text):
+        if follows_a_test and _only_reports_coverage(text):
             return "after", ""
         if effects.doubt:
             if has_our_guard and (self._has_already_run or not effects.after_its_tests):
@@ -108,8 +115,7 @@ class CommandReader:
 
 def as_inside(command: Command) -> Command:
     """The command as it is read when the setting `inside` lists it."""
-    calls = selections_inside(command.text, command.effects, command.folder)
-    return replace(command, role="test", why="", calls=calls, can_be_cut=True)
+    return replace(command, role="test", why="", calls=selections_inside(command), can_be_cut=True)
 
 
 def role_from_settings(text: str, settings: StepSettings) -> Role | None:
@@ -135,6 +141,13 @@ def _guess_by_name(text: str) -> Role | None:
     if _NAMED_LIKE_SET_UP.search(text):
         return "setup"
     return "test" if _NAMED_LIKE_A_TEST.search(text) else None
+
+
+def _only_reports_coverage(text: str) -> bool:
+    if "coverage" not in text:
+        return False
+    programs = [" ".join(unwrapped(call.words)[:2]) for call in shell.calls(text) if call.words]
+    return bool(programs) and all(map(_REPORTS_COVERAGE.fullmatch, programs))
 
 
 def _why_unclear(text: str, effects: Effects, *, follows_a_test: bool) -> str | None:
@@ -173,6 +186,6 @@ def _is_plain_enough_to_cut(text: str, effects: Effects) -> bool:
 def _folder_after(text: str, folder: Folder) -> Folder:
     """Where a `cd` leads that leaves the checkout, or that has a variable in it. No file is found there."""
     for call in shell.calls(text):
-        if len(call.words) == 2 and call.words[0] == "cd" and not call.in_subshell:
+        if len(call.words) == 2 and call.program == "cd" and not call.in_subshell:
             folder = folder.entered(call.words[1])
     return folder

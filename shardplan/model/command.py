@@ -41,7 +41,11 @@ class TestCall:
     by_package: bool = False  # The targets are installed packages, so they are not in the checkout.
     can_be_cut: bool = False  # The runtime can give each shard a part of its tests.
     rootdir: str = ""  # The folder that its reports name files from, where an option sets that.
-    runner: str = field(kw_only=True)  # The name of the runner that read the call.
+    is_pytest: bool = True  # Any other runner is taken to run the paths on its line.
+
+    @property
+    def runner(self) -> str:
+        return "pytest" if self.is_pytest else "names"
 
     def leaves_out(self, path: str) -> bool:
         for ignored in self.ignored:
@@ -71,33 +75,38 @@ class Conventions:
     setup_scripts: tuple[str, ...] = ()  # Globs for the scripts that are set-up, unless they are seen to run tests.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Effects:
-    runs_tests: bool = False
-    runner_calls: tuple[RunnerCall, ...] = ()
+    """What a command does. It is filled in as the command is read, and never changed after that."""
+
+    runner_calls: list[RunnerCall] = field(default_factory=list)
     doubt: str = ""  # The first thing that could not be seen into. It completes a sentence about the command.
 
     # What it leaves in the step's shell.
     changes_shell: bool = False
     ends_the_job: bool = False  # It may `exit` with no failure.
     sets_errexit: bool | None = None  # False for `set +e`, and None if it leaves that as it was.
-    sourced: tuple[str, ...] = ()  # The text of each script that it sources.
+    sourced: list[str] = field(default_factory=list)  # The text of each script that it sources.
     unread_source: str = ""  # The first one that could not be read.
-    ends_in: Folder | None = None  # The working directory that it leaves, where that is in the checkout.
+    ends_in: Folder | None = None  # The working directory that it leaves.
 
     # What it does to the machine. A test's own output counts only in `outputs`.
-    prepares: frozenset[str] = frozenset()  # The calls that install, build, write or remove something.
-    outputs: frozenset[str] = frozenset()  # The files that it writes from its first test on.
-    inputs: frozenset[str] = frozenset()  # Globs for the files that it may expect to find.
+    prepares: set[str] = field(default_factory=set)  # The calls that install, build, write or remove something.
+    outputs: set[str] = field(default_factory=set)  # The files that it writes from its first test on.
+    inputs: set[str] = field(default_factory=set)  # Globs for the files that it may expect to find.
     reads_files: bool = False
     writes_files: bool = False
     writes_outside: bool = False  # To a place that other jobs may see.
-    after_its_tests: tuple[str, ...] = ()  # The calls that follow a test in it, and may rely on all of them.
+    after_its_tests: list[str] = field(default_factory=list)  # The calls after its tests that may rely on them all.
 
     reads_index: str = ""  # The first file that it runs which may read the shard index.
-    calls: tuple[tuple[str, ...], ...] = ()  # Each call that was read, in order, as its assignments and words.
+    calls: list[tuple[str, ...]] = field(default_factory=list)  # Each that was read, as its assignments and words.
     runs_exec: bool = False  # It calls `shardplan exec`.
-    files_read: tuple[FileText, ...] = ()  # The scripts and task files that it runs.
+    files_read: list[FileText] = field(default_factory=list)  # The scripts and task files that it runs.
+
+    @property
+    def runs_tests(self) -> bool:
+        return bool(self.runner_calls)
 
 
 class PlannedCommand(BaseModel):
@@ -205,7 +214,7 @@ class Command:
     nth: int = 1  # Tells apart the commands of one step that read the same.
     folder: Folder = field(default_factory=Folder)
     effects: Effects = field(default_factory=Effects)
-    calls: tuple[TestCall, ...] = ()  # What its runner selects, where that is a runner that we recognise.
+    calls: tuple[TestCall, ...] = ()  # What its runner selects, where that is pytest.
     can_be_cut: bool = False  # It may run on several shards, each with a part of its tests.
     route: Route = Route()
     guard: Guard | None = None
@@ -217,6 +226,11 @@ class Command:
     @property
     def changes_shell(self) -> bool:
         return self.effects.changes_shell
+
+    @property
+    def texts(self) -> list[str]:
+        """Its own text, and that of each script and task file that it runs."""
+        return [self.text, *(file.text for file in self.effects.files_read)]
 
     @property
     def hides_path(self) -> bool:

@@ -5,16 +5,16 @@ from shardplan.model import Folder
 
 
 @pytest.mark.parametrize(
-    ("command", "runner", "targets"),
+    ("command", "is_pytest", "targets"),
     [
-        ("uv run pytest -vk slow ./t//test_a.py::Test::case", "pytest", ("t/test_a.py::Test::case",)),
-        ("pytest --model org/name --fast t/test_a.py", "pytest", ("t/test_a.py",)),
-        ("python -m pytest --pyargs pkg.tests", "pytest", ("pkg/tests",)),
-        ("jest --seed 1.5 web/b.test.js './web/a.test.js'", "names", ("web/a.test.js", "web/b.test.js")),
+        ("uv run pytest -vk slow ./t//test_a.py::Test::case", True, ("t/test_a.py::Test::case",)),
+        ("pytest --model org/name --fast t/test_a.py", True, ("t/test_a.py",)),
+        ("python -m pytest --pyargs pkg.tests", True, ("pkg/tests",)),
+        ("jest --seed 1.5 web/b.test.js './web/a.test.js'", False, ("web/a.test.js", "web/b.test.js")),
     ],
 )
-def test_what_a_command_selects(command, runner, targets):
-    assert [(call.runner, call.targets) for call in selections(command)] == [(runner, targets)]
+def test_what_a_command_selects(command, is_pytest, targets):
+    assert [(call.is_pytest, call.targets) for call in selections(command)] == [(is_pytest, targets)]
 
 
 def test_the_paths_on_a_line_are_no_recognised_call():

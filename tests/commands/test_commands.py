@@ -3,7 +3,6 @@ import subprocess
 import pytest
 
 from shardplan.commands import shell, unwrapped
-from shardplan.commands.shell import Redirection
 
 
 def bash_accepts(text):
@@ -75,12 +74,12 @@ def test_redirections():
     first, second = shell.calls("<in a 2>> 'my log' <<E <<-'F' | b >&2 <<<word\none\nE\n\ttwo\n\tF")
     assert first.words == ("a",)
     assert first.redirections == (
-        Redirection("<", "in"),
-        Redirection("2>>", "my log"),
-        Redirection("<<", "E", "one\n"),
-        Redirection("<<-", "F", "two\n"),
+        shell.Redirection("<", "in"),
+        shell.Redirection("2>>", "my log"),
+        shell.Redirection("<<", "E", "one\n"),
+        shell.Redirection("<<-", "F", "two\n"),
     )
-    assert second.redirections == (Redirection(">&", "2"), Redirection("<<<", "word"))
+    assert second.redirections == (shell.Redirection(">&", "2"), shell.Redirection("<<<", "word"))
 
 
 def test_a_constructs_redirection_holds_for_each_call_in_it():
@@ -89,20 +88,17 @@ def test_a_constructs_redirection_holds_for_each_call_in_it():
 
 
 @pytest.mark.parametrize(
-    ("text", "in_background", "in_pipeline", "piped_into"),
+    ("text", "piped_into"),
     [
-        ("a; b && c & d", "b c", "", ""),
-        ("a && b |\n c || d", "", "b c", "c"),
-        ("a &&\n { b; c; } & d", "a b c", "", ""),
-        ("(a; b) | c; d", "", "a b c", "c"),
-        ("a | while b; do c; done; d", "", "a b c", "b"),
-        ("if a | b; then c & fi; d", "c", "a b", "b"),
-        ("case x in p|q) a;; r) b & ;; esac", "b", "", ""),
+        ("a; b && c & d", ""),
+        ("a && b |\n c || d", "c"),
+        ("(a; b) | c; d", "c"),
+        ("a | while b; do c; done; d", "b"),
+        ("if a | b; then c & fi; d", "b"),
+        ("case x in p|q) a;; r) b & ;; esac", ""),
     ],
 )
-def test_how_each_call_is_run(text, in_background, in_pipeline, piped_into):
-    assert programs(text, lambda call: call.in_background) == in_background
-    assert programs(text, lambda call: call.in_pipeline) == in_pipeline
+def test_which_calls_read_a_pipe(text, piped_into):
     assert programs(text, lambda call: call.piped_into) == piped_into
 
 

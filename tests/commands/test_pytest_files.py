@@ -1,7 +1,6 @@
 import pytest
 
 from shardplan.commands import calls_in, checkout
-from shardplan.commands.runners import pytest_files
 from shardplan.model import Folder
 
 SOURCE = """
@@ -26,8 +25,13 @@ SOURCE = """
     """
 
 
+def cases_in(project, text):
+    project.write("test_a.py", text)
+    return checkout.tests_in(Folder(), calls_in("pytest")[0], "test_a.py")
+
+
 def test_cases_are_counted_from_the_text(project):
-    assert pytest_files.tests_in(project.write("test_a.py", SOURCE)) == {
+    assert cases_in(project, SOURCE) == {
         "test_plain": 1,
         "test_product": 12,
         "test_computed": 20,
@@ -39,7 +43,7 @@ def test_cases_are_counted_from_the_text(project):
 
 @pytest.mark.parametrize("text", [b"def test_a(:", b"\0", b"(" * 10_000])
 def test_a_file_that_cannot_be_parsed_shows_no_test(project, text):
-    assert pytest_files.tests_in(project.write("test_a.py", text)) == {}
+    assert cases_in(project, text) == {}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,10 @@
+from pathlib import Path
+
 import pytest
 
+from shardplan.commands import obstacles_of
+from shardplan.config import load_settings
+from shardplan.pipeline import read_pipelines
 from tests.harness import PIPELINE, SETTINGS, ran
 
 TWO = ("pytest a", "pytest b")
@@ -106,3 +111,20 @@ def test_commands_that_serve_other_commands_are_not_parted_from_them(project, co
     project.write("server.sh", "pytest --serve")
     project.write(".buildkite/shardplan.yml", "tests: ['*FAIL=1']")
     assert said in project.plan("--shards", 2)["reason"]
+
+
+def test_all_of_a_steps_obstacles_are_listed_and_the_first_is_its_refusal(project):
+    project.pipeline("./run.sh", "pytest a > out.txt", "pytest b < out.txt", plugins=["acme/release#v1"])
+    (step,) = read_pipelines([Path(PIPELINE)], load_settings()).steps
+    role, plugin, file = (obstacle.why for obstacle in obstacles_of(step))
+    assert "could be a test or set-up" in role and "may publish" in plugin and "uses out.txt" in file
+    assert role in project.plan("--shards", 2)["reason"]
+
+
+@pytest.mark.parametrize("name", ["pre-command", "post-command"])
+def test_a_hook_that_is_no_text_is_refused_until_a_setting_vouches_for_it(project, name):
+    project.write(f".buildkite/hooks/{name}", b"\x7fELF\0")
+    project.pipeline(*TWO, env={"A": "1"})
+    assert "could not be read" in project.plan("--shards", 2)["reason"]
+    project.write(SETTINGS, f"setup: [.buildkite/hooks/{name}]")
+    assert len(project.plan("--shards", 2)["shards"]) == 2

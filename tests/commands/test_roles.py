@@ -2,8 +2,9 @@
 
 import pytest
 
+from shardplan.commands import CommandReader
 from shardplan.config import Settings
-from shardplan.pipeline.reading.commands import EntryReader, WrittenEntry
+from shardplan.model import Conventions, Folder
 from tests.logs import echo, log_of, session
 
 CHECKOUT = {
@@ -110,8 +111,8 @@ $$RUNNER tests
 
 
 def roles_of(*commands):
-    entries = EntryReader(Settings().for_step("t"), 1).read(WrittenEntry(text, 1) for text in commands)
-    return [entry.commands[0].role for entry in entries]
+    reader = CommandReader(Settings().for_step("t"), Folder(), {}, Conventions())
+    return [reader.read(text, 1).role for text in commands]
 
 
 @pytest.mark.parametrize(("role", "commands"), [("test", TESTS), ("setup", SETUP), ("unclear", UNCLEAR)])

@@ -37,14 +37,14 @@ def test_random_steps():
 @pytest.mark.parametrize(
     ("rule", "piece", "fault"),
     [
-        ("hook_obstacles", "hook that publishes", "added ['publish ']"),
-        ("state_obstacles", "counter", "a red build turned green"),
-        ("order_obstacles", "branch by an and-list", "a green build lost"),
-        ("output_obstacles", "output that is removed", "a green build turned red"),
+        ("hooks.unsafe_hooks", "hook that publishes", "added ['publish ']"),
+        ("order.state_left_by_tests", "counter", "a red build turned green"),
+        ("order.tests_that_prepare", "branch by an and-list", "a green build lost"),
+        ("order.files_left_by_tests", "output that is removed", "a green build turned red"),
     ],
 )
 def test_the_comparison_notices_a_rule_that_is_switched_off(monkeypatch, rule, piece, fault):
-    monkeypatch.setattr(f"shardplan.commands.safety.obstacles.{rule}", lambda step: ())
+    monkeypatch.setattr(f"shardplan.commands.{rule}", lambda step: ())
     assert fault in outcome_of_piece(piece)
 
 

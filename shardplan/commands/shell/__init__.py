@@ -6,11 +6,11 @@ answer, the function takes `interpolated=False` for text that no upload has touc
 Every function raises ShellSyntaxError for text that it cannot read.
 """
 
-from shardplan.commands.shell.commands import calls, function_names
-from shardplan.commands.shell.expansions import substitutions
-from shardplan.commands.shell.programs import past_options, unwrapped
 from shardplan.commands.shell.structure import (
+    Call,
+    calls,
     ends_in_background,
+    function_names,
     in_subshell,
     is_compound,
     is_sequence,
@@ -20,13 +20,10 @@ from shardplan.commands.shell.structure import (
     statements,
     unwrap,
 )
-from shardplan.commands.shell.syntax import MAX_NESTING, Call, Redirection, ShellSyntaxError, Token
-from shardplan.commands.shell.tokenizer import tokens
-from shardplan.commands.shell.variable_reads import variables_read
-from shardplan.commands.shell.variable_writes import variables_written
+from shardplan.commands.shell.tokenizer import Redirection, ShellSyntaxError, Token, tokens
+from shardplan.commands.shell.variables import substitutions, variables_read, variables_written
 
 __all__ = [
-    "MAX_NESTING",
     "Call",
     "Redirection",
     "ShellSyntaxError",
@@ -40,12 +37,10 @@ __all__ = [
     "is_unfinished",
     "needs_a_line_of_its_own",
     "operators",
-    "past_options",
     "statements",
     "substitutions",
     "tokens",
     "unwrap",
-    "unwrapped",
     "variables_read",
     "variables_written",
 ]

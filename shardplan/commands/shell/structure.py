@@ -1,7 +1,120 @@
-"""Answers questions about how a text's statements are put together."""
+"""How a text is put together: its calls, its statements, and what joins or encloses them."""
 
-from shardplan.commands.shell.syntax import CLOSER_OF, CONTINUERS, LOOPS, Token
-from shardplan.commands.shell.tokenizer import tokens
+import re
+from dataclasses import dataclass, replace
+
+from shardplan.commands.shell.tokenizer import CLOSER_OF, LOOPS, NAME, Redirection, Token, redirection_at, tokens
+
+_ASSIGNMENT = re.compile(rf"{NAME}(?:\[.*\])?\+?=", re.DOTALL)
+_PIPES = ("|", "|&")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One simple command, `[[ ]]` or `(( ))`."""
+
+    assignments: tuple[str, ...]
+    words: tuple[str, ...]
+    in_subshell: bool = False  # It is inside `( )`.
+    piped_into: bool = False  # It is the first call after a `|`.
+    redirections: tuple[Redirection, ...] = ()  # Its own, then those of the constructs around it.
+    function: str = ""  # The innermost function whose body holds it.
+
+    @property
+    def program(self) -> str:
+        return self.words[0] if self.words else ""
+
+
+def calls(text: str) -> list[Call]:
+    """In the order written, less those inside substitutions. A redirection with no command is no call."""
+    collector = _Collector(text)
+    for token in tokens(text):
+        collector.take(token)
+    collector.end_command()
+    return collector.calls
+
+
+class _Collector:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.calls: list[Call] = []
+        self.words: list[Token] = []
+        self.redirections: list[Redirection] = []
+        self.after_pipe = False
+        self.defining = ""  # The function whose body comes next.
+        self.function = ""
+        self.command_start = 0  # How many calls come before the present command, which may be a whole construct.
+        self.outer: list[tuple[str, int]] = []  # The last two, as they were when each open construct began.
+
+    def take(self, token: Token) -> None:
+        if token.kind == "word":
+            self.words.append(token)
+        elif token.kind == "redirect":
+            if redirection := redirection_at(self.text, token.start):
+                self.redirections.append(redirection)
+        elif token.kind not in ("comment", "pattern"):
+            self.end_command()
+            self._follow(token)
+
+    def end_command(self) -> None:
+        if self.words:
+            self.calls.append(self._call())
+            self.words = []
+            self.after_pipe = False
+            self.defining = ""
+        if self.redirections:
+            # What is written after a construct, as in `{ a; b; } > log`, holds for each call in it.
+            for at in range(self.command_start, len(self.calls)):
+                call = self.calls[at]
+                self.calls[at] = replace(call, redirections=(*call.redirections, *self.redirections))
+            self.redirections = []
+        self.command_start = len(self.calls)
+
+    def _follow(self, token: Token) -> None:
+        if token.kind == "function":
+            self.defining = token.text
+        elif len(token.inside) < len(self.outer):
+            self.function, self.command_start = self.outer.pop()
+        elif token.text in CLOSER_OF:
+            self.outer.append((self.function, self.command_start))
+            self.function = self.defining or self.function
+            self.defining = ""
+        elif token.text in _PIPES:
+            self.after_pipe = True
+
+    def _call(self) -> Call:
+        words = _without_time(self.words)
+        assignment_count = 0
+        for word in words:
+            # The match is on the text as written, since a quoted "A=1" names a program.
+            if not _ASSIGNMENT.match(self.text, word.start, word.end):
+                break
+            assignment_count += 1
+        texts = tuple(word.text for word in words)
+        return Call(
+            assignments=texts[:assignment_count],
+            words=texts[assignment_count:],
+            in_subshell=")" in words[0].inside,
+            piped_into=self.after_pipe,
+            function=self.defining or self.function,
+        )
+
+
+def _without_time(words: list[Token]) -> list[Token]:
+    """Drops bash's `time` and `time -p`. With any other option, it is the program of that name."""
+    if words[0].text != "time":
+        return words
+    timed = words[1:]
+    if timed and timed[0].text == "-p":
+        timed = timed[1:]
+    if not timed or timed[0].text.startswith("-"):
+        return words
+    return timed
+
+
+def function_names(text: str) -> list[str]:
+    """The functions that the text defines, in order."""
+    return [token.text for token in tokens(text) if token.kind == "function"]
 
 
 def statements(text: str, separators: tuple[str, ...] = ("\n",)) -> list[tuple[int, int]]:
@@ -23,10 +136,7 @@ def statements(text: str, separators: tuple[str, ...] = ("\n",)) -> list[tuple[i
 
 
 def operators(text: str, *, top_level: bool = False) -> list[str]:
-    found = [token for token in tokens(text) if token.kind == "operator"]
-    if top_level:
-        return [token.text for token in found if not token.inside]
-    return [token.text for token in found]
+    return [token.text for token in tokens(text) if token.kind == "operator" and not (top_level and token.inside)]
 
 
 def is_unfinished(text: str) -> bool:
@@ -86,8 +196,19 @@ def unwrap(text: str, opener: str) -> str | None:
     return body
 
 
+def needs_a_line_of_its_own(text: str) -> bool:
+    """Whether a `;` or a `)` could not follow it on its line."""
+    return "#" in text or "\n" in text or text.endswith(("&", ";"))
+
+
+def in_subshell(text: str) -> str:
+    if needs_a_line_of_its_own(text):
+        return f"(\n{text}\n)"
+    return f"( {text} )"
+
+
 def _needs_more(token: Token) -> bool:
-    return token.kind == "function" or (token.kind == "operator" and token.text in CONTINUERS)
+    return token.kind == "function" or (token.kind == "operator" and token.text in ("&&", "||", *_PIPES))
 
 
 def _starts_command(token: Token) -> bool:
@@ -101,14 +222,3 @@ def _last_token(text: str) -> Token | None:
         if token.kind != "comment" and not is_line_end:
             return token
     return None
-
-
-def needs_a_line_of_its_own(text: str) -> bool:
-    """Whether a `;` or a `)` could not follow it on its line."""
-    return "#" in text or "\n" in text or text.endswith(("&", ";"))
-
-
-def in_subshell(text: str) -> str:
-    if needs_a_line_of_its_own(text):
-        return f"(\n{text}\n)"
-    return f"( {text} )"

@@ -1,1 +1,0 @@
-"""Decides what each command is, and what would make sharding a step unsafe."""

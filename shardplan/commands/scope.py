@@ -1,0 +1,182 @@
+"""What one shell knows as its commands are read: where it is, and its plain variables and functions."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from shardplan.commands.shell import Call
+from shardplan.commands.texts import read_script
+from shardplan.commands.wrappers import wrapper_words
+from shardplan.model import Folder
+
+UNKNOWN = "$?"  # Stands for a value that the text does not show.
+SCRATCH = "/tmp/mktemp"  # Stands for what `mktemp` gives a script, which no other command can find.
+
+_OWN_FOLDER = re.compile(
+    r"""\$\(\s*cd\s+(--\s+)?"?\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"?[^()./]*(/dev/null)?[^()./]*pwd[^()]*\)"""
+    r"""|\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"""
+    r"|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}"
+)
+_CHECKOUT = re.compile(r"\$\(\s*git rev-parse --show-toplevel\s*\)|\$\{?BUILDKITE_BUILD_CHECKOUT_PATH\b\}?")
+_WORKING_FOLDER = re.compile(r"\$\(\s*pwd\s*\)|\$\{?PWD\b\}?")
+_NEW_SCRATCH = re.compile(r"\$\(\s*mktemp\b[^()]*\)")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+class CannotSee(Exception):
+    """What a call runs cannot be told. The message completes a sentence about the command."""
+
+
+class Function(NamedTuple):
+    calls: tuple[Call, ...] = ()
+    branches: bool = False
+
+
+@dataclass
+class Scope:
+    folder: Folder | None  # None after a `cd` to a place that the text does not show.
+    variables: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+    script: Path | None = None  # None while the command's own text is being read.
+    is_step_shell: bool = True
+    interpolated: bool = True  # The text is the pipeline's, where `$$` stands for `$`.
+    branches: bool = False  # Whether the present call runs may depend on the command's arguments.
+    in_function: bool = False
+    local_names: frozenset[str] = frozenset()  # The variables that the present function keeps to itself.
+    inherited: Mapping[str, str] = field(default_factory=dict)  # What the shells that started this one had set.
+    traps: tuple[Call, ...] = ()
+    rewritten: frozenset[str] = frozenset()  # Files that earlier commands wrote, so the checkout's text is not theirs.
+    previous_folder: Folder | None = None
+    pushed_folders: tuple[Folder | None, ...] = ()
+    other_folder: Folder | None = None  # Where it is instead, if a conditional `cd` did not run.
+    path_folders: tuple[Path, ...] = ()  # The folders of the checkout that were put on the PATH.
+
+    def copy(self) -> "Scope":
+        return replace(self, variables=dict(self.variables), functions=dict(self.functions))
+
+    def subshell(self) -> "Scope":
+        inner = self.copy()
+        inner.is_step_shell = False
+        return inner
+
+    def take_over_from(self, inner: "Scope") -> None:
+        """A function, or a sourced script, has run in this same shell."""
+        self.folder = inner.folder
+        self.previous_folder = inner.previous_folder
+        self.pushed_folders = inner.pushed_folders
+        self.other_folder = inner.other_folder
+        self.path_folders = inner.path_folders
+        self.traps = inner.traps
+
+    def process(self, script: Path | None, folder: Folder | None) -> "Scope":
+        """A new shell that reads a file, and knows none of this one's functions."""
+        return Scope(
+            folder,
+            script=script,
+            is_step_shell=False,
+            interpolated=False,
+            branches=self.branches,
+            inherited=self.environment,
+            rewritten=self.rewritten,
+            path_folders=self.path_folders,
+        )
+
+    def for_call(self, call: Call) -> "Scope":
+        """With the variables that are set for this call alone, before it or through `env`."""
+        inner = self.subshell()
+        for word in (*call.assignments, *wrapper_words(call.words)):
+            if name := re.match(r"(\w+)=", word):
+                inner.variables.pop(name[1], None)
+                inner.assign(word)
+        return inner
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that a program may get from this shell."""
+        return {**self.inherited, **self.variables}
+
+    def follow(self, builtin: str, arguments: tuple[str, ...]) -> None:
+        """Takes in what a builtin does to the folder or the variables."""
+        if builtin in ("cd", "pushd", "popd"):
+            self._change_folder(builtin, [word for word in arguments if word not in ("--", "-P", "-L")])
+        elif builtin in ("export", "local", "readonly", "declare"):
+            for word in arguments:
+                if builtin == "local":
+                    self.local_names |= {word.partition("=")[0]}
+                if "=" in word:
+                    self.assign(word)
+
+    def assign(self, assignment: str) -> None:
+        name, _, value = assignment.partition("=")
+        value = self.expand(value)
+        if name == "PATH":
+            self.path_folders = (*filter(None, map(self.locate, value.split(":"))), *self.path_folders)
+        # A variable that is given two values may have either when it is used.
+        if name.endswith("+") or self.variables.get(name, value) != value:
+            value = UNKNOWN
+        self.variables[name.removesuffix("+")] = value
+
+    def expand(self, word: str) -> str:
+        """The word with the variables that are known filled in."""
+        if "$" not in word:
+            return word
+        if self.interpolated:
+            word = word.replace("$$", "$")
+        if self.script:
+            word = _with_folder(_OWN_FOLDER, self.script.parent, word)
+        if self.script and not self.is_step_shell:
+            word = _NEW_SCRATCH.sub(SCRATCH, word)
+        word = _with_folder(_CHECKOUT, Path(), word)
+        if self.folder:
+            word = _with_folder(_WORKING_FOLDER, self.folder.path, word)
+        return _VARIABLE.sub(self._value_of, word)
+
+    def locate(self, word: str) -> Path | None:
+        """The file in the checkout that a word names. None if it is outside, or if the text does not show which."""
+        name = self.expand(word)
+        if re.search(r"[$`*?~\0]", name) or (self.folder is None and not name.startswith("/")):
+            return None
+        path = Path(os.path.relpath((self.folder or Folder()).locate(name)))
+        return None if path.parts[:1] == ("..",) else path
+
+    def on_the_path(self, program: str) -> str | None:
+        """The checkout's own program of this name, if the PATH leads to one."""
+        paths = [folder / program for folder in self.path_folders]
+        return next((str(path.absolute()) for path in paths if read_script(path)), None)
+
+    def may_name_another_file(self, word: str) -> bool:
+        elsewhere = replace(self, folder=self.other_folder).locate(word)
+        return elsewhere is not None and elsewhere != self.locate(word) and bool(read_script(elsewhere))
+
+    def folder_named(self, word: str) -> Folder | None:
+        path = self.locate(word)
+        if path is None:
+            return None
+        return Folder(path, self.folder.mount if self.folder else "")
+
+    def _change_folder(self, builtin: str, places: list[str]) -> None:
+        if builtin == "pushd":
+            self.pushed_folders += (self.folder,)
+        if builtin == "popd" and self.pushed_folders and not places:
+            folder = self.pushed_folders[-1]
+            self.pushed_folders = self.pushed_folders[:-1]
+        elif places == ["-"]:
+            folder = self.previous_folder
+        elif len(places) == 1 and builtin != "popd":
+            folder = self.folder_named(places[0])
+        else:
+            folder = None
+        self.previous_folder = self.folder
+        self.other_folder = None
+        self.folder = folder
+
+    def _value_of(self, found: re.Match[str]) -> str:
+        value = self.variables.get(found[1] or found[2], "$")
+        return found[0] if "$" in value or "`" in value else value
+
+
+def _with_folder(pattern: re.Pattern[str], folder: Path, word: str) -> str:
+    return pattern.sub(lambda _: str(folder.absolute()), word)

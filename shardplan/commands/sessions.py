@@ -1,0 +1,234 @@
+"""The rules on cutting a command, so that each shard runs all of it but only a part of each pytest session.
+
+A session must be whole if an option, a hook or a plugin judges it, or if its status is put to a certain use.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from shardplan.commands.advice import EVERY_SHARD, about, add_to_settings
+from shardplan.commands.checkout import files_under, likely_targets
+from shardplan.commands.selection import ANY_PYTEST, has_pytest_inside, selections_inside, selections_of
+from shardplan.commands.texts import text_of, without_comments
+from shardplan.commands.wrappers import launches_in
+from shardplan.config import matches
+from shardplan.model import Command, Obstacle, Step, file_of, spell
+from shardplan.runtime import judges
+from shardplan.runtime.judges import Judge, Source
+
+_CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_SETTINGS = re.compile(r"(?ms)^\s*\[(tool[.:])?pytest[\w.]*\].*?(?=^\[|\Z)")
+_ENTRY_POINTS = re.compile(r"""(?s)pytest11["'\]\s:=\[]*(.*?)(?:\]|\n\[|\Z)""")
+_NAMES_A_PLUGIN = re.compile(r"""(?<![\w-])-p[\s"',]*(?!no:)([\w.]+)|PYTEST_PLUGINS["']?\s*[:?+]?=\s*(\S+)""")
+_TEST_FILE_OF_NOTE = re.compile(r"pytest_plugins|testsfailed|terminalreporter|syrupy|session\.items")
+# Each holds a limit against all the session's tests. No warning at all is the same on every shard.
+_THRESHOLD = re.compile(
+    r"""(--max-warnings|\bmax_warnings)\b(?![\s="',]+0\b)|--(?!cov-)[\w-]*fail-under\b|--(dead|dup)-fixtures"""
+    r"|--unused-fixtures-fail-when-present|--inline-snapshot[= ][\w,-]*trim"
+)
+_PYTEST = r"\bpy\.?test\b(?:[^\n;&|]|>&|&>)*(?=$|[;|]|&&)"
+_FAILS = r"\s*(echo[^\n;]*[\n;]\s*)*(exit [1-9]|false\b)"
+_WAYS_TO_EXPECT_A_FAILURE = (
+    rf"(^|[;&|({{]|\bthen|\bdo)[ \t]*@?! [^\n;&|]*{_PYTEST}(?!&&)",
+    rf"(^|[;&|])[^\n;&|!]*{_PYTEST}&&{_FAILS}",
+    rf"\bif (?!!)[^\n;&|]*{_PYTEST}[;\n]\s*then{_FAILS}",
+    rf"""{_PYTEST}[;\n]\s*(test|\[+) "?\$+\?"? ((-eq|==?) "?[1-4]|(-ne|!=|-gt) "?0)(?![^\n;]*&&)""",
+)
+_EXPECTS_A_FAILURE = re.compile("|".join(_WAYS_TO_EXPECT_A_FAILURE), re.MULTILINE)
+_LAST_FAILED = re.compile(r"--(lf|last-failed)(?![\w-])")
+_ONLY_FAILED_TESTS = re.compile(r"--(lfnf|last-failed-no-failures)[= ]none")
+_AFTER_A_FAILURE = re.compile(r"(\|\||\bthen|\belse)[\s{(\\]*(echo[^\n;]*[\n;]\s*)*[^\n;]*--(lf|last-failed)\b")
+
+_READ: WeakKeyDictionary[Command, "_Sessions"] = WeakKeyDictionary()
+
+
+def repeated_on_each_shard(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    for command in cut:
+        if command.changes_shell:
+            # A trap or an `exec` there would take the place of the check that some session was split.
+            why = "runs in the step's own shell, where it cannot be watched"
+            yield about(command, f"{why}; start it as a script, with `bash`")
+        for call in command.effects.runner_calls:
+            if not selections_of(call):
+                why = f"also runs `{' '.join(call.words)}`, which every shard would repeat"
+                yield about(command, f"{why}; list that apart")
+        for launch in launches_in(command.effects):
+            if launch.why_not_cut:
+                yield about(command, f"{launch.why_not_cut}; take it out of `inside`")
+        for text in command.effects.after_its_tests:
+            if not matches(text, step.settings.setup):
+                why = f"runs `{text}` after its tests, which may rely on all of them. Move that to `after`"
+                yield about(command, f"{why}. If it does not: {add_to_settings(step, text, EVERY_SHARD)}")
+
+
+def cuts_of_whole_sessions(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    for command in cut:
+        if why := why_whole(step, command):
+            yield Obstacle(command.line, why)
+
+
+def hooks_that_act_on_success(step: Step) -> Iterator[Obstacle]:
+    """The first test relies on no other, so it is safe while it stays whole."""
+    for test in filter(has_pytest_inside, step.tests[1:]):
+        for judge in _sessions_of(step, test).judges:
+            if judge.acts_on_success and not _is_vouched_for(step, judge):
+                file = file_of(_name_of(judge))
+                why = f"{file} acts in {judge.name} on its own tests' result, while another shard's may fail"
+                yield Obstacle(test.line, f"{why}. {_advice(step, judge)}")
+
+
+def why_whole(step: Step, command: Command) -> str | None:
+    """Why a command that runs pytest may not be cut. It is a sentence, with the remedy where there is one."""
+    sessions = _sessions_of(step, command)
+    why = command.route.problem or sessions.use_of_its_status
+    if why:
+        return f"`{command.text}` {why}"
+    if threshold := _THRESHOLD.search(sessions.options):
+        return f"`{command.text}` has {threshold[0]}, which is held against all its tests together"
+    if step.settings.collect == "own" and any("session.items" in source.text for source in sessions.sources):
+        return f"`{command.text}` has code that reads `session.items`, which `collect: own` would leave incomplete"
+    for judge in sessions.judges:
+        if not _is_vouched_for(step, judge):
+            return f"`{command.text}` must stay whole, since {_name_of(judge)} {judge.why}. {_advice(step, judge)}"
+    return None
+
+
+def harmless_hooks(step: Step, command: Command) -> list[str]:
+    """What the job of a cut command is to let through. It may lack the modules that showed a hook to be harmless."""
+    sessions = _sessions_of(step, command)
+    unfollowed = [judge for source in sessions.sources for judge in judges.judges_in(source, Path(os.devnull))]
+    return sorted({*map(_name_of, [*sessions.judges, *unfollowed]), *step.settings.harmless_hooks})
+
+
+def set_up_of(step: Step) -> list[str]:
+    """The texts that may give a step's tests their variables."""
+    texts = [f"{name}={value}" for name, value in step.env.items()]
+    for command in step.commands:
+        if command.role == "setup" and command.changes_shell:
+            texts.append(command.text)
+        texts += command.effects.sourced
+    return texts
+
+
+def _name_of(judge: Judge) -> str:
+    return spell(Path(os.path.relpath(judge.path)).as_posix(), judge.name)
+
+
+def _is_vouched_for(step: Step, judge: Judge) -> bool:
+    name = _name_of(judge)
+    settings = step.settings
+    return matches(name, settings.harmless_hooks) or matches(file_of(name), [*settings.harmless_hooks, *settings.setup])
+
+
+def _advice(step: Step, judge: Judge) -> str:
+    return f"If that does no harm: {add_to_settings(step, _name_of(judge), judges.SETTING)}"
+
+
+def _sessions_of(step: Step, command: Command) -> "_Sessions":
+    if command not in _READ:
+        _READ[command] = _Sessions(step, command)
+    return _READ[command]
+
+
+class _Sessions:
+    """What the checkout shows of one command's pytest sessions. It keeps no command, so that `_READ` lets go."""
+
+    def __init__(self, step: Step, command: Command) -> None:
+        self._root = Path.cwd()
+        self._folder = command.folder
+        self._runs = [call.words for call in command.effects.runner_calls]
+        self._selections = selections_inside(command)
+        scripts = [file.text for file in command.effects.files_read if not file.name.endswith(".py")]
+        self._code = without_comments("\n".join([command.text, *scripts]))
+        self._set_up = set_up_of(step)
+
+    @property
+    def use_of_its_status(self) -> str | None:
+        if _EXPECTS_A_FAILURE.search(self._code):
+            return "passes only if its pytest fails, which a shard without the failing test would not see"
+        repeats = [call for call in map(" ".join, self._runs[1:]) if _LAST_FAILED.search(call)]
+        if not all(map(_ONLY_FAILED_TESTS.search, repeats)) and not _AFTER_A_FAILURE.search(self._code):
+            return "would run all its tests again on a shard where none failed. Add `--last-failed-no-failures none`"
+        return None
+
+    @cached_property
+    def _targets(self) -> list[Path]:
+        names = []
+        for selection in self._selections:
+            # Where the line is not seen, it may name any folder.
+            own = ["."] if selection is ANY_PYTEST else likely_targets(self._folder, selection.targets)
+            names += [*own, *(f"src/{name}" for name in own if selection.by_package)]
+        return sorted({self._folder.locate(file_of(name)) for name in names})
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """Those of the checkout in which pytest looks for its configuration and its first conftests."""
+        places = [self._root / place for place in (self._folder.path, *self._targets) if ".." not in place.parts]
+        found = {folder for place in places for folder in (place, *place.parents)}
+        return sorted(folder for folder in found | {self._root} if folder.is_relative_to(self._root))
+
+    @cached_property
+    def options(self) -> str:
+        """All that pytest is given: on its line, through the environment and by configuration."""
+        lines = "\n".join([self._code, *self._set_up]).splitlines()
+        given = [*map(" ".join, self._runs), *(line for line in lines if re.search(r"(?i)pytest", line))]
+        named = re.findall(r"(?:-c|--config-file)[= ](\S+)", " ".join(given))
+        for path in [*map(self._folder.locate, named), *self._files_named(_CONFIG_FILES)]:
+            given += [section[0] for section in _PYTEST_SETTINGS.finditer(text_of(path))]
+        return re.sub(r"(?m)^\s*[#;].*", "", "\n".join(given))
+
+    def _files_named(self, names: Collection[str]) -> list[Path]:
+        return [folder / name for folder in self._folders for name in names]
+
+    @cached_property
+    def judges(self) -> list[Judge]:
+        return [judge for source in self.sources for judge in judges.judges_in(source, self._root)]
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """The checkout's files that pytest may take hooks or fixtures from."""
+        pending = [*filter(None, map(judges.read_source, self._conftests_and_tests())), *self._plugins(self._named())]
+        found: dict[Path, Source] = {}
+        while pending:
+            source = pending.pop(0)
+            if source.path in found:
+                continue
+            found[source.path] = source
+            pending += self._plugins(source.listed_plugins, source)
+            pending += [other for other in source.imported_files(self._root) if other.may_be_a_plugin]
+        return list(found.values())
+
+    def _conftests_and_tests(self) -> Iterator[Path]:
+        yield from self._files_named(["conftest.py"])
+        for target in self._targets:
+            names = files_under(target, self._folder.path, "conftest.py") if target.is_dir() else [""]
+            for path in (target / name for name in sorted(names)):
+                spelled = Path(os.path.relpath(path, self._folder.path)).as_posix()
+                if all(selection.leaves_out(spelled) for selection in self._selections):
+                    continue
+                if path.name == "conftest.py" or _TEST_FILE_OF_NOTE.search(text_of(path)):
+                    yield self._root / path
+
+    def _named(self) -> list[str]:
+        """The plugins that an option, a variable or the project's own entry points name."""
+        names = [name for found in _NAMES_A_PLUGIN.findall(self.options) for name in found]
+        for path in self._files_named(["pyproject.toml", "setup.cfg", "setup.py"]):
+            for entries in _ENTRY_POINTS.findall(text_of(path)):
+                names += re.findall(r"""=[\s"']*([\w.]+)""", entries)
+        return re.findall(r"[\w.]+", " ".join(names))
+
+    def _plugins(self, names: list[str], named_by: Source | None = None) -> Iterator[Source]:
+        if not names:
+            return
+        settings = "\n".join([self._code, *self._set_up, self.options])
+        paths = " ".join(re.findall(r"(?i)pythonpath\s*[:?+]?=\s*(\[[^\]]*|.*)", settings))
+        on_the_path = ["", "src", *(word.strip("/-") for word in re.findall(r"[\w./-]+", paths) if ".." not in word)]
+        folders = [folder / name for folder in self._folders for name in on_the_path]
+        for name in names:
+            found = (named_by and named_by.imported(name, self._root)) or judges.module_in(folders, name)
+            if found:
+                yield found
