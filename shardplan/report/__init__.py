@@ -6,7 +6,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shardplan.report.document import Code, Line, Report, Row, Section, Span, Table, code, strong, text_column
+from shardplan.report.document import Code, Line, Report, Row, Section, Span, Table, code, strong
 from shardplan.report.figures import some_of
 from shardplan.report.markdown import as_markdown
 from shardplan.report.terminal import show
@@ -64,5 +64,4 @@ __all__ = [
     "show",
     "some_of",
     "strong",
-    "text_column",
 ]

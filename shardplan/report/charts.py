@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from markupsafe import Markup, escape
 
 from shardplan.quantities import plural, show_budget
-from shardplan.report.document import Bar, Curve, Histogram, Point, Segment, Timeline
+from shardplan.report.document import Curve, Histogram, Point, Segment, Timeline
 from shardplan.report.figures import show_number
 from shardplan.text import visible
 
@@ -40,9 +40,34 @@ _SPARK_HEIGHT = 18
 _SPARK_SAMPLES = 40  # Only the newest are drawn, since more would blur together at that size.
 _SPARK_DOTS = 7  # With more samples, only the newest gets a dot.
 
+_TICKS = '<svg class="ticks" height="18" aria-hidden="true">{labels}</svg>'
+_BUDGET_LABEL = """<span></span>
+<svg height="18"><text class="budget" x="{x}" y="13" text-anchor="{anchor}">{budget} budget</text></svg>
+<span></span>"""
+_BAR = """<span>{name}</span>
+<svg height="28" role="img" aria-label="{name} {total}">{segments}{budget_line}</svg>
+<span>{total}</span>"""
+# A segment is an SVG of its own, which clips its label.
+_SEGMENT = """<svg x="{x}" width="{width}" height="28"><title>{tooltip}</title>
+<rect class="{kind}" y="3" width="100%" height="22"/>{label}</svg>"""
+_SWATCH = '<span><svg aria-hidden="true"><rect class="{kind}" width="16" height="11"/></svg>{words}</span>'
+_TIMELINE = """<div class="timeline">{rows}
+<span></span>{ticks}<span></span></div>
+<p class="legend">{legend}{caption}</p>"""
+_HISTOGRAM = """<svg height="64" role="img" aria-label="Times, by {noun}">{bars}
+<line class="rule" x2="100%" y1="100%" y2="100%"/></svg>{ticks}"""
+_LEVEL = """<line class="rule" x2="100%" y1="{y}" y2="{y}"/>
+<text x="-6" y="{y}" dy="4" text-anchor="end">+{rise}</text>"""
+_MARK = """<circle class="marked" cx="{x}" cy="{y}" r="5"><title>{tooltip}</title></circle>
+<text class="marked" x="{x}" y="{y}" dy="-10" text-anchor="{anchor}">{words}</text>"""
+_CURVE = """<figure><figcaption>{name}: {least} at the least</figcaption>
+<svg class="plot" height="150" role="img" aria-label="{name} by {axis_name}">{parts}</svg>
+{ticks}<div class="axis">{axis_name}</div></figure>"""
+_METER = '<svg class="meter" aria-hidden="true"><rect width="{width}" height="9"/></svg>'
+
 
 def escaped(value: object) -> Markup:
-    """All that reaches the page passes through here. Only `tag` makes Markup of anything else."""
+    """All that reaches the page passes through here. Markup is what has been here already."""
     return value if isinstance(value, Markup) else escape(visible(value))
 
 
@@ -53,6 +78,14 @@ def tag(name: str, *children: str, **attributes: object) -> Markup:
         if value != "":
             opening += f' {key.rstrip("_").replace("_", "-")}="{escaped(value)}"'
     return Markup(f"<{opening}>{''.join(map(escaped, children))}</{name}>")
+
+
+def lines(parts: Iterable[Markup]) -> Markup:
+    return Markup("\n").join(parts)
+
+
+def _markup(template: str, **values: object) -> Markup:
+    return Markup(template).format(**{name: escaped(value) for name, value in values.items()})
 
 
 def _percent(fraction: float) -> str:
@@ -76,46 +109,34 @@ class _Axis:
             seconds = interval_s * number
             label = f"{seconds / _MINUTE:g}m" if interval_s >= _MINUTE else f"{seconds:g}s"
             labels.append(tag("text", label, x=self.at(seconds), y=14, text_anchor="middle" if number else "start"))
-        return tag("svg", *labels, class_="ticks", height=18, aria_hidden="true")
+        return _markup(_TICKS, labels=lines(labels))
 
 
 def timeline(chart: Timeline) -> Markup:
     """A grid of three columns: each bar's name, its segments and its total."""
     axis = _Axis(chart.end_s)
-    blank = tag("span")
-    cells = []
+    rows = []
     budget_line = Markup()
     if chart.budget_s:
         x = axis.at(chart.budget_s)
         anchor = "end" if chart.budget_s > axis.end_s / 2 else "start"
-        label = tag("text", f"{show_budget(chart.budget_s)} budget", class_="budget", x=x, y=13, text_anchor=anchor)
-        cells += [blank, tag("svg", label, height=18), blank]
+        rows.append(_markup(_BUDGET_LABEL, x=x, anchor=anchor, budget=show_budget(chart.budget_s)))
         budget_line = tag("line", class_="budget", x1=x, x2=x, y2=28)
     for bar in chart.bars:
-        cells += [tag("span", bar.name), _bar(bar, axis, budget_line), tag("span", bar.total)]
-    cells += [blank, axis.ticks(), blank]
-
-    legend = []
-    for kind, words in chart.legend.items():
-        swatch = tag("svg", tag("rect", class_=kind, width=16, height=11), aria_hidden="true")
-        legend.append(tag("span", swatch, words))
-    grid = tag("div", Markup("\n").join(cells), class_="timeline")
-    return grid + tag("p", *legend, chart.caption, class_="legend")
-
-
-def _bar(bar: Bar, axis: _Axis, budget_line: Markup) -> Markup:
-    segments = [_segment(segment, axis) for segment in bar.segments] or [tag("text", "n/a", y=18)]
-    return tag("svg", *segments, budget_line, height=28, role="img", aria_label=f"{bar.name} {bar.total}")
+        segments = lines(_segment(segment, axis) for segment in bar.segments) or tag("text", "n/a", y=18)
+        rows.append(_markup(_BAR, name=bar.name, total=bar.total, segments=segments, budget_line=budget_line))
+    legend = [_markup(_SWATCH, kind=kind, words=words) for kind, words in chart.legend.items()]
+    return _markup(_TIMELINE, rows=lines(rows), ticks=axis.ticks(), legend=lines(legend), caption=chart.caption)
 
 
 def _segment(segment: Segment, axis: _Axis) -> Markup:
-    """It is an SVG of its own, which clips its label."""
-    parts = [tag("title", segment.tooltip), tag("rect", class_=segment.kind, y=3, width="100%", height=22)]
     width = segment.seconds / axis.end_s
+    label = Markup()
     if segment.label and width > _ROOM_FOR_A_LABEL:
         class_ = segment.kind if width >= _ROOM_ON_A_PHONE else f"{segment.kind} wide-only"
-        parts.append(tag("text", segment.label, class_=class_, x=5, y=18))
-    return tag("svg", *parts, x=axis.at(segment.start_s), width=_percent(width), height=28)
+        label = tag("text", segment.label, class_=class_, x=5, y=18)
+    x = axis.at(segment.start_s)
+    return _markup(_SEGMENT, x=x, width=_percent(width), tooltip=segment.tooltip, kind=segment.kind, label=label)
 
 
 def histogram(chart: Histogram) -> Markup:
@@ -130,8 +151,7 @@ def histogram(chart: Histogram) -> Markup:
         place = {"x": _percent(position / _HISTOGRAM_BINS), "y": _percent(1 - height)}
         title = tag("title", plural(count, chart.noun))
         bars.append(tag("rect", title, class_="setup", width=width, height=_percent(height), **place))
-    rule = tag("line", class_="rule", x2="100%", y1="100%", y2="100%")
-    return tag("svg", *bars, rule, height=64, role="img", aria_label=f"Times, by {chart.noun}") + axis.ticks()
+    return _markup(_HISTOGRAM, noun=chart.noun, bars=lines(bars), ticks=axis.ticks())
 
 
 def curve(chart: Curve) -> Markup:
@@ -155,13 +175,15 @@ def curve(chart: Curve) -> Markup:
         parts.append(tag("circle", tag("title", point.tooltip), class_="curve", cx=x, cy=y, r=3))
     x, y = place(chart.marked)
     anchor = "end" if chart.marked.seconds > 0.9 * axis.end_s else "middle"
-    parts.append(tag("circle", tag("title", chart.marked.tooltip), class_="marked", cx=x, cy=y, r=5))
-    parts.append(tag("text", chart.mark, class_="marked", x=x, y=y, dy=-10, text_anchor=anchor))
-
-    base = f"{least:,}" if is_a_count else show_number(least)
-    caption = tag("figcaption", f"{chart.name}: {base} at the least")
-    plot = tag("svg", *parts, class_="plot", height=150, role="img", aria_label=f"{chart.name} by {chart.axis_name}")
-    return tag("figure", caption, plot, axis.ticks(), tag("div", chart.axis_name, class_="axis"))
+    parts.append(_markup(_MARK, x=x, y=y, anchor=anchor, tooltip=chart.marked.tooltip, words=chart.mark))
+    return _markup(
+        _CURVE,
+        name=chart.name,
+        least=f"{least:,}" if is_a_count else show_number(least),
+        axis_name=chart.axis_name,
+        parts=lines(parts),
+        ticks=axis.ticks(),
+    )
 
 
 def _levels(top: float, *, is_a_count: bool) -> list[Markup]:
@@ -171,14 +193,13 @@ def _levels(top: float, *, is_a_count: bool) -> list[Markup]:
     interval = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= closest)
     parts = []
     for number in range(math.floor(top / interval) + 1):
-        y = _percent(1 - interval * number / top)
-        parts.append(tag("line", class_="rule", x2="100%", y1=y, y2=y))
-        parts.append(tag("text", f"+{interval * number:,g}", x=-6, y=y, dy=4, text_anchor="end"))
+        rise = interval * number
+        parts.append(_markup(_LEVEL, y=_percent(1 - rise / top), rise=f"{rise:,g}"))
     return parts
 
 
 def meter(fraction: float) -> Markup:
-    return tag("svg", tag("rect", width=_percent(fraction), height=9), class_="meter", aria_hidden="true")
+    return _markup(_METER, width=_percent(fraction))
 
 
 def sparkline(samples: Sequence[float]) -> Markup:

@@ -84,7 +84,10 @@ class Facts:
     items: Sequence[tuple[str, Text]]
 
     def as_bullets(self) -> Bullets:
-        return Bullets([[strong(f"{name}:"), " ", *parts_of(text)] for name, text in self.items])
+        items: list[Text] = []
+        for name, text in self.items:
+            items.append([strong(f"{name}:"), " ", *parts_of(text)])
+        return Bullets(items)
 
 
 @dataclass(frozen=True)
@@ -95,31 +98,32 @@ class Code:
     language: str = ""
 
 
-class Column(NamedTuple):
-    name: str
-    is_text: bool = False  # The others hold figures, which align right.
-    wide_only: bool = False  # A page leaves it out on a phone.
-
-
 class Row(NamedTuple):
-    cells: Sequence[Text]
+    cells: Mapping[str, Text | None]  # By the name of the column. None means that the row has no such figure.
     style: Style = ""
     remark: Text = ""
 
-
-def text_column(name: str) -> Column:
-    return Column(name, is_text=True)
+    def under(self, columns: Sequence[str]) -> list[Text]:
+        cells = [self.cells[name] for name in columns]
+        return ["-" if cell is None else cell for cell in cells]
 
 
 @dataclass(frozen=True)
 class Table:
-    header: Sequence[str | Column]  # A bare name heads a column of figures.
+    """Every row names the same columns. One in which no row has a figure is left out."""
+
     rows: Sequence[Row]
+    text: Sequence[str] = ()  # The columns that hold text. The others hold figures, which align right.
+    wide_only: Sequence[str] = ()  # A page leaves these columns out on a phone.
     most: int | None = None  # Any further rows are only counted.
 
     @property
-    def columns(self) -> list[Column]:
-        return [Column(column) if isinstance(column, str) else column for column in self.header]
+    def columns(self) -> list[str]:
+        used = []
+        for name in self.rows[0].cells if self.rows else ():
+            if any(row.cells[name] is not None for row in self.rows):
+                used.append(name)
+        return used
 
 
 class Segment(NamedTuple):
@@ -128,6 +132,10 @@ class Segment(NamedTuple):
     kind: Kind
     tooltip: str = ""
     label: str = ""
+
+    @property
+    def end_s(self) -> float:
+        return self.start_s + self.seconds
 
 
 class Bar(NamedTuple):
@@ -150,7 +158,7 @@ class Timeline:
 
     @property
     def end_s(self) -> float:
-        ends = [segment.start_s + segment.seconds for bar in self.bars for segment in bar.segments]
+        ends = [segment.end_s for bar in self.bars for segment in bar.segments]
         return max([self.budget_s or 0.0, *ends])
 
 

@@ -7,7 +7,7 @@ from shardplan import __version__
 from shardplan.build import Insights
 from shardplan.plan import StepPlan
 from shardplan.quantities import plural, show_chance, show_time
-from shardplan.report.document import Block, Form, Line, Report, Row, Section, Span, Table, code, text_column
+from shardplan.report.document import Block, Form, Line, Report, Row, Section, Span, Table, Text, code
 from shardplan.report.figures import before_to_after, some_of
 from shardplan.report.fleet import PlacementReport
 from shardplan.report.insights import InsightsReport
@@ -35,7 +35,8 @@ class EvidenceReport(Report):
         lines: list[Block] = []
         for step in self.plans.steps:
             for build in step.actual:
-                lines.append(Line(f"{step.plan.step.key}, build {build.name}: {accuracy(step.plan, build)}"))
+                name = f"{step.plan.step.key}, build {build.name}"
+                lines.append(Line(f"{name}: {accuracy(step.plan, build)}"))
         return lines + changes
 
     def _page(self, changes: list[Block]) -> list[Block]:
@@ -81,19 +82,22 @@ def _changes(comparison: Comparison, form: Form) -> Section:
 
     rows = []
     for change in comparison.changes:
-        versions = zip(_figures(change.before), _figures(change.after), strict=True)
-        figures = [before_to_after(old, new, "to") for old, new in versions]
+        cells: dict[str, Text] = {"step": code(change.key)}
+        old = _figures(change.before)
+        new = _figures(change.after)
+        for name in old:
+            cells[name] = before_to_after(old[name], new[name], "to")
         edits = ["NOW OVER BUDGET", *change.edits] if change.pushed_over else change.edits
-        rows.append(Row([code(change.key), *figures, "; ".join(edits)], "bad" if change.pushed_over else ""))
+        cells["what changed"] = "; ".join(edits)
+        rows.append(Row(cells, "bad" if change.pushed_over else ""))
     most = _CHANGES_IN_A_COMMENT if form == "markdown" else None
-    table = Table([text_column("step"), "shards", "chance", "slow wall", text_column("what changed")], rows, most)
-    return Section(title, [table])
+    return Section(title, [Table(rows, text=["step", "what changed"], most=most)])
 
 
-def _figures(plan: StepPlan | None) -> list[str]:
+def _figures(plan: StepPlan | None) -> dict[str, str]:
     assignment = plan.assignment if plan else None
-    return [
-        str(plan.count) if plan else "n/a",
-        show_chance(assignment.chance if assignment else None),
-        show_time(assignment.tail_wall_s if assignment else None),
-    ]
+    return {
+        "shards": str(plan.count) if plan else "n/a",
+        "chance": show_chance(assignment.chance if assignment else None),
+        "slow wall": show_time(assignment.tail_wall_s if assignment else None),
+    }

@@ -18,6 +18,11 @@ def show_number(value: float | None) -> str:
     return f"{value:.1f}"
 
 
+def show_cost(cost: float | None) -> str | None:
+    """None where no queue has a price, which leaves the column out."""
+    return None if cost is None else f"{cost:,.2f}"
+
+
 def some_of(keys: Sequence[str]) -> str:
     names = ", ".join(f"`{shortened(key, _LONGEST_KEY)}`" for key in keys[:_MOST_KEYS_NAMED])
     if len(keys) > _MOST_KEYS_NAMED:
@@ -54,12 +59,15 @@ class Minutes(NamedTuple):
     def noun(self) -> str:
         return "GPU-minutes" if self.on_gpus else "job-minutes"
 
+    @property
+    def heading(self) -> str:
+        return minutes_heading([self.on_gpus])
+
     def under(self, heading: str) -> str:
         """As a cell, which names its own kind of minute if the heading of its column does not."""
-        own = minutes_heading([self.on_gpus])
-        if own == heading or self.value is None:
+        if self.heading == heading or self.value is None:
             return show_number(self.value)
-        return f"{show_number(self.value)} {own}"
+        return f"{show_number(self.value)} {self.heading}"
 
 
 def minutes_heading(rows_on_gpus: Iterable[bool]) -> str:

@@ -19,7 +19,6 @@ from shardplan.report.document import (
     Text,
     code,
     strong,
-    text_column,
 )
 from shardplan.verify import Checked, RanUnit, ShardResult, StepAudit
 
@@ -43,7 +42,8 @@ class CheckReport(Report):
             place = code(f"{finding.file}:{finding.line}")
             items.append([place, ": ", Span(finding.code, "bad"), f" {finding.message}. ", finding.fix])
         for note in checked.notes:
-            items.append([code(f"{note.file}:{note.line}"), ": ", strong("note"), f" {note.message}."])
+            place = code(f"{note.file}:{note.line}")
+            items.append([place, ": ", strong("note"), f" {note.message}."])
 
         findings = plural(len(checked.findings), "finding") if checked.findings else "No findings"
         verdict = f"{findings} in {plural(checked.sharded_steps, 'sharded step')}"
@@ -65,8 +65,11 @@ class AuditReport(Report):
     audits: Sequence[StepAudit]
 
     def document(self, form: Form) -> list[Block]:
-        audits = self.audits if form == "text" else sorted(self.audits, key=lambda audit: not audit.findings)
-        sections: list[Block] = [_step(audit, may_be_open=len(audits) <= _MOST_OPEN_STEPS) for audit in audits]
+        audits = list(self.audits)
+        if form != "text":
+            audits.sort(key=lambda audit: not audit.findings)
+        may_be_open = len(audits) <= _MOST_OPEN_STEPS
+        sections: list[Block] = [_step(audit, may_be_open=may_be_open) for audit in audits]
         if form == "text" or not audits:
             return sections
         return [Section(f"Audit: {_verdict(audits)}", sections)]
@@ -81,7 +84,8 @@ class AuditReport(Report):
 def _verdict(audits: Sequence[StepAudit]) -> str:
     if failed := sum(bool(audit.findings) for audit in audits):
         return f"FAILED in {failed} of {plural(len(audits), 'step')}"
-    nouns = [noun for noun in ("test", "name", "command") if any(f"{noun}s" in audit.proved for audit in audits)]
+    proved = {kind for audit in audits for kind in audit.proved}
+    nouns = [noun for noun in ("test", "name", "command") if f"{noun}s" in proved]
     if not nouns:
         return "nothing ran"
     return f"every audited {' and '.join(nouns)} ran exactly once"
@@ -91,14 +95,15 @@ def _step(audit: StepAudit, *, may_be_open: bool) -> Section:
     name = audit.key or "(unnamed step)"
     if audit.build:
         name += f", build {audit.build}"
-    blocks: list[Block] = []
-    if audit.shards:
-        header = ["shard", "tests", "forecast", "actual", "off by", "wall"]
-        rows = [_shard_row(shard) for shard in audit.shards]
-        blocks.append(Table([*header, text_column("state")], rows, _SHARDS_SHOWN))
-    findings: list[Text] = [[strong(f"{finding.code}:"), f" {finding.message}"] for finding in audit.findings]
-    blocks += [Bullets(_who_ran_what(audit)), Bullets(findings, _FINDINGS_SHOWN)]
-    blocks += [Line(note) for note in audit.notes]
+    findings: list[Text] = []
+    for finding in audit.findings:
+        findings.append([strong(f"{finding.code}:"), f" {finding.message}"])
+    blocks: list[Block] = [
+        Table([_shard_row(shard) for shard in audit.shards], text=["state"], most=_SHARDS_SHOWN),
+        Bullets(_who_ran_what(audit)),
+        Bullets(findings, _FINDINGS_SHOWN),
+        *map(Line, audit.notes),
+    ]
     is_open = may_be_open and len(audit.findings) <= _MOST_OPEN_FINDINGS
     return Section([Span(f"{name}: "), _summary(audit)], blocks, "open" if is_open else "closed")
 
@@ -106,7 +111,8 @@ def _step(audit: StepAudit, *, may_be_open: bool) -> Section:
 def _summary(audit: StepAudit) -> Span:
     if audit.findings:
         codes = Counter(finding.code for finding in audit.findings)
-        return Span("FAILED: " + ", ".join(f"{count:,} {name}" for name, count in codes.items()), "bad")
+        counted = ", ".join(f"{count:,} {name}" for name, count in codes.items())
+        return Span(f"FAILED: {counted}", "bad")
     if audit.never_ran:
         return Span(f"ok: nothing ran, since {audit.never_ran}", "good")
     counts = {"test": audit.tests, "name": audit.names, "command": audit.commands}
@@ -119,9 +125,16 @@ def _shard_row(shard: ShardResult) -> Row:
     off_by = "n/a"
     if shard.state == "passed" and shard.test_s is not None and shard.forecast_s:
         off_by = f"{shard.test_s / shard.forecast_s - 1:+.0%}"
-    tests = "n/a" if shard.tests is None else f"{shard.tests:,}"
-    times = [show_time(shard.forecast_s), show_time(shard.test_s), off_by, show_time(shard.wall_s)]
-    return Row([str(shard.index), tests, *times, shard.state.replace("_", " ")])
+    cells = {
+        "shard": str(shard.index),
+        "tests": "n/a" if shard.tests is None else f"{shard.tests:,}",
+        "forecast": show_time(shard.forecast_s),
+        "actual": show_time(shard.test_s),
+        "off by": off_by,
+        "wall": show_time(shard.wall_s),
+        "state": shard.state.replace("_", " "),
+    }
+    return Row(cells)
 
 
 def _who_ran_what(audit: StepAudit) -> list[str]:
@@ -153,7 +166,10 @@ def _what_it_ran(shard: ShardResult) -> str:
         count += f", {taken:,} of them from other shards"
     # In a long list, what a shard took from others is the news.
     named = units if len(units) <= _UNITS_NAMED else sorted(units, key=is_own)[:_UNITS_NAMED]
-    names = [f"`{unit.unit}`" if is_own(unit) else f"`{unit.unit}` (from shard {unit.owner})" for unit in named]
+    names = []
+    for unit in named:
+        origin = "" if is_own(unit) else f" (from shard {unit.owner})"
+        names.append(f"`{unit.unit}`{origin}")
     if len(units) > len(named):
         names.append(f"and {len(units) - len(named):,} more")
     return f"{subject} ran {count}: {', '.join(names)}."

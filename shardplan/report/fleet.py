@@ -20,9 +20,10 @@ from shardplan.report.document import (
     Segment,
     Span,
     Table,
+    Text,
     Timeline,
+    code,
     strong,
-    text_column,
 )
 from shardplan.report.figures import Minutes, some_of
 
@@ -36,25 +37,22 @@ class FleetReport(Report):
     past_queues: Mapping[Step, str]  # The queue that each step's history ran on.
 
     def document(self, form: Form) -> list[Block]:
-        rows = []
-        for queue in map(_queue_as_json, self.fleet.queues):
-            counts = [queue[name] for name in ("agents", "busy", "idle", "gpus_per_agent", "gpus")]
-            cells = ["n/a" if count is None else str(count) for count in counts]
-            rows.append(Row([Span(queue["name"]), *cells, show_memory(queue["memory_bytes"]), queue["gpu"] or ""]))
-        header = ["agents", "busy", "idle", "GPUs each", "GPUs", "memory"]
-        blocks: list[Block] = [Table([text_column("queue"), *header, text_column("model")], rows)]
-        if self.past_queues:
-            header = ["GPUs a job", "shards", "fit at once"]
-            rows = [self._step_row(step) for step in self.past_queues]
-            blocks += [Gap(), Table([text_column("step"), *header, text_column("on")], rows)]
-        return blocks
+        queues = Table([_queue_row(queue) for queue in self.fleet.queues], text=["queue", "model"])
+        steps = Table([self._step_row(step) for step in self.past_queues], text=["step", "on"])
+        return [queues, Gap(), steps] if steps.rows else [queues]
 
     def _step_row(self, step: Step) -> Row:
         fields = self._step_as_json(step)
-        is_on_gpus = any(queue.gpus_per_agent for queue in self.fleet.holding(step, self.past_queues[step]))
-        gpus = str(step.gpus) if step.has_gpus or is_on_gpus else "0"
-        where = fields["reason"] or ", ".join(fields["queues"])
-        return Row([Span(step.key), gpus, str(step.count), str(fields["fit_at_once"]), where])
+        queues = self.fleet.holding(step, self.past_queues[step])
+        on_gpus = step.has_gpus or any(queue.gpus_per_agent for queue in queues)
+        cells: dict[str, Text | None] = {
+            "step": code(step.key),
+            "GPUs a job": str(step.gpus) if on_gpus else None,
+            "shards": str(step.count),
+            "fit at once": str(fields["fit_at_once"]),
+            "on": fields["reason"] or ", ".join(fields["queues"]),
+        }
+        return Row(cells)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -73,6 +71,22 @@ class FleetReport(Report):
             "fit_at_once": min(agents, step.scheduling.concurrency or agents),
             "reason": self.fleet.why_not(step, self.past_queues[step]),
         }
+
+
+def _queue_row(queue: "Queue") -> Row:
+    fields = _queue_as_json(queue)
+    counts = {name: "n/a" if value is None else str(value) for name, value in fields.items()}
+    cells: dict[str, Text | None] = {
+        "queue": code(queue.name),
+        "agents": counts["agents"],
+        "busy": counts["busy"],
+        "idle": counts["idle"],
+        "GPUs each": counts["gpus_per_agent"],
+        "GPUs": counts["gpus"],
+        "memory": show_memory(queue.memory),
+        "model": queue.gpu or None,
+    }
+    return Row(cells)
 
 
 def _queue_as_json(queue: "Queue") -> dict[str, Any]:
@@ -134,12 +148,18 @@ class PlacementReport(Report):
         critical = set(run.critical_path)
         rows = []
         for job, fields in zip(run.jobs, self._jobs_as_json(), strict=True):
-            names = [Span(_name_of(job)), Span(_agent_of(job) or "(none in the fleet)")]
-            times = [show_time(fields[name]) for name in ("wait_s", "start_s", "finish_s")]
-            rows.append(Row([*names, *times, "critical" if job in critical else ""]))
+            cells: dict[str, Text] = {
+                "job": code(_name_of(job)),
+                "agent": Span(_agent_of(job) or "(none in the fleet)"),
+                "wait": show_time(job.wait_s),
+                "start": show_time(job.start_s),
+                "finish": show_time(fields["finish_s"]),
+                "": "critical" if job in critical else "",
+            }
+            rows.append(Row(cells))
         blocks: list[Block] = [
             Line(build_line(self.build), "strong"),
-            Table([text_column("job"), text_column("agent"), "wait", "start", "finish", text_column("")], rows),
+            Table(rows, text=["job", "agent", ""]),
             Line([strong("Critical path: "), Span(" -> ".join(map(_name_of, run.critical_path)))]),
         ]
         for job, command in zip(run.jobs, self.commands, strict=False):
@@ -160,7 +180,9 @@ class PlacementReport(Report):
             if job in critical:
                 segment = segment._replace(kind="critical", label=f"* {name}")
             by_agent[_agent_of(job) or name].append(segment)
-        bars = [Bar(agent, show_time(own[-1].start_s + own[-1].seconds), own) for agent, own in by_agent.items()]
+        bars = []
+        for agent, segments in by_agent.items():
+            bars.append(Bar(agent, show_time(segments[-1].end_s), segments))
         return Timeline(bars, legend={"critical": "* on the critical path"}, caption="One row for each agent.")
 
     def as_json(self) -> dict[str, Any]:

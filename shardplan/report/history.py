@@ -8,7 +8,7 @@ from typing import Any
 from shardplan.history import StepHistory, UnitHistory, summed_by_file
 from shardplan.plan import Outcome, Replay, StepBacktest
 from shardplan.quantities import plural, show_time
-from shardplan.report.document import Block, Form, Line, Report, Row, Section, Span, Table, code, text_column
+from shardplan.report.document import Block, Form, Line, Report, Row, Section, Span, Table, Text, code
 from shardplan.report.figures import Minutes, minutes_heading
 
 _UNITS_SHOWN = 12  # So that a step fits on a screen.
@@ -29,20 +29,22 @@ class HistoryReport(Report):
         name = step.key or "(any step)"
         if step.queue:
             name += f" on {step.queue}"
-        states = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in step.states.most_common())
+        states = []
+        for state, count in step.states.most_common():
+            states.append(f"{count} {state.replace('_', ' ')}")
+        title = f"{name}: {plural(len(step.builds), 'build')}; jobs: {', '.join(states)}"
 
         # A file that its command names is left out, as the command's row covers it.
         units = [unit for unit in summed_by_file(step.units) if unit.name not in unit.command.split()]
         units.sort(key=lambda unit: unit.median_s or unit.at_least_s or 0, reverse=True)
         shown = units if self.in_full else units[:_UNITS_SHOWN]
-        blocks: list[Block] = []
-        if rows := [_unit_row(unit) for unit in shown] + _overhead_rows(step):
-            blocks.append(Table([text_column("unit"), "samples", "median", "worst", "trend", text_column("")], rows))
+        rows = [_unit_row(unit) for unit in shown] + _overhead_rows(step)
+        blocks: list[Block] = [Table(rows, text=["unit", ""])]
         if len(units) > len(shown):
             blocks.append(Line(f"And {len(units) - len(shown):,} more; `--step KEY` lists them.", "soft"))
         for change in step.version_changes:
             blocks.append(Line(f"{change.package} went from {change.old} to {change.new} in build {change.build}"))
-        return Section(Span(f"{name}: {plural(len(step.builds), 'build')}; jobs: {states}"), blocks)
+        return Section(Span(title), blocks)
 
     def as_json(self) -> dict[str, Any]:
         return {"steps": [_step_as_json(step) for step in self.steps]}
@@ -55,7 +57,7 @@ def _unit_row(unit: UnitHistory) -> Row:
     if unit.at_least_s:
         notes.append(f"timed out at {show_time(unit.at_least_s)}")
     trend = "n/a" if unit.trend is None else f"{unit.trend:+.0%}"
-    return Row([code(unit.name), *_sample_cells(unit.seconds), trend, ", ".join(notes)])
+    return _samples_row(code(unit.name), unit.seconds, trend, ", ".join(notes))
 
 
 def _overhead_rows(step: StepHistory) -> list[Row]:
@@ -68,13 +70,19 @@ def _overhead_rows(step: StepHistory) -> list[Row]:
     costliest = sorted(step.fixtures_s.items(), key=lambda fixture: -median(fixture[1]))
     for fixture, seconds in costliest[:_FIXTURES_SHOWN]:
         overheads[f"(fixture {fixture})"] = seconds
-    return [Row([Span(name), *_sample_cells(seconds), "", ""]) for name, seconds in overheads.items() if seconds]
+    return [_samples_row(Span(name), seconds) for name, seconds in overheads.items() if seconds]
 
 
-def _sample_cells(seconds: Sequence[float]) -> list[str]:
-    if not seconds:
-        return ["0", "n/a", "n/a"]
-    return [str(len(seconds)), show_time(median(seconds)), show_time(max(seconds))]
+def _samples_row(name: Span, seconds: Sequence[float], trend: str = "", notes: str = "") -> Row:
+    cells: dict[str, Text] = {
+        "unit": name,
+        "samples": str(len(seconds)),
+        "median": show_time(median(seconds) if seconds else None),
+        "worst": show_time(max(seconds, default=None)),
+        "trend": trend,
+        "": notes,
+    }
+    return Row(cells)
 
 
 def _step_as_json(step: StepHistory) -> dict[str, Any]:
@@ -123,11 +131,13 @@ class BacktestReport(Report):
             return [Line("Nothing to replay: no step has a build that shows most of its tests, after an earlier one.")]
         on_gpus = [step.key in self.gpu_steps for step in steps]
         heading = minutes_heading(on_gpus)
-        rows = [_backtest_row(step.key, step.replays, step.key in self.gpu_steps, heading) for step in steps]
+        rows = []
+        for step in steps:
+            rows.append(_backtest_row(step.key, step.replays, step.key in self.gpu_steps, heading))
         if len(rows) > 1:
             rows.append(_backtest_row("all", self._replays, all(on_gpus), heading))
         return [
-            Table([text_column("step"), "builds", "forecast overruns", "overruns", "shards", heading], rows),
+            Table(rows, text=["step"]),
             Line("In brackets: packing the longest first, by median times."),
             Line("Each build is planned from those before it."),
         ]
@@ -141,16 +151,26 @@ class BacktestReport(Report):
 
 
 def _backtest_row(name: str, replays: Sequence[Replay], on_gpus: bool, heading: str) -> Row:
-    def cells(outcomes: Sequence[Outcome]) -> list[str]:
+    def figures(outcomes: Sequence[Outcome]) -> dict[str, str]:
         means = _means(outcomes)
-        minutes = Minutes(fmean(Minutes.of(outcome, on_gpus).value or 0 for outcome in outcomes), on_gpus)
-        return [f"{means['actual_overrun']:.1%}", f"{means['shards']:.1f}", minutes.under(heading)]
+        spent = [Minutes.of(outcome, on_gpus).value or 0 for outcome in outcomes]
+        return {
+            "overruns": f"{means['actual_overrun']:.1%}",
+            "shards": f"{means['shards']:.1f}",
+            heading: Minutes(fmean(spent), on_gpus).under(heading),
+        }
 
-    ours = cells([replay.ours for replay in replays])
-    theirs = cells([replay.longest_first for replay in replays])
+    ours = figures([replay.ours for replay in replays])
+    theirs = figures([replay.longest_first for replay in replays])
     stated = fmean(replay.stated_overrun for replay in replays)
-    both = [f"{own} ({other})" for own, other in zip(ours, theirs, strict=True)]
-    return Row([Span(name), str(len(replays)), f"{stated:.1%}", *both])
+    cells: dict[str, Text] = {
+        "step": code(name),
+        "builds": str(len(replays)),
+        "forecast overruns": f"{stated:.1%}",
+    }
+    for column in ours:
+        cells[column] = f"{ours[column]} ({theirs[column]})"
+    return Row(cells)
 
 
 def _replay_as_json(replay: Replay) -> dict[str, Any]:

@@ -1,24 +1,22 @@
 """Draws a document as one HTML file, with no script and no outside request. page.css has its looks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 
 from markupsafe import Markup
 
 from shardplan.report import charts
-from shardplan.report.charts import tag
+from shardplan.report.charts import lines, tag
 from shardplan.report.document import (
     Block,
     Bullets,
     Code,
-    Column,
     Curve,
     Facts,
     Histogram,
     IfRoom,
     Line,
     Report,
-    Row,
     Section,
     SideBySide,
     Span,
@@ -61,7 +59,7 @@ def as_html(*parts: Block | Report) -> str:
 
 
 def _blocks(blocks: Sequence[Block], depth: int) -> Markup:
-    return _lines(_block(block, depth) for block in blocks)
+    return lines(_block(block, depth) for block in blocks)
 
 
 def _block(block: Block, depth: int) -> Markup:
@@ -69,13 +67,13 @@ def _block(block: Block, depth: int) -> Markup:
         case Line():
             return tag("p", _inline(block.text), class_=block.style)
         case Bullets():
-            items = _lines(tag("li", _inline(item)) for item in block.items[: block.most])
+            items = lines(tag("li", _inline(item)) for item in block.items[: block.most])
             return tag("ul", items) + _blocks(and_more(block.items, block.most), depth)
         case Facts():
             return _block(block.as_bullets(), depth)
         case Code():
-            return tag("pre", _lines(tag("code", line) for line in block.text.splitlines()))
-        case Table():
+            return tag("pre", lines(tag("code", line) for line in block.text.splitlines()))
+        case Table() if block.rows:
             return _table(block) + _blocks(and_more(block.rows, block.most), depth)
         case Timeline():
             return charts.timeline(block)
@@ -105,25 +103,30 @@ def _section(section: Section, depth: int) -> Markup:
 
 def _table(table: Table) -> Markup:
     columns = table.columns
-    classes = [_classes_of(column) for column in columns]
-    header = [tag("th", column.name, class_=class_) for column, class_ in zip(columns, classes, strict=True)]
-    rows = [tag("tr", _lines(header))]
+    classes = [_classes_of(column, table) for column in columns]
+
+    def cells(name: str, texts: Sequence[Text]) -> Markup:
+        drawn = []
+        for text, class_ in zip(texts, classes, strict=True):
+            drawn.append(tag(name, _inline(text), class_=class_))
+        return lines(drawn)
+
+    rows = [tag("tr", cells("th", columns))]
     for row in table.rows[: table.most]:
-        rows.append(_row(row, classes))
-    return tag("div", tag("table", _lines(rows)), class_="scroll")
+        rows.append(tag("tr", cells("td", row.under(columns)), class_=row.style))
+        if row.remark:
+            remark = tag("td", _inline(row.remark), colspan=len(columns), class_="text")
+            rows.append(tag("tr", remark, class_="remark"))
+    return tag("div", tag("table", lines(rows)), class_="scroll")
 
 
-def _classes_of(column: Column) -> str:
-    wanted = {"text": column.is_text, "wide-only": column.wide_only}
-    return " ".join(name for name, is_wanted in wanted.items() if is_wanted)
-
-
-def _row(row: Row, classes: Sequence[str]) -> Markup:
-    cells = [tag("td", _inline(cell), class_=class_) for cell, class_ in zip(row.cells, classes, strict=True)]
-    drawn = tag("tr", _lines(cells), class_=row.style)
-    if row.remark:
-        drawn += tag("tr", tag("td", _inline(row.remark), colspan=len(cells), class_="text"), class_="remark")
-    return drawn
+def _classes_of(column: str, table: Table) -> str:
+    classes = []
+    if column in table.text:
+        classes.append("text")
+    if column in table.wide_only:
+        classes.append("wide-only")
+    return " ".join(classes)
 
 
 def _inline(text: Text) -> Markup:
@@ -144,7 +147,3 @@ def _span(span: Span) -> Markup:
     if span.samples:
         shown = charts.sparkline(span.samples) + shown
     return shown
-
-
-def _lines(parts: Iterable[Markup]) -> Markup:
-    return Markup("\n").join(parts)

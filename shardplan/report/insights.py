@@ -30,9 +30,8 @@ from shardplan.report.document import (
     Text,
     Timeline,
     code,
-    text_column,
 )
-from shardplan.report.figures import Minutes, minutes_heading, show_number, some_of
+from shardplan.report.figures import Minutes, minutes_heading, show_cost, show_number, some_of
 from shardplan.text import capitalized, visible
 
 
@@ -53,6 +52,7 @@ _SIZES: dict[Form, _Sizes] = {
     "html": _Sizes(links=30, slowdowns=5, savings=6, floors=4, points=7, unit=70),
 }
 _OBSTACLES_SHOWN = 8
+_PATH = re.compile(r"(?!-)[^=]*(/|\.py)[^=]*")  # A word that is neither an option nor a variable.
 _PLAIN_KEY = re.compile(r"[a-z][a-z0-9_-]*")
 _NOT_TEXT_IN_YAML = frozenset("y n yes no on off true false null".split())
 
@@ -144,7 +144,7 @@ def _long_pole(links: Sequence[Link], sizes: _Sizes, form: Form) -> list[Block]:
         caption = "These steps decide when the build ends. On the right is when each is done."
         blocks.append(Timeline([_link_bar(link) for link in shown], legend=legend, caption=caption))
     else:
-        blocks.append(Table([text_column("step"), "jobs", "wait", "wall", "ends at"], list(map(_link_row, shown))))
+        blocks.append(Table([_link_row(link) for link in shown], text=["step"]))
     if shorter:
         total = show_time(sum(map(seconds, shorter)))
         blocks.append(Line(f"Not shown: {plural(len(shorter), 'shorter step')} on the path, {total} in all.", "soft"))
@@ -152,17 +152,26 @@ def _long_pole(links: Sequence[Link], sizes: _Sizes, form: Form) -> list[Block]:
 
 
 def _link_row(link: Link) -> Row:
-    wall = "unknown" if link.wall_s is None else show_time(link.wall_s)
-    return Row([code(link.step), str(link.jobs), show_time(link.wait_s), wall, show_time(link.finish_s)])
+    cells: dict[str, Text] = {
+        "step": code(link.step),
+        "jobs": str(link.jobs),
+        "wait": show_time(link.wait_s),
+        "wall": "unknown" if link.wall_s is None else show_time(link.wall_s),
+        "ends at": show_time(link.finish_s),
+    }
+    return Row(cells)
 
 
 def _link_bar(link: Link) -> Bar:
     start_s = link.finish_s - (link.wall_s or 0)
     segments = []
     if link.wait_s:
-        segments.append(Segment(start_s - link.wait_s, link.wait_s, "slow", f"waits {show_time(link.wait_s)}"))
+        tooltip = f"waits {show_time(link.wait_s)}"
+        segments.append(Segment(start_s - link.wait_s, link.wait_s, "slow", tooltip))
     if link.wall_s:
-        label = show_time(link.wall_s) if link.jobs == 1 else f"{show_time(link.wall_s)}, {link.jobs} jobs"
+        label = show_time(link.wall_s)
+        if link.jobs != 1:
+            label += f", {link.jobs} jobs"
         segments.append(Segment(start_s, link.wall_s, "unit", f"{link.step}: {label}", label))
     return Bar(link.step, "unknown" if link.wall_s is None else show_time(link.finish_s), segments)
 
@@ -179,9 +188,15 @@ def _slower(insights: Insights, sizes: _Sizes) -> list[Block]:
     heading = minutes_heading(minutes.on_gpus for minutes in added[: sizes.slowdowns])
     rows = []
     for slowdown, minutes in zip(slowdowns[: sizes.slowdowns], added, strict=False):
-        figures = [show_time(slowdown.before_s), show_time(slowdown.after_s), f"+{minutes.under(heading)}"]
-        rows.append(Row([code(slowdown.step), _unit(slowdown.unit, sizes), *figures], remark=_since(slowdown)))
-    blocks: list[Block] = [Table([text_column("step"), text_column("unit"), "before", "after", heading], rows)]
+        cells: dict[str, Text] = {
+            "step": code(slowdown.step),
+            "unit": _unit(slowdown.unit, sizes),
+            "before": show_time(slowdown.before_s),
+            "after": show_time(slowdown.after_s),
+            heading: f"+{minutes.under(heading)}",
+        }
+        rows.append(Row(cells, remark=_since(slowdown)))
+    blocks: list[Block] = [Table(rows, text=["step", "unit"])]
     if len(slowdowns) > len(rows):
         blocks.append(Line(f"In all, {len(slowdowns):,} slowdowns add {_total(added)} to a build.", "soft"))
     return blocks
@@ -198,8 +213,7 @@ def _total(spent: Sequence[Minutes]) -> str:
 def _unit(name: str, sizes: _Sizes) -> Span:
     """The paths that a long command names say more than its start and its end."""
     if len(name) > sizes.unit:
-        paths = [word for word in name.split() if not word.startswith("-") and ("/" in word or ".py" in word)]
-        name = " ".join(path for path in paths if "=" not in path) or name
+        name = " ".join(filter(_PATH.fullmatch, name.split())) or name
     return code(name)
 
 
@@ -226,17 +240,19 @@ def _savings(insights: Insights, sizes: _Sizes) -> list[Block]:
     costliest = sorted(insights.savings[len(first) :], key=lambda saving: -saving.gpu_minutes)
     shown = first + costliest[: sizes.savings - len(first)]
     heading = minutes_heading(saving.step in insights.gpu_steps for saving in shown)
-    has_shards = any(saving.shards for saving in shown)
     rows = []
     for saving in shown:
         minutes = Minutes.of(saving, saving.step in insights.gpu_steps)
-        figures = [_time_saved(saving.build_seconds), _time_saved(saving.seconds)]
-        figures.append(minutes.under(heading) if minutes.value else "-")
-        if has_shards:
-            figures.append(str(saving.shards or "-"))
-        rows.append(Row([code(saving.step), _unit(saving.unit, sizes), *figures]))
-    names = ["build", "wall", heading, "shards"] if has_shards else ["build", "wall", heading]
-    return [Table([text_column("step"), text_column("unit"), *names], rows)] if rows else []
+        cells: dict[str, Text | None] = {
+            "step": code(saving.step),
+            "unit": _unit(saving.unit, sizes),
+            "build": _time_saved(saving.build_seconds),
+            "wall": _time_saved(saving.seconds),
+            heading: minutes.under(heading) if minutes.value else "-",
+            "shards": str(saving.shards) if saving.shards else None,
+        }
+        rows.append(Row(cells))
+    return [Table(rows, text=["step", "unit"])] if rows else []
 
 
 def _time_saved(seconds: float) -> str:
@@ -256,16 +272,22 @@ def _retries(insights: Insights) -> list[Block]:
 def _floors(insights: Insights, sizes: _Sizes) -> list[Block]:
     rows = []
     for floor in insights.floors[: sizes.floors]:
-        rows.append(Row([code(floor.step), show_time(floor.wall_s), show_time(floor.finish_s)], remark=floor.why))
-    return [Table([text_column("step"), "wall", "build"], rows)] if rows else []
+        cells: dict[str, Text] = {
+            "step": code(floor.step),
+            "wall": show_time(floor.wall_s),
+            "build": show_time(floor.finish_s),
+        }
+        rows.append(Row(cells, remark=floor.why))
+    return [Table(rows, text=["step"])] if rows else []
 
 
 def _curves(insights: Insights) -> list[Block]:
     def curve(name: str, figure: Callable[[Outcome], float]) -> Curve:
-        *points, today = [
-            Point(point.finish_s, figure(point), f"{show_time(point.finish_s)}: {_figures(point, insights)}")
-            for point in [*insights.curve, insights.today]
-        ]
+        points = []
+        for outcome in [*insights.curve, insights.today]:
+            tooltip = f"{show_time(outcome.finish_s)}: {_figures(outcome, insights)}"
+            points.append(Point(outcome.finish_s, figure(outcome), tooltip))
+        today = points.pop()
         return Curve(name, "the build's finish", points, today, "this build")
 
     spent = capitalized(_minutes(insights.today, insights).noun)
@@ -286,17 +308,17 @@ def _prices(insights: Insights, sizes: _Sizes) -> list[Block]:
         finish = show_time(point.finish_s)
         if point is today:
             finish += " (planned)" if insights.is_planned else " (today)"
-        minutes = _minutes(point, insights).value or 0
-        change = f"{minutes / today_minutes - 1:+.1%}" if today_minutes and minutes != today_minutes else "-"
-        cells = [finish, f"{point.jobs:,}", show_number(minutes), change]
-        if today.cost is not None:
-            cells.append(f"{point.cost or 0:,.2f}")
+        minutes = _minutes(point, insights)
+        cells = {
+            "finish": finish,
+            "jobs": f"{point.jobs:,}",
+            minutes.heading: show_number(minutes.value),
+            "change": _change(minutes.value, today_minutes),
+            "cost": show_cost(point.cost),
+        }
         rows.append(Row(cells))
-    names = ["jobs", minutes_heading([bool(insights.gpu_steps)]), "change"]
-    if today.cost is not None:
-        names.append("cost")
 
-    blocks: list[Block] = [Table([text_column("finish"), *names], rows)]
+    blocks: list[Block] = [Table(rows, text=["finish"])]
     if all(point.finish_s >= today.finish_s for point in points):
         blocks.append(Line("No other counts that are allowed would end the build sooner.", "soft"))
     elif not insights.target:
@@ -304,11 +326,18 @@ def _prices(insights: Insights, sizes: _Sizes) -> list[Block]:
     return blocks
 
 
+def _change(new: float | None, old: float | None) -> str:
+    if new is None or not old or new == old:
+        return "-"
+    return f"{new / old - 1:+.1%}"
+
+
 def _evenly_picked(points: Sequence[Outcome], most: int) -> list[Outcome]:
     """The first and the last are always among them."""
     if len(points) <= most:
         return list(points)
-    return [points[round(at * (len(points) - 1) / (most - 1))] for at in range(most)]
+    stride = (len(points) - 1) / (most - 1)
+    return [points[round(position * stride)] for position in range(most)]
 
 
 def _reached(target: Reached, insights: Insights) -> Section:
@@ -409,5 +438,7 @@ def _target_as_json(target: Reached | OutOfReach) -> dict[str, Any]:
     if isinstance(target, OutOfReach):
         return {**result, "floors": [_fields(floor) for floor in target.floors]}
     counts = {plan.step.key: plan.count for plan in target.plans}
-    steps = [{"step": key, **asdict(budget), "shards": counts[key]} for key, budget in target.budgets.items()]
+    steps = []
+    for key, budget in target.budgets.items():
+        steps.append({"step": key, **asdict(budget), "shards": counts[key]})
     return {**result, **_fields(target.outcome), "steps": steps, "settings": _settings_yaml(target)}

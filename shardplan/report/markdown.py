@@ -83,7 +83,7 @@ def _block(block: Block, depth: int, room: int) -> str:
             return _block(block.as_bullets(), depth, room)
         case Code():
             return _fenced(block)
-        case Table():
+        case Table() if block.rows:
             return _table(block, room)
         case Timeline():
             return _timeline(block, room)
@@ -108,20 +108,25 @@ def _fenced(block: Code) -> str:
     """The fence is longer than any run of backticks in the text, so the text cannot close it."""
     longest_run = max(map(len, re.findall("`+", block.text)), default=0)
     fence = "`" * max(3, longest_run + 1)
-    lines = [visible(line.removesuffix("\r").expandtabs()) for line in block.text.rstrip("\n").split("\n")]
+    lines = []
+    for line in block.text.rstrip("\n").split("\n"):
+        lines.append(visible(line.removesuffix("\r").expandtabs()))
     return "\n".join([fence + block.language, *lines, fence])
 
 
 def _table(table: Table, room: int) -> str:
-    header = [_inline(column.name) for column in table.columns]
-    rule = ["---" if column.is_text else "--:" for column in table.columns]
+    columns = table.columns
+    header = [_inline(column) for column in columns]
+    rule = ["---" if column in table.text else "--:" for column in columns]
     has_remarks = any(row.remark for row in table.rows)
     if has_remarks:
         header.append("")
         rule.append("---")
     lines = []
     for row in table.rows[: table.most]:
-        cells = [*row.cells, row.remark] if has_remarks else row.cells
+        cells = row.under(columns)
+        if has_remarks:
+            cells.append(row.remark)
         lines.append(_row([_inline(cell) for cell in cells]))
     return _leading([_row(header), _row(rule)], lines, table.rows, room)
 
@@ -131,7 +136,8 @@ def _timeline(timeline: Timeline, room: int) -> str:
     for bar in timeline.bars:
         contents = [f"{_inline(name)} {time}".rstrip() for name, time in bar.contents]
         lines.append(_row([_inline(bar.name), _inline(bar.total), "<br>".join(contents)]))
-    table = _leading([_row(timeline.header), _row(["---", "--:", "---"])], lines, timeline.bars, room)
+    header = [_row(timeline.header), "| --- | --: | --- |"]
+    table = _leading(header, lines, timeline.bars, room)
     return _paragraphs([table, _inline(timeline.caption)])
 
 

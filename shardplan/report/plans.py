@@ -23,7 +23,6 @@ from shardplan.quantities import plural, show_chance, show_time
 from shardplan.report.document import (
     Block,
     Code,
-    Column,
     Form,
     Gap,
     IfRoom,
@@ -36,7 +35,6 @@ from shardplan.report.document import (
     Text,
     code,
     strong,
-    text_column,
 )
 from shardplan.report.figures import before_to_after, minutes_heading, show_number
 from shardplan.report.fleet import build_as_json, build_line
@@ -61,10 +59,13 @@ class PlansReport(Report):
 
     @cached_property
     def steps(self) -> list[StepReport]:
+        # A fleet may say that a step which states no GPUs has some.
+        gpu_steps = self.build.placement.build.gpu_steps if self.build else frozenset()
         reports = []
         for plan in self.plans:
-            on_gpus = plan.step.key in self.build.placement.build.gpu_steps if self.build else plan.step.has_gpus
-            reports.append(StepReport(plan, self.planner, on_gpus, self.actual.get(plan.step, ())))
+            on_gpus = plan.step.has_gpus or plan.step.key in gpu_steps
+            actual = self.actual.get(plan.step, ())
+            reports.append(StepReport(plan, self.planner, on_gpus, actual))
         return reports
 
     def document(self, form: Form) -> list[Block]:
@@ -79,7 +80,8 @@ class PlansReport(Report):
                 blocks += [Gap(), Code(self.diff) if self.diff else Line("No change to the pipelines.")]
             return blocks
 
-        blocks = [Line(" ".join(_caveats(self.steps))), *build, *_for_a_review(self.steps, form), *advice]
+        caveats = Line(" ".join(_caveats(self.steps)))
+        blocks = [caveats, *build, *_for_a_review(self.steps, form), *advice]
         if self.diff:
             blocks.append(IfRoom(partial(Section, "The change", [Code(self.diff, "diff")], "closed")))
         return [Section(_totals_line(self.steps), blocks)]
@@ -118,22 +120,22 @@ def worst_first(steps: Sequence[StepReport]) -> list[StepReport]:
 def overview(steps: Sequence[StepReport], form: Form) -> Table:
     """On a page, each key links to `step-N`. Markdown has it for the steps that stay, so it shows them as they are."""
     minutes = minutes_heading(step.on_gpus for step in steps)
-    has_gpus = any(step.on_gpus for step in steps)
     rows = []
     for number, step in enumerate(steps, start=1):
         plan = step.after if form == "markdown" else step.plan
-        cells: list[Text] = [Span(plan.step.key, is_code=True, url=f"#step-{number}" if form == "html" else "")]
-        if figures := plan.figures:
-            cells += [str(len(figures.shards)), show_chance(figures.chance), show_time(figures.tail_wall_s)]
-            cells.append(step.minutes(figures).under(minutes))
-        else:
-            cells += ["-"] * 4
-        if has_gpus:
-            cells.append(str(plan.peak_gpus(figures)) if figures and step.on_gpus else "-")
-        cells.append(_status(step.plan))
+        figures = plan.figures
+        link = f"#step-{number}" if form == "html" else ""
+        cells: dict[str, Text | None] = {
+            "step": Span(plan.step.key, is_code=True, url=link),
+            "shards": str(len(figures.shards)) if figures else "-",
+            "chance": show_chance(figures.chance) if figures else "-",
+            "slow wall": show_time(figures.tail_wall_s) if figures else "-",
+            minutes: step.minutes(figures).under(minutes) if figures else "-",
+            "GPUs": str(plan.peak_gpus(figures)) if figures and step.on_gpus else None,
+            "status": _status(step.plan),
+        }
         rows.append(Row(cells, remark=_why_it_stays(step.plan) if form == "markdown" else ""))
-    spent = [Column(name, wide_only=True) for name in ([minutes, "GPUs"] if has_gpus else [minutes])]
-    return Table([text_column("step"), "shards", "chance", "slow wall", *spent, text_column("status")], rows)
+    return Table(rows, text=["step", "status"], wide_only=[minutes, "GPUs"])
 
 
 def _status(plan: StepPlan) -> Span:
@@ -166,7 +168,8 @@ def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
         named = ", ".join(keys) if len(keys) <= _MOST_KEYS_NAMED else f"{len(keys)} steps"
         blocks.append(Line([strong(named), f": {reason}"]))
     for plan in plans:
-        blocks += [Line([strong(plan.step.key), f": {advice}"]) for advice in plan.advice]
+        for advice in plan.advice:
+            blocks.append(Line([strong(plan.step.key), f": {advice}"]))
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
         blocks.append(Line([strong("These split a command: "), ", ".join(keys)]))
     if shared := sum(plan.is_shared for plan in plans):
@@ -190,7 +193,8 @@ def _for_a_review(steps: Sequence[StepReport], form: Form) -> list[Block]:
     for step in changed + [step for step in unchanged if step.actual]:
         blocks.append(IfRoom(partial(step.section, form, is_open=False)))
     if unchanged:
-        blocks.append(Section([strong("Unchanged:"), f" {tally(unchanged)}"], [overview(unchanged, form)], "closed"))
+        title: Text = [strong("Unchanged:"), f" {tally(unchanged)}"]
+        blocks.append(Section(title, [overview(unchanged, form)], "closed"))
     return blocks
 
 
@@ -199,19 +203,27 @@ def _changes(steps: Sequence[StepReport]) -> Table:
     rows = []
     for step in steps:
         versions = (step.before, step.after)
-        jobs = before_to_after(*(f"{plan.count:,}" for plan in versions))
-        wall = before_to_after(*(show_time(typical_wall_s(plan)) for plan in versions))
-        minutes = before_to_after(*(step.minutes(plan.figures).under(heading) for plan in versions))
-        chance = show_chance(step.plan.figures.chance if step.plan.figures else None)
-        rows.append(Row([code(step.plan.step.key), jobs, wall, minutes, chance, _status(step.plan)]))
-    return Table([text_column("step"), "jobs", "wall", heading, "chance", text_column("status")], rows)
+        figures = step.plan.figures
+        cells: dict[str, Text] = {
+            "step": code(step.plan.step.key),
+            "jobs": before_to_after(*(f"{plan.count:,}" for plan in versions)),
+            "wall": before_to_after(*(show_time(typical_wall_s(plan)) for plan in versions)),
+            heading: before_to_after(*(step.minutes(plan.figures).under(heading) for plan in versions)),
+            "chance": show_chance(figures.chance if figures else None),
+            "status": _status(step.plan),
+        }
+        rows.append(Row(cells))
+    return Table(rows, text=["step", "status"])
 
 
 def _totals_line(steps: Sequence[StepReport]) -> str:
     """Such as "Jobs 1 → 4, wall 45.4m → 14.0m, GPU-minutes 182 → 195"."""
     before = _totals(steps, [step.before for step in steps])
     after = _totals(steps, [step.after for step in steps])
-    line = ", ".join(f"{name} {before_to_after(before[name], after[name])}" for name in before)
+    changes = []
+    for name in before:
+        changes.append(f"{name} {before_to_after(before[name], after[name])}")
+    line = ", ".join(changes)
     timed = sum(map(_is_timed, steps))
     if not timed:
         return f"{line}, with no times to forecast from"
@@ -252,7 +264,8 @@ def _caveats(steps: Sequence[StepReport]) -> list[str]:
     if 0 < untimed < len(steps):
         left_out = plural(untimed, "step")
         sentences.append(f"The wall and the minutes leave out {left_out} with no times, which may well be slower.")
-    if unwritten := sum(not step.plan.writable and step.plan.count != step.plan.step.count for step in steps):
+    held_back = [step.plan for step in steps if not step.plan.writable]
+    if unwritten := sum(plan.count != plan.step.count for plan in held_back):
         sentences.append(f"The totals leave out the plan of {plural(unwritten, 'step')}, which would not be written.")
     if shared := sum(step.after.is_shared for step in steps):
         sentences.append(_needs_a_store(shared))

@@ -10,7 +10,6 @@ from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.document import (
     Bar,
     Block,
-    Column,
     Form,
     Kind,
     Line,
@@ -23,7 +22,6 @@ from shardplan.report.document import (
     Text,
     Timeline,
     code,
-    text_column,
 )
 from shardplan.text import capitalized
 
@@ -73,7 +71,9 @@ def _with_longest_units(plan: StepPlan, most_units: int) -> Timeline:
         total = "n/a"
         segments = []
         if test_s:
-            total = " + ".join(map(show_time, [test_s[index], setup_s] if setup_s else [test_s[index]]))
+            total = show_time(test_s[index])
+            if setup_s:
+                total += f" + {show_time(setup_s)}"
             segments = [Segment(0, test_s[index], "unit"), Segment(test_s[index], setup_s, "slow")]
         bars.append(Bar(f"shard {index}", total, segments, _longest_units(plan, shard, most_units)))
 
@@ -92,7 +92,10 @@ def _longest_units(plan: StepPlan, shard: Sequence[int], most: int) -> list[tupl
     shown = longest_first(shard, seconds)
     if len(shard) > most + 1:  # "and 1 more" would take as much room as the unit itself.
         shown = shown[:most]
-    contents = [(code(plan.units[unit].name), show_time(seconds[unit]) if seconds else "") for unit in shown]
+    contents = []
+    for unit in shown:
+        time = show_time(seconds[unit]) if seconds else ""
+        contents.append((code(plan.units[unit].name), time))
     if len(shown) < len(shard):
         contents.append((Span(f"and {len(shard) - len(shown):,} more", "soft"), ""))
     return contents
@@ -114,7 +117,8 @@ def _unit_by_unit(plan: StepPlan) -> list[Block]:
         segments: list[Segment] = []
         short = [seconds[unit] for unit in shard if seconds[unit] < narrowest_s]
         _extend(segments, "set-up", usual_setup_s, "setup")
-        _extend(segments, "pytest's start-up", test_s[index] - sum(seconds[unit] for unit in shard), "setup")
+        units_s = sum(seconds[unit] for unit in shard)
+        _extend(segments, "pytest's start-up", test_s[index] - units_s, "setup")
         for unit in shard:
             if seconds[unit] >= narrowest_s:
                 _extend(segments, plan.units[unit].name, seconds[unit], "unit")
@@ -131,7 +135,7 @@ def _unit_by_unit(plan: StepPlan) -> list[Block]:
 
 def _extend(segments: list[Segment], name: str, seconds: float, kind: Kind) -> None:
     if seconds > _ROUNDING_S:
-        start_s = segments[-1].start_s + segments[-1].seconds if segments else 0.0
+        start_s = segments[-1].end_s if segments else 0.0
         label = _short_name(name) if kind == "unit" else ""
         segments.append(Segment(start_s, seconds, kind, f"{name}: {show_time(seconds)}", label))
 
@@ -158,14 +162,16 @@ def measured(
 
     rows = []
     for build in reversed(builds):
-        name = [_link_to(build), " (held out)" if build in held_out else ""]
         verdict = build.verdict(budget_s)
-        walls: list[Text] = [_wall(shard.wall_s, shard.state, budget_s) for shard in build.shards[:most_shards]]
-        walls += [""] * (most_shards - len(walls))
-        setups = ", ".join(map(show_time, build.setups[:_WALLS_IN_A_COMMENT])) or "n/a"
-        rows.append(Row([name, Span(verdict, _VERDICT_STYLES.get(verdict, "")), *walls, setups]))
-    numbers = [f"shard {index}" for index in range(most_shards)]
-    table = Table([text_column("build"), "budget", *numbers, Column("set-ups", is_text=True, wide_only=True)], rows)
+        cells: dict[str, Text] = {
+            "build": [_link_to(build), " (held out)" if build in held_out else ""],
+            "budget": Span(verdict, _VERDICT_STYLES.get(verdict, "")),
+        }
+        for index in range(most_shards):
+            cells[f"shard {index}"] = _wall(build, index, budget_s)
+        cells["set-ups"] = ", ".join(map(show_time, build.setups[:_WALLS_IN_A_COMMENT])) or "n/a"
+        rows.append(Row(cells))
+    table = Table(rows, text=["build", "set-ups"], wide_only=["set-ups"])
     note = Line("A build is judged on its slowest shard, at the count that it ran with.", "soft")
     is_open = form == "html" and len(builds) <= _MOST_BUILDS_UNFOLDED
     title = f"Measured walls of {plural(len(builds), 'build')}, newest first"
@@ -176,7 +182,11 @@ def _link_to(build: MeasuredBuild) -> Span:
     return Span(build.name, url=build.url)
 
 
-def _wall(wall_s: float | None, state: str, budget_s: float | None) -> Span:
+def _wall(build: MeasuredBuild, index: int, budget_s: float | None) -> Span:
+    if index >= len(build.shards):
+        return Span("")
+    wall_s = build.shards[index].wall_s
+    state = build.shards[index].state
     ending = "" if state in ("passed", "missing") else f" ({state.replace('_', ' ')})"
     if wall_s is None:
         return Span(f"n/a{ending}", "soft")
@@ -202,15 +212,19 @@ def against(plan: StepPlan, build: MeasuredBuild, form: Form) -> Section:
             bars.append(_one_bar("", "measured", pair.measured_s, "unit"))
         block = Timeline(bars, plan.goal.budget_s)
     else:
-        rows = [Row([pair.name, show_time(pair.forecast_s), show_time(pair.measured_s)]) for pair in pairs]
-        block = Table([text_column(""), "forecast", "measured"], rows, _BUILDS_IN_A_COMMENT)
-    return Section(["Forecast against build ", _link_to(build)], [Line(capitalized(accuracy(plan, build))), block])
+        rows = []
+        for name, forecast_s, measured_s in pairs:
+            rows.append(Row({"": name, "forecast": show_time(forecast_s), "measured": show_time(measured_s)}))
+        block = Table(rows, text=[""], most=_BUILDS_IN_A_COMMENT)
+    summary = Line(capitalized(accuracy(plan, build)))
+    return Section(["Forecast against build ", _link_to(build)], [summary, block])
 
 
 def _one_bar(name: str, label: str, seconds: float | None, kind: Kind) -> Bar:
     if seconds is None:
         return Bar(name, "n/a", [])
-    return Bar(name, show_time(seconds), [Segment(0, seconds, kind, f"{label}: {show_time(seconds)}", label)])
+    time = show_time(seconds)
+    return Bar(name, time, [Segment(0, seconds, kind, f"{label}: {time}", label)])
 
 
 def accuracy(plan: StepPlan, build: MeasuredBuild) -> str:
@@ -237,7 +251,10 @@ def _paired(plan: StepPlan, build: MeasuredBuild) -> tuple[list[_Pair], str]:
     if build.is_shared and not plan.is_shared:
         return unpaired, "Its shards shared work, and the plan's do not, so no shard has a forecast."
     if build.numbered:
-        return [pair._replace(forecast_s=seconds) for pair, seconds in zip(unpaired, forecast, strict=True)], ""
-    by_rank = zip(sorted(forecast, reverse=True), sorted(walls, key=lambda wall_s: -(wall_s or 0)), strict=True)
-    pairs = [_Pair(f"rank {rank}", *times) for rank, times in enumerate(by_rank, start=1)]
+        names = [pair.name for pair in unpaired]
+        return list(map(_Pair, names, forecast, walls)), ""
+    forecast = sorted(forecast, reverse=True)
+    walls.sort(key=lambda wall_s: wall_s or 0, reverse=True)
+    names = [f"rank {position + 1}" for position in range(len(walls))]
+    pairs = list(map(_Pair, names, forecast, walls))
     return pairs, "Its jobs name no shard, so the slowest is paired with the slowest planned, and so on."

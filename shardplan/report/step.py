@@ -22,7 +22,6 @@ from shardplan.report import shards
 from shardplan.report.document import (
     Block,
     Bullets,
-    Column,
     Facts,
     Form,
     Gap,
@@ -36,9 +35,8 @@ from shardplan.report.document import (
     Table,
     Text,
     code,
-    text_column,
 )
-from shardplan.report.figures import Minutes, minutes_heading, show_number
+from shardplan.report.figures import Minutes, show_cost, show_number
 from shardplan.text import capitalized
 
 STATUS_STYLES: dict[Status, Style] = {"ok": "good", "over_budget": "bad", "no_history": "warn", "refused": "warn"}
@@ -93,7 +91,9 @@ class StepReport:
     def minutes(self, figures: Assignment | None) -> Minutes:
         if figures is None or figures.job_seconds is None:
             return Minutes(None, self.on_gpus)
-        return Minutes(self.plan.gpu_minutes(figures) if self.on_gpus else figures.job_seconds / 60, self.on_gpus)
+        if self.on_gpus:
+            return Minutes(self.plan.gpu_minutes(figures), on_gpus=True)
+        return Minutes(figures.job_seconds / 60, on_gpus=False)
 
     def section(self, form: Form, *, is_open: bool = True, anchor: str = "") -> Section:
         verdict = Span(_headline(self.plan), STATUS_STYLES[self.plan.status])
@@ -108,24 +108,34 @@ class StepReport:
         if plan.reason:
             blocks.append(Line(plan.reason))
         if not plan.assignment or not plan.units:
-            return blocks + [Line(note) for note in (plan.advice if form == "text" else _notes(plan))]
+            notes = plan.advice if form == "text" else _notes(plan)
+            return [*blocks, *map(Line, notes)]
 
         blocks += [Gap(), *shards.planned(plan, form)]
-        sweep: list[Block] = [Gap(), self._sweep()] if plan.assignment.test_s else []
+        has_times = bool(plan.assignment.test_s)
+        if form == "text" and has_times:
+            blocks += [Gap(), self._sweep()]
+        blocks += [Gap(), Facts(_facts(plan, form))]
         if form == "text":
-            return [*blocks, *sweep, Gap(), Facts(_facts(plan, form))]
+            return blocks
 
-        sections = [Section("Before and after", [self._before_and_after()])]
-        if sweep:
-            sections.append(Section(f"Why {plural(plan.count, 'shard')}", sweep))
-        sections.append(Section("Set-up times", [Histogram(plan.evidence.setup, "job"), Line(_setup_times(plan))]))
-        sections.append(Section("Coverage and waste", [Bullets([_coverage(plan), *self._waste()])]))
-        blocks += [Facts(_facts(plan, form)), SideBySide(sections), *_moves_section(plan, form)]
+        blocks.append(self._evidence(has_times=has_times))
+        blocks += _moves_section(plan, form)
         blocks += shards.measured(self._past_builds(), self.actual, plan.goal.budget_s, form)
-        blocks += [shards.against(plan, build, form) for build in self.actual[-_ACTUAL_BUILDS_SHOWN:]]
+        for build in self.actual[-_ACTUAL_BUILDS_SHOWN:]:
+            blocks.append(shards.against(plan, build, form))
         if form == "html":
             blocks.append(self._units())
         return blocks
+
+    def _evidence(self, *, has_times: bool) -> SideBySide:
+        plan = self.plan
+        parts: dict[str, list[Block]] = {"Before and after": [self._before_and_after()]}
+        if has_times:
+            parts[f"Why {plural(plan.count, 'shard')}"] = [self._sweep()]
+        parts["Set-up times"] = [Histogram(plan.evidence.setup, "job"), Line(_setup_times(plan))]
+        parts["Coverage and waste"] = [Bullets([_coverage(plan), *self._waste()])]
+        return SideBySide([Section(title, blocks) for title, blocks in parts.items()])
 
     def _sweep(self) -> Table:
         """A row for each count that was tried."""
@@ -136,37 +146,38 @@ class StepReport:
         has_waits = any(plan.queue_wait_s(tried) for tried in sweep)
         rows = []
         for tried in sweep:
-            spent = show_number(self.minutes(tried).value)
-            cells: dict[str | Column, Text] = {
+            minutes = self.minutes(tried)
+            cells: dict[str, Text | None] = {
                 "shards": str(len(tried.shards)),
                 "chance": Span(show_chance(tried.chance), fraction=tried.chance),
                 "slow wall": show_time(tried.tail_wall_s),
-                minutes_heading([self.on_gpus]): Span(spent, fraction=(tried.job_seconds or 0) / most_seconds),
+                minutes.heading: Span(show_number(minutes.value), fraction=(tried.job_seconds or 0) / most_seconds),
+                "GPUs": str(plan.peak_gpus(tried)) if self.on_gpus else None,
+                "wait": show_time(plan.queue_wait_s(tried)) if has_waits else None,
+                "cost": show_cost(plan.cost(tried)),
+                "verdict": explain.verdict(plan, tried),
             }
-            if self.on_gpus:
-                cells["GPUs"] = str(plan.peak_gpus(tried))
-            if has_waits:
-                cells["wait"] = show_time(plan.queue_wait_s(tried))
-            if plan.price_per_hour is not None:
-                cells["cost"] = f"{plan.cost(tried) or 0:,.2f}"
-            cells[text_column("verdict")] = explain.verdict(plan, tried)
-            rows.append(Row(list(cells.values()), "strong" if len(tried.shards) == plan.count else ""))
-        return Table(list(cells), rows)
+            is_chosen = len(tried.shards) == plan.count
+            rows.append(Row(cells, "strong" if is_chosen else ""))
+        return Table(rows, text=["verdict"])
 
     def _before_and_after(self) -> Table:
         before = self._figures(self.before, self.plan.step.timeout_minutes)
         after = self._figures(self.plan, timeout_minutes(self.plan))
-        rows = [Row([name, before[name], after[name]]) for name in after]
         old_s = typical_wall_s(self.before)
         new_s = typical_wall_s(self.plan)
-        rows.insert(2, Row(["Speed-up", "", f"{old_s / new_s:.1f}x" if old_s and new_s else "n/a"]))
-        return Table([text_column(""), "Before", "After"], rows)
+        after["Speed-up"] = f"{old_s / new_s:.1f}x" if old_s and new_s else "n/a"
+        rows = []
+        for name in after:
+            rows.append(Row({"": name, "Before": before[name], "After": after[name]}))
+        return Table(rows, text=[""])
 
     def _figures(self, plan: StepPlan, timeout: int | None) -> dict[str, str]:
         figures = plan.figures or _NO_FIGURES
         shown = {
             "Shards": str(plan.count),
             "Typical wall": show_time(typical_wall_s(plan)),
+            "Speed-up": "",
             "Wall with a slow set-up": show_time(figures.tail_wall_s),
         }
         if budget_s := self.plan.goal.budget_s:
@@ -211,12 +222,16 @@ class StepReport:
             samples = []
             if past_seconds is not None:
                 samples = [seconds for seconds in past_seconds[:, unit].tolist() if not math.isnan(seconds)]
-            times = [show_time(typical[unit] if typical else None), show_time(max(samples, default=None))]
-            history = Span(str(len(samples)), samples=samples)
-            rows.append(Row([code(plan.units[unit].name), str(shard_of[unit]), *times, history]))
-        header = [text_column("unit"), Column("shard"), Column("typical"), Column("worst", wide_only=True)]
+            cells: dict[str, Text] = {
+                "unit": code(plan.units[unit].name),
+                "shard": str(shard_of[unit]),
+                "typical": show_time(typical[unit] if typical else None),
+                "worst": show_time(max(samples, default=None)),
+                "builds": Span(str(len(samples)), samples=samples),
+            }
+            rows.append(Row(cells))
         title = f"{len(rows):,} of {plural(len(plan.units), 'unit')}, longest first"
-        table = Table([*header, "builds"], rows)
+        table = Table(rows, text=["unit"], wide_only=["worst"])
         return Section(title, [table], "open" if len(rows) <= _MOST_UNITS_UNFOLDED else "closed")
 
 
@@ -331,7 +346,9 @@ def _coverage(plan: StepPlan) -> str:
         return "The step picks its own tests by the index. That each runs once is not proved here."
     assert plan.assignment
     placed = sorted(unit for shard in plan.assignment.shards for unit in shard)
-    if placed != list(range(len(plan.units))) or set(plan.shards_of) != set(plan.step.tests):
+    has_each_unit_once = placed == list(range(len(plan.units)))
+    has_each_command = set(plan.shards_of) == set(plan.step.tests)
+    if not (has_each_unit_once and has_each_command):
         return "NOT PROVED: some test has no shard, or has two."
     commands = plural(len(plan.step.tests), "test command")
     if plan.count == 1:
@@ -363,7 +380,10 @@ def moves(plan: StepPlan) -> list[Move]:
         return []
     old = plan.problem.present
     new = _shard_of_each_unit(plan)
-    return [Move(plan.units[unit].name, old[unit], new[unit]) for unit in plan.choice.moved]
+    moved = []
+    for unit in plan.choice.moved:
+        moved.append(Move(plan.units[unit].name, old[unit], new[unit]))
+    return moved
 
 
 def _move_words(move: Move) -> Text:
@@ -374,4 +394,5 @@ def _moves_section(plan: StepPlan, form: Form) -> list[Section]:
     moved = [_move_words(move) for move in moves(plan)]
     if not moved:
         return []
-    return [Section(f"{plural(len(moved), 'unit')} moved", [Bullets(moved, _MOVES_SHOWN[form])], "closed")]
+    title = f"{plural(len(moved), 'unit')} moved"
+    return [Section(title, [Bullets(moved, _MOVES_SHOWN[form])], "closed")]

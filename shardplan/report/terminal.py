@@ -73,7 +73,7 @@ class _Terminal:
                         self._print((name.ljust(_NAME_WIDTH), "bold"), _styled(text))
                 case Code():
                     _print_code(block.text)
-                case Table():
+                case Table() if block.rows:
                     self._table(block)
                 case Timeline():
                     self._timeline(block)
@@ -110,18 +110,21 @@ class _Terminal:
         """rich's tables cut text at its end, where commands differ, and they are slow for thousands of rows."""
         columns = table.columns
         rows = table.rows[: table.most]
-        lines = [[_styled(column.name, "bold") for column in columns]]
+        lines = [[_styled(column, "bold") for column in columns]]
         for row in rows:
-            lines.append([_styled(cell, _STYLES[row.style]) for cell in row.cells])
-        widths = [max(cell.cell_len for cell in cells) for cells in zip(*lines, strict=True)]
+            lines.append([_styled(cell, _STYLES[row.style]) for cell in row.under(columns)])
+        widths = []
+        for cells_of_column in zip(*lines, strict=True):
+            widths.append(max(cell.cell_len for cell in cells_of_column))
         if self.must_fit or self.console.is_terminal:  # A log or a pipe gets long text whole.
-            widths = self._narrowed(widths, [column.is_text for column in columns])
+            widths = self._narrowed(widths, [column in table.text for column in columns])
 
-        for cells, remark in zip(lines, ["", *(row.remark for row in rows)], strict=True):
+        remarks = [row.remark for row in rows]
+        for cells, remark in zip(lines, ["", *remarks], strict=True):
             padded = []
             for cell, column, width in zip(cells, columns, widths, strict=True):
                 cell = _within(cell, width)
-                cell.align("left" if column.is_text else "right", width)
+                cell.align("left" if column in table.text else "right", width)
                 padded.append(cell)
             self._print(RichText(_GAP).join(padded))
             if remark:
@@ -159,7 +162,8 @@ class _Terminal:
         for bar in timeline.bars:
             drawn = ""
             for segment in bar.segments:
-                drawn = drawn.ljust(round((segment.start_s + segment.seconds) * per_second), marks[segment.kind])
+                end_column = round(segment.end_s * per_second)
+                drawn = drawn.ljust(end_column, marks[segment.kind])
             self._bar(bar, drawn.ljust(_BAR_WIDTH), budget_column)
 
         legend = [f"{marks[kind]} {words}" for kind, words in timeline.legend.items()]
@@ -175,7 +179,9 @@ class _Terminal:
         elif budget_column is None:
             self._print(name, (drawn, "cyan"), _GAP, bar.total)
         else:
-            self._print(name, (drawn[:budget_column], "cyan"), "|", (drawn[budget_column:], "red"), " ", bar.total)
+            within = drawn[:budget_column]
+            over = drawn[budget_column:]
+            self._print(name, (within, "cyan"), "|", (over, "red"), " ", bar.total)
         for content, time in bar.contents:
             text = _styled(content)
             if self.console.is_terminal:
@@ -206,4 +212,5 @@ def _print_code(text: str) -> None:
     kept = r"(\t|\r$)" if sys.stdout.isatty() else r"([\t\r])"
     for line in text.removesuffix("\n").split("\n"):
         pieces = re.split(kept, line)
-        click.echo("".join(piece if piece in ("\t", "\r") else visible(piece) for piece in pieces))
+        pieces[::2] = map(visible, pieces[::2])  # Those between them are the kept characters.
+        click.echo("".join(pieces))

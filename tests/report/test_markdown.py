@@ -56,7 +56,7 @@ def test_the_reference_case_carries_the_figures_of_the_decision(example):
 
 @given(st.text("a1 _*`|\\<>&[]()!#~:@$/\n\x1b", min_size=1, max_size=12))
 def test_any_text_stays_text_in_a_table(text):
-    page = rendered(as_markdown(Table(["x", "y"], [Row([code(text), Span(f"({text})")])])))
+    page = rendered(as_markdown(Table([Row({"x": code(text), "y": Span(f"({text})")})])))
     assert set(page.tags) <= {"table", "thead", "tbody", "tr", "th", "td", "code"} and page.tags.count("td") == 2
     assert f"({visible(text)})" in page.text and page.text.count(visible(text).strip()) >= 2
 
@@ -131,8 +131,8 @@ def test_base_sees_a_changed_count_and_new_files(suite):
 
 
 def test_one_long_table_is_cut_and_leaves_room_for_what_follows():
-    rows = [Row([code(f"{number}" + "x" * 1000)]) for number in range(1000)]
-    markdown = as_markdown(Table(["name"], rows), Line("The end."))
+    rows = [Row({"name": code(f"{number}" + "x" * 1000)}) for number in range(1000)]
+    markdown = as_markdown(Table(rows), Line("The end."))
     left_out = int(re.search(r"And (\d+) more", markdown)[1])
     assert len(markdown.encode()) < 60_000 and markdown.endswith("The end.")
     assert rendered(markdown).tags.count("td") + left_out == 1000
