@@ -9,7 +9,7 @@ from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import json_option
 from shardplan.cli.output import print_result, progress_bar
 from shardplan.cli.workspace import Workspace, exclude_option, folder_option, settings_option, step_option
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.history.api import Fetcher, JobReader, Wanted
 from shardplan.quantities import plural
 from shardplan.schema import did_you_mean
@@ -43,7 +43,7 @@ def command(
     reader = JobReader(api, workspace.local_steps, workspace.config, warn)
     wanted = Wanted(builds, branches, workspace.steps, workspace.exclusions)
     with progress_bar("Job logs") as update:
-        fetched = Fetcher(reader, Store(folder), update).fetch(wanted)
+        fetched = Fetcher(reader, HistoryFolder(folder), update).fetch(wanted)
     fields = {"builds": fetched.builds, "new_jobs": fetched.new, "known_jobs": fetched.known}
     counts = f"{plural(fetched.new, 'new job')} in {folder}, {fetched.known:,} already there"
     print_result(fields, f"{plural(fetched.builds, 'build')}: {counts}.", as_json=as_json)

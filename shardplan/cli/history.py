@@ -1,6 +1,5 @@
 """`shardplan history` and `shardplan history prune`."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,7 @@ from shardplan.cli.options import json_option
 from shardplan.cli.output import print_report, print_result
 from shardplan.cli.workspace import Workspace, exclude_option, folder_option, history_options, step_option
 from shardplan.errors import InputError
-from shardplan.history import Exclusion, History, Store, in_build_order, inventory, require_steps, without
-from shardplan.model import Job
+from shardplan.history import Exclusion, HistoryFolder, inventory
 from shardplan.quantities import plural
 from shardplan.report import HistoryReport
 from shardplan.text import warn
@@ -29,20 +27,8 @@ def command(context: click.Context, /, as_json: bool, **given: Any) -> None:
             raise InputError("options come after `prune`", hint="Write `shardplan history prune --keep 50`.")
         return
     workspace = Workspace(**given)
-    jobs = _jobs_of(workspace.steps, workspace.history) if workspace.steps else workspace.jobs
+    jobs = workspace.history.jobs_in(workspace.steps)
     print_report(HistoryReport(inventory(jobs), in_full=bool(workspace.steps)), as_json)
-
-
-def _jobs_of(steps: tuple[str, ...], history: History) -> list[Job]:
-    jobs = []
-    for step in dict.fromkeys(steps):
-        own = history.jobs_of(step)
-        if step in history.conflicts:
-            raise history.conflicts[step]
-        if not own:
-            require_steps([step], history.jobs)
-        jobs += own
-    return jobs
 
 
 @command.command("prune")
@@ -53,31 +39,6 @@ def _jobs_of(steps: tuple[str, ...], history: History) -> list[Job]:
 @json_option
 def prune(keep: int, steps: tuple[str, ...], exclude: tuple[Exclusion, ...], folder: Path, as_json: bool) -> None:
     """Remove old builds from the history, and those that --exclude names."""
-    if not folder.is_dir():
-        raise InputError("is not a store", place=folder, hint="Name its folder with --timings.")
-    for step, conflict in Store(folder).conflicts().items():
-        if step in steps:
-            raise conflict
-        warn(f"a step is not pruned, because {conflict.with_hint()}")
-    require_steps(steps, Store(folder).outlines())
-    counts = {"removed": 0, "kept": 0}
-
-    def select(jobs: list[Job]) -> list[Job]:
-        kept = jobs
-        if not steps or any(job.step in steps for job in jobs):
-            kept = _newest(without(jobs, exclude), keep)
-        counts["kept"] += len(kept)
-        counts["removed"] += len(jobs) - len(kept)
-        return kept
-
-    Store(folder).keep(select)
-    print_result(counts, f"Removed {plural(counts['removed'], 'job')}, kept {counts['kept']:,}.", as_json=as_json)
-
-
-def _newest(jobs: list[Job], keep: int) -> list[Job]:
-    """The jobs of each queue's newest builds, so that a queue which seldom runs keeps its history."""
-    builds: dict[str, list[str]] = defaultdict(list)
-    for job in jobs:
-        builds[job.queue].append(job.build)
-    newest = {queue: set(in_build_order(names)[-keep:]) for queue, names in builds.items()}
-    return [job for job in jobs if job.build in newest[job.queue]]
+    removed, kept = HistoryFolder(folder).prune(keep, steps, exclude, warn)
+    line = f"Removed {plural(removed, 'job')}, kept {kept:,}."
+    print_result({"removed": removed, "kept": kept}, line, as_json=as_json)

@@ -12,7 +12,7 @@ from shardplan.cli.output import print_report
 from shardplan.cli.workspace import Planned, Workspace, capacity_options, planning_options
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.history import History, Importer, load_timings, measured_builds
+from shardplan.history import History, Importer, load_history, measured_builds
 from shardplan.plan import Planner
 from shardplan.report import EvidenceReport, PlansReport, as_html, as_markdown
 from shardplan.text import inform, warn
@@ -64,10 +64,9 @@ def _hold_out(actual: Sequence[Path], workspace: Workspace) -> History:
     """Reads the jobs of `--actual`, and takes their builds out of the history that the forecast is made from."""
     if not actual:
         return History([])
-    jobs = load_timings(actual, Importer(steps=workspace.all_steps, settings=workspace.config, warn=warn))
-    builds = {job.build for job in jobs}
-    workspace.jobs = [job for job in workspace.jobs if job.build not in builds]
-    return History(jobs)
+    held_out = load_history(actual, Importer(steps=workspace.all_steps, settings=workspace.config, warn=warn))
+    workspace.history = workspace.history.without(job.build for job in held_out.jobs)
+    return held_out
 
 
 def _as_checked_in(workspace: Workspace) -> Planned:

@@ -11,9 +11,9 @@ from shardplan.cli.output import print_json
 from shardplan.cli.workspace import Workspace, goal_options, history_options
 from shardplan.errors import InputError
 from shardplan.files import MIB, decode
-from shardplan.history import recorded_names, require_steps
+from shardplan.history import StepHistory, require_steps
 from shardplan.model import COUNT
-from shardplan.plan import BareSplit, goal_for_names, in_whole_files, one_lane, split_names
+from shardplan.plan import BareSplit, goal_for_names, in_whole_files, split_names
 from shardplan.quantities import plural, show_chance, show_time
 from shardplan.text import visible, warn
 
@@ -32,12 +32,12 @@ def command(index: int | None, step: str | None, as_json: bool, **given: Any) ->
     workspace = Workspace(**given)
     if not workspace.shards and not workspace.budget:
         raise InputError("no count and no budget", hint="Pass --shards N or --budget 20m.")
-    history = one_lane(workspace.jobs, step)
+    history = StepHistory.of(workspace.jobs, step)
     names = _names_on_stdin()
     if not names:
         if index is not None and history.units:
             warn("no names came on stdin, so a test that the timings do not know is in no shard")
-        names = recorded_names(history)
+        names = history.names
     if not names:
         _check_step(workspace, step)
         raise InputError("there is nothing to split", hint="Give names on stdin, or pass --timings.")

@@ -14,7 +14,7 @@ import click
 from shardplan.cli.options import DURATION, FRACTION, PATH, Parsed, stacked
 from shardplan.config import MAX_SHARDS, STORE_PATH, Settings, load_settings, with_flags, with_more_tests
 from shardplan.errors import InputError
-from shardplan.history import Exclusion, History, Importer, load_history, tests_seen_in_logs
+from shardplan.history import Exclusion, History, Importer, load_history
 from shardplan.model import Job, Step, Style
 from shardplan.pipeline import Pipelines, Rewrite, default_pipelines, find_pipelines, read_pipelines, rewrite
 from shardplan.plan import Options, Planner, StepPlan, WriteOptions, goal_for, is_named, select, settle, targets_of
@@ -135,7 +135,7 @@ class Workspace:
     @cached_property
     def to_plan(self) -> Pipelines:
         """The pipelines, with the roles that the history's logs give evidence of."""
-        seen = tests_seen_in_logs(self.all_steps, self.history)
+        seen = self.history.tests_seen_in_logs(self.all_steps)
         return read_pipelines(self.paths, with_more_tests(self.config, seen)) if seen else self.read
 
     @property

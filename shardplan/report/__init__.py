@@ -14,7 +14,7 @@ from shardplan.report.terminal import show
 # These load on first use, so that a command does not wait for the packages behind another's subject.
 _MODULE_OF = {
     "AuditReport": "findings",
-    "BacktestReport": "history",
+    "BacktestReport": "backtest",
     "CheckReport": "findings",
     "EvidenceReport": "evidence",
     "FleetReport": "fleet",
@@ -26,10 +26,11 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
+    from shardplan.report.backtest import BacktestReport
     from shardplan.report.evidence import EvidenceReport
     from shardplan.report.findings import AuditReport, CheckReport
     from shardplan.report.fleet import FleetReport, PlacementReport
-    from shardplan.report.history import BacktestReport, HistoryReport
+    from shardplan.report.history import HistoryReport
     from shardplan.report.html import as_html
     from shardplan.report.insights import InsightsReport
     from shardplan.report.plans import PlansReport

@@ -85,7 +85,8 @@ def lines(parts: Iterable[Markup]) -> Markup:
 
 
 def _markup(template: str, **values: object) -> Markup:
-    return Markup(template).format(**{name: escaped(value) for name, value in values.items()})
+    shown = {name: escaped(value) for name, value in values.items()}
+    return Markup(template).format_map(shown)
 
 
 def _percent(fraction: float) -> str:
@@ -105,7 +106,8 @@ class _Axis:
         fitting = [interval for interval in _ROUND_INTERVALS_S if self.end_s / interval <= _MOST_INTERVALS]
         interval_s = min(fitting, default=self.end_s / (_MOST_INTERVALS - 1))
         labels = []
-        for number in range(math.floor(self.end_s * (1 - _RIGHT_MARGIN) / interval_s) + 1):
+        last = math.floor(self.end_s * (1 - _RIGHT_MARGIN) / interval_s)
+        for number in range(last + 1):
             seconds = interval_s * number
             label = f"{seconds / _MINUTE:g}m" if interval_s >= _MINUTE else f"{seconds:g}s"
             labels.append(tag("text", label, x=self.at(seconds), y=14, text_anchor="middle" if number else "start"))
@@ -123,9 +125,13 @@ def timeline(chart: Timeline) -> Markup:
         rows.append(_markup(_BUDGET_LABEL, x=x, anchor=anchor, budget=show_budget(chart.budget_s)))
         budget_line = tag("line", class_="budget", x1=x, x2=x, y2=28)
     for bar in chart.bars:
-        segments = lines(_segment(segment, axis) for segment in bar.segments) or tag("text", "n/a", y=18)
+        segments = lines(_segment(segment, axis) for segment in bar.segments)
+        if not segments:
+            segments = tag("text", "n/a", y=18)
         rows.append(_markup(_BAR, name=bar.name, total=bar.total, segments=segments, budget_line=budget_line))
-    legend = [_markup(_SWATCH, kind=kind, words=words) for kind, words in chart.legend.items()]
+    legend = []
+    for kind, words in chart.legend.items():
+        legend.append(_markup(_SWATCH, kind=kind, words=words))
     return _markup(_TIMELINE, rows=lines(rows), ticks=axis.ticks(), legend=lines(legend), caption=chart.caption)
 
 
@@ -165,7 +171,8 @@ def curve(chart: Curve) -> Markup:
     is_a_count = isinstance(least, int)
 
     def place(point: Point) -> tuple[str, str]:
-        return axis.at(point.seconds), _percent(1 - (point.value - least) / top)
+        height = (point.value - least) / top
+        return axis.at(point.seconds), _percent(1 - height)
 
     parts = _levels(top, is_a_count=is_a_count)
     for (x1, y1), (x2, y2) in pairwise(map(place, chart.points)):
@@ -190,11 +197,13 @@ def _levels(top: float, *, is_a_count: bool) -> list[Markup]:
     """Horizontal rules, at 1, 2 or 5 times a power of ten."""
     closest = max(top / _MOST_LEVELS, 1) if is_a_count else top / _MOST_LEVELS
     power = 10.0 ** math.floor(math.log10(closest))
-    interval = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= closest)
+    candidates = [factor * power for factor in (1, 2, 5, 10)]
+    interval = min(candidate for candidate in candidates if candidate >= closest)
     parts = []
     for number in range(math.floor(top / interval) + 1):
         rise = interval * number
-        parts.append(_markup(_LEVEL, y=_percent(1 - rise / top), rise=f"{rise:,g}"))
+        y = _percent(1 - rise / top)
+        parts.append(_markup(_LEVEL, y=y, rise=f"{rise:,g}"))
     return parts
 
 

@@ -158,8 +158,11 @@ class Timeline:
 
     @property
     def end_s(self) -> float:
-        ends = [segment.end_s for bar in self.bars for segment in bar.segments]
-        return max([self.budget_s or 0.0, *ends])
+        end_s = self.budget_s or 0.0
+        for bar in self.bars:
+            for segment in bar.segments:
+                end_s = max(end_s, segment.end_s)
+        return end_s
 
 
 @dataclass(frozen=True)

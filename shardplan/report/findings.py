@@ -84,7 +84,9 @@ class AuditReport(Report):
 def _verdict(audits: Sequence[StepAudit]) -> str:
     if failed := sum(bool(audit.findings) for audit in audits):
         return f"FAILED in {failed} of {plural(len(audits), 'step')}"
-    proved = {kind for audit in audits for kind in audit.proved}
+    proved: set[str] = set()
+    for audit in audits:
+        proved.update(audit.proved)
     nouns = [noun for noun in ("test", "name", "command") if f"{noun}s" in proved]
     if not nouns:
         return "nothing ran"
@@ -154,9 +156,12 @@ def _what_it_ran(shard: ShardResult) -> str:
     if shard.attempts > 1:
         subject += f", in {shard.attempts} attempts,"
     # A retry may have run a unit again.
-    units = list({(unit.command, unit.unit): unit for unit in shard.units}.values())
+    once_each = {(unit.command, unit.unit): unit for unit in shard.units}
+    units = list(once_each.values())
+    if not units and shard.attempts == 1:
+        return f"{subject} ran nothing."
     if not units:
-        return f"{subject} ran nothing." if shard.attempts == 1 else f"{subject} left no sign of any unit that it ran."
+        return f"{subject} left no sign of any unit that it ran."
 
     def is_own(unit: RanUnit) -> bool:
         return unit.owner in (shard.index, None)
@@ -165,7 +170,9 @@ def _what_it_ran(shard: ShardResult) -> str:
     if taken := sum(not is_own(unit) for unit in units):
         count += f", {taken:,} of them from other shards"
     # In a long list, what a shard took from others is the news.
-    named = units if len(units) <= _UNITS_NAMED else sorted(units, key=is_own)[:_UNITS_NAMED]
+    named = units
+    if len(units) > _UNITS_NAMED:
+        named = sorted(units, key=is_own)[:_UNITS_NAMED]
     names = []
     for unit in named:
         origin = "" if is_own(unit) else f" (from shard {unit.owner})"

@@ -163,7 +163,8 @@ class PlacementReport(Report):
             Line([strong("Critical path: "), Span(" -> ".join(map(_name_of, run.critical_path)))]),
         ]
         for job, command in zip(run.jobs, self.commands, strict=False):
-            blocks += [Gap(), Line(Span(f"# {_name_of(job)}")), Code(command, "sh")]
+            comment = Span(f"# {_name_of(job)}")
+            blocks += [Gap(), Line(comment), Code(command, "sh")]
         return blocks
 
     def _timeline(self) -> Timeline:

@@ -73,7 +73,9 @@ class InsightsReport(Report):
                 "What more shards cannot speed up": _floors(insights, sizes),
                 "The price of speed": _curves(insights) + _prices(insights, sizes),
             }
-            blocks += [Section(title, body) for title, body in parts.items() if body]
+            for title, body in parts.items():
+                if body:
+                    blocks.append(Section(title, body))
         if isinstance(insights.target, Reached):
             blocks.append(_reached(insights.target, insights))
         elif insights.target:
@@ -113,7 +115,9 @@ def _minutes(outcome: Outcome, insights: Insights) -> Minutes:
 
 def _figures(outcome: Outcome, insights: Insights) -> str:
     words = f"{plural(outcome.jobs, 'job')} and {_minutes(outcome, insights)}"
-    return words if outcome.cost is None else f"{words}, at a cost of {outcome.cost:,.2f}"
+    if outcome.cost is None:
+        return words
+    return f"{words}, at a cost of {show_cost(outcome.cost)}"
 
 
 def _caveats(insights: Insights) -> list[str]:
@@ -124,7 +128,10 @@ def _caveats(insights: Insights) -> list[str]:
         "Last ran on more shards than shown. Pass `--budget` to plan": gaps.sharded_elsewhere,
         "Run outside the fleet, since no agent can hold them": gaps.outside_the_fleet,
     }
-    lines = [f"{caveat}: {some_of(keys)}." for caveat, keys in keys_by_caveat.items() if keys]
+    lines = []
+    for caveat, keys in keys_by_caveat.items():
+        if keys:
+            lines.append(f"{caveat}: {some_of(keys)}.")
     if insights.max_gpus and insights.today.peak_gpus > insights.max_gpus:
         lines.append(f"It holds {insights.today.peak_gpus:,} GPUs at once, which is over `--max-gpus`.")
     if gaps.optional:
@@ -222,7 +229,9 @@ def _since(slowdown: Slowdown) -> Text:
     if slowdown.date and slowdown.build.startswith(UNNUMBERED):
         parts.append(f"since {slowdown.date}")  # The build's name was made up on import, and tells the reader nothing.
     else:
-        parts += ["since build ", code(slowdown.build), f", {slowdown.date}" if slowdown.date else ""]
+        parts += ["since build ", code(slowdown.build)]
+        if slowdown.date:
+            parts.append(f", {slowdown.date}")
     if slowdown.is_on_the_same_commit:
         parts.append(", with no new commit")
     if slowdown.commit_range:
@@ -236,9 +245,11 @@ def _since(slowdown: Slowdown) -> Text:
 
 def _savings(insights: Insights, sizes: _Sizes) -> list[Block]:
     """A third of the rows are kept for the largest savings in GPU-minutes, which may be off the critical path."""
-    first = list(insights.savings[: sizes.savings - sizes.savings // 3])
-    costliest = sorted(insights.savings[len(first) :], key=lambda saving: -saving.gpu_minutes)
-    shown = first + costliest[: sizes.savings - len(first)]
+    kept = sizes.savings // 3
+    first = insights.savings[: sizes.savings - kept]
+    rest = list(insights.savings[len(first) :])
+    rest.sort(key=lambda saving: (saving.gpu_minutes, saving.job_minutes), reverse=True)
+    shown = [*first, *rest[:kept]]
     heading = minutes_heading(saving.step in insights.gpu_steps for saving in shown)
     rows = []
     for saving in shown:
@@ -302,7 +313,8 @@ def _curves(insights: Insights) -> list[Block]:
 def _prices(insights: Insights, sizes: _Sizes) -> list[Block]:
     today = insights.today
     today_minutes = _minutes(today, insights).value
-    points = _evenly_picked([point for point in insights.curve if point != today], sizes.points - 1)
+    others = [point for point in insights.curve if point != today]
+    points = _evenly_picked(others, sizes.points - 1)
     rows = []
     for point in sorted([today, *points], key=lambda point: -point.finish_s):
         finish = show_time(point.finish_s)

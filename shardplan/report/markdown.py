@@ -51,7 +51,8 @@ def as_markdown(*parts: Block | Report) -> str:
     blocks = list(_unfolded(blocks_of(parts, "markdown"), 0))
     drawn = [""] * len(blocks)
     room = MAX_BYTES - _size(_LEFT_OUT)
-    for position in sorted(range(len(blocks)), key=lambda position: isinstance(blocks[position][0], IfRoom)):
+    can_wait = [isinstance(block, IfRoom) for block, _ in blocks]
+    for position in sorted(range(len(blocks)), key=can_wait.__getitem__):
         block, depth = blocks[position]
         text = _block(block, depth, room)
         room -= _size(text)
@@ -134,7 +135,9 @@ def _table(table: Table, room: int) -> str:
 def _timeline(timeline: Timeline, room: int) -> str:
     lines = []
     for bar in timeline.bars:
-        contents = [f"{_inline(name)} {time}".rstrip() for name, time in bar.contents]
+        contents = []
+        for name, time in bar.contents:
+            contents.append(f"{_inline(name)} {time}".rstrip())
         lines.append(_row([_inline(bar.name), _inline(bar.total), "<br>".join(contents)]))
     header = [_row(timeline.header), "| --- | --: | --- |"]
     table = _leading(header, lines, timeline.bars, room)

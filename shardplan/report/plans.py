@@ -83,7 +83,8 @@ class PlansReport(Report):
         caveats = Line(" ".join(_caveats(self.steps)))
         blocks = [caveats, *build, *_for_a_review(self.steps, form), *advice]
         if self.diff:
-            blocks.append(IfRoom(partial(Section, "The change", [Code(self.diff, "diff")], "closed")))
+            change = Section("The change", [Code(self.diff, "diff")], "closed")
+            blocks.append(IfRoom(lambda: change))
         return [Section(_totals_line(self.steps), blocks)]
 
     def as_json(self) -> dict[str, Any]:
@@ -100,7 +101,10 @@ class PlansReport(Report):
 def tally(steps: Sequence[StepReport]) -> str:
     """Such as "5 steps: 4 ok, 1 refused"."""
     counts = Counter(step.plan.status for step in steps)
-    parts = [f"{counts[status]} {status_words(status)}" for status in STATUS_STYLES if status in counts]
+    parts = []
+    for status in STATUS_STYLES:
+        if status in counts:
+            parts.append(f"{counts[status]} {status_words(status)}")
     return f"{plural(len(steps), 'step')}: {', '.join(parts)}"
 
 
@@ -143,9 +147,11 @@ def _status(plan: StepPlan) -> Span:
 
 
 def _why_it_stays(plan: StepPlan) -> str:
-    needs_a_reason = plan.status in ("refused", "over_budget") or plan.count != plan.step.count
-    reasons = [plan.reason] if needs_a_reason and plan.reason else []
-    return ". ".join([*reasons, *plan.advice])
+    sentences = list(plan.advice)
+    is_held_back = plan.status in ("refused", "over_budget") or plan.count != plan.step.count
+    if is_held_back and plan.reason:
+        sentences.insert(0, plan.reason)
+    return ". ".join(sentences)
 
 
 def _needs_a_store(step_count: int) -> str:
@@ -165,13 +171,16 @@ def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
         if plan.reason:
             keys_by_reason[plan.reason].append(plan.step.key)
     for reason, keys in keys_by_reason.items():
-        named = ", ".join(keys) if len(keys) <= _MOST_KEYS_NAMED else f"{len(keys)} steps"
+        named = ", ".join(keys)
+        if len(keys) > _MOST_KEYS_NAMED:
+            named = f"{len(keys)} steps"
         blocks.append(Line([strong(named), f": {reason}"]))
     for plan in plans:
         for advice in plan.advice:
             blocks.append(Line([strong(plan.step.key), f": {advice}"]))
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
-        blocks.append(Line([strong("These split a command: "), ", ".join(keys)]))
+        named = ", ".join(keys)
+        blocks.append(Line([strong("These split a command: "), named]))
     if shared := sum(plan.is_shared for plan in plans):
         blocks.append(Line(_needs_a_store(shared)))
     return [*blocks, Line("--step KEY shows one step in full.")]
@@ -185,8 +194,9 @@ def _for_a_review(steps: Sequence[StepReport], form: Form) -> list[Block]:
             blocks.append(step.section(form, is_open=step.is_changed or len(steps) == 1))
         return blocks
 
-    changed = [step for step in worst_first(steps) if step.is_changed]
-    unchanged = [step for step in worst_first(steps) if not step.is_changed]
+    steps = worst_first(steps)
+    changed = [step for step in steps if step.is_changed]
+    unchanged = [step for step in steps if not step.is_changed]
     if changed:
         blocks += [Line([strong("Changed:"), f" {tally(changed)}"]), _changes(changed)]
     # A step that stays as it is needs no more than its row, unless a build was given to hold against it.
@@ -276,7 +286,6 @@ def _caveats(steps: Sequence[StepReport]) -> list[str]:
 
 def _step_as_json(plan: StepPlan) -> dict[str, Any]:
     assignment = plan.assignment
-    sweep = plan.choice.sweep if plan.choice else []
     step = {
         "key": plan.step.key,
         "file": str(plan.step.path),
@@ -286,7 +295,7 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
         "timeout_minutes": timeout_minutes(plan) if assignment else None,
         "shards": _shards_as_json(plan, assignment) if assignment else _shards_as_written(plan),
         "walls_s": plan.walls.test_s if plan.walls else None,
-        "sweep": [{**_count_as_json(plan, tried), "verdict": explain.verdict(plan, tried)} for tried in sweep],
+        "sweep": _sweep_as_json(plan),
         "needs_plugin": plan.needs_plugin,
         "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
         "notes": list(plan.notes),
@@ -316,6 +325,15 @@ def _shards_as_written(plan: StepPlan) -> list[dict[str, Any]]:
     units = whole_units(plan.step)
     shards = written_shards(plan.step, units) or plan.walls.shards
     return _shards_as_json(replace(plan, units=units), Assignment(shards))
+
+
+def _sweep_as_json(plan: StepPlan) -> list[dict[str, Any]]:
+    if not plan.choice:
+        return []
+    rows = []
+    for tried in plan.choice.sweep:
+        rows.append({**_count_as_json(plan, tried), "verdict": explain.verdict(plan, tried)})
+    return rows
 
 
 def _count_as_json(plan: StepPlan, assignment: Assignment) -> dict[str, float | None]:

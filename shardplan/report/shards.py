@@ -97,7 +97,8 @@ def _longest_units(plan: StepPlan, shard: Sequence[int], most: int) -> list[tupl
         time = show_time(seconds[unit]) if seconds else ""
         contents.append((code(plan.units[unit].name), time))
     if len(shown) < len(shard):
-        contents.append((Span(f"and {len(shard) - len(shown):,} more", "soft"), ""))
+        more = Span(f"and {len(shard) - len(shown):,} more", "soft")
+        contents.append((more, ""))
     return contents
 
 
@@ -110,7 +111,8 @@ def _unit_by_unit(plan: StepPlan) -> list[Block]:
     if not test_s or not seconds or not walls_s:
         return []
     usual_setup_s, slow_setup_s = _setups_s(plan)
-    narrowest_s = _NARROWEST * max(max(test_s) + slow_setup_s, plan.goal.budget_s or 0)
+    axis_s = max(max(test_s) + slow_setup_s, plan.goal.budget_s or 0)
+    narrowest_s = _NARROWEST * axis_s
 
     bars = []
     for index, shard in enumerate(plan.assignment.shards):
@@ -236,7 +238,9 @@ def accuracy(plan: StepPlan, build: MeasuredBuild) -> str:
         took += f", {verdict} the {show_budget(budget_s)} budget"
     forecast = "n/a"
     if plan.assignment:
-        forecast = f"{show_time(typical_wall_s(plan))} typically and {show_time(plan.assignment.tail_wall_s)} when slow"
+        typical = show_time(typical_wall_s(plan))
+        slow = show_time(plan.assignment.tail_wall_s)
+        forecast = f"{typical} typically and {slow} when slow"
     _, caveat = _paired(plan, build)
     return f"{took}; the forecast was {forecast}. {caveat}".rstrip()
 

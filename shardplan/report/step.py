@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
-from shardplan.history import MeasuredBuild, measured_builds
+from shardplan.history import MeasuredBuild
 from shardplan.plan import (
     Assignment,
     Planner,
@@ -34,6 +35,7 @@ from shardplan.report.document import (
     Style,
     Table,
     Text,
+    and_more,
     code,
 )
 from shardplan.report.figures import Minutes, show_cost, show_number
@@ -86,7 +88,9 @@ class StepReport:
             return True
         if plan.is_shared or plan.step.shares_today:
             return plan.is_shared != plan.step.shares_today or not plan.choice.kept
-        return plan.count > 1 and (bool(plan.choice.moved) or self.before.assignment is None)
+        if plan.count == 1:
+            return False
+        return bool(plan.choice.moved) or self.before.assignment is None
 
     def minutes(self, figures: Assignment | None) -> Minutes:
         if figures is None or figures.job_seconds is None:
@@ -104,7 +108,8 @@ class StepReport:
         plan = self.plan
         blocks: list[Block] = []
         if form == "html":
-            blocks.append(Line(Span(f"{plan.step.label} in {plan.step.path}"), "soft"))
+            place = Span(f"{plan.step.label} in {plan.step.path}")
+            blocks.append(Line(place, "soft"))
         if plan.reason:
             blocks.append(Line(plan.reason))
         if not plan.assignment or not plan.units:
@@ -121,7 +126,7 @@ class StepReport:
 
         blocks.append(self._evidence(has_times=has_times))
         blocks += _moves_section(plan, form)
-        blocks += shards.measured(self._past_builds(), self.actual, plan.goal.budget_s, form)
+        blocks += shards.measured(plan.evidence.measured, self.actual, plan.goal.budget_s, form)
         for build in self.actual[-_ACTUAL_BUILDS_SHOWN:]:
             blocks.append(shards.against(plan, build, form))
         if form == "html":
@@ -197,7 +202,8 @@ class StepReport:
         job_seconds = plan.assignment.job_seconds if plan.assignment else None
         if total.value and job_seconds and plan.forecast and plan.forecast.typical_setup_s:
             fraction = plan.count * plan.forecast.typical_setup_s / job_seconds
-            sentences.append(f"Set-up takes {show_number(fraction * total.value)} of its {total} ({fraction:.0%}).")
+            spent = show_number(fraction * total.value)
+            sentences.append(f"Set-up takes {spent} of its {total} ({fraction:.0%}).")
         timeout = plan.step.timeout_minutes
         needed = needed_minutes(plan)
         if timeout and needed and timeout >= _WASTEFUL_TIMEOUT_RATIO * needed:
@@ -205,11 +211,6 @@ class StepReport:
             present = f"Its present timeout is {timeout} minutes, where {needed} would do"
             sentences.append(f"{present}; {held} for {timeout - needed} minutes more.")
         return sentences
-
-    def _past_builds(self) -> list[MeasuredBuild]:
-        """Those that the forecast rests on."""
-        used = set(self.plan.evidence.builds)
-        return measured_builds(job for job in self.plan.evidence.records.jobs if job.build in used)
 
     def _units(self) -> Section:
         """The longest units, or the first ones if there are no times."""
@@ -221,7 +222,8 @@ class StepReport:
         for unit in shards.longest_first(sorted(shard_of), typical)[:_UNITS_ON_A_PAGE]:
             samples = []
             if past_seconds is not None:
-                samples = [seconds for seconds in past_seconds[:, unit].tolist() if not math.isnan(seconds)]
+                by_build = past_seconds[:, unit].tolist()
+                samples = [seconds for seconds in by_build if not math.isnan(seconds)]
             cells: dict[str, Text] = {
                 "unit": code(plan.units[unit].name),
                 "shard": str(shard_of[unit]),
@@ -290,10 +292,14 @@ def _facts(plan: StepPlan, form: Form) -> list[tuple[str, Text]]:
         if timeout != plan.step.timeout_minutes:
             facts.append(("Timeout", f"{plan.step.timeout_minutes or 'none'} -> {timeout} minutes"))
         moved = moves(plan)
-        facts += [("Moved", _move_words(move)) for move in moved[: _MOVES_SHOWN[form]]]
-        if len(moved) > _MOVES_SHOWN[form]:
-            facts.append(("Moved", f"{len(moved) - _MOVES_SHOWN[form]:,} more; `--json` lists them"))
-    return facts + [("Note", note) for note in _notes(plan)]
+        most = _MOVES_SHOWN[form]
+        for move in moved[:most]:
+            facts.append(("Moved", _move_words(move)))
+        for line in and_more(moved, most):
+            facts.append(("Moved", line.text))
+    for note in _notes(plan):
+        facts.append(("Note", note))
+    return facts
 
 
 def _sharing_facts(plan: StepPlan) -> list[tuple[str, str]]:
@@ -305,7 +311,8 @@ def _sharing_facts(plan: StepPlan) -> list[tuple[str, str]]:
         order += f"; settings or costly fixtures keep {limited:,} to some shards"
     facts = [("Sharing", order)]
     if plan.with_guards:
-        facts.append(("Unshared", f"{_unshared_verdict(shared, plan.with_guards)}: {_forecast(plan.with_guards)}"))
+        verdict = _unshared_verdict(shared, plan.with_guards)
+        facts.append(("Unshared", f"{verdict}: {_forecast(plan.with_guards)}"))
 
     store = "`SHARDPLAN_SHARE` in the job; without it, each shard runs its planned units"
     if shared.without_store is None:
@@ -328,7 +335,9 @@ def _unshared_verdict(shared: Assignment, unshared: Assignment) -> str:
 
 def _forecast(figures: Assignment) -> str:
     wall = f"a slow wall of {show_time(figures.tail_wall_s)}"
-    return wall if figures.chance is None else f"{show_chance(figures.chance)} chance, {wall}"
+    if figures.chance is None:
+        return wall
+    return f"{chance_words(figures.chance)}, {wall}"
 
 
 def _setup_times(plan: StepPlan) -> str:
@@ -336,8 +345,10 @@ def _setup_times(plan: StepPlan) -> str:
     measured = plan.evidence.setup
     if not forecast or not any(measured):
         return "Never measured."
-    seen = f"{show_time(min(measured))} to {show_time(max(measured))} in {plural(len(measured), 'job')}"
-    return f"Usually {show_time(forecast.typical_setup_s)}, and {show_time(forecast.slow_setup_s)} when slow ({seen})."
+    usual = show_time(forecast.typical_setup_s)
+    slow = show_time(forecast.slow_setup_s)
+    seen = f"{show_time(min(measured))} to {show_time(max(measured))}"
+    return f"Usually {usual}, and {slow} when slow ({seen} in {plural(len(measured), 'job')})."
 
 
 def _coverage(plan: StepPlan) -> str:
@@ -345,7 +356,7 @@ def _coverage(plan: StepPlan) -> str:
     if plan.count_only:
         return "The step picks its own tests by the index. That each runs once is not proved here."
     assert plan.assignment
-    placed = sorted(unit for shard in plan.assignment.shards for unit in shard)
+    placed = sorted(chain.from_iterable(plan.assignment.shards))
     has_each_unit_once = placed == list(range(len(plan.units)))
     has_each_command = set(plan.shards_of) == set(plan.step.tests)
     if not (has_each_unit_once and has_each_command):
@@ -371,7 +382,11 @@ def _coverage(plan: StepPlan) -> str:
 
 def _shard_of_each_unit(plan: StepPlan) -> dict[int, int]:
     assert plan.assignment
-    return {unit: index for index, shard in enumerate(plan.assignment.shards) for unit in shard}
+    shard_of = {}
+    for index, shard in enumerate(plan.assignment.shards):
+        for unit in shard:
+            shard_of[unit] = index
+    return shard_of
 
 
 def moves(plan: StepPlan) -> list[Move]:

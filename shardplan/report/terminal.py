@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import click
 from rich.cells import cell_len
@@ -112,7 +113,8 @@ class _Terminal:
         rows = table.rows[: table.most]
         lines = [[_styled(column, "bold") for column in columns]]
         for row in rows:
-            lines.append([_styled(cell, _STYLES[row.style]) for cell in row.under(columns)])
+            style = _STYLES[row.style]
+            lines.append([_styled(cell, style) for cell in row.under(columns)])
         widths = []
         for cells_of_column in zip(*lines, strict=True):
             widths.append(max(cell.cell_len for cell in cells_of_column))
@@ -133,9 +135,10 @@ class _Terminal:
 
     def _narrowed(self, widths: Sequence[int], is_text: Sequence[bool]) -> list[int]:
         """The widest of the columns before the figures gives way. Text after the figures may run on."""
-        names = range(is_text.index(False)) if False in is_text else range(0)
+        names = range(len(list(takewhile(bool, is_text))))
         narrowed = list(widths)
-        excess = sum(widths) + len(_GAP) * (len(widths) - 1) - self.room
+        gaps = len(_GAP) * (len(widths) - 1)
+        excess = sum(widths) + gaps - self.room
         if is_text[-1]:
             excess -= max(widths[-1] - _NARROWEST_TEXT, 0)
         for _ in range(excess if names else 0):
@@ -166,7 +169,9 @@ class _Terminal:
                 drawn = drawn.ljust(end_column, marks[segment.kind])
             self._bar(bar, drawn.ljust(_BAR_WIDTH), budget_column)
 
-        legend = [f"{marks[kind]} {words}" for kind, words in timeline.legend.items()]
+        legend = []
+        for kind, words in timeline.legend.items():
+            legend.append(f"{marks[kind]} {words}")
         if timeline.budget_s:
             legend.append(f"| {show_budget(timeline.budget_s)} budget")
         for line in filter(None, [_GAP.join(legend), timeline.caption]):
