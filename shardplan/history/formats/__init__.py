@@ -1,4 +1,4 @@
-"""Turns a file of any kind that holds times into job records. `importer.FORMATS` lists the kinds."""
+"""Turns a file of any kind that holds times into job records. `importer` lists the kinds."""
 
 from shardplan.history.formats.importer import Imported, Importer, outcomes_in
 from shardplan.history.formats.job_files import recorded_in

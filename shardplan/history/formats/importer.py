@@ -7,17 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardplan.errors import InputError
-from shardplan.history.formats import (
-    builds,
-    job_files,
-    job_tables,
-    json_reports,
-    junit,
-    time_tables,
-    unit_table,
-    vllm_timings,
-)
-from shardplan.history.formats.csv_rows import UNIT_TIMES
+from shardplan.history.formats import builds, csv_table, job_files, job_tables, junit, vllm_timings
+from shardplan.history.formats import json_reports as reports
+from shardplan.history.formats import time_tables as tables
 from shardplan.history.formats.report import Report, jobs_of_report
 from shardplan.history.formats.source import Context, TimingFile
 from shardplan.history.logs.job_log import printed_tests
@@ -35,57 +27,32 @@ class Format(NamedTuple):
     description: str  # How it appears in the list of what can be imported.
     recognise: Callable[[TimingFile], bool]  # By the content, never by the file's name.
     read: Callable[[TimingFile, Context], list[Job] | Report]  # Raises InputError for a damaged file.
-    source: str = ""  # What the history calls a report of this format.
 
 
 # They are tried in this order.
-FORMATS = (
+_FORMATS = (
     Format("job log", "a Buildkite job log", job_files.is_timed_log, job_files.jobs_of_log),
     Format("manifest", "a manifest", job_files.is_manifest, job_files.jobs_of_manifest),
     Format("claims record", "a claims record", job_files.is_claims_record, job_files.jobs_of_claims_record),
-    Format("JUnit", "JUnit XML", junit.is_xml, junit.read_junit, "junit"),
-    Format(
-        "pytest-reportlog",
-        "pytest-reportlog's lines",
-        json_reports.is_reportlog,
-        json_reports.read_reportlog,
-        "pytest-reportlog",
-    ),
+    Format("JUnit", "JUnit XML", junit.is_xml, junit.read_junit),
+    Format("pytest-reportlog", "pytest-reportlog's lines", reports.is_reportlog, reports.read_reportlog),
     Format("vLLM timings", "vLLM's timings", vllm_timings.is_reply, vllm_timings.read_reply),
     Format("saved build", "a saved Buildkite build", builds.is_saved_build, builds.read_saved_build),
-    Format("CTRF", "CTRF", json_reports.is_ctrf, json_reports.read_ctrf, "ctrf"),
-    Format("go test events", "`go test -json` output", json_reports.is_go_test, json_reports.read_go_test, "go test"),
-    Format(
-        "pytest-json-report",
-        "pytest-json-report's JSON",
-        json_reports.is_pytest_json,
-        json_reports.read_pytest_json,
-        "pytest-json-report",
-    ),
-    Format("JSON report", ".test_durations", time_tables.is_test_durations, time_tables.read_test_durations, "json"),
-    Format(
-        "JSON report", "test-collector JSON", json_reports.is_collector_json, json_reports.read_collector_json, "json"
-    ),
-    Format("JSON report", "nested timing JSON", time_tables.is_nested_times, time_tables.read_nested_times, "json"),
-    Format(
-        "runtime log",
-        "parallel_tests' runtime log",
-        time_tables.is_runtime_log,
-        time_tables.read_runtime_log,
-        "runtime log",
-    ),
-    Format(
-        "durations table",
-        "pytest's --durations table",
-        time_tables.is_durations_table,
-        time_tables.read_durations_table,
-        "durations table",
-    ),
+    Format("CTRF", "CTRF", reports.is_ctrf, reports.read_ctrf),
+    Format("go test events", "`go test -json` output", reports.is_go_test, reports.read_go_test),
+    Format("pytest-json-report", "pytest-json-report's JSON", reports.is_pytest_json, reports.read_pytest_json),
+    Format("JSON report", ".test_durations", tables.is_test_durations, tables.read_test_durations),
+    Format("JSON report", "test-collector JSON", reports.is_collector_json, reports.read_collector_json),
+    Format("JSON report", "nested timing JSON", tables.is_nested_times, tables.read_nested_times),
+    Format("runtime log", "parallel_tests' runtime log", tables.is_runtime_log, tables.read_runtime_log),
+    Format("durations table", "pytest's --durations table", tables.is_durations_table, tables.read_durations_table),
     Format("job table", "CSV with `job` and `wall_seconds`", job_tables.JOB_TIMES.fits, job_tables.read_job_table),
     Format("job table", "CSV of jobs as `NAME @QUEUE`", job_tables.has_jobs_as_units, job_tables.read_jobs_as_units),
-    Format("CSV", "CSV with `unit` and `seconds`", UNIT_TIMES.fits, unit_table.read_unit_table),
+    Format("CSV", "CSV with `unit` and `seconds`", csv_table.UNIT_TIMES.fits, csv_table.read_unit_table),
 )
-_HINT = f"Name {', '.join(known.description for known in FORMATS[:-1])}, or {FORMATS[-1].description}."
+# A report's `source` in the history, where that is not its format's name.
+_SOURCES = {"JUnit": "junit", "CTRF": "ctrf", "go test events": "go test", "JSON report": "json"}
+_HINT = f"Name {', '.join(known.description for known in _FORMATS[:-1])}, or {_FORMATS[-1].description}."
 
 
 class Imported(NamedTuple):
@@ -113,21 +80,21 @@ class Importer(Context):
             raise InputError("is empty", place=file.path, hint=_HINT)
         if file.head.startswith(_COMPRESSED):
             raise InputError("is compressed, or a workbook", place=file.path, hint="Unpack it, or save it as CSV.")
-        known = next((known for known in FORMATS if known.recognise(file)), None)
+        known = next((known for known in _FORMATS if known.recognise(file)), None)
         if known is None:
             raise _unknown_kind(file)
-        if known.source:
-            file.hold()  # A report is known by its digest, so its reader must not use it up.
+        if known.name != "job log":
+            file.hold()  # Any other file may be needed again, for its digest.
         jobs = known.read(file, self)
         if isinstance(jobs, Report):
-            jobs = jobs_of_report(jobs, file, self, known.source)
+            jobs = jobs_of_report(jobs, file, self, _SOURCES.get(known.name, known.name))
         return Imported(known.name, list(map(_under_its_step, jobs)))
 
 
 def outcomes_in(file: TimingFile) -> dict[str, bool]:
     """Each test id in a JUnit report, a manifest or the output of `pytest -v`, and whether it was only ever skipped."""
     if junit.is_xml(file):
-        outcomes = [(case.test, case.outcome == "skipped") for case in junit.cases_in(file)]
+        outcomes = [(name, outcome == "skipped") for name, outcome in junit.outcomes_in(file)]
     elif job_files.is_manifest(file):
         results = read_manifest(file.text, file.name).tests
         outcomes = [(name, result.outcome in ("skipped", "not run")) for name, result in results.items()]

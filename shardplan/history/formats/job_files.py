@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from shardplan.errors import InputError
-from shardplan.history.formats.csv_rows import UNIT_TIMES
+from shardplan.history.formats.csv_table import UNIT_TIMES
 from shardplan.history.formats.manifest_runs import iso_time, run_of_sessions, with_manifests
 from shardplan.history.formats.source import Context, TimingFile
 from shardplan.history.logs.job_log import read_job_log

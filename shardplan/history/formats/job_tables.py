@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardplan.commands import calls_in
 from shardplan.errors import InputError
-from shardplan.history.formats.csv_rows import UNIT_TIMES, Layout, Row, Table
+from shardplan.history.formats.csv_table import UNIT_TIMES, Layout, Row, Table
 from shardplan.history.formats.source import Context, TimingFile
 from shardplan.model import Job, Step, key_from_label, without_shard_number
 from shardplan.pipeline import mirror_in

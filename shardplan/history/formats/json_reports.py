@@ -14,13 +14,13 @@ from shardplan.history.formats.report import (
     Outcome,
     Record,
     Report,
+    Times,
     run_of,
     wall_if_side_by_side,
     with_session,
     without_subtests,
 )
 from shardplan.history.formats.source import Context, TimingFile
-from shardplan.history.formats.times import Times
 from shardplan.history.logs.parsing import day_at, day_in, validated
 from shardplan.model import Run, ids
 

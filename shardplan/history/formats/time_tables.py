@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from shardplan.errors import InputError
-from shardplan.history.formats.csv_rows import UNIT_TIMES
+from shardplan.history.formats.csv_table import UNIT_TIMES
 from shardplan.history.formats.json_reports import results_in
-from shardplan.history.formats.report import Outcome, Record, Report, run_of, with_session
+from shardplan.history.formats.report import Outcome, Record, Report, Times, run_of, with_session
 from shardplan.history.formats.source import Context, TimingFile
-from shardplan.history.formats.times import Times
 from shardplan.history.logs.pytest_output import DurationsTable, row_in, table_under
 from shardplan.model import MAX_SECONDS, Run, ids
 

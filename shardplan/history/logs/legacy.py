@@ -23,8 +23,8 @@ def manifests_in(lines: Iterable[str], place: str) -> list[manifests.Manifest]:
 
 
 def _read_cases(chunks: Iterable[bytes], name: str) -> list[SimpleNamespace]:
-    cases = _junit.cases_in(TimingFile(Path(name), iter(chunks)))
-    return [SimpleNamespace(test=case.test, outcome=case.outcome, is_a_file=False) for case in cases]
+    cases = _junit.outcomes_in(TimingFile(Path(name), iter(chunks)))
+    return [SimpleNamespace(test=case[0], outcome=case[1], is_a_file=False) for case in cases]
 
 
 junit = SimpleNamespace(FORMAT=SimpleNamespace(recognise=_junit.is_xml), read_cases=_read_cases)
