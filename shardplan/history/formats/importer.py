@@ -93,13 +93,14 @@ class Importer(Context):
 
 def outcomes_in(file: TimingFile) -> dict[str, bool]:
     """Each test id in a JUnit report, a manifest or the output of `pytest -v`, and whether it was only ever skipped."""
+    data = file.hold()
     if junit.is_xml(file):
         outcomes = [(name, outcome == "skipped") for name, outcome in junit.outcomes_in(file)]
     elif job_files.is_manifest(file):
         results = read_manifest(file.text, file.name).tests
         outcomes = [(name, result.outcome in ("skipped", "not run")) for name, result in results.items()]
     else:
-        return printed_tests(scan_log([file.hold()], file.path))
+        return printed_tests(scan_log([data], file.path))
     ran = {name for name, is_skipped in outcomes if not is_skipped}
     return {name: name not in ran for name, _ in outcomes if is_within_a_file(name)}
 

@@ -43,10 +43,7 @@ def read_job_table(file: TimingFile, context: Context) -> list[Job]:
     for row in table:
         if not row.get("job"):
             raise InputError("the row names no job", place=row.place, hint="Name it, or remove the row.")
-        columns = ("wall_seconds", "overhead_seconds", "queue_wait_seconds")
-        wall_s, setup_s, wait_s = (table.seconds(row, column) if row.get(column) else None for column in columns)
-        job = _job_in(row, table, context.build_of(file))
-        job = replace(job, queue=row.get("queue"), wall_s=wall_s, setup_s=setup_s, wait_s=wait_s)
+        job = _job_in(row, table, context.build_of(file), row.get("queue"))
         named.append(_NamedJob(row.get("job"), job, row.get("pipeline")))
     return _placed(named, file, context)
 
@@ -69,14 +66,27 @@ def read_jobs_as_units(file: TimingFile, context: Context) -> list[Job]:
         if not unit:
             message = "the rows above name jobs as `NAME @QUEUE`, and this one does not"
             raise InputError(message, place=row.place, hint="Keep jobs and tests in separate files.")
-        job = _job_in(row, table, context.build_of(file))
-        named.append(_NamedJob(unit["name"], replace(job, queue=unit["queue"], wall_s=table.seconds(row))))
+        job = _job_in(row, table, context.build_of(file), unit["queue"])
+        named.append(_NamedJob(unit["name"], job))
     return _placed(named, file, context)
 
 
-def _job_in(row: Row, table: Table, default_build: str) -> Job:
-    build = row.build or default_build
-    return Job("", build, state=row.state, commit=table.commit(row), date=table.date(row), source="job table")
+def _job_in(row: Row, table: Table, default_build: str, queue: str) -> Job:
+    def if_given(column: str) -> float | None:
+        return table.seconds(row, column) if row.get(column) else None
+
+    return Job(
+        step="",
+        build=row.build or default_build,
+        queue=queue,
+        state=row.state,
+        commit=table.commit(row),
+        date=table.date(row),
+        wall_s=if_given("wall_seconds") if "wall_seconds" in row.cells else table.seconds(row),
+        setup_s=if_given("overhead_seconds"),
+        wait_s=if_given("queue_wait_seconds"),
+        source="job table",
+    )
 
 
 def _placed(rows: Sequence[_NamedJob], file: TimingFile, context: Context) -> list[Job]:
@@ -144,5 +154,7 @@ def _with_counts_and_ids(jobs: Sequence[Job]) -> list[Job]:
         attempts[job.step, job.identity] += 1
         attempt = attempts[job.step, job.identity]
         shards = None if job.shard is None else counts[job.step, job.queue, job.build]
-        found.append(replace(job, shards=shards, job="" if attempt == 1 else f"row-{attempt}"))
+        if shards or attempt > 1:
+            job = replace(job, shards=shards, job="" if attempt == 1 else f"row-{attempt}")
+        found.append(job)
     return found

@@ -8,6 +8,7 @@ import pytest
 
 from tests.logs import echo, log_of, session
 from tests.rest_api import TOKEN, FileHost, TricklingHost, api_job
+from tests.verify.manifests import manifest
 
 A = "pytest -v t/test_a.py"
 
@@ -159,6 +160,18 @@ def test_junit_artifacts_are_read_and_the_token_does_not_follow(project, api, fi
         project.run("fetch", *api.options)
     assert project.samples()["t/test_z.py::t"] == [7]
     assert len(host.requests) == 1 and TOKEN not in str(host.requests)
+
+
+def test_a_manifest_that_an_earlier_job_left_in_the_checkout_is_not_this_jobs(project, api):
+    api.add_build(1, job("a"))
+    with FileHost() as host:
+        for owner in ("a", "earlier"):
+            written = manifest(0, {f"t/test_{owner}.py::x": ["passed", 7]}, job=owner, attempt=owner)
+            host.files[f"/{owner}"] = json.dumps(written).encode()
+            path = f"shardplan-manifests/{owner}.json"
+            api.artifacts.append({"id": owner, "job_id": "a", "path": path, "location": f"{host.origin}/{owner}"})
+        project.run("fetch", *api.options)
+    assert [name for name in project.samples() if name.endswith("::x")] == ["t/test_a.py::x"]
 
 
 def test_a_next_link_to_another_host_is_not_followed(project, api):

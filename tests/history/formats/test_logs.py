@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from shardplan.history import scan_log
+from shardplan.history import HistoryFolder, scan_log
 from tests.harness import script_of
 from tests.logs import EPOCH, echo, log_of, run_stamped, session, stamp, vllm_header, vllm_script
 
@@ -124,6 +124,16 @@ def test_markers_are_told_from_their_echo_and_found_in_mid_line(project):
     log = log_of((0, echo(script)), (20, f"{first} shard 0"), (21, f"dots...{stamp(50)}{second} shard 0"), (90, "end"))
     step, samples = imported(project, log)
     assert sorted(samples.values()) == [[30], [40]] and step["setup_s"] == [20]
+
+
+def test_a_session_belongs_to_the_command_that_it_follows_even_within_one_millisecond(project):
+    commands = [A, B]
+    first = [text for _, text in session(0, ("t/test_a.py::t", 0))]
+    lines = [(1, text) for text in (vllm_header(1, commands), *first, vllm_header(2, commands))]
+    log = log_of((0, echo(vllm_script(commands))), *lines, *session(2, ("t/test_b.py::t", 4)))
+    project.run("import", project.write("job.log", log), "--step", "tests")
+    (job,) = HistoryFolder(project.root / "timing_data").jobs()
+    assert [(run.command, list(run.tests)) for run in job.runs] == [(A, ["t/test_a.py::t"]), (B, ["t/test_b.py::t"])]
 
 
 def test_where_set_up_ends_in_a_plain_step_is_not_guessed(project):

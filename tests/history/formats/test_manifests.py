@@ -51,6 +51,12 @@ def test_format_1_is_read_less_the_time_of_a_frozen_clock(project, seconds):
     assert list(run.tests) == [other]
 
 
+def test_a_damaged_count_of_tests_that_passed_before_is_refused(project):
+    written = json.loads((SAMPLES / "format-3/shardplan-manifests/tests-0-3fe74e96-1-job2-1.json").read_text())
+    written["passed_before"] = {"t/d_check.py::test_one": 10**12}
+    assert "counts too many cases" in project.error("import", *save(project, written))
+
+
 @pytest.mark.parametrize("time", ["1700000000.0", "-3"])
 def test_junit_is_read_less_the_time_of_a_frozen_clock(project, time):
     cases = f'<testcase file="a.py" name="x" time="{time}"/>\n<testcase file="a.py" name="y" time="8"/>'
