@@ -17,7 +17,8 @@ def about(command: Command, why: str) -> Obstacle:
 
 
 def add_to_settings(step: Step, entry: str, *choices: str) -> str:
-    return f"In {SETTINGS_PATH}, add {json.dumps(entry, ensure_ascii=False)} to steps.{step.key}.{' or '.join(choices)}"
+    quoted = json.dumps(entry, ensure_ascii=False)
+    return f"In {SETTINGS_PATH}, add {quoted} to steps.{step.key}.{' or '.join(choices)}"
 
 
 def line_to_add(step: Step, name: str, entries: list[str]) -> str:

@@ -62,8 +62,9 @@ def picks_by_index(text: str) -> bool:
         only_prints = call.program == "tee" or (call.program in ("echo", "printf") and not has_pipe)
         if _is_given_the_index(call) and not only_prints:
             return True
-        if any("<" in given.operator and THE_INDEX.search(given.body or given.target) for given in call.redirections):
-            return True
+        for operator, target, body in call.redirections:
+            if "<" in operator and THE_INDEX.search(body or target):
+                return True
     return False
 
 

@@ -187,8 +187,9 @@ class _Makefile:
         if target_variable := _ASSIGNMENT.fullmatch(rule[2]):
             self._assign(*target_variable.groups())
             return []
+        needed = [word for word in self.expanded(rule[2]).split() if word != "|"]
         for target in targets:
-            self.prerequisites[target] += [word for word in self.expanded(rule[2]).split() if word != "|"]
+            self.prerequisites[target] += needed
             if rule[3]:
                 self.recipes[target].append(rule[3])
         return targets

@@ -43,7 +43,7 @@ def why_not_one_job(step: Step) -> str | None:
     """What is seen to need the index and count, which Buildkite leaves unset in a step of one job."""
     texts = _texts_of(step)
     is_in_a_container = step.containers or any(_STARTS_A_CONTAINER.search(each.text) for each in texts)
-    if is_in_a_container and any(command.effects.runs_exec for command in step.commands):
+    if is_in_a_container and _runs_exec(step):
         return "`shardplan exec` in a container exits 78 without them"
     for each in texts:
         if _READ_WITH_NO_DEFAULT.search(each.text):
@@ -58,9 +58,10 @@ def works_as_one_job(step: Step) -> bool:
     if step.count == 1:
         return True
     texts = [each.text for each in _texts_of(step)]
-    if any(found[0] != "shardplan exec" for text in texts for found in SHARDER.finditer(text)):
-        return False
-    return any(command.effects.runs_exec for command in step.commands) or any(map(_has_a_default_index, texts))
+    for text in texts:
+        if any(found[0] != "shardplan exec" for found in SHARDER.finditer(text)):
+            return False
+    return _runs_exec(step) or any(INDEX in _DEFAULT.findall(text) for text in texts)
 
 
 def shows_its_sharding(step: Step) -> bool:
@@ -96,14 +97,16 @@ def _counts_written_elsewhere(step: Step) -> Iterator[Obstacle]:
         if comparison := _comparison_of_the_count(each.text):
             why = f"{each.name} holds the count against a number of its own, in `{comparison}`"
             yield Obstacle(each.line, f"{why}, so it may fail at any other")
+
     for found in _PART_OF_A_TOTAL.finditer(step.label):
         if found["part"].startswith("%") or int(found["total"]) == step.count:
             yield Obstacle(step.line_of("label"), f"the count is also in its label, as `{found[0]}`; write `%N/%t`")
+
     if not any(COUNT in each.text or SHARDER.search(each.text) for each in texts):
         for command in step.commands:
-            if index.picks_by_index(command.foreign_flags or command.text) or command.effects.reads_index:
-                why = f"`{command.foreign_flags or command.text}` reads the index and never the count"
-                yield Obstacle(command.line, f"{why}, {remedy}")
+            text = command.foreign_flags or command.text
+            if index.picks_by_index(text) or command.effects.reads_index:
+                yield Obstacle(command.line, f"`{text}` reads the index and never the count, {remedy}")
 
 
 def _written_count(text: str, step: Step) -> str | None:
@@ -113,9 +116,12 @@ def _written_count(text: str, step: Step) -> str | None:
         return found[0]
     if step.count == 1:
         return None
+
     # Under any other name, the present count is told by standing beside the index, in place of the count's variable.
-    holders = [name for name, value in step.env.items() if value == str(step.count)]
-    spellings = [rf"(?<![\w.>&-]){step.count}(?![\w.>])", *(rf"\$\{{?{re.escape(name)}\b" for name in holders)]
+    spellings = [rf"(?<![\w.>&-]){step.count}(?![\w.>])"]
+    for name, value in step.env.items():
+        if value == str(step.count):
+            spellings.append(rf"\$\{{?{re.escape(name)}\b")
     for line in text.splitlines():
         if THE_INDEX.search(line) and COUNT not in line and re.search("|".join(spellings), line):
             return line.strip()
@@ -133,8 +139,8 @@ def _comparison_of_the_count(text: str) -> str | None:
     return None
 
 
-def _has_a_default_index(text: str) -> bool:
-    return any(found[1] == INDEX for found in _DEFAULT.finditer(text))
+def _runs_exec(step: Step) -> bool:
+    return any(command.effects.runs_exec for command in step.commands)
 
 
 def _texts_of(step: Step) -> list[_Text]:
@@ -143,10 +149,12 @@ def _texts_of(step: Step) -> list[_Text]:
         texts.append(_Text(entry.line, "its command", entry.text))
         for command in entry.commands:
             texts += [_Text(entry.line, name, text) for name, text in command.effects.files_read]
+
     for field, variables in (("env", step.env), ("plugins", plugins.container_variables(step))):
         for name, value in variables.items():
             if name not in (INDEX, COUNT):
                 texts.append(_Text(step.line_of(field), f"its `{field}`", f"{name}={value}"))
+
     # A hook serves every step, so it counts only if it has to do with sharding.
     for _, effects in read_hooks():
         if effects.reads_index:

@@ -107,6 +107,7 @@ _KINDS = _kinds_by_words()
 def kind_of(name: str, arguments: tuple[str, ...], *, reads_a_pipe: bool = False) -> Kind | None:
     if arguments in (("--version",), ("-V",)):
         return "harmless"
+
     verbs = past_options(arguments, {"-C", "-c"})
     if verbs and verbs[0].startswith("+"):
         verbs = verbs[1:]  # It is a Rust toolchain.
@@ -144,8 +145,8 @@ def _is_a_runner(name: str, arguments: tuple[str, ...]) -> bool:
 
 
 def _kind_of_runner(name: str, arguments: tuple[str, ...]) -> Kind:
-    only_builds = "--no-run" in arguments or (name == "go" and "-c" in arguments) or "archive" in arguments[:2]
-    if only_builds:
+    builds_go_tests = name == "go" and "-c" in arguments
+    if builds_go_tests or "--no-run" in arguments or "archive" in arguments[:2]:
         return "writes"
     return "harmless" if _LISTS_TESTS.intersection(arguments) else "test"
 
@@ -156,7 +157,8 @@ def _kind_of_cmake(arguments: tuple[str, ...]) -> Kind | None:
         return None
     for at, word in enumerate(arguments):
         if word in ("-t", "--") or word.startswith("--target"):
-            targets = {*word.split("=")[1:], *(name for name in arguments[at + 1 :] if name[:1].isalpha())}
+            targets = {name for name in arguments[at + 1 :] if name[:1].isalpha()}
+            targets.update(word.split("=")[1:])
             if targets == {"test"}:
                 return "test"
             return "writes" if targets <= {"all", "install", "clean"} else None

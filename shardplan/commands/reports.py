@@ -12,6 +12,7 @@ from shardplan.config import as_list
 from shardplan.model import INDEX, Command, Obstacle, Step
 
 _REPORT_OPTION = re.compile(r"--(?:junit-?xml|html|report-log|json-report-file|log-file)[=\s\"',]+([^\s\"',;&|]+)")
+_NO_FIXED_FILE = re.compile(r"\$|^\d+$|^/dev/")  # A variable, a file descriptor or a device.
 _PYTEST_CONFIG_FILES = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
 _MOST_CHOICES = 100  # With more spellings of its braces than these, a glob is taken to match every file.
 
@@ -79,8 +80,7 @@ def _written_by_the_shell(command: Command) -> list[str]:
         names += [redirection.target for redirection in call.redirections if ">" in redirection.operator]
         if call.program == "tee":
             names += [word for word in call.words[1:] if not word.startswith("-")]
-    files = [name for name in names if "$" not in name and not name.isdecimal() and not name.startswith("/dev/")]
-    return [command.folder.locate(name).as_posix() for name in files]
+    return [command.folder.locate(name).as_posix() for name in names if not _NO_FIXED_FILE.search(name)]
 
 
 def _is_named_elsewhere(step: Step, writer: Command, name: str) -> bool:

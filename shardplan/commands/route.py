@@ -15,17 +15,22 @@ from shardplan.model import Effects, Route
 
 _PATH = "PYTHONPATH"
 _PLUGINS = "PYTEST_PLUGINS"
+_NO_AUTOLOAD = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+
 _ASKS_FOR_THE_RUNTIME = re.compile(r"\$\{?SHARDPLAN_PATH|[\"']SHARDPLAN_PATH")
 _REMEDY = (
     "Activate the environment in an earlier command of the step and call a plain `pytest`, or end the script's "
     "PYTHONPATH with ${SHARDPLAN_PATH:+:$SHARDPLAN_PATH}"
 )
 _IS_ISOLATED = "starts Python with {option}, which ignores the PYTHONPATH that brings the runtime. Remove that option"
+
 _SHIMMED = re.compile(r"pytest|py\.test|python3?|coverage|tox|uv|poetry|pdm|pipenv|hatch")
 _HAVE_AN_ENVIRONMENT = ("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "conda", "micromamba")
 _TOX_FILES = ("tox.ini", "setup.cfg")
 _KEEPS_THE_PATH = ("env", "time", "timeout", "nice", "nohup", "stdbuf", "xvfb-run", "xargs", "exec", "command")
 _PUTS_A_FOLDER_FIRST = re.compile(r"(?m)^(export +)?PATH *[:+?]?= *(?!\"?\$+[{(]?PATH\b)\S")
+_IN_A_CONTAINERS_SCRIPT = re.compile(rf" -\w*c .*({_PATH}|{_PLUGINS})")
+_ONLY_PRINTS = re.compile(r"\s*@?(echo|printf) [^|>&;`(]*")
 _IGNORES_VARIABLES = re.compile(r"-[bBdiOPqsSuvx]*[IE]\w*")
 _ISOLATED_IN_PYTHON_CODE = re.compile(r"""["'](-[IE])["'],[^\]\n]*["']pytest["']""")
 
@@ -38,106 +43,43 @@ def route_of(text: str, effects: Effects, env: Mapping[str, str]) -> Route:
     if found := _ISOLATED_IN_PYTHON_CODE.search("\n".join(texts)):
         return Route(problem=_IS_ISOLATED.format(option=found[1]))
 
-    # A function of the step's set-up shows only in the calls.
-    in_functions = [line for line in map(" ".join, effects.calls) if line not in text]
-    code = "\n".join([text, *(texts or in_functions)])
+    if not texts:
+        # A function of the step's set-up shows only in the calls.
+        texts = [line for line in map(" ".join, effects.calls) if line not in text]
+    code = "\n".join([text, *texts])
     if _PATH not in code and _PLUGINS not in code:
         return Route()
     code = without_comments(code).replace("$$", "$")
 
-    read = tuple(name for name in (_PATH, _PLUGINS) if _lines_that_read(name, code))
     if _ASKS_FOR_THE_RUNTIME.search(code) or _is_found_by_the_shims(effects, code):
-        return Route(read)
-    if _PLUGINS in read and not _only_extends(_PLUGINS, code):
-        # pytest also finds the runtime among the installed plugins.
-        if "PYTEST_DISABLE_PLUGIN_AUTOLOAD" in (*env, *re.findall(r"\w+", code)):
-            return Route(problem=f"reads {_PLUGINS}, and its pytest may not be the one on the PATH. {_REMEDY}")
-        return Route((_PLUGINS,), problem=_why_the_path_cannot_carry_it(effects, code))
-    extends_unless_empty = bool(re.search(rf"\$\{{{_PATH}:?\+", code))
-    return Route(plain_path=extends_unless_empty, problem=_why_the_path_cannot_carry_it(effects, code))
+        return Route(hides=tuple(name for name in (_PATH, _PLUGINS) if _lines_that_read(name, code)))
+
+    problem = _why_the_path_cannot_carry_it(effects, code)
+    if _only_extends(_PLUGINS, code):
+        extends_unless_empty = re.search(rf"\$\{{{_PATH}:?\+", code) is not None
+        return Route(plain_path=extends_unless_empty, problem=problem)
+    if _NO_AUTOLOAD in env or re.search(rf"\b{_NO_AUTOLOAD}\b", code):
+        return Route(problem=f"reads {_PLUGINS}, and its pytest may not be the one on the PATH. {_REMEDY}")
+    # pytest also finds the runtime among the installed plugins.
+    return Route(hides=(_PLUGINS,), problem=problem)
 
 
 def _why_it_drops_the_variables(words: tuple[str, ...]) -> str | None:
-    before = _before_pytest(words) or ()
+    before = _before_pytest(words)
+    if not before:
+        return None
+    may_be_python = any(is_python(word) or "$" in word for word in before)
+    keeps_the_path = any(re.match(r"PATH=\$+\{?PATH", word) for word in before)
+    meets_a_shim = keeps_the_path and _is_shimmed(words)
+
     for previous, word in pairwise(before):
-        if _IGNORES_VARIABLES.fullmatch(word) and any(is_python(other) or "$" in other for other in before):
+        if may_be_python and _IGNORES_VARIABLES.fullmatch(word):
             return _IS_ISOLATED.format(option=word)
-        clears = previous == "env" and word in ("-", "-i", "--ignore-environment")
-        keeps_the_shims = any(re.match(r"PATH=\$+\{?PATH", other) for other in before)
-        if clears and not (keeps_the_shims and _SHIMMED.fullmatch(_program_of(words))):
+        if previous == "env" and word in ("-", "-i", "--ignore-environment") and not meets_a_shim:
             return 'clears the environment that brings the runtime. Keep PATH="$PATH", and call a plain `pytest`'
     if "sudo" in before:
         return "starts pytest with sudo, which drops the PYTHONPATH that brings the runtime"
     return None
-
-
-def _before_pytest(words: tuple[str, ...]) -> tuple[str, ...] | None:
-    """The assignments, wrappers and options of a call of pytest. None for another call, as of pip."""
-    for at, word in enumerate(words):
-        if word.endswith(("pytest", "py.test")) and "=" not in word:
-            wrappers = tuple(other for other in _without_assignments(words[:at]) if other not in ("exec", "command"))
-            if "docker" in wrappers or len(unwrapped((*wrappers, word))) == 1 or "-m" in wrappers[-1:]:
-                return words[:at]
-    return None
-
-
-def _program_of(words: tuple[str, ...]) -> str:
-    """The first word that the PATH is searched for, past the wrappers that leave the PATH as it is."""
-    for previous, word in pairwise(("", *words)):
-        if not re.match(r"\w+=|-|\d", word) and word not in _KEEPS_THE_PATH and previous != "-u":
-            return word
-    return ""
-
-
-def _without_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(word for word in words if not re.match(r"\w+=", word))
-
-
-def _lines_that_read(name: str, code: str) -> list[str]:
-    """Every mention is a read, unless it is seen to set the variable, or only to pass it on."""
-    sets = rf"(?<![\w${{(:]){name} *:?=(?!=)"
-    names = rf"(?<![\w-])(export|unset|pass_?env *=|-e|--env|-u|-x)( +[\w*]+)* +{name}\b(?! *[?+:]?=)|^\s+{name}$"
-    lines = [line for line in code.splitlines() if name in line]
-    return [line for line in lines if re.search(rf"\b{name}\b", re.sub(f"{sets}|{names}", "", line))]
-
-
-def _only_extends(name: str, code: str) -> bool:
-    """Whether the value is only added to or printed. The runtime then passes through, and leaves before any test."""
-    plain = rf"\$({name}\b|\({name}\)|\{{{name}(:?-)?\}})|\{{env:{name}:?\}}"
-    unless_empty = rf"\$\{{{name}:?\+[:,]?\"?\$\{{?{name}\}}?\"?[:,]?\}}"
-    forms = set()
-    for line in _lines_that_read(name, code):
-        if re.fullmatch(r"\s*@?(echo|printf) [^|>&;`(]*", line):
-            continue
-        for value in re.findall(rf"\b{name} *:?= *((?:\$\([^)]*\)|\"[^\"]*\"|[^\s;])+)", line):
-            rest = value
-            for form in (unless_empty, plain):
-                rest, count = re.subn(form, "", rest)
-                forms.update([form] * count)
-            line = line.replace(value, rest)
-        if _lines_that_read(name, line):
-            return False
-    # The two forms differ on an empty value, and the job can stand in for only one of them.
-    return len(forms) < 2
-
-
-def _why_the_path_cannot_carry_it(effects: Effects, code: str) -> str:
-    unseen = "and its pytest may not be the one on the PATH, so the runtime would not reach it"
-    if not _only_extends(_PATH, code):
-        return f"reads {_PATH}, {unseen}. {_REMEDY}"
-    if any(file.name.endswith(_TOX_FILES) for file in effects.files_read):
-        return ""  # The tox plugin adds the runtime after the project's own value.
-
-    # A value that is set for another program does no harm. One in the command's own text is given the runtime.
-    lasting = [words for words in effects.calls if words[:1] == ("export",) or not _without_assignments(words)]
-    for_pytest = [words for words in effects.calls if _before_pytest(words) and "docker" not in words]
-    values = [word for words in (*lasting, *for_pytest) for word in words if word.startswith(f"{_PATH}=")]
-    values += re.findall(rf"(?m)^export +{_PATH} *:?= .*", code)
-    naming_it = [words for words in effects.calls if _PATH in words and f" -x {_PATH} " not in " ".join(words)]
-    is_unset = any("unset" in words or words in for_pytest for words in naming_it)  # mpirun's -x passes it on.
-    if is_unset or (effects.files_read and any(value.count(_PATH) == 1 for value in values)):
-        return f"sets {_PATH} anew, {unseen}. {_REMEDY}"
-    return ""
 
 
 def _is_found_by_the_shims(effects: Effects, code: str) -> bool:
@@ -150,21 +92,125 @@ def _is_found_by_the_shims(effects: Effects, code: str) -> bool:
 
     starts_pytest = False
     for words in effects.calls:
-        if any(_PUTS_A_FOLDER_FIRST.match(word) or basename(word) in ("activate", "workon") for word in words):
+        if any(map(_changes_the_path, words)):
             return False
-        started = _program_of(words)
-        program = basename(unwrapped(_without_assignments(words) or (":",))[0])
+        command = _without_assignments(words)
+        program = basename(unwrapped(command)[0]) if command else ""
+
         if program == "tox":
             # Its plugin adds the runtime for the commands of tox.ini, so those must run no script.
-            return bool(_SHIMMED.fullmatch(started) and files and files[-1].name.endswith(_TOX_FILES))
+            return _is_shimmed(words) and bool(files) and files[-1].name.endswith(_TOX_FILES)
+
         if program in ("docker", "docker-compose") and "run" in words:
-            if re.search(rf" -\w*c .*({_PATH}|{_PLUGINS})", " ".join(words[words.index("run") :])):
+            arguments = " ".join(words[words.index("run") :])
+            if _IN_A_CONTAINERS_SCRIPT.search(arguments):
                 return False  # The container's own shell would find the runtime there.
             starts_pytest = True
         elif _before_pytest(words) is not None:
-            if not _SHIMMED.fullmatch(started) and (files or not words[0].startswith(f"{_PATH}=")):
+            # A value in the command's own text is given the runtime.
+            has_its_own_value = not files and words[0].startswith(f"{_PATH}=")
+            if not _is_shimmed(words) and not has_its_own_value:
                 return False
             starts_pytest = True
-        elif started in _HAVE_AN_ENVIRONMENT and "run" in words and program != "python":
+        elif _looked_up(words) in _HAVE_AN_ENVIRONMENT and "run" in words and program != "python":
             return False  # Such a wrapper puts its own environment first for the script that it runs.
     return starts_pytest
+
+
+def _why_the_path_cannot_carry_it(effects: Effects, code: str) -> str:
+    unseen = "and its pytest may not be the one on the PATH, so the runtime would not reach it"
+    if not _only_extends(_PATH, code):
+        return f"reads {_PATH}, {unseen}. {_REMEDY}"
+    if any(file.name.endswith(_TOX_FILES) for file in effects.files_read):
+        return ""  # The tox plugin adds the runtime after the project's own value.
+    if _sets_the_path_anew(effects, code):
+        return f"sets {_PATH} anew, {unseen}. {_REMEDY}"
+    return ""
+
+
+def _sets_the_path_anew(effects: Effects, code: str) -> bool:
+    """A value that is set for another program does no harm."""
+    values = re.findall(rf"(?m)^export +{_PATH} *:?= .*", code)  # As a Makefile spells it.
+    for words in effects.calls:
+        is_for_pytest = _before_pytest(words) and "docker" not in words
+        is_lasting = words[:1] == ("export",) or not _without_assignments(words)
+        if is_for_pytest or is_lasting:
+            values += [word for word in words if word.startswith(f"{_PATH}=")]
+
+        # `unset` and `env -u` take the variable by its bare name. So does mpirun's -x, which passes it on.
+        is_named = _PATH in words and ("-x", _PATH) not in pairwise(words)
+        if is_named and (is_for_pytest or "unset" in words):
+            return True
+
+    if not effects.files_read:
+        return False  # A value in the command's own text is given the runtime.
+    return any(value.count(_PATH) == 1 for value in values)
+
+
+def _lines_that_read(name: str, code: str) -> list[str]:
+    """Every mention is a read, unless it is seen to set the variable, or only to pass it on."""
+    sets = rf"(?<![\w${{(:]){name} *:?=(?!=)"
+    passes_on = rf"(?<![\w-])(export|unset|pass_?env *=|-e|--env|-u|-x)( +[\w*]+)* +{name}\b(?! *[?+:]?=)|^\s+{name}$"
+    found = []
+    for line in code.splitlines():
+        if name in line:
+            rest = re.sub(f"{sets}|{passes_on}", "", line)
+            if re.search(rf"\b{name}\b", rest):
+                found.append(line)
+    return found
+
+
+def _only_extends(name: str, code: str) -> bool:
+    """Whether the value is at most added to or printed. The runtime then passes through, and leaves before any test."""
+    assigned = rf"\b{name} *:?= *((?:\$\([^)]*\)|\"[^\"]*\"|[^\s;])+)"
+    plain = rf"\$({name}\b|\({name}\)|\{{{name}(:?-)?\}})|\{{env:{name}:?\}}"
+    unless_empty = rf"\$\{{{name}:?\+[:,]?\"?\$\{{?{name}\}}?\"?[:,]?\}}"
+
+    forms = set()
+    for line in _lines_that_read(name, code):
+        if _ONLY_PRINTS.fullmatch(line):
+            continue
+        for value in re.findall(assigned, line):
+            rest = value
+            for form in (unless_empty, plain):
+                if re.search(form, rest):
+                    forms.add(form)
+                    rest = re.sub(form, "", rest)
+            line = line.replace(value, rest)
+        if _lines_that_read(name, line):
+            return False
+    # The two forms differ on an empty value, and the job can stand in for only one of them.
+    return len(forms) < 2
+
+
+def _before_pytest(words: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The assignments, wrappers and options of a call of pytest. None for another call, as of pip."""
+    for at, word in enumerate(words):
+        if not word.endswith(("pytest", "py.test")) or "=" in word:
+            continue
+        before = words[:at]
+        wrappers = [other for other in _without_assignments(before) if other not in ("exec", "command")]
+        is_the_program = len(unwrapped((*wrappers, word))) == 1
+        if is_the_program or "docker" in wrappers or wrappers[-1:] == ["-m"]:
+            return before
+    return None
+
+
+def _looked_up(words: tuple[str, ...]) -> str:
+    """The first word that the PATH is searched for, past the wrappers that leave the PATH as it is."""
+    for previous, word in pairwise(("", *words)):
+        if not re.match(r"\w+=|-|\d", word) and word not in _KEEPS_THE_PATH and previous != "-u":
+            return word
+    return ""
+
+
+def _is_shimmed(words: tuple[str, ...]) -> bool:
+    return bool(_SHIMMED.fullmatch(_looked_up(words)))
+
+
+def _changes_the_path(word: str) -> bool:
+    return basename(word) in ("activate", "workon") or bool(_PUTS_A_FOLDER_FIRST.match(word))
+
+
+def _without_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(word for word in words if not re.match(r"\w+=", word))

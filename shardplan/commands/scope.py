@@ -113,7 +113,8 @@ class Scope:
         name, _, value = assignment.partition("=")
         value = self.expand(value)
         if name == "PATH":
-            self.path_folders = (*filter(None, map(self.locate, value.split(":"))), *self.path_folders)
+            added = filter(None, map(self.locate, value.split(":")))
+            self.path_folders = (*added, *self.path_folders)
         # A variable that is given two values may have either when it is used.
         if name.endswith("+") or self.variables.get(name, value) != value:
             value = UNKNOWN

@@ -30,6 +30,7 @@ _THRESHOLD = re.compile(
     r"""(--max-warnings|\bmax_warnings)\b(?![\s="',]+0\b)|--(?!cov-)[\w-]*fail-under\b|--(dead|dup)-fixtures"""
     r"|--unused-fixtures-fail-when-present|--inline-snapshot[= ][\w,-]*trim"
 )
+
 _PYTEST = r"\bpy\.?test\b(?:[^\n;&|]|>&|&>)*(?=$|[;|]|&&)"
 _FAILS = r"\s*(echo[^\n;]*[\n;]\s*)*(exit [1-9]|false\b)"
 _WAYS_TO_EXPECT_A_FAILURE = (
@@ -93,15 +94,18 @@ def why_whole(step: Step, command: Command) -> str | None:
         return f"`{command.text}` has code that reads `session.items`, which `collect: own` would leave incomplete"
     for judge in sessions.judges:
         if not _is_vouched_for(step, judge):
-            return f"`{command.text}` must stay whole, since {_name_of(judge)} {judge.why}. {_advice(step, judge)}"
+            why = f"must stay whole, since {_name_of(judge)} {judge.why}"
+            return f"`{command.text}` {why}. {_advice(step, judge)}"
     return None
 
 
 def harmless_hooks(step: Step, command: Command) -> list[str]:
     """What the job of a cut command is to let through. It may lack the modules that showed a hook to be harmless."""
     sessions = _sessions_of(step, command)
-    unfollowed = [judge for source in sessions.sources for judge in judges.judges_in(source, Path(os.devnull))]
-    return sorted({*map(_name_of, [*sessions.judges, *unfollowed]), *step.settings.harmless_hooks})
+    found = list(sessions.judges)
+    for source in sessions.sources:
+        found += judges.judges_in(source, Path(os.devnull))  # From there, no call can be followed.
+    return sorted({*map(_name_of, found), *step.settings.harmless_hooks})
 
 
 def set_up_of(step: Step) -> list[str]:
@@ -121,7 +125,9 @@ def _name_of(judge: Judge) -> str:
 def _is_vouched_for(step: Step, judge: Judge) -> bool:
     name = _name_of(judge)
     settings = step.settings
-    return matches(name, settings.harmless_hooks) or matches(file_of(name), [*settings.harmless_hooks, *settings.setup])
+    if matches(name, settings.harmless_hooks):
+        return True
+    return matches(file_of(name), settings.harmless_hooks + settings.setup)
 
 
 def _advice(step: Step, judge: Judge) -> str:
@@ -140,7 +146,7 @@ class _Sessions:
     def __init__(self, step: Step, command: Command) -> None:
         self._root = Path.cwd()
         self._folder = command.folder
-        self._runs = [call.words for call in command.effects.runner_calls]
+        self._runs = [" ".join(call.words) for call in command.effects.runner_calls]
         self._selections = selections_inside(command)
         scripts = [file.text for file in command.effects.files_read if not file.name.endswith(".py")]
         self._code = without_comments("\n".join([command.text, *scripts]))
@@ -150,7 +156,7 @@ class _Sessions:
     def use_of_its_status(self) -> str | None:
         if _EXPECTS_A_FAILURE.search(self._code):
             return "passes only if its pytest fails, which a shard without the failing test would not see"
-        repeats = [call for call in map(" ".join, self._runs[1:]) if _LAST_FAILED.search(call)]
+        repeats = [call for call in self._runs[1:] if _LAST_FAILED.search(call)]
         if not all(map(_ONLY_FAILED_TESTS.search, repeats)) and not _AFTER_A_FAILURE.search(self._code):
             return "would run all its tests again on a shard where none failed. Add `--last-failed-no-failures none`"
         return None
@@ -159,23 +165,31 @@ class _Sessions:
     def _targets(self) -> list[Path]:
         names = []
         for selection in self._selections:
-            # Where the line is not seen, it may name any folder.
-            own = ["."] if selection is ANY_PYTEST else likely_targets(self._folder, selection.targets)
-            names += [*own, *(f"src/{name}" for name in own if selection.by_package)]
+            if selection is ANY_PYTEST:
+                names.append(".")  # Where the line is not seen, it may name any folder.
+                continue
+            for name in likely_targets(self._folder, selection.targets):
+                names.append(name)
+                if selection.by_package:
+                    names.append(f"src/{name}")
         return sorted({self._folder.locate(file_of(name)) for name in names})
 
     @cached_property
     def _folders(self) -> list[Path]:
         """Those of the checkout in which pytest looks for its configuration and its first conftests."""
-        places = [self._root / place for place in (self._folder.path, *self._targets) if ".." not in place.parts]
-        found = {folder for place in places for folder in (place, *place.parents)}
-        return sorted(folder for folder in found | {self._root} if folder.is_relative_to(self._root))
+        found = {self._root}
+        for place in (self._folder.path, *self._targets):
+            if ".." not in place.parts:
+                path = self._root / place
+                found |= {path, *path.parents}
+        return sorted(folder for folder in found if folder.is_relative_to(self._root))
 
     @cached_property
     def options(self) -> str:
         """All that pytest is given: on its line, through the environment and by configuration."""
         lines = "\n".join([self._code, *self._set_up]).splitlines()
-        given = [*map(" ".join, self._runs), *(line for line in lines if re.search(r"(?i)pytest", line))]
+        given = self._runs + [line for line in lines if "pytest" in line.lower()]
+
         named = re.findall(r"(?:-c|--config-file)[= ](\S+)", " ".join(given))
         for path in [*map(self._folder.locate, named), *self._files_named(_CONFIG_FILES)]:
             given += [section[0] for section in _PYTEST_SETTINGS.finditer(text_of(path))]
@@ -191,7 +205,9 @@ class _Sessions:
     @cached_property
     def sources(self) -> list[Source]:
         """The checkout's files that pytest may take hooks or fixtures from."""
-        pending = [*filter(None, map(judges.read_source, self._conftests_and_tests())), *self._plugins(self._named())]
+        pending = list(filter(None, map(judges.read_source, self._conftests_and_tests())))
+        pending += self._plugins(self._named())
+
         found: dict[Path, Source] = {}
         while pending:
             source = pending.pop(0)
@@ -226,7 +242,11 @@ class _Sessions:
             return
         settings = "\n".join([self._code, *self._set_up, self.options])
         paths = " ".join(re.findall(r"(?i)pythonpath\s*[:?+]?=\s*(\[[^\]]*|.*)", settings))
-        on_the_path = ["", "src", *(word.strip("/-") for word in re.findall(r"[\w./-]+", paths) if ".." not in word)]
+        on_the_path = ["", "src"]
+        for word in re.findall(r"[\w./-]+", paths):
+            if ".." not in word:
+                on_the_path.append(word.strip("/-"))
+
         folders = [folder / name for folder in self._folders for name in on_the_path]
         for name in names:
             found = (named_by and named_by.imported(name, self._root)) or judges.module_in(folders, name)

@@ -129,7 +129,8 @@ def _tox_commands(text: str, environment: str, positional: str) -> list[str]:
 def _holds(condition: str, environment: str) -> bool:
     factors = environment.split("-")
     for alternative in _names_in(condition):
-        if all((factor.lstrip("!") in factors) != factor.startswith("!") for factor in alternative.split("-")):
+        asked = alternative.split("-")
+        if all((factor.lstrip("!") in factors) != factor.startswith("!") for factor in asked):
             return True
     return False
 
@@ -217,6 +218,7 @@ def npm_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks | None:
     if name in scripts and passed_on:
         scripts[name] += f" {passed_on}"
     commands = [scripts[stage + name] for stage in ("pre", "", "post") if stage + name in scripts]
+
     if name == "test" and len(commands) <= 1 and all(_is_one_foreign_program(text, scripts) for text in commands):
         return None
     if not tasks or name not in scripts:

@@ -163,7 +163,8 @@ class _Walk:
         """A function's body counts where the function is called."""
         name = call.function
         known = scope.functions.get(name, Function())
-        scope.functions[name] = Function((*known.calls, replace(call, function="")), known.branches or scope.branches)
+        body = (*known.calls, replace(call, function=""))
+        scope.functions[name] = Function(body, known.branches or scope.branches)
         if scope.is_step_shell:
             self.effects.changes_shell = True
             if kind_of(name, ()) and name != "deactivate":
@@ -300,7 +301,8 @@ class _Walk:
 
     def trap(self, call: Call, scope: Scope) -> None:
         """A trap runs after the tests, so it may only tidy up."""
-        at_exit = self._aside(call.words[2] if call.words[1] == "--" else call.words[1], scope)
+        code = call.words[2] if call.words[1] == "--" else call.words[1]
+        at_exit = self._aside(code, scope)
         found = at_exit.effects
         if found.doubt or found.runs_tests or found.writes_files or (found.reads_files and scope.is_step_shell):
             self.notes.add_doubt("sets a trap that does more than tidy up")
@@ -340,11 +342,12 @@ class _Walk:
         if path and text is not None:
             self.notes.add_file(path, text)
 
+        is_django_test = basename(word) == "manage.py" and arguments[:1] == ("test",)
         if language == "sourced":
             self.notes.add_call("shell state", call, scope)
             if _is_activation_script(word, path):
                 return
-        elif self._is_a_test_by_convention(path) or (basename(word), *arguments[:1]) == ("manage.py", "test"):
+        elif self._is_a_test_by_convention(path) or is_django_test:
             self.notes.add_call("test", call, scope)
             return
         if path and any(fnmatchcase(path.as_posix(), glob) for glob in self.conventions.setup_scripts):
@@ -398,9 +401,12 @@ def _program_words(words: tuple[str, ...], scope: Scope) -> tuple[str, ...]:
         expanded = scope.expand(words[0])
         if "$" in expanded and words[1:2] == ("-m",):
             expanded = "python"
-        words = unwrapped((*(expanded.split() or [words[0]]), *words[1:]))
+        program = expanded.split() or [words[0]]
+        words = unwrapped((*program, *words[1:]))
     while words[0] in ("command", "builtin") and len(words) > 1:
-        words = ("which",) if words[1] in ("-v", "-V") else unwrapped(words[1:])
+        if words[1] in ("-v", "-V"):
+            return ("which",)
+        words = unwrapped(words[1:])
     return words
 
 

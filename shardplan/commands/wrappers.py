@@ -144,7 +144,9 @@ class Launch(NamedTuple):
 
 def is_launcher(words: tuple[str, ...]) -> bool:
     name = basename(words[0])
-    return bool(_LAUNCHER.fullmatch(name)) or (name, *words[1:2]) == ("accelerate", "launch")
+    if name == "accelerate":
+        return words[1:2] == ("launch",)
+    return bool(_LAUNCHER.fullmatch(name))
 
 
 def launches_in(effects: Effects) -> list[Launch]:

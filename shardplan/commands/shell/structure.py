@@ -208,11 +208,13 @@ def in_subshell(text: str) -> str:
 
 
 def _needs_more(token: Token) -> bool:
-    return token.kind == "function" or (token.kind == "operator" and token.text in ("&&", "||", *_PIPES))
+    if token.kind == "operator":
+        return token.text in ("&&", "||", *_PIPES)
+    return token.kind == "function"
 
 
 def _starts_command(token: Token) -> bool:
-    return token.kind in ("word", "function") or token.text in CLOSER_OF or token.text in ("!", "time")
+    return token.kind in ("word", "function") or token.text in (*CLOSER_OF, "!", "time")
 
 
 def _last_token(text: str) -> Token | None:

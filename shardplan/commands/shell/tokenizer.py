@@ -7,6 +7,7 @@ which `)` ends a `$(`.
 import re
 import sys
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 # Far more than a person writes, and few enough to stay inside Python's recursion limit.
@@ -202,13 +203,16 @@ class _Tokenizer:
         for at, is_bare in self.awaited.items():
             operator, delimiter, _ = self.redirections[at]
             tabs = r"\t*" if operator.endswith("-") else ""
-            last_line = re.compile(rf"(?m)^{tabs}{re.escape(delimiter)}\r*$").search(self.text, end + 1)
+            closer = re.compile(rf"(?m)^{tabs}{re.escape(delimiter)}\r*$")
+            start = end + 1
+            last_line = closer.search(self.text, start)
             if not last_line:
                 raise ShellSyntaxError(f"its {delimiter!r} is missing")
-            body = self.text[end + 1 : last_line.start()]
-            self.redirections[at] = Redirection(operator, delimiter, re.sub(rf"(?m)^{tabs}", "", body))
+
+            body = re.sub(rf"(?m)^{tabs}", "", self.text[start : last_line.start()])
+            self.redirections[at] = Redirection(operator, delimiter, body)
             if is_bare:
-                self.expanded_bodies.append((end + 1, last_line.start()))
+                self.expanded_bodies.append((start, last_line.start()))
             end = last_line.end()
         self.awaited = {}
         return self._add("redirect", self.text[newline_at:end], newline_at, end)
@@ -241,9 +245,9 @@ class _Tokenizer:
             return start + 1
         if is_loop_header:
             return self._add("pattern", self.text[start:end], start, end)
-        self._add("word", "((", start, start + 2)
-        self._add("word", self.text[start + 2 : end - 2].strip(), start + 2, end - 2)
-        return self._add("word", "))", end - 2, end)
+        for left, right in pairwise((start, start + 2, end - 2, end)):
+            self._add("word", self.text[left:right].strip(), left, right)
+        return end
 
     def _read_word(self, start: int) -> int:
         word, end = self.words.read(start, self.depth, is_regex=self._expects_regex())
