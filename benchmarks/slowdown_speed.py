@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shardplan.build import find_slowdowns
 from shardplan.cli.workspace import Workspace
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 
 BUILDS = 100
@@ -37,7 +37,7 @@ def write_vllm(folder: Path, data: Path) -> Path:
         for build, times in enumerate(made_up_times([command.text for command in step.tests], 180, rng)):
             runs = [Run(command.text, command.nth, seconds=times[command.text]) for command in step.tests]
             jobs.append(Job(step.key, str(build), setup_s=rng.uniform(60, 120), runs=runs))
-    Store(folder / "timing_data").add(jobs)
+    HistoryFolder(folder / "timing_data").add(jobs)
     return pipelines
 
 
@@ -50,7 +50,7 @@ def write_files(folder: Path, steps: int) -> Path:
         jobs = []
         for build, times in enumerate(made_up_times(names, 15, rng)):
             jobs.append(Job(key, str(build), setup_s=rng.uniform(60, 120), runs=[Run("pytest tests/", tests=times)]))
-        Store(folder / "timing_data").add(jobs)
+        HistoryFolder(folder / "timing_data").add(jobs)
     (folder / "pipeline.yml").write_text("\n".join(lines) + "\n")
     return folder / "pipeline.yml"
 

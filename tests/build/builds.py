@@ -2,7 +2,7 @@
 
 import yaml
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE
 
@@ -34,7 +34,7 @@ class Pipeline:
 
     def write(self, *steps, **top):
         self.project.write(PIPELINE, yaml.safe_dump({**top, "steps": list(steps)}, sort_keys=False).encode())
-        Store(self.project.root / "timing_data").add(self.jobs)
+        HistoryFolder(self.project.root / "timing_data").add(self.jobs)
         return self.project
 
     def fleet(self, agents=99, **fields):

@@ -9,7 +9,7 @@ import yaml
 
 from shardplan.build import FEWEST_BUILDS, find_slowdowns
 from shardplan.cli.workspace import Workspace
-from shardplan.history import Exclusion, Store, VersionChange
+from shardplan.history import Exclusion, HistoryFolder, VersionChange
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE
 
@@ -227,7 +227,7 @@ def test_a_file_that_now_always_times_out_is_named(made):
 def test_other_queues_and_excluded_builds_are_not_compared(made):
     made.step(slow(20), agents={"queue": "gpu"})
     made.edit(lambda job: replace(job, queue="gpu"))
-    store = Store(made.project.root / "timing_data")
+    store = HistoryFolder(made.project.root / "timing_data")
     store.add(made.jobs)
     jobs, made.jobs = made.jobs, []
     assert made.found() == [(command(0), "20")]
