@@ -67,7 +67,12 @@ class EvidenceReport(Report):
             ]
         changes = self.comparison.changes if self.comparison else []
         result["changes"] = [
-            {"key": change.key, "edits": change.edits, "pushed_over_budget": change.pushed_over} for change in changes
+            {
+                "key": change.key,
+                "edits": change.edits,
+                "pushed_over_budget": change.pushed_over,
+            }
+            for change in changes
         ]
         return result
 

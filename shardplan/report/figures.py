@@ -31,7 +31,9 @@ def some_of(keys: Sequence[str]) -> str:
 
 
 def before_to_after(before: str, after: str, arrow: str = "→") -> str:
-    return before if before == after else f"{before} {arrow} {after}"
+    if before == after:
+        return before
+    return f"{before} {arrow} {after}"
 
 
 class HasMinutes(Protocol):

@@ -138,7 +138,8 @@ def _timeline(timeline: Timeline, room: int) -> str:
         contents = []
         for name, time in bar.contents:
             contents.append(f"{_inline(name)} {time}".rstrip())
-        lines.append(_row([_inline(bar.name), _inline(bar.total), "<br>".join(contents)]))
+        cells = [_inline(bar.name), _inline(bar.total), "<br>".join(contents)]
+        lines.append(_row(cells))
     header = [_row(timeline.header), "| --- | --: | --- |"]
     table = _leading(header, lines, timeline.bars, room)
     return _paragraphs([table, _inline(timeline.caption)])

@@ -297,7 +297,7 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
         "walls_s": plan.walls.test_s if plan.walls else None,
         "sweep": _sweep_as_json(plan),
         "needs_plugin": plan.needs_plugin,
-        "moved": [{"unit": move.unit, "from": move.old_shard, "to": move.new_shard} for move in moves(plan)],
+        "moved": [{"unit": unit, "from": old, "to": new} for unit, old, new in moves(plan)],
         "notes": list(plan.notes),
     }
     if assignment and plan.is_shared:

@@ -267,14 +267,18 @@ def _slow_wall(plan: StepPlan, figures: Assignment) -> str:
     slow = show_time(figures.tail_wall_s)
     if plan.walls:
         return f"walls of {show_time(typical_wall_s(plan))}, and {slow} when slow"
-    wall = f"{slow} with a slow set-up" if plan.goal.count_setup else f"{slow} of tests"
+    wall = f"{slow} of tests"
+    if plan.goal.count_setup:
+        wall = f"{slow} with a slow set-up"
     if figures.wait_s:
         wall += f" and {show_time(figures.wait_s)} of waiting"
     return wall
 
 
 def _notes(plan: StepPlan) -> list[str]:
-    return [note for note in dict.fromkeys(plan.notes) if note and note != plan.reason]
+    """The reason is left out, since it stands under the title."""
+    once_each = dict.fromkeys(plan.notes)
+    return [note for note in once_each if note and note != plan.reason]
 
 
 def _facts(plan: StepPlan, form: Form) -> list[tuple[str, Text]]:
