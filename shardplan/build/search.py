@@ -7,6 +7,7 @@ Both take the options as a list for each family.
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 
 from shardplan.build.cheapest import cheapest_options, shortest_spans
 from shardplan.build.model import ROUNDING_S, Build, DryRun, Option
@@ -21,7 +22,9 @@ _MOST_JOBS_PLACED = 350_000
 # Each group of competing families costs one dry run more than _LENGTH_STEPS, so these two bound the first phase.
 _LENGTH_STEPS = 8
 _MOST_GROUPS = 40
-_QUICK = 0.15  # The fraction of those bounds that the insights spend, since they search several times.
+# The insights search several times, so each search stops once it has placed about this many jobs, in either phase.
+_QUICK_JOBS_PLACED = 12_000
+_FEWEST_QUICK_TRIES = 16
 _MOST_CACHED_RUNS = 64  # Each holds every job of the build.
 _SHORTEST_JOB_S = 1e-3  # Stands in for zero in a ratio of job lengths.
 
@@ -57,7 +60,9 @@ def deadlines(build: Build, options: Options, latest_s: float, count: int) -> li
 
 
 def quick_search(build: Build, options: Options, soon_enough_s: float = 0.0) -> "Search":
-    return Search(cheapest(build, options), options, soon_enough_s=soon_enough_s, effort=_QUICK)
+    start = cheapest(build, options)
+    most_tries = max(_QUICK_JOBS_PLACED // max(len(start.jobs), 1), _FEWEST_QUICK_TRIES)
+    return Search(start, options, soon_enough_s=soon_enough_s, most_tries=most_tries)
 
 
 class Search:
@@ -73,7 +78,7 @@ class Search:
         *,
         soon_enough_s: float = 0.0,
         missed: Callable[[DryRun], int] = lambda run: 0,
-        effort: float = 1.0,
+        most_tries: int | None = None,
     ) -> None:
         """`missed` counts the steps that miss their budgets in a run."""
         self._start = start
@@ -81,8 +86,8 @@ class Search:
         self._soon_enough_s = soon_enough_s
         self._missed = lru_cache(_MOST_CACHED_RUNS)(missed)
         self._dry_run = lru_cache(_MOST_CACHED_RUNS)(self._counted_dry_run)
-        self._jobs_left = effort * _MOST_JOBS_PLACED
-        self._most_groups = round(effort * _MOST_GROUPS)
+        self._jobs_left = _MOST_JOBS_PLACED
+        self._most_tries = most_tries
         self._best = start
         self._deadline_s = max(start.needed_s, soon_enough_s)  # A run that ends by then is as early as the best.
 
@@ -92,7 +97,7 @@ class Search:
     def improvements(self) -> Iterator[DryRun]:
         """The start, and then each run that is better than the one before."""
         yield self._best
-        for changes in self._changes_to_try():
+        for changes in islice(self._changes_to_try(), self._most_tries):
             run = self._dry_run(self._best.options_with(changes))
             if self._wins(run):
                 self._best = run
@@ -147,9 +152,9 @@ class Search:
             by_queues_and_dependencies[part.queues, part.after].append(family)
         groups = [families, *by_queues.values(), *by_queues_and_dependencies.values()]
         distinct = list(dict.fromkeys(tuple(group) for group in groups if group))
-        if len(groups) >= self._most_groups:
+        if len(groups) >= _MOST_GROUPS:
             distinct = [group for group in distinct if len(group) > 1]
-        return distinct[: self._most_groups]
+        return distinct[:_MOST_GROUPS]
 
     def _even_jobs(self, families: Sequence[int]) -> Iterator[dict[int, Option]]:
         """For each of a range of lengths, the fewest shards that keep every job of these families within it."""

@@ -66,7 +66,6 @@ def _searches(build: Build, options: search.Options, target_s: float) -> Iterato
         yield partial(search.cheapest_by, build, options, deadline_s)
     if build.is_limited and search.earliest_finish_s(build, options) <= target_s:
         yield lambda: search.quick_search(build, options, target_s).best()
-        yield lambda: search.quick_search(build, options).best()
 
 
 def _meets(run: DryRun, target_s: float) -> bool:
