@@ -65,7 +65,7 @@ def _jobs_of(rng: random.Random, step: Step, unshardable: set[Step]) -> Iterator
         known = {
             "step": step.key,
             "build": str(build),
-            "queue": step.device or "gpu",
+            "queue": step.scheduling.device or "gpu",
             "wait_s": rng.expovariate(1 / 60),
         }
         if rng.random() < RETRIED_SHARE:
