@@ -1,9 +1,13 @@
-"""All the steps of a build together: their places on a fleet, the longest path, and what got slower."""
+"""All the steps of a build together: their places on a fleet, the longest path, and what got slower.
+
+A command makes a `Build`, and calls `plan_build` or `analyse`. `Placement`, `cheapest_options` and `find_slowdowns` are
+the three methods underneath, which tests and benchmarks also call alone.
+"""
 
 from shardplan.build.cheapest import cheapest_options
 from shardplan.build.fleet import Fleet, Queue, live_fleet, load_fleet
 from shardplan.build.insights import Insights, Link, analyse
-from shardplan.build.model import Build, DryRun, Item, Option, Outcome, Track
+from shardplan.build.model import Build, DryRun, Item, Option, Outcome
 from shardplan.build.parts import Part, Paths
 from shardplan.build.placement import PlacedJob, Placement
 from shardplan.build.planning import BuildPlan, plan_build
@@ -29,7 +33,6 @@ __all__ = [
     "Queue",
     "Reached",
     "Slowdown",
-    "Track",
     "analyse",
     "cheapest_options",
     "find_slowdowns",

@@ -192,7 +192,10 @@ class Build:
         It is money if every test step's queue has a price. Otherwise it is GPUs, where a job with none counts as one.
         """
         money = [self.price_per_hour(part) or 0.0 for part in self.parts]
-        of_tests = [money[part] for step, part in self.position.items() if step.tests and step not in self.left_out]
+        of_tests = []
+        for step, part in self.position.items():
+            if step.tests and step not in self.left_out:
+                of_tests.append(money[part])
         if of_tests and all(of_tests):
             return money
         return [max(part.gpus, 1) for part in self.parts]

@@ -158,7 +158,8 @@ class Paths:
         """When each part is ready."""
         starts = [0.0] * len(self.after)
         for part in self._order:
-            starts[part] = max((starts[earlier] + spans[earlier] for earlier in self.after[part]), default=0.0)
+            ends = [starts[earlier] + spans[earlier] for earlier in self.after[part]]
+            starts[part] = max(ends, default=0.0)
         return starts
 
     def tails(self, spans: Spans) -> list[float]:
@@ -176,4 +177,5 @@ class Paths:
         return [start + spans[part] + tails[part] for part, start in enumerate(starts)]
 
     def finish_s(self, spans: Spans) -> float:
-        return max((start + spans[part] for part, start in enumerate(self.starts(spans))), default=0.0)
+        ends = [start + spans[part] for part, start in enumerate(self.starts(spans))]
+        return max(ends, default=0.0)

@@ -78,6 +78,7 @@ def plan_build(build: Build, *, as_written: bool = False, track: Track = quietly
 
 
 def _planned_alone(build: Build, head: Step) -> Family:
+    """A step that no agent can hold is refused, and a refused head takes its whole family with it."""
     family = build.planner.plan_family(head)
     if not build.is_limited:
         return family
@@ -122,13 +123,18 @@ class _Together:
             option = option_alone if family is alone else build.option(family)
             options.append(option)
             self.family_of[option] = family
-            self.affordable_s[option] = {}
-            for plan in family:
-                part = build.position[plan.step]
-                waits = affordable_waits(plan, build.parts[part].usual_wait_s)
-                if waits and len(waits) == len(option.seconds[part]):
-                    self.affordable_s[option][part] = waits
+            self.affordable_s[option] = self._affordable_s(family, option)
         return options
+
+    def _affordable_s(self, family: Family, option: Option) -> dict[int, list[float]]:
+        """A step that has no budget, or whose jobs are not its plan's shards, never counts as missing one."""
+        found = {}
+        for plan in family:
+            part = self.build.position[plan.step]
+            waits = affordable_waits(plan, self.build.parts[part].usual_wait_s)
+            if waits and len(waits) == len(option.seconds[part]):
+                found[part] = waits
+        return found
 
     def _missed(self, run: DryRun) -> int:
         """How many steps miss their budgets."""
@@ -172,6 +178,7 @@ class _Together:
         return [head, *(self._restated(plan, self._figures(plan, self.best)) for plan in rest)]
 
     def _figures(self, plan: StepPlan, run: DryRun) -> Assignment | None:
+        """The plan's figures with its queue's past waits, and with the time that this run keeps each shard waiting."""
         position = self.build.position[plan.step]
         part = run.parts[position]
         behind_s = {}

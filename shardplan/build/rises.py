@@ -69,7 +69,9 @@ def lasting_rises(tables: Sequence[Floats]) -> list[dict[int, list[Rise]]]:
     judged = [np.flatnonzero(count_samples(table) >= FEWEST_SAMPLES) for table in tables]
     if not any(map(len, judged)):
         return found
-    samples, builds = gaps_closed(_side_by_side([table[:, own] for table, own in zip(tables, judged, strict=True)]))
+    # All series are cut at once, since a pass over the rows costs about the same for one as for hundreds.
+    joined = _side_by_side([table[:, own] for table, own in zip(tables, judged, strict=True)])
+    samples, builds = gaps_closed(joined)
     counts = count_samples(samples)
     starts = _period_starts(samples)
     table_of = np.repeat(np.arange(len(tables)), list(map(len, judged)))
@@ -94,8 +96,9 @@ def medians(table: Floats) -> Floats:
     ordered = np.sort(table, axis=0)
     counts = count_samples(table)
     columns = np.arange(table.shape[1])
-    middle: Floats = (ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2
-    return middle
+    low: Floats = ordered[(counts - 1) // 2, columns]
+    high: Floats = ordered[counts // 2, columns]
+    return (low + high) / 2
 
 
 def gaps_closed(table: Floats) -> tuple[Floats, _Indexes]:
@@ -113,7 +116,9 @@ def noise_of(samples: Floats) -> Floats:
 
 def _side_by_side(tables: Sequence[Floats]) -> Floats:
     """One table of all their columns. A shorter table gets gaps at its end."""
-    joined = np.full((max(map(len, tables)), sum(table.shape[1] for table in tables)), np.nan)
+    height = max(map(len, tables))
+    width = sum(table.shape[1] for table in tables)
+    joined = np.full((height, width), np.nan)
     column = 0
     for table in tables:
         rows, columns = table.shape

@@ -43,7 +43,11 @@ def fastest(build: Build, options: Options) -> DryRun:
     """Two steps of a family may be fastest in different options, and then none reach the earliest finish."""
     if run := cheapest_by(build, options, earliest_finish_s(build, options)):
         return run
-    return DryRun(build, [min(own, key=lambda option: max(option.spans.values())) for own in options])
+    return DryRun(build, [min(own, key=_longest_span_s) for own in options])
+
+
+def _longest_span_s(option: Option) -> float:
+    return max(option.spans.values())
 
 
 def earliest_finish_s(build: Build, options: Options) -> float:
@@ -60,6 +64,7 @@ def deadlines(build: Build, options: Options, latest_s: float, count: int) -> li
 
 
 def quick_search(build: Build, options: Options, soon_enough_s: float = 0.0) -> "Search":
+    """It starts from the cheapest options, so each run on its way is a cheap one for its finish."""
     start = cheapest(build, options)
     most_tries = max(_QUICK_JOBS_PLACED // max(len(start.jobs), 1), _FEWEST_QUICK_TRIES)
     return Search(start, options, soon_enough_s=soon_enough_s, most_tries=most_tries)
@@ -183,8 +188,8 @@ class Search:
         present = self._best.options[family]
         position = own.index(present)
         beside = own[max(position - 1, 0) : position + 2]
-        near = dict.fromkeys([own[0], *beside, self._start.options[family], own[-1]])
-        return [option for option in near if option is not present]
+        near = [own[0], *beside, self._start.options[family], own[-1]]
+        return [option for option in dict.fromkeys(near) if option is not present]
 
 
 def _first_within(options: Sequence[Option], limit_s: float) -> Option:

@@ -94,15 +94,18 @@ def series_of(key: str, evidence: Evidence, *, jobs: int, gpus: int) -> StepSeri
     seconds = np.column_stack([samples for _, samples in columns])
     seconds[_builds_out_of_order(evidence.builds)] = np.nan
     judged = np.flatnonzero(count_samples(seconds) >= FEWEST_SAMPLES)
-    return StepSeries(key, jobs, gpus, evidence, [columns[column][0] for column in judged], seconds[:, judged])
+    series = [columns[column][0] for column in judged]
+    return StepSeries(key, jobs, gpus, evidence, series, seconds[:, judged])
 
 
 def _sum_of_commands(commands: Floats) -> Floats:
     """A command that a build did not time counts as it last ran. A build that timed under half the work has no sum."""
     has_sample = ~np.isnan(commands)
     # A gap before a command's first sample takes that sample.
-    own_rows = np.where(has_sample, np.arange(len(commands))[:, None], has_sample.argmax(axis=0))
-    total = np.take_along_axis(commands, np.maximum.accumulate(own_rows, axis=0), axis=0).sum(axis=1)
+    first_rows = has_sample.argmax(axis=0)
+    own_rows = np.where(has_sample, np.arange(len(commands))[:, None], first_rows)
+    latest_rows = np.maximum.accumulate(own_rows, axis=0)
+    total = np.take_along_axis(commands, latest_rows, axis=0).sum(axis=1)
     return np.where(2 * np.nansum(commands, axis=1) >= total, total, np.nan)
 
 
@@ -146,7 +149,8 @@ def _add_time_out(seconds: Floats, build: int, at_least_s: float) -> None:
 def _walls_at_the_latest_count(builds: Sequence[MeasuredBuild]) -> Floats:
     """Each shard pays set-up again, so walls at another count cannot be compared."""
     counts = [build.count for build in builds if build.total_s is not None]
-    return _known([build.total_s if [build.count] == counts[-1:] else None for build in builds])
+    latest = counts[-1] if counts else None
+    return _known([build.total_s if build.count == latest else None for build in builds])
 
 
 def _of_walls(walls: Floats, setup: Floats, builds: Sequence[MeasuredBuild]) -> list[_Column]:
@@ -264,4 +268,5 @@ def _take_out(slowness: Floats, logs: Floats, columns: list[int]) -> None:
     common_steps = np.diff(slowness[rows], axis=0)
     unsteadiness = np.nansum(np.abs(own_steps - _FACTORS_TRIED[:, None, None] * common_steps), axis=1)
     unsteadiness[_FACTORS_TRIED == 1] *= 1 - _DOUBT_OF_A_FACTOR
-    logs[:, columns] -= _FACTORS_TRIED[unsteadiness.argmin(axis=0)] * slowness[:, None]
+    factors = _FACTORS_TRIED[unsteadiness.argmin(axis=0)]
+    logs[:, columns] -= factors * slowness[:, None]

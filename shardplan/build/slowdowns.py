@@ -196,8 +196,9 @@ def _measured(step: StepSeries, column: int, rise: Rise) -> _Blamed:
     """The times are those that were recorded, with the slowness of their builds."""
     seconds = step.seconds[:, column]
     before_s = median(seconds[rise.before].tolist())
-    after_s = min(median(seconds[rise.after].tolist()), median(seconds[rise.now].tolist()))
-    return _Blamed(column, rise, before_s, after_s)
+    after_s = median(seconds[rise.after].tolist())
+    now_s = median(seconds[rise.now].tolist())
+    return _Blamed(column, rise, before_s, min(after_s, now_s))
 
 
 def _is_worth_reporting(blamed: _Blamed) -> bool:

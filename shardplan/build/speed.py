@@ -112,7 +112,8 @@ def extend_all(build: Build, families: Sequence[FamilyOptions], target_s: float 
 def _aim_s(build: Build, families: Sequence[FamilyOptions], target_s: float | None) -> float:
     """The finish below which nothing needs to be known, going by the floors that have been found so far."""
     complete = [family.options for family in families if family.is_complete]
-    spans = dict.fromkeys(range(len(build.parts)), 0.0) | shortest_spans([*complete, [build.unplanned]])
+    spans = dict.fromkeys(range(len(build.parts)), 0.0)
+    spans |= shortest_spans([*complete, [build.unplanned]])
     through = build.paths.longest_through(spans)
     floors = sorted((through[part] for part, span in spans.items() if span), reverse=True)
     aim_s = floors[FLOORS_FOUND - 1] if len(floors) >= FLOORS_FOUND else 0.0
@@ -129,7 +130,8 @@ def floors_of(build: Build, families: Sequence[FamilyOptions]) -> list[Floor]:
         for position in options[0].spans:
             part = build.parts[position]
             option = min(options, key=lambda option: option.spans[position])
-            if not any(option.seconds[position]):
+            wall_s = max(option.seconds[position], default=0.0)
+            if not wall_s:
                 continue
             if part.kind == "follow-up":
                 why, unit = "it runs once, after all of its step's shards", None
@@ -137,7 +139,7 @@ def floors_of(build: Build, families: Sequence[FamilyOptions]) -> list[Floor]:
                 why, unit = refusal, None
             else:
                 why, unit = why_no_faster(next(plan for plan in option.plans if plan.step is part.step))
-            floors.append(Floor(part.key, max(option.seconds[position]), through[position], why, unit))
+            floors.append(Floor(part.key, wall_s, through[position], why, unit))
     return sorted(floors, key=lambda floor: (-round(floor.finish_s, 3), -floor.wall_s))
 
 

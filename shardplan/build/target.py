@@ -109,7 +109,8 @@ def _made_by_the_planner(build: Build, packed: Option, spare_s: Spans) -> list[O
             option = _planned(build, head, budgets, max_shards=packed.count)
         if option:
             made.append(option)
-            is_in_time = all(span <= packed.spans[part] + spare_s[part] for part, span in option.spans.items())
+            spans = option.spans.items()
+            is_in_time = all(span <= packed.spans[part] + spare_s[part] for part, span in spans)
             if is_in_time and option.count == packed.count:
                 break
     return made
