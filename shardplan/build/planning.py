@@ -111,7 +111,9 @@ class _Together:
         self.best = Search(alone, self.options, missed=self._missed).best()
 
     def plan(self) -> BuildPlan:
-        plans = [plan for family in range(len(self.options)) for plan in self._chosen(family)]
+        plans = []
+        for family in range(len(self.options)):
+            plans += self._chosen(family)
         return BuildPlan(plans, self.best, self.alone)
 
     def _options(self, alone: Family, option_alone: Option) -> list[Option]:
@@ -168,7 +170,8 @@ class _Together:
                 sweep[option] = self._figures(plan, run)
                 verdicts[plan.count] = self._why_not(run, sweep[option])
 
-        head = replace(self._restated(head, sweep[chosen], list(sweep.values())), verdicts=verdicts)
+        head = self._restated(head, sweep[chosen], list(sweep.values()))
+        head = replace(head, verdicts=verdicts)
         if chosen.count < alone.count:
             why = f"{plural(alone.count, 'shard')} would suit it alone, but {verdicts[alone.count]}"
             if head.status == "over_budget":
