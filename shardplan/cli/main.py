@@ -8,7 +8,6 @@ import click
 
 from shardplan import __version__
 from shardplan.errors import ShardplanError
-from shardplan.text import warn
 
 # The module in this package that defines each subcommand as `command`. `--help` lists them in this order.
 _MODULES = {
@@ -45,6 +44,8 @@ class _LazyGroup(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        from shardplan.text import warn  # It loads the model, which `--version` can do without.
+
         try:
             return super().invoke(ctx)
         except ShardplanError as error:
