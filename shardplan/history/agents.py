@@ -58,7 +58,10 @@ class AgentSpread:
         slowness = self.slowness.get(job.agent, 1.0)
         if slowness == 1.0:
             return job
-        runs = [_scaled(run, 1 / self.of_commands.get((job.agent, run.command), slowness)) for run in job.runs]
+        runs = []
+        for run in job.runs:
+            own_slowness = self.of_commands.get((job.agent, run.command), slowness)
+            runs.append(_scaled(run, 1 / own_slowness))
         return replace(job, runs=runs)
 
 
@@ -70,7 +73,8 @@ def spread_of(jobs: list[Job]) -> AgentSpread:
     named = [job for job in jobs if job.agent and job.runs and not job.retried]
     builds_of = Counter(agent for agent, _ in {(job.agent, job.build) for job in named})
     returning = sum(builds > 1 for builds in builds_of.values())
-    if len(builds_of) < 2 or (len(builds_of) > _FEW_AGENTS and 2 * returning < len(builds_of)):
+    are_pods = len(builds_of) > _FEW_AGENTS and 2 * returning < len(builds_of)
+    if len(builds_of) < 2 or are_pods:
         return ALL_ALIKE
     effects = _effects(_differences(named))
     if not effects:
@@ -123,13 +127,17 @@ def _differences(jobs: list[Job]) -> dict[tuple[str, str], list[float]]:
         for name, seconds in _timed_in(job).items():
             agent_before, before_s = latest.get(name, (job.agent, 0.0))
             if agent_before != job.agent:
-                changes[agent_before, job.agent, job.build].append((math.log(seconds / before_s), seconds + before_s))
+                change = math.log(seconds / before_s)
+                changes[agent_before, job.agent, job.build].append((change, seconds + before_s))
             latest[name] = job.agent, seconds
 
     differences = defaultdict(list)
     for (before, after, _), seen in changes.items():
         change = _common_change(seen)
-        differences[min(before, after), max(before, after)].append(change if before < after else -change)
+        if before < after:
+            differences[before, after].append(change)
+        else:
+            differences[after, before].append(-change)
     return differences
 
 

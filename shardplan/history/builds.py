@@ -71,12 +71,17 @@ class Exclusion:
         span = _SPAN.fullmatch(self.pattern)
         if not span:
             return fnmatchcase(job.build, self.pattern)
-        return bool(_SHORT_NUMBER.fullmatch(job.build)) and int(span["first"]) <= int(job.build) <= int(span["last"])
+        if not _SHORT_NUMBER.fullmatch(job.build):
+            return False
+        return int(span["first"]) <= int(job.build) <= int(span["last"])
 
 
 def excluded_builds(jobs: Sequence[Job], exclusions: Iterable[Exclusion]) -> set[str]:
     """Whole builds are left out, because an imported report has no branch or environment to be judged by."""
-    return {job.build for exclusion in exclusions for job in jobs if exclusion.covers(job)}
+    builds: set[str] = set()
+    for exclusion in exclusions:
+        builds.update(job.build for job in jobs if exclusion.covers(job))
+    return builds
 
 
 class Origin(IntEnum):
@@ -149,7 +154,8 @@ def tidied(jobs: Sequence[Job], *, newest: int | None = None) -> Builds:
     names = imports[start:] + others[start:]
 
     position = {name: index for index, name in enumerate(names)}
-    used = sorted((job for job in jobs if job.build in position), key=lambda job: position[job.build])
+    used = [job for job in jobs if job.build in position]
+    used.sort(key=lambda job: position[job.build])
     return Builds(names, _with_cases_named(used))
 
 
@@ -167,8 +173,9 @@ def with_retries_marked(jobs: Sequence[Job]) -> list[Job]:
             last[place] = max(last[place], job.shared_attempt)
     marked = []
     for job in jobs:
-        was_retried = job.shared_attempt is not None and job.shared_attempt < last[job.step, job.build, job.shard]
-        marked.append(replace(job, retried=True) if was_retried else job)
+        if job.shared_attempt is not None and job.shared_attempt < last[job.step, job.build, job.shard]:
+            job = replace(job, retried=True)
+        marked.append(job)
     return marked
 
 
@@ -193,7 +200,9 @@ def _with_reports_joined(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _are_parts(tests: set[str], others: set[str]) -> bool:
-    if not others or not tests.isdisjoint(others) or set(map(file_of, tests)).isdisjoint(map(file_of, others)):
+    if not others or not tests.isdisjoint(others):
+        return False
+    if set(map(file_of, tests)).isdisjoint(map(file_of, others)):
         return False
     # Cases with random ids differ in every build, but their functions do not.
     functions = set(map(without_case, tests))
@@ -217,7 +226,10 @@ def _without_copied_times(jobs: list[Job]) -> list[Job]:
             for test, seconds in table.tests.items():
                 listed[test][seconds] += 1
         for place, table in tables.items():
-            tests = {test: seconds for test, seconds in table.tests.items() if not _is_a_copy(seconds, listed[test])}
+            tests = {}
+            for test, seconds in table.tests.items():
+                if not _is_a_copy(seconds, listed[test]):
+                    tests[test] = seconds
             jobs[place] = replace(jobs[place], runs=[replace(table, tests=tests)])
     return jobs
 
@@ -288,7 +300,11 @@ def _builds_missing_a_shard(jobs: Sequence[Job]) -> set[str]:
             passed[job.build].add(job.shard)
     # Where shards share work, one may have nothing to run, and the runs themselves say what they lack.
     shared = {job.build for job in jobs if job.is_shared}
-    return {job.build for job in jobs if job.shards and len(passed[job.build]) < job.shards} - shared
+    lacking = set()
+    for job in jobs:
+        if job.shards and len(passed[job.build]) < job.shards:
+            lacking.add(job.build)
+    return lacking - shared
 
 
 def _gaps_in_shared_work(runs: list[Run]) -> set[str]:

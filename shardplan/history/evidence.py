@@ -161,4 +161,7 @@ class Gathered(Mapping[Step, Evidence]):
 
 
 def _count_times(by_command: dict[Command, PartTimes]) -> int:
-    return sum(len(tests) for parts in by_command.values() for tests in parts.tests.values())
+    count = 0
+    for parts in by_command.values():
+        count += sum(map(len, parts.tests.values()))
+    return count

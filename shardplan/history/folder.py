@@ -70,7 +70,10 @@ class HistoryFolder:
         return [stored for stored in steps if stored.path.name != _FORMAT_FILE]
 
     def jobs(self) -> list[Job]:
-        return [job for stored in self.steps() for job in stored.jobs()]
+        jobs = []
+        for stored in self.steps():
+            jobs += stored.jobs()
+        return jobs
 
     def outlines(self) -> Iterator[Job]:
         """The jobs without their tests. A step that has a merge conflict is passed over."""
@@ -199,7 +202,8 @@ class StoredStep:
         if conflict := self.conflict():
             raise conflict
         names = NameLists(self.folder)
-        stored = {job.identity: job for job in _read(self._job_files({job.build for job in jobs}), names)}
+        files = self._job_files({job.build for job in jobs})
+        stored = {job.identity: job for job in _read(files, names)}
         to_write = []
         for job in merged(jobs):
             known = stored.get(job.identity)
@@ -295,8 +299,8 @@ def _newest(jobs: list[Job], keep: int, exclusions: Sequence[Exclusion]) -> list
     for job in jobs:
         if job.build not in excluded:
             builds[job.queue].append(job.build)
-    newest = {(queue, build) for queue, names in builds.items() for build in in_build_order(names)[-keep:]}
-    return [job for job in jobs if (job.queue, job.build) in newest]
+    newest = {queue: set(in_build_order(names)[-keep:]) for queue, names in builds.items()}
+    return [job for job in jobs if job.build in newest.get(job.queue, ())]
 
 
 def _without_other_jobs(path: Path, identities: Collection[object]) -> str:
@@ -320,8 +324,13 @@ def _merged_job(earlier: Job, later: Job) -> Job:
     runs = {(run.command, run.nth): run for run in earlier.runs}
     for run in later.runs:
         key = (run.command, run.nth)
-        runs[key] = _merged_report(runs[key], run) if key in runs and not run.command else run
-    shown: dict[str, Any] = {name: value for name, value in vars(later).items() if value not in _NOT_SHOWN}
+        if key in runs and not run.command:
+            run = _merged_report(runs[key], run)
+        runs[key] = run
+    shown = {}
+    for name, value in vars(later).items():
+        if value not in _NOT_SHOWN:
+            shown[name] = value
     shown["runs"] = list(runs.values())
     return replace(earlier, **shown)
 

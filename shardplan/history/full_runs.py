@@ -25,20 +25,24 @@ class Skips:
         self.usual: dict[str, float] = {}  # The other tests that were ever skipped, and how long they take to run.
         self.timed_elsewhere: set[str] = set()  # Those of `always` that some record has timed.
         self._origins = origins
+        self._skipped: dict[int, list[str]] = {}
+        self._ordinary: set[int] = set()  # The builds that skipped some tests, and ran at least as many.
 
-        # A test that a build both ran and skipped ran.
-        self._skipped = {}
         skipped_in: dict[str, list[int]] = defaultdict(list)
         for build in sorted(skipped):
-            self._skipped[build] = [name for name in skipped[build] if name not in ran.get(build, ())]
-            for name in self._skipped[build]:
+            # A test that a build both ran and skipped ran.
+            passed = ran.get(build, {})
+            names = [name for name in skipped[build] if name not in passed]
+            self._skipped[build] = names
+            if len(names) <= len(passed):
+                self._ordinary.add(build)
+            for name in names:
                 skipped_in[name].append(build)
         ran_in: dict[str, list[int]] = defaultdict(list)
         for build in sorted(ran):
             for name in skipped_in.keys() & ran[build].keys():
                 ran_in[name].append(build)
 
-        self._ordinary = {build for build, names in self._skipped.items() if len(names) <= len(ran.get(build, ()))}
         own = [set(names) for build, names in self._skipped.items() if origins[build] > Origin.ELSEWHERE]
         self._are_alike = len(own) >= _ALIKE_BUILDS and all(names == own[0] for names in own)
 
@@ -53,7 +57,8 @@ class Skips:
 
     def left_out(self, build: int) -> dict[str, float]:
         """What a full run has and this build skipped, each at its usual time."""
-        return {name: self.usual[name] for name in self._skipped.get(build, ()) if name in self.usual}
+        skipped = self._skipped.get(build, ())
+        return {name: self.usual[name] for name in skipped if name in self.usual}
 
     def _is_switched_off(self, skips: list[int], runs: list[int]) -> bool:
         surest_run = max(self._origins[build] for build in runs)
@@ -72,7 +77,9 @@ def allow_for_skips(times: CommandTimes, skipped: ByBuild, origins: Sequence[Ori
     times.always_skipped = len(skips.timed_elsewhere)
     for build in sorted(times.tests.keys() | skipped.keys()):
         tests = times.tests[build]
-        changes = {name: skips.always[name] - tests[name] for name in skips.timed_elsewhere & tests.keys()}
+        changes = {}
+        for name in skips.timed_elsewhere & tests.keys():
+            changes[name] = skips.always[name] - tests[name]
         changes.update(skips.left_out(build))
         if changes:
             _change_totals(times, build, changes)
@@ -123,7 +130,8 @@ def _named_as_they_ran(skipped: ByBuild, ran: ByBuild) -> ByBuild:
     """One source names a file where another names its tests. A skipped file takes the names that it ran under."""
     files_skipped: dict[int, set[str]] = {}
     for build, names in skipped.items():
-        files_skipped[build] = set(map(file_of, names)) - set(map(file_of, ran.get(build, {})))
+        files_that_ran = map(file_of, ran.get(build, {}))
+        files_skipped[build] = set(map(file_of, names)).difference(files_that_ran)
     names_of = _latest_names(set().union(*files_skipped.values()), ran)
 
     renamed: ByBuild = defaultdict(dict)
@@ -196,4 +204,5 @@ def yield_to_later_builds(times: CommandTimes, origins: Sequence[Origin]) -> Non
                 factors[build][file] = usual_s / samples[build]
     for build, of_file in factors.items():
         tests = times.tests[build]
-        times.tests[build] = {name: seconds * of_file.get(file_of(name), 1.0) for name, seconds in tests.items()}
+        for name in tests:
+            tests[name] *= of_file.get(file_of(name), 1.0)

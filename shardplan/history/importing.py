@@ -1,7 +1,7 @@
 """Adds files to the history folder, and says what each held and what may be wrong with it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +51,9 @@ def import_files(
     for warning in filter(None, warnings):
         importer.warn(warning)
 
-    jobs = [job for source in sources for job in source.jobs]
+    jobs = []
+    for source in sources:
+        jobs += source.jobs
     if any(job.source == "manifest" for job in jobs):
         # A manifest's build can depend on which others come with it, so it is told by its own id.
         stored = {(job.step, job.job) for job in folder.outlines() if job.source == "manifest"}
@@ -67,7 +69,8 @@ def _read(path: Path, importer: Importer, queue: str, agent: str) -> _Source:
         jobs += [record] if isinstance(record, Job) else record.jobs()
     if not jobs and path.is_dir():
         raise InputError("is a folder with no history in it", place=path, hint="Name the files.")
-    return _Source(path, kind, [replace(job, queue=job.queue or queue, agent=job.agent or agent) for job in jobs])
+    jobs = [replace(job, queue=job.queue or queue, agent=job.agent or agent) for job in jobs]
+    return _Source(path, kind, jobs)
 
 
 def _doubt_of(source: _Source, steps: Sequence[Step]) -> str:
@@ -76,19 +79,30 @@ def _doubt_of(source: _Source, steps: Sequence[Step]) -> str:
 
     # A command gets no times from a report in which two folders could each be the one that it names.
     for key, job in _as_one_build(source.jobs).items():
-        files = {file_of(test) for run in job.runs if not run.command for test in run.tests}
-        tests = [test for step in steps if key in ("", step.key) for test in step.tests]
-        calls = [call for test in tests for call in test.calls or selections(test.text)]
-        for target in (file_of(target) for call in calls for target in call.targets):
+        files: set[str] = set()
+        for run in job.runs:
+            if not run.command:
+                files.update(map(file_of, run.tests))
+        for target in _targets_of(step for step in steps if key in ("", step.key)):
             if found := rivals(files, target):
                 doubt = f"{target} is ambiguous, and gets no time: it could be {' or '.join(found[:2])}"
                 return f"{source.path}: {doubt}. Import a report whose paths start where the command runs"
     return ""
 
 
+def _targets_of(steps: Iterable[Step]) -> Iterator[str]:
+    for step in steps:
+        for test in step.tests:
+            for call in test.calls or selections(test.text):
+                yield from map(file_of, call.targets)
+
+
 def _doubt_of_copies(sources: list[_Source], build: str) -> str:
     """Each shard of pytest-split saves the whole durations file, with new times for its own tests alone."""
-    tables = [source for source in sources if len(source.jobs) == 1 and source.jobs[0].source == "json"]
+    tables = []
+    for source in sources:
+        if [job.source for job in source.jobs] == ["json"]:
+            tables.append(source)
     if len(tables) < 2 or (build and len(tables) >= FILES_THAT_SHOW_A_COPY):
         return ""
     tests, others = (table.jobs[0].runs[0].tests for table in tables[:2])
@@ -101,7 +115,9 @@ def _doubt_of_copies(sources: list[_Source], build: str) -> str:
 
 
 def _summary(source: _Source, steps: Sequence[Step]) -> ImportedFile:
-    runs = [run for job in source.jobs for run in job.runs]
+    runs = []
+    for job in source.jobs:
+        runs += job.runs
     names: set[str] = set()
     not_passed: set[str] = set()
     for run in runs:
@@ -137,6 +153,7 @@ def _as_one_build(jobs: list[Job]) -> dict[str, Job]:
     runs: dict[str, dict[tuple[str, int], Run]] = defaultdict(dict)
     for job in jobs:
         for run in job.runs:
-            joined = runs[job.step].setdefault((run.command, run.nth), Run(run.command, run.nth, seconds=run.seconds))
+            empty = Run(run.command, run.nth, seconds=run.seconds)
+            joined = runs[job.step].setdefault((run.command, run.nth), empty)
             joined.tests.update(run.tests | run.failed | run.cut_off)
     return {step: Job(step, "1", runs=list(own.values())) for step, own in runs.items()}

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from functools import cached_property
 from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -140,8 +141,11 @@ class NameLists:
 
     def add(self, step: str, jobs: list[Job]) -> dict[Path, str]:
         """Lists the jobs' names that no list has. Returns the file to write for them, if there are any."""
-        names = chain.from_iterable(_packed_names(run) for job in jobs for run in job.runs)
-        new = [name for name in dict.fromkeys(names) if name not in self._places]
+        names: dict[str, None] = {}
+        for job in jobs:
+            for run in job.runs:
+                names.update(dict.fromkeys(_packed_names(run)))
+        new = [name for name in names if name not in self._places]
         if not new:
             return {}
         digest = _digest(new)
@@ -183,14 +187,16 @@ class NameLists:
     def pack_names(self, names: list[str]) -> list[str]:
         """Their order is kept."""
         pieces = []
-        for digest, places in groupby((self._places[name] for name in names), key=lambda place: place[0]):
+        all_places = [self._places[name] for name in names]
+        for digest, places in groupby(all_places, key=itemgetter(0)):
             slices: list[range] = []
             for _, position in places:
                 start = position
                 if slices and slices[-1].stop == position:
                     start = slices.pop().start
                 slices.append(range(start, position + 1))
-            pieces.append(" ".join([digest, *(f"{part.start}:{part.stop}" for part in slices)]))
+            words = [f"{part.start}:{part.stop}" for part in slices]
+            pieces.append(" ".join([digest, *words]))
         return pieces
 
     def unpack_names(self, pieces: list[str]) -> list[str]:
@@ -284,7 +290,8 @@ def render(step: str, jobs: list[Job], names: NameLists) -> str:
                 if key in _TIMES_FIELDS:
                     run[key + _TIMES] = names.pack(run.pop(key))
                 elif key in _NAMES_FIELDS and any(run[key].values()):
-                    run[key + _NAMES] = {name: names.pack_names(listed) for name, listed in run.pop(key).items()}
+                    lists = run.pop(key)
+                    run[key + _NAMES] = {name: names.pack_names(lists[name]) for name in lists}
         lines.append(json.dumps(record, ensure_ascii=False) + "\n")
     return "".join(lines)
 
@@ -333,7 +340,9 @@ def _read_job(line: str, step: str, names: NameLists | None, place: str) -> Job:
 
     times = [job.wall_s, job.setup_s, job.wait_s]
     for run in job.runs:
-        times += [run.seconds, run.startup_s, *run.tests.values(), *run.failed.values(), *run.cut_off.values()]
+        times += [run.seconds, run.startup_s]
+        for by_name in (run.tests, run.failed, run.cut_off):
+            times += by_name.values()
     if not all(seconds is None or 0 <= seconds <= MAX_SECONDS for seconds in times):
         raise InputError("holds a time that is negative, too large or not a number", place=place, hint=hint)
     return job
@@ -347,7 +356,8 @@ def _unpacked(stored: dict[str, Any], names: NameLists | None) -> dict[str, Any]
         if key.endswith(_TIMES):
             run[key.removesuffix(_TIMES)] = names.unpack(value)
         elif key.endswith(_NAMES):
-            run[key.removesuffix(_NAMES)] = {name: names.unpack_names(pieces) for name, pieces in value.items()}
+            lists = {name: names.unpack_names(pieces) for name, pieces in value.items()}
+            run[key.removesuffix(_NAMES)] = lists
         else:
             run[key] = value
     return upgraded_run(run)

@@ -131,14 +131,20 @@ class Matcher:
 
     @cached_property
     def _former_targets(self) -> set[str]:
-        return {file_of(target) for name in self._former for call in selections(name) for target in call.targets}
+        targets: set[str] = set()
+        for name in self._former:
+            for call in selections(name):
+                targets.update(map(file_of, call.targets))
+        return targets
 
     @cached_property
     def _former_runs_of_files(self) -> list[BuildRun]:
         """Those that time a file or a test. A history may hold thousands of others, which no command can borrow."""
         found = []
         for name, runs in self._former.items():
-            targets = [target for call in calls_in(name) for target in call.targets]
+            targets: list[str] = []
+            for call in calls_in(name):
+                targets += call.targets
             runs_one_file = len(targets) == 1 and is_test_file(targets[0])
             for recorded in runs:
                 run = recorded.run
@@ -329,6 +335,7 @@ def _newest_ties(parts: list[RunPart]) -> list[list[str]]:
     ties = []
     for part in with_manifests:
         for names in part.run.ties.values():
-            if current := [part.spelled(name) for name in names if newest.get(file_of(name)) == part.build]:
-                ties.append(current)
+            current = [name for name in names if newest.get(file_of(name)) == part.build]
+            if current:
+                ties.append(list(map(part.spelled, current)))
     return ties

@@ -68,12 +68,17 @@ def match_files(names: Collection[str], builds_of: Mapping[str, set[str]]) -> Ma
     for file in sorted(builds_of):
         files_of[_nearest_given_class(file, given)].append(file)
 
-    builds_at = {path: set().union(*(builds_of[file] for file in files)) for path, files in files_of.items()}
+    builds_at: dict[_Parts, set[str]] = defaultdict(set)
+    for path, files in files_of.items():
+        for file in files:
+            builds_at[path] |= builds_of[file]
     found, in_doubt = _choose(_likeliest_first(given, _Index(files_of)), builds_at)
 
     matches = Matches({}, {})
     for spelled, name in parts_of.items():
-        matches.files[spelled] = [file for path in found[name] for file in files_of[path]]
+        matches.files[spelled] = []
+        for path in found[name]:
+            matches.files[spelled] += files_of[path]
         if name in in_doubt:
             matches.ambiguous[spelled] = [files_of[path][0] for path in in_doubt[name]]
     return matches
@@ -89,14 +94,20 @@ def _choose(groups: Iterable[Iterable[_Pair]], builds_at: Mapping[_Parts, set[st
         candidates: _ByName = defaultdict(list)
         for name, path, _ in equally_likely:
             # Absolute paths are of one file in several checkouts, unless one build has both.
-            is_elsewhere = all(map(_is_absolute, [path, *found[name][:1]])) and not timed_in[name] & builds_at[path]
-            if path not in taken and name not in in_doubt and (not found[name] or is_elsewhere):
+            are_absolute = all(map(_is_absolute, [path, *found[name][:1]]))
+            is_elsewhere = are_absolute and timed_in[name].isdisjoint(builds_at[path])
+            if path in taken or name in in_doubt:
+                continue
+            if is_elsewhere or not found[name]:
                 candidates[name].append(path)
         wanted = Counter(chain.from_iterable(candidates.values()))
         taken.update(wanted)
         for name, paths in candidates.items():
-            builds = [build for path in paths for build in builds_at[path]]
-            are_one_file = len(paths) == 1 or (all(map(_is_absolute, paths)) and len(set(builds)) == len(builds))
+            builds: Counter[str] = Counter()
+            for path in paths:
+                builds.update(builds_at[path])
+            never_met = all(count == 1 for count in builds.values())
+            are_one_file = len(paths) == 1 or (never_met and all(map(_is_absolute, paths)))
             if are_one_file and all(wanted[path] == 1 for path in paths):
                 found[name] += paths
                 timed_in[name].update(builds)
@@ -113,8 +124,9 @@ def _likeliest_first(given: _Index, recorded: _Index) -> Iterator[Iterable[_Pair
     for name in sorted(given.whole - recorded.whole):
         pairs += _pairs_of(name, recorded, in_modules)
     # A module's own package has the roots themselves as its names.
-    roots = {pair.roots for pair in pairs}
-    pairs += [_Pair(*both, both) for both in sorted(roots) if both[0] in given.whole and both[1] in recorded.whole]
+    for name, path in sorted({pair.roots for pair in pairs}):
+        if name in given.whole and path in recorded.whole:
+            pairs.append(_Pair(name, path, (name, path)))
 
     votes = Counter(pair.roots for pair in pairs)
     pairs.sort(key=lambda pair: -votes[pair.roots])
@@ -124,14 +136,18 @@ def _likeliest_first(given: _Index, recorded: _Index) -> Iterator[Iterable[_Pair
 
 def _pairs_of(name: _Parts, recorded: _Index, in_modules: _Index) -> list[_Pair]:
     """One must be the other's ending, unless a Go module's path stands in the place of the module's folder."""
-    pairs = [_Pair(name, path, ((), path[: -len(name)])) for path in recorded.by_ending.get(name, [])]
+    pairs = []
+    for path in recorded.by_ending.get(name, []):
+        root = path[: -len(name)]
+        pairs.append(_Pair(name, path, ((), root)))
     for start in range(1, len(name)):
         ending = name[start:]
         if ending in recorded.whole:
             pairs.append(_Pair(name, ending, (name[:start], ())))
         elif not pairs:
             for path in in_modules.by_ending.get(ending, []):
-                pairs.append(_Pair(name, path, (name[:start], path[: -len(ending)])))
+                module = path[: -len(ending)]
+                pairs.append(_Pair(name, path, (name[:start], module)))
     return pairs
 
 
@@ -140,7 +156,10 @@ def _nearest_given_class(file: str, given: _Index) -> _Parts:
     parts = outer = _parts(file)
     if not is_a_class(file):
         return parts
-    while len(outer) > 1 and not given.has_the_like_of(outer) and not outer[-2][:1].islower():
+    while len(outer) > 1 and not given.has_the_like_of(outer):
+        is_in_a_package = outer[-2][:1].islower()
+        if is_in_a_package:
+            break
         outer = outer[:-1]
     return outer if given.has_the_like_of(outer) else parts
 

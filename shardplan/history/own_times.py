@@ -85,8 +85,9 @@ def _scale_to_the_clock(times: CommandTimes, parts: list[RunPart]) -> None:
         times.parts.unscaled[build].update(real_s)
         tests.update({name: seconds * fraction for name, seconds in real_s.items()})
 
-        is_all_of_it = parts_in_build[build] == 1 and not run.partial and not run.failed
-        if run.wall_s is not None and is_all_of_it and sum(real_s.values()) >= _NEARLY_ALL * sum(run.tests.values()):
+        if run.wall_s is None or run.partial or run.failed or parts_in_build[build] > 1:
+            continue
+        if sum(real_s.values()) >= _NEARLY_ALL * sum(run.tests.values()):
             times.report_walls[build] = run.wall_s
 
     side_by_side = [part for part in parts if part.run.wall_s is not None]
@@ -172,7 +173,8 @@ def fixtures_in(parts: list[RunPart]) -> list[SharedTime]:
             continue
         samples = {build: sum(seconds) / len(seconds) for build, seconds in paid[fixture].items()}
         # One that nearly all tests need is taken to be needed by all, so also by tests that are new.
-        is_for_all = len(tests) == len(needs) or (len(tests) >= _NEARLY_ALL * len(needs) and "[" not in fixture)
+        is_for_nearly_all = len(tests) >= _NEARLY_ALL * len(needs) and "[" not in fixture
+        is_for_all = len(tests) == len(needs) or is_for_nearly_all
         spans_files = len(set(map(file_of, tests))) > 1 or file_count == 1
         needed_by = None if is_for_all and spans_files else frozenset(tests)
         found.append(SharedTime(fixture, samples, needed_by, recent_median(worker_factors[fixture])))
@@ -213,8 +215,11 @@ def _take_out(fixture: SharedTime, seconds: dict[str, float], ran: list[str], ow
         ran = list((fixture.tests | fixture.files).intersection(ran))
     left_s = fixture.median_s
     least_s = _LEAST_FRACTION_PAID * left_s
-    excesses = [(seconds[name] - own_s[name], name) for name in ran if name in own_s]
-    for excess_s, name in sorted((pair for pair in excesses if pair[0] > least_s), reverse=True):
+    excesses = []
+    for name in ran:
+        if name in own_s and seconds[name] - own_s[name] > least_s:
+            excesses.append((seconds[name] - own_s[name], name))
+    for excess_s, name in sorted(excesses, reverse=True):
         taken_s = min(excess_s, left_s)
         seconds[name] -= taken_s
         left_s -= taken_s
@@ -223,7 +228,8 @@ def _take_out(fixture: SharedTime, seconds: dict[str, float], ran: list[str], ow
 def _take_out_warm_up(times: CommandTimes, parts: list[RunPart]) -> None:
     """It falls on whichever test comes first, so it shows in tests that have run both first and later."""
     tests = times.tests
-    times.first_tests = sorted((part.build, part.tests[0]) for part in parts if part.run.wall_s is None)
+    one_at_a_time = [part for part in parts if part.run.wall_s is None]
+    times.first_tests = sorted((part.build, part.tests[0]) for part in one_at_a_time)
     later_s = _times_when_later(times)
     compared = [(build, test) for build, test in times.first_tests if test in later_s]
     if not compared:
@@ -241,7 +247,8 @@ def _take_out_warm_up(times: CommandTimes, parts: list[RunPart]) -> None:
     times.shared.append(warm_up)
     for build, test in times.first_tests:
         seconds = tests[build][test]
-        tests[build][test] = max(seconds - warm_up.seconds_in(build), min(later_s.get(test, 0.0), seconds))
+        least_s = min(later_s.get(test, 0.0), seconds)
+        tests[build][test] = max(seconds - warm_up.seconds_in(build), least_s)
 
 
 def _times_when_later(times: CommandTimes) -> dict[str, float]:
@@ -251,6 +258,10 @@ def _times_when_later(times: CommandTimes) -> dict[str, float]:
     builds = sorted({build for build, _ in firsts})
     found = {}
     for test in {test for _, test in firsts}:
-        if later := [tests[build][test] for build in builds if test in tests[build] and (build, test) not in firsts]:
+        later = []
+        for build in builds:
+            if test in tests[build] and (build, test) not in firsts:
+                later.append(tests[build][test])
+        if later:
             found[test] = recent_median(later)
     return found

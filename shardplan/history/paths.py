@@ -97,8 +97,10 @@ def respell(recorded: Iterable[str], call: TestCall, folder: str = ".") -> _Path
         return {name: path for name, path in (in_folder or files).items() if not call.leaves_out(path)}
     spelled: _Paths = {}
     for target in dict.fromkeys(map(file_of, call.targets)):
-        spelled.update(_under(target, files))
-    return {name: path for name, path in spelled.items() if path in call.targets or not call.leaves_out(path)}
+        for name, path in _under(target, files).items():
+            if path in call.targets or not call.leaves_out(path):
+                spelled[name] = path
+    return spelled
 
 
 def rivals(recorded: Iterable[str], target: str) -> list[str]:
@@ -178,7 +180,10 @@ def _rootdir(call: TestCall, folder: Folder, targets: list[Path]) -> Path | None
 def _from_a_target(files: frozenset[str], call: TestCall, folder: Folder) -> _Paths:
     """Other runners may name files from a folder that they are given. The checkout shows whether most are there."""
     for target in call.targets:
-        found = {file: path for file, path in _within(target, files).items() if _is_file(folder.locate(path))}
+        found = {}
+        for file, path in _within(target, files).items():
+            if _is_file(folder.locate(path)):
+                found[file] = path
         if 2 * len(found) > len(files):
             return found
     return {}

@@ -109,7 +109,10 @@ class History:
     def records_of(self, step: Step) -> Records:
         """A record that names no step serves every step, and one that names no queue serves every queue."""
         keys = [*self._own_key(step), ""]
-        recorded = sorted({job.queue for key in keys for job in self.outlines_of(key) if job.queue})
+        queues: set[str] = set()
+        for key in keys:
+            queues.update(job.queue for job in self.outlines_of(key))
+        recorded = sorted(queues - {""})
         named = step.settings.queue or step.scheduling.queue
         if "$" in named:
             named = ""  # It is known only at upload.
@@ -156,7 +159,10 @@ class History:
 
     def _jobs_on(self, queue: str, keys: list[str], *, outlines: bool) -> list[Job]:
         read = self.outlines_of if outlines else self.jobs_of
-        return [job for key in keys for job in read(key) if job.queue in ("", queue)]
+        jobs = []
+        for key in keys:
+            jobs += read(key)
+        return [job for job in jobs if job.queue in ("", queue)]
 
     @cached_property
     def _left_out(self) -> set[str]:
@@ -168,7 +174,8 @@ class History:
         return builds
 
     def _read_step(self, key: str, *, outlines: bool) -> list[Job]:
-        return [job for job in self._read(self._by_step[key], outlines=outlines) if job.build not in self._left_out]
+        jobs = self._read(self._by_step[key], outlines=outlines)
+        return [job for job in jobs if job.build not in self._left_out]
 
     def _read(self, records: Iterable[Record], *, outlines: bool) -> list[Job]:
         jobs = []

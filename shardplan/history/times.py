@@ -184,11 +184,14 @@ class CommandTimes:
         files = sorted(set().union(*parts.files.values()))
         seconds = np.empty((len(parts.files), len(files)))
         for row, times in enumerate(parts.files.values()):
-            seconds[row] = np.fromiter(map(times.get, files, repeat(np.nan)), np.float64, len(files))
+            in_order = map(times.get, files, repeat(np.nan))
+            seconds[row] = np.fromiter(in_order, np.float64, len(files))
         at_least = {}
         for build, cut_off in self.cut_off.items():
             passed = file_totals(parts.tests.get(build, {}))
-            at_least[build] = {file: passed.get(file, 0.0) + cut_s for file, cut_s in file_totals(cut_off).items()}
+            at_least[build] = file_totals(cut_off)
+            for file in at_least[build]:
+                at_least[build][file] += passed.get(file, 0.0)
         has_tests = any(any(map(is_within_a_file, tests)) for tests in parts.tests.values())
         return FileTable(files, list(parts.files), seconds, at_least, has_tests)
 
@@ -273,7 +276,9 @@ class CommandTimes:
     def _learn_factors(self, totals: Samples, all_work_s: float) -> None:
         """`totals` has the tests' sum, in each build that shows nearly all of the work."""
         comparable = [build for build in totals if build in self.measured]
-        gaps = [self.measured[build] - totals[build] - self.shared_s(build) for build in comparable]
+        gaps = []
+        for build in comparable:
+            gaps.append(self.measured[build] - totals[build] - self.shared_s(build))
         self.beyond_tests_s = median(gaps[-RECENT_STARTUPS:] or [0.0])
         startup_s = self.shard_startup_s
 

@@ -106,7 +106,10 @@ class StepHistory:
 
     @property
     def wall_s(self) -> list[float]:
-        return [seconds for build in measured_builds(self.jobs) for seconds in build.walls_s]
+        walls = []
+        for build in measured_builds(self.jobs):
+            walls += build.walls_s
+        return walls
 
     @property
     def wait_s(self) -> list[float]:
@@ -174,7 +177,10 @@ class StepHistory:
             known[unit.name] = known.get(unit.name, {}) | unit.by_build
             builds_of[file_of(unit.name)].update(unit.by_build)
         matches = match_files(set(map(file_of, names)), builds_of)
-        spellings = {name: [with_file(name, file) for file in matches.files[file_of(name)]] for name in names}
+        spellings = {}
+        for name in names:
+            files = matches.files[file_of(name)]
+            spellings[name] = [with_file(name, file) for file in files]
         if not all(spelling in known for spelling in chain.from_iterable(spellings.values())):
             known = _sums_of_holders(timed) | known
 
@@ -205,7 +211,11 @@ class StepHistory:
 
     @property
     def _final_runs(self) -> list[Run]:
-        return [run for job in self.jobs if not job.retried for run in job.runs]
+        runs = []
+        for job in self.jobs:
+            if not job.retried:
+                runs += job.runs
+        return runs
 
 
 def inventory(jobs: Sequence[Job]) -> list[StepHistory]:
@@ -252,10 +262,12 @@ def _units_in(builds: Builds) -> list[UnitHistory]:
     tally = _Tally(runs)
     for recorded in runs:
         tally.add(recorded)
+    found: list[UnitHistory] = []
     for units in tally.units.values():
         if any(unit.skipped for unit in units.values()):
             _settle_skips(units, builds)
-    return [unit for units in tally.units.values() for unit in units.values()]
+        found += units.values()
+    return found
 
 
 class _Tally:
@@ -328,13 +340,17 @@ def _whole_times_of_cut_commands(runs: list[BuildRun]) -> dict[tuple[int, str, i
         if any(run.state != "passed" or run.seconds is None for run in parts):
             continue
         # Manifests may not say how many shards there were. Fewer shards with fewer files means that one is missing.
-        files = len({file_of(name) for run in parts for name in chain(run.tests, run.skipped)})
+        names: set[str] = set()
+        for run in parts:
+            names.update(run.tests, run.skipped)
+        files = len(set(map(file_of, names)))
         shards_before, files_before = latest.get((command, nth), (0, 0))
         latest[command, nth] = len(parts), files
         if len(parts) == 1 or (len(parts) < shards_before and files < files_before):
             continue
         startups = sorted(run.startup_s or 0.0 for run in parts)
-        found[build, command, nth] = round(sum(run.seconds or 0.0 for run in parts) - sum(startups[:-1]), 6)
+        total_s = sum(run.seconds or 0.0 for run in parts)
+        found[build, command, nth] = round(total_s - sum(startups[:-1]), 6)
     return found
 
 

@@ -122,8 +122,9 @@ def _setups(jobs: Sequence[Job], setup_commands: set[str]) -> list[float]:
         if job.setup_s is None or job.retried or (job.source == "log" and job.build in fetched):
             continue
         seconds = job.setup_s
-        if setup_commands:
-            seconds += sum(run.seconds or 0 for run in job.runs if command_name(run.command) in setup_commands)
+        for run in job.runs:
+            if setup_commands and command_name(run.command) in setup_commands:
+                seconds += run.seconds or 0
         samples.append(seconds)
     return samples
 
@@ -186,7 +187,10 @@ def _whole_jobs(jobs: list[Job]) -> list[Job]:
     """The records that each stand for one job. The rest hold loose times, or repeat a job that was fetched."""
     if len(jobs) == 1:
         return jobs
-    whole = [job for job in jobs if job.wall_s is not None or job.shard is not None or job.state != "passed"]
+    whole = []
+    for job in jobs:
+        if job.wall_s is not None or job.shard is not None or job.state != "passed":
+            whole.append(job)
     if fetched := {job.shard for job in whole if job.source == "buildkite" and job.wall_s is not None}:
         return [job for job in whole if job.source == "buildkite" or job.shard not in {*fetched, None}]
     return whole
