@@ -11,7 +11,7 @@ from harness import PLAN_STATUSES, SHARDPLAN, measure
 
 from shardplan.commands import obstacle_to_planning, obstacle_to_sharding
 from shardplan.config import Settings
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Command, Job, Run, Step, families
 from shardplan.pipeline import find_pipelines, read_pipelines
 
@@ -90,7 +90,7 @@ def write_project(folder: Path, data: Path) -> None:
     for key, minutes in IMAGE_MINUTES.items():
         for build in range(1, BUILDS + 1):
             jobs.append(Job(key, str(build), queue="cpu", wall_s=60 * minutes * rng.lognormvariate(0, 0.1), wait_s=5))
-    Store(folder / "timing_data").add(jobs)
+    HistoryFolder(folder / "timing_data").add(jobs)
 
 
 def _cpu_s(folder: Path, arguments: str) -> float:

@@ -1,6 +1,6 @@
 """Job records, from files, logs and Buildkite's API, and what they say about one step."""
 
-from shardplan.history.builds import FILES_THAT_SHOW_A_COPY, Exclusion, in_build_order
+from shardplan.history.builds import Exclusion, in_build_order
 from shardplan.history.evidence import Evidence, Gathered, gather, gather_walls
 from shardplan.history.folder import FOLDER_SUFFIX, HistoryFolder, merged, require_steps
 from shardplan.history.formats import Imported, Importer, TimingFile, outcomes_in, recorded_in, total_seconds
@@ -36,12 +36,7 @@ from shardplan.history.old_names import (
     asks_for_workers,
     build_positions,
     kept_on_one_worker,
-    load_timings,
     newest_builds,
-    read_source,
-    recorded_names,
-    summed_by_file,
-    tests_seen_in_logs,
     times_of_names,
     without,
 )
@@ -65,7 +60,6 @@ from shardplan.history.walls import MeasuredBuild, MeasuredShard, measured_build
 
 __all__ = [
     "CLAIM_START",
-    "FILES_THAT_SHOW_A_COPY",
     "FOLDER_SUFFIX",
     "MARKER_START",
     "MOST_SHARDS",
@@ -128,7 +122,6 @@ __all__ = [
     "junit",
     "kept_on_one_worker",
     "load_history",
-    "load_timings",
     "manifests_in",
     "measured_builds",
     "merged",
@@ -139,11 +132,9 @@ __all__ = [
     "read_job_log",
     "read_log",
     "read_manifest",
-    "read_source",
     "recent_median",
     "recent_medians",
     "recorded_in",
-    "recorded_names",
     "require_steps",
     "same_path",
     "scan_log",
@@ -153,8 +144,6 @@ __all__ = [
     "state_of",
     "step_of_log",
     "step_that_ran",
-    "summed_by_file",
-    "tests_seen_in_logs",
     "times_of_names",
     "total_seconds",
     "without",

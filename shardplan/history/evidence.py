@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
 
@@ -29,7 +29,6 @@ class Evidence:
     times: dict[Command, CommandTimes] = field(default_factory=dict)
     setup: list[float] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)
-    matched: set[str] = field(default_factory=set)  # The recorded commands, files and tests that were used.
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
@@ -79,7 +78,6 @@ def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Eviden
         times=times,
         setup=setup_samples(jobs, step),
         waits=[job.wait_s for job in jobs if job.wait_s is not None],
-        matched=matcher.matched,
         agents=agents,
         gone_s=matcher.gone_s(times.values()),
     )
@@ -141,7 +139,7 @@ class Gathered(Mapping[Step, Evidence]):
                     times.held = partial(self._parts_of, step, command)
                     if self._keep_file_tables:
                         _ = times.file_table
-            self._evidence[step] = replace(evidence, matched=set())
+            self._evidence[step] = evidence
         return self._evidence[step]
 
     def _parts_of(self, step: Step, command: Command) -> PartTimes:
