@@ -14,9 +14,8 @@ import numpy as np
 from harness import DEFAULT_DATA
 from numpy.typing import NDArray
 
-from shardplan.plan import Goal, Problem, evaluate
-from shardplan.plan.forecast.own_sharding import OwnSharding, PastBuild
-from shardplan.plan.partitioning.greedy import longest_first
+from shardplan.plan.forecast import PastBuild, WallModel
+from shardplan.plan.packing import Goal, Problem, evaluate, longest_first
 
 SUITES = ("dbt_core", "hypha", "localstack", "pgmpy", "sbi")
 PAST_BUILDS = 12
@@ -54,7 +53,7 @@ class Step:
 def stated_and_true(step: Step, before: int, after: int) -> tuple[float | None, float]:
     """The stated chance of the tightest budget that the gates pass, and the share of later builds that met it."""
     dealt = step.dealt(before)
-    forecast = OwnSharding(step.builds(before, PAST_BUILDS, dealt)).forecast(after)
+    forecast = WallModel(step.builds(before, PAST_BUILDS, dealt)).forecast(after)
     problem = Problem([""] * after, forecast)
     budget_s = float(forecast.typical[0])
     while (assignment := evaluate(problem, Goal(budget_s), [[shard] for shard in range(after)])).failed:

@@ -13,12 +13,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from harness import DEFAULT_DATA
 from ortools.sat.python import cp_model
 from pytest_split.algorithms import LeastDurationAlgorithm
 
-from shardplan.plan import partition
-from shardplan.plan.partitioning.partition import assign
+from shardplan.plan.packing import assign, partition
 
 T = TypeVar("T")
 
@@ -140,14 +140,14 @@ def scale() -> None:
 
 def quick_mode() -> None:
     rng = random.Random(1)
-    print("assign(quick=True), 200 sets of 40 units")
+    print("assign, 200 sets of 40 units")
     for shards in (4, 10):
         our_excess = []
         their_excess = []
         cpu_ms = []
         for _ in range(200):
             times = [rng.uniform(30, 600) for _ in range(40)]
-            shard_of, cpu_s = timed(partial(assign, times, shards, quick=True))
+            shard_of, cpu_s = timed(partial(assign, np.array(times), shards))
             loads = [0.0] * shards
             for shard, seconds in zip(shard_of, times, strict=True):
                 loads[shard] += seconds

@@ -11,10 +11,8 @@ from statistics import fmean
 import numpy as np
 from calibration import DATA_HELP, DEFAULT_DATA, Build, load_tool, read_history, read_queues
 
-from shardplan.plan import Floats, Goal, Problem
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import choose
+from shardplan.plan.forecast import Floats, Observed, forecast
+from shardplan.plan.packing import Goal, Problem, choose
 
 BUDGET_S = 1200
 GOAL = Goal(BUDGET_S, max_shards=10)

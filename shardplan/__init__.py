@@ -14,6 +14,6 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         import importlib
 
-        module = importlib.import_module("shardplan.plan.partitioning.partition")
+        module = importlib.import_module("shardplan.plan.packing")
         return getattr(module, name)
     raise AttributeError(f"module 'shardplan' has no attribute {name!r}")

@@ -1,248 +1,234 @@
-"""Chooses the units: whole commands if they meet the goal, else files, else parts of the files that may be parted."""
+"""Chooses the units by one rule: pack, cut the units that are in the way, and pack again.
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+So commands stay whole if they meet the goal, and files are parted only as far as the goal needs. With no times, a test
+counts as a second.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
-from shardplan.model import Command
-from shardplan.plan.counting import TestCounter
-from shardplan.plan.packing.assignment import Assignment
-from shardplan.plan.packing.count import Choice, choose, evaluate
-from shardplan.plan.packing.problem import Goal, Problem, Rules
-from shardplan.plan.problems import Problems, whole_units
-from shardplan.plan.rules import StepRules
-from shardplan.plan.step_plan import Unit
-from shardplan.plan.units import as_planned
+from shardplan.model import Command, TestCall, enclosing, file_of
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Assignment, Choice, Goal, Packer, Problem, Rules, Scorer, choose
+from shardplan.plan.parts import leaves
+from shardplan.plan.step_plan import StepPlan, Unit, whole_units
+from shardplan.plan.suite import Suite
+from shardplan.runtime.ownership import HASHED_PART
 
-# Where the budget is missed either way, a finer cut must bring the wall under this share of what it was.
+# Where the budget is missed either way, a finer cut must bring the wall under this fraction of what it was.
 # A split command needs the runtime and pays its start-up on each shard, which a smaller gain is not worth.
 _WORTH_CUTTING = 0.97
-# Each round cuts one level finer and packs again. This covers command, file, nested classes, function and case.
-_MOST_ROUNDS = 8
+# Each round cuts one level finer and packs again. Command to case takes up to 8, and evening out as many again.
+_MOST_ROUNDS = 16
 # A round tries this many of the longest units against the budget, which bounds its cost on a large step.
 _LONGEST_LOOKED_AT = 500
 # A forced count is even enough once no shard takes more than this many times the mean.
 EVEN_ENOUGH = 1.1
 # A command whose files have no times is cut by their numbers of tests. That is rough, so it needs more to gain.
 _WORTH_A_GUESS = 1.5
+# With no times, a unit is cut once it holds this many times the mean shard's tests. Counts are too rough for less.
+_TOO_MANY_TESTS = 1.25
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """One way of cutting a step's commands into units, and what came of packing them."""
-
-    units: list[Unit]
-    problem: Problem
-    choice: Choice
-
-    @property
-    def count(self) -> int:
-        return len(self.choice.assignment.shards)
-
-    @property
-    def wall_s(self) -> float:
-        return self.choice.assignment.tail_wall_s or 0
+_PLAIN_PATH = re.compile(r"[\w./-]+")  # It has no variable and no glob.
+_TEST_FOLDER = re.compile(r"(^|/)tests?(/[^.]*)?$")
 
 
 class Cutter:
-    def __init__(self, problems: Problems, goal: Goal, *, fresh: bool) -> None:
-        self.problems = problems
-        self.goal = goal
-        self.fresh = fresh
-        self.rules = StepRules(problems)
+    def __init__(self, suite: Suite, goal: Goal, *, fresh: bool = True) -> None:
+        self._suite = suite
+        self._goal = goal
+        self._fresh = fresh
+        self._has_times = suite.evidence.has_times
 
-    def best(self) -> Candidate:
+    def best(self) -> StepPlan:
         """The coarsest cut that meets the goal, or else the one that comes closest."""
-        if self.goal.shards == 1:
-            return self._pack(whole_units(self.problems.step), Rules())
-        if self.goal.shards and not self.problems.evidence.has_times:
-            return self._by_count(self.goal.shards)
-        latest = self._first_candidate()
-        best = latest
+        if self._goal.shards == 1:
+            return self._pack(whole_units(self._suite.step), Rules())
+        best = latest = self._first()
         for _ in range(_MOST_ROUNDS):
-            if self._is_enough(latest):
-                break
-            finer = self._finer_units(latest)
+            cuts = (self.cut(latest.units, chosen) for chosen in self._in_the_way(latest))
+            finer = next((units for units in cuts if units != latest.units), None)
             if finer is None:
                 break
             latest = self._pack(finer)
-            if self._is_better(latest, best):
-                best = latest
-        return self._evened(best) if self.goal.shards else best
-
-    def _evened(self, best: Candidate) -> Candidate:
-        """For a forced count, cuts a unit of each heavy shard until the shards are about even."""
-        latest = best
-        for _ in range(_MOST_ROUNDS):
-            finer = self.cut(latest.units, self._in_the_way_of_even_shards(latest))
-            if finer == latest.units:
-                break
-            latest = self._pack(finer)
-            if latest.wall_s < best.wall_s * _WORTH_CUTTING and latest.count >= best.count:
+            if not self._has_times or self._is_better(latest, best):
                 best = latest
         return best
 
-    def _in_the_way_of_even_shards(self, candidate: Candidate) -> list[Unit]:
-        """The longest unit that can be cut, of each shard that stays heavy however the units are placed."""
-        problem = candidate.problem
-        assignment = candidate.choice.assignment
-        if problem.present and _heavy_shards(assignment, EVEN_ENOUGH):
-            assignment = choose(replace(problem, present=(), present_count=0), self.goal).assignment
-        if problem.forecast is None:
-            return []
-        typical = problem.forecast.typical
-        found = []
-        for shard in _heavy_shards(assignment, EVEN_ENOUGH):
-            for index in sorted(shard, key=lambda index: -typical[index])[:_LONGEST_LOOKED_AT]:
-                unit = candidate.units[index]
-                is_a_guess = not self.problems.parts[unit.command].has_times
-                if is_a_guess and shard not in _heavy_shards(assignment, _WORTH_A_GUESS):
-                    continue
-                if self._pieces(unit) != [unit]:
-                    found.append(unit)
-                    break
-        return found
-
-    def _by_count(self, shards: int) -> Candidate:
-        counter = TestCounter(self.problems, shards)
-        units = counter.cut(self.coarsest_units())
-        problem = self.problems.build(units, fresh=self.fresh, rules=self.rules.over(units))
-        return Candidate(units, problem, counter.choose(units, problem, self.goal))
-
     def coarsest_units(self) -> list[Unit]:
-        whole = whole_units(self.problems.step)
-        set_apart = [unit for unit in whole if self.rules.needs_files(unit.command)]
-        return self.cut(whole, set_apart)
+        whole = whole_units(self._suite.step)
+        return self.cut(whole, [unit for unit in whole if self._suite.rules.needs_files(unit.command)])
 
-    def _first_candidate(self) -> Candidate:
-        """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
-        coarsest_units = self.coarsest_units()
-        if self.fresh:
-            return self._pack(coarsest_units)
-
-        present = self._pack(present_units(self.problems, coarsest_units))
-        if present.units == coarsest_units:
-            return present
-        if present.count == 1:
-            return self._pack(coarsest_units)
-        if self.goal.shards is None:
-            coarsest = self._pack(coarsest_units)
-            if coarsest.choice.fits and coarsest.count < present.count:
-                return coarsest
-        return present
-
-    def _pack(self, units: list[Unit], rules: Rules | None = None) -> Candidate:
-        if rules is None:
-            rules = self.rules.over(units)
-        problem = self.problems.build(units, fresh=self.fresh, rules=rules)
-        return Candidate(units, problem, choose(problem, self.goal))
-
-    def _is_enough(self, candidate: Candidate) -> bool:
-        if self.goal.shards and candidate.count < self.goal.shards:
-            return False
-        # No cut helps where set-up alone misses the budget.
-        return candidate.choice.fits or candidate.choice.binds == "set-up"
-
-    def _is_better(self, new: Candidate, old: Candidate) -> bool:
-        if self.goal.shards and new.count != old.count:
-            return new.count > old.count
-        if new.count <= 1:
-            return False
-        return new.choice.fits or new.wall_s < old.wall_s * _WORTH_CUTTING
-
-    def _finer_units(self, candidate: Candidate) -> list[Unit] | None:
-        """The least further cut that changes anything, or None if there is none."""
-        units = candidate.units
-        too_long = self._too_long(candidate)
-        long_commands = [unit for unit in too_long if not unit.part]
-        all_commands = [unit for unit in units if not unit.part]
-        for chosen in (long_commands, all_commands, too_long):
-            finer = self.cut(units, chosen)
-            if finer != units:
-                return finer
-        return None
-
-    def _too_long(self, candidate: Candidate) -> list[Unit]:
-        forecast = candidate.problem.forecast
-        if forecast is None:
-            return []
-        longest: list[int] = np.argsort(-forecast.typical, kind="stable")[:_LONGEST_LOOKED_AT].tolist()
-        found = []
-        if self.goal.budget_s:
-            found += self._over_budget_alone(candidate, longest)
-        if self.goal.shards and len(candidate.units) < self.goal.shards:
-            even_share_s = float(forecast.typical.sum()) / self.goal.shards
-            found += [candidate.units[index] for index in longest if forecast.typical[index] > even_share_s]
-        return found
-
-    def _over_budget_alone(self, candidate: Candidate, longest: list[int]) -> list[Unit]:
-        found = []
-        for index in longest:
-            alone = evaluate(candidate.problem, self.goal, [[index]])
-            if not alone.failed:
-                break
-            found.append(candidate.units[index])
-        return found
-
-    def cut(self, units: list[Unit], chosen: list[Unit]) -> list[Unit]:
+    def cut(self, units: Sequence[Unit], chosen: Iterable[Unit]) -> list[Unit]:
         """The units, with each chosen one replaced by its pieces."""
-        wanted = set(chosen)
-        found = []
-        for unit in units:
-            if unit in wanted:
-                found += self._pieces(unit)
+        pieces_of = {unit: self.pieces(unit) for unit in chosen}
+        return [piece for unit in units for piece in pieces_of.get(unit) or [unit]]
+
+    def pieces(self, unit: Unit) -> list[Unit]:
+        """The next finer units, or none if the unit stays whole."""
+        command, part = unit
+        parts = self._suite.parts[command]
+        rules = self._suite.rules
+        shards = self._goal.shards
+        if not command.can_be_cut or rules.keeps_whole(unit):
+            return []
+        if not parts.has_times and not shards:
+            return []  # No chance can be stated for parts that go by their numbers of tests.
+        names = []
+        if part:
+            names = rules.below(command, part)
+        elif parts.can_split:
+            names = parts.files
+        elif self._has_times:
+            return []  # Its one time could not be weighed out over parts that the checkout does not show.
+        elif parts.files:
+            names = rules.below(command, parts.files[0])
+        elif shards and any(_may_run_several_files(command, call) for call in command.calls):
+            names = [f"{HASHED_PART} {number} of {shards}" for number in range(1, shards + 1)]
+        return [Unit(command, name) for name in names]
+
+    def _first(self) -> StepPlan:
+        """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
+        suite = self._suite
+        coarsest_units = self.coarsest_units()
+        if not self._has_times and suite.step.shares:
+            # Shards that share work even out only as finely as the units allow, so each command is cut into its files.
+            commands = [unit for unit in coarsest_units if not unit.part and suite.parts[unit.command].can_split]
+            return self._pack(self.cut(coarsest_units, commands))
+        if self._fresh or not self._has_times:
+            return self._pack(coarsest_units)
+
+        present = self._pack(present_units(suite, coarsest_units))
+        if present.units == coarsest_units or (self._goal.shards and present.count > 1):
+            return present
+        coarsest = self._pack(coarsest_units)
+        is_cheaper = coarsest.status == "ok" and coarsest.count < present.count
+        return coarsest if present.count == 1 or is_cheaper else present
+
+    def _pack(self, units: list[Unit], rules: Rules | None = None) -> StepPlan:
+        suite = self._suite
+        problem = replace(suite.problem(units), rules=rules or suite.rules.over(units))
+        if not self._fresh:
+            problem = suite.from_today(problem, units)
+        counts = [] if self._has_times or self._goal.shards == 1 else suite.test_counts(units)
+        with suite.naming_its_rules():
+            if len(set(counts)) > 1 or (counts and problem.startup_s):
+                counted = replace(problem, forecast=forecast(Observed(np.array([counts]))))
+                choice = by_stand_in_times(counted, self._goal)
             else:
-                found.append(unit)
+                choice = choose(problem, self._goal)
+        return suite.plan(self._goal, units, problem, choice)
+
+    def _is_better(self, new: StepPlan, old: StepPlan) -> bool:
+        assert new.assignment and old.assignment
+        if self._goal.shards and new.count != old.count:
+            return new.count > old.count
+        now_fits = new.status == "ok" and old.status != "ok"
+        is_faster = (new.assignment.tail_wall_s or 0) < (old.assignment.tail_wall_s or 0) * _WORTH_CUTTING
+        return new.count > 1 and (now_fits or is_faster)
+
+    def _in_the_way(self, plan: StepPlan) -> Iterator[list[Unit]]:
+        """Sets of units to cut, the least cut first. There is none if the plan meets its goal."""
+        assert plan.choice
+        if not self._has_times:
+            yield self._with_too_many_tests(plan.units)
+            return
+        # No cut helps where set-up alone misses the budget.
+        misses_its_budget = not plan.choice.fits and plan.choice.binds != "set-up"
+        if misses_its_budget or plan.count < (self._goal.shards or 0):
+            too_long = self._too_long(plan)
+            yield [unit for unit in too_long if not unit.part]
+            yield [unit for unit in plan.units if not unit.part]
+            yield too_long
+        if self._goal.shards:
+            yield list(self._on_heavy_shards(plan))
+
+    def _too_long(self, plan: StepPlan) -> list[Unit]:
+        """The units that miss the budget alone, or that leave a shard empty."""
+        assert plan.problem and plan.forecast
+        typical = plan.forecast.typical
+        scorer = Scorer(plan.problem, self._goal)
+        is_short_of_units = len(plan.units) < (self._goal.shards or 0)
+        mean_shard_s = typical.sum() / (self._goal.shards or 1)
+        found = []
+        for index in np.argsort(-typical, kind="stable")[:_LONGEST_LOOKED_AT]:
+            leaves_a_shard_empty = is_short_of_units and typical[index] > mean_shard_s
+            if not leaves_a_shard_empty and not scorer.assignment([np.array([index])]).failed:
+                break
+            found.append(plan.units[index])
         return found
 
-    def _pieces(self, unit: Unit) -> list[Unit]:
-        parts = self.problems.parts[unit.command]
-        if not parts.can_split or self.rules.keeps_whole(unit):
-            return [unit]
-        if not parts.has_times and self.goal.shards is None:
-            return [unit]  # No chance can be stated for a share that goes by the number of tests.
-        names = self.rules.below(unit.command, unit.part) if unit.part else parts.files
-        if not names:
-            return [unit]
-        return [Unit(unit.command, name) for name in names]
+    def _on_heavy_shards(self, plan: StepPlan) -> Iterator[Unit]:
+        """The longest unit that can be cut, of each shard that stays heavy however the units are placed."""
+        assert plan.problem and plan.forecast and plan.assignment and plan.assignment.test_s
+        typical = plan.forecast.typical
+        assignment = plan.assignment
+        if plan.problem.present and max(plan.assignment.test_s) > EVEN_ENOUGH * np.mean(plan.assignment.test_s):
+            assignment = Packer(plan.problem, self._goal).owners(plan.count)
+        assert assignment.test_s
+        mean_s = sum(assignment.test_s) / plan.count
+        for shard, test_s in zip(assignment.shards, assignment.test_s, strict=True):
+            if test_s <= EVEN_ENOUGH * mean_s:
+                continue
+            for index in sorted(shard, key=lambda index: -typical[index])[:_LONGEST_LOOKED_AT]:
+                unit = plan.units[index]
+                is_a_guess = not self._suite.parts[unit.command].has_times
+                if (not is_a_guess or test_s > _WORTH_A_GUESS * mean_s) and self.pieces(unit):
+                    yield unit
+                    break
+
+    def _with_too_many_tests(self, units: Sequence[Unit]) -> list[Unit]:
+        """The units that dwarf a shard. While some shard has no unit, as many of the largest as it takes."""
+        assert self._goal.shards
+        tests = dict(zip(units, self._suite.test_counts(units), strict=True))
+        missing = self._goal.shards - len(units)
+        if missing <= 0:
+            limit = _TOO_MANY_TESTS * sum(tests.values()) / self._goal.shards
+            return [unit for unit in units if tests[unit] > limit]
+        can_be_cut = [unit for unit in units if self.pieces(unit)]
+        # Whole commands come first, since a cut between files parts no tests of one module.
+        commands = [unit for unit in can_be_cut if not unit.part and len(self._suite.parts[unit.command].files) != 1]
+        found = []
+        for unit in sorted(commands or can_be_cut, key=lambda unit: -tests[unit]):
+            if missing > 0:
+                found.append(unit)
+                missing -= len(self.pieces(unit)) - 1
+        return found
 
 
-def _heavy_shards(assignment: Assignment, factor: float) -> list[list[int]]:
-    """The shards that take more than `factor` times the mean."""
-    if not assignment.test_s:
-        return []
-    limit_s = factor * sum(assignment.test_s) / len(assignment.test_s)
-    return [shard for shard, seconds in zip(assignment.shards, assignment.test_s, strict=True) if seconds > limit_s]
+def by_stand_in_times(problem: Problem, goal: Goal) -> Choice:
+    """Packs by times that are not the step's own. Their figures mean nothing, so only the assignment is kept."""
+    choice = choose(problem, replace(goal, budget_s=None))
+    assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
+    return Choice(assignment, [assignment], moved=choice.moved, kept=choice.kept)
 
 
-def present_units(problems: Problems, units: list[Unit], *, as_written: bool = False) -> list[Unit]:
+def present_units(suite: Suite, units: list[Unit], *, as_written: bool = False) -> list[Unit]:
     """The units, with each command that is split today cut as it is today.
 
     A file that may no longer be parted is whole again, unless the step is wanted `as_written`, for its forecast.
     """
-    rules = StepRules(problems)
-    by_command: dict[Command, list[Unit]] = defaultdict(list)
-    for unit in units:
-        by_command[unit.command].append(unit)
-    some_are_cut = len(units) > len(by_command)
-
-    found = []
-    for command, own in by_command.items():
-        parts = problems.parts[command]
-        if _is_split_today(command) and parts.can_split and not rules.keeps_whole(Unit(command)):
-            planned = command.split.planned.units if command.split else {}
-            below = parts.below if as_written else partial(rules.below, command)
-            found += [Unit(command, name) for name in as_planned(parts, planned, below)]
-        elif some_are_cut:
-            found += own
+    found: list[Unit] = []
+    for command, own in groupby(units, key=lambda unit: unit.command):
+        parts = suite.parts[command]
+        planned = command.split.planned.units if command.split else {}
+        if (planned or command.foreign_flags) and parts.can_split and not suite.rules.keeps_whole(Unit(command)):
+            parted = {scope for name in planned for scope in enclosing(name)[:-1]}
+            below = parts.below if as_written else partial(suite.rules.below, command)
+            found += [Unit(command, name) for name in leaves(parts.files, below, parted)]
         else:
-            found.append(Unit(command))
+            found += own
     return found
 
 
-def _is_split_today(command: Command) -> bool:
-    if command.foreign_flags:
+def _may_run_several_files(command: Command, call: TestCall) -> bool:
+    """For a call of which the checkout shows no test file. A missing path counts only if it is named as a folder."""
+    paths = [path for path in map(file_of, call.targets) if _PLAIN_PATH.fullmatch(path)]
+    if call.by_package or not paths:
         return True
-    return bool(command.split and command.split.planned.units)
+    return any(command.folder.locate(path).is_dir() or _TEST_FOLDER.search(path) for path in paths)

@@ -1,18 +1,52 @@
-"""Which steps to plan, and for what goal."""
+"""What the user asked for: which steps to plan, for what goal, and how the plans would be written."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import Step
-from shardplan.plan.options import Options
-from shardplan.plan.packing.problem import Goal
+from shardplan.plan.packing import Goal
 from shardplan.schema import did_you_mean
 
 
+@dataclass(frozen=True)
+class OwnBudget:
+    """The settings that give one step a budget of its own."""
+
+    budget_s: float
+    max_shards: int | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to plan. None leaves the choice to the settings."""
+
+    budget_s: float | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    max_shards: int | None = None
+    shards: int | None = None
+    steps: tuple[str, ...] = ()
+    fresh: bool = False
+    tried: Mapping[str, OwnBudget] = field(default_factory=dict)  # By step key. It plans as if the settings had these.
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How plans would be written. Planning needs them too, since some plans cannot be written."""
+
+    dollar: str = "$$"  # What reaches the job's shell as `$`.
+    is_asked_for: bool = False  # The plans are about to be written, or shown as a diff.
+    take_over: bool = False  # Steps that another sharder owns may be written.
+    over_budget_too: bool = False
+    inline_plans: bool | None = None  # Frozen plans travel in the step, not in files. None keeps each step as it is.
+    in_place: bool = True  # False means that the pipeline files, and the plans that they name, stay as they are.
+    adds_audits: bool = False  # An audit step will depend on each sharded step.
+
+
 def select(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
-    """The steps with these keys or labels, or all. A step and its mirrors share a count, so naming one takes all."""
+    """The steps with these keys or labels, or all. Naming one of the steps that share a count takes them all."""
     if not names:
         return list(steps)
     by_name = {step.label: step for step in steps} | {step.key: step for step in steps}
@@ -49,10 +83,6 @@ def goal_for(step: Step, options: Options) -> Goal:
     if tried := options.tried.get(step.key):
         return replace(goal, budget_s=tried.budget_s, max_shards=tried.max_shards or goal.max_shards)
     return goal
-
-
-def has_own_budget(step: Step, options: Options) -> bool:
-    return "budget" in step.settings.own or step.key in options.tried
 
 
 def goal_for_names(settings: Settings, options: Options) -> Goal:

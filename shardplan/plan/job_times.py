@@ -1,14 +1,13 @@
 """How long each job of a step typically takes, with its set-up. None means that the history does not say."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import median, median_high
 
 from shardplan.commands import follow_up_work, shows_its_sharding
-from shardplan.history import in_build_order
+from shardplan.history import measured_builds
 from shardplan.model import Job, command_name
-from shardplan.plan.packing.turns import last_end_s
+from shardplan.plan.packing import last_end_s
 from shardplan.plan.step_plan import StepPlan
 
 # Walls are the medians of this many builds. With fewer one slow build would count, and with more a change shows late.
@@ -63,23 +62,20 @@ def follow_up_seconds(plan: StepPlan, past_jobs: Sequence[Job]) -> list[float] |
 
 def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | None:
     """The walls of `count` jobs, the slowest first. With no count, of as many as the recent builds mostly had."""
-    passed: dict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        is_a_whole_shard = not job.retried and not job.is_shared_retry
-        if job.step and job.state == "passed" and is_a_whole_shard and job.wall_s is not None:
-            passed[job.build].append(job)
-    builds = [passed[build] for build in in_build_order(passed)[-_RECENT_BUILDS:]]
+    builds = [build for build in measured_builds(jobs, with_jobs=False) if build.is_own and build.walls_s]
+    builds = builds[-_RECENT_BUILDS:]
     if not builds:
         return None
-    if count is None:
-        sizes = sorted(map(len, builds))
-        count = sizes[len(sizes) // 2]
+    count = count or median_high(len(build.walls_s) for build in builds)
 
-    alike = [build for build in builds if len(build) == count and (build[0].shards or count) == count]
-    if alike:
-        ranked = [sorted((job.wall_s or 0.0 for job in build), reverse=True) for build in alike]
+    ranked = []
+    totals = []
+    for build in builds:
+        if len(build.walls_s) == count and (build.count == count or not build.count_is_stated):
+            ranked.append(sorted(build.walls_s, reverse=True))
+        totals += [wall_s * (build.count if build.count_is_stated else 1) for wall_s in build.walls_s]
+    if ranked:
         return [median(walls) for walls in zip(*ranked, strict=True)]
-    totals = [(job.wall_s or 0.0) * (job.shards or 1) for build in builds for job in build]
     return [median(totals) / count] * count
 
 

@@ -1,37 +1,36 @@
 """Applies to a step's units the rules in the settings, and the ties that its jobs have found."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from shardplan.commands import why_whole
 from shardplan.config import matches_path, may_part
-from shardplan.model import Command, enclosing, file_of, is_within_a_file
-from shardplan.plan.packing.problem import Rules
-from shardplan.plan.problems import Problems
+from shardplan.history import Evidence
+from shardplan.model import Command, Step, enclosing, file_of, is_within_a_file
+from shardplan.plan.packing import Rules
+from shardplan.plan.parts import Parts
 from shardplan.plan.step_plan import Unit
 
 
 class StepRules:
-    def __init__(self, problems: Problems) -> None:
-        settings = problems.step.settings
-        self._problems = problems
+    def __init__(self, step: Step, evidence: Evidence, parts: Mapping[Command, Parts], *, parts_any_file: bool) -> None:
+        settings = step.settings
+        self._step = step
+        self._parts_any_file = parts_any_file
         self._settings = settings
-        self._parts = problems.parts
+        self._parts = parts
         # The patterns that keep units apart, and all the patterns that say where a unit goes.
         self._separating = [*settings.alone, *chain.from_iterable(settings.apart)]
         self._placing = [*self._separating, *chain.from_iterable(settings.together)]
         self._whole = [*settings.never_split, *self._placing]
-        self._ties = {command: times.ties for command, times in problems.evidence.times.items() if times.ties}
+        self._ties = {command: times.ties for command, times in evidence.times.items() if times.ties}
         self._tied = {command: set(chain.from_iterable(ties)) for command, ties in self._ties.items()}
 
     def over(self, units: Sequence[Unit]) -> Rules:
         """The rules as the packer takes them, by the units' indexes."""
-        tied = self._tied_units(units)
-        if not self._placing and not tied:
-            return Rules()
         return Rules(
-            together=[*(self._matching(group, units) for group in self._settings.together), *tied],
+            together=[*(self._matching(group, units) for group in self._settings.together), *self._tied_units(units)],
             apart=[self._matching(group, units) for group in self._settings.apart],
             alone=self._matching(self._settings.alone, units),
         )
@@ -61,15 +60,15 @@ class StepRules:
 
     def keeps_whole(self, unit: Unit) -> bool:
         """Whether a rule names the unit, or something needs its whole session, so that it may not be cut."""
-        if not unit.part and unit.command.can_be_cut and why_whole(self._problems.step, unit.command):
+        if not unit.part and unit.command.can_be_cut and why_whole(self._step, unit.command):
             return True
         names = [unit.part] if unit.part else _names_of(unit.command)
         return matches_path(names, self._whole)
 
     def may_part(self, command: Command, file: str) -> bool:
         """Whether the user has agreed that the file's tests go to different shards."""
-        is_agreed = self._problems.parts_any_file
-        if limit_s := self._problems.step.parts_files_over_s:
+        is_agreed = self._parts_any_file
+        if limit_s := self._step.parts_files_over_s:
             is_agreed = is_agreed or self._parts[command].takes_over(file, limit_s)
         return may_part(self._settings, command.folder, file, is_agreed=is_agreed)
 
@@ -117,9 +116,5 @@ class StepRules:
 
 def _names_of(command: Command) -> list[str]:
     """A command goes by its text, and by its path if it runs only one."""
-    targets: list[str] = []
-    for call in command.calls:
-        targets += call.targets
-    if len(targets) == 1:
-        return [command.text, targets[0]]
-    return [command.text]
+    targets = [target for call in command.calls for target in call.targets]
+    return [command.text, *targets] if len(targets) == 1 else [command.text]

@@ -4,16 +4,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from shardplan.history import Evidence
 from shardplan.model import Command, Obstacle, Step
-from shardplan.plan.packing.assignment import Assignment
+from shardplan.plan.forecast import Forecast
+from shardplan.plan.packing import Assignment, Choice, Goal, Problem
+
+Status = Literal["ok", "over_budget", "no_history", "refused"]
+
+# With fewer samples of a command, or of set-up, the history is called thin: it says little about how times vary.
+THIN_BELOW_SAMPLES = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Unit:
+class Unit(NamedTuple):
     """A whole command, or a file, class, function or case within it."""
 
     command: Command
@@ -24,36 +30,40 @@ class Unit:
         return self.part or self.command.text
 
 
-if TYPE_CHECKING:
-    from shardplan.history import Evidence
-    from shardplan.plan.forecast.model import Forecast
-    from shardplan.plan.packing.count import Choice
-    from shardplan.plan.packing.problem import Goal, Problem
+def whole_units(step: Step) -> list[Unit]:
+    return [Unit(command) for command in step.tests]
 
-Status = Literal["ok", "over_budget", "no_history", "refused"]
+
+def status_of(choice: Choice) -> Status:
+    return "ok" if choice.fits else "over_budget"
 
 
 @dataclass(frozen=True, eq=False)
 class StepPlan:
-    """It is never edited. The planner, the fleet and the check of what can be written each return a new one."""
+    """It is never edited. Planning tries many, and `explain` words only the one that is kept."""
 
     step: Step
-    goal: "Goal"
-    evidence: "Evidence"
+    goal: Goal
+    evidence: Evidence
+
+    # What was decided.
     status: Status = "ok"
-    reason: str | None = None
     units: Sequence[Unit] = ()
-    problem: "Problem | None" = None
-    choice: "Choice | None" = None
+    problem: Problem | None = None
+    choice: Choice | None = None
+    planned: bool = True  # False means that it forecasts the step as it is checked in.
+    count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
+    follows: Step | None = None  # The step whose count it takes.
+    walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
+
+    # Why.
+    reason: str | None = None
     notes: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()  # Those of its notes that say what a setting would gain.
-    count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
-    follows: Step | None = None  # The step whose count this mirror takes.
+    verdicts: Mapping[int, str] = field(default_factory=dict)  # Where another step or the fleet ruled a count out.
+
     writable: bool = False  # `--write` would write it.
-    planned: bool = True  # False means that it forecasts the step as it is checked in.
-    verdicts: Mapping[int, str] = field(default_factory=dict)  # Why the fleet passed over each other count.
     price_per_hour: float | None = None  # Of one agent.
-    walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
 
     @property
     def assignment(self) -> Assignment | None:
@@ -81,14 +91,17 @@ class StepPlan:
         return self.choice.with_guards or self.choice.assignment.without_store
 
     @property
-    def forecast(self) -> "Forecast | None":
+    def forecast(self) -> Forecast | None:
         return self.problem.forecast if self.problem else None
 
     @cached_property
     def unit_seconds(self) -> list[float] | None:
-        if self.forecast is None:
-            return None
-        return [float(seconds) for seconds in self.forecast.typical]
+        return self.forecast.typical.tolist() if self.forecast else None
+
+    @property
+    def is_thin(self) -> bool:
+        samples = [len(self.evidence.setup), *(len(times.whole) for times in self.evidence.times.values())]
+        return min(samples) < THIN_BELOW_SAMPLES
 
     @cached_property
     def shards_of(self) -> dict[Command, list[int]]:

@@ -1,109 +1,86 @@
-"""Plans one step, with no regard to its mirrors or to other steps."""
+"""Plans one step, with no regard to any other. The plans have no words yet, but for a refusal's."""
 
 from dataclasses import replace
 
-from shardplan.commands import obstacle_to_planning
-from shardplan.errors import InputError
+from shardplan.commands import obstacle_to_planning, obstacle_to_sharding
 from shardplan.model import Obstacle
-from shardplan.plan import explain
-from shardplan.plan.caveats import caveats
-from shardplan.plan.count_only import count_as_written, plan_count
 from shardplan.plan.cutting import Cutter, present_units
-from shardplan.plan.history_notes import history_notes
-from shardplan.plan.packing.assignment import Assignment
-from shardplan.plan.packing.count import Choice, choose, evaluate
-from shardplan.plan.packing.problem import Goal
-from shardplan.plan.problems import Problems, whole_units, written_shards
-from shardplan.plan.step_plan import StepPlan
-from shardplan.plan.written_claims import written_claims
+from shardplan.plan.packing import Assignment, Choice, Goal, choose, evaluate
+from shardplan.plan.step_plan import StepPlan, whole_units
+from shardplan.plan.suite import Suite
+from shardplan.plan.walls import count_as_written, plan_count
+from shardplan.plan.written import written_claims, written_shards
+
+_SHARE_IN_JOBS = (
+    "`share` needs one parallel step, but its style is `jobs`, where each job lists its own tests. "
+    "Pass --style guards or --no-share, or change `style` or `share` in the settings"
+)
 
 
-def plan_step(problems: Problems, goal: Goal, *, fresh: bool) -> StepPlan:
-    step = problems.step
+def plan_step(suite: Suite, goal: Goal, *, fresh: bool) -> StepPlan:
+    step = suite.step
     if step.settings.shards_itself:
-        return plan_count(step, problems.evidence, goal)
-    plan = StepPlan(step, goal, problems.evidence)
-    if obstacle := obstacle_to_planning(step, only_to_restore=goal.shards == 1) or irreplaceable_sharding(
-        problems, goal
-    ):
-        return refused_for(plan, obstacle)
-    if goal.shards is None and goal.budget_s is None:
-        return replace(plan, status="no_history", reason=explain.NO_BUDGET)
-    if goal.shards is None and not plan.evidence.has_times:
-        return replace(plan, status="no_history", reason=explain.missing_history(plan))
+        return plan_count(step, suite.evidence, goal)
+    blank = StepPlan(step, goal, suite.evidence, "no_history")
+    if obstacle := obstacle_to_a_plan(suite, goal):
+        return blank.refused_for(obstacle)
+    if goal.shards is None and (goal.budget_s is None or not suite.evidence.has_times):
+        return blank
     if not step.tests:
-        return replace(plan, choice=only_choice(Assignment([[]])), reason="it has no test command")
-
-    cutter = Cutter(problems, goal, fresh=fresh)
-    try:
-        best = cutter.best()
-    except InputError as conflict:
-        raise InputError(conflict.message, place=f"the rules of {step.key}", hint=conflict.hint) from conflict
-    notes = tuple(f"the rule for {pattern!r} matches no unit" for pattern in cutter.rules.unmatched(best.units))
-    plan = explained(replace(plan, units=best.units, problem=best.problem, choice=best.choice, notes=notes))
-    if plan.status == "ok" and plan.count < (goal.shards or 0):
-        return replace(plan, reason=explain.why_fewer_shards(plan))
-    return plan
+        return StepPlan(step, goal, suite.evidence, choice=Choice.given(Assignment([[]])))
+    return Cutter(suite, goal, fresh=fresh).best()
 
 
-def at_another_count(plan: StepPlan, count: int) -> StepPlan:
-    """The same units on one of the other counts that the plan's sweep holds."""
+def at_another_count(suite: Suite, plan: StepPlan, count: int) -> StepPlan:
+    """The same units and goal, on one of the other counts that the plan's sweep holds."""
+    forced = replace(plan.goal, shards=count)
+    if plan.count_only:
+        return replace(plan_count(suite.step, suite.evidence, forced, fewest=count), goal=plan.goal)
     assert plan.problem and plan.choice
     if plan.problem.present:
-        choice = choose(plan.problem, replace(plan.goal, shards=count))
+        choice = replace(choose(plan.problem, forced), binds=None)
     else:
         swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
-        choice = only_choice(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
-    choice = replace(choice, binds=None)
-    return explained(
-        StepPlan(plan.step, plan.goal, plan.evidence, units=plan.units, problem=plan.problem, choice=choice)
-    )
+        choice = Choice.given(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
+    return suite.plan(plan.goal, plan.units, plan.problem, choice)
 
 
-def forecast_as_written(problems: Problems, goal: Goal) -> StepPlan:
+def as_written(suite: Suite, goal: Goal) -> StepPlan:
     """The forecast for the step as it is checked in. It has no assignment unless each test has one shard."""
-    step = problems.step
+    step = suite.step
     if step.settings.shards_itself:
-        return count_as_written(step, problems.evidence, goal)
-    units = present_units(problems, whole_units(step), as_written=True)
-    plan = StepPlan(step, goal, problems.evidence, units=units, planned=False)
+        return count_as_written(step, suite.evidence, goal)
+    units = present_units(suite, whole_units(step), as_written=True)
     shards = written_shards(step, units)
-    if shards is None:
-        return replace(plan, status="no_history", reason="its guards do not give each test one shard")
-    if not units or not plan.evidence.has_times:
-        return replace(plan, status="no_history", reason=explain.missing_history(plan))
+    if shards is None or not units or not suite.evidence.has_times:
+        reason = "its guards do not give each test one shard" if shards is None else None
+        return StepPlan(step, goal, suite.evidence, "no_history", units, planned=False, reason=reason)
     goal = replace(goal, shards=step.count)
-    problem = problems.build(units, fresh=True)
+    problem = suite.problem(units)
     owner_of = {unit: shard for shard, own in enumerate(shards) for unit in own}
     claims = written_claims(step, units, [owner_of[unit] for unit in range(len(units))])
-    choice = only_choice(evaluate(problem, goal, shards, claims))
-    return explained(replace(plan, goal=goal, problem=problem, choice=choice))
+    return suite.plan(goal, units, problem, Choice.given(evaluate(problem, goal, shards, claims)), planned=False)
 
 
-def only_choice(assignment: Assignment) -> Choice:
-    """The choice where the assignment was given, so that no other count was tried."""
-    return Choice(assignment, sweep=[assignment], fits=not assignment.failed, binds=None, moved=[], kept=False)
-
-
-def explained(plan: StepPlan) -> StepPlan:
-    """The plan with its status, and with notes on what it had to assume."""
-    if plan.choice and not plan.choice.fits:
-        plan = replace(plan, status="over_budget", reason=explain.what_binds(plan))
-    if advice := explain.file_without_test_times(plan):
-        plan = plan.with_advice(advice)
-    return plan.with_notes(*explain.gaps(plan), *explain.cuts(plan), *caveats(plan), *history_notes(plan.evidence))
-
-
-def refused_for(plan: StepPlan, obstacle: Obstacle) -> StepPlan:
-    return plan.refused_for(obstacle)
-
-
-def irreplaceable_sharding(problems: Problems, goal: Goal) -> Obstacle | None:
+def obstacle_to_a_plan(suite: Suite, goal: Goal) -> Obstacle | None:
     """Another plugin's sharding gives way only where we have the times to do as well."""
-    if goal.shards == 1:
-        return None
-    for command in problems.step.tests:
-        if command.foreign_flags and not (command.can_be_cut and problems.parts[command].has_times):
+    if obstacle := obstacle_to_planning(suite.step, only_to_restore=goal.shards == 1):
+        return obstacle
+    for command in suite.step.tests if goal.shards != 1 else []:
+        if command.foreign_flags and not (command.can_be_cut and suite.parts[command].has_times):
             why = "already shards by the index; to replace that, import its per-file times and make it a plain call"
             return Obstacle(command.line, f"`{command.foreign_flags}` {why}")
     return None
+
+
+def refused_if_unsafe(plan: StepPlan) -> StepPlan:
+    """What is safe depends on which commands are cut, so it is asked of the finished plan."""
+    step = plan.step
+    if plan.evidence.records.has_conflict and plan.goal.shards != 1 and step.tests:
+        return plan.refused(plan.evidence.records.problem)
+    if plan.count_only or not plan.choice or plan.count == 1:
+        return plan
+    if step.shares and step.style == "jobs":
+        return plan.refused_for(Obstacle(step.line, _SHARE_IN_JOBS))
+    obstacle = obstacle_to_sharding(step, plan.cut)
+    return plan.refused_for(obstacle) if obstacle else plan

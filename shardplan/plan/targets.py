@@ -1,4 +1,4 @@
-"""Turns plans into the targets that the pipeline package writes."""
+"""The last stage of planning: which plans can be written, and the targets that the pipeline package writes for them."""
 
 import re
 from collections import defaultdict
@@ -9,8 +9,10 @@ from typing import Any
 from shardplan.commands import follow_up_work, harmless_hooks, uploaded_reports
 from shardplan.config import matches
 from shardplan.model import Command, PlannedCommand, Step, Target, file_of
-from shardplan.plan.options import WriteOptions
-from shardplan.plan.packing.assignment import Claim
+from shardplan.pipeline import Pipelines, why_not_writable
+from shardplan.plan.families import Family, wanted_in_writing, written_together
+from shardplan.plan.goals import WriteOptions
+from shardplan.plan.packing import Claim
 from shardplan.plan.step_plan import StepPlan, Unit
 from shardplan.plan.timeouts import timeout_minutes
 from shardplan.runtime.ownership import HASHED_PART
@@ -22,7 +24,26 @@ _MOST_CHARACTERS = 60
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_.-]+")
 
 
-def targets_of(plans: Iterable[StepPlan], options: WriteOptions, _plan_files: object = None) -> dict[str, Target]:
+def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOptions) -> list[StepPlan]:
+    """The plans, each marked as writable, left as it is, or refused. They say the same with and without `--write`."""
+    families: dict[Step, Family] = {}
+    for plan in plans:
+        families.setdefault(plan.step.head, []).append(plan)
+
+    # Whether a step can be written may depend on which others are, so the pipeline is asked until none drops out.
+    refusals: dict[str, str] = {}
+    settled = [plan for family in families.values() for plan in wanted_in_writing(family, refusals, options)]
+    while True:
+        targets = targets_of(settled, options)
+        refusals |= why_not_writable(pipelines, targets)
+        settled = []
+        for family in families.values():
+            settled += written_together(wanted_in_writing(family, refusals, options), options)
+        if sum(plan.writable for plan in settled) == len(targets):
+            return settled
+
+
+def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Target]:
     """The target of each plan that is writable, by step key."""
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
@@ -115,7 +136,7 @@ def safety_fields(step: Step, command: Command, *, is_cut: bool) -> dict[str, An
 
 def _claim_fields(plan: StepPlan, claims: Sequence[Claim], *, is_cut: bool) -> dict[str, Any]:
     """Which shards may run one command, and in what order they claim its parts."""
-    allowed = sorted({shard for claim in claims for shard in claim.takers})
+    allowed = sorted({shard for claim in claims for shard in claim.allowed})
     if not is_cut:
         first, *others = claims[0].units
         return {"takers": allowed, "units": {}, "claim": plan.units[first].command.id if others else ""}
@@ -125,8 +146,8 @@ def _claim_fields(plan: StepPlan, claims: Sequence[Claim], *, is_cut: bool) -> d
     for claim in claims:
         parts = [plan.units[at].part for at in claim.units]
         order += parts
-        if list(claim.takers) != allowed:
-            only |= {part: list(claim.takers) for part in parts}
+        if list(claim.allowed) != allowed:
+            only |= {part: list(claim.allowed) for part in parts}
         if len(parts) > 1:
             together.append(parts)
     return {"takers": allowed, "order": order, "only": dict(sorted(only.items())), "together": together}

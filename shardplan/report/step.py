@@ -311,7 +311,7 @@ def _sharing_facts(plan: StepPlan) -> list[tuple[str, str]]:
     if shared is None or not plan.is_shared:
         return []
     order = f"a free shard takes the next of {plural(len(shared.claims), 'piece')} of work"
-    if limited := sum(len(claim.takers) < plan.count for claim in shared.claims):
+    if limited := sum(len(claim.allowed) < plan.count for claim in shared.claims):
         order += f"; settings or costly fixtures keep {limited:,} to some shards"
     facts = [("Sharing", order)]
     if plan.with_guards:

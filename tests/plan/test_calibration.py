@@ -10,10 +10,8 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from shardplan.plan import Goal, Problem
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import choose
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Goal, Problem, choose
 
 GOAL = Goal(budget_s=1200, confidence=0.9)
 SUITES = 200

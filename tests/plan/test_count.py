@@ -4,10 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shardplan.plan import Goal, Problem, evaluate
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import choose
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Goal, Problem, choose, evaluate
 
 FILES = ["chatglm3", "llama", "qwen3_with_multi", "olmoe", "gptoss", "qwen35", "gemma4"]
 MINUTES = [2.5, 7.4, 6.0, 4.1, 12.7, 4.2, 7.9]
@@ -143,13 +141,13 @@ def test_packing_beats_longest_first() -> None:
     assert choose(constant([3, 3, 2, 2, 2]), Goal(None, shards=2)).assignment.test_s == [360, 360]
 
 
-def test_startup_is_paid_by_each_shard_that_holds_the_group() -> None:
-    problem = replace(constant([1, 1, 1]), groups=[0, 0, -1], startup_s=[30])
+def test_startup_is_paid_by_each_shard_that_runs_a_part_of_the_command() -> None:
+    problem = replace(constant([1, 1, 1]), command_of=[0, 0, 1], startup_s={0: 30})
     assert evaluate(problem, Goal(None), [[0], [1, 2], []]).test_s == [90, 150, 0]
 
 
-def test_packing_keeps_groups_whole_where_startup_is_dear() -> None:
-    problem = replace(constant([1, 1.1, 1.2] * 4), groups=[0, 1, 2, 3] * 3, startup_s=[120] * 4)
+def test_packing_keeps_commands_whole_where_startup_is_dear() -> None:
+    problem = replace(constant([1, 1.1, 1.2] * 4), command_of=[0, 1, 2, 3] * 3, startup_s=dict.fromkeys(range(4), 120))
     assignment = choose(problem, Goal(None, shards=4)).assignment
     assert assignment.shards == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from shardplan.plan.forecast.model import SAMPLED_UNITS, Forecast, forecast
-from shardplan.plan.forecast.observed import Observed
+from shardplan.plan.forecast import SAMPLED_UNITS, Forecast, Observed, forecast
 
 NAN = float("nan")
 

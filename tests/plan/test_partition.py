@@ -10,13 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardplan.plan import Partition, partition
-from shardplan.plan.partitioning.bounds import counting_bound
-from shardplan.plan.partitioning.exact import ExactSearch, OutOfSteps
-from shardplan.plan.partitioning.greedy import longest_first
-from shardplan.plan.partitioning.partition import assign
-from shardplan.plan.partitioning.solve import ALWAYS_EXACT_UNITS
-from shardplan.plan.partitioning.tabu import tabu_search
+from shardplan.plan.packing import Partition, assign, longest_first, partition
 
 PCMAX = Path(__file__).resolve().parents[3] / "shared" / "data" / "pcmax" / "instances.jsonl"
 KINDS_OF_TIME = [st.integers(0, 30), st.integers(0, 300).map(lambda n: n / 10), st.floats(0, 1e3), st.floats(0, 1e300)]
@@ -61,7 +55,7 @@ def test_beats_longest_first_on_its_worst_case() -> None:
 
 def test_no_units_give_no_shards() -> None:
     assert partition({}, 3) == Partition([], 0.0, 0.0, True)
-    assert assign([], 3) == []
+    assert assign(np.empty(0), 3).tolist() == []
 
 
 def test_spare_shards_are_dropped() -> None:
@@ -83,7 +77,7 @@ def test_names_the_unit_with_a_bad_time(time: float) -> None:
     with pytest.raises(ValueError, match="unit 'b' must be finite and not negative"):
         partition({"a": 1.0, "b": time}, 2)
     with pytest.raises(ValueError, match="unit 1 must be finite and not negative"):
-        assign([1.0, time], 2)
+        assign(np.array([1.0, time]), 2)
 
 
 def test_refuses_times_whose_sum_overflows() -> None:
@@ -109,37 +103,28 @@ def test_exact_search_and_bound_agree_with_brute_force(largest: int) -> None:
         sizes = sorted((rng.randint(rng.choice([1, largest // 3]), largest) for _ in range(9)), reverse=True)
         shards = rng.randint(2, 4)
         best = int(brute_force(sizes, shards))
-        search = ExactSearch(sizes, shards, math.inf)
-        found = search.fit(best)
-        assert found is not None
-        assert makespan(sizes, found) == best
-        assert set(found) <= set(range(shards))
-        assert search.fit(best - 1) is None
-        assert counting_bound(np.array(sizes), shards) <= best
-
-
-def test_exact_search_out_of_steps_is_no_proof() -> None:
-    with pytest.raises(OutOfSteps):
-        ExactSearch([3, 3, 2, 2, 2], 2, steps=1).fit(6)
+        result = partition(named(sizes), shards)
+        assert_sound(result, named(sizes), shards)
+        assert (result.makespan, result.lower_bound, result.optimal) == (best, best, True)
 
 
 def test_bound_counts_units_as_well_as_time() -> None:
-    assert counting_bound(np.array([10] * 7), 3) == 30
+    # These are too many units for the exhaustive search, which would prove the same.
+    assert partition(named([10] * 300 + [9]), 3).lower_bound == 1009
 
 
 @pytest.mark.parametrize("shards", [2, 3, 5, 7])
 def test_the_largest_small_case_is_proved(shards: int) -> None:
     rng = random.Random(shards)
-    assert partition(named([rng.uniform(100, 200) for _ in range(ALWAYS_EXACT_UNITS)]), shards).optimal
+    assert partition(named([rng.uniform(100, 200) for _ in range(16)]), shards).optimal
 
 
-def test_tabu_search_finds_a_planted_even_split() -> None:
+def test_it_finds_a_planted_even_split() -> None:
     rng = random.Random(1)
-    cuts = [[0, *sorted(rng.sample(range(1, 300), 3)), 300] for _ in range(12)]
+    cuts = [[0, *sorted(rng.sample(range(1, 300), 3)), 300] for _ in range(60)]  # Too many for the exhaustive search.
     sizes = sorted((int(size) for size in np.diff(cuts).ravel()), reverse=True)
-    start = longest_first(sizes, 12)
-    assert makespan(sizes, start) > 300
-    assert makespan(sizes, tabu_search(sizes, start, 12, goal=300, steps=10**8)) == 300
+    assert makespan(sizes, longest_first(sizes, 60)) > 300
+    assert partition(named(sizes), 60).makespan == 300
 
 
 def test_an_unfinished_search_claims_no_proof() -> None:
@@ -163,8 +148,8 @@ def test_grouping_ignores_the_order_of_the_mapping(units: int, shards: int) -> N
 
 @seeded
 @given(st.lists(st.sampled_from([0, 0.5, 1, 2, 3, 7, 50]), max_size=14), st.integers(1, 10), st.booleans())
-def test_assign_leaves_no_shard_empty(times: list[float], shards: int, quick: bool) -> None:
-    shard_of = assign(np.array(times), shards, quick=quick)
+def test_assign_leaves_no_shard_empty(times: list[float], shards: int, thorough: bool) -> None:
+    shard_of = assign(np.array(times, dtype=float), shards, thorough=thorough)
     assert len(shard_of) == len(times)
     assert set(shard_of) == set(range(min(shards, len(times))))
 
@@ -174,7 +159,7 @@ def test_quick_closes_most_of_the_gap_that_longest_first_leaves() -> None:
     quick_excess = greedy_excess = 0.0
     for shards in [*range(2, 11)] * 5:
         sizes = sorted((rng.randint(30, 600) for _ in range(40)), reverse=True)
-        quick = makespan(sizes, assign(sizes, shards, quick=True))
+        quick = makespan(sizes, assign(np.array(sizes, dtype=float), shards))
         greedy = makespan(sizes, longest_first(sizes, shards))
         assert quick <= greedy
         quick_excess += quick - sum(sizes) / shards

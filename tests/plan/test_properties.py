@@ -6,11 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shardplan.plan import Assignment, Goal, Problem, evaluate
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import choose
-from shardplan.plan.packing.problem import Rules
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Assignment, Goal, Problem, Rules, choose, evaluate
 
 
 def random_history(rng: random.Random, units: int) -> Observed:
@@ -50,7 +47,9 @@ def random_case(rng: random.Random) -> tuple[Problem, Goal]:
     if rng.random() < 0.5:
         problem = replace(problem, rules=random_rules(rng, units, most))
     if rng.random() < 0.4:
-        problem = replace(problem, groups=[rng.randint(-1, 2) for _ in range(units)], startup_s=[0, 15, 120])
+        problem = replace(
+            problem, command_of=[rng.randint(0, 3) for _ in range(units)], startup_s={1: 0, 2: 15, 3: 120}
+        )
     if rng.random() < 0.6:
         count = rng.randint(1, 7)
         problem = replace(problem, present=[rng.randrange(-1, count) for _ in range(units)], present_count=count)

@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 
 from shardplan.errors import InputError
-from shardplan.plan import Goal, Problem
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import choose
-from shardplan.plan.packing.problem import Rules
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Goal, Problem, Rules, choose
 
 
 def six_units(rules: Rules, seconds: float = 60) -> Problem:

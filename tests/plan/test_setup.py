@@ -4,8 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shardplan.plan.forecast.model import Forecast, forecast
-from shardplan.plan.forecast.observed import Observed, pool
+from shardplan.plan.forecast import Forecast, Observed, forecast, pool
 
 
 def step(setup: Sequence[float]) -> Observed:
@@ -13,7 +12,7 @@ def step(setup: Sequence[float]) -> Observed:
 
 
 def on_queue(ours: Observed, *others: Observed) -> Forecast:
-    return forecast(replace(ours, queue=pool([ours, *others])))
+    return forecast(replace(ours, queue=pool(step.setup for step in (ours, *others))))
 
 
 def share_over(result: Forecast, seconds: float) -> float:

@@ -1,42 +1,32 @@
 import random
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
 import numpy as np
 import pytest
 
-from shardplan.plan import Goal, Problem
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.forecast.random_numbers import DRAWS
-from shardplan.plan.packing.assignment import Claim
-from shardplan.plan.packing.count import choose
-from shardplan.plan.packing.problem import Rules, SharedCost, Sharing
-from shardplan.plan.packing.sharing.costs import Costs
-from shardplan.plan.packing.sharing.order import Orders
+from shardplan.plan.forecast import DRAWS, Observed, forecast
+from shardplan.plan.packing import Claim, Cost, Goal, Problem, Rules, Sharing, choose, with_owners
 
 
-def problem_of(seconds, *, commands=None, stretches=None, owners_only=(), files=(), setups=(60,) * 30, **fields):
+def problem_of(seconds, *, commands=None, sections=None, owners_only=(), files=(), setups=(60,) * 30, **fields):
     """Units that have the same number in `commands` are parts of one command."""
     commands = commands or list(range(len(seconds)))
-    sharing = Sharing(commands, stretches or [0] * (max(commands) + 1), frozenset(owners_only), file_of=files)
-    cut = [command for command in sorted(set(commands)) if commands.count(command) > 1]
-    groups = [cut.index(command) if command in cut else -1 for command in commands]
-    fields = {"groups": groups, "startup_s": [0] * len(cut), **fields}
+    sharing = Sharing(sections or [0] * (max(commands) + 1), frozenset(owners_only), file_of=files)
     history = forecast(Observed(np.tile(np.array(seconds, dtype=float), (30, 1)), list(setups)))
-    return Problem([str(unit) for unit in range(len(seconds))], history, sharing=sharing, **fields)
+    return Problem([str(unit) for unit in range(len(seconds))], history, commands, sharing=sharing, **fields)
 
 
 def fixture(units, seconds):
-    return SharedCost(np.array(units), seconds, np.full(DRAWS, seconds, dtype=np.float32))
+    return Cost(np.array(units), seconds, np.full(DRAWS, seconds, dtype=np.float32))
 
 
 def on(shards, problem):
     return choose(problem, Goal(None, shards=shards)).assignment
 
 
-def takers_of(assignment):
-    return {claim.units: claim.takers for claim in assignment.claims}
+def allowed_of(assignment):
+    return {claim.units: claim.allowed for claim in assignment.claims}
 
 
 def owner_of(assignment):
@@ -62,20 +52,13 @@ def test_sharing_saves_the_shard_that_guards_keep_for_a_slow_set_up():
     assert [bool(swept.claims) for swept in choice.sweep] == [False, True, True]
 
 
-def test_each_stretch_goes_longest_first():
-    assert on(2, problem_of([100, 300, 200, 50, 400, 150], stretches=[0, 0, 0, 1, 1, 1])).order == [1, 2, 0, 4, 5, 3]
+def test_each_section_goes_longest_first():
+    assert on(2, problem_of([100, 300, 200, 50, 400, 150], sections=[0, 0, 0, 1, 1, 1])).order == [1, 2, 0, 4, 5, 3]
 
 
 def test_an_order_that_packs_better_than_longest_first_is_taken():
     # Longest first gives 300 + 200 + 200 to one shard.
     assert on(2, problem_of([300, 300, 200, 200, 200])).shared_test_s in ([604, 606], [606, 604])
-
-
-def test_a_swap_is_made_only_between_whole_commands_of_one_stretch():
-    problem = problem_of([100] * 5, commands=[0, 1, 2, 3, 3], stretches=[0, 0, 1, 1])
-    orders = Orders(problem, problem.sharing, problem.forecast.typical)
-    claims = [Claim((unit,), 0, (0, 1)) for unit in range(5)]
-    assert [orders.may_change_places(*pair) for pair in pairwise(claims)] == [True, False, False, False]
 
 
 def test_small_files_come_last_to_fill_the_gaps():
@@ -88,25 +71,25 @@ def test_the_parts_of_a_file_stay_next_to_each_other():
     assert [file for file, _ in groupby("aabbc"[unit] for unit in on(2, problem).order)] == list("abc")
 
 
-def test_together_is_one_claim_within_a_stretch_or_a_command():
+def test_together_is_one_claim_within_a_section_or_a_command():
     problem = problem_of([100] * 6, commands=[0, 1, 2, 3, 3, 3], rules=Rules(together=[[0, 2], [3, 5]]))
-    assert takers_of(on(2, problem)) == dict.fromkeys([(0, 2), (1,), (3, 5), (4,)], (0, 1))
+    assert allowed_of(on(2, problem)) == dict.fromkeys([(0, 2), (1,), (3, 5), (4,)], (0, 1))
 
 
-@pytest.mark.parametrize("layout", [{"stretches": [0, 1, 1, 1]}, {"commands": [0, 1, 1, 2]}])
+@pytest.mark.parametrize("layout", [{"sections": [0, 1, 1, 1]}, {"commands": [0, 1, 1, 2]}])
 def test_together_falls_to_its_owner_where_it_cannot_be_one_claim(layout):
     assignment = on(2, problem_of([100] * 4, rules=Rules(together=[[0, 1]]), **layout))
-    assert takers_of(assignment) == {(0,): (0,), (1,): (0,), (2,): (0, 1), (3,): (0, 1)}
+    assert allowed_of(assignment) == {(0,): (0,), (1,): (0,), (2,): (0, 1), (3,): (0, 1)}
 
 
 def test_apart_deals_out_the_shards():
-    takers = takers_of(on(4, problem_of([100] * 8, rules=Rules(apart=[[0, 1]]))))
-    assert sorted(takers[0,] + takers[1,]) == [0, 1, 2, 3]
-    assert (len(takers[0,]), takers[2,]) == (2, (0, 1, 2, 3))
+    allowed = allowed_of(on(4, problem_of([100] * 8, rules=Rules(apart=[[0, 1]]))))
+    assert sorted(allowed[0,] + allowed[1,]) == [0, 1, 2, 3]
+    assert (len(allowed[0,]), allowed[2,]) == (2, (0, 1, 2, 3))
 
 
 def test_a_shard_with_an_alone_unit_takes_no_other():
-    assert takers_of(on(3, problem_of([10, 100, 100], rules=Rules(alone=[0])))) == {
+    assert allowed_of(on(3, problem_of([10, 100, 100], rules=Rules(alone=[0])))) == {
         (0,): (0,),
         (1,): (1, 2),
         (2,): (1, 2),
@@ -114,27 +97,32 @@ def test_a_shard_with_an_alone_unit_takes_no_other():
 
 
 def test_a_command_may_be_left_to_its_owners():
-    takers = takers_of(on(3, problem_of([100] * 3, commands=[0, 0, 1], owners_only=[0])))
-    assert takers == {(0,): (0, 1), (1,): (0, 1), (2,): (0, 1, 2)}
+    allowed = allowed_of(on(3, problem_of([100] * 3, commands=[0, 0, 1], owners_only=[0])))
+    assert allowed == {(0,): (0, 1), (1,): (0, 1), (2,): (0, 1, 2)}
 
 
 def test_a_shard_pays_a_fixture_only_while_enough_work_is_left():
-    problem = problem_of([40] * 4, commands=[0] * 4, shared=[fixture([0, 1, 2, 3], 60)])
-    claims = [Claim((unit,), 0, (0, 1, 2, 3)) for unit in range(4)]
-    costs = Costs(problem, problem.sharing)
-    # With 160 s left, two shards take 80 s each, so a third is worth its 60 s. With 40 s left, a second is not.
-    assert [claim.takers for claim in costs.with_fewer_takers(claims, 4, 1)] == [(0, 1, 2), (0, 1), (0, 1), (0,)]
-    assert [claim.takers for claim in costs.with_fewer_takers(claims, 4, 0)] == [(0,)] * 4
+    problem = problem_of([40] * 4, commands=[0] * 4, fixtures=[fixture([0, 1, 2, 3], 120)], present_count=4)
+
+    def allowed_after(allowed_today):
+        today = tuple(Claim((unit,), 0, allowed_today) for unit in range(4))
+        written = replace(problem, sharing=replace(problem.sharing, today=today))
+        return [claim.allowed for claim in with_owners(written, Goal(None), [[0, 1, 2, 3], [], [], []]).claims]
+
+    # Today's shards stay while half the cost would be worth paying. With 160 s left, two shards take 80 s each, so a
+    # third is worth 60 s. With 40 s left, a second is not.
+    assert allowed_after((0, 1, 2, 3)) == [(0, 1, 2), (0, 1), (0, 1), (0,)]
+    assert allowed_after((0,)) == [(0,)] * 4
 
 
 def with_two_models(load_s):
     models = [fixture(range(10), load_s), fixture(range(10, 20), load_s)]
-    return problem_of([20] * 20, commands=[0] * 20, shared=models)
+    return problem_of([20] * 20, commands=[0] * 20, fixtures=models)
 
 
 def test_no_shard_loads_a_second_model_that_takes_longer_than_its_tests():
     assignment = on(2, with_two_models(250))
-    assert takers_of(assignment) == {(unit,): (unit // 10,) for unit in range(20)}
+    assert allowed_of(assignment) == {(unit,): (unit // 10,) for unit in range(20)}
 
 
 def random_problem(seed):
@@ -143,12 +131,12 @@ def random_problem(seed):
     commands = [sorted(set(commands)).index(command) for command in commands]
     units = chance.sample(range(14), 7)
     rules = Rules(together=[units[:2]], apart=[units[1:4], units[3:6]], alone=units[6:] if seed % 2 else [])
-    cut_count = sum(commands.count(command) > 1 for command in set(commands))
+    cut = [command for command in sorted(set(commands)) if commands.count(command) > 1]
     return problem_of(
         [chance.uniform(20, 400) for _ in commands],
         commands=commands,
-        stretches=sorted(chance.choices(range(2), k=max(commands) + 1)),
-        startup_s=[chance.choice([1, 10, 50]) for _ in range(cut_count)],
+        sections=sorted(chance.choices(range(2), k=max(commands) + 1)),
+        startup_s={command: chance.choice([1, 10, 50]) for command in cut},
         rules=rules,
     )
 
@@ -160,18 +148,18 @@ def test_any_plan_keeps_the_rules_and_is_kept_when_planned_again(seed):
     assignment = choose(problem, goal).assignment
     assert sorted(assignment.order) == list(range(14))
 
-    commands = [problem.sharing.command_of[unit] for unit in assignment.order]
-    stretches = [problem.sharing.stretch_of[command] for command in commands]
-    assert stretches == sorted(stretches)
+    commands = [problem.command_of[unit] for unit in assignment.order]
+    sections = [problem.sharing.section_of[command] for command in commands]
+    assert sections == sorted(sections)
     assert len(list(groupby(commands))) == len(set(commands))
 
     owners = owner_of(assignment)
-    takers = {unit: set(claim.takers) for claim in assignment.claims for unit in claim.units}
-    assert all(owners[unit] in takers[unit] for unit in owners)
+    allowed = {unit: set(claim.allowed) for claim in assignment.claims for unit in claim.units}
+    assert all(owners[unit] in allowed[unit] for unit in owners)
     for units in problem.rules.apart:
-        assert len(set().union(*(takers[unit] for unit in units))) == sum(len(takers[unit]) for unit in units)
+        assert len(set().union(*(allowed[unit] for unit in units))) == sum(len(allowed[unit]) for unit in units)
     for unit in problem.rules.alone:
-        assert [other for other in takers if takers[other] & takers[unit]] == [unit]
+        assert [other for other in allowed if allowed[other] & allowed[unit]] == [unit]
 
     again = choose(as_written(problem, assignment), goal)
     assert (again.kept, again.assignment) == (True, assignment)
@@ -195,11 +183,11 @@ def test_a_new_unit_goes_first_and_the_rest_keep_their_order():
     assert on(2, as_written(problem_of([100, 200, 300, 400, 10]), first)).order == [4, *first.order]
 
 
-def test_takers_change_once_a_fixture_has_grown_costly():
+def test_allowed_change_once_a_fixture_has_grown_costly():
     first = on(2, with_two_models(1))
-    assert {claim.takers for claim in first.claims} == {(0, 1)}
+    assert {claim.allowed for claim in first.claims} == {(0, 1)}
     assert on(2, as_written(with_two_models(3), first)).claims == first.claims
-    assert {len(claim.takers) for claim in on(2, as_written(with_two_models(500), first)).claims} == {1}
+    assert {len(claim.allowed) for claim in on(2, as_written(with_two_models(500), first)).claims} == {1}
 
 
 @pytest.mark.parametrize(("unit_s", "count"), [(104.5, 3), (90, 2)])

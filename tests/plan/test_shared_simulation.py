@@ -5,16 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from shardplan.plan import Goal, Problem, evaluate, evaluate_with_waits
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.forecast.random_numbers import DRAWS
-from shardplan.plan.packing.assignment import Claim
-from shardplan.plan.packing.problem import SharedCost
-from shardplan.plan.packing.sharing.batches import BATCH_SHARE, COMMAND_CLAIM_S, PART_CLAIM_S, Batcher
-from shardplan.plan.packing.sharing.simulation import Simulation, Times, fixed_times
+from shardplan.plan.forecast import DRAWS, Observed, forecast
+from shardplan.plan.packing import Claim, Cost, Goal, Problem, Simulation, evaluate, evaluate_with_waits
 
 BOTH = (0, 1)
+COMMAND_CLAIM_S = 2
+PART_CLAIM_S = 0.01
 
 
 def problem_of(seconds, **fields):
@@ -22,18 +18,17 @@ def problem_of(seconds, **fields):
     return Problem([str(unit) for unit in range(len(seconds))], history, **fields)
 
 
-def claims_of(*takers):
-    return tuple(Claim((unit,), own[0], own) for unit, own in enumerate(takers))
+def claims_of(*allowed):
+    return tuple(Claim((unit,), own[0], own) for unit, own in enumerate(allowed))
 
 
 def fixture(units, seconds, held_by=None):
-    return SharedCost(np.array(units), seconds, np.full(DRAWS, seconds, dtype=np.float32), held_by)
+    return Cost(np.array(units), seconds, np.full(DRAWS, seconds, dtype=np.float32), held_by)
 
 
 def ends(problem, claims, starts, at_once=None):
-    simulation = Simulation(Batcher(problem), claims, len(starts), at_once)
-    times = fixed_times(problem, problem.forecast.typical)
-    return simulation.ends(times, np.array([starts], dtype=float))[0].round(2).tolist()
+    simulation = Simulation(problem, claims, len(starts), at_once)
+    return simulation.in_turns(simulation.typical_ends(np.array([starts], dtype=float)))[0].round(2).tolist()
 
 
 def test_a_free_shard_takes_the_next_claim():
@@ -45,7 +40,7 @@ def test_a_step_waits_for_a_shard_that_finds_nothing_left():
     assert ends(problem_of([100, 100]), claims_of(BOTH, BOTH), [0, 500]) == [204, 500]
 
 
-def test_a_claim_waits_for_its_takers():
+def test_a_claim_waits_for_a_shard_that_may_run_it():
     assert ends(problem_of([100, 100]), claims_of((1,), BOTH), [0, 500]) == [102, 602]
 
 
@@ -63,25 +58,25 @@ def test_whole_commands_of_one_claim_go_to_one_shard():
     ],
 )
 def test_start_up_is_paid_by_each_shard_that_finds_work_on_arrival(late_s, expected):
-    problem = problem_of([100, 100], groups=[0, 0], startup_s=[30])
+    problem = problem_of([100, 100], command_of=[0, 0], startup_s={0: 30})
     assert ends(problem, claims_of(BOTH, BOTH), [0, late_s]) == expected
 
 
 def test_a_fixture_is_paid_once_by_each_shard_that_needs_it():
-    problem = problem_of([100] * 4, groups=[0] * 4, startup_s=[0], shared=[fixture([0, 2, 3], 50)])
+    problem = problem_of([100] * 4, command_of=[0] * 4, fixtures=[fixture([0, 2, 3], 50)])
     # Shard 0 runs units 0 and 3, and shard 1 runs units 1 and 2.
     assert ends(problem, claims_of(*[BOTH] * 4), [0, 1]) == [252.02, 253.02]
 
 
-@pytest.mark.parametrize(("takers", "expected"), [((0,), [202.02, 0]), ((1,), [102.01, 142.01])])
-def test_a_cost_that_a_unit_holds_is_paid_only_by_other_shards(takers, expected):
-    problem = problem_of([100, 100], groups=[0, 0], startup_s=[0], shared=[fixture([1], 40, held_by=0)])
-    assert ends(problem, claims_of((0,), takers), [0, 0]) == expected
+@pytest.mark.parametrize(("allowed", "expected"), [((0,), [202.02, 0]), ((1,), [102.01, 142.01])])
+def test_a_cost_that_a_unit_holds_is_paid_only_by_other_shards(allowed, expected):
+    problem = problem_of([100, 100], command_of=[0, 0], fixtures=[fixture([1], 40, held_by=0)])
+    assert ends(problem, claims_of((0,), allowed), [0, 0]) == expected
 
 
 def test_a_shard_claims_on_while_a_long_test_holds_one_worker():
     # The first unit is one test of 400 s on one of four workers, so its share of the clock is 100 s.
-    problem = problem_of([100, 150, 60], groups=[0] * 3, startup_s=[0], overhang_s=[300, 0, 0], workers=[4])
+    problem = problem_of([100, 150, 60], command_of=[0] * 3, overhang_s=[300, 0, 0], workers={0: 4})
     assert ends(problem, claims_of(*[BOTH] * 3), [0, 0]) == [402.01, 152.01]
 
 
@@ -100,18 +95,21 @@ def walked(problem, claims, seconds, starts, slowness):
     while events:
         now, shard, place = heapq.heappop(events)
         found[shard] = now
-        free = [at for at in range(place, len(claims)) if at not in taken and shard in claims[at].takers]
+        free = [at for at in range(place, len(claims)) if at not in taken and shard in claims[at].allowed]
         if not free:
             continue
         (unit,) = claims[free[0]].units
-        group = problem.groups[unit]
-        if group >= 0 and (shard, "start-up", group) not in paid:
-            paid.add((shard, "start-up", group))
-            heapq.heappush(events, (now + (COMMAND_CLAIM_S + problem.startup_s[group]) * slowness[shard], shard, place))
+        command = problem.command_of[unit]
+        is_cut = command in problem.startup_s
+        if is_cut and (shard, "start-up", command) not in paid:
+            paid.add((shard, "start-up", command))
+            heapq.heappush(
+                events, (now + (COMMAND_CLAIM_S + problem.startup_s[command]) * slowness[shard], shard, place)
+            )
             continue
         taken.add(free[0])
-        busy_s = seconds[unit] + (COMMAND_CLAIM_S if group < 0 else PART_CLAIM_S)
-        for number, cost in enumerate(problem.shared):
+        busy_s = seconds[unit] + (PART_CLAIM_S if is_cut else COMMAND_CLAIM_S)
+        for number, cost in enumerate(problem.fixtures):
             if unit in cost.units and (shard, "fixture", number) not in paid:
                 paid.add((shard, "fixture", number))
                 busy_s += cost.typical_s
@@ -124,17 +122,17 @@ def test_all_builds_at_once_agree_with_each_shard_walking_alone(seed):
     chance = random.Random(seed)
     numbers = np.random.default_rng(seed)
     count = chance.randint(2, 5)
-    groups = [-1] * 3 + [0] * 6 + [-1] * 2 + [1] * 5
-    typical = numbers.uniform(30, 300, len(groups))
-    shared = [fixture([3, 5, 6], 45), fixture([11, 12, 13, 14, 15], 20)]
-    problem = problem_of(typical, groups=groups, startup_s=[15, 60], shared=shared)
-    claims = claims_of(*(tuple(sorted(chance.sample(range(count), chance.randint(1, count)))) for _ in groups))
-    seconds = typical[:, None] * numbers.lognormal(0, 0.4, (len(groups), 20))
+    commands = [0, 1, 2] + [3] * 6 + [4, 5] + [6] * 5
+    typical = numbers.uniform(30, 300, len(commands))
+    fixtures = [fixture([3, 5, 6], 45), fixture([11, 12, 13, 14, 15], 20)]
+    problem = problem_of(typical, command_of=commands, startup_s={3: 15, 6: 60}, fixtures=fixtures)
+    claims = claims_of(*(tuple(sorted(chance.sample(range(count), chance.randint(1, count)))) for _ in commands))
+    seconds = typical[:, None] * numbers.lognormal(0, 0.4, (len(commands), 20))
     starts = numbers.exponential(200, (20, count))
     slowness = numbers.uniform(0.8, 1.5, (20, count)).astype(np.float32)
 
-    times = Times(lambda units: seconds[units].sum(axis=0), [45, 20])
-    at_once = Simulation(Batcher(problem), claims, count).ends(times, starts, slowness)
+    simulation = Simulation(problem, claims, count)
+    at_once = simulation.ends(starts, lambda units: seconds[units].sum(axis=0), [45, 20], slowness)
 
     for build in range(20):
         expected = walked(problem, claims, seconds[:, build], starts[build], slowness[build].tolist())
@@ -143,10 +141,10 @@ def test_all_builds_at_once_agree_with_each_shard_walking_alone(seed):
 
 def test_dealing_short_claims_in_batches_barely_changes_a_wall():
     seconds = np.random.default_rng(1).uniform(0.1, 2, 1000)
-    problem = problem_of(seconds, groups=[0] * 1000, startup_s=[5])
+    problem = problem_of(seconds, command_of=[0] * 1000, startup_s={0: 5})
     claims = claims_of(*[BOTH] * 1000)
     expected = walked(problem, claims, seconds, [0, 90], [1, 1])
-    assert ends(problem, claims, [0, 90]) == pytest.approx(expected, rel=BATCH_SHARE)
+    assert ends(problem, claims, [0, 90]) == pytest.approx(expected, rel=0.005)
 
 
 def with_setups(problem, typical_s, slow_s, draws):

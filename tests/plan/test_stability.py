@@ -2,11 +2,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardplan.plan import Goal, Problem
-from shardplan.plan.forecast.model import forecast
-from shardplan.plan.forecast.observed import Observed
-from shardplan.plan.packing.count import Choice, choose
-from shardplan.plan.packing.problem import Rules
+from shardplan.plan.forecast import Observed, forecast
+from shardplan.plan.packing import Choice, Goal, Problem, Rules, choose
 
 BUDGET = Goal(1200)
 NO_RULES = Rules()

@@ -1,28 +1,36 @@
 """Turns a step's history into typical times and sampled builds."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
-from shardplan.plan.forecast import random_numbers
-from shardplan.plan.forecast.builds import LARGEST_SPIKE, sample_builds
-from shardplan.plan.forecast.levels import Levels, latest_samples, levels
-from shardplan.plan.forecast.new_units import like_longer_neighbours
-from shardplan.plan.forecast.observed import Draws, Flags, Floats, Indexes, Observed
-from shardplan.plan.forecast.setup import forecast_setup
+from shardplan.plan.forecast.draws import DRAWS, Draws, Floats, Indexes
+from shardplan.plan.forecast.setup import QueuePool, forecast_setup
+from shardplan.plan.forecast.units import UnitModel
 
 SAMPLED_UNITS = 1024
 """Only this many of the longest units get draws of their own, which holds the draws to 4 MB. The rest move as one."""
 MADE_AGAIN_FROM_UNITS = 200
 """From this many units on, only the latest forecasts keep their draws. The others make them again when asked."""
-CELLS_AT_A_TIME = 500_000
-"""The history is read in slices of this many samples, 4 MB each. Larger slices need more memory, and fewer passes."""
-NEW_UNIT_AT_MOST_S = 300.0
-"""A new unit gets the step's median time up to this, so that one beside an hour-long unit is not charged an hour."""
-NEW_UNIT_SPREAD = 0.4
-"""The mean error of that guess, as a logarithm: a factor of about 1.5. More leaves more slack beside new units."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One step's history."""
+
+    seconds: Floats
+    """One row for each build, oldest first, and one column for each unit. NaN where a build did not run a unit."""
+    setup: Sequence[float] = ()
+    """This step's own set-up samples, one for each job, oldest first."""
+    at_least: Mapping[int, float] = field(default_factory=dict)
+    """For each unit that timed out recently, how long it had run."""
+    queue: QueuePool | None = None
+    agents: Sequence[tuple[float, float]] = ()
+    """Where agents differ, each factor on these times that a shard may meet, with its chance."""
+    gone_s: Sequence[float] = ()
+    """The times of the units that the latest build ran and that the step no longer has."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,10 @@ class Forecast:
     def sample(self, units: Indexes) -> Draws:
         """Each unit's time in every sampled build."""
         rows = self.row[units]
-        draws = self.draws[rows]
-        if self._has_short_units():
-            is_short = rows < 0
-            draws[is_short] = self.typical[units[is_short], None] * self.short_unit_factor
+        if not self._has_short_units():
+            return self.draws[rows]
+        draws: Draws = self.typical[units, None].astype(np.float32) * self.short_unit_factor
+        draws[rows >= 0] = self.draws[rows[rows >= 0]]
         return draws
 
     def total(self, units: Indexes) -> Draws:
@@ -78,13 +86,39 @@ class Forecast:
         seconds[has_row] = seconds_by_row[self.row[has_row]]
         return seconds
 
+    def with_unit_halved(self, unit: int) -> "Forecast":
+        typical = self.typical.copy()
+        typical[unit] /= 2
+        draws = self.draws.copy()
+        if self.row[unit] >= 0:
+            draws[self.row[unit]] /= 2
+        return replace(self, typical=typical, sampler=draws.view)
+
+    def with_setup_halved(self) -> "Forecast":
+        typical_s, slow_s = self.typical_setup_s / 2, self.slow_setup_s / 2
+        return replace(self, typical_setup_s=typical_s, slow_setup_s=slow_s, setup_draws=self.setup_draws / 2)
+
     def _has_short_units(self) -> bool:
         return len(self.draws) < len(self.row)
 
 
+def table(samples: Iterable[Mapping[int, float]], build_count: int, unit_count: int) -> Floats:
+    """Each unit's samples, which are by build, in the form that `Observed` takes."""
+    seconds = np.full((build_count, unit_count), np.nan)
+    for unit, own in enumerate(samples):
+        for build, value in own.items():
+            seconds[build, unit] = value
+    return seconds
+
+
+def without_empty_builds(seconds: Floats) -> Floats:
+    timed: Floats = seconds[~np.isnan(seconds).all(axis=1)]
+    return timed
+
+
 def forecast(observed: Observed) -> Forecast:
     """Raises ValueError if no unit has a sample."""
-    history = _UnitHistory(np.asarray(observed.seconds, dtype=np.float64), observed.gone_s)
+    history = UnitModel(np.asarray(observed.seconds, dtype=np.float64), observed.gone_s)
     typical = history.typical_times()
 
     # A unit that timed out takes at least as long as it had run.
@@ -106,7 +140,7 @@ def forecast(observed: Observed) -> Forecast:
     row = np.full(len(typical), -1)
     row[sampled] = np.arange(len(sampled))
 
-    setup = forecast_setup(observed, work_s=float(typical.sum()))
+    setup = forecast_setup(observed.setup, observed.queue, work_s=float(typical.sum()))
     return Forecast(
         typical=typical,
         typical_setup_s=setup.typical_s,
@@ -119,68 +153,23 @@ def forecast(observed: Observed) -> Forecast:
     )
 
 
+def certain(seconds: Floats, setups: Floats) -> Forecast:
+    """A build whose units' times are known. Each of its shards may still have met any of the set-ups."""
+    no_draws = np.empty((0, DRAWS), dtype=np.float32)
+    return Forecast(
+        typical=seconds,
+        typical_setup_s=float(setups.mean()),
+        slow_setup_s=float(setups.max()),
+        setup_draws=np.sort(setups),
+        sampler=no_draws.view,
+        row=np.full(len(seconds), -1),
+        short_unit_factor=np.ones(DRAWS, dtype=np.float32),
+    )
+
+
 @lru_cache(maxsize=8)
 def _recent_draws(sample: Callable[[], Draws]) -> Draws:
     return sample()
-
-
-class _UnitHistory:
-    """Converts between seconds and the logarithms that the model works on, since times vary in proportion."""
-
-    def __init__(self, seconds: Floats, gone_s: Sequence[float]) -> None:
-        self._gone_s = gone_s
-        self._seconds = seconds
-        self._is_known: Flags = np.asarray(~np.isnan(seconds).all(axis=0))
-        self._known = np.flatnonzero(self._is_known)
-        if not len(self._known):
-            raise ValueError("a forecast needs at least one sample")
-        # The offset keeps the logarithm of 0 s finite. At about 1% of a unit's time, it hardly changes the others.
-        shortest_s = np.fmin.reduce(seconds, axis=0)[self._known]
-        self._offset_s = 0.01 * float(shortest_s.mean()) + 0.001
-        self._levels = self._find_levels()
-
-    def typical_times(self) -> Floats:
-        known_s = np.exp(self._levels.level[self._known]) - self._offset_s
-        # Rounding removes the error of the logarithms, so that a constant time comes back exactly.
-        known_s = np.maximum(known_s, 0).round(9)
-        typical = np.empty(len(self._is_known))
-        typical[self._known] = known_s
-        if not self._is_known.all():
-            typical[~self._is_known] = min(float(np.median(known_s)), NEW_UNIT_AT_MOST_S)
-        return typical
-
-    def sample(self, units: Indexes, typical: Floats, raised_by: Floats) -> Draws:
-        """The units' times in every sampled build. `raised_by` is what time-outs added to the `typical` times."""
-        draws = np.empty((len(units), random_numbers.DRAWS), dtype=np.float32)
-        is_known = self._is_known[units]
-        known = units[is_known]
-        new = units[~is_known]
-        if len(known):
-            history = np.log(self._seconds[:, known] + self._offset_s)
-            logarithms = sample_builds(history, latest_samples(history), self._levels.of(known))
-            shift_s = raised_by[known, None] - self._offset_s
-            draws[is_known] = np.exp(logarithms) + shift_s.astype(np.float32)
-        if len(new):
-            # The known units have used the first rows of this stream.
-            error = NEW_UNIT_SPREAD * random_numbers.laplace("unit", len(units))[len(known) :]
-            guesses = typical[new, None] * np.exp(np.minimum(error, LARGEST_SPIKE))
-            luck = random_numbers.uniform("unit", len(units))[len(known) :]
-            draws[~is_known] = like_longer_neighbours(guesses, luck, typical[self._known], self._gone_s)
-        return draws
-
-    def _find_levels(self) -> Levels:
-        """The levels of all units, with NaN for a new one."""
-        build_count, unit_count = self._seconds.shape
-        level, wobble, settled = np.full((3, unit_count), np.nan)
-        units_at_a_time = max(1, CELLS_AT_A_TIME // build_count)
-        for start in range(0, len(self._known), units_at_a_time):
-            units = self._known[start : start + units_at_a_time]
-            latest_s = latest_samples(self._seconds[:, units])
-            found = levels(np.log(latest_s + self._offset_s))
-            level[units] = found.level
-            wobble[units] = found.wobble
-            settled[units] = found.settled
-        return Levels(level, wobble, settled)
 
 
 def _short_unit_factor(draws: Draws, typical: Floats) -> Draws:
@@ -188,6 +177,6 @@ def _short_unit_factor(draws: Draws, typical: Floats) -> Draws:
     shorter_half = np.argsort(typical, kind="stable")[: len(typical) // 2]
     typical_s = float(typical[shorter_half].sum())
     if not typical_s:
-        return np.ones(random_numbers.DRAWS, dtype=np.float32)
+        return np.ones(DRAWS, dtype=np.float32)
     factor: Draws = draws[shorter_half].sum(axis=0) / typical_s
     return factor

@@ -1,21 +1,24 @@
-"""Forecasts the set-up time of one job."""
+"""Forecasts the set-up time of one job, from its step's samples and those of its queue."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
-from shardplan.plan.forecast import random_numbers
-from shardplan.plan.forecast.observed import SETUPS_FOR_A_MEDIAN, Floats, Observed, QueuePool
-from shardplan.plan.forecast.random_numbers import DRAWS
+from shardplan.plan.forecast.draws import DRAWS, EVEN_PROBABILITIES, Floats, uniform
 
+RECENT_SETUPS = 100
+"""The set-up samples that count. More would show rarer delays, but be slower to forget an old image or queue."""
+SETUPS_FOR_A_MEDIAN = 3
+"""A step lends its delays to its queue from this many samples on. With fewer, its median hides a slow set-up."""
 SLOW_PERCENTILE = 95
 """A slow set-up is this percentile of the samples. Higher lets one freak set-up decide the shard count."""
 SAMPLES_FOR_A_PERCENTILE = 20
 """With fewer samples than this, the slowest 5% is less than one sample. A slow set-up is then the worst one seen."""
 SMOOTHING = 0.12
-"""A lone sample is blurred by about this share, and many by less. More allows for more times that were never seen."""
+"""A lone sample is blurred by about this fraction, and many by less. More allows for times that were never seen."""
 QUEUE_WEIGHT = 30
 """The queue's other steps count as at most this many samples. More helps a thin history, but drowns a step's own."""
 
@@ -24,47 +27,54 @@ COLD_START_S = 150.0
 """The median length of a cold start that the history has not shown."""
 COLD_START_SPREAD = 0.45
 """The standard deviation of its logarithm. Two in three cold starts take between about 95 and 235 s."""
-COLD_START_SHARE_OF_WORK = 0.1
-"""The median is at most this share of the step's tests: a step of seconds seldom pulls an image for minutes."""
+COLD_START_FRACTION_OF_WORK = 0.1
+"""The median is at most this fraction of the step's tests: a step of seconds seldom pulls an image for minutes."""
 COLD_START_RATE = 0.35
-"""The share of draws that are cold starts when there is no sample at all."""
+"""The fraction of draws that are cold starts when there is no sample at all."""
 COLD_START_QUARTERED_AT = 6
-"""This many samples cut that share to a quarter. The more there are, the likelier that they show any cold start."""
+"""This many samples cut that fraction to a quarter. The more there are, the likelier that they show any cold start."""
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     typical_s: float
     slow_s: float
-    draws: Floats
-    """Equally likely times, ascending."""
+    draws: Floats  # Equally likely times, ascending.
 
 
-def forecast_setup(observed: Observed, work_s: float) -> Setup:
-    """`work_s` is the typical time of all the step's tests."""
-    own = observed.recent_setup()
-    queue = observed.queue
-    samples = own
-    if queue is not None and not len(own):
-        samples = queue.setup
+class QueuePool(NamedTuple):
+    """The set-up times of all steps on one named queue. Both arrays are ascending."""
+
+    setup: Floats  # The recent samples of every step.
+    delay: Floats  # Each sample less its step's median. Steps install different things, but meet the same delays.
+
+
+def pool(setups_of_steps: Iterable[Sequence[float]]) -> QueuePool:
+    recent = [_recent(setups) for setups in setups_of_steps]
+    delays = [samples - np.median(samples) for samples in recent if len(samples) >= SETUPS_FOR_A_MEDIAN]
+    return QueuePool(np.sort(np.concatenate([[], *recent])), np.sort(np.concatenate([[], *delays])))
+
+
+def forecast_setup(setups: Sequence[float], queue: QueuePool | None, work_s: float) -> Setup:
+    """`setups` are the step's own, oldest first. `work_s` is the typical time of all its tests."""
+    own = _recent(setups)
+    samples = own if len(own) or queue is None else queue.setup
     if not len(samples):
-        return Setup(typical_s=0.0, slow_s=0.0, draws=_allow_for_the_unseen(np.zeros(DRAWS), 0, work_s))
+        return Setup(0.0, 0.0, _allow_for_the_unseen(np.zeros(DRAWS), 0, work_s))
 
     typical_s = _percentile(samples, 50)
+    slow_s = _percentile(samples, SLOW_PERCENTILE if len(samples) >= SAMPLES_FOR_A_PERCENTILE else 100)
     if queue is not None and len(own):
         borrowed_samples = _samples_to_borrow(own, queue)
         draws = _draws_with_queue_delays(own, typical_s, queue, borrowed_samples)
     else:
         borrowed_samples = 0
         draws = _evenly_spaced(samples, DRAWS)
-    draws = _allow_for_the_unseen(draws, len(samples) + borrowed_samples, work_s)
-    return Setup(typical_s=typical_s, slow_s=_slow_setup_s(samples), draws=draws)
+    return Setup(typical_s, slow_s, _allow_for_the_unseen(draws, len(samples) + borrowed_samples, work_s))
 
 
-def _slow_setup_s(ascending: Floats) -> float:
-    if len(ascending) < SAMPLES_FOR_A_PERCENTILE:
-        return float(ascending[-1])
-    return _percentile(ascending, SLOW_PERCENTILE)
+def _recent(setups: Sequence[float]) -> Floats:
+    """The latest samples, ascending."""
+    return np.sort(np.array(setups[-RECENT_SETUPS:], dtype=np.float64))
 
 
 def _samples_to_borrow(own: Floats, queue: QueuePool) -> int:
@@ -85,13 +95,13 @@ def _draws_with_queue_delays(own: Floats, typical_s: float, queue: QueuePool, bo
 
 def _allow_for_the_unseen(draws: Floats, samples: int, work_s: float) -> Floats:
     """Adds what few samples cannot show: the times between them, and a cold start that none of them met."""
-    blur_quantiles, cold_quantiles = random_numbers.uniform("set-up", 2).astype(np.float64)
+    blur_quantiles, cold_quantiles = uniform("set-up", 2).astype(np.float64)
     blur = SMOOTHING / np.sqrt(max(samples, 1))
     draws = draws * np.exp(blur * _normal(blur_quantiles))
 
     cold_rate = COLD_START_RATE / (1 + samples / COLD_START_QUARTERED_AT) ** 2
     is_cold = cold_quantiles < cold_rate
-    median_cold_s = min(COLD_START_S, COLD_START_SHARE_OF_WORK * work_s)
+    median_cold_s = min(COLD_START_S, COLD_START_FRACTION_OF_WORK * work_s)
     cold_s = median_cold_s * np.exp(COLD_START_SPREAD * _normal(cold_quantiles[is_cold] / cold_rate))
     # The two are not added, since a set-up that always takes minutes is already cold.
     draws[is_cold] = np.maximum(draws[is_cold], cold_s)
@@ -122,4 +132,4 @@ def _normal(probability: Floats) -> Floats:
 @cache
 def _normal_quantiles() -> Floats:
     normal = NormalDist()
-    return np.array([normal.inv_cdf(probability) for probability in random_numbers.EVEN_PROBABILITIES.tolist()])
+    return np.array([normal.inv_cdf(probability) for probability in EVEN_PROBABILITIES.tolist()])

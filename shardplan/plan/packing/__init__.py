@@ -1,13 +1,48 @@
-"""Assigns units to shards and chooses the shard count. It does no I/O.
+"""Assigns units to shards and chooses their number. It works on plain numbers, and does no I/O.
 
-Start at `count.choose`. The modules build on each other in this order:
-
-- `problem` holds the input, and `scoring` works out the figures of an assignment.
-- `blocks` and `apart` apply the user's rules. A block is one unit, or several that must share a shard.
-- `prepared` sizes the blocks. `draft`, `changes` and `improve` move them between shards.
-- `by_count` packs a given number of shards. `fewest` finds the number, and `binds` says why none passes.
-- `stability` decides whether the present assignment stays, and `repair` changes it by few moves.
-- `sharing` adds the claims and their figures, where shards share work.
-
-An array named `shard_of` gives the shard of each block.
+Start at `choose`. Shared work adds only two things: `claims` orders the units, and `simulation` scores that order.
+An array named `shard_of` gives the shard of each block, which is one unit or several that a rule keeps together.
 """
+
+from shardplan.plan.packing.choosing import choose, evaluate, evaluate_with_waits, with_owners
+from shardplan.plan.packing.packer import Packer
+from shardplan.plan.packing.partitioning import Partition, assign, longest_first, partition
+from shardplan.plan.packing.problem import (
+    NO_SHARD,
+    Assignment,
+    Binds,
+    Choice,
+    Claim,
+    Cost,
+    Goal,
+    Problem,
+    Rules,
+    Sharing,
+)
+from shardplan.plan.packing.scoring import Scorer, last_end_s
+from shardplan.plan.packing.simulation import Simulation
+
+__all__ = [
+    "NO_SHARD",
+    "Assignment",
+    "Binds",
+    "Choice",
+    "Claim",
+    "Cost",
+    "Goal",
+    "Packer",
+    "Partition",
+    "Problem",
+    "Rules",
+    "Scorer",
+    "Sharing",
+    "Simulation",
+    "assign",
+    "choose",
+    "evaluate",
+    "evaluate_with_waits",
+    "last_end_s",
+    "longest_first",
+    "partition",
+    "with_owners",
+]

@@ -1,78 +1,104 @@
-"""What is to be packed, and what the result must meet. All times are in seconds."""
+"""What is to be packed, what the result must meet, and the result. Units are given by their indexes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from shardplan.plan.forecast.model import Forecast
-from shardplan.plan.forecast.observed import Draws, Indexes
-from shardplan.plan.packing.assignment import Claim
+import numpy as np
 
+from shardplan.plan.forecast import Draws, Forecast, Indexes
 
-@dataclass(frozen=True)
-class Rules:
-    """The user's rules on which units may share a shard. Units are given by their indexes."""
+NO_SHARD = -1
 
-    together: Sequence[Sequence[int]] = ()
-    """The units of each entry share a shard."""
-    apart: Sequence[Sequence[int]] = ()
-    """No two units of an entry share a shard."""
-    alone: Sequence[int] = ()
-    """Each of these units has a shard to itself."""
+Binds = Literal["unit", "set-up", "max-shards", "rules", "variance"]
 
 
-@dataclass(frozen=True, eq=False)
-class SharedCost:
-    """A fixture or a warm-up, which a shard pays once if it holds any of the units."""
+class Rules(NamedTuple):
+    """The user's rules on where units may go."""
+
+    together: Sequence[Sequence[int]] = ()  # The units of each entry go to one shard.
+    apart: Sequence[Sequence[int]] = ()  # No two units of an entry do.
+    alone: Sequence[int] = ()  # Each of these has a shard to itself.
+
+
+class Cost(NamedTuple):
+    """What a shard pays once if it runs any of the units: a fixture, warm-up, or the start-up of their command."""
 
     units: Indexes
     typical_s: float
-    draws: Draws
-    """Its time in every sampled build."""
-    held_by: int | None = None
-    """A unit whose own time holds the cost, so that its shard does not pay again."""
+    draws: Draws | float  # Its time in every sampled build.
+    held_by: int | None = None  # A unit whose own time holds the cost, so that its shard does not pay again.
+
+
+class Claim(NamedTuple):
+    """What a shard takes at once, where shards share work: one unit, or several that a rule keeps together."""
+
+    units: tuple[int, ...]  # Ascending.
+    owner: int  # The shard that runs them unless another has claimed them.
+    allowed: tuple[int, ...]  # The shards that may run them, ascending. The owner is one.
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """What limits the claims, where shards share work. Commands are numbered in the order that their author wrote."""
+    """What limits the claims."""
 
-    command_of: Sequence[int]
-    """For each unit, its command."""
-    stretch_of: Sequence[int]
-    """For each command, its stretch: a run of test commands with no set-up command between them."""
-    owners_only: frozenset[int] = frozenset()
-    """The commands that a shard may run only if it owns some of them."""
-    static: frozenset[int] = frozenset()
-    """The commands whose units stay with their owners."""
-    file_of: Sequence[str] = ()
-    """For each unit, the file that it is in, or "" for a whole command."""
-    today: Sequence[Claim] = ()
-    """The claims as the step is written, if it shares work today. New units are in none."""
+    section_of: Sequence[int]  # For each command, its run of tests with no set-up command between them.
+    owners_only: frozenset[int] = frozenset()  # The commands that a shard may run only if it owns some of them.
+    static: frozenset[int] = frozenset()  # The commands whose units stay with their owners.
+    file_of: Sequence[str] = ()  # For each unit, its file, or "" for a whole command.
+    today: tuple[Claim, ...] = ()  # The claims as the step is written. New units are in none.
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The units of one step, and all that is known about them."""
+    """The units of one step, and all that is known about them. Commands are numbered in their author's order."""
 
     names: Sequence[str]
-    forecast: Forecast | None
-    """None without history. Units then count as equal, and the goal must force the shard count."""
-    groups: Sequence[int] = ()
-    """For each unit, an index into `startup_s`, or -1. The units of a group are parts of one command."""
-    startup_s: Sequence[float] = ()
-    """For each group, the start-up that a shard pays once if it holds any of the group's units."""
-    rules: Rules = Rules()
-    present: Sequence[int] = ()
-    """For each unit, its shard today, or -1 if it is new. Leave it empty to plan from scratch."""
+    forecast: Forecast | None  # Without one, units count as equal, and the goal must force the count.
+    command_of: Sequence[int] = ()  # Leave it empty if each unit is a command of its own.
+    startup_s: Mapping[int, float] = field(default_factory=dict)  # For each command whose units' times leave it out.
+    fixtures: Sequence[Cost] = ()
+    rules: Rules = field(default_factory=Rules)
+    present: Sequence[int] = ()  # Each unit's shard today, or NO_SHARD. Leave it empty to plan from scratch.
     present_count: int = 0
-    """The number of shards today."""
-    shared: Sequence[SharedCost] = ()
-    overhang_s: Sequence[float] = ()
-    """Where tests run side by side, how far each unit outlasts its time when no work of its group comes after it."""
-    workers: Sequence[int] = ()
-    """For each group, how many of its tests run at once. It is needed only with `overhang_s`."""
-    sharing: Sharing | None = None
-    """None where each shard runs only its own units."""
+    sharing: Sharing | None = None  # None where each shard runs only its own units.
+
+    # These two are set where a command's tests run side by side.
+    overhang_s: Sequence[float] = ()  # How far each unit outlasts its time when no work of its command comes after it.
+    workers: Mapping[int, int] = field(default_factory=dict)  # How many of each command's tests run at once.
+
+    @cached_property
+    def commands(self) -> Indexes:
+        """Each unit's command."""
+        return np.array(self.command_of or range(len(self.names)), dtype=np.intp)
+
+    @cached_property
+    def is_cut(self) -> list[bool]:
+        """For each unit, whether its command has others."""
+        is_cut: list[bool] = (np.bincount(self.commands)[self.commands] > 1).tolist()
+        return is_cut
+
+    @cached_property
+    def costs(self) -> list[Cost]:
+        """The fixtures, and then each command's start-up."""
+        if self.forecast is None:
+            return []
+        costs = list(self.fixtures)
+        for command, seconds in self.startup_s.items():
+            costs.append(Cost(np.flatnonzero(self.commands == command), seconds, seconds))
+        return costs
+
+    @cached_property
+    def fixtures_of(self) -> dict[int, list[int]]:
+        """The numbers of the fixtures that a unit needs or holds. A unit with none is left out."""
+        found = defaultdict(list)
+        for number, fixture in enumerate(self.fixtures):
+            holders = [] if fixture.held_by is None else [fixture.held_by]
+            for unit in {*fixture.units.tolist(), *holders}:
+                found[unit].append(number)
+        return dict(found)
 
 
 @dataclass(frozen=True)
@@ -80,14 +106,61 @@ class Goal:
     """The budget, and the two gates that an assignment must pass to meet it."""
 
     budget_s: float | None
-    confidence: float = 0.9
-    """The chance gate: the least chance that every shard meets the budget."""
-    margin: float = 0.05
-    """The slow set-up gate: the share of the budget that typical tests and a slow set-up must leave unused."""
+    confidence: float = 0.9  # The chance gate: the least chance that every shard meets the budget.
+    margin: float = 0.05  # The slow set-up gate: the fraction of the budget that tests and a slow set-up must spare.
     max_shards: int = 16
-    shards: int | None = None
-    """Forces the count, whatever the gates and `max_shards` say."""
-    count_setup: bool = True
-    """False if the budget leaves out set-up."""
-    at_once: int | None = None
-    """The most shards that may run at the same time."""
+    shards: int | None = None  # Forces the count, whatever the gates and `max_shards` say.
+    count_setup: bool = True  # False if the budget leaves out set-up.
+    at_once: int | None = None  # The most shards that may run at the same time.
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Which units each shard runs, and how long that is expected to take. Without history, every time is None."""
+
+    shards: list[list[int]]  # Each one's units, ascending. Where shards share work, these are the planned owners.
+    test_s: list[float] | None = None  # Each shard's typical time for those, with start-up and fixtures.
+    job_seconds: float | None = None  # The typical set-up and test time, summed over the shards.
+    chance: float | None = None  # That every shard meets the budget.
+    tail_wall_s: float | None = None  # The heaviest shard's typical tests, and a slow set-up if the budget counts that.
+    median_wall_s: float | None = None  # Over the sampled builds. It counts set-up, and only ranks plans.
+    rare_wall_s: float | None = None  # The 99th percentile of that wall.
+    wait_s: float | None = None  # The longest wait for an agent, where `chance` and `tail_wall_s` count waiting.
+    failed: tuple[str, ...] = ()  # The gates that it fails: "chance", "slow set-up", both or neither.
+
+    # These are set where shards share work.
+    claims: tuple[Claim, ...] = ()  # Every unit, in the order of claiming.
+    shared_test_s: list[float] | None = None  # Each shard's test time on a typical build.
+    without_store: "Assignment | None" = None  # The figures if each shard runs only its planned units.
+
+    @property
+    def order(self) -> list[int]:
+        """The units in the order of claiming. It is empty unless the shards share work."""
+        return [unit for claim in self.claims for unit in claim.units]
+
+    @property
+    def expected_test_s(self) -> list[float] | None:
+        """The test time that each shard's job is expected to have, whether or not they share work."""
+        return self.shared_test_s or self.test_s
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The fewest shards that pass. If no count passes, the fewest that do about as well as any."""
+
+    assignment: Assignment
+    sweep: list[Assignment]  # The counts compared, up to one past the chosen. Some are left out above 16.
+    binds: Binds | None = None  # Why it does not fit. A forced count that is too small gives "max-shards".
+    moved: Sequence[int] = ()  # The units that leave their present shard. A new unit has none to leave.
+    kept: bool = False  # The present assignment stands exactly as it is.
+    with_guards: Assignment | None = None  # Where shards share work, what guards would need for the same goal.
+
+    @classmethod
+    def given(cls, assignment: Assignment) -> "Choice":
+        """For an assignment that was not chosen among others."""
+        return cls(assignment, [assignment])
+
+    @property
+    def fits(self) -> bool:
+        """It is also True without a budget or a forecast."""
+        return not self.assignment.failed

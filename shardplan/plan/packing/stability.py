@@ -1,110 +1,245 @@
-"""Decides whether a step that is already sharded keeps its present assignment.
+"""Plans a step that is already sharded: of the plans that are good enough, it takes the one that changes least.
 
-`_can_keep` depends only on the history and the assignment, and it is true of whatever `replan` returns.
+`_is_good_enough` depends only on the history and the assignment, and it is true of whatever `replan` returns.
 So planning a second time changes nothing.
 """
 
-from shardplan.plan.packing.assignment import Assignment
-from shardplan.plan.packing.by_count import BestByCount
-from shardplan.plan.packing.present import draft_from_present, present_shards
-from shardplan.plan.packing.repair import Aim, heaviest_load, repair
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from shardplan.plan.forecast import Indexes
+from shardplan.plan.packing.blocks import Blocks
+from shardplan.plan.packing.packer import Packer
+from shardplan.plan.packing.problem import NO_SHARD, Assignment
+from shardplan.plan.packing.search import Draft, even_out, raise_chance
 
 # Without these margins, a step near a gate would gain and lose a shard from one build to the next.
 # Stricter ones change the count less often, and keep more spare shards.
-CLEAR_RISK_SHARE = 0.5
-"""To pass clearly, fewer shards may use at most this share of the risk that the confidence allows."""
-CLEAR_ROOM_SHARE = 0.02
-"""They must also leave this share of the slow set-up gate's limit unused."""
+CLEAR_RISK_FRACTION = 0.5
+"""To pass clearly, fewer shards may use at most this fraction of the risk that the confidence allows."""
+CLEAR_ROOM_FRACTION = 0.02
+"""They must also leave this fraction of the slow set-up gate's limit unused."""
 SPARE_SHARD_DIVISOR = 8
 """One spare shard in this many may stay, and always one. With more, the count falls however narrowly it passes."""
 
-# Where no gate decides, the present assignment stays while it is nearly as good as the best.
+# Where no gate decides, or shards share work, the present assignment stays while it is nearly as good as the best.
 # Looser limits move fewer units, and put up with slower builds.
 KEPT_IMBALANCE = 1.1
 """The heaviest shard may be this many times as heavy as in the best assignment."""
 KEPT_IMBALANCE_WITHOUT_HISTORY = 1.5
 """The same in numbers of units. It is looser, because whoever wrote an uneven plan may know the times."""
+KEPT_OWNER_IMBALANCE = 1.25
+"""The heaviest owner may be this many times as heavy as the best. It is loose, as owners count only with no store."""
 KEPT_CHANCE_LOSS = 0.05
 """The chance may be this much under that of the best assignment."""
 
 # A repair aims well inside those limits, so that the next build does not call for another.
 REPAIRED_IMBALANCE = 1.03
 REPAIRED_CHANCE_LOSS = KEPT_CHANCE_LOSS / 2
+MOST_MOVES_RECHECKED = 40
+"""Trying to undo a move scores the whole assignment again, so a repair with more moves than this keeps them all."""
 
 
-def replan(by_count: BestByCount, best_count: int) -> Assignment:
-    """Keeps the present assignment, or repairs it. `best_count` is the count that planning from scratch would give."""
-    prepared = by_count.prepared
-    present = present_shards(prepared)
-    present_count = prepared.problem.present_count
+class _Aim(NamedTuple):
+    """How good an assignment must be."""
 
-    draft = None
-    if prepared.fewest_shards <= present_count <= prepared.most_shards:
-        draft = draft_from_present(prepared, present, present_count)
+    heaviest_s: float
+    chance: float
 
-    count = best_count
-    if draft is not None:
-        assignment = draft.assignment()
-        if _can_keep(by_count, assignment, best_count):
-            return assignment
-        if _can_keep_spare_shards(by_count, present_count, best_count):
-            count = present_count
-    return repair(by_count, present, count, _repair_aim(by_count, count))
+    def is_met_by(self, assignment: Assignment) -> bool:
+        return _heaviest_s(assignment) <= self.heaviest_s and (assignment.chance or 0) >= self.chance
 
 
-def _can_keep(by_count: BestByCount, assignment: Assignment, best_count: int) -> bool:
-    prepared = by_count.prepared
-    count = len(assignment.shards)
-    if passes_gates(assignment):
-        if count == best_count:
-            return True
-        if prepared.goal.shards:
-            return False
-        return not _fewer_clearly_pass(by_count, count, best_count)
+def replan(packer: Packer, best_count: int) -> Assignment:
+    """`best_count` is the count that planning from scratch would give."""
+    counts = [packer.problem.present_count, best_count] if _may_keep_its_count(packer, best_count) else [best_count]
+    for count in counts:
+        for owners in _owners(packer, count, best_count):
+            for candidate in packer.claims.least_change_first(owners) if packer.claims else [owners]:
+                if _is_good_enough(packer, candidate, best_count):
+                    return candidate
+    return packer.best(best_count)
 
-    best = by_count.assignment(best_count)
-    if count != best_count or passes_gates(best):
+
+def _may_keep_its_count(packer: Packer, best_count: int) -> bool:
+    """Whether today's count may stay in place of the best, if a plan at that count passes."""
+    count = packer.problem.present_count
+    sharing = packer.problem.sharing
+    if packer.goal.shards or count == best_count or not packer.fewest_shards <= count <= packer.most_shards:
         return False
-    imbalance = KEPT_IMBALANCE if prepared.scorer else KEPT_IMBALANCE_WITHOUT_HISTORY
-    nearly_the_best = Aim(heaviest_s=heaviest_load(best) * imbalance, chance=(best.chance or 0) - KEPT_CHANCE_LOSS)
-    return nearly_the_best.is_met_by(assignment)
-
-
-def _can_keep_spare_shards(by_count: BestByCount, count: int, best_count: int) -> bool:
-    """Whether a count above the best may stay, although its units must move."""
-    if count <= best_count or by_count.prepared.goal.shards:
-        return False
-    return by_count.passes(count) and not _fewer_clearly_pass(by_count, count, best_count)
-
-
-def _fewer_clearly_pass(by_count: BestByCount, count: int, best_count: int) -> bool:
-    scorer = by_count.prepared.scorer
-    assert scorer
-    if count <= best_count or not by_count.passes(best_count):
-        return False
-    spare_shards = count - best_count
-    if spare_shards > max(1, count // SPARE_SHARD_DIVISOR):
+    if sharing and not sharing.today:
+        return False  # A step that starts to share is rewritten anyway, so it takes the best count at once.
+    if count < best_count or not packer.passes(best_count):
         return True
-    allowed_risk = 1 - scorer.goal.confidence
-    clear_pass = Aim(
-        heaviest_s=scorer.room_s - CLEAR_ROOM_SHARE * scorer.tail_limit_s,
-        chance=1 - CLEAR_RISK_SHARE * allowed_risk,
-    )
-    return any(clear_pass.is_met_by(by_count.assignment(fewer)) for fewer in (best_count, count - 1))
+    if count - best_count > max(1, count // SPARE_SHARD_DIVISOR):
+        return False
+    return not any(_passes_clearly(packer, fewer) for fewer in (best_count, count - 1))
 
 
-def _repair_aim(by_count: BestByCount, count: int) -> Aim:
-    """A repair must pass the gates if the best assignment does. Otherwise it must come close to the best."""
-    scorer = by_count.prepared.scorer
-    best = by_count.assignment(count)
-    if scorer and passes_gates(best):
-        return Aim(heaviest_s=scorer.room_s, chance=scorer.goal.confidence)
-    return Aim(
-        heaviest_s=heaviest_load(best) * REPAIRED_IMBALANCE,
-        chance=max(0, (best.chance or 0) - REPAIRED_CHANCE_LOSS),
-    )
+def _passes_clearly(packer: Packer, count: int) -> bool:
+    assert packer.scorer
+    best = packer.best(count)
+    has_room = (best.tail_wall_s or 0) <= packer.scorer.tail_limit_s * (1 - CLEAR_ROOM_FRACTION)
+    return has_room and (best.chance or 0) >= 1 - CLEAR_RISK_FRACTION * (1 - packer.goal.confidence)
 
 
-def passes_gates(assignment: Assignment) -> bool:
+def _is_good_enough(packer: Packer, assignment: Assignment, best_count: int) -> bool:
+    """It must pass the gates unless no count does. If it does not, or has claims, it must be near the best too."""
+    count = len(assignment.shards)
+    if _passes(assignment):
+        if not assignment.claims:
+            return True
+    elif count != best_count or _passes(packer.best(count)):
+        return False
+    best = packer.best(count)
+    imbalance = KEPT_IMBALANCE if packer.scorer else KEPT_IMBALANCE_WITHOUT_HISTORY
+    return _Aim(_heaviest_s(best) * imbalance, (best.chance or 0) - KEPT_CHANCE_LOSS).is_met_by(assignment)
+
+
+def _passes(assignment: Assignment) -> bool:
     """Without a budget or a history there are no gates to pass, and this is False."""
     return assignment.chance is not None and not assignment.failed
+
+
+def _heaviest_s(assignment: Assignment) -> float:
+    """Shards that share work have no fixed load, so their wall stands in. Without history, a unit is a second."""
+    if assignment.shared_test_s:
+        return assignment.tail_wall_s or 0
+    return max(assignment.test_s or map(len, assignment.shards))
+
+
+def _owners(packer: Packer, count: int, best_count: int) -> Iterator[Assignment]:
+    """Today's shards, and then better ones that few moves reach."""
+    present = _present_shards(packer.blocks)
+    if count == packer.problem.present_count and (draft := _from_present(packer.blocks, present, count)):
+        today = packer.scored(draft.units_by_shard())
+        imbalance = KEPT_OWNER_IMBALANCE if packer.scorer else KEPT_IMBALANCE_WITHOUT_HISTORY
+        if not packer.claims or _heaviest_s(today) <= _heaviest_s(packer.owners(count)) * imbalance:
+            yield today
+    if count == best_count or packer.passes(count):
+        yield _repaired(packer, present, count, _aim_of_a_repair(packer, count))
+
+
+def _aim_of_a_repair(packer: Packer, count: int) -> _Aim:
+    """It must pass the gates if the best does, and else come close. With claims, the owners do not set the chance."""
+    best = packer.owners(count)
+    if packer.claims:
+        return _Aim(_heaviest_s(best) * REPAIRED_IMBALANCE, 0)
+    if _passes(best):
+        return _Aim(packer.room_s, packer.goal.confidence)
+    return _Aim(_heaviest_s(best) * REPAIRED_IMBALANCE, max(0, (best.chance or 0) - REPAIRED_CHANCE_LOSS))
+
+
+def _repaired(packer: Packer, present: Indexes, count: int, aim: _Aim) -> Assignment:
+    """An assignment on `count` shards that meets the aim, with as few moves as the search can manage."""
+    blocks = packer.blocks
+    present_of_unit = np.array(packer.problem.present)
+
+    def units_moved(draft: Draft) -> int:
+        changed = draft.shard_of[blocks.of_unit] != present_of_unit
+        return int(np.count_nonzero(changed & (present_of_unit != NO_SHARD)))
+
+    def meets_the_aim(draft: Draft) -> bool:
+        return aim.is_met_by(packer.scored(draft.units_by_shard()))
+
+    # The best assignment always meets the aim, but may move many units.
+    candidates = [Draft(blocks, _renumbered_like_present(blocks, packer.shard_of(count), present, count), count)]
+
+    # Single changes find the fewest moves, but cannot make thousands. Later tries unload heavy shards in bulk first.
+    even_s = blocks.work_s / count
+    for unload_to_s in (np.inf, aim.heaviest_s, (aim.heaviest_s + even_s) / 2, even_s):
+        draft = _from_present(blocks, present, count, unload_to_s)
+        if draft is None:
+            continue
+        even_out(draft, aim.heaviest_s)
+        if packer.scorer and aim.chance:
+            raise_chance(draft, packer.scorer, max(aim.heaviest_s, draft.test_s.max()), aim.chance)
+        if meets_the_aim(draft):
+            candidates.append(draft)
+            if units_moved(draft) <= 1:
+                break
+
+    # Each moved block then returns to its present shard, if the aim is still met with it there.
+    draft = min(candidates, key=units_moved)
+    moved = np.flatnonzero((present != NO_SHARD) & (present < count) & (draft.shard_of != present))
+    for block in moved.tolist() if len(moved) <= MOST_MOVES_RECHECKED else []:
+        new_shard = int(draft.shard_of[block])
+        if draft.block_counts[new_shard] > 1 and draft.shards_open_to(block)[present[block]]:
+            draft.move(block, int(present[block]))
+            if not meets_the_aim(draft):
+                draft.move(block, new_shard)
+    return packer.scored(draft.units_by_shard())
+
+
+def _renumbered_like_present(blocks: Blocks, shard_of: Indexes, present: Indexes, count: int) -> Indexes:
+    """Gives each shard the number of the present shard that it has the most units in common with."""
+    can_stay = (present >= 0) & (present < count)
+    # Each pair of a new shard and a present one becomes one number, so that their units can be counted.
+    pairs, pair_of_block = np.unique(shard_of[can_stay] * count + present[can_stay], return_inverse=True)
+    common_units = np.bincount(pair_of_block, blocks.unit_counts[can_stay])
+    most_in_common_first = pairs[np.argsort(-common_units, kind="stable")]
+
+    number_of = np.full(count, NO_SHARD)
+    unused_numbers = set(range(count))
+    for pair in most_in_common_first.tolist():
+        shard, present_shard = divmod(pair, count)
+        if number_of[shard] == NO_SHARD and present_shard in unused_numbers:
+            number_of[shard] = present_shard
+            unused_numbers.remove(present_shard)
+    number_of[number_of == NO_SHARD] = sorted(unused_numbers)
+    return number_of[shard_of]
+
+
+def _present_shards(blocks: Blocks) -> Indexes:
+    """Each block's shard today, or NO_SHARD if it is new. A block that is split today belongs where most of it is."""
+    shard_of_unit = np.array(blocks.problem.present)
+    present: Indexes = shard_of_unit[blocks.first_unit]
+    for block, units in blocks.joined.items():
+        shards = shard_of_unit[units]
+        if (shards != NO_SHARD).any():
+            present[block] = np.bincount(shards[shards != NO_SHARD]).argmax()
+    return present
+
+
+def _from_present(blocks: Blocks, present: Indexes, count: int, unload_to_s: float = np.inf) -> Draft | None:
+    """Today's assignment under today's rules, with every block placed and no shard empty. None if there is no way."""
+    can_stay = (present < count) & ~blocks.is_alone
+    draft = Draft(blocks, np.where(can_stay, present, NO_SHARD), count, present)
+
+    # Where two blocks break an `apart` rule, the one with fewer units leaves.
+    for block in sorted(blocks.apart_from, key=lambda block: blocks.unit_counts[block]):
+        shard = draft.shard_of[block]
+        if shard != NO_SHARD and not draft.shards_open_to(block)[shard]:
+            draft.move(block, NO_SHARD)
+    _place_alone_blocks(draft, present)
+
+    # A shard that is heavier than `unload_to_s` gives up blocks, longest first, without going under that.
+    for shard in np.flatnonzero((draft.test_s > unload_to_s) & ~draft.closed).tolist():
+        own = draft.blocks_on(shard)
+        for block in own[np.argsort(-blocks.seconds[own], kind="stable")].tolist():
+            if 0 < blocks.seconds[block] <= draft.test_s[shard] - unload_to_s:
+                draft.move(block, NO_SHARD)
+    return draft if draft.complete() else None
+
+
+def _place_alone_blocks(draft: Draft, present: Indexes) -> None:
+    """Puts each on the shard that the fewest units must leave."""
+    blocks = draft.blocks
+    # Blocks that already have a shard to themselves come first, so that no other block takes it.
+    for block in blocks.alone:
+        if 0 <= present[block] < draft.count and draft.block_counts[present[block]] == 0:
+            draft.move(block, int(present[block]))
+
+    for block in blocks.alone:
+        if draft.shard_of[block] != NO_SHARD:
+            continue
+        placed = draft.shard_of != NO_SHARD
+        units_leaving = np.bincount(draft.shard_of[placed], blocks.unit_counts[placed], draft.count)
+        # On any shard but its present one, the block itself moves too.
+        units_moved = units_leaving + (np.arange(draft.count) != present[block])
+        shard = int(np.where(draft.closed, np.inf, units_moved).argmin())
+        for other in draft.blocks_on(shard).tolist():
+            draft.move(other, NO_SHARD)
+        draft.move(block, shard)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shardplan.history import StepHistory
 from shardplan.model import Job
-from shardplan.plan import Goal, one_lane, split_names
+from shardplan.plan import Goal, split_names
 from shardplan.runtime.plans import identity_of
 
 
@@ -33,5 +33,5 @@ def _history_of_this_step(jobs: Sequence[Job]) -> StepHistory:
     """Another step may run the same names at another speed. Its times serve only until this step has records."""
     step = os.environ.get("BUILDKITE_STEP_KEY")
     if step and any(job.step == step for job in jobs):
-        return one_lane(jobs, step)
-    return one_lane(jobs)
+        return StepHistory.of(jobs, step)
+    return StepHistory.of(jobs)

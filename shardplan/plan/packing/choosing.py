@@ -1,0 +1,159 @@
+"""Chooses the shard count and its assignment, or scores a given one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shardplan.plan.forecast import Indexes, uniform
+from shardplan.plan.packing.packer import Packer
+from shardplan.plan.packing.problem import NO_SHARD, Assignment, Binds, Choice, Claim, Goal, Problem, Rules
+from shardplan.plan.packing.scoring import ROUNDING, SLOW_SETUP_GATE, Scorer
+from shardplan.plan.packing.simulation import Waits, with_claims
+from shardplan.plan.packing.stability import replan
+
+DOMINANT_SETUP_FRACTION = 0.75
+"""A typical set-up of this fraction of the budget leaves so little time that more shards mostly buy more set-up."""
+SAME_CHANCE = 0.03
+"""Of counts that all fail, those within this of the best chance are as good. More saves shards and costs chance."""
+SAME_WALL = 0.01
+"""Walls within this fraction of the shortest are as good, likewise. More saves shards and costs time."""
+FULL_SWEEP_UP_TO = 16
+"""Up to this count, the default `max_shards`, the sweep shows every smaller one. Each costs a packing."""
+
+
+def choose(problem: Problem, goal: Goal) -> Choice:
+    """Raises InputError if the rules conflict with each other, or with the count."""
+    if goal.max_shards < 1 or (goal.shards is not None and goal.shards < 1):
+        raise ValueError("a step needs at least one shard")
+    packer = Packer(problem, goal)
+    packer.check_rules_fit()
+    best_count = _best_count(packer)
+
+    moved = []
+    kept = False
+    if problem.present and problem.present_count:
+        assignment = replan(packer, best_count)
+        changed = []
+        for shard, units in enumerate(assignment.shards):
+            changed += [unit for unit in units if problem.present[unit] != shard]
+        moved = sorted(unit for unit in changed if problem.present[unit] != NO_SHARD)
+        has_todays_claims = assignment.claims == (problem.sharing.today if problem.sharing else ())
+        kept = not changed and len(assignment.shards) == problem.present_count and has_todays_claims
+    else:
+        assignment = packer.best(best_count)
+
+    binds = _what_binds(packer, assignment) if assignment.failed else None
+    with_guards = packer.owners(_best_count(packer.with_guards())) if assignment.without_store else None
+    return Choice(assignment, _sweep(packer, assignment), binds, moved, kept, with_guards)
+
+
+def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Assignment:
+    """Works out the figures of a given assignment. It may have empty shards, and is not held to the rules."""
+    if problem.forecast is None:
+        return Assignment([sorted(units) for units in shards], claims=claims)
+    scorer = Scorer(problem, goal)
+    owners = scorer.assignment(_as_arrays(shards))
+    return with_claims(scorer, owners, claims) if claims else owners
+
+
+def with_owners(problem: Problem, goal: Goal, shards: list[list[int]]) -> Assignment:
+    """As `evaluate`, but where the shards share work it finds their claims, as near to today's as it can."""
+    owners = evaluate(problem, goal, shards)
+    claims = Packer(problem, goal).claims if problem.sharing else None
+    return next(claims.least_change_first(owners)) if claims else owners
+
+
+def evaluate_with_waits(
+    problem: Problem, goal: Goal, assignment: Assignment, usual: Sequence[float], own: Sequence[float]
+) -> Assignment:
+    """Each shard draws one of its queue's `usual` waits, and then waits its `own` seconds behind other jobs."""
+    forecast = problem.forecast
+    assert forecast
+    usual_waits = np.sort(np.array(usual or [0.0], dtype=np.float64))
+    typical_wait_s = float(np.median(usual_waits))
+
+    # A wait comes before the tests just as set-up does, so it is scored as a part of set-up.
+    draws = usual_waits[(uniform("wait", 1)[0] * len(usual_waits)).astype(np.intp)]
+    slow_s = typical_wait_s
+    if goal.count_setup:
+        draws += forecast.setup_draws
+        slow_s += forecast.slow_setup_s
+    waiting = replace(problem, forecast=replace(forecast, setup_draws=np.sort(draws), slow_setup_s=slow_s))
+    waited = Scorer(waiting, replace(goal, count_setup=True)).assignment(_as_arrays(assignment.shards), own)
+    waited = replace(waited, wait_s=typical_wait_s + max(own))
+    if assignment.claims:
+        waited = with_claims(Scorer(problem, goal), waited, assignment.claims, Waits(usual_waits, own))
+    # The rare wall sets the step's timeout, and a timeout does not count waiting.
+    return replace(waited, rare_wall_s=assignment.rare_wall_s)
+
+
+def _as_arrays(shards: list[list[int]]) -> list[Indexes]:
+    return [np.array(sorted(units), dtype=np.intp) for units in shards]
+
+
+def _best_count(packer: Packer) -> int:
+    if packer.goal.shards:
+        return packer.most_shards
+    if packer.scorer is None or packer.goal.budget_s is None:
+        raise ValueError("choosing a count needs a forecast and a budget")
+    if count := packer.fewest_passing():
+        return count
+    if _setup_dominates(packer.scorer):
+        # More shards would be of little use, so the count stays as near to today's as the limits allow.
+        return min(max(packer.fewest_shards, packer.problem.present_count), packer.most_shards)
+    return _fewest_helping(packer, packer.scorer)
+
+
+def _setup_dominates(scorer: Scorer) -> bool:
+    return scorer.goal.count_setup and scorer.forecast.typical_setup_s >= DOMINANT_SETUP_FRACTION * scorer.tail_limit_s
+
+
+def _fewest_helping(packer: Packer, scorer: Scorer) -> int:
+    """For a step that no count gets through the gates, the fewest shards that do about as well as any."""
+    blocks = packer.blocks
+    # With fewer shards than this, one shard's tests outlast both the budget and the longest block.
+    fewest_useful = int(blocks.work_s / max(packer.goal.budget_s or 0, blocks.longest_s, 1e-9)) - 1
+    first = max(packer.fewest_shards, min(fewest_useful, packer.most_shards - 2))
+    tried = {count: packer.best(count) for count in packer.counts_from(first)}
+
+    least_chance = max(best.chance or 0 for best in tried.values()) - SAME_CHANCE
+    walls = {count: best.tail_wall_s or 0 for count, best in tried.items() if (best.chance or 0) >= least_chance}
+    # While there is too much work for the shards allowed, every shard that shortens the wall at all is wanted.
+    too_few_shards = blocks.work_s > packer.most_shards * max(scorer.room_s, blocks.longest_s)
+    tolerance = ROUNDING if too_few_shards else SAME_WALL
+    good_wall_s = max(scorer.tail_limit_s, min(walls.values()) * (1 + tolerance))
+    return min(count for count, wall_s in walls.items() if wall_s <= good_wall_s)
+
+
+def _what_binds(packer: Packer, assignment: Assignment) -> Binds:
+    """Why `assignment`, the best that the goal allows, fails a gate."""
+    scorer = packer.scorer
+    assert scorer
+    has_rules = any(packer.problem.rules)
+    without_rules = Packer(replace(packer.problem, rules=Rules()), packer.goal) if has_rules else packer
+
+    longest_unit_s = without_rules.blocks.longest_s
+    if longest_unit_s > packer.room_s:
+        return "set-up" if scorer.slow_setup_s > longest_unit_s or _setup_dominates(scorer) else "unit"
+    # Every unit fits by itself, so a block that does not is one that a `together` rule made.
+    if has_rules and (packer.blocks.longest_s > packer.room_s or without_rules.fewest_passing()):
+        return "rules"
+    if _setup_dominates(scorer) and not packer.goal.shards:
+        return "set-up"
+    if SLOW_SETUP_GATE in assignment.failed:
+        return "max-shards"
+    most = packer.most_shards
+    higher = sorted(min(count, len(packer.blocks)) for count in (most + 1, most + 2, most * 3 // 2, most * 2))
+    return "max-shards" if any(count > most and packer.passes(count) for count in higher) else "variance"
+
+
+def _sweep(packer: Packer, chosen: Assignment) -> list[Assignment]:
+    chosen_count = len(chosen.shards)
+    counts = {packer.fewest_shards, chosen_count - 1, chosen_count, chosen_count + 1}
+    if chosen_count <= FULL_SWEEP_UP_TO:
+        counts.update(range(1, chosen_count))
+    else:
+        counts.update(2**power for power in range(chosen_count.bit_length()))
+    possible = [count for count in sorted(counts) if packer.fewest_shards <= count <= len(packer.blocks)]
+    return [chosen if count == chosen_count else packer.best(count) for count in possible]
