@@ -9,17 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from shardplan.commands import reader, route, selection
-from shardplan.commands.checkout import function_names as function_names, text_of as text_of
-from shardplan.commands.paths import (
-    is_a_class as is_a_class,
-    outermost_class as outermost_class,
-    respell as respell,
-    rivals as rivals,
-    same_path as same_path,
-)
+from shardplan.commands.checkout import text_of as text_of
 from shardplan.commands.plugins import _serves_one_job, is_listed as is_listed
 from shardplan.commands.reports import _is_uploaded
-from shardplan.commands.rootdir import is_file as is_file, respell_from_rootdir as respell_from_rootdir
 from shardplan.commands.scope import Scope
 from shardplan.commands.selection import without_foreign_flags as without_foreign_flags
 from shardplan.commands.shell import statements as statements
@@ -112,3 +104,7 @@ def passes_everything(plugin: Plugin) -> bool:
 
 def is_named_like_a_test_runner(plugin: Plugin) -> bool:
     return bool(re.search(r"(^|-)tests?$", plugin.short_name))
+
+
+def same_path(one: str, other: str) -> bool:
+    return one == other or one.endswith("/" + other) or other.endswith("/" + one)

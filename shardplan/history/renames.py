@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from shardplan.commands import checkout, function_names, selections
+from shardplan.commands import checkout, selections
 from shardplan.git import GitError, git
 from shardplan.history.paths import same_path
 from shardplan.history.times import CommandTimes
@@ -137,7 +137,7 @@ def _by_names(command: Command, new: set[str], lost: dict[str, Run]) -> dict[str
 
     new_names = defaultdict(list)
     for file in sorted(new):
-        functions = function_names(command.folder.locate(file))
+        functions = checkout.function_names(command.folder.locate(file))
         # A file that has moved keeps its own name, which settles it where no test's name says otherwise.
         candidates = [path for path in by_bare_name[posixpath.basename(file)] if _agree(recorded[path], functions)]
         if not candidates:
