@@ -48,6 +48,7 @@ def follow_up_work(step: Step, cut: Collection[Command]) -> FollowUpWork | None:
 
 
 def work_that_it_cannot_do(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    """What keeps the follow-up job from running, or from getting each shard's coverage."""
     work = follow_up_work(step, cut)
     if work is None:
         return

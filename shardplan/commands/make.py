@@ -1,4 +1,8 @@
-"""Reads as much of a Makefile as it takes to list the recipes of some targets."""
+"""Reads as much of a Makefile as it takes to list the recipes of some targets.
+
+It knows plain and pattern rules, variables, includes and `.ONESHELL`. It does not evaluate conditionals or functions.
+Whether a target is up to date is never asked, so every recipe that a goal needs is listed.
+"""
 
 import re
 import shlex
@@ -87,6 +91,7 @@ class _Makefile:
                 if open_conditionals:
                     self.conditional_targets.update(targets)
                 continue
+
             line = line.partition("#")[0].strip()
             if _CONDITIONAL.match(line):
                 open_conditionals += 1
@@ -102,6 +107,8 @@ class _Makefile:
                     self.conditional_targets.update(targets)
 
     def expanded(self, text: str, target: str = "", depth: int = 0) -> str:
+        """The text as the shell gets it, in the recipe of `target`."""
+
         def value_of(found: re.Match[str]) -> str:
             if found[0] == "$$":
                 return "$"
@@ -121,6 +128,7 @@ class _Makefile:
         return result
 
     def commands_of(self, goals: list[str]) -> list[str]:
+        """The lines of each recipe that the goals need, prerequisites first."""
         commands: list[str] = []
         seen: set[str] = set()
         # Each target is visited twice: to queue its prerequisites, and then for its own recipe.
@@ -155,6 +163,7 @@ class _Makefile:
                 continue
             if self.recipes[target] or len(self.visited) > _MOST_TARGETS:
                 raise CannotSee(f"needs the make target `{target}`, which several pattern rules could make")
+
             self.stems[target] = found[1]
             self.recipes[target] = self.recipes[pattern]
             self.prerequisites[target] += [name.replace("%", found[1]) for name in needed]
@@ -162,10 +171,12 @@ class _Makefile:
                 self.conditional_targets.add(target)
 
     def _assign(self, name: str, operator: str, value: str) -> None:
+        """A variable that is given two values may have either, since both sides of a conditional are read."""
         if operator == "!=":
             self.on_reading.append(self.expanded(value))
         elif operator.startswith(":") and "$(shell " in value:
             self.on_reading.append(f": {self.expanded(value)}")
+
         if operator == "+=":
             value = f"{self.variables.get(name, '')} {value}"
         elif operator == "?=" and name in self.environment:

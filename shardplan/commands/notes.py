@@ -52,11 +52,13 @@ class Notes:
         self.effects.unread_source = self.effects.unread_source or name
 
     def add_unknown_call(self, why: str, call: Call, scope: Scope) -> None:
+        """It may do anything, so it is taken to read all that it names."""
         self.add_doubt(why)
         self._may_rely_on_the_tests(call)
         self.add_inputs(call.words[1:], scope)
 
     def add_call(self, kind: Kind, call: Call, scope: Scope) -> None:
+        """Notes a call whose kind is known. One that writes is taken to write its last argument."""
         effects = self.effects
         program, *arguments = unwrapped(call.words) or [""]
         if kind == "test":

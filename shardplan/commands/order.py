@@ -31,6 +31,7 @@ def state_left_by_tests(step: Step) -> Iterator[Obstacle]:
         if shell.unwrap(test.text, "(") is None and (name := variable_set_for_another(step, test)):
             why = f"sets {name} for another command, and the other shards would not see it"
             yield about(test, f"{why}; let it fail by itself instead")
+
         is_last = test is step.commands[-1]
         stays_isolated = step.needs_index and test.guard and test.guard.subshell
         if test.changes_shell and not is_last and not stays_isolated:
@@ -43,6 +44,7 @@ def state_left_by_tests(step: Step) -> Iterator[Obstacle]:
 
 
 def statuses_read_later(step: Step) -> Iterator[Obstacle]:
+    """Where one of two neighbours is skipped, the status is some other command's."""
     for before, command in pairwise(step.commands):
         if "test" in (before.role, command.role) and (name := _status_read_by(command)):
             why = f"reads {name} from the command before it"
@@ -59,11 +61,13 @@ def tests_that_prepare(step: Step) -> Iterator[Obstacle]:
 
 
 def commands_after_the_tests(step: Step) -> Iterator[Obstacle]:
+    """A shard reaches them once its own tests have passed, while another's may fail."""
     trailing = after_the_last_test(step)
     for command in step.commands:
         if command.role == "after" and command not in trailing:
             why = "must wait for all the shards, but a test comes after it"
             yield about(command, f"{why}; move it to the end of the step")
+
     for command in trailing:
         if command.role == "setup" and command.effects.writes_files and not matches(command.text, step.settings.setup):
             why = "writes a file once the tests have passed, which one shard cannot know"
@@ -87,6 +91,10 @@ def waits_for_some_tests(step: Step) -> Iterator[Obstacle]:
 
 
 def tests_in_several_parts(step: Step) -> Iterator[Obstacle]:
+    """A guard keeps a test's parts together in a subshell under `-e`.
+
+    A later `wait` cannot see into a subshell, and `-e` has no effect in a command that ` && ` follows.
+    """
     for test in step.tests:
         if shell.ends_in_background(test.text) and len(shell.statements(test.text, ("\n", ";"))) > 1:
             yield about(test, "ends in a background job; list its parts apart")
@@ -104,6 +112,7 @@ def files_left_by_tests(step: Step) -> Iterator[Obstacle]:
             continue
         if command.role == "setup" and matches(command.text, step.settings.setup):
             continue
+
         if command.role == "after":
             if downloads:
                 continue
@@ -116,6 +125,7 @@ def files_left_by_tests(step: Step) -> Iterator[Obstacle]:
 
 
 def status_of_the_last_test(step: Step) -> Iterator[Obstacle]:
+    """Under `set +e`, a job's status is that of whichever test it ran last."""
     ends_with_two_tests = [command.role for command in step.commands[-2:]] == ["test", "test"]
     if ends_with_two_tests and (off := errexit_turned_off(step)):
         why = "leaves the job with the status of its last test, and sharing changes which test that is"
@@ -123,6 +133,7 @@ def status_of_the_last_test(step: Step) -> Iterator[Obstacle]:
 
 
 def tests_that_need_their_place(step: Step) -> Iterator[Obstacle]:
+    """Where shards share work, a test may overtake those above it, up to the last set-up command."""
     for tests in step.stretches:
         if len(tests) < 2:
             continue

@@ -80,6 +80,7 @@ def _obstacles(step: Step, count: int) -> Iterator[Obstacle]:
         if entry.validator or any(command.guard for command in entry.commands):
             why = "its guards or its check of the index are written for one count"
             yield Obstacle(entry.line, f"{why}; take `shards_itself` off to plan those too")
+
     yield from _counts_written_elsewhere(step)
     if count > 1:
         yield from index.pinned_in_env(step)
@@ -129,6 +130,7 @@ def _written_count(text: str, step: Step) -> str | None:
 
 
 def _comparison_of_the_count(text: str) -> str | None:
+    """A test such as `[ "$N" = 4 ]`, where N is the count or a copy of it."""
     text = _DEFAULT.sub(r"$\1", text)
     counts = {COUNT, *re.findall(rf"""(\w+)=["']?\$+\{{?{COUNT}""", text)}
     indexes = {INDEX, *re.findall(rf"""(\w+)=["']?\$+\{{?{THE_INDEX.pattern}""", text)}
@@ -144,6 +146,7 @@ def _runs_exec(step: Step) -> bool:
 
 
 def _texts_of(step: Step) -> list[_Text]:
+    """Its commands, their scripts, its variables, and the hooks that read the index."""
     texts = []
     for entry in step.entries:
         texts.append(_Text(entry.line, "its command", entry.text))

@@ -18,6 +18,7 @@ _SERVE_ONE_JOB = frozenset(
 
 
 def publishers(step: Step) -> Iterator[Obstacle]:
+    """Each shard would do again what a plugin does, unless it is known to serve its own job alone."""
     for plugin in step.plugins:
         if plugin.is_container and ("push" in plugin.options or is_listed(plugin, step.settings.after)):
             yield about_plugin(step, plugin, "both runs the tests and publishes; give the publishing a step of its own")
@@ -48,6 +49,7 @@ def lost_claim_variables(step: Step) -> Iterator[Obstacle]:
 
 
 def needing_a_report(step: Step) -> Iterator[Obstacle]:
+    """A shard that comes late to shared work runs no test, and so writes no report."""
     for plugin in step.plugins:
         if plugin.needs_tests and str(plugin.options.get("missing-error")) != "0":
             why = "fails a job with no report, and a late shard may find no test left"

@@ -18,6 +18,7 @@ _MOST_CHOICES = 100  # With more spellings of its braces than these, a glob is t
 
 
 def reports_of_one_name(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    """The runtime renames pytest's own reports, but not what the shell writes, nor for those that read them."""
     advice = f"put $${INDEX} in its name"
     for command in cut:
         for path in _written_by_the_shell(command):

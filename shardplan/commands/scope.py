@@ -1,4 +1,7 @@
-"""What one shell knows as its commands are read: where it is, and its plain variables and functions."""
+"""What one shell knows as its commands are read: where it is, and its plain variables and functions.
+
+A value that the text does not show keeps a `$` in it. Such a word names no file, and no known program.
+"""
 
 import os
 import re
@@ -149,6 +152,7 @@ class Scope:
         return next((str(path.absolute()) for path in paths if read_script(path)), None)
 
     def may_name_another_file(self, word: str) -> bool:
+        """Whether the word names some other script, if a conditional `cd` did not run."""
         elsewhere = replace(self, folder=self.other_folder).locate(word)
         return elsewhere is not None and elsewhere != self.locate(word) and bool(read_script(elsewhere))
 

@@ -162,6 +162,7 @@ def _read_arguments(words: tuple[str, ...], *, is_within_reach: bool) -> TestCal
                 ignored.append(normal_target(value))
             follows_unknown_option = name.startswith("--") and not value and name not in _OPTIONS_WITH_NO_VALUE
             continue
+
         # The word after an unknown option may be its value, so it must look like a test path to count as one.
         if not follows_unknown_option or _LIKE_A_TEST_PATH.search(word):
             targets.append(normal_target(word))

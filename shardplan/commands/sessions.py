@@ -48,6 +48,7 @@ _READ: WeakKeyDictionary[Command, "_Sessions"] = WeakKeyDictionary()
 
 
 def repeated_on_each_shard(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    """All of a cut command but its pytest sessions runs on each of its shards."""
     for command in cut:
         if command.changes_shell:
             # A trap or an `exec` there would take the place of the check that some session was split.
@@ -92,6 +93,7 @@ def why_whole(step: Step, command: Command) -> str | None:
         return f"`{command.text}` has {threshold[0]}, which is held against all its tests together"
     if step.settings.collect == "own" and any("session.items" in source.text for source in sessions.sources):
         return f"`{command.text}` has code that reads `session.items`, which `collect: own` would leave incomplete"
+
     for judge in sessions.judges:
         if not _is_vouched_for(step, judge):
             why = f"must stay whole, since {_name_of(judge)} {judge.why}"
@@ -123,6 +125,7 @@ def _name_of(judge: Judge) -> str:
 
 
 def _is_vouched_for(step: Step, judge: Judge) -> bool:
+    """A setting may name the hook, or its whole file."""
     name = _name_of(judge)
     settings = step.settings
     if matches(name, settings.harmless_hooks):
@@ -219,6 +222,7 @@ class _Sessions:
         return list(found.values())
 
     def _conftests_and_tests(self) -> Iterator[Path]:
+        """A test file counts only if its text hints that it looks at the session."""
         yield from self._files_named(["conftest.py"])
         for target in self._targets:
             names = files_under(target, self._folder.path, "conftest.py") if target.is_dir() else [""]
@@ -238,6 +242,7 @@ class _Sessions:
         return re.findall(r"[\w.]+", " ".join(names))
 
     def _plugins(self, names: list[str], named_by: Source | None = None) -> Iterator[Source]:
+        """The checkout's modules of these names, wherever the command's Python may look for them."""
         if not names:
             return
         settings = "\n".join([self._code, *self._set_up, self.options])

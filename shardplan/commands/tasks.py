@@ -72,6 +72,7 @@ def tox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
             commands += _tox_commands(_tox_setting(config, name, key), name, positional)
         if changedir := _tox_setting(config, name, "changedir") or _tox_setting(config, name, "change_dir"):
             folder = scope.folder_named(_substituted(changedir, ""))
+
     if not folder:
         raise CannotSee("runs tox in a folder that is not in the checkout")
     tasks.folder = folder
@@ -92,6 +93,7 @@ def _tox_environments(arguments: tuple[str, ...], config: ConfigParser, scope: S
             named.append(word)
         elif word.startswith("-e"):
             named.append(word.removeprefix("-e"))
+
     listed = ",".join(named) or scope.environment.get("TOXENV", "")
     if "$" in listed or "ALL" in listed:
         raise CannotSee("names tox's environments through a variable, or as ALL")
@@ -109,6 +111,7 @@ def _names_in(listed: str) -> list[str]:
 
 
 def _tox_setting(config: ConfigParser, environment: str, key: str) -> str:
+    """An environment's own section outranks `[testenv]`."""
     for section in config.sections():
         is_own = section.startswith("testenv:") and environment in _names_in(section.removeprefix("testenv:"))
         if is_own and config.has_option(section, key):
@@ -127,6 +130,7 @@ def _tox_commands(text: str, environment: str, positional: str) -> list[str]:
 
 
 def _holds(condition: str, environment: str) -> bool:
+    """Whether a condition such as `py39-!lint` holds for the environment."""
     factors = environment.split("-")
     for alternative in _names_in(condition):
         asked = alternative.split("-")

@@ -98,6 +98,7 @@ class _Walk:
         statements = [text]
         if "\n" in text:
             statements = [text[start:end] for start, end in shell.statements(text)]
+
         outer = scope.branches
         may_be_skipped = outer
         for statement in statements:
@@ -111,6 +112,7 @@ class _Walk:
         scope.branches = outer
 
     def _nested(self, text: str, scope: Scope) -> None:
+        """Reads code that another call starts. A fault in it is a doubt, since the command itself is still whole shell."""
         if self.depth >= _MAX_DEPTH:
             self.notes.add_doubt(f"runs scripts nested deeper than {_MAX_DEPTH} levels")
             return
@@ -144,6 +146,7 @@ class _Walk:
                 self._nested(inner, scope.subshell())
 
     def _calls(self, calls: Sequence[Call], scope: Scope) -> None:
+        """Calls that follow one another in `( )` are read in one subshell."""
         subshell = None
         for call in calls:
             self.calls_left -= 1
@@ -230,6 +233,7 @@ class _Walk:
         scope.functions[name] = function
 
     def _tool(self, name: str, arguments: tuple[str, ...], call: Call, scope: Scope) -> None:
+        """For a program that is given no code: a known one, the checkout's own on the PATH, or a task runner."""
         kind = kind_of(name, arguments, reads_a_pipe=call.piped_into)
         if kind is None:
             line = " ".join((name, *arguments))
@@ -374,6 +378,7 @@ class _Walk:
             self._execute(path, text, language or _language_of(text), call, scope)
 
     def _is_a_test_by_convention(self, path: Path | None) -> bool:
+        """A dialect may have settled that the scripts in some folders are tests."""
         if path is None or _NAMED_LIKE_SET_UP.match(path.name):
             return False
         return any(folder in self.conventions.test_folders for folder in path.parent.parts)

@@ -185,6 +185,7 @@ def _targets_of_builtin(name: str, words: Sequence[str]) -> list[str]:
             # A write to a name reference sets the variable that it names.
             return operands + [operand.partition("=")[2] for operand in operands]
         return operands
+
     if name == "let":
         return _targets_of_arithmetic(" , ".join(words))
     if name == "read":
