@@ -112,7 +112,7 @@ class _Walk:
         scope.branches = outer
 
     def _nested(self, text: str, scope: Scope) -> None:
-        """Reads code that another call starts. A fault in it is a doubt, since the command itself is still whole shell."""
+        """Reads code that another call starts. A fault in it is a doubt, since the command itself is whole shell."""
         if self.depth >= _MAX_DEPTH:
             self.notes.add_doubt(f"runs scripts nested deeper than {_MAX_DEPTH} levels")
             return
