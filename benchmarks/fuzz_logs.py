@@ -16,12 +16,12 @@ import atheris
 with atheris.instrument_imports(include=["shardplan"]):
     from shardplan.config import Settings
     from shardplan.errors import InputError
-    from shardplan.history import Importer, read_log, scripts_of_log, state_of
+    from shardplan.history import Importer, scan_log
     from shardplan.history.formats.importer import all_formats
     from shardplan.model import MAX_SECONDS, Job, command_id
     from shardplan.pipeline import command_headers
     from shardplan.runtime.manifest import log_lines
-    from shardplan.verify.shard_log import read_shard_log
+    from shardplan.verify import Auditor
 
     # These import their members on first use.
     command_headers()
@@ -109,13 +109,15 @@ def read_for_import(data: bytes, folder: Path) -> None:
         check_times(job)
 
 
-def read_for_audit(data: bytes) -> None:
+def read_for_audit(data: bytes, folder: Path) -> None:
     """The audit also takes logs with no timestamps. Chunk borders fall at a place that varies with the input."""
     border = zlib.crc32(data) % (len(data) + 1)
-    log = read_log([data[:border], data[border:]], "log")
-    settings = Settings()
-    job = Job("", "", state=state_of(log))
-    read_shard_log(job, log, scripts_of_log(log, "", [], settings), settings.for_step(""), "log")
+    log = scan_log([data[:border], data[border:]], "log")
+    path = folder / "job.log"
+    path.write_bytes(data)
+    auditor = Auditor([], Settings())
+    auditor.add_log_of(Job("tests", "", state=log.state), path)
+    auditor.results()
 
 
 def check_times(job: Job) -> None:
@@ -144,7 +146,7 @@ def main() -> None:
             with suppress(InputError):
                 read_for_import(data, folder)
             with suppress(InputError):
-                read_for_audit(data)
+                read_for_audit(data, folder)
 
         flags = [f"-max_total_time={options.seconds}", f"-max_len={MAX_INPUT_BYTES}", f"-timeout={HANG_S}"]
         atheris.Setup([sys.argv[0], *flags, *(options.inputs or [str(corpus)])], read)

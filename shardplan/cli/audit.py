@@ -13,7 +13,7 @@ from shardplan.errors import InputError
 from shardplan.history.api import JobReader, PipelineApi
 from shardplan.report import AuditReport
 from shardplan.text import warn
-from shardplan.verify import Collector, Proofs, add_forecasts, audit_step, hold_against, read_baseline
+from shardplan.verify import Auditor
 
 
 @click.command("audit")
@@ -43,20 +43,16 @@ def command(
     A PATH is a manifest, a job log, a folder of them, or a build's URL.  [default: any shardplan-manifests folder]
     """
     workspace = Workspace(**given)
-    collector = Collector(workspace.local_steps, workspace.config, steps)
+    auditor = Auditor(workspace.local_steps, workspace.config, steps)
     builds = _builds_named(paths, build, pipeline)
     files = [Path(path) for path in paths if path not in builds]
     if files or not builds:
-        collector.add_paths(files)
+        auditor.add_paths(files)
     for named in builds:
         api = _api_for(named, org, pipeline, api_url)
-        collector.add_build(JobReader(api, workspace.local_steps, workspace.config, warn), api.builds((), 1)[0])
+        auditor.add_build(JobReader(api, workspace.local_steps, workspace.config, warn), api.builds((), 1)[0])
 
-    found = collector.found or {("", ""): Proofs()}
-    audits = [audit_step(key, number, proofs) for (key, number), proofs in found.items()]
-    if baseline:
-        hold_against(audits, read_baseline(baseline))
-    add_forecasts(audits, workspace.local_steps, workspace.jobs)
+    audits = auditor.results(baseline=baseline, history=workspace.history)
     print_report(AuditReport(audits), as_json, form)
     raise SystemExit(int(any(audit.findings for audit in audits)))
 

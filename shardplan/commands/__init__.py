@@ -15,11 +15,8 @@ from shardplan.commands.index import (
     shards_itself,
 )
 from shardplan.commands.leaving import (
-    RUNNER,
-    Session,
     StepShell,
     Verdict,
-    collected_ids,
     containers_of,
     inside,
     is_container,
@@ -32,7 +29,6 @@ from shardplan.commands.leaving import (
     renamed_pattern,
     roles,
     runners,
-    same_path,
     selections_inside,
     serves_one_job,
     short_name,
@@ -60,9 +56,7 @@ from shardplan.commands.wrappers import launches_in, past_options, unwrapped
 
 __all__ = [
     "INSIDE",
-    "RUNNER",
     "CommandReader",
-    "Session",
     "StepShell",
     "Verdict",
     "add_to_settings",
@@ -71,7 +65,6 @@ __all__ = [
     "belongs_in_the_follow_up",
     "calls_in",
     "checkout",
-    "collected_ids",
     "containers_of",
     "dropped_by",
     "follow_up_work",
@@ -108,7 +101,6 @@ __all__ = [
     "role_from_settings",
     "roles",
     "runners",
-    "same_path",
     "selections",
     "selections_inside",
     "serves_one_job",

@@ -18,8 +18,6 @@ from shardplan.commands.shell import statements as statements
 from shardplan.commands.walk import effects_of
 from shardplan.model import Command, Effects, Folder, Plugin, Role, Step, TestCall as TestCall
 
-Session = Any
-RUNNER = SimpleNamespace(name="pytest")
 serves_one_job = _serves_one_job
 is_uploaded = _is_uploaded
 
@@ -72,11 +70,6 @@ reaching = route
 runners = selection
 
 
-def collected_ids(output: str) -> set[str]:
-    listing = re.split(r"(?m)^=", output)[0]
-    return set(re.findall(r"(?m)^[^\s:,;\"<{\x1b]+\.\w+::[^\r\n]+", listing))
-
-
 def renamed_pattern(report: str) -> str:
     stem, suffix = posixpath.splitext(report)
     return f"{stem}-shard*{suffix}"
@@ -104,7 +97,3 @@ def passes_everything(plugin: Plugin) -> bool:
 
 def is_named_like_a_test_runner(plugin: Plugin) -> bool:
     return bool(re.search(r"(^|-)tests?$", plugin.short_name))
-
-
-def same_path(one: str, other: str) -> bool:
-    return one == other or one.endswith("/" + other) or other.endswith("/" + one)

@@ -1,24 +1,15 @@
-"""Proof that every test runs once: from the pipeline, and from a finished build."""
+"""Shows that every test runs once: `check` before a build, and `Auditor` after one. `compare_with` shows a change."""
 
 from shardplan.verify.audit import audit_step
+from shardplan.verify.auditor import Auditor, add_forecasts
+from shardplan.verify.auditor import Auditor as Collector
 from shardplan.verify.base import Change, Comparison, compare_with
-from shardplan.verify.baseline import read_baseline
-from shardplan.verify.baseline_match import hold_against
-from shardplan.verify.checking import (
-    check,
-    check_steps,
-    exposed_passwords,
-    is_stale,
-    over_budget,
-    partial_dependencies,
-    planners_on_gpu_queues,
-)
-from shardplan.verify.findings import Checked
-from shardplan.verify.forecasts import add_forecasts
-from shardplan.verify.proofs import Collector, Proofs
-from shardplan.verify.results import RanUnit, ShardResult, StepAudit
+from shardplan.verify.checking import check, check_steps, is_stale
+from shardplan.verify.results import Checked, RanUnit, ShardResult, StepAudit
+from shardplan.verify.step_run import Evidence as Proofs
 
 __all__ = [
+    "Auditor",
     "Change",
     "Checked",
     "Collector",
@@ -32,11 +23,5 @@ __all__ = [
     "check",
     "check_steps",
     "compare_with",
-    "exposed_passwords",
-    "hold_against",
     "is_stale",
-    "over_budget",
-    "partial_dependencies",
-    "planners_on_gpu_queues",
-    "read_baseline",
 ]

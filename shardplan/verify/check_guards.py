@@ -14,7 +14,7 @@ from shardplan.commands import (
 )
 from shardplan.model import COUNT, INDEX, Command, Entry, Guard, Step, Validator
 from shardplan.quantities import plural
-from shardplan.verify.findings import Finding, Note
+from shardplan.verify.results import Finding, Note
 
 _MOST_SHARDS_LOOKED_AT = 10_000
 _MOST_SHARDS_NAMED = 10
@@ -105,15 +105,21 @@ def _hides_variables(step: Step) -> bool:
 
 def _empty_shards(step: Step) -> Iterator[Finding]:
     # A step may have fewer commands than the count that it inherits.
-    if step.inherits_count or all(command.role == "setup" for command in step.commands):
+    if step.inherits_count or _is_all_setup(step.commands):
         return
     idle: list[str] = []
     for index in range(min(step.count, _MOST_SHARDS_LOOKED_AT)):
-        if len(idle) < _MOST_SHARDS_NAMED and all(command.role == "setup" for command in step.shard(index).commands):
+        if _is_all_setup(step.shard(index).commands):
             idle.append(str(index))
+        if len(idle) == _MOST_SHARDS_NAMED:
+            break
     if idle:
         message = f"shard {', '.join(idle)} holds an agent and runs no test"
         yield Finding(step.line_of("parallelism"), "empty-shard", message)
+
+
+def _is_all_setup(commands: list[Command]) -> bool:
+    return all(command.role == "setup" for command in commands)
 
 
 def _repeated_tests(step: Step) -> Iterator[Command]:

@@ -17,7 +17,7 @@ from shardplan.model import STORE, Command, Split, Step, file_of, is_within_a_fi
 from shardplan.pipeline import has_the_steps_setup, runtime_problem
 from shardplan.plan import safety_fields
 from shardplan.quantities import plural
-from shardplan.verify.findings import Finding
+from shardplan.verify.results import Finding
 
 # A plan is stale once this fraction of its files has come or gone. New files go by a hash, so the balance drifts.
 _STALE_ABOVE = 0.1

@@ -22,7 +22,7 @@ from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.text import warn
 from shardplan.verify.check_guards import faults_of_guards, faults_of_named_jobs
 from shardplan.verify.check_plans import changes_since_planning, faults_of_plan
-from shardplan.verify.findings import Checked, Finding, Note
+from shardplan.verify.results import Checked, Finding, Note
 
 
 def check(
@@ -32,13 +32,13 @@ def check(
     files = _read_one_by_one(paths, settings)
     steps = [step for file in files for step in file.steps]
     checked = check_steps(steps, dollar)
-    findings = [*checked.findings, *partial_dependencies(files), *exposed_passwords(files)]
-    findings += planners_on_gpu_queues(files, settings)
+    findings = [*checked.findings, *_partial_dependencies(files), *_exposed_passwords(files)]
+    findings += _planners_on_gpu_queues(files, settings)
     if options.budget_s:
         history = load_history()
         if not any(history.records_of(step).outlines for step in steps):
             warn("there is no history to hold against the budget; run `shardplan fetch`, or pass --timings")
-        findings += over_budget(Planner(steps, history, options))
+        findings += _over_budget(Planner(steps, history, options))
     return replace(checked, findings=sorted(findings))
 
 
@@ -58,10 +58,15 @@ def check_steps(steps: Sequence[Step], dollar: str = "$$") -> Checked:
     for step in steps:
         for found in _check_step(step, dollar):
             first_step.setdefault(replace(found, file=str(step.path)), step)
-    named = [replace(found, message=f"{step.key}: {found.message}") for found, step in first_step.items()]
-    findings = sorted(found for found in named if isinstance(found, Finding))
-    notes = sorted(found for found in named if isinstance(found, Note))
-    return Checked(findings, notes, sum(map(_is_sharded, steps)))
+    findings = []
+    notes = []
+    for found, step in first_step.items():
+        named = replace(found, message=f"{step.key}: {found.message}")
+        if isinstance(named, Finding):
+            findings.append(named)
+        else:
+            notes.append(named)
+    return Checked(sorted(findings), sorted(notes), sum(map(_is_sharded, steps)))
 
 
 def _is_sharded(step: Step) -> bool:
@@ -110,7 +115,7 @@ def _unknown_count(step: Step) -> Iterator[Finding | Note]:
         yield Note(line, "its `parallelism` is not known here")
 
 
-def partial_dependencies(files: Sequence[PipelineFile]) -> Iterator[Finding]:
+def _partial_dependencies(files: Sequence[PipelineFile]) -> Iterator[Finding]:
     in_named_jobs = [step for file in files for step in file.steps if step.jobs and not step.job_faults]
     for step in in_named_jobs:
         for dependent in dependents_of(step, files):
@@ -120,7 +125,7 @@ def partial_dependencies(files: Sequence[PipelineFile]) -> Iterator[Finding]:
                 yield Finding(dependent.line, "partial-dependency", message, fix, file=str(dependent.file.path))
 
 
-def exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:
+def _exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:
     message = f"{STORE} holds a password here, which all who can see the pipeline or a job of it can read"
     fix = "Set it in the agent's `environment` hook, or as a Buildkite secret. Then change the password."
     for file in files:
@@ -128,7 +133,7 @@ def exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:
             yield Finding(line, "exposed-password", message, fix, file=str(file.path))
 
 
-def planners_on_gpu_queues(files: Sequence[PipelineFile], settings: Settings) -> Iterator[Finding]:
+def _planners_on_gpu_queues(files: Sequence[PipelineFile], settings: Settings) -> Iterator[Finding]:
     """Planning and auditing must never hold an agent that shards need."""
     for file in files:
         for own in own_steps(file):
@@ -156,7 +161,7 @@ def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Set
     return step_on
 
 
-def over_budget(planner: Planner) -> Iterator[Finding]:
+def _over_budget(planner: Planner) -> Iterator[Finding]:
     """A finding for each step that misses its budget with the shards that it has today."""
     for step in planner.steps:
         plan = planner.as_written(step)

@@ -1,9 +1,58 @@
-"""What an audit found out about one step."""
+"""What `check` and `audit` report. docs/safety.md explains each code."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
-from shardplan.verify.findings import AuditCode, AuditFinding
+AuditCode = Literal[
+    "no-evidence",
+    "missing-shard",
+    "doubled-shard",
+    "different-plans",
+    "different-collections",
+    "missing-session",
+    "unsplit-session",
+    "missing-test",
+    "doubled-test",
+    "not-reached",
+    "newly-skipped",
+]
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    """A fault in a pipeline file. A check of one step leaves it to its caller to name the file."""
+
+    file: str = field(default="", kw_only=True)
+    line: int
+    code: str
+    message: str
+    fix: str = "Run `shardplan balance --write`."
+
+
+@dataclass(frozen=True, order=True)
+class Note:
+    """A place in a pipeline file where `check` could neither prove the sharding nor show a fault."""
+
+    file: str = field(default="", kw_only=True)
+    line: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[Finding]
+    notes: list[Note]
+    sharded_steps: int
+
+
+@dataclass(frozen=True)
+class AuditFinding:
+    """A fault in a finished build."""
+
+    code: AuditCode
+    message: str
+    test: str | None = None  # The test, function, file or command that it is about.
 
 
 @dataclass(frozen=True)
@@ -35,22 +84,33 @@ class ShardResult:
 
 
 @dataclass
+class Seen:
+    """What a baseline is held against."""
+
+    tests: dict[str, bool] = field(default_factory=dict)  # For each id, whether it was only ever skipped.
+    names: set[str] = field(default_factory=set)  # Those that `shardplan exec` gave to its runner.
+    unlisted: set[str] = field(default_factory=set)  # Folders, files and tests that ran where no outcome was kept.
+    needs_logs: list[str] = field(default_factory=list)  # The commands whose logs would list those.
+
+    def add(self, test: str, *, skipped: bool) -> None:
+        self.tests[test] = skipped and self.tests.get(test, True)
+
+
+@dataclass
 class StepAudit:
     key: str
     build: str
     shards: list[ShardResult] = field(default_factory=list)
     findings: list[AuditFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Whole sentences on what was left out or is not proved.
+    has_evidence: bool = False  # Some job left a log, a manifest or a claims record.
+    jobs_are_known: bool = False  # Buildkite listed them.
     never_ran: str = ""  # Why no job of the step started, if none did.
     tests: int = 0  # Shown one by one, by pytest's manifests.
     names: int = 0  # Files or packages, shown by the manifests of `shardplan exec`.
-    commands: int = 0  # Shown only as wholes, by logs.
-    uncompared: set[str] = field(default_factory=set)  # The commands whose manifests hold no whole collection.
-    # What a baseline is held against.
-    seen_tests: dict[str, bool] = field(default_factory=dict)  # For each id, whether it was only ever skipped.
-    seen_names: set[str] = field(default_factory=set)
-    unlisted: set[str] = field(default_factory=set)  # Folders, files and tests that ran where no outcome was kept.
-    needs_logs: list[str] = field(default_factory=list)  # The commands whose logs would list those.
+    commands: int = 0  # Shown only as wholes, by logs or claims records.
+    collections_compared: bool = True  # False where some command's manifests hold no whole collection.
+    seen: Seen = field(default_factory=Seen)
     # Where shards share work.
     is_shared: bool = False
     lacked_its_store: bool = False  # Some job had none, or met a fault in it.
@@ -63,9 +123,6 @@ class StepAudit:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
-
-    def see_test(self, name: str, *, skipped: bool) -> None:
-        self.seen_tests[name] = skipped and self.seen_tests.get(name, True)
 
     def set_forecasts(self, test_s: Sequence[float]) -> None:
         """A shared step's forecast is for shards that all take part. Where one did not, only the total holds."""
@@ -87,8 +144,8 @@ class StepAudit:
 
     @property
     def collections_proved(self) -> bool:
-        """Whether the shards are shown to have chosen from the same tests, in every command that they share."""
-        return bool(self.tests or self.names) and not self.uncompared and not self.findings
+        """Whether the shards are shown to have chosen from the same tests, in every command that is cut."""
+        return bool(self.tests or self.names) and self.collections_compared and not self.findings
 
 
 def on_shards(shards: Iterable[int]) -> str:

@@ -1,151 +1,231 @@
-"""Audits a command by its manifests: did each shard have each session, and run its part to the end?"""
+"""Adds up the shards' parts of one pytest session: did they collect the same tests, and is each in exactly one part?
+
+A case's id may be random, and so differ between shards. The number of a function's cases may not. A manifest gives
+that number for the files and functions that it or its neighbour ran, and for the session as a whole.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from shardplan.history import Manifest
-from shardplan.model import PlannedCommand
-from shardplan.verify.attempts import CommandRun, Evidence
-from shardplan.verify.cases import check_collections, check_none_doubled, check_none_lost
-from shardplan.verify.findings import AuditCode
-from shardplan.verify.parts import Part, selects_only_from, unfinished_tests
-from shardplan.verify.results import StepAudit, on_shards
+from shardplan.model import file_of, is_within_a_file, without_case
+from shardplan.quantities import plural
+from shardplan.verify.attempts import Attempt, CommandRun
+from shardplan.verify.results import on_shards
+
+_ShardsBySize = dict[int, set[int]]
 
 
-class CommandByManifests:
-    def __init__(self, audit: StepAudit, command: PlannedCommand, evidence: Evidence) -> None:
-        self.audit = audit
-        self.command = command
-        self.evidence = evidence
-        self.runs = [run for run in evidence.runs if run.first.command == command.id]
-        self.states = {result.index: result.state for result in audit.shards}
-        self.green = evidence.green_shards
+class Problem(NamedTuple):
+    name: str  # A function or, where no manifest names that, its file or its command.
+    message: str
 
-    def check(self) -> None:
-        for shard in self.command.shards:
-            if all(run.shard != shard for run in self.runs):
-                self._report_no_part(shard)
-        for parts in self._sessions():
-            self._check_session(parts)
-        self._note_what_is_unproved()
 
-    def _sessions(self) -> list[list[Part]]:
-        sessions: dict[tuple[str, int], list[Part]] = defaultdict(list)
-        for run in self.runs:
-            seen: Counter[str] = Counter()  # Calls of `shardplan exec` that cannot write their files all have one key.
-            for position, manifest in enumerate(run.sessions):
-                seen[manifest.session_key] += 1
-                sessions[manifest.session_key, seen[manifest.session_key]].append(Part(run, position))
-        return list(sessions.values())
+class Doubled(NamedTuple):
+    name: str
+    what: str  # A clause that the shards complete.
+    where: set[Attempt]
 
-    def _check_session(self, parts: Sequence[Part]) -> None:
-        for part in parts:
-            if not part.manifest.collected:
-                self._report_no_part(part.run.shard)
-            self._check_outcomes(part)
-        if self._repeats_what_failed(parts):
-            return
-        manifests = [part.manifest for part in parts if part.manifest.collected]
-        self._count(manifests)
-        lacking = self._runs_that_lack(parts)
-        for run in lacking:
-            self._report_lacking(run, parts)
-        check_collections(self.audit, manifests)
-        check_none_doubled(self.audit, manifests)
-        # What was left to a shard that failed first, or that lacks the session, has its finding already.
-        absent = set(self.command.shards) - {manifest.shard for manifest in manifests}
-        if not lacking and not (absent and all(map(self._stopped, absent))):
-            check_none_lost(self.audit, manifests)
 
-    def _repeats_what_failed(self, parts: Sequence[Part]) -> bool:
-        """Then each shard selects other tests, or has no such session, and an earlier session accounts for them."""
-        if self._runs_that_lack(parts):
-            return all(part.is_retry for part in parts)
-        if not parts[0].manifest.rerun:
-            return False
-        # `--last-failed` may follow a failure on only some shards, or in an earlier command.
-        return any(selects_only_from(self._failures_in_the_job_before(part), part.manifest) for part in parts)
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One job's part of a session."""
 
-    def _failures_in_the_job_before(self, part: Part) -> list[Manifest]:
-        failures = part.failures_before
-        for run in self.evidence.runs[: self.evidence.runs.index(part.run)]:
-            if run.shard == part.run.shard:
-                failures += [session for session in run.sessions if session.state != "passed"]
+    attempt: Attempt
+    run: CommandRun
+    position: int
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.run.sessions[self.position]
+
+    @cached_property
+    def begun(self) -> set[str]:
+        return {name for name, result in self.manifest.tests.items() if result.outcome != "not run"}
+
+    @cached_property
+    def finished(self) -> set[str]:
+        return {name for name in self.begun if self.manifest.tests[name].outcome != "crashed"}
+
+    @property
+    def held(self) -> Iterable[str]:
+        """The tests that no other shard may have. With claims, one that a shard never began is free again."""
+        # A job that was killed between tests leaves its manifest as it was when the shard last claimed.
+        is_stale = self.manifest.exit_status is None and self.begun == self.finished
+        if self.manifest.is_shared and not is_stale:
+            return self.begun
+        return self.manifest.tests
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The tests that did not run to their end, less those that a later session ran after this one failed."""
+        manifest = self.manifest
+        unfinished = [name for name in manifest.tests if name not in self.finished]
+        if not unfinished or manifest.state == "passed":
+            return unfinished
+        for position in range(self.position + 1, len(self.run.sessions)):
+            ran = Part(self.attempt, self.run, position).finished
+            short = _cases(manifest, manifest.tests) - _cases(manifest, ran)
+            unfinished = [name for name in unfinished if name not in ran and _function(manifest, name) in short]
+        return unfinished
+
+    @property
+    def failures_before(self) -> list[Manifest]:
+        return _failures(self.run.sessions[: self.position])
+
+    @property
+    def failures_in_the_job_before(self) -> list[Manifest]:
+        failures = self.failures_before
+        for run in self.attempt.runs.values():
+            if run is not self.run and run.first.began <= self.run.first.began:
+                failures += _failures(run.sessions)
         return failures
 
-    def _runs_that_lack(self, parts: Sequence[Part]) -> list[CommandRun]:
-        having = {part.run.shard for part in parts}
-        return [run for run in self.runs if run.shard not in having]
+    def repeats(self, failures: Sequence[Manifest]) -> bool:
+        """Whether some sessions failed, and this part shows nothing that they did not select."""
+        if not failures:
+            return False
+        session = self.manifest
+        tried: set[str] = set()
+        size = 0
+        for failed in failures:
+            if failed.collection_digest == session.collection_digest != "":
+                return True
+            tried.update(_cases(failed, failed.tests))
+            size += failed.collection_size
+        is_no_larger = session.rerun or session.collection_size <= size
+        return is_no_larger and tried.issuperset(_cases(session, session.tests))
 
-    def _stopped(self, shard: int) -> bool:
-        return self.states.get(shard, "missing") not in ("passed", "missing")
 
-    def _passed(self, run: CommandRun) -> bool:
-        return run.state == "passed" or run.shard in self.green
+def _failures(sessions: Iterable[Manifest]) -> list[Manifest]:
+    return [session for session in sessions if session.state != "passed"]
 
-    def _report_no_part(self, shard: int) -> None:
-        """A shard that left no evidence at all has a finding of its own."""
-        text = self.command.command
-        if self._stopped(shard) and shard not in self.green:
-            self.audit.add("not-reached", f"shard {shard} failed before it ran its part of `{text}`", text)
-        elif self.states.get(shard, "missing") != "missing":
-            self.audit.add("missing-test", f"shard {shard} left no manifest of its part of `{text}`", text)
 
-    def _report_lacking(self, run: CommandRun, parts: Sequence[Part]) -> None:
-        text = self.command.command
-        session = f"pytest session {parts[0].manifest.session} of `{text}`"
-        elsewhere = on_shards({part.run.shard for part in parts})
-        if not self._passed(run) or self._failed_between_sessions(run):
-            self.audit.add("not-reached", f"shard {run.shard} failed before its part of {session}", text)
-        elif all(part.failures_before and not self._passed(part.run) for part in parts):
-            self.audit.add("not-reached", f"{session} ran only after a failure, {elsewhere}", text)
-        else:
-            self.audit.add("missing-session", f"{session} ran {elsewhere}, but not on shard {run.shard}", text)
+def _function(manifest: Manifest, name: str) -> str:
+    """A bare name has no cases, whatever brackets it holds."""
+    return name if manifest.names else without_case(name)
 
-    def _failed_between_sessions(self, run: CommandRun) -> bool:
-        """A script may fail outside pytest, which only the job's state shows."""
-        return any(log.job.shard == run.shard and not log.passed for log in self.evidence.logs)
 
-    def _check_outcomes(self, part: Part) -> None:
+def _cases(manifest: Manifest, names: Iterable[str]) -> Counter[str]:
+    """How many of the names each function has."""
+    return Counter(_function(manifest, name) for name in names)
+
+
+def _collected_sizes(manifests: Iterable[Manifest]) -> Counter[str]:
+    """For each function and file whose size a manifest gives, the most tests that any shard saw in it."""
+    most: Counter[str] = Counter()
+    for manifest in manifests:
+        own = _cases(manifest, manifest.tests)
+        if not manifest.names:
+            own.update(file for file in map(file_of, manifest.tests) if file in manifest.left_tests)
+        own.update(manifest.left_tests)
+        for name, size in own.items():
+            # A plugin may add cases after collection.
+            most[name] = max(most[name], min(size, manifest.collection_size))
+    return most
+
+
+def differences_in_collections(manifests: Sequence[Manifest]) -> list[Problem]:
+    whole = [manifest for manifest in manifests if manifest.collect == "all"]
+    if len({manifest.collection_digest for manifest in whole}) < 2:
+        return []
+    sizes_of: dict[str, _ShardsBySize] = defaultdict(dict)
+    totals: _ShardsBySize = defaultdict(set)
+    for manifest in whole:
+        totals[manifest.collection_size].add(manifest.shard)
+        for name, size in _collected_sizes([manifest]).items():
+            sizes_of[name].setdefault(size, set()).add(manifest.shard)
+    found = []
+    for name, sizes in sorted(sizes_of.items()):
+        if len(sizes) > 1 and is_within_a_file(name):
+            found.append(Problem(name, f"{name} has {_in_words(sizes, 'case')}"))
+    text = whole[0].planned.command
+    message = f"`{text}` did not collect the same tests on every shard: {_in_words(totals, 'test')}"
+    return found or [Problem(text, message)]
+
+
+def _in_words(sizes: _ShardsBySize, noun: str) -> str:
+    return " but ".join(f"{plural(size, noun)} {on_shards(shards)}" for size, shards in sizes.items())
+
+
+def lost_files(manifests: Sequence[Manifest]) -> Iterator[Problem]:
+    """Under `collect: own`, those that no shard imported."""
+    imported: set[str] = set()
+    named: set[str] = set()
+    most = 0
+    for manifest in manifests:
+        imported.update(manifest.own_files)
+        named.update(manifest.left_files)
+        most = max(most, len(manifest.own_files) + manifest.left_file_count)
+    for file in sorted(named - imported):
+        yield Problem(file, f"{file} was left to others, and no shard ran all of it")
+    unnamed = most - len(imported | named)
+    if unnamed > 0:
+        text = manifests[0].planned.command
+        yield Problem(text, f"no shard ran {plural(unnamed, 'other file')} of `{text}`")
+
+
+def lost_tests(manifests: Sequence[Manifest]) -> Iterator[Problem]:
+    """What was collected, and no shard took as its own."""
+    first = manifests[0]
+    sizes = _collected_sizes(manifests)
+    taken = _cases(first, {name for manifest in manifests for name in manifest.tests})
+    files = {name for name in sizes if not is_within_a_file(name) and not first.names}
+    counted: Counter[str] = Counter()  # By file, the tests that ran or that have a finding.
+    for function in sorted(sizes.keys() - files):
+        size = sizes[function]
+        ran = taken[function]
+        counted[file_of(function)] += size
+        if 0 < ran < size:
+            yield Problem(function, f"{function} has {size} cases, but the shards ran {ran}")
+        elif ran < size:
+            yield Problem(function, f"{function} was collected, but no shard ran it")
+    for file in sorted(files):
+        unnamed = sizes[file] - counted[file]
+        if unnamed > 0:
+            yield Problem(file, f"no shard ran {plural(unnamed, 'other test')} of {file}")
+            counted[file] += unnamed
+    unnamed = max(manifest.collection_size for manifest in manifests) - counted.total()
+    if unnamed > 0:
+        text = first.planned.command
+        yield Problem(text, f"no shard ran {plural(unnamed, 'other test')} of `{text}`")
+
+
+def doubled_tests(parts: Sequence[Part]) -> Iterator[Doubled]:
+    """`parts` are those of all attempts."""
+    holders_of: dict[str, list[Part]] = defaultdict(list)
+    for part in parts:
+        for name in part.held:
+            holders_of[name].append(part)
+    named = set()
+    for name, holders in sorted(holders_of.items()):
+        where = {part.attempt.latest for part in holders}
+        if len(where) < 2:
+            continue
+        ran_in = {part.attempt.latest for part in holders if name in part.begun}
+        verb = "ran" if len(ran_in) > 1 else "was taken, and may have run,"
+        yield Doubled(name, f"{name} {verb}", where)
+        named.add(_function(parts[0].manifest, name))
+    for doubled in _functions_with_too_many_cases(parts):
+        if doubled.name not in named:
+            yield doubled
+
+
+def _functions_with_too_many_cases(parts: Sequence[Part]) -> Iterator[Doubled]:
+    cases_in: dict[Attempt, Counter[str]] = defaultdict(Counter)
+    for part in parts:
         manifest = part.manifest
-        shard = manifest.shard
-        passed = manifest.state == "passed" or self._passed(part.run)
-        for name in self._unfinished_tests(part):
-            if manifest.tests[name].outcome == "crashed":
-                code: AuditCode = "missing-test" if passed else "not-reached"
-                self.audit.add(code, f"{name} began on shard {shard} and never finished", name)
-            elif passed:
-                self.audit.add("missing-test", f"{name} was shard {shard}'s, which passed without running it", name)
-            else:
-                self.audit.add("not-reached", f"{name} did not run: shard {shard} stopped early", name)
-        if manifest.names:
-            self.audit.seen_names.update(manifest.tests)
-            return
-        for name, result in manifest.tests.items():
-            self.audit.see_test(name, skipped=result.outcome == "skipped")
-
-    def _unfinished_tests(self, part: Part) -> list[str]:
-        return unfinished_tests(part)
-
-    def _count(self, manifests: Sequence[Manifest]) -> None:
-        for manifest in manifests:
-            ran = sum(result.outcome not in ("not run", "crashed") for result in manifest.tests.values())
-            if manifest.names:
-                self.audit.names += ran
-            else:
-                self.audit.tests += ran
-
-    def _note_what_is_unproved(self) -> None:
-        if not self.runs or len(self.command.shards) == 1:
-            return
-        first = self.runs[0].first
-        if first.format == 1:
-            why = "its manifests have format 1; `shardplan balance --write` brings the step up to date"
-        elif first.collect == "own":
-            why = "it has `collect: own`"
-        else:
-            return
-        self.audit.uncompared.add(self.command.id)
-        self.audit.note(
-            f"Not proved: that the shards collected the same tests in `{self.command.command}`, since {why}."
-        )
+        # A retry runs the same cases again, under whichever ids.
+        cases_in[part.attempt.latest] |= _cases(manifest, part.begun if manifest.is_shared else manifest.tests)
+    totals: Counter[str] = Counter()
+    for cases in cases_in.values():
+        totals.update(cases)
+    collected = _collected_sizes(part.manifest for part in parts)
+    for function, surplus in sorted((totals - collected).items()):
+        where = {attempt for attempt, cases in cases_in.items() if function in cases}
+        size = collected[function]
+        if len(where) > 1 and size:
+            yield Doubled(function, f"{function} has {plural(size, 'case')}, but {size + surplus} ran,", where)

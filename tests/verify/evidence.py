@@ -1,11 +1,14 @@
-"""Made-up manifests and job logs, and `audit_step` on them in this process."""
+"""Made-up manifests and job logs, and the audit on them in this process."""
 
-from shardplan.config import StepSettings
-from shardplan.history import Manifest, read_log
+import json
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from shardplan.config import Settings
 from shardplan.model import Job, command_id
-from shardplan.pipeline import read_script
-from shardplan.verify import Proofs, audit_step
-from shardplan.verify.shard_log import read_shard_log
+from shardplan.runtime.manifest import log_lines
+from shardplan.verify import Auditor
 from tests.logs import echo, log_of, session, vllm_header, vllm_script
 from tests.verify.lines import timing_marker, validator
 from tests.verify.manifests import manifest
@@ -28,7 +31,7 @@ def part(shard, tests=(), left=(), *, of=CUT, plan_has=None, attempt="first", **
     fields |= {"command": command["id"], "commands": plan_has or [command]}
     results = {name: [outcome, 1] for name, outcome in outcomes.items()}
     attempt = f"{attempt}-{shard}-{command['id']}"
-    return Manifest.model_validate(manifest(shard, results, others=left, attempt=attempt, **fields))
+    return manifest(shard, results, others=left, attempt=attempt, **fields)
 
 
 def half(shard, outcome="passed", **fields):
@@ -66,12 +69,19 @@ def without_ids(at, file):
     return [(at, "=== test session starts ==="), (at + 1, f"{file} ..  [100%]"), (at + 2, "=== 2 passed in 2.00s ===")]
 
 
+class Log(NamedTuple):
+    job: Job
+    data: bytes
+
+
+def printed(manifest, at=90):
+    _, line = log_lines(manifest).splitlines()
+    return at, line
+
+
 def log(text=None, *lines, manifests=(), **job):
     """The log of a job that ran the script `text`. `job` is what Buildkite says of it."""
-    settings = StepSettings()
-    scripts = [read_script(text, job.get("shards"), settings)] if text else []
-    read = read_log([log_of((0, echo(text or "")), *lines)], "job.log")
-    return read_shard_log(Job("tests", "7", **job), read, scripts, settings, "job.log", manifests)
+    return Log(Job("tests", "7", **job), log_of((0, echo(text or "")), *lines, *map(printed, manifests)))
 
 
 def under_headers(commands, shard, seconds, *lines, **job):
@@ -82,10 +92,27 @@ def under_headers(commands, shard, seconds, *lines, **job):
     return log(vllm_script(commands), *lines, shard=shard, shards=2, **job)
 
 
+def audits(*evidence, keys=("tests",), count=None, never_ran="", baseline=None, as_a_folder=False):
+    """Each manifest is named, unless their folder is."""
+    auditor = Auditor([], Settings(), keys)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "manifests"
+        folder.mkdir()
+        for at, found in enumerate(evidence):
+            if isinstance(found, Log):
+                path = Path(scratch) / "job.log"
+                path.write_bytes(found.data)
+                auditor.add_log_of(found.job, path)
+            else:
+                (folder / f"{at:02}.json").write_text(json.dumps(found))
+        auditor.add_paths([folder] if as_a_folder else sorted(folder.iterdir()) or [folder])
+    counts = dict.fromkeys(keys, count)
+    return auditor.results(baseline=baseline, counts=counts, why_not_started=lambda key: never_ran)
+
+
 def audit(*evidence, **known):
-    manifests = {found.run: found for found in evidence if isinstance(found, Manifest)}
-    logs = [found for found in evidence if not isinstance(found, Manifest)]
-    return audit_step("tests", "7", Proofs(manifests, logs, **known))
+    (result,) = audits(*evidence, **known)
+    return result
 
 
 def findings_of(result):

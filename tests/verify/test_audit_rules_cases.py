@@ -15,7 +15,7 @@ def cases(*ids):
 
 def test_tests_that_each_ran_once_are_proved():
     result = audit(part(0, {A: "passed", C: "failed"}, [B]), part(1, {B: "skipped"}, [A, C]))
-    assert (result.key, result.build, result.findings, result.notes) == ("tests", "7", [], [])
+    assert (result.key, result.build, result.findings, result.notes) == ("tests", "", [], [])
     assert (result.tests, result.proved, result.collections_proved) == (3, ["tests"], True)
 
 
@@ -66,7 +66,7 @@ def test_a_file_that_no_shard_imported():
     first = part(0, [A], collect="own", own_files=["t/test_a.py"], left_file_count=2)
     second = part(1, [B], collect="own", own_files=["t/test_b.py"], left_file_count=2)
     assert found(first, second) == [("missing-test", CUT)]
-    assert found(first.model_copy(update={"left_files": ["t/test_c.py"]}), second) == [("missing-test", "t/test_c.py")]
+    assert found(first | {"left_files": ["t/test_c.py"]}, second) == [("missing-test", "t/test_c.py")]
 
 
 def test_a_function_that_one_shard_did_not_collect():

@@ -43,11 +43,12 @@ def test_a_command_with_no_marker_ran_if_its_job_passed(state, expected):
 def test_only_a_jobs_own_tests_are_taken_to_have_run():
     header, test = named_job(0, ONE, marked=False)
     passed = log("\n".join([header, "export X=1", test]), (0.01, "shardplan job 1/2 of tests"))
-    assert passed.ran == {command_id(ONE, 1)}
+    assert audit(passed).commands == 1
 
 
 def test_a_marker_that_names_no_shard_leaves_the_job_the_one_that_buildkite_says():
-    assert log(None, (1, f"+++ shardplan run {command_id(TWO, 1)}"), shard=1).shard == 1
+    result = audit(log(None, (1, f"+++ shardplan run {command_id(TWO, 1)}"), shard=1, shards=2))
+    assert [shard.state for shard in result.shards] == ["missing", "passed"]
 
 
 def test_under_a_generators_headers_a_command_with_no_header_did_not_run():

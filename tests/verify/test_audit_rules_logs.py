@@ -114,9 +114,13 @@ def test_a_log_that_names_no_shard_stands_for_one_idle_shard_if_it_passed():
 
 
 def test_a_logs_shard_is_its_markers_or_else_buildkites_or_else_its_manifests():
-    assert log(None, *ran(2, ONE), shard=0, manifests=[half(1)]).shard == 2
-    assert log(shard=0, manifests=[half(1)]).shard == 0
-    assert log(manifests=[half(1)]).shard == 1
+    def shard_of(*lines, **job):
+        result = audit(log(None, *lines, manifests=[half(1, count=3)], wall_s=60, **job))
+        return [shard.index for shard in result.shards if shard.wall_s]
+
+    assert shard_of(*ran(2, ONE), shard=0) == [2]
+    assert shard_of(shard=0) == [0]
+    assert shard_of() == [1]
 
 
 def test_guards_that_were_written_by_hand_and_print_no_marker():

@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 
 from shardplan.verify import ShardResult
-from shardplan.verify.earlier_runs import is_the_rest_of, of_the_latest_run
-from tests.verify.evidence import CUT, A, B, C, D, audit, found, half, halves, log, of_exec, part, planned
+from tests.verify.evidence import CUT, A, B, C, D, audit, audits, found, half, halves, log, of_exec, part, planned
 
 DOUBLED = [("doubled-shard", None), ("doubled-test", A)]
 TWO_COMMANDS = [planned(CUT), planned("pytest u")]
@@ -77,8 +76,9 @@ def test_only_a_shards_highest_retry_counts():
 
 @pytest.mark.parametrize("known", [{"job": "j"}, {"build": "7"}])
 def test_a_retry_replaces_all_commands_of_the_job_before_it(known):
-    before = [first(0, **known), second(0, **known), first(1), second(1)]
-    assert found(*before, first(0, attempt="again", retry=1)) == [("missing-test", "pytest u"), ("missing-test", A)]
+    before = [first(0, **known), second(0, **known), first(1, **known), second(1, **known)]
+    again = first(0, attempt="again", retry=1, build=known.get("build", ""))
+    assert found(*before, again) == [("missing-test", "pytest u"), ("missing-test", A)]
 
 
 def test_a_command_in_a_container_does_not_know_that_its_job_is_a_retry():
@@ -100,6 +100,22 @@ def test_a_failure_elsewhere_does_not_make_a_second_run_a_retry():
 
 def test_a_failed_command_is_not_replaced_by_the_next_one():
     assert found(first(0, "failed", began=1), second(0), first(1), second(1)) == []
+
+
+def test_a_command_in_a_container_is_replaced_with_the_job_that_it_ran_in():
+    before = [first(0, began=1), second(0, "failed", job="a", began=2)]
+    again = [first(0, attempt="again", began=3), second(0, attempt="again", job="b", retry=1, began=4)]
+    assert found(*before, *again, first(1), second(1)) == []
+
+
+def test_two_jobs_as_one_shard_that_each_left_one_command():
+    assert found(first(0, job="a"), second(0, job="b"), first(1), second(1)) == [("doubled-shard", None)]
+
+
+@pytest.mark.parametrize(("outcome", "expected"), [("failed", []), ("passed", DOUBLED)])
+def test_a_job_that_ran_its_script_twice(outcome, expected):
+    twice = [half(0, outcome, job="a", began=1), half(0, attempt="again", job="a", began=2)]
+    assert found(log(manifests=twice), log(manifests=[half(1)])) == expected
 
 
 def test_two_jobs_of_exec_as_one_shard():
@@ -136,7 +152,9 @@ def test_a_plan_that_names_a_shard_beyond_its_count_loses_that_shards_tests():
 
 
 def test_manifests_that_were_left_out_get_a_note():
-    (note,) = audit(*halves(), left_out=3).notes
+    (note,) = audit(
+        *halves(build="2"), *halves(build="1", attempt="old"), half(0, session=2, build="1"), as_a_folder=True
+    ).notes
     assert "3 manifests" in note
 
 
@@ -166,7 +184,9 @@ EXEC_TOO = [of_exec(0, plan="own", began=2), of_exec(1, plan="own", began=2)]
     ],
 )
 def test_an_earlier_run_in_the_folder_is_left_out(earlier, latest):
-    assert runs(of_the_latest_run([*latest, *earlier])) == runs(latest)
+    result = audit(*latest, *earlier, as_a_folder=True)
+    assert result.notes.pop().startswith(f"Left out {len(earlier)} manifest")
+    assert result == audit(*latest)
 
 
 @pytest.mark.parametrize(
@@ -188,13 +208,9 @@ def test_an_earlier_run_in_the_folder_is_left_out(earlier, latest):
     ],
 )
 def test_what_may_be_of_one_run_is_all_audited(manifests):
-    assert runs(of_the_latest_run(manifests)) == runs(manifests)
+    assert audit(*manifests, as_a_folder=True) == audit(*manifests)
 
 
 def test_manifests_with_no_build_join_one_only_if_they_add_commands_of_its_plan():
-    assert is_the_rest_of([], [half(0)])
-    assert not is_the_rest_of([first(0)], [second(0, plan="other")])
-
-
-def runs(manifests):
-    return sorted(manifest.run for manifest in manifests)
+    assert len(audits(first(0, build="9"), second(0))) == 1
+    assert len(audits(first(0, build="9"), second(0, plan="other"))) == 2

@@ -3,18 +3,19 @@
 import pytest
 
 from shardplan.errors import InputError
-from shardplan.runtime.manifest import log_lines
 from tests.logs import session, vllm_header
 from tests.verify.evidence import (
     CUT,
     A,
     C,
+    audit,
     found,
     half,
     log,
     on,
     part,
     planned,
+    printed,
     ran,
     script,
     under_headers,
@@ -26,9 +27,9 @@ UNSPLIT = ("unsplit-session", CUT)
 QUIET_WITH_OUTPUT = {"quiet": True, "shows_output": True}
 
 
-def printed(manifest, at=90):
-    _, line = log_lines(manifest.model_dump(by_alias=True, exclude_defaults=True)).splitlines()
-    return at, line
+def unsplit(*lines):
+    """The message of each such finding in one log."""
+    return [finding.message for finding in audit(log(None, *lines)).findings if finding.code == "unsplit-session"]
 
 
 def with_sessions(manifest, *sessions, text=None, after=()):
@@ -79,22 +80,24 @@ def test_each_session_of_a_command_may_run_other_files():
 def test_a_command_that_cannot_be_judged_does_not_hide_the_next(fields):
     first = [*ran(0, ONE, A), printed(half(0, of=ONE, **fields), at=20)]
     second = [*ran(0, CUT, A, at=30), *session(50, (C, 1)), printed(half(0))]
-    assert log(None, *first, *second).unsplit == {CUT: 1}
+    (message,) = unsplit(*first, *second)
+    assert f"1 of the pytest sessions of `{CUT}`" in message
 
 
 def test_a_log_that_has_lost_its_start_still_shows_a_session_with_no_manifest():
     lines = [(1, vllm_header(2, [ONE, CUT])), *session(2, (A, 1)), *session(10, (C, 1)), printed(half(0))]
-    assert log(None, *lines).unsplit == {CUT: 1}
+    (message,) = unsplit(*lines)
+    assert f"1 of the pytest sessions of `{CUT}`" in message
 
 
 def test_a_manifest_that_a_log_cut_off_is_passed_over():
     at, line = printed(half(0))
-    assert log(None, *ran(0, CUT, A), (at, line[:-10])).unsplit == {}
+    assert unsplit(*ran(0, CUT, A), (at, line[:-10])) == []
 
 
 def test_a_log_with_a_manifest_of_a_newer_format_is_named():
     with pytest.raises(InputError, match=r"job\.log"):
-        log(None, *ran(0, CUT, A), printed(half(0, shardplan_manifest=5)))
+        unsplit(*ran(0, CUT, A), printed(half(0, shardplan_manifest=5)))
 
 
 def test_a_pytest_that_could_not_import_the_runtime():

@@ -5,8 +5,7 @@ import shutil
 import pytest
 
 from shardplan.cli.workspace import Workspace
-from shardplan.history import History, Store, gather, measured_builds
-from shardplan.history.logs.log import scan_log
+from shardplan.history import History, Store, gather, measured_builds, scan_log
 from shardplan.runtime.ownership import digested
 from tests.logs import echo, log_of, vllm_header
 from tests.verify.shared_builds import CUT, IDS, ONE, REPORTED_S, TESTS, TWO, planned_build
@@ -119,7 +118,7 @@ def test_a_claim_is_no_part_of_a_command(project):
     project.run("import", project.write("job.log", log))
     (step,) = project.json("history")["steps"]
     assert (list(project.samples().values()), step["setup_s"], step["wall_s"]) == ([[10]], [36], [46])
-    assert scan_log([log], "job.log").claims.by_command[second].result.holder == 1
+    assert scan_log([log], "job.log").claims[second].holder == 1
 
 
 def test_a_report_shows_no_wall_for_a_retry_and_no_static_forecast_for_a_shard(retried):
