@@ -99,7 +99,8 @@ def _as_format_4(old: dict[str, Any], version: int) -> dict[str, Any]:
         new["collect"] = "own"
         if old.get("exit_status") == 5:
             new["exit_status"] = 1  # Its command was this one session, so to select nothing was to fail.
-        new["collection_size"] = len(old.get("tests", ())) + sum(old.get("left_tests", {}).values())
+        left = sum(old.get("left_tests", {}).values())
+        new["collection_size"] = len(old.get("tests", ())) + left
     elif old.get("collected"):
         new["collection_size"] = sum(old["collection"].values())
         new["collection_digest"] = digest_of(old["collection"])

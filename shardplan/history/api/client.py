@@ -76,7 +76,11 @@ class Client:
 
     def stream(self, path: str, scope: str, read: Callable[[Iterator[bytes]], Result], accept: str = "*/*") -> Result:
         """`read` starts again from the first byte if the connection is cut."""
-        return self._get(f"{self.url}/{path}", scope, lambda reply: read(self._chunks(reply)), accept)
+
+        def read_body(reply: requests.Response) -> Result:
+            return read(self._chunks(reply))
+
+        return self._get(f"{self.url}/{path}", scope, read_body, accept)
 
     def json(self, path: str, scope: str, query: Mapping[str, object] | None = None) -> Any:
         return self._get(self._address(path, query), scope, self._parsed, "application/json").body

@@ -75,7 +75,9 @@ class Fetcher:
         except BaseException:
             # After Ctrl-C too, what has been downloaded is saved, so that the next run resumes.
             self.api.client.pace.stopped.set()
-            self._unsaved += [future.result() for future in futures if future.done() and not future.exception()]
+            for future in futures:
+                if future.done() and not future.exception():
+                    self._unsaved.append(future.result())
             raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -33,7 +33,8 @@ def address_of(org: str | None, pipeline: str | None) -> Address:
     """`pipeline` is a slug, ORG/SLUG, or the URL of a pipeline or of a build."""
     if url := _URL.fullmatch(pipeline or ""):
         build = int(url["build"]) if url["build"] else None
-        return Address(unquote(url["api_org"] or url["web_org"]), unquote(url["pipeline"]), build)
+        org_in_url = url["api_org"] or url["web_org"]
+        return Address(unquote(org_in_url), unquote(url["pipeline"]), build)
     if pipeline and pipeline.count("/") == 1:
         org, pipeline = pipeline.split("/")
     if not org or not pipeline or not all(re.fullmatch(r"\w[\w.-]*", slug) for slug in (org, pipeline)):

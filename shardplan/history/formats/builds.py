@@ -72,7 +72,8 @@ class ApiJob(_Reply):
     @property
     def queue(self) -> str:
         """The queue that the job asked for, or else its agent's."""
-        return tags_in(self.agent_query_rules).get("queue") or self.agent.tags.get("queue") or self.agent.queue
+        asked_for = tags_in(self.agent_query_rules).get("queue")
+        return asked_for or self.agent.tags.get("queue") or self.agent.queue
 
 
 class ApiBuild(_Reply):
@@ -106,7 +107,10 @@ def parsed(model: type[Reply], data: Any) -> Reply:
 
 def is_saved_build(file: TimingFile) -> bool:
     builds = _builds_in(file)
-    return bool(builds) and all(isinstance(build, dict) and {"number", "jobs"} <= build.keys() for build in builds)
+    for build in builds:
+        if not isinstance(build, dict) or not {"number", "jobs"} <= build.keys():
+            return False
+    return bool(builds)
 
 
 def read_saved_build(file: TimingFile, context: Context) -> list[Job]:
@@ -127,7 +131,9 @@ def _builds_in(file: TimingFile) -> list[Any]:
 
 
 def has_ended(job: ApiJob) -> bool:
-    return job.type == "script" and bool(job.started_at and job.finished_at) and job.state in (*_STATES, "finished")
+    if job.type != "script" or not job.started_at or not job.finished_at:
+        return False
+    return job.state in _STATES or job.state == "finished"
 
 
 def step_key(job: ApiJob, steps: Sequence[Step]) -> str:

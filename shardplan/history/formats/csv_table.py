@@ -140,7 +140,8 @@ class Table:
         if not row.get(column):
             raise InputError(f"the row has no {column}", place=row.place, hint="Fill the cell in, or remove the row.")
         unit_s = 60 if column == "minutes" else 1
-        return self._times.take(row.get(column), row.get("unit") or column, row.line, unit_s=unit_s)
+        what = row.get("unit") or column
+        return self._times.take(row.get(column), what, row.line, unit_s=unit_s)
 
     def commit(self, row: Row) -> str:
         return self._if_readable(row, "commit", commit_in, "as git's hash")
@@ -162,7 +163,9 @@ class Table:
     def _is_total(self, row: Row) -> bool:
         """Whether it is the row of sums that a spreadsheet puts under a table."""
         first_cell = next(filter(None, row.cells.values()), "")
-        return first_cell.lower() in ("total", "sum") and not (row.get("build") and row.get(self._layout.name_column))
+        if first_cell.lower() not in ("total", "sum"):
+            return False
+        return not (row.get("build") and row.get(self._layout.name_column))
 
     def _rows(self) -> Iterator[Row]:
         """Empty rows, comments and repeats of the header are skipped."""
@@ -198,8 +201,15 @@ class _Columns:
         for column in (*needed, *layout.other_columns):
             if self.names.count(column) > 1:
                 raise InputError(f"two columns are named {column}", place=place, hint="Keep one.")
-        self._width = 1 + max(at for at, name in enumerate(self.names) if name)
-        self._needed_width = 1 + max(at for at, name in enumerate(self.names) if name in needed)
+        self._width = 0
+        self._needed_width = 0
+        for width, name in enumerate(self.names, 1):
+            if name:
+                self._width = width
+            if name in needed:
+                self._needed_width = width
+        if not self._needed_width:
+            raise InputError("has a header that is not valid CSV", place=place, hint="Look for an unclosed quote.")
 
     def holds_data(self, cells: list[str]) -> bool:
         if not any(cells):
@@ -218,7 +228,8 @@ class _Columns:
     def _repeats_header(self, cells: list[str]) -> bool:
         if _column_name(cells[0]) != self.names[0] or any(cells[self._width :]):
             return False
-        return [_column_name(cell) for cell in cells[: self._width]] == self.names[: self._width]
+        names = [_column_name(cell) for cell in cells[: self._width]]
+        return names == self.names[: self._width]
 
 
 def _column_name(cell: str) -> str:
@@ -295,7 +306,8 @@ def read_unit_table(file: TimingFile, context: Context) -> list[Job]:
 
         key = _JobKey(row.get("step"), row.build, row.get("queue"), _shard(row))
         repeats[key, kind, unit] += 1
-        key, nth = _placed(key, kind, repeats[key, kind, unit], context.build_of(file))
+        repeat = repeats[key, kind, unit]
+        key, nth = _placed(key, kind, repeat, context.build_of(file))
         job = jobs[key]
         if row.get("source") not in job.source:
             job.source = "; ".join(filter(None, [job.source, row.get("source")]))

@@ -52,7 +52,8 @@ _FORMATS = (
 )
 # A report's `source` in the history, where that is not its format's name.
 _SOURCES = {"JUnit": "junit", "CTRF": "ctrf", "go test events": "go test", "JSON report": "json"}
-_HINT = f"Name {', '.join(known.description for known in _FORMATS[:-1])}, or {_FORMATS[-1].description}."
+*_OTHERS, _LAST = [known.description for known in _FORMATS]
+_HINT = f"Name {', '.join(_OTHERS)}, or {_LAST}."
 
 
 class Imported(NamedTuple):

@@ -20,7 +20,7 @@ from shardplan.history.logs.manifests import (
 from shardplan.history.logs.parsing import commit_in, day_at
 from shardplan.history.logs.scan import is_log_reply, scan_log
 from shardplan.history.logs.scripts import step_of_log
-from shardplan.model import Job, Run
+from shardplan.model import Job, Run, State
 
 _BUILD_IN_FILE_NAME = re.compile(r"_build_(\d+)_")  # As Buildkite names a download.
 _CLAIMS_FILE_NAME = re.compile(r"-\d+-claims(-[\w-]+)?-\d+\.json$")
@@ -49,7 +49,8 @@ def jobs_of_log(file: TimingFile, context: Context) -> list[Job]:
     numbered = _BUILD_IN_FILE_NAME.search(file.path.name)
     build = context.build or (numbered[1] if numbered else began)
 
-    seen = read_job_log(log, Job(key, build, began, state=log.state, source="log"), context.steps, context.settings)
+    job = Job(key, build, began, state=log.state, source="log")
+    seen = read_job_log(log, job, context.steps, context.settings)
     job = with_manifests(seen.job, seen.manifests)
     if job.state == "canceled" and not log.agents_state:
         context.warn(f"{file.name}: the log is cut off, or its job was stopped; its last command is no sample")
@@ -99,7 +100,8 @@ def jobs_of_claims_record(file: TimingFile, context: Context) -> list[Job]:
     for command in record.commands:
         claim = record.claims.get(command.id)
         if claim and claim.runs and not command.plugin:
-            runs.append(Run(command.command, command.nth, "passed" if claim.status == 0 else "failed", claim.seconds))
+            state: State = "passed" if claim.status == 0 else "failed"
+            runs.append(Run(command.command, command.nth, state, claim.seconds))
     job = _job_that_wrote(record, context.build or context.manifests.build_of(record), context)
     name = f"claims {record.job or record.began} {record.retry}"
     return [replace(job, job=name, state="passed" if record.has_passed else "failed", runs=runs)]

@@ -53,9 +53,13 @@ def has_jobs_as_units(file: TimingFile) -> bool:
     if not UNIT_TIMES.fits(file):
         return False
     rows = list(islice(Table(file, UNIT_TIMES, lambda _: None), _ROWS_TO_RECOGNISE))
-    if not rows or any(row.get("step") or row.get("kind") for row in rows):
-        return False
-    return all(_JOB_ON_QUEUE.fullmatch(row.get("unit")) and not calls_in(row.get("unit")) for row in rows)
+    for row in rows:
+        unit = row.get("unit")
+        if row.get("step") or row.get("kind"):
+            return False
+        if not _JOB_ON_QUEUE.fullmatch(unit) or calls_in(unit):
+            return False
+    return bool(rows)
 
 
 def read_jobs_as_units(file: TimingFile, context: Context) -> list[Job]:
@@ -96,7 +100,8 @@ def _placed(rows: Sequence[_NamedJob], file: TimingFile, context: Context) -> li
     counted_from_0 = {origin.key for origin in origins.values() if origin.number == 0}
     places: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for row in rows:
-        places[origins[row.name].key].add((row.pipeline, row.job.queue))
+        key = origins[row.name].key
+        places[key].add((row.pipeline, row.job.queue))
 
     jobs = []
     for row in rows:
@@ -128,7 +133,8 @@ def _origins(names: set[str], steps: Sequence[Step]) -> dict[str, _Origin]:
         origins[name] = _Origin(prefix + key_of(label))
         if numbered := _NUMBERED.fullmatch(label):
             key = key_of(numbered["label"])
-            as_shards[name] = _Origin(prefix + key, int(numbered["bare"] or numbered["of_total"]))
+            number = int(numbered["bare"] or numbered["of_total"])
+            as_shards[name] = _Origin(prefix + key, number)
             if key in numbered_steps:
                 numbered_steps.add(prefix + key)
 
@@ -146,15 +152,17 @@ def _with_counts_and_ids(jobs: Sequence[Job]) -> list[Job]:
     counts: dict[tuple[str, str, str], int] = defaultdict(lambda: 2)
     for job in jobs:
         if job.shard is not None:
-            counts[job.step, job.queue, job.build] = max(counts[job.step, job.queue, job.build], job.shard + 1)
+            build = job.step, job.queue, job.build
+            counts[build] = max(counts[build], job.shard + 1)
     # A retried job has a row for each attempt. Each gets an id, so that the history keeps them all.
     attempts: Counter[object] = Counter()
     found = []
     for job in jobs:
         attempts[job.step, job.identity] += 1
         attempt = attempts[job.step, job.identity]
-        shards = None if job.shard is None else counts[job.step, job.queue, job.build]
-        if shards or attempt > 1:
-            job = replace(job, shards=shards, job="" if attempt == 1 else f"row-{attempt}")
+        if attempt > 1:
+            job = replace(job, job=f"row-{attempt}")
+        if job.shard is not None:
+            job = replace(job, shards=counts[job.step, job.queue, job.build])
         found.append(job)
     return found

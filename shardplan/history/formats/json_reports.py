@@ -86,17 +86,22 @@ def read_ctrf(file: TimingFile, context: Context) -> Report:
     tick_s = _MILLISECOND if start > _LEAST_EPOCH_MS else 1
     on_its_clock = [moment for moment in moments if moment and start <= moment <= stop]
     busy_s = (max(on_its_clock, default=0) - min(on_its_clock, default=0)) * tick_s
-    return Report(with_session(run, times, (stop - start) * tick_s, busy_s), day_at(start * tick_s))
+    session_s = (stop - start) * tick_s
+    run = with_session(run, times, session_s, busy_s)
+    return Report(run, day_at(start * tick_s))
 
 
 def _ctrf_id(test: _CtrfTest, tool: object) -> str:
     """pytest's name is the whole id. Go's file is a guess from the test's name, and its suite is the package."""
     if tool == "pytest" or ids.file_of(test.name) == test.file:
         return test.name
-    suites = test.suite.split(" > ") if isinstance(test.suite, str) else test.suite or []
+    suites = test.suite or []
+    if isinstance(suites, str):
+        suites = suites.split(" > ")
     file = "" if tool == "gotest" else (test.file or "").replace("\\", "/").removeprefix("./")
     # Some reporters list the file among the suites.
-    return ids.spell(file, *(suite for suite in suites if not f"/{file}".endswith(f"/{suite}")), test.name)
+    scopes = [suite for suite in suites if not f"/{file}".endswith(f"/{suite}")]
+    return ids.spell(file, *scopes, test.name)
 
 
 def _ctrf_unit_s(results: _Ctrf) -> float:
@@ -105,7 +110,9 @@ def _ctrf_unit_s(results: _Ctrf) -> float:
         return _MILLISECOND
     per_second = []
     for test in results.tests:
-        if test.start and test.stop and test.stop > test.start and isinstance(test.duration, float):
+        if not test.start or not test.stop:
+            continue
+        if test.stop > test.start and isinstance(test.duration, float):
             per_second.append(test.duration / (test.stop - test.start))
     # It is near 1 or near 1,000.
     return 1 if per_second and median(per_second) < 30 else _MILLISECOND
@@ -135,7 +142,8 @@ def _run_of_attempts(skipped_files: list[str], attempts: list[_Attempt], file: T
     records = [Record(name, "skipped", 0.0) for name in skipped_files]
     for attempt in attempts:
         if None not in attempt.seconds:
-            records.append(Record(attempt.test, attempt.outcome, sum(filter(None, attempt.seconds), 0.0)))
+            seconds = sum(filter(None, attempt.seconds), 0.0)
+            records.append(Record(attempt.test, attempt.outcome, seconds))
     return run_of(records, file)
 
 
@@ -159,7 +167,9 @@ class _PytestJson(BaseModel):
 
 
 def is_pytest_json(file: TimingFile) -> bool:
-    return isinstance(file.json, dict) and "exitcode" in file.json and not {"summary", "tests"}.isdisjoint(file.json)
+    if not isinstance(file.json, dict) or "exitcode" not in file.json:
+        return False
+    return "summary" in file.json or "tests" in file.json
 
 
 def read_pytest_json(file: TimingFile, context: Context) -> Report:
@@ -176,7 +186,8 @@ def read_pytest_json(file: TimingFile, context: Context) -> Report:
         if test.outcome == "rerun":
             # Only the last attempt is listed. One before it is taken to have been as long.
             attempts.append(_Attempt(test.nodeid, seconds, {"failed"}))
-        attempts.append(_Attempt(test.nodeid, seconds, {phase.outcome for phase in phases}, test.outcome == "xfailed"))
+        outcomes = {phase.outcome for phase in phases}
+        attempts.append(_Attempt(test.nodeid, seconds, outcomes, is_xfail=test.outcome == "xfailed"))
     session_s = times.take(report.duration or 0, "duration")
     times.finish()
 
@@ -274,7 +285,8 @@ def read_go_test(file: TimingFile, context: Context) -> Report:
             records.append(Record(name, "failed", 0.0))  # The output ends before the package does.
         elif not package.is_cached:
             # A cached package's time is given as 0, and a rerun takes only the tests that failed.
-            records.append(Record(name, package.own[-1].outcome, max(record.seconds for record in package.own)))
+            longest_s = max(record.seconds for record in package.own)
+            records.append(Record(name, package.own[-1].outcome, longest_s))
     first_time = _GO_TIME.search(file.opening)
     return Report(run_of(records, file), day_in(first_time[1]) if first_time else "")
 

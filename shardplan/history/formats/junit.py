@@ -151,7 +151,8 @@ class _Handler(ContentHandler):
 
     def _open_case(self, attributes: dict[str, str]) -> None:
         suite = self._open_suites[-1]
-        holder = self._holder_of(attributes.get("file") or suite.file, attributes.get("classname", ""), suite.name)
+        file = attributes.get("file") or suite.file
+        holder = self._holder_of(file, attributes.get("classname", ""), suite.name)
         test = ids.spell(holder, attributes.get("name", ""))
         self._case = _Case(test, attributes.get("time", "").strip(), self.line)
         self._case_attributes = attributes
@@ -195,8 +196,11 @@ def _file_named_on(suite: dict[str, str]) -> str:
         if _HAS_A_SUFFIX.search(suite.get(attribute, "")):
             return suite[attribute]
     name = suite.get("name", "")
-    is_python_file = name.endswith(".py") and ("/" in name or bool(_TEST_MODULE.fullmatch(name.removesuffix(".py"))))
-    return name if is_python_file or _OTHER_LANGUAGES_FILE.search(name) else ""
+    if _OTHER_LANGUAGES_FILE.search(name):
+        return name
+    if name.endswith(".py") and ("/" in name or _TEST_MODULE.fullmatch(name.removesuffix(".py"))):
+        return name
+    return ""
 
 
 def _skipped_file(case: dict[str, str]) -> str:
@@ -216,12 +220,18 @@ def _module_length(parts: list[str], *, is_pytest: bool) -> int:
         return length
     if not is_pytest:
         return 0
-    return max((at + 1 for at, part in enumerate(parts) if not _is_class_name(part)), default=0)
+    for length in range(len(parts), 0, -1):
+        if not _is_class_name(parts[length - 1]):
+            return length
+    return 0
 
 
 def _length_by_name(parts: list[str]) -> int:
     """The last part that is named like a test module is one, if a class or nothing follows it."""
-    length = max((at + 1 for at, part in enumerate(parts) if _TEST_MODULE.fullmatch(part)), default=0)
+    length = 0
+    for count, part in enumerate(parts, 1):
+        if _TEST_MODULE.fullmatch(part):
+            length = count
     if length == len(parts) or _is_class_name(parts[length]):
         return length
     return 0
@@ -264,7 +274,8 @@ def outcomes_in(file: TimingFile) -> list[tuple[str, Outcome]]:
 
 def read_junit(file: TimingFile, context: Context) -> Report:
     suites = _read_suites(file)
-    first_day = min(filter(None, (day_in(suite.attributes.get("timestamp", "")) for suite in suites)), default="")
+    days = [day_in(suite.attributes.get("timestamp", "")) for suite in suites]
+    first_day = min(filter(None, days), default="")
     cases = [case for suite in suites for case in suite.cases]
     if cases and not any(case.time for case in cases):
         raise InputError("has no test case with a `time`", place=file.name, hint="Have the runner record times.")
@@ -297,7 +308,8 @@ def _tally(suite: _Suite, times: Times, beyond_cases: dict[str, float]) -> _Tall
     own = _records(suite, suite_s, times)
     inner = [_tally(child, times, beyond_cases) for child in suite.suites]
     records = own + list(chain.from_iterable(tally.records for tally in inner))
-    within_s = sum(record.seconds for record in without_subtests(own)) + sum(tally.seconds for tally in inner)
+    within_s = sum(record.seconds for record in without_subtests(own))
+    within_s += sum(tally.seconds for tally in inner)
     startup_s = max((tally.startup_s for tally in inner), default=0.0)
     if suite_s is None:
         return _Tally(records, within_s, startup_s)
@@ -327,7 +339,8 @@ def _attempts(case: _Case, times: Times, longest_s: float) -> list[Record]:
     for number, written in enumerate([*case.failed_attempts, case.time]):
         seconds = times.take(written, case.test, case.line, longest_s=longest_s)
         if seconds is not None:
-            records.append(Record(case.test, "failed" if number < len(case.failed_attempts) else case.outcome, seconds))
+            is_last = number == len(case.failed_attempts)
+            records.append(Record(case.test, case.outcome if is_last else "failed", seconds))
     return records
 
 
@@ -342,8 +355,11 @@ def _with_reruns_failed(records: list[Record]) -> list[Record]:
 
 def _is_a_go_package(suite: _Suite, records: list[Record]) -> bool:
     """Its own time allows for parallel tests, so it counts even where it is less than their sum."""
-    tests = [ids.parse(record.test) for record in records]
-    return bool(tests) and all(test.file == suite.name and GO_TEST.match(test.inside) for test in tests)
+    for record in records:
+        test = ids.parse(record.test)
+        if test.file != suite.name or not GO_TEST.match(test.inside):
+            return False
+    return bool(records)
 
 
 def _add_files(run: Run, beyond_cases: dict[str, float]) -> None:
@@ -354,4 +370,5 @@ def _add_files(run: Run, beyond_cases: dict[str, float]) -> None:
     failed = {outermost_class(file_of(test)) for test in run.failed}
     for file, seconds in beyond_cases.items():
         if abs(seconds) > _FILE_DIFFERS_S and file not in failed:
-            run.tests[file] = min(max(round(in_cases[file] + seconds, 6), 0.0), MAX_SECONDS)
+            file_s = round(in_cases[file] + seconds, 6)
+            run.tests[file] = min(max(file_s, 0.0), MAX_SECONDS)

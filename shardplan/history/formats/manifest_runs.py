@@ -43,7 +43,8 @@ class ManifestsRead:
         slot = (written.shard, "", written.retry)
         if isinstance(written, Manifest):
             slot = (written.shard, written.command, written.retry if written.is_shared else 0)
-        if written.plan not in self._local_builds or slot in self._local_builds[written.plan][1]:
+        latest = self._local_builds.get(written.plan)
+        if latest is None or slot in latest[1]:
             self._local_builds[written.plan] = iso_time(written.began), set()
         build, slots = self._local_builds[written.plan]
         slots.add(slot)
@@ -56,7 +57,11 @@ def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
     by_command_run: dict[str, dict[str, Manifest]] = defaultdict(dict)
     for manifest in manifests:
         versions.update(manifest.versions)
-        job = replace(job, commit=job.commit or commit_in(manifest.commit), date=job.date or day_at(manifest.began))
+        job = replace(
+            job,
+            commit=job.commit or commit_in(manifest.commit),
+            date=job.date or day_at(manifest.began),
+        )
         by_command_run[manifest.command_run][manifest.run] = manifest
 
     runs = list(job.runs)
@@ -77,14 +82,17 @@ def run_of_sessions(sessions: Sequence[Manifest]) -> Run:
     planned = sessions[0].planned
     state = next((session for session in sessions if session.state != "passed"), sessions[0]).state
     seconds = _sum_if_known([session.seconds for session in sessions])
-    return _with_tests(Run(planned.command, planned.nth, state, seconds, partial=len(planned.shards) > 1), sessions)
+    run = Run(planned.command, planned.nth, state, seconds, partial=len(planned.shards) > 1)
+    return _with_tests(run, sessions)
 
 
 def _say_more_than(logged: Run, sessions: list[Manifest]) -> bool:
     """A session that was killed leaves a stale manifest. One that claims its units is saved as it grows."""
     if all(session.exit_status is not None for session in sessions):
         return True
-    return any(session.held for session in sessions) and not any(map(is_within_a_file, logged.tests))
+    if any(map(is_within_a_file, logged.tests)):
+        return False
+    return any(session.held for session in sessions)
 
 
 def _with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
@@ -107,7 +115,8 @@ def _with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
             elif seconds is not None:
                 passed[name] += own_s[name]
         for names in session.ties:
-            ties[names[0]] = sorted({*names, *ties.get(names[0], ())})
+            first = names[0]
+            ties[first] = sorted({*names, *ties.get(first, ())})
     run = replace(
         run,
         tests={name: round(seconds, 6) for name, seconds in passed.items() if name not in failed},
@@ -154,7 +163,8 @@ def _with_fixtures(run: Run, sessions: Sequence[Manifest]) -> Run:
         on_the_clock[FIXTURES_WERE_TIMED] = 0.0
         for name, fixture in session.fixtures.items():
             paid_s = sum(filter(None, fixture.paid.values()))
-            on_the_clock[name] = round(on_the_clock[name] + paid_s / max(session.workers, fixture.workers), 6)
+            workers = max(session.workers, fixture.workers)
+            on_the_clock[name] = round(on_the_clock[name] + paid_s / workers, 6)
             on_a_worker[name] = round(on_a_worker[name] + paid_s / fixture.workers, 6)
             needs[name] += fixture.needed_by
     longer = {name: seconds for name, seconds in on_a_worker.items() if seconds > on_the_clock[name]}
@@ -177,7 +187,10 @@ def _with_clock_times(run: Run, sessions: Sequence[Manifest]) -> Run:
             clock_s += after_startup_s
         else:
             clock_s += tests_s
-    wall_s = round(max(clock_s - sum(run.fixtures.values()), 0.0), 3) if ran_side_by_side else None
+    wall_s = None
+    if ran_side_by_side:
+        fixtures_s = sum(run.fixtures.values())
+        wall_s = round(max(clock_s - fixtures_s, 0.0), 3)
     run = replace(run, wall_s=wall_s)
     if run.seconds is None or run.state != "passed" or not times:
         return run

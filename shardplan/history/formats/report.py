@@ -79,13 +79,15 @@ class Times:
     def in_text(self, value: str, test: str, line: int | None, unit_s: float = 1) -> float | None:
         """The seconds, or None if it is no time. `unit_s` applies only to a plain number."""
         written = _Written(value, test, line)
-        text = _WITH_MARKS.sub(lambda number: self._plain(number[0], written), value.strip()).replace(",", ".")
+        text = _WITH_MARKS.sub(lambda number: self._plain(number[0], written), value.strip())
+        text = text.replace(",", ".")
         try:
             return float(text) * unit_s
         except ValueError:
             pass
         if clock := _CLOCK.fullmatch(text):
-            return float(clock["hours"] or 0) * 3600 + float(clock["minutes"]) * 60 + float(clock["seconds"])
+            minutes = float(clock["hours"] or 0) * 60 + float(clock["minutes"])
+            return minutes * 60 + float(clock["seconds"])
         return seconds_with_units(text)
 
     def finish(self, most_left_out: float = _MOST_LEFT_OUT) -> None:
@@ -102,7 +104,8 @@ class Times:
         if not self._good or count > most_left_out * (count + self._good):
             raise _not_a_time(first.value, first.test, place)
         others = f", and {count - 1:,} more like it" if count > 1 else ""
-        self._warn(f"{place}: left out the impossible time {str(first.value)[:60]} of {first.test[:200]}{others}")
+        value = str(first.value)[:60]
+        self._warn(f"{place}: left out the impossible time {value} of {first.test[:200]}{others}")
 
     def _plain(self, number: str, written: _Written) -> str:
         """The number without its thousands separators."""
@@ -132,7 +135,8 @@ def _line_in_json(written: _Written, text: str) -> int:
     name = re.search("|".join(map(re.escape, spellings)), text)
     if not name:
         return 1
-    value = re.compile(r"NaN|-?Infinity|" + re.escape(json.dumps(written.value))).search(text, name.end())
+    pattern = re.compile(r"NaN|-?Infinity|" + re.escape(json.dumps(written.value)))
+    value = pattern.search(text, name.end())
     return text.count("\n", 0, (value or name).start()) + 1
 
 
@@ -238,7 +242,10 @@ def without_subtests(records: Sequence[Record]) -> list[Record]:
         if parent not in listed:
             # unittest's XML lists a test's subtests in its place. The test itself was not skipped.
             tests.append(Record(parent, "passed", sum(subtest.seconds for subtest in own)))
-    return [_with_subtests(test, subtests[test.test]) if test.test in subtests else test for test in tests]
+    for at, test in enumerate(tests):
+        if test.test in subtests:
+            tests[at] = _with_subtests(test, subtests[test.test])
+    return tests
 
 
 def _parent_of(test: str, listed: set[str]) -> str | None:
@@ -259,6 +266,7 @@ def _with_subtests(test: Record, subtests: list[Record]) -> Record:
     if longest_s > test.seconds:
         test = test._replace(seconds=test.seconds + longest_s)
     # Go fails a test with its subtest, and may rerun both. Python's runners may list the test itself as passed.
-    if file_of(test.test).endswith(".py") and any(subtest.outcome == "failed" for subtest in subtests):
+    is_python = file_of(test.test).endswith(".py")
+    if is_python and any(subtest.outcome == "failed" for subtest in subtests):
         test = test._replace(outcome="failed")
     return test

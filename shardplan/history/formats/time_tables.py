@@ -58,9 +58,16 @@ _LINES_LOOKED_AT = 50
 
 def is_runtime_log(file: TimingFile) -> bool:
     """RSpec prints its own messages into the log, such as its seed, so most of the lines are enough."""
-    lines = [line.strip() for line in file.opening.splitlines() if line.strip()][:_LINES_LOOKED_AT]
-    timed = [found for found in map(_RUNTIME_LINE.fullmatch, lines) if found and found["time"][:1].isdigit()]
-    return 2 * len(timed) >= len(lines) and not file.opening.startswith(("{", "["))
+    if file.opening.startswith(("{", "[")):
+        return False
+    lines = [line.strip() for line in file.opening.splitlines() if line.strip()]
+    lines = lines[:_LINES_LOOKED_AT]
+    timed = 0
+    for line in lines:
+        found = _RUNTIME_LINE.fullmatch(line)
+        if found and found["time"][:1].isdigit():
+            timed += 1
+    return 2 * timed >= len(lines)
 
 
 def read_runtime_log(file: TimingFile, context: Context) -> Report:
@@ -99,7 +106,9 @@ def read_nested_times(file: TimingFile, context: Context) -> Report:
             taken = f"the times of {'/'.join(chosen[0])[:200]}, one"
         remedy = "to take another, import it with --step and that one's name"
         context.warn(f"{file.name}: took {taken} of its {len(tables)} configurations; {remedy}")
-    rows = ((test, value, None) for keys in chosen for test, value in tables[keys].items())
+    rows: list[tuple[str, Any, None]] = []
+    for keys in chosen:
+        rows += [(test, value, None) for test, value in tables[keys].items()]
     return _longest_times(rows, file, context)
 
 
@@ -108,12 +117,20 @@ def _tables_in(node: dict[str, Any], keys: _Keys) -> dict[_Keys, dict[str, Any]]
     if _is_table(node):
         return {keys: node}
     # Text beside the tables, such as a commit's hash, is passed over.
-    children = {key: child for key, child in node.items() if not isinstance(child, str) and child != {}}
-    if not children or len(keys) >= _MOST_LEVELS or not all(isinstance(child, dict) for child in children.values()):
+    children = {}
+    for key, child in node.items():
+        if not isinstance(child, str | dict):
+            return {}
+        if child and isinstance(child, dict):
+            children[key] = child
+    if not children or len(keys) >= _MOST_LEVELS:
         return {}
     are_files = len(keys) == _FILES_LEVEL or all(map(_LIKE_A_FILE.search, children))
     if are_files and all(map(_is_table, children.values())):
-        by_id = {ids.spell(file, name): value for file, table in children.items() for name, value in table.items()}
+        by_id = {}
+        for file, table in children.items():
+            for name, value in table.items():
+                by_id[ids.spell(file, name)] = value
         return {keys: by_id}
     tables = {}
     for key, child in children.items():
@@ -125,9 +142,10 @@ def _tables_in(node: dict[str, Any], keys: _Keys) -> dict[_Keys, dict[str, Any]]
 
 
 def _is_table(node: dict[str, Any]) -> bool:
-    values = node.values()
-    has_numbers = any(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
-    return has_numbers and not any(isinstance(value, dict | list) for value in values)
+    kinds = set(map(type, node.values()))
+    if dict in kinds or list in kinds:
+        return False
+    return int in kinds or float in kinds
 
 
 # The table that `pytest --durations` prints, alone or within the rest of pytest's output.

@@ -53,7 +53,9 @@ def is_reply(file: TimingFile) -> bool:
     reply = file.json
     if not isinstance(reply, dict) or not isinstance(reply.get("files"), list):
         return False
-    return "setupMs" in reply or any(isinstance(entry, dict) and "observedMs" in entry for entry in reply["files"])
+    if "setupMs" in reply:
+        return True
+    return any(isinstance(entry, dict) and "observedMs" in entry for entry in reply["files"])
 
 
 def read_reply(file: TimingFile, context: Context) -> list[Job]:
@@ -61,7 +63,11 @@ def read_reply(file: TimingFile, context: Context) -> list[Job]:
     key = reply.step or context.step or _step_that_ran(reply.files, context.steps)
     if not key:
         context.warn(f"{file.name}: its step is not known, so its set-up time is left out; pass --step KEY")
-    commands = next((step.tests for step in context.steps if key and key in (step.key, step.generated_key)), [])
+    commands: Sequence[Command] = ()
+    for step in context.steps:
+        if key and key in (step.key, step.generated_key):
+            commands = step.tests
+            break
 
     runs: dict[tuple[str, int], Run] = {}
     for timed in reply.files:
@@ -69,14 +75,24 @@ def read_reply(file: TimingFile, context: Context) -> list[Job]:
         if len(owners) > 1:
             alike = f"{len(owners)} commands start alike and run {timed.file}"
             context.warn(f"{file.name}: {alike}, so each gets its whole time")
-        times = {timed.file: timed.seconds} | {test.nodeid: test.seconds for test in timed.tests or ()}
+        times = {timed.file: timed.seconds}
+        for test in timed.tests or ():
+            times[test.nodeid] = test.seconds
         # With no owner the preview is kept, and any command that selects the file may borrow its time.
         for text, nth in owners or [(timed.command or "", 1)]:
             tests = runs.setdefault((text, nth), Run(text, nth)).tests
             # A file is listed once for each preview that it has had.
-            tests.update({name: max(seconds, tests.get(name, 0)) for name, seconds in times.items()})
+            for name, seconds in times.items():
+                tests[name] = max(seconds, tests.get(name, 0))
     # Each reply sums up much the same builds as the one before. Under one name, it replaces that one.
-    return [Job(key, MEDIANS, setup_s=reply.setup_s if key else None, source=MEDIANS, runs=list(runs.values()))]
+    job = Job(
+        step=key,
+        build=MEDIANS,
+        setup_s=reply.setup_s if key else None,
+        source=MEDIANS,
+        runs=list(runs.values()),
+    )
+    return [job]
 
 
 def _step_that_ran(files: Sequence[_File], steps: Sequence[Step]) -> str:
@@ -99,7 +115,8 @@ def _commands_that_ran(timed: _File, commands: Sequence[Command]) -> list[Comman
 
 
 def _selects(command: Command, path: str) -> bool:
-    return any(respell({path}, call, command.folder.path.as_posix()) for call in command.calls)
+    folder = command.folder.path.as_posix()
+    return any(respell({path}, call, folder) for call in command.calls)
 
 
 def _preview_of(command: Command) -> str:

@@ -69,14 +69,25 @@ def _placed(job: Job, log: ScannedLog, script: Script | None) -> Job:
         shard = likeliest_shard(log, script)
     if log.shared_job:
         job = replace(job, shards=job.shards or log.shared_job.shards, shared_attempt=log.shared_job.retry)
-    shards = job.shards or (script.count if script else None) or (log.named_job.shards if log.named_job else None)
-    return replace(job, shard=shard, shards=shards, commit=job.commit or log.commit, date=job.date or day_at(log.first))
+    shards = job.shards
+    if not shards and script:
+        shards = script.count
+    if not shards and log.named_job:
+        shards = log.named_job.shards
+    return replace(
+        job,
+        shard=shard,
+        shards=shards,
+        commit=job.commit or log.commit,
+        date=job.date or day_at(log.first),
+    )
 
 
 def _note_what_ran(sections: list[Section], job: Job, log: ScannedLog, script: Script | None) -> None:
     """A header is no evidence, since it is printed even where a guard then skips the command."""
     # No condition stands before a named job's tests, so one that passed has run those that print nothing to show it.
-    passed_its_whole_script = job.state == "passed" and not log.headers and bool(script and script.header)
+    is_named_job = script is not None and script.header is not None
+    passed_its_whole_script = is_named_job and job.state == "passed" and not log.headers
     # With no line to announce it, each `pytest -q` shows only by its closing line, so those are counted.
     closings_left = 0 if log.opener else log.quiet_sessions
     for section in sections:
@@ -86,10 +97,8 @@ def _note_what_ran(sections: list[Section], job: Job, log: ScannedLog, script: S
         elif command is None:
             continue
         elif calls := calls_in(command.text):
-            pytest_calls = sum(call.runner == "pytest" for call in calls)
-            closings_left -= pytest_calls
-            has_closed = pytest_calls > 0 and closings_left >= 0
-            section.ran = has_closed or (section.seconds or 0) >= _FASTEST_RUNNER_S
+            closings_left -= len(calls)
+            section.ran = closings_left >= 0 or (section.seconds or 0) >= _FASTEST_RUNNER_S
         else:
             section.ran = section.seconds is not None or job.state == "passed"
         if passed_its_whole_script and command and command.guard and not marker_of(command):
@@ -105,7 +114,8 @@ def _runs(job: Job, sections: list[Section], script: Script | None, log: Scanned
         if state != "passed" and section.start is None:
             continue  # It may never have started.
         if section.command:
-            run = Run(section.command.text, section.command.nth, state, partial=_is_partial(section.command, job))
+            command = section.command
+            run = Run(command.text, command.nth, state, partial=_is_partial(command, job))
         else:
             unnamed += 1
             run = Run("", unnamed, state)
@@ -168,7 +178,9 @@ def _with_times(run: Run, section: Section) -> Run:
 
 def _add_tables(run: Run, section: Section, log: ScannedLog) -> None:
     """Under xdist or -q, the lines give no test a time. A `--durations` table that lists them all does."""
-    if run.tests or run.skipped or run.state != "passed" or section.start is None or section.end is None:
+    if run.tests or run.skipped or run.state != "passed":
+        return
+    if section.start is None or section.end is None:
         return
     tables = [table for time, table in log.tables if section.start < time <= section.end]
     if not all(table.is_complete for table in tables):
@@ -184,10 +196,13 @@ def _setup_s(job: Job, sections: list[Section], log_end: float) -> float | None:
     """The job less its test commands, if the time of every one is known."""
     # A shard that found nothing left to claim is likely to be the one with the slowest set-up.
     came_too_late = job.is_shared and job.state == "passed"
-    if job.wall_s is None or not (job.runs or came_too_late) or any(run.seconds is None for run in job.runs):
+    if not job.runs and not came_too_late:
+        return None
+    if job.wall_s is None or any(run.seconds is None for run in job.runs):
         return None
     # A command that has no run may be the one that failed, after taking any part of the time.
-    if job.state != "passed" and len(job.runs) < len(sections) and not any(map(_shows_failure, sections)):
+    lacks_a_run = len(job.runs) < len(sections)
+    if job.state != "passed" and lacks_a_run and not any(map(_shows_failure, sections)):
         return None
     grace_s = 0.0
     if job.state in _STOPPED:
@@ -195,7 +210,8 @@ def _setup_s(job: Job, sections: list[Section], log_end: float) -> float | None:
             return None  # It was stopped between its tests, so some of its set-up may be missing.
         # After a cancellation comes the grace period, which a passing job does not pay.
         grace_s = log_end - max(section.end or 0 for section in sections)
-    return _rounded(job.wall_s - grace_s - sum(run.seconds or 0 for run in job.runs))
+    tests_s = sum(run.seconds or 0 for run in job.runs)
+    return _rounded(job.wall_s - grace_s - tests_s)
 
 
 def _rounded(seconds: float) -> float:

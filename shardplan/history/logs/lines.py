@@ -203,4 +203,5 @@ def _without_middle(line: bytes) -> bytes:
     half = MAX_LINE_BYTES // 2
     last_stamp_at = line.rfind(_STAMP_OPENING, half, len(line) - half + _STAMP_BYTES)
     stamp = _STAMP.match(line, max(last_stamp_at, 0))
-    return line[:half] + b" " + (stamp[0] if stamp else b"") + line[-half:]
+    kept_stamp = stamp[0] if stamp else b""
+    return line[:half] + b" " + kept_stamp + line[-half:]

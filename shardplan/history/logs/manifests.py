@@ -216,7 +216,8 @@ class ClaimsRecord(_OfAJob):
     @property
     def events(self) -> int:
         """A later version of a record has more."""
-        return len(self.claims) + sum(claim.status is not None for claim in self.claims.values())
+        ended = [claim for claim in self.claims.values() if claim.status is not None]
+        return len(self.claims) + len(ended)
 
 
 def read_manifest(text: str, place: str) -> Manifest:

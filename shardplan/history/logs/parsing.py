@@ -26,7 +26,8 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         message = f"is cut off or is not valid JSON ({error.msg})"
-        raise InputError(message, place=f"{name}:{first_line + error.lineno - 1}", hint=_AGAIN) from error
+        line = first_line + error.lineno - 1
+        raise InputError(message, place=f"{name}:{line}", hint=_AGAIN) from error
     except (RecursionError, ValueError) as error:
         raise InputError("nests too deeply or holds a huge number", place=name, hint="Name a timing file.") from error
 
@@ -36,7 +37,8 @@ def validated(model: type[_Model], given: Any, place: str, kind: str) -> _Model:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"is not {kind} ({first_fault(error)[1][:200]})", place=place, hint=_AGAIN) from error
+        _, fault = first_fault(error)
+        raise InputError(f"is not {kind} ({fault[:200]})", place=place, hint=_AGAIN) from error
 
 
 def commit_in(text: str) -> str:

@@ -155,7 +155,8 @@ class Session:
     def _read_progress(self, time: float, text: str) -> None:
         if test := _ID.match(text):
             self._prints_ids = True
-            self._begin(test[0] if self.ids_left > 0 else file_of(test[0]), time)
+            name = test[0] if self.ids_left > 0 else file_of(test[0])
+            self._begin(name, time)
             self._note_status(text[test.end() :])
         elif self._prints_ids:
             self._note_status(text)

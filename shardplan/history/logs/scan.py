@@ -179,7 +179,8 @@ def is_log(head: bytes) -> bool:
     if is_log_reply(head) or has_timestamps(head) or head.startswith(b"+++ "):
         return True
     lines = b"\n" + head
-    return any(f"\n{start}".encode() in lines for start in ("~~~ ", CLAIM_START, *header_starts()))
+    starts = ("~~~ ", CLAIM_START, *header_starts())
+    return any(f"\n{start}".encode() in lines for start in starts)
 
 
 def scan_log(chunks: Iterable[bytes], place: object) -> ScannedLog:
@@ -248,7 +249,8 @@ class _Scanner:
             self._part.failed_imports += 1
         else:
             self._read_pytest_line(time, text, blank_line_at)
-        if max(len(log.parts) - 1, len(log.headers)) + len(log.sessions) > _MAX_COMMANDS:
+        announced = max(len(log.parts) - 1, len(log.headers))
+        if announced + len(log.sessions) > _MAX_COMMANDS:
             message = f"shows more than the limit of {_MAX_COMMANDS:,} commands"
             raise InputError(message, place=self._place, hint="Give one job's log in each file.")
 
@@ -272,8 +274,9 @@ class _Scanner:
         if marker := _MARKER.match(text):
             if marker["shard"] and log.marked_shard is None:
                 log.marked_shard = int(marker["shard"])
-            if self._part.claim and self._part.command_id == marker["id"] and self._part.end is None:
-                self._part.start = time  # No part of the claim counts as the command's time.
+            part = self._part
+            if part.claim and part.command_id == marker["id"] and part.end is None:
+                part.start = time  # No part of the claim counts as the command's time.
             log.lacks_commands = False
             log.commands_end = None
             self._open(Part(Opener.MARKER, time, command_id=marker["id"]))

@@ -43,16 +43,23 @@ def fitting_script(log: ScannedLog, candidates: Sequence[Script], settings: Step
     previews = {header.number: header.preview for header in log.headers if header.number}
     if not previews or max(previews) > len(log.headers):
         return None
-    entries = [_entry_from_preview(previews.get(number, ""), settings) for number in range(1, max(previews) + 1)]
+    entries = []
+    for number in range(1, max(previews) + 1):
+        entries.append(_entry_from_preview(previews.get(number, ""), settings))
     return Script(entries, stops_at_failure=False)
 
 
 def _step_that_agrees(log: ScannedLog, steps: Sequence[Step], settings: Settings) -> str:
     echoed = {command_name(command.text) for command in _echoed_script(log, None, settings.for_step("")).commands}
     candidates = [step for step in steps if step.tests and not step.inherits_commands]
-    agreeing = [step for step in candidates if all(command_name(test.text) in echoed for test in step.tests)]
+    agreeing = []
+    for step in candidates:
+        if all(command_name(test.text) in echoed for test in step.tests):
+            agreeing.append(step)
     if not agreeing and (log.opener or log.sessions):
-        agreeing = [step for step in candidates if any(_fits(script, log) for script in scripts_of([step]))]
+        for step in candidates:
+            if any(_fits(script, log) for script in scripts_of([step])):
+                agreeing.append(step)
     return agreeing[0].key if len(agreeing) == 1 else ""
 
 
@@ -94,13 +101,16 @@ def _is_of_the_job(script: Script, log: ScannedLog) -> bool:
     """A named job that failed before its commands printed nothing to tell it by."""
     if script.header is None:
         return log.named_job is None
-    return script.header.name == log.named_job or not (log.named_job or log.opener or log.sessions)
+    if log.named_job:
+        return script.header.name == log.named_job
+    return not log.opener and not log.sessions
 
 
 def _announces_its_entry(header: Header, script: Script) -> bool:
     if header.total != len(script.entries) or not 0 < header.number <= header.total:
         return False
-    return preview(script.entries[header.number - 1].text).startswith(preview(header.preview))
+    entry = script.entries[header.number - 1]
+    return preview(entry.text).startswith(preview(header.preview))
 
 
 def _entry_from_preview(text: str, settings: StepSettings) -> Entry:

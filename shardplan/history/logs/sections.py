@@ -74,7 +74,10 @@ def find_sections(log: ScannedLog, script: Script | None, shard: int | None) -> 
     for part, commands in _commands_by_part(log, script, shard):
         end = max(log.end_of_commands, part.start) if part.end is None else part.end
         found = _sections_in(part, commands, end, log.commands_begin)
-        if found and (part.command_id or (part.number and len(_entry_of(part, script).commands) < 2)):
+        announces_one = bool(part.command_id)
+        if part.opener is Opener.HEADER:
+            announces_one = len(_entry_of(part, script).commands) < 2
+        if found and announces_one:
             own = next((section for section in found if section.command), found[0])
             own.printed_id = part.command_id
             own.status = part.claim.status if part.claim else None
@@ -157,14 +160,18 @@ def _commands_by_marker(
 
     parts = [part for part in log.parts if part.opener is Opener.MARKER]
     if is_named_job:
-        early = [session for part in log.parts if part.opener < Opener.MARKER for session in part.sessions]
-        yield Part(Opener.NONE, 0.0, parts[0].start, sessions=early), list(takewhile(prints_nothing, commands))
+        early = Part(Opener.NONE, 0.0, end=parts[0].start)
+        for part in log.parts:
+            if part.opener < Opener.MARKER:
+                early.sessions += part.sessions
+        yield early, list(takewhile(prints_nothing, commands))
     for part in parts:
         if not (own := positions.get(part.command_id)):
             yield part, []
             continue
         at = own.pop(0) if len(own) > 1 else own[0]
-        yield part, [commands[at], *takewhile(prints_nothing, islice(commands, at + 1, None))]
+        following = takewhile(prints_nothing, islice(commands, at + 1, None))
+        yield part, [commands[at], *following]
 
 
 def _sections_in(part: Part, commands: list[Command], end: float, commands_begin: float | None) -> list[Section]:
@@ -172,9 +179,12 @@ def _sections_in(part: Part, commands: list[Command], end: float, commands_begin
     if part.opener is Opener.NONE:
         return _divide(commands, part.sessions, commands_begin if is_last else None, end, is_last=is_last)
     if not commands:
-        is_instant = not part.command_id and not part.sessions and end - part.start <= _INSTANT_S
-        return [] if is_instant else [Section(None, part.start, end, part.sessions, is_last=is_last)]
-    if not part.command_id or any(command.role != "setup" for command in commands[1:]):
+        was_instant = not part.sessions and end - part.start <= _INSTANT_S
+        if was_instant and not part.command_id:
+            return []
+        return [Section(None, part.start, end, part.sessions, is_last=is_last)]
+    has_other_tests = any(command.role != "setup" for command in commands[1:])
+    if has_other_tests or not part.command_id:
         return _divide(commands, part.sessions, part.start, end, is_last=is_last)
     # Set-up has no marker, so pytest's closing line is the only sign of where it begins.
     if part.sessions and _set_up_follows(commands, 0):
@@ -197,7 +207,8 @@ def _divide(
         own = started_by[at]
         start = own[0].start if own and clock is None else clock
         stop = own[-1].end if own else None
-        if (own and own[-1].is_open) or (at == last_test and not _set_up_follows(commands, at)):
+        runs_to_the_end = at == last_test and not _set_up_follows(commands, at)
+        if runs_to_the_end or (own and own[-1].is_open):
             stop = end
         may_not_have_run = not own and len(started_by) > 1 and calls_in(command.text)
         if stop is None or may_not_have_run:
@@ -222,13 +233,19 @@ def _match_sessions(
     unexplained = []
     remaining = tests
     for session in sessions:
-        able = [at for at in remaining if len(tests) == 1 or may_have_started(commands[at], session)]
+        able = remaining
+        if len(tests) > 1:
+            able = [at for at in remaining if may_have_started(commands[at], session)]
         if not able:
             unexplained.append(session)
             continue
         # A script may run anything, so a runner's own call is the better guess.
         able = [at for at in able if calls_in(commands[at].text)] or able
-        with_room = [at for at in able if len(started_by[at]) < (len(calls_in(commands[at].text)) or 1)]
+        with_room = []
+        for at in able:
+            expected = len(calls_in(commands[at].text)) or 1
+            if len(started_by[at]) < expected:
+                with_room.append(at)
         owner = (with_room or able)[0]
         started_by[owner].append(session)
         remaining = remaining[remaining.index(owner) :]
