@@ -17,15 +17,10 @@ with atheris.instrument_imports(include=["shardplan"]):
     from shardplan.config import Settings
     from shardplan.errors import InputError
     from shardplan.history import Importer, scan_log
-    from shardplan.history.formats.importer import all_formats
     from shardplan.model import MAX_SECONDS, Job, command_id
-    from shardplan.pipeline import command_headers
     from shardplan.runtime.manifest import log_lines
     from shardplan.verify import Auditor
 
-    # These import their members on first use.
-    command_headers()
-    all_formats()
 
 EPOCH_MS = 1_780_000_000_000
 MAX_INPUT_BYTES = 8192

@@ -108,7 +108,6 @@ def _as_format_4(old: dict[str, Any], version: int) -> dict[str, Any]:
         return new
     new |= {"left_tests": _left_by_scope(old)} | _with_digests(old)
     new["tests"] |= _passed_before(old)
-    new["passed_before"] = {}
     return new
 
 

@@ -1,24 +1,21 @@
 """Buildkite's REST API."""
 
-from shardplan.history.api.client import DEFAULT_URL, TOKEN_VARIABLE, Client, Forbidden
+from shardplan.history.api.client import DEFAULT_URL, TOKEN_VARIABLE, Client
 from shardplan.history.api.fetching import Fetched, Fetcher, Wanted
-from shardplan.history.api.job_reader import DOWNLOADS_AT_ONCE, Downloaded, JobReader
+from shardplan.history.api.job_reader import JobReader
 from shardplan.history.api.pipeline_api import Address, PipelineApi, address_of
 from shardplan.history.formats.builds import ApiAgent, ApiBuild, ApiJob, has_ended, parsed, record_of, step_key
 
 __all__ = [
     "DEFAULT_URL",
-    "DOWNLOADS_AT_ONCE",
     "TOKEN_VARIABLE",
     "Address",
     "ApiAgent",
     "ApiBuild",
     "ApiJob",
     "Client",
-    "Downloaded",
     "Fetched",
     "Fetcher",
-    "Forbidden",
     "JobReader",
     "PipelineApi",
     "Wanted",

@@ -23,7 +23,7 @@ from shardplan.history.logs.manifests import ClaimsRecord, Manifest
 from shardplan.history.logs.scan import ScannedLog
 from shardplan.history.paths import same_path
 from shardplan.model import Job, Run, Step, file_of, without_folders
-from shardplan.pipeline import Script, scripts_of_job
+from shardplan.pipeline import scripts_of_job
 from shardplan.runtime.plans import MANIFEST_FOLDER
 
 DOWNLOADS_AT_ONCE = 4
@@ -49,7 +49,7 @@ class JobReader:
     _may_read_artifacts: bool = True
 
     def download(self, record: Job, job: ApiJob) -> Downloaded:
-        return self._with_uploads(record, job, self.api.scanned_log(int(record.build), job), reports=None)
+        return self._with_uploads(record, job, self.api.log(int(record.build), job), reports=None)
 
     def download_all(self, jobs: Sequence[tuple[Job, ApiJob]]) -> list[Downloaded]:
         with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
@@ -58,7 +58,7 @@ class JobReader:
     def timed(self, record: Job, job: ApiJob, reports: Sequence[ApiArtifact]) -> Job:
         """The record with the times that the job's log and reports add to it."""
         try:
-            log = self.api.scanned_log(int(record.build), job)
+            log = self.api.log(int(record.build), job)
         except InputError as error:
             self._warn_of(record, f"{error}; kept the job's wall time alone")
             return record
@@ -133,17 +133,6 @@ class JobReader:
 
     def _warn_of(self, record: Job, message: str) -> None:
         self.warn(f"build {record.build}, {record.step}: {message}")
-
-    # LEGACY
-    def scripts(self, record: Job, job: ApiJob) -> list[Script]:
-        local_steps = [step for step in self.steps if step.key == record.step]
-        return scripts_of_job(job.command, job.env, record.shards, self.settings.for_step(record.step), local_steps)
-
-    def manifests_and_claims(self, record: Job, artifacts: Sequence[ApiArtifact]) -> list[Manifest | ClaimsRecord]:
-        found = [self._read(record, artifact, _manifest_or_claims) for artifact in filter(_is_manifest, artifacts)]
-        return [each for each in found if each]
-
-    # END LEGACY
 
 
 def _is_manifest(artifact: ApiArtifact) -> bool:

@@ -9,7 +9,6 @@ from urllib.parse import quote, unquote
 from shardplan.errors import InputError, ServiceError
 from shardplan.history.api.client import Client, NotFound, Result
 from shardplan.history.formats.builds import ApiArtifact, ApiBuild, ApiJob, parsed
-from shardplan.history.logs.log import Log, read_log
 from shardplan.history.logs.scan import ScannedLog, scan_log
 
 _URL = re.compile(
@@ -78,16 +77,7 @@ class PipelineApi:
             return self.jobs(build)
         return [parsed(ApiJob, item) for item in items]
 
-    # LEGACY
-    def log(self, build: int, job: ApiJob) -> Log | None:
-        path = f"{self._job(build, job.id)}/log"
-        try:
-            return self.client.stream(path, "read_build_logs", lambda chunks: read_log(chunks, job.id), "text/plain")
-        except NotFound:
-            return None
-
-    # END LEGACY
-    def scanned_log(self, build: int, job: ApiJob) -> ScannedLog | None:
+    def log(self, build: int, job: ApiJob) -> ScannedLog | None:
         """None if Buildkite no longer has it."""
         path = f"{self._job(build, job.id)}/log"
         place = f"the log of job {job.id}"

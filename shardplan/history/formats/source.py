@@ -53,10 +53,6 @@ class TimingFile:
             self._whole = b"".join(bounded(self.chunks(), self.path, MAX_REPORT_BYTES))
         return self._whole
 
-    @property
-    def data(self) -> bytes:
-        return self.hold()
-
     @cached_property
     def text(self) -> str:
         return decode(self.hold(), self.name)

@@ -67,7 +67,6 @@ class _OfAJob(BaseModel):
 class Manifest(_OfAJob):
     """What one session ran on one shard, and what it left to the others."""
 
-    format: int = Field(1, alias="shardplan_manifest")
     outdated: str = ""  # Why it has no digest of its collection, and tells of no other session of its command.
     run: str
     attempt: str = ""
@@ -99,7 +98,6 @@ class Manifest(_OfAJob):
     left_file_count: int = 0
     left_tests: dict[str, int] = {}  # How many tests it left to others, of the files and functions that it names.
     ties: list[Annotated[list[str], Field(min_length=1)]] = []
-    passed_before: dict[str, int] = {}
     held: dict[str, int] = {}  # The units that it claimed, in order, each with its planned owner.
     unclaimed: list[str] = []  # The units that it ran with no clear answer from the store.
     store_fault: str = ""
