@@ -118,6 +118,11 @@ class Attempt:
         return [self.record, *self.sessions] if self.record else [*self.sessions]
 
     @property
+    def began(self) -> float:
+        """When the last of its files was begun."""
+        return max((file.began for file in self.files), default=0.0)
+
+    @property
     def has_only_manifests(self) -> bool:
         return bool(self.runs) and self.log is None and self.record is None
 
@@ -299,15 +304,20 @@ def by_shard(attempts: Sequence[Attempt]) -> dict[int | None, list[Attempt]]:
 def _order(attempt: Attempt) -> tuple[int, bool, int, bool, float]:
     """With no retry count, a log that failed is taken to precede one that did not."""
     log_failed = attempt.log is not None and attempt.log.job.state != "passed"
-    began = max((file.began for file in attempt.files), default=0.0)
-    return attempt.index, not attempt.was_retried, attempt.retry or 0, not log_failed, began
+    return attempt.index, not attempt.was_retried, attempt.retry or 0, not log_failed, attempt.began
 
 
 def _was_replaced(attempt: Attempt, last: Attempt) -> bool:
     """Where neither Buildkite nor a retry count says so, a failure does."""
     if attempt.is_listed:
         return attempt.was_retried
-    return (attempt.retry or 0) < (last.retry or 0) or not attempt.is_green
+    if not attempt.is_green:
+        return True
+    # Commands in a container get no retry count in any attempt, so a run of them that came later is a further job.
+    has_a_container = any(_retry_of(session) is None for session in last.sessions)
+    if attempt.retry is None and has_a_container and attempt.began > last.began:
+        return False
+    return (attempt.retry or 0) < (last.retry or 0)
 
 
 def attempt_count(of_shard: Sequence[Attempt]) -> int:

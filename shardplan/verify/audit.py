@@ -78,6 +78,7 @@ def _worst_combination(audit: StepAudit, evidence: Evidence) -> Evidence:
                 audit.add("missing-shard", f"shard {shard} left evidence of {len(logs)} of {most} combinations")
     audit.note(f"It is a matrix step. The counts are those of one of its {most} combinations.")
     worst = [min(logs, key=_how_much_it_shows) for logs in logs_of.values()]
+    # Those that were retried must still set their files aside.
     jobs = [known for known in evidence.jobs if known.log in worst or known.job.retried]
     return replace(evidence, jobs=jobs)
 

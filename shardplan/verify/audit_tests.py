@@ -10,7 +10,15 @@ from shardplan.verify.attempts import Attempt
 from shardplan.verify.audit_commands import check_one_holder, report_doubled, report_never_started, targets_of
 from shardplan.verify.baseline import respelled
 from shardplan.verify.results import AuditCode, StepAudit, on_shards
-from shardplan.verify.sessions import Doubled, Part, differences_in_collections, doubled_tests, lost_files, lost_tests
+from shardplan.verify.sessions import (
+    Doubled,
+    Part,
+    count_repeats,
+    differences_in_collections,
+    doubled_tests,
+    lost_files,
+    lost_tests,
+)
 from shardplan.verify.step_run import Due, StepRun
 
 
@@ -191,8 +199,7 @@ class ByManifests:
         doubled: list[Doubled] = []
         for parts in sessions:
             doubled += doubled_tests(parts)
-            starts = Counter((part.attempt.latest, name) for part in parts for name in part.begun)
-            self.ran_again += sum(count > 1 for count in starts.values())
+            self.ran_again += count_repeats(parts)
         if len(sessions) == 1:
             named = {each.name for each in doubled}
             doubled += [each for each in self._doubled_before_a_kill(sessions[0]) if each.name not in named]
@@ -203,8 +210,11 @@ class ByManifests:
 
     def _doubled_before_a_kill(self, parts: Sequence[Part]) -> Iterator[Doubled]:
         """Holds what the logs of killed jobs show against the other shards' manifests."""
-        printed = {attempt: attempt.printed_before_a_kill(self.command.id) for attempt in self.run.attempts}
-        if not any(printed.values()):
+        printed = {}
+        for attempt in self.run.attempts:
+            if names := attempt.printed_before_a_kill(self.command.id):
+                printed[attempt] = names
+        if not printed:
             return
         ran_in: dict[str, set[Attempt]] = defaultdict(set)
         for part in parts:

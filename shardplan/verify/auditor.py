@@ -180,10 +180,9 @@ class Auditor:
         if first and job.shard is None:
             job = replace(job, shard=first.shard)
         log = read_job_log(scanned, job, self.steps, self.settings)
-        has_guards = log.script is not None and any(command.guard for command in log.script.commands)
         if not job.step and is_of_a_shared_step(log):
             self._logs_of_no_step.append(log)
-        elif job.step or log.job.shard is not None or has_guards:
+        elif job.step or _shows_sharding(log):
             self._place_log(log, job.step)
 
     def _place_log(self, log: JobLog, key: str) -> None:
@@ -272,6 +271,12 @@ def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], history: H
         if assignment is None or (audit.is_shared and not assignment.claims):
             continue  # A plan that shares nothing says nothing of what a shard of a shared build would run.
         audit.set_forecasts((assignment.shared_test_s if audit.is_shared else assignment.test_s) or [])
+
+
+def _shows_sharding(log: JobLog) -> bool:
+    if log.job.shard is not None:
+        return True
+    return log.script is not None and any(command.guard for command in log.script.commands)
 
 
 def _manifest_folders() -> list[Path]:

@@ -43,8 +43,8 @@ def faults_of_guards(step: Step, dollar: str) -> Iterator[Finding | Note]:
 
 def faults_of_named_jobs(step: Step) -> Iterator[Finding | Note]:
     for job in step.jobs:
-        runs_a_test = any(command.guard for entry in job.entries for command in entry.commands)
-        if not runs_a_test and step.head is step:
+        # A step may have fewer commands than the jobs that it inherits.
+        if step.head is step and not any(map(_has_a_guard, job.entries)):
             yield Finding(job.line, "empty-shard", f"job {job.name.number} holds an agent and runs no test")
     yield from _in_every_job(step)
 
@@ -73,7 +73,7 @@ def _lost_variables(step: Step, dollar: str) -> Iterator[Finding]:
 
 def _faults_of_validator(step: Step) -> Iterator[Finding]:
     """A wrong index or count must fail the job before any guard can skip a test."""
-    guarded = next((entry for entry in step.entries if any(command.guard for command in entry.commands)), None)
+    guarded = next(filter(_has_a_guard, step.entries), None)
     first = next((entry for entry in step.entries if entry.validator), None)
     validators = [entry.validator for entry in step.entries if entry.validator]
     if first is None:
@@ -89,6 +89,10 @@ def _faults_of_validator(step: Step) -> Iterator[Finding]:
     elif guarded and step.entries.index(first) > step.entries.index(guarded):
         message = "the validator comes after a guarded command"
         yield Finding(first.line, "validator-mismatch", message, "Move it to the top.")
+
+
+def _has_a_guard(entry: Entry) -> bool:
+    return any(command.guard for command in entry.commands)
 
 
 def _accepts_exactly(validator: Validator, count: int) -> bool:

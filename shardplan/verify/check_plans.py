@@ -47,8 +47,13 @@ def faults_of_plan(step: Step) -> Iterator[Finding]:
 
 
 def _faults_of_split(step: Step, command: Command, split: Split) -> Iterator[Finding]:
-    problem = command.split_problem or _mismatch(step, command, split) or _mismatch_of_claim(command, split)
-    if problem := problem or _drift(command, split):
+    problem = (
+        command.split_problem
+        or _mismatch(step, command, split)
+        or _mismatch_of_claim(command, split)
+        or _drift(command, split)
+    )
+    if problem:
         yield Finding(command.line, "stale-plan", problem)
     if file := _parted_without_consent(step, command, split):
         fix = "Run `shardplan balance --write`, or list it under `split_within` if no test there relies on another."
@@ -82,18 +87,22 @@ def _mismatch_of_claim(command: Command, split: Split) -> str:
         return f"its plan lets shards {planned.takers} take what shards {planned.shards} of {split.count} own"
     if sorted(planned.order) != sorted(planned.units):
         return "its plan does not claim each of its units once"
-    if any(shard not in planned.only.get(unit, planned.takers) for unit, shard in planned.units.items()):
-        return "its plan keeps a unit from its owner"
+    for unit, owner in planned.units.items():
+        if owner not in planned.only.get(unit, planned.takers):
+            return "its plan keeps a unit from its owner"
     return ""
 
 
 def _drift(command: Command, split: Split) -> str:
     folder = command.folder
-    if not split.planned.units or len(command.calls) != 1 or not checkout.is_visible(folder, command.calls[0]):
+    if not split.planned.units or len(command.calls) != 1:
+        return ""
+    (call,) = command.calls
+    if not checkout.is_visible(folder, call):
         return ""
     files = set(map(file_of, split.planned.units))
     gone = {file for file in files if not folder.locate(file).exists()}
-    new = set(checkout.selected_files(folder, command.calls[0])) - files
+    new = set(checkout.selected_files(folder, call)) - files
     # If all are missing, they were more likely recorded from another folder than deleted.
     if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
         return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"

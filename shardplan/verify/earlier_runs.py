@@ -26,12 +26,16 @@ def of_the_latest_run(files: Iterable[Recorded]) -> list[Recorded]:
 
 def is_the_rest_of(build: Sequence[Recorded], others: Iterable[Recorded]) -> bool:
     """Whether `others`, which name no build, are of commands that the build's jobs ran in containers."""
+    if not build:
+        return True
     plans = {file.plan for file in build}
     commands = {file.command for file in build if isinstance(file, Manifest)}
-    return not build or all(
-        isinstance(other, Manifest) and other.command not in commands and (other.plan in plans or other.names)
-        for other in others
-    )
+    for other in others:
+        if isinstance(other, ClaimsRecord) or other.command in commands:
+            return False
+        if other.plan not in plans and not other.names:
+            return False
+    return True
 
 
 def _build_order(files: Sequence[Recorded]) -> tuple[int, float]:

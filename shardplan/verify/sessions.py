@@ -5,7 +5,7 @@ that number for the files and functions that it or its neighbour ran, and for th
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -50,8 +50,8 @@ class Part:
     def finished(self) -> set[str]:
         return {name for name in self.begun if self.manifest.tests[name].outcome != "crashed"}
 
-    @property
-    def held(self) -> Iterable[str]:
+    @cached_property
+    def held(self) -> Collection[str]:
         """The tests that no other shard may have. With claims, one that a shard never began is free again."""
         # A job that was killed between tests leaves its manifest as it was when the shard last claimed.
         is_stale = self.manifest.exit_status is None and self.begun == self.finished
@@ -196,12 +196,14 @@ def lost_tests(manifests: Sequence[Manifest]) -> Iterator[Problem]:
 
 def doubled_tests(parts: Sequence[Part]) -> Iterator[Doubled]:
     """`parts` are those of all attempts."""
-    holders_of: dict[str, list[Part]] = defaultdict(list)
+    seen: set[str] = set()
+    held_again: set[str] = set()
     for part in parts:
-        for name in part.held:
-            holders_of[name].append(part)
+        held_again |= seen.intersection(part.held)
+        seen.update(part.held)
     named = set()
-    for name, holders in sorted(holders_of.items()):
+    for name in sorted(held_again):
+        holders = [part for part in parts if name in part.held]
         where = {part.attempt.latest for part in holders}
         if len(where) < 2:
             continue
@@ -229,3 +231,14 @@ def _functions_with_too_many_cases(parts: Sequence[Part]) -> Iterator[Doubled]:
         size = collected[function]
         if len(where) > 1 and size:
             yield Doubled(function, f"{function} has {plural(size, 'case')}, but {size + surplus} ran,", where)
+
+
+def count_repeats(parts: Sequence[Part]) -> int:
+    """How many tests a retry ran again on the same shard."""
+    begun: dict[Attempt, set[str]] = defaultdict(set)
+    again: dict[Attempt, set[str]] = defaultdict(set)
+    for part in parts:
+        latest = part.attempt.latest
+        again[latest] |= begun[latest] & part.begun
+        begun[latest] |= part.begun
+    return sum(map(len, again.values()))

@@ -6,6 +6,7 @@ A step that shares no work is the case in which only a command's owners may run 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from shardplan.commands import calls_in, picks_by_index
 from shardplan.history import MOST_SHARDS, ClaimsRecord, JobLog, Manifest, SharedCommand
@@ -102,7 +103,7 @@ class StepRun:
         if not self.is_shared:
             # A retry repeats just what its shard owns. Only with claims may an earlier attempt have doubled a unit.
             kept = by_shard([attempt for attempt in attempts if not attempt.was_retried])
-            attempts = [attempt for of_shard in kept.values() for attempt in of_shard if not attempt.replaced_by]
+            attempts = [attempt for attempt in chain(*kept.values()) if not attempt.replaced_by]
         self.logs = [attempt.log for attempt in attempts if attempt.log]
         self.stated_counts = _stated_counts(attempts, evidence.count)
         # The highest that any source gives, so that no shard goes unlooked for. It is 0 with no evidence.
@@ -116,7 +117,7 @@ class StepRun:
             if self.count == 1:
                 attempt.shard = attempt.index
         self.by_shard = by_shard(attempts)  # Logs that name no shard are under None.
-        self.attempts = [attempt for of_shard in self.by_shard.values() for attempt in of_shard]
+        self.attempts = list(chain(*self.by_shard.values()))
         self.current = [attempt for attempt in self.attempts if not attempt.replaced_by]
         self.states = self._states()
 

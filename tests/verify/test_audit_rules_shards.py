@@ -106,6 +106,7 @@ def test_a_command_in_a_container_is_replaced_with_the_job_that_it_ran_in():
     before = [first(0, began=1), second(0, "failed", job="a", began=2)]
     again = [first(0, attempt="again", began=3), second(0, attempt="again", job="b", retry=1, began=4)]
     assert found(*before, *again, first(1), second(1)) == []
+    assert found(*before, *again, first(0, attempt="further", began=5), first(1), second(1)) == DOUBLED
 
 
 def test_two_jobs_as_one_shard_that_each_left_one_command():

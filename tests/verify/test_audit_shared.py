@@ -282,3 +282,12 @@ def test_a_retry_of_format_3_that_skipped_every_command_as_passed(project):
     for path in folder.glob("*-job[01]-0.json"):
         path.unlink()
     assert project.json("audit", folder)["steps"][0]["tests"] == 4
+
+
+def test_files_that_name_no_build_join_that_of_their_job(retried, api, host):
+    """A container needs no build number to share work."""
+    folder = retried.folder()
+    for path in folder.iterdir():
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"build": ""}))
+    audit = audit_of(retried, folder, *retried.publish(api, host))
+    assert (audit["build"], audit["tests"], audit["commands"]) == ("1", 8, 2)
