@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from shardplan.pipeline.forms.bundle import runtime_files
+from shardplan.pipeline.bundle import runtime_files
 from shardplan.runtime.share.claims import CLAIMED, TAKEN, Claims
 from shardplan.runtime.share.planned import SharedCommand
 from shardplan.runtime.share.shard import Shard

@@ -19,10 +19,13 @@ from typing import Any, TypeVar
 import atheris
 import yaml
 
-with atheris.instrument_imports(include=["shardplan.pipeline.yamltext"]):
+with atheris.instrument_imports(
+    include=["shardplan.pipeline.splice", "shardplan.pipeline.layout", "shardplan.pipeline.scalars"]
+):
     from shardplan import yamltree as tree
     from shardplan.errors import InputError
-    from shardplan.pipeline.yamltext.splice import SharedNodeError, Splicer, with_changes
+    from shardplan.pipeline.draft import Draft, Edited
+    from shardplan.pipeline.splice import AnchorsInUse, splice
     from shardplan.yamltree import Document, Node
 
 # An input of this length takes milliseconds, so one that takes this long has hung.
@@ -116,7 +119,7 @@ def values_in(node: Node) -> Iterator[Node]:
         yield from values_in(child)
 
 
-def edit_mapping(splicer: Splicer, node: Node, choices: Choices) -> Any:
+def edit_mapping(draft: Draft, node: Node, choices: Choices) -> Any:
     """Each `edit_` function returns the data that the node should hold afterwards."""
     data = node.data()
     own_keys = [key for key in node.entries if key != "<<"]
@@ -124,53 +127,44 @@ def edit_mapping(splicer: Splicer, node: Node, choices: Choices) -> Any:
     key = choices.pick(["new", *own_keys])
     can_be_removed = key in own_keys and key not in inherited and len(node.entries) > 1
     if can_be_removed and choices.pick([False, True]):
-        splicer.remove_key(node, key)
+        draft.remove(node, key)
         del data[key]
         return data
     value = choices.pick(VALUES)
-    if isinstance(value, str) and key in own_keys:
-        value = with_same_blank_ends(node.entries[key].value, value)
-    splicer.set_key(node, key, value, before=choices.pick(["absent", *own_keys]))
+    draft.set(node, key, value, before=choices.pick(["absent", *own_keys]))
     return data | {key: value}
 
 
-def edit_list(splicer: Splicer, node: Node, choices: Choices) -> Any:
-    data = node.data()
-    if not data:
-        return data
-    index = choices.pick(range(len(data)))
-    if len(data) > 1 and choices.pick([False, True]):
-        splicer.remove_item(node.items[index])
-        del data[index]
-        return data
-    value = choices.pick(VALUES)
-    after = choices.pick([False, True])
-    splicer.insert_item(node.items[index], value, after=after)
-    data.insert(index + 1 if after else index, value)
-    return data
+def edit_list(draft: Draft, node: Node, choices: Choices) -> Any:
+    items: list[Any] = list(node.items)
+    if not items:
+        return []
+    index = choices.pick(range(len(items)))
+    place = choices.pick(range(len(items) + 1))
+    edit = choices.pick(["add", "remove", "move", "copy"])
+    if edit == "add":
+        items.insert(place, choices.pick(VALUES))
+    elif edit == "remove":
+        del items[index]
+    elif edit == "move":
+        items.insert(place, items.pop(index))
+    else:
+        items.insert(index + 1, items[index])
+    draft.put(Edited(node, items))
+    return [item.data() if isinstance(item, Node) else item for item in items]
 
 
-def edit_text(splicer: Splicer, node: Node, choices: Choices) -> Any:
+def edit_text(draft: Draft, node: Node, choices: Choices) -> Any:
     old = node.real.text
     if not isinstance(node.data(), str):
         return node.data()
     if choices.pick([False, True]):
-        text = with_same_blank_ends(node, choices.pick(TEXTS) + old.strip() + choices.pick(["", *TEXTS]))
-        splicer.set_text(node, text)
-        return text
-    # As a script's statements do, the span starts and ends at characters that are not blank.
-    places = [at for at, character in enumerate(old) if not character.isspace()] or [0]
-    first, last = sorted([choices.pick(places), choices.pick(places)])
-    changes = [(first, min(last + 1, len(old)), choices.pick(TEXTS))]
-    splicer.set_spans(node, changes)
-    return with_changes(old, changes)
-
-
-def with_same_blank_ends(node: Node, text: str) -> str:
-    """An edit to a block scalar keeps the blank lines around its text."""
-    if node.style not in ("|", ">") or not node.text.strip() or not text:
-        return text
-    return node.text.replace(node.text.strip(), text.strip())
+        text = choices.pick(TEXTS) + old + choices.pick(["", *TEXTS])
+    else:
+        start, end = sorted([choices.pick(range(len(old) + 1)), choices.pick(range(len(old) + 1))])
+        text = old[:start] + choices.pick(TEXTS) + old[end:]
+    draft.put(Edited(node, text))
+    return text
 
 
 def data_with(node: Node, edited: Node, data: Any) -> Any:
@@ -183,15 +177,13 @@ def data_with(node: Node, edited: Node, data: Any) -> Any:
     return node.data()
 
 
-def edit_once(document: Document, choices: Choices) -> tuple[str, Any]:
-    """The new text, and the data that it should hold."""
+def edit_once(document: Document, choices: Choices) -> tuple[Any, Any]:
+    """The wanted root, and the data that it should hold."""
     node = choices.pick(list(values_in(document.root)))
-    splicer = Splicer(document)
+    draft = Draft(document.root)
     edit = {"map": edit_mapping, "list": edit_list}.get(node.kind, edit_text)
-    data = edit(splicer, node, choices)
-    for start, end, _ in splicer.edits:
-        assert 0 <= start <= end <= len(document.text)
-    return splicer.result(), data_with(document.root, node, data)
+    data = edit(draft, node, choices)
+    return draft.wanted(document.root), data_with(document.root, node, data)
 
 
 def parsed(text: str) -> Document | None:
@@ -211,14 +203,16 @@ def check(data: bytes) -> None:
     for _ in range(EDITS):
         if document is None:
             return
+        wanted, intended = edit_once(document, choices)
         try:
-            text, intended = edit_once(document, choices)
-        except SharedNodeError:
+            edited = splice(document, wanted)
+        except AnchorsInUse:
             return
-        edited = parsed(text)
+        except InputError:
+            edited = None
         is_right = edited is not None and edited.root.data() == intended
         if is_built:
-            assert is_right and yaml.load(text, yaml.CSafeLoader) == intended, (document.text, text, intended)
+            assert is_right and yaml.load(edited.text, yaml.CSafeLoader) == intended, (document.text, intended)
             outcomes["built documents: right"] += 1
         else:
             outcomes["any text: right" if is_right else "any text: refused"] += 1

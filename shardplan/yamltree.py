@@ -4,9 +4,8 @@ PyYAML's own composer recurses without a limit, and drops an alias's own place.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,27 +14,20 @@ import yaml
 from shardplan.errors import InputError
 from shardplan.files import MIB, conflict_line, read_utf8
 
-_UNUSUAL_BREAK = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
-
-
-def with_plain_breaks(text: str) -> str:
-    """The text with LF for each break but CR LF. No offset moves, and every line then ends in LF."""
-    return _UNUSUAL_BREAK.sub("\n", text)
-
-
-def line_number(text: str, at: int) -> int:
-    return with_plain_breaks(text).count("\n", 0, at) + 1
-
-
-def commonest_break(text: str) -> str:
-    """U+2028 and U+2029 never count: in a script, YAML hands them to the shell in place of a newline."""
-    crlf = text.count("\r\n")
-    counts = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf, "\x85": text.count("\x85")}
-    return max(counts, key=lambda line_break: counts[line_break])
-
-
+# The tree takes many times the file's size in memory, so a file that is no pipeline is stopped early.
+MAX_BYTES = 32 * MIB
+# Far deeper than any pipeline, and shallow enough for the code that walks the tree by recursion.
+MAX_DEPTH = 64
+# Twice the largest file that is read, which leaves room for honest aliases.
+MAX_EXPANDED_BYTES = 64 * MIB
 # What a node counts for, in bytes, beside its text. Without it, a bomb of empty nodes would weigh nothing.
 NODE_WEIGHT = 32
+
+_BOM = "\ufeff"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_UNUSUAL_BREAK = re.compile("\r(?!\n)|[\x85\u2028\u2029]")
+
 
 _WORDS = {
     **dict.fromkeys(["", "~", "null"], None),
@@ -77,6 +69,27 @@ class Node:
     @property
     def real(self) -> "Node":
         return self.target or self
+
+    @property
+    def values(self) -> list["Node"]:
+        """A list's items, or the values of a mapping's pairs."""
+        return self.items or [pair.value for pair in self.pairs]
+
+    def and_within(self) -> Iterator["Node"]:
+        """The node and all the values that are written in it. Aliases are not followed."""
+        yield self
+        for value in self.values:
+            yield from value.and_within()
+
+    def and_parents(self) -> Iterator["Node"]:
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def first_reuse(self) -> int:
+        """The line of an alias to this node, or to one that holds it. It is 0 if there is none."""
+        return next((node.reused_at for node in self.and_parents() if node.reused_at), 0)
 
     @property
     def repeated(self) -> dict[str, int]:
@@ -153,47 +166,37 @@ def _plain_value(text: str) -> Any:
     return text
 
 
-# Far deeper than any pipeline, and shallow enough for the code that walks the tree by recursion.
-MAX_DEPTH = 64
-# Twice the largest file that is read, which leaves room for honest aliases.
-MAX_EXPANDED_BYTES = 64 * MIB
-
-
 class _Unfinished(NamedTuple):
     node: Node
     anchor: str | None
 
 
-def build(events: Iterable[Any], path: Path, *, allow_repeats: bool) -> Node | None:
-    """The root, or None for a file with no data."""
-    builder = _Builder(path, allow_repeats)
-    for event in events:
-        if isinstance(event, yaml.ScalarEvent):
-            builder.add_scalar(event)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            builder.start_collection(event)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            builder.end_collection(event)
-        elif isinstance(event, yaml.AliasEvent):
-            builder.add_alias(event)
-    return builder.root
-
-
 class _Builder:
     def __init__(self, path: Path, allow_repeats: bool) -> None:
         self.root: Node | None = None
+        self.aliases: list[Node] = []
         self._path = path
         self._allow_repeats = allow_repeats
         self._anchors: dict[str, Node] = {}
         self._unfinished: list[_Unfinished] = []
 
-    def add_scalar(self, event: Any) -> None:
+    def add(self, event: Any) -> None:
+        if isinstance(event, yaml.ScalarEvent):
+            self._add_scalar(event)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self._start_collection(event)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            self._end_collection(event)
+        elif isinstance(event, yaml.AliasEvent):
+            self._add_alias(event)
+
+    def _add_scalar(self, event: Any) -> None:
         start = event.start_mark
         node = Node("scalar", start.index, event.end_mark.index, start.line + 1, event.value, event.style or "")
         node.weight += len(event.value)
         self._attach(node, event.anchor, node.line)
 
-    def add_alias(self, event: Any) -> None:
+    def _add_alias(self, event: Any) -> None:
         node = _node_at(event, "alias")
         target = self._anchors.get(event.anchor)
         if target is None:
@@ -203,16 +206,17 @@ class _Builder:
         node.target = target
         node.weight = target.weight
         node.height = target.height
+        self.aliases.append(node)
         self._attach(node, None, node.line)
 
-    def start_collection(self, event: Any) -> None:
+    def _start_collection(self, event: Any) -> None:
         node = _node_at(event, "map" if isinstance(event, yaml.MappingStartEvent) else "list")
         if event.flow_style:
             node.style = "flow"
         self._unfinished.append(_Unfinished(node, event.anchor))
         self._check_depth(node, node.line)
 
-    def end_collection(self, event: Any) -> None:
+    def _end_collection(self, event: Any) -> None:
         node, anchor = self._unfinished.pop()
         if node.style:
             node.end = event.end_mark.index
@@ -271,32 +275,13 @@ def _node_at(event: Any, kind: Literal["list", "map", "alias"]) -> Node:
     return Node(kind, start.index, event.end_mark.index, start.line + 1)
 
 
-__all__ = ["MAX_BYTES", "Document", "Node", "load", "parse"]
-
-# The tree takes many times the file's size in memory, so a file that is no pipeline is stopped early.
-MAX_BYTES = 32 * MIB
-
-_BOM = "\ufeff"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
-
-
 @dataclass(frozen=True)
 class Document:
     path: Path
     text: str  # without the BOM, so that offsets are exact
     bom: str
-    root: Node | None
-    allow_repeats: bool = False  # as it was parsed, so that an edited text can be parsed the same way
-
-    @cached_property
-    def newline(self) -> str:
-        """The line break that new lines get."""
-        return commonest_break(self.text)
-
-    @cached_property
-    def text_with_plain_breaks(self) -> str:
-        return with_plain_breaks(self.text)
+    root: Node | None  # None for a file with no data
+    aliases: Sequence[Node] = ()
 
     def place(self, node: Node) -> str:
         return f"{self.path}:{node.line}"
@@ -310,17 +295,24 @@ def parse(text: str, path: Path, *, allow_repeats: bool = False) -> Document:
     """With `allow_repeats`, a mapping may repeat a key or `<<`, as the Buildkite agent lets it."""
     body = text.lstrip(_BOM)
     bom = text[: len(text) - len(body)]
+    builder = _Builder(path, allow_repeats)
     try:
-        root = build(yaml.parse(body, Loader=_LOADER), path, allow_repeats=allow_repeats)
+        for event in yaml.parse(body, Loader=_LOADER):
+            builder.add(event)
     except yaml.MarkedYAMLError as error:
         if marker_line := conflict_line(body):
             raise InputError("has a merge conflict", place=f"{path}:{marker_line}", hint="Resolve it.") from error
         raise _syntax_error(error, path) from error
     except yaml.YAMLError as error:
         control = _CONTROL_CHARACTER.search(body)
-        line = line_number(body, control.start()) if control else 1
+        line = with_plain_breaks(body).count("\n", 0, control.start()) + 1 if control else 1
         raise InputError("holds a control character", place=f"{path}:{line}", hint="Remove it.") from error
-    return Document(path, body, bom, root, allow_repeats)
+    return Document(path, body, bom, builder.root, builder.aliases)
+
+
+def with_plain_breaks(text: str) -> str:
+    """The text with LF for each break but CR LF. No offset moves, and every line then ends in LF."""
+    return _UNUSUAL_BREAK.sub("\n", text)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> InputError:

@@ -36,7 +36,7 @@ def test_only_its_dialect_knows_vllms_fields_and_headers():
         "CI_OVERALL",
         "ci_config",
     )
-    assert files_with_a_string(lambda text: any(word in text for word in words)) == {"pipeline/dialects/vllm.py"}
+    assert files_with_a_string(lambda text: any(word in text for word in words)) == {"pipeline/vllm.py"}
 
 
 def test_a_package_is_used_only_through_its_entry_points():

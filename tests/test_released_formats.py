@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
+from shardplan.config import Settings
 from shardplan.history import HistoryFolder
-from shardplan.pipeline.forms.bundle import runtime_files
-from shardplan.pipeline.forms.frozen_plan import read_plan_file
+from shardplan.pipeline import read_pipelines
+from shardplan.pipeline.bundle import runtime_files
 from tests.harness import SAMPLES, SETTINGS
 
 
@@ -85,9 +87,10 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
     shutil.copytree(SAMPLES / "format-3", project.root, dirs_exist_ok=True)
     assert [finding["code"] for finding in project.json("check", status=1)["findings"]] == ["stale-runtime"]
     written = json.loads(project.read(".buildkite/shardplans/tests.json"))["commands"]
-    plan = read_plan_file(".buildkite/shardplans/tests.json", [project.root])
+    (step,) = read_pipelines([Path(".buildkite/pipeline.yml")], Settings()).steps
+    plan = step.tests[0].split.whole_plan
     del written[-1]["reruns"]  # A retry now runs every command again.
-    assert [command.model_dump(exclude_defaults=True) for command in plan.commands] == written
+    assert [command.model_dump(exclude_defaults=True) for command in plan] == written
 
     for name, text in runtime_files().items():
         project.write(f".buildkite/shardplans/{name}", text.encode())

@@ -56,7 +56,7 @@ from shardplan.model.names import (
 )
 from shardplan.model.passwords import assigns_password, has_password, without_passwords, without_the_stores_password
 from shardplan.model.step import FollowUp, Limits, Obstacle, OtherStep, Plugin, Scheduling, Shard, Step, families
-from shardplan.model.target import FollowUpWork, PlanFile, Runtime, Target
+from shardplan.model.target import FollowUpWork, Target
 
 __all__ = [
     "COUNT",
@@ -88,14 +88,12 @@ __all__ = [
     "Loader",
     "Obstacle",
     "OtherStep",
-    "PlanFile",
     "PlannedCommand",
     "Plugin",
     "Role",
     "Route",
     "Run",
     "RunnerCall",
-    "Runtime",
     "Scheduling",
     "Shard",
     "Split",

@@ -1,13 +1,11 @@
 """What a step should become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from decimal import Decimal
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from shardplan.model.command import PlannedCommand
-from shardplan.model.names import Style
+from shardplan.model.names import JobName, Style
 
 
 @dataclass(frozen=True)
@@ -19,22 +17,6 @@ class FollowUpWork:
     combined: tuple[str, ...]  # The ids of the test commands whose coverage it combines.
 
 
-class PlanFile(NamedTuple):
-    path: Path
-    text: str
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """How the runtime and the frozen plan reach a step's jobs."""
-
-    loader: str  # The entry that loads them.
-    commands: frozenset[str]  # The ids of the commands that it is switched on for.
-    artifacts: tuple[str, ...]  # Paths that the step must upload.
-    plan_file: PlanFile | None = None  # To be checked in.
-    bundle_in_env: str | None = None
-
-
 @dataclass(frozen=True)
 class Target:
     """A plan as a dialect needs it for writing, free of forecasts and of where the step is written."""
@@ -42,7 +24,6 @@ class Target:
     count: int
     shards_of: Mapping[str, tuple[int, ...]]  # By command id.
     timeout_minutes: int | None
-    runtime: Runtime | None = None
     frozen: tuple[PlannedCommand, ...] = ()  # What the runtime must know of each command. Empty where guards do it all.
     inline: bool | None = None  # That travels in the step, and not in a file. None keeps the step's present way.
     is_audited: bool = False  # An audit step will wait for it, by its key.
@@ -54,7 +35,6 @@ class Target:
     style: Style = "guards"
     labels: tuple[str, ...] = ()  # A few words on what each shard runs.
     order: tuple[str, ...] = ()  # Where shards share work, the ids of the tests in the order of claiming.
-    ranks: Mapping[str, Decimal] = field(default_factory=dict)  # And then, each one's place in its author's order.
 
     @property
     def is_shared(self) -> bool:
@@ -63,3 +43,19 @@ class Target:
     @property
     def is_named_jobs(self) -> bool:
         return self.style == "jobs" and self.count > 1
+
+    @property
+    def parallelism(self) -> int:
+        """The number of jobs that each of its Buildkite steps makes."""
+        return 1 if self.is_named_jobs else self.count
+
+    @cached_property
+    def with_the_runtime(self) -> frozenset[str]:
+        """The ids of the commands that it is switched on for."""
+        return frozenset(command.id for command in self.frozen if command.plugin)
+
+    def keys_for(self, step_key: str) -> list[str]:
+        """Those of the Buildkite steps that it is written as."""
+        if not self.is_named_jobs:
+            return [step_key]
+        return [JobName(step_key, shard, self.count).key for shard in range(self.count)]

@@ -1,35 +1,86 @@
-"""How the runtime and a frozen plan reach a step's jobs."""
+"""How the runtime and a frozen plan reach a step's jobs: in files that are checked in, or inside the step."""
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from shardplan.commands import containers_of, is_uploaded, passes_everything, renamed_pattern, text_of
-from shardplan.model import Loader, PlanFile, Runtime, Step, Target
-from shardplan.pipeline.dialects import side_files
-from shardplan.pipeline.forms import bundle, runtime_lines
-from shardplan.pipeline.forms.frozen_plan import FOLDER, FrozenPlan
-from shardplan.pipeline.forms.ranks import ranks_of
-from shardplan.pipeline.pipelines import Pipelines
-from shardplan.pipeline.plan_files import PlanFiles
+from shardplan import yamltree
+from shardplan.commands import artifact_path_for, checkout
+from shardplan.errors import InputError
+from shardplan.files import file_name, read_bytes
+from shardplan.model import Loader, Step, Target
+from shardplan.pipeline import bundle, runtime_lines
+from shardplan.pipeline.frozen_plan import FOLDER, FrozenPlan
 from shardplan.runtime.plans import COVERAGE_FOLDER, PlanError
 
+# A folder whose name says how deep in the checkout it is. A variable, `~` or a glob may stand for any depth.
 _PLAIN_FOLDER = re.compile(r"[\w./ -]+")
+_PLAN_NAME = re.compile(rf"\b{FOLDER.name}/([\w.-]+\.json)")
 
 
-def completed(targets: Mapping[str, Target], pipelines: Pipelines) -> dict[str, Target]:
-    plan_files = PlanFiles()
-    found = dict(targets)
-    for step in pipelines.steps:
-        target = targets.get(step.key)
-        if target and target.frozen:
-            frozen = FrozenPlan(step=step.key, count=target.count, commands=list(target.frozen))
-            found[step.key] = replace(target, runtime=_runtime(step, frozen, target, plan_files))
-        if target and target.is_shared:
-            found[step.key] = replace(found[step.key], ranks=ranks_of(step.tests))
-    return found
+@dataclass(frozen=True)
+class Delivery:
+    plan: FrozenPlan
+    loader: str  # The entry that loads them.
+    plan_file: Path | None = None  # Set where the plan is checked in.
+    bundle_in_env: str | None = None
+
+
+class PlanFiles:
+    """Gives each plan a file that no other pipeline loads, since two pipelines may have a step of the same key.
+
+    It knows the checkout as it was before this run wrote anything.
+    """
+
+    def path_for(self, step: Step) -> Path:
+        """`KEY.json`, or else `KEY.2.json` and so on. A step keeps the number that it has."""
+        plain = FOLDER / file_name(step.key, ".json")
+        for path in sorted(plans_of(step)):
+            is_its_own = re.fullmatch(rf"{re.escape(plain.stem)}(\.\d+)?\.json", path.name)
+            if is_its_own and not self.is_loaded_elsewhere(path, step.path):
+                return path
+        path = plain
+        number = 1
+        while self.is_loaded_elsewhere(path, step.path):
+            number += 1
+            path = plain.with_suffix(f".{number}.json")
+        return path
+
+    def is_loaded_elsewhere(self, plan: Path, pipeline: Path) -> bool:
+        if not plan.exists():
+            return False
+        own = pipeline.resolve()
+        return any(plan in plans for other, plans in self._plans_by_pipeline.items() if other != own)
+
+    @cached_property
+    def _plans_by_pipeline(self) -> dict[Path, set[Path]]:
+        found = {}
+        for path in _yaml_files():
+            with suppress(InputError, OSError):
+                if path.is_file():
+                    text = read_bytes(path, yamltree.MAX_BYTES).decode(errors="replace")
+                    found[path.resolve()] = plans_named_in(text)
+        return found
+
+
+def delivery_of(step: Step, target: Target, plan_files: PlanFiles) -> Delivery | None:
+    """None where guards do it all."""
+    if not target.frozen:
+        return None
+    plan = FrozenPlan(step=step.key, count=target.count, commands=list(target.frozen))
+    if not is_inline(step, target):
+        path = plan_files.path_for(step)
+        return Delivery(plan, runtime_lines.checked_in_loader(_as_seen_by(step, path)), plan_file=path)
+    in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
+    packed = plan.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
+    env_reaches_its_commands = not step.folder.mount and all(plugin.passes_everything for plugin in step.containers)
+    if env_reaches_its_commands:
+        return Delivery(plan, runtime_lines.inline_loader(target.dollar, None), bundle_in_env=packed)
+    return Delivery(plan, runtime_lines.inline_loader(target.dollar, packed))
 
 
 def is_inline(step: Step, target: Target) -> bool:
@@ -41,54 +92,38 @@ def is_inline(step: Step, target: Target) -> bool:
     return step.parent is not None and is_inline(step.parent, target)
 
 
-def _runtime(step: Step, frozen: FrozenPlan, target: Target, plan_files: PlanFiles) -> Runtime:
-    commands = frozenset(command.id for command in frozen.commands if command.plugin)
-    artifacts = _artifacts(step, frozen)
-    if not is_inline(step, target):
-        path = plan_files.path_for(step)
-        loader = runtime_lines.checked_in_loader(_as_seen_by(step, path))
-        return Runtime(loader, commands, artifacts, plan_file=PlanFile(path, frozen.text))
-    in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
-    bundle = frozen.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
-    if _passes_env_on(step):
-        return Runtime(runtime_lines.inline_loader(target.dollar, None), commands, artifacts, bundle_in_env=bundle)
-    return Runtime(runtime_lines.inline_loader(target.dollar, bundle), commands, artifacts)
-
-
-def _artifacts(step: Step, frozen: FrozenPlan) -> tuple[str, ...]:
+def artifacts_of(step: Step, target: Target) -> tuple[str, ...]:
     """The artifact paths that the step needs for the files that the runtime writes."""
     patterns = []
-    for command in frozen.commands:
+    for command in target.frozen:
         if command.coverage:
             patterns.append(f"{COVERAGE_FOLDER}/**/*")
-        for pattern in map(renamed_pattern, command.reports):
-            if pattern in step.artifact_paths or not is_uploaded(step, pattern.replace("*", "0")):
-                patterns.append(pattern)
+        patterns += filter(None, [artifact_path_for(step, report) for report in command.reports])
     return tuple(dict.fromkeys(patterns))
 
 
-def _as_seen_by(step: Step, plan: Path) -> PurePosixPath:
-    folder = step.folder.path
-    has_unknown_depth = ".." in folder.parts or not _PLAIN_FOLDER.fullmatch(folder.as_posix())
-    if folder.is_absolute() or (step.folder.mount and has_unknown_depth):
-        return PurePosixPath(step.folder.mount, plan.as_posix())
-    return PurePosixPath(os.path.relpath(plan, folder))
+def is_our_artifact(path: object) -> bool:
+    return bool(re.fullmatch(rf"{COVERAGE_FOLDER}/\*\*/\*|.*-shard\*(\.\w+)?", str(path)))
 
 
-def _passes_env_on(step: Step) -> bool:
-    """Whether a variable of the step is sure to reach its commands."""
-    return not step.folder.mount and all(map(passes_everything, containers_of(step)))
+def runtime_to_check_in(plans: list[FrozenPlan]) -> dict[Path, str]:
+    """The files that these checked-in plans need."""
+    if not plans:
+        return {}
+    # Another pipeline may share work, and all of the runtime must be of one release.
+    sharing = any(plan.is_shared for plan in plans) or (FOLDER / bundle.SHARING_SCRIPT).exists()
+    return {FOLDER / name: text for name, text in bundle.runtime_files(sharing=sharing).items()}
 
 
 def runtime_problem(step: Step, loader: Loader) -> str:
+    """How the runtime that the step loads differs from this release's. It is empty if it does not."""
     wanted = bundle.runtime_files(sharing=step.shares_today)
     if loader.plan:
         plan = step.folder.locate(loader.plan)
-        home = next(
-            (folder / plan for folder in (Path(), *step.path.parents) if (folder / plan).is_file()), plan
-        ).parent
+        candidates = [folder / plan for folder in (Path(), *step.path.parents)]
+        home = next(filter(Path.is_file, candidates), plan).parent
         place = f"{home.as_posix()}/"
-        found = {name: text_of(home / name) for name in wanted}
+        found = {name: checkout.text_of(home / name) for name in wanted}
     else:
         place = "the inline "
         try:
@@ -103,6 +138,35 @@ def runtime_problem(step: Step, loader: Loader) -> str:
     return ""
 
 
-def is_read_with_pipelines(path: Path) -> bool:
-    """Whether reading a pipeline may open this file too."""
-    return path.parent == FOLDER or path.name in side_files()
+def plans_of(step: Step) -> set[Path]:
+    return plans_named_in("\n".join(entry.text for entry in step.entries))
+
+
+def plans_named_in(text: str) -> set[Path]:
+    return {FOLDER / name for name in _PLAN_NAME.findall(text)}
+
+
+def _as_seen_by(step: Step, plan: Path) -> PurePosixPath:
+    folder = step.folder.path
+    has_unknown_depth = ".." in folder.parts or not _PLAIN_FOLDER.fullmatch(folder.as_posix())
+    if folder.is_absolute() or (step.folder.mount and has_unknown_depth):
+        return PurePosixPath(step.folder.mount, plan.as_posix())
+    return PurePosixPath(os.path.relpath(plan, folder))
+
+
+def _yaml_files() -> Iterator[Path]:
+    for folder, inner, names in os.walk("."):
+        inner[:] = [name for name in inner if _may_hold_pipelines(Path(folder, name))]
+        for name in names:
+            if name.endswith((".yml", ".yaml")):
+                yield Path(folder, name)
+
+
+def _may_hold_pipelines(folder: Path) -> bool:
+    """A folder with plans of its own is another project's."""
+    if folder.name in (".git", "node_modules"):
+        return False
+    try:
+        return not (folder / "pyvenv.cfg").exists() and not (folder / FOLDER).exists()
+    except OSError:
+        return False

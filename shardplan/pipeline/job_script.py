@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from shardplan.commands import shell, starts_a_script
 from shardplan.config import StepSettings
 from shardplan.model import Command, Entry, JobHeader, Step
-from shardplan.pipeline.dialects.base import JobText
-from shardplan.pipeline.dialects.table import dialects
-from shardplan.pipeline.reading.commands import EntryReader, Unreadable, WrittenEntry
-from shardplan.pipeline.reading.job_entries import header_among, read_job
+from shardplan.pipeline import buildkite
+from shardplan.pipeline.entries import Unreadable, Written, read_entries, read_job
+from shardplan.pipeline.jobs import header_among
+from shardplan.pipeline.vllm import JobText, job_text
 
 _TURNS_OFF_ERREXIT = re.compile(r"(?m)^\s*set \+\w*e")
 
@@ -27,7 +28,7 @@ class Script:
     @property
     def shares(self) -> bool:
         """Whether its shards claim their tests as they go."""
-        return any(command.guard and command.guard.form == "claim" for command in self.commands)
+        return any(command.is_claimed for command in self.commands)
 
     @property
     def by_printed_id(self) -> dict[str, Command]:
@@ -41,7 +42,7 @@ class Script:
     @property
     def header(self) -> JobHeader | None:
         """Set where it is the script of one named job, and so holds no other shard's tests."""
-        return header_among(self.entries)
+        return header_among(entry.text for entry in self.entries)
 
     @property
     def count(self) -> int | None:
@@ -56,25 +57,25 @@ def scripts_of(steps: Iterable[Step]) -> list[Script]:
     """A step has one script for all its shards, or one for each named job."""
     scripts = []
     for step in steps:
-        for entries in [job.entries for job in step.jobs] or [step.entries]:
-            scripts.append(Script(entries, step.stops_at_failure))
+        for shard in step.jobs or [step.shard(0)]:
+            scripts.append(Script(shard.entries, step.stops_at_failure))
     return scripts
 
 
 def read_script(text: str, count: int | None, settings: StepSettings) -> Script:
     """It has no entries if the text is not whole shell."""
-    return _script(_job_text(text, {}), count, settings)
+    return _script(job_text(text, {}), count, settings)
 
 
 def is_only_a_launcher(text: str) -> bool:
-    return _job_text(text, {}).is_only_a_launcher
+    return job_text(text, {}).is_only_a_launcher
 
 
 def scripts_of_job(
     command: str, env: Mapping[str, object], count: int | None, settings: StepSettings, local_steps: Iterable[Step]
 ) -> list[Script]:
     """What a job of one of these steps may have run, the likeliest first."""
-    text = _job_text(command, env)
+    text = job_text(command, env)
     own = _script(text, count, settings)
     local = scripts_of(local_steps)
     if text.is_only_a_launcher:
@@ -88,21 +89,16 @@ def preview(command: str) -> str:
     return re.sub(r"""[\s"'$\\]""", "", first_line)[:50]
 
 
-def _job_text(command: str, env: Mapping[str, object]) -> JobText:
-    for dialect in dialects():
-        if text := dialect.read_job(command, env):
-            return text
-    return JobText(command)
-
-
 def _script(text: JobText, count: int | None, settings: StepSettings) -> Script:
     stops_at_failure = text.stops_at_failure and not _TURNS_OFF_ERREXIT.search(text.script)
+    step = Step("", "", settings, buildkite.NAME, Path(), 0, {}, has_key=False, count=count or 1)
     try:
         items = text.items or [text.script[start:end] for start, end in shell.statements(text.script)]
-        written = [WrittenEntry(item, line=0) for item in items if item]
-        reader = EntryReader(settings, count or 1, has_already_run=True)
-        header = header_among(written)
-        entries = read_job(reader, written, header) if header else reader.read(written)
+        written = [Written(item, line=0) for item in items if item]
+        if header := header_among(items):
+            entries = read_job(step, written, header, has_already_run=True)
+        else:
+            entries = read_entries(step, written, has_already_run=True)
         return Script(_with_the_only_script_as_a_test(entries), stops_at_failure)
     except (shell.ShellSyntaxError, Unreadable):
         return Script((), stops_at_failure)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardplan.model import COUNT, INDEX, STORE, Command, Entry, Step
-from shardplan.pipeline.dialects.table import dialect_of
-from shardplan.pipeline.forms.follow_up import MARKER, downloads_coverage
-from shardplan.pipeline.forms.guards.writing import in_subshell
-from shardplan.pipeline.forms.jobs.lines import gives_the_index
+from shardplan.commands import shell
+from shardplan.model import STORE, Command, Entry, Shard, Step
+from shardplan.pipeline import vllm
+from shardplan.pipeline.follow_up import MARKER, downloads_coverage
+from shardplan.pipeline.jobs import gives_the_index
 
 _EXPANDED_BY_AN_UPLOAD = re.compile(
     r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
@@ -73,22 +73,20 @@ def local_job(step: Step, shard: int, upload: Upload, *, store: str = "", with_h
 
     `with_headers` adds the line that the dialect's generator prints before each command, which an audit goes by.
     """
-    env = _env(step, upload)
-    if step.count > 1 and not step.jobs:
-        env |= {INDEX: str(shard), COUNT: str(step.count)}
+    job = step.shard(shard)
+    env = {**_env(step, upload), **job.env}
     if step.shares_today:
         # A job that took itself for a retry would run the other shards' units too.
         env |= {STORE: store, "BUILDKITE_RETRY_COUNT": "0"}
-    entries = _entries(step, shard)
     lines = []
-    for number, entry in enumerate(entries, 1):
-        if with_headers and (header := _header(step, entry, number, len(entries))):
+    for number, entry in enumerate(job.entries, 1):
+        if with_headers and (header := _header(step, entry, number, len(job.entries))):
             lines.append(f"echo {shlex.quote(header)}")
         # Set-up may have named the fleet's store, and each claim reads the variable anew.
         if any(command.is_claimed for command in entry.commands):
             lines.append(f"{STORE}={shlex.quote(store)}")
         lines.append(_in_the_job(step, entry.text, upload))
-    own_commands = [_in_the_job(step, text, upload) for text in _own_commands(entries, shard)]
+    own_commands = [_in_the_job(step, text, upload) for text in _own_commands(job)]
     return LocalJob(step.folder.path, env, _joined(step, lines), own_commands)
 
 
@@ -104,7 +102,7 @@ def follow_up_job(step: Step, upload: Upload) -> LocalJob:
 def announced_commands(step: Step, shard: int) -> dict[str | int, str]:
     """What a shard starts when its log shows a marker with this id, or a header with this number."""
     announced: dict[str | int, str] = {}
-    for number, entry in enumerate(_entries(step, shard), 1):
+    for number, entry in enumerate(step.shard(shard).entries, 1):
         for command in entry.commands:
             guard = command.guard
             announced[command.id] = command.text
@@ -114,28 +112,22 @@ def announced_commands(step: Step, shard: int) -> dict[str | int, str]:
     return announced
 
 
-def _entries(step: Step, shard: int) -> Sequence[Entry]:
-    return step.jobs[shard].entries if step.jobs else step.entries
-
-
 def _header(step: Step, entry: Entry, number: int, total: int) -> str:
-    """A mirror that inherits its commands has no markers in them, so it gets the headers of its step."""
-    header = dialect_of(step).command_header
+    """Commands that are inherited have no markers in them, so they get the headers of the step that they are from."""
     author = step.head if step.inherits_commands else step
-    if not header or not author.prints_headers:
+    if not author.prints_headers:
         return ""
-    first_line = entry.text.partition("\n")[0]
-    return header.template.format(number=number, total=total, preview=_NOT_IN_A_HEADER.sub("", first_line))
+    first_line = _NOT_IN_A_HEADER.sub("", entry.text.partition("\n")[0])
+    return vllm.COMMAND_HEADER.template.format(number=number, total=total, preview=first_line)
 
 
-def _own_commands(entries: Sequence[Entry], shard: int) -> list[str]:
+def _own_commands(job: Shard) -> list[str]:
+    own = set(job.commands)
     texts = []
-    for entry in entries:
+    for entry in job.entries:
         if entry.loader or gives_the_index(entry.text):
             texts.append(entry.text)
-        for command in entry.commands:
-            if not command.guard or shard in command.guard.shards:
-                texts.append(_without_guard(command))
+        texts += [_without_guard(command) for command in entry.commands if command in own]
     return texts
 
 
@@ -149,10 +141,10 @@ def _joined(step: Step, texts: Sequence[str]) -> str:
 
 
 def _in_the_job(step: Step, text: str, upload: Upload) -> str:
-    return upload.passed_on(dialect_of(step).as_generated(text))
+    return upload.passed_on(vllm.as_generated(step, text))
 
 
 def _without_guard(command: Command) -> str:
     if command.guard and command.plan_reference:
-        return in_subshell(command.guard.body) if command.guard.subshell else command.guard.body
+        return shell.in_subshell(command.guard.body) if command.guard.subshell else command.guard.body
     return command.foreign_flags or command.text

@@ -1,18 +1,19 @@
-"""Finds pipeline files, and reads them."""
+"""Finds pipeline files, and reads them together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from shardplan import yamltree as tree
+from shardplan import yamltree
 from shardplan.config import SETTINGS_PATH, Settings
 from shardplan.errors import InputError
-from shardplan.model import OtherStep, Step
-from shardplan.pipeline.dialects.table import dialects, side_files
-from shardplan.pipeline.reading.keys import Keys
-from shardplan.pipeline.reading.steps import PipelineFile, read_file
+from shardplan.model import STORE, OtherStep, Step, assigns_password, has_password
+from shardplan.pipeline import vllm
+from shardplan.pipeline.frozen_plan import FOLDER
+from shardplan.pipeline.steps import Keys, PipelineFile, read_file
 from shardplan.runtime.judges import forget_the_checkout
+from shardplan.yamltree import Node
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,8 @@ class Pipelines:
 def default_pipelines() -> list[Path]:
     if found := _yaml_files(Path("pipelines")):
         return found
-    # Plain Buildkite is the last dialect, and its file comes first.
-    usual = [path for dialect in reversed(dialects()) for path in dialect.default_paths() if path.exists()]
-    return _files_in(usual)
+    plain = [path for path in (Path(".buildkite/pipeline.yml"), Path(".buildkite/pipeline.yaml")) if path.is_file()]
+    return plain[:1] + _yaml_files(vllm.USUAL_FOLDER)
 
 
 def find_pipelines(given: Sequence[Path]) -> list[Path]:
@@ -49,14 +49,38 @@ def find_pipelines(given: Sequence[Path]) -> list[Path]:
 
 def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
     forget_the_checkout()
-    documents = [tree.load(path, allow_repeats=True) for path in paths]
+    documents = [yamltree.load(path, allow_repeats=True) for path in paths]
     keys = Keys()
     return Pipelines([read_file(document, settings, keys) for document in documents], settings)
 
 
-def read_again(document: tree.Document, before: PipelineFile, settings: Settings) -> PipelineFile:
-    """A file's new text. Its steps keep their keys, even where an edit has changed a label."""
-    return read_file(document, settings, Keys(step.key for step in before.steps))
+def is_read_with_pipelines(path: Path) -> bool:
+    """Whether reading a pipeline may open this file too."""
+    return path.parent == FOLDER or path.name == vllm.CONFIG_FILE
+
+
+def lines_with_a_password(file: PipelineFile) -> list[int]:
+    """Where it spells out that of the store of claims: in any `env`, in a container's variables, or in a command."""
+    if STORE not in file.document.text:
+        return []
+    lines = set()
+    for node in file.root.and_within():
+        value = _value_of_the_store(node)
+        if value and has_password(value.real.text):
+            lines.add(value.real.line)
+        if assigns_password(node.text):
+            lines.add(node.line)
+    return sorted(lines)
+
+
+def _value_of_the_store(node: Node) -> Node | None:
+    """Kubernetes gives a variable as a `name` and a `value`."""
+    if node.kind != "map":
+        return None
+    fields = node.merged()
+    if "name" in fields and fields["name"].real.text == STORE:
+        return fields.get("value")
+    return fields.get(STORE)
 
 
 def _files_in(paths: Sequence[Path]) -> list[Path]:
@@ -69,6 +93,6 @@ def _files_in(paths: Sequence[Path]) -> list[Path]:
 
 
 def _yaml_files(folder: Path) -> list[Path]:
-    not_pipelines = (SETTINGS_PATH.name, *side_files())
+    not_pipelines = (SETTINGS_PATH.name, vllm.CONFIG_FILE)
     files = [*folder.glob("*.yml"), *folder.glob("*.yaml")]
     return sorted(path for path in files if path.name not in not_pipelines)

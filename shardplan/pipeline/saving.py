@@ -11,14 +11,13 @@ from pathlib import Path
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.model import Target, without_passwords
-from shardplan.pipeline.delivery import completed
-from shardplan.pipeline.forms.bundle import SHARING_SCRIPT, runtime_files
-from shardplan.pipeline.forms.frozen_plan import FOLDER
-from shardplan.pipeline.pipelines import Pipelines
-from shardplan.pipeline.plan_files import PlanFiles, plans_named_in, plans_of
-from shardplan.pipeline.reading.passwords import lines_with_a_password
-from shardplan.pipeline.reading.steps import PipelineFile
-from shardplan.pipeline.writing.named_jobs import write_targets
+from shardplan.pipeline.changes import Change
+from shardplan.pipeline.delivery import PlanFiles, plans_named_in, plans_of, runtime_to_check_in
+from shardplan.pipeline.pipelines import Pipelines, lines_with_a_password
+from shardplan.pipeline.steps import PipelineFile
+from shardplan.pipeline.writing import changes_of, written
+
+_LOCK_TIMEOUT_S = 600
 
 SideFiles = Mapping[Path, str | None]  # The new text of each that changes, or None to remove it.
 
@@ -37,48 +36,29 @@ class Rewrite:
 def rewrite(pipelines: Pipelines, targets: Mapping[str, Target], *, in_place: bool = True) -> list[Rewrite]:
     """One result for each pipeline file. Without `in_place`, the plans that the files name stay as they are."""
     plan_files = PlanFiles()
-    targets = completed(targets, pipelines)
-    # The first result carries the runtime, so that it is saved before any step that needs it.
-    runtime = _runtime_files(targets)
+    by_file = changes_of(pipelines, targets, plan_files)
+    deliveries = [change.delivery for changes in by_file.values() for change in changes if change.delivery]
     results: list[Rewrite] = []
-    for file in pipelines.files:
-        edited = write_targets(file, targets, pipelines.settings)
-        assert not edited.blocked, "a plan that an anchor blocks is not writable"
-        wanted: dict[Path, str | None] = {}
-        if in_place:
-            wanted |= _plan_files(file, edited.file, targets, plan_files)
+    for file, changes in by_file.items():
+        after = written(file, changes, pipelines.settings)
+        wanted = _plan_files(after, changes, plan_files) if in_place else {}
         if not results:
-            wanted |= runtime
-        results.append(
-            Rewrite(file, edited.file, {path: text for path, text in wanted.items() if _differs(path, text)})
-        )
+            # The first result carries the runtime, so that it is saved before any step that needs it.
+            wanted |= runtime_to_check_in([delivery.plan for delivery in deliveries if delivery.plan_file])
+        results.append(Rewrite(file, after, {path: text for path, text in wanted.items() if _differs(path, text)}))
     return results
 
 
-def _runtime_files(targets: Mapping[str, Target]) -> dict[Path, str]:
-    checked_in = [target for target in targets.values() if target.runtime and target.runtime.plan_file]
-    if not checked_in:
-        return {}
-    # Another pipeline may share work, and all of the runtime must be of one release.
-    sharing = any(target.is_shared for target in checked_in) or (FOLDER / SHARING_SCRIPT).exists()
-    return {FOLDER / name: text for name, text in runtime_files(sharing=sharing).items()}
-
-
-def _plan_files(
-    before: PipelineFile, after: PipelineFile, targets: Mapping[str, Target], plan_files: PlanFiles
-) -> SideFiles:
+def _plan_files(after: PipelineFile, changes: list[Change], plan_files: PlanFiles) -> dict[Path, str | None]:
     """Each step's plan, and None for one that no pipeline loads any longer."""
     files: dict[Path, str | None] = {}
     still_loaded = plans_named_in(after.text)
-    for step in before.steps:
-        if step.key not in targets or step.inherits_commands:
-            continue
-        for path in plans_of(step) - still_loaded:
-            if not plan_files.is_loaded_elsewhere(path, before.path):
+    for change in changes:
+        for path in plans_of(change.step) - still_loaded:
+            if not plan_files.is_loaded_elsewhere(path, after.path):
                 files.setdefault(path, None)
-        runtime = targets[step.key].runtime
-        if runtime and runtime.plan_file:
-            files[runtime.plan_file.path] = runtime.plan_file.text
+        if change.delivery and change.delivery.plan_file:
+            files[change.delivery.plan_file] = change.delivery.plan.text
     return files
 
 
@@ -94,17 +74,17 @@ def save(rewrites: Sequence[Rewrite]) -> list[Path]:
         if result.changed and result.before.path.read_bytes() != result.before.text.encode():
             hint = "Nothing was written. Run the command again."
             raise InputError("was edited while it was being planned", place=result.before.path, hint=hint)
-    written: list[Path] = []
+    saved: list[Path] = []
     for result in rewrites:
         texts = {path: text for path, text in result.plan_files.items() if text is not None}
         if result.changed:
             texts[result.before.path] = result.after.text
         for path, text in texts.items():
             write_atomically(path, text)
-            written.append(path)
+            saved.append(path)
         for path in result.plan_files.keys() - texts.keys():
             path.unlink(missing_ok=True)
-    return written
+    return saved
 
 
 def unified_diff(result: Rewrite) -> str:
@@ -132,9 +112,6 @@ def _lines(text: str) -> list[str]:
     return lines
 
 
-_TIMEOUT_S = 600
-
-
 @contextmanager
 def locked(pipelines: Sequence[Path]) -> Iterator[None]:
     """Hold this from before the files are read until they are saved. The locks are kept out of the checkout."""
@@ -146,7 +123,7 @@ def locked(pipelines: Sequence[Path]) -> Iterator[None]:
             name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
             try:
                 stack.enter_context(
-                    filelock.FileLock(Path(tempfile.gettempdir(), f"shardplan-{name}.lock"), _TIMEOUT_S)
+                    filelock.FileLock(Path(tempfile.gettempdir(), f"shardplan-{name}.lock"), _LOCK_TIMEOUT_S)
                 )
             except OSError as error:
                 hint = "Check that no other shardplan is stuck writing there."

@@ -1,99 +1,181 @@
-"""Says which targets cannot be written, and why."""
+"""Says which targets cannot be written, and why. Writing the others cannot fail for a reason of their steps'."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from shardplan.commands import hides_the_checkout
+from shardplan.config import as_list
 from shardplan.errors import InputError
-from shardplan.model import Step, Target
-from shardplan.pipeline.delivery import completed, is_inline
-from shardplan.pipeline.forms import sharding_for, step_keys
-from shardplan.pipeline.forms.follow_up import follow_up_key
-from shardplan.pipeline.forms.preflight import is_managed
+from shardplan.model import Step, Target, step_key_of
+from shardplan.pipeline import fields as field
+from shardplan.pipeline.changes import Change
+from shardplan.pipeline.delivery import PlanFiles
+from shardplan.pipeline.dependents import dependents_of, may_depend
+from shardplan.pipeline.follow_up import follow_up_key
 from shardplan.pipeline.pipelines import Pipelines
-from shardplan.pipeline.writing.file import may_block_edits
-from shardplan.pipeline.writing.follow_up import conflict_with_other_steps
-from shardplan.pipeline.writing.job_obstacles import why_not_with_keys
-from shardplan.pipeline.writing.named_jobs import write_targets
+from shardplan.pipeline.steps import PipelineFile
+from shardplan.pipeline.writing import Blocked, changes_of, edited_document
 
 _VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
 # A script or a bundle reaches the job in one variable, and Linux allows 128 KiB. The rest is for what the agent, a
 # plugin or a generator puts before it.
 _MAX_VARIABLE_BYTES = 120 << 10
 _GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may put round each command.
+_USE_GUARDS = "or use `style: guards`"
 
 
 def why_not_writable(pipelines: Pipelines, targets: Mapping[str, Target]) -> dict[str, str]:
     """The reason for each step, by key, that cannot be written. Ask again without those, until there is none."""
-    targets = completed(targets, pipelines)
+    by_file = changes_of(pipelines, targets, PlanFiles())
     reasons = {}
-    for step in pipelines.steps:
-        target = targets.get(step.key)
-        if target and (why := _why_not_alone(step, target, pipelines) or _why_too_large(step, target, pipelines)):
-            reasons[step.key] = why
+    for changes in by_file.values():
+        for change in changes:
+            head_target = targets.get(change.step.head.key, change.target)
+            if why := next(_obstacles(change, head_target, pipelines), None):
+                reasons[change.step.key] = why
     if reasons:
         return reasons
-    for file in filter(may_block_edits, pipelines.files):
-        with suppress(InputError):
-            reasons |= write_targets(file, targets, pipelines.settings).blocked
+    # Writing one step may write out the alias that is in another's way, so this is asked of all that can be written.
+    for file, changes in by_file.items():
+        if file.document.aliases:
+            reasons |= _blocked_by_anchors(file, changes)
     return reasons
 
 
-def _why_not_alone(step: Step, target: Target, pipelines: Pipelines) -> str | None:
-    if reason := why_not_with_keys(step, step_keys(step, target.count), pipelines.files):
-        return reason
-    has_follow_up = target.follow_up is not None
-    loses_follow_up = step.follow_up and not has_follow_up
-    if loses_follow_up and (reason := conflict_with_other_steps(step, pipelines.files, has_follow_up=False)):
-        return reason
+def _blocked_by_anchors(file: PipelineFile, changes: list[Change]) -> dict[str, str]:
+    # A layout that cannot be edited is an error of its own, which writing reports.
+    with suppress(InputError):
+        try:
+            edited_document(file, changes)
+        except Blocked as blocked:
+            steps = [change.step for change in changes if change.step.head in blocked.reasons]
+            return {step.key: blocked.reasons[step.head] for step in steps}
+    return {}
+
+
+def _obstacles(change: Change, head_target: Target, pipelines: Pipelines) -> Iterator[str]:
+    step, target = change.step, change.target
+    keys = target.keys_for(step.key)
+    if step.jobs or target.is_named_jobs:
+        yield from _dependents_elsewhere(step, keys, pipelines.files)
+        yield from _uses_of_its_key(step, keys, pipelines.files)
+    if target.is_named_jobs:
+        yield from _obstacles_to_named_jobs(change, keys)
+        yield from _taken_keys(step, keys, pipelines.files)
+    if step.follow_up and not target.follow_up:
+        yield from _obstacles_to_losing_the_follow_up(step, pipelines.files)
     if target.count == 1:
-        return None
-    if (target.is_audited or has_follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):
-        return "its label makes no valid key; give it a `key`"
-    if has_follow_up and (reason := _why_no_follow_up(step, pipelines)):
-        return reason
-    has_frozen_plan = target.is_shared or any(len(shards) > 1 for shards in target.shards_of.values())
-    if step.parent and step.inherits_commands and has_frozen_plan and step.folder != step.parent.folder:
-        return "it runs its step's commands from another folder, where their frozen plan is not found"
-    if has_frozen_plan and not is_inline(step, target) and hides_the_checkout(step):
-        return "its job has no full checkout, where the frozen plan would be; pass --inline"
-    return None
+        return
+
+    if (target.is_audited or target.follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):
+        yield "its label makes no valid key; give it a `key`"
+    if target.follow_up:
+        yield from _obstacles_to_the_follow_up(change, pipelines)
+    if step.inherits_commands and head_target.frozen and step.folder != step.head.folder:
+        yield "it runs its step's commands from another folder, where their frozen plan is not found"
+    plan_is_checked_in = change.delivery and change.delivery.plan_file
+    if plan_is_checked_in and hides_the_checkout(step):
+        yield "its job has no full checkout, where the frozen plan would be; pass --inline"
+    if not change.edits_commands or _largest_variable(change) <= _MAX_VARIABLE_BYTES:
+        return
+    if change.delivery and not plan_is_checked_in:
+        remedy = "check that in with `balance --write --no-inline`"
+        yield f"with its frozen plan it is too large for one variable (128 KiB); {remedy}"
+    else:
+        yield "with its guards its script is too large for one variable (128 KiB); make two steps of it"
 
 
-def _why_no_follow_up(step: Step, pipelines: Pipelines) -> str | None:
+def _dependents_elsewhere(step: Step, keys: Sequence[str], files: Sequence[PipelineFile]) -> Iterator[str]:
+    """Each file is written alone, and a key that a generator derives is not written anywhere."""
+    for dependent in dependents_of(step, files):
+        is_editable = dependent.file.path == step.path and all(step_key_of(key) == step.key for key in dependent.keys)
+        if not is_editable and set(dependent.keys) != set(keys):
+            place = f"{dependent.file.path}:{dependent.line}"
+            yield f"{place} waits for it; put `depends_on: [{', '.join(keys)}]` there in place of {dependent.keys[0]}"
+
+
+def _uses_of_its_key(step: Step, keys: Sequence[str], files: Sequence[PipelineFile]) -> Iterator[str]:
+    """As in `buildkite-agent artifact download --step KEY`, or the artifacts plugin's `step`."""
+    going = "|".join(re.escape(key) for key in step.keys if key not in keys)
+    if not going:
+        return
+    in_a_command = re.compile(rf"""--step[= ]+["']?({going})(?![\w:-])""")
+    for file in files:
+        if step.key not in file.document.text:
+            continue
+        for holder in may_depend(file.root):
+            if field.key_of(holder) == follow_up_key(step.key):
+                continue
+            nodes = holder.merged()
+            commands = nodes.get("commands") or nodes.get("command")
+            texts = [node.real.text for node in commands.real.and_within()] if commands else []
+            plugins = field.plugins_in(nodes["plugins"].data()) if "plugins" in nodes else ()
+            named = [str(plugin.options.get("step", "")) for plugin in plugins if "artifacts" in plugin.name]
+            if any(map(in_a_command.search, texts)) or any(re.fullmatch(going, name) for name in named):
+                yield f"{file.path}:{holder.line} names a key that would go; name {', '.join(keys)} there, or no step"
+
+
+def _obstacles_to_named_jobs(change: Change, keys: Sequence[str]) -> Iterator[str]:
+    step = change.step
+    place = f"{step.path}:{step.line}"
+    if not all(map(_VALID_KEY.fullmatch, keys)):
+        yield f"{place}: Buildkite would refuse the key {keys[-1]}; give the step a short, plain `key`"
+    if change.commands_key not in field.COMMAND_NAMES:
+        yield f"{place}: its commands are in a plugin's options; move them to `commands`, {_USE_GUARDS}"
+    for notice in map(field.mapping, as_list(change.source.fields.get("notify") or [])):
+        if field.mapping(notice.get("github_commit_status")).get("context") or field.mapping(
+            notice.get("github_check")
+        ):
+            why = "each job would set the same GitHub status, so a green one could replace a red one"
+            yield f"{step.path}:{step.line_of('notify')}: {why}; move `notify` to a group round it, {_USE_GUARDS}"
+
+
+def _taken_keys(step: Step, keys: Sequence[str], files: Sequence[PipelineFile]) -> Iterator[str]:
+    new_keys = set(keys) - set(step.keys)
+    for file in files:
+        if any(key in file.document.text for key in new_keys):
+            for node in may_depend(file.root):
+                if field.key_of(node) in new_keys:
+                    yield f"one of its jobs needs the key {field.key_of(node)}, which {file.path}:{node.line} has"
+
+
+def _obstacles_to_the_follow_up(change: Change, pipelines: Pipelines) -> Iterator[str]:
+    """Only the step's own file is edited."""
+    step = change.step
     key = follow_up_key(step.key)
     for other in pipelines.steps:
-        if other.key == key:
-            return f"its follow-up job needs the key {key}, which the step at {other.path}:{other.line} has"
-    return conflict_with_other_steps(step, pipelines.files, has_follow_up=True)
+        if other.key == key:  # It may be derived from a label.
+            yield f"its follow-up job needs the key {key}, which the step at {other.path}:{other.line} has"
+    for file in pipelines.files:
+        for item in field.all_steps(file.root):
+            place = f"{file.path}:{item.line}"
+            if key in field.written_keys(item) and item is not change.source.follow_up:
+                yield f"its follow-up job needs the key {key}, which the step at {place} has"
+            waits_for = set(map(step_key_of, field.dependency_keys(item)))
+            if file.path != step.path and step.key in waits_for and key not in waits_for:
+                yield f"a step in another file waits for it; add {key} to `depends_on` at {place}"
 
 
-def _why_too_large(step: Step, target: Target, pipelines: Pipelines) -> str | None:
-    if target.count == 1 or target.count_only or step.inherits_commands:
-        return None
-    source = next(file.sources[step.key] for file in pipelines.files if file.path == step.path)
-    size = _script_bytes(step, target, is_in_a_plugin=source.container is not None)
-    if target.runtime:
-        size = max(size, len(target.runtime.bundle_in_env or ""))
-    if size <= _MAX_VARIABLE_BYTES:
-        return None
-    if target.runtime and is_inline(step, target):
-        remedy = "check that in with `balance --write --no-inline`"
-        return f"with its frozen plan it is too large for one variable (128 KiB); {remedy}"
-    return "with its guards its script is too large for one variable (128 KiB); make two steps of it"
+def _obstacles_to_losing_the_follow_up(step: Step, files: Sequence[PipelineFile]) -> Iterator[str]:
+    key = follow_up_key(step.key)
+    for file in files:
+        for item in field.all_steps(file.root):
+            if file.path != step.path and key in field.dependency_keys(item):
+                yield f"its follow-up job would go; remove {key} from `depends_on` at {file.path}:{item.line}"
 
 
-def _script_bytes(step: Step, target: Target, *, is_in_a_plugin: bool) -> int:
-    sharding = sharding_for(target)
-    entries = sharding.opening(step, target)
-    for command in step.commands:
-        if not is_managed(step, command):
-            entries.append(sharding.written(step, command, target))
-    script = (" && " if step.joined else "\n").join(entries)
-    if is_in_a_plugin:
+def _largest_variable(change: Change) -> int:
+    """In bytes."""
+    step = change.step
+    script = (" && " if step.joined else "\n").join(line.text for line in change.lines)
+    if change.commands_key == "plugins":
         # The agent passes the options on as JSON, and Go spells each of these in six bytes.
         as_json = json.dumps([script, *(plugin.options for plugin in step.plugins)], default=str, ensure_ascii=False)
         script = re.sub("[&<>]", "u00000", as_json)
-    return len(script.encode(errors="replace")) + _GENERATOR_BYTES * len(entries) * step.prints_headers
+    size = len(script.encode(errors="replace"))
+    if step.prints_headers:
+        size += _GENERATOR_BYTES * len(change.lines)
+    bundle = change.delivery and change.delivery.bundle_in_env
+    return max(size, len(bundle or ""))

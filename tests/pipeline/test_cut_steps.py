@@ -11,6 +11,13 @@ from tests.harness import SETTINGS, ran
 ODD_IDS = ["a", "a b", "a::b", "a]", "[a", "a[0]", "é", "a-b", "ab", "a/b.py"]
 
 
+@pytest.fixture(autouse=True)
+def _only_the_plugins_in_use(request, monkeypatch):
+    """Importing all that are installed takes longer than the rest of a small run of pytest."""
+    if "-n " not in request.node.name:
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
 def statuses(jobs):
     return [job.status for job in jobs]
 

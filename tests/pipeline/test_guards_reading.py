@@ -2,20 +2,25 @@
 
 import pytest
 
+from shardplan.config import StepSettings
 from shardplan.model import Guard, Validator
-from shardplan.pipeline.forms.guards import Guards
+from shardplan.pipeline import read_script
 
 INDEX = "$$BUILDKITE_PARALLEL_JOB"
 COUNT = "$$BUILDKITE_PARALLEL_JOB_COUNT"
 
 
+def entries_in(text):
+    """In the samples, `$I` is the index, `$N` is the count, and the step has four shards."""
+    return read_script(text.replace("$I", INDEX).replace("$N", COUNT), 4, StepSettings()).entries
+
+
 def read(text):
-    """In the samples, `$I` is the index and the step has four shards."""
-    return Guards().read_guards(text.replace("$I", INDEX), 4)
+    return [command.guard for entry in entries_in(text) for command in entry.commands if command.guard]
 
 
 def validator_in(text):
-    return Guards().read_validator(text.replace("$I", INDEX).replace("$N", COUNT))
+    return next((entry.validator for entry in entries_in(text)), None)
 
 
 @pytest.mark.parametrize(

@@ -1,39 +1,46 @@
 """What the written guards do in a real shell, and that they are read back as what they were made from."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from shardplan.config import StepSettings
-from shardplan.model import Command, Effects, Guard, Runtime, Step, Target, Validator
-from shardplan.pipeline.forms.guards import Guards
-from shardplan.pipeline.forms.runtime_lines import with_split
+from shardplan.config import Settings, StepSettings
+from shardplan.model import Guard, PlannedCommand, Target, Validator, command_id
+from shardplan.pipeline import read_pipelines, read_script, rewrite
 
-CHANGES_SHELL = Effects(changes_shell=True)
-
-
-def step(preflight=None, **fields):
-    return Step("tests", "Tests", StepSettings(preflight=preflight), "buildkite", Path("p.yml"), 1, {}, True, **fields)
+pytestmark = pytest.mark.usefixtures("project")
+JOB_SH = ".buildkite/shardplans/runtime/job.sh"
 
 
-def written(text, shards=(1,), *, count=3, role="test", headers=False, runtime=None, dollar="$", **fields):
-    command = Command(text, 1, role, **fields)
-    target = Target(count, {command.id: shards}, None, runtime=runtime, dollar=dollar)
-    return Guards().written(step(prints_headers=headers), command, target)
+def sharded(*texts, shards=(1,), count=3, headers=False, cut=(), dollar="$", **settings):
+    """The step as it reads once it is written, with all its tests on these shards."""
+    fields = {"device": "h100"} if headers else {}
+    Path("p.yml").write_text(json.dumps({"steps": [{"key": "tests", **fields, "commands": texts}]}))
+    pipelines = read_pipelines([Path("p.yml")], Settings(**{"tests": ["*"]} | settings))
+    tests = pipelines.steps[0].tests
+    frozen = [PlannedCommand(id=test.id, command=test.text, shards=shards, plugin=test.text in cut) for test in tests]
+    target = Target(count, {test.id: shards for test in tests}, None, frozen=tuple(frozen * bool(cut)), dollar=dollar)
+    (result,) = rewrite(pipelines, {"tests": target})
+    return result.after.steps[0]
 
 
-def opening(count=3, runtime=None, dollar="$", **fields):
-    return Guards().opening(step(**fields), Target(count, {}, None, runtime=runtime, dollar=dollar))
+def lines(*texts, **options):
+    return [entry.text for entry in sharded(*texts, **options).entries]
 
 
-def runtime_for(*commands):
-    return Runtime(". ./job.sh", frozenset(Command(text, 1, "test").id for text in commands), ())
+def written(text, shards=(1,), **options):
+    return lines(text, shards=shards, **options)[-1]
+
+
+def opening(**options):
+    return lines("pytest a", **options)[:-1]
 
 
 def test_a_test_runs_on_its_shards_and_announces_itself(project):
     jobs = [project.job(written("pytest a", (0, 2)), index, 3) for index in range(3)]
     assert [(job.status, job.ran) for job in jobs] == [(0, ["a"]), (0, []), (0, ["a"])]
-    assert jobs[2].output == f"+++ shardplan run {Command('pytest a', 1, 'test').id} shard 2\n"
+    assert jobs[2].output == f"+++ shardplan run {command_id('pytest a', 1)} shard 2\n"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +62,7 @@ def test_a_plain_command_stays_on_one_line_of_the_pipeline():
 
 def test_what_a_test_does_to_the_shell_stays_with_it(project):
     project.write("run.sh", "export STATE=changed; pytest a")
-    script = written(". ./run.sh", effects=CHANGES_SHELL)
+    script = written(". ./run.sh")
     assert project.job(f"{script}\npytest b", 1, 3).ran == ["a changed", "b"]
 
 
@@ -78,34 +85,33 @@ def test_a_planned_job_keeps_its_index_from_the_programs_that_it_runs(project, i
 
 
 def test_the_runtime_is_switched_on_for_its_own_commands(project):
-    runtime = runtime_for("pytest a")
-    project.write("job.sh", 'shardplan_split() { export STATE="$*"; }')
-    lines = [written("pytest a", (0, 1), runtime=runtime), written("pytest b", runtime=runtime)]
-    job = project.job("\n".join([*opening(runtime=runtime), *lines]), 1, 3)
-    assert job.ran == [f"a {Command('pytest a', 1, 'test').id} 0,1", "b"]
+    project.write(JOB_SH, 'shardplan_split() { export STATE="$*"; }')
+    job = project.job("\n".join(lines("pytest a", "pytest b", shards=(0, 1), cut=["pytest a"])), 1, 3)
+    assert job.ran == [f"a {command_id('pytest a', 1)} 0,1", "b"]
 
 
 @pytest.mark.parametrize("shards", [(1,), (0, 1)])
 def test_every_variable_is_spelled_to_survive_the_upload(shards):
     text = "PYTHONPATH=src pytest a"
-    with_one = [*opening(), written(text, shards, runtime=runtime_for(text))]
-    with_two = [*opening(dollar="$$"), written(text, shards, runtime=runtime_for(text), dollar="$$")]
+    with_one = lines(text, shards=shards, cut=[text])
+    with_two = lines(text, shards=shards, cut=[text], dollar="$$")
     assert with_two == [line.replace("$", "$$") for line in with_one]
     assert 'PYTHONPATH=src:"$$SHARDPLAN_PATH"' in with_two[-1]
 
 
 def test_the_gpu_check_comes_between_the_validator_and_the_runtime():
-    assert opening(preflight=True, runtime=runtime_for())[1:] == ["shardplan preflight --gpus 1", ". ./job.sh"]
+    _, check, loader = opening(preflight=True, cut=["pytest a"])
+    assert check == "shardplan preflight --gpus 1" and loader.endswith(f". {JOB_SH}")
 
 
 def test_set_up_and_a_step_of_one_shard_are_left_plain():
-    assert written("export X=1", role="setup") == "export X=1"
-    assert (opening(count=1), written("pytest a", (0,), count=1)) == ([], "pytest a")
+    assert lines("export X=1", "pytest a", tests=[])[1] == "export X=1"
+    assert lines("pytest a", shards=(0,), count=1) == ["pytest a"]
 
 
 def test_our_validator_is_read_back():
-    (text,) = opening()
-    assert Guards().read_validator(text) == Validator({0, 1, 2}, {3}, is_ours=True, hides_variables=True)
+    validator = sharded("pytest a").entries[0].validator
+    assert validator == Validator({0, 1, 2}, {3}, is_ours=True, hides_variables=True)
 
 
 @pytest.mark.parametrize(
@@ -123,35 +129,32 @@ def test_our_validator_is_read_back():
     ],
 )
 def test_a_command_is_read_back_to_the_letter(text, subshell):
-    marker = Command(text, 1, "test").id
-    assert Guards().read_guards(written(text), 3) == [Guard(text, (1,), "if", subshell, marker)]
+    assert [test.guard for test in sharded(text).tests] == [Guard(text, (1,), "if", subshell, command_id(text, 1))]
 
 
 @pytest.mark.parametrize("headers", [False, True])
 @pytest.mark.parametrize(("shards", "form"), [((0, 2), "case"), ((0, 1, 2), "all")])
 def test_a_cut_command_runs_on_its_shards_and_is_read_back(project, shards, form, headers):
-    text = written("pytest a", shards, headers=headers, runtime=runtime_for("pytest a"))
-    jobs = [project.job(f"shardplan_split() {{ :; }}\n{text}", index, 3) for index in range(3)]
+    (test,) = (step := sharded("pytest a", shards=shards, headers=headers, cut=["pytest a"])).tests
+    jobs = [project.job(f"shardplan_split() {{ :; }}\n{step.entries[-1].text}", index, 3) for index in range(3)]
     assert tuple(index for index, job in enumerate(jobs) if job.ran) == shards
 
-    name = Command("pytest a", 1, "test").id
-    body = with_split("pytest a", name, shards, "$")
-    assert Guards().read_guards(text, 3) == [Guard(body, shards, form, True, None if headers else name)]
+    body = f"shardplan_split {test.id} {','.join(map(str, shards))} || exit; pytest a"
+    assert test.text == "pytest a" and test.guard == Guard(body, shards, form, True, None if headers else test.id)
 
 
 def test_a_cut_command_with_more_after_it_is_not_read_as_one():
-    text = written("pytest a", (0, 1, 2), runtime=runtime_for("pytest a"))
-    assert Guards().read_guards(f"{text} || true", 3) == []
+    text = written("pytest a", (0, 1, 2), cut=["pytest a"])
+    assert [command.guard for command in read_script(f"{text} || true", 3, StepSettings()).commands] == [None]
 
 
 def test_under_a_generators_headers_only_a_repeat_has_a_marker_and_it_prints_nothing(project):
-    first = written("pytest a", headers=True)
-    second = written("pytest a", headers=True, nth=2)
-    markers = [Guards().read_guards(text, 3)[0].marker for text in (first, second)]
-    assert markers == [None, Command("pytest a", 1, "test", nth=2).id]
-    job = project.job(f"{first}\n{second}", 1, 3)
+    step = sharded("pytest a", "pytest a", headers=True)
+    assert [test.guard.marker for test in step.tests] == [None, command_id("pytest a", 2)]
+    job = project.job("\n".join(entry.text for entry in step.entries), 1, 3)
     assert (job.ran, job.output) == (["a", "a"], "")
 
 
 def test_all_shards_are_jobs_of_one_step():
-    assert (Guards().keys("tests", 3), Guards().parallelism(3)) == (["tests"], 3)
+    step = sharded("pytest a")
+    assert (step.keys, step.count) == (["tests"], 3)

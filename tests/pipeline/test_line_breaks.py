@@ -5,7 +5,8 @@ import pytest
 
 from shardplan import yamltree as tree
 from shardplan.errors import InputError
-from shardplan.pipeline.yamltext.splice import Splicer
+from shardplan.pipeline.draft import Draft, Edited
+from shardplan.pipeline.splice import splice
 
 LINES = ["list:", "  # about a", "  - a", "  - b", "script: |", "  one", "", "  two", "last: 1"]
 
@@ -18,13 +19,12 @@ def test_edits_hold_with_any_line_break(breaks):
     document = tree.parse(text, Path("p.yml"))
     nodes = document.root.merged()
     script = nodes["script"].text
-    splicer = Splicer(document)
-    splicer.insert_item(nodes["list"].items[0], "first")
-    splicer.remove_item(nodes["list"].items[1])
-    splicer.set_spans(nodes["script"], [(script.index("two"), script.index("two"), "new\n")])
-    splicer.set_key(document.root, "key", 2, before="script")
-    splicer.set_key(document.root, "last", ["x"], before="")
-    result = splicer.result()
+    draft = Draft(document.root)
+    draft.put(Edited(nodes["list"], ["first", nodes["list"].items[0]]))
+    draft.set(document.root, "script", script.replace("two", "new\ntwo"))
+    draft.set(document.root, "key", 2, before="script")
+    draft.set(document.root, "last", ["x"])
+    result = splice(document, draft.wanted(document.root)).text
     expected = {"list": ["first", "a"], "key": 2, "script": script.replace("two", "new\ntwo"), "last": ["x"]}
     assert tree.parse(result, document.path).root.data() == expected
     assert set(result) & set("\r\x85\u2028\u2029") == set("".join(breaks)) - {"\n"}
@@ -32,9 +32,9 @@ def test_edits_hold_with_any_line_break(breaks):
 
 def test_the_last_line_goes_with_its_own_break():
     document = tree.parse("a: 1\r\nb: 2\r\nc: 3\nd: 4", Path("p.yml"))
-    splicer = Splicer(document)
-    splicer.remove_key(document.root, "d")
-    assert splicer.result() == "a: 1\r\nb: 2\r\nc: 3"
+    draft = Draft(document.root)
+    draft.remove(document.root, "d")
+    assert splice(document, draft.wanted(document.root)).text == "a: 1\r\nb: 2\r\nc: 3"
 
 
 def test_a_control_character_is_placed_by_any_line_break():

@@ -8,7 +8,8 @@ import pytest
 
 from shardplan import yamltree as tree
 from shardplan.errors import InputError
-from shardplan.pipeline.yamltext.splice import Splicer
+from shardplan.pipeline.draft import Draft, Edited
+from shardplan.pipeline.splice import splice
 
 ANCHORS = """\
 a: &a {label: A, only_a: 1}
@@ -70,9 +71,10 @@ def test_repeats_and_sources_are_listed():
 def test_a_mapping_with_repeats_is_edited():
     document = parse(ANCHORS + "steps:\n- <<: *a\n  key: 1\n  gone: 1\n  gone: 2\n  key: 2\n  <<: *b\n")
     step = first_step(document)
-    splicer = Splicer(document)
-    splicer.set_key(step, "label", "own", before="absent")
-    splicer.set_key(step, "key", 3, before="absent")
-    splicer.remove_key(step, "gone")
-    splicer.insert_item(step, "wait", after=True)
-    assert splicer.result() == ANCHORS + "steps:\n- label: own\n  <<: *a\n  key: 1\n  key: 3\n  <<: *b\n- wait\n"
+    draft = Draft(document.root)
+    draft.set(step, "label", "own")
+    draft.set(step, "key", 3)
+    draft.remove(step, "gone")
+    draft.put(Edited(step.parent, [step, "wait"]))
+    result = splice(document, draft.wanted(document.root)).text
+    assert result == ANCHORS + "steps:\n- label: own\n  <<: *a\n  key: 1\n  key: 3\n  <<: *b\n- wait\n"

@@ -1,4 +1,4 @@
-from shardplan.pipeline.forms.bundle import unpack
+from shardplan.pipeline import bundle
 
 SHARING_SCRIPT = ".buildkite/shardplans/runtime/share.sh"
 
@@ -13,7 +13,7 @@ def test_only_a_shared_step_brings_the_code_for_sharing(project, suite):
 
     for flag, is_there in {"--no-share": False, "--share": True}.items():
         project.run("balance", "--shards", 2, flag, "--inline", "--write")
-        assert ("runtime/share.sh" in unpack(project.step()["env"]["SHARDPLAN_BUNDLE"])) == is_there
+        assert ("runtime/share.sh" in bundle.unpack(project.step()["env"]["SHARDPLAN_BUNDLE"])) == is_there
 
 
 def test_code_for_sharing_that_is_checked_in_stays_of_the_same_release(project, suite):

@@ -3,14 +3,15 @@ from pathlib import Path
 import pytest
 
 from shardplan import yamltree as tree
-from shardplan.pipeline.yamltext.splice import Splicer
+from shardplan.pipeline.draft import Edited
+from shardplan.pipeline.splice import splice
 
 
-def edited(text, edit):
+def edited(text, content_for):
     document = tree.parse(text, Path("p.yml"))
-    splicer = Splicer(document)
-    edit(splicer, document.root.merged()["key"])
-    return splicer.result()
+    nodes = document.root.merged()
+    wanted = nodes | {"key": Edited(nodes["key"], content_for(nodes["key"]))}
+    return splice(document, Edited(document.root, wanted)).text
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def edited(text, edit):
     ],
 )
 def test_a_value_gets_new_text(old, text, new):
-    assert edited(old, lambda splicer, node: splicer.set_text(node, text)) == new
+    assert edited(old, lambda node: text) == new
 
 
 @pytest.mark.parametrize(
@@ -37,11 +38,11 @@ def test_a_value_gets_new_text(old, text, new):
     ],
 )
 def test_text_is_put_at_the_start_of_a_literal_block(old, text, new):
-    assert edited(old, lambda splicer, node: splicer.set_spans(node, [(0, 0, text)])) == new
+    assert edited(old, lambda node: text + node.text) == new
 
 
 def test_a_block_keeps_its_text_at_the_end_of_a_file_with_no_final_line_break():
-    removed = edited("key:\n- |\n  a\n- b", lambda splicer, node: splicer.remove_item(node.items[1]))
+    removed = edited("key:\n- |\n  a\n- b", lambda node: node.items[:1])
     assert removed == "key:\n- |\n  a\n"
-    added = edited("key:\n- |\n  a", lambda splicer, node: splicer.insert_item(node.items[0], "b", after=True))
+    added = edited("key:\n- |\n  a", lambda node: [*node.items, "b"])
     assert added == "key:\n- |-\n  a\n- b"

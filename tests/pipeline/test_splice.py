@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -6,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from tests.harness import PIPELINE, ran
+from tests.harness import PIPELINE, SETTINGS, ran
 
 FORMS = {
     "list": "steps:\n  - label: ':x: Tests'  # on the label\n    # above\n    commands:\n      # first\n      - pytest a  # trailing\n\n      - 'pytest b'\n      - \"pytest c\"\n  # after\n  - wait\n",
@@ -112,6 +113,31 @@ def test_merged_commands_and_count_are_overridden_not_edited(project):
     assert ran(project.build(project.step())) == ["a", "b"]
     project.run("balance", "--shards", 1, "--write")
     assert (project.step()["parallelism"], project.step()["commands"]) == (1, ["pytest a", "pytest b"])
+
+
+def test_json_stays_json_when_its_last_items_go(project):
+    steps = [{"key": "tests", "commands": ["pytest a", "pytest b", "echo publish"]}]
+    project.write(PIPELINE, json.dumps({"steps": steps}))
+    project.write(SETTINGS, "after: [echo publish]")
+    project.run("balance", "--shards", 2, "--style", "jobs", "--write")
+    project.run("balance", "--shards", 1, "--write")
+    assert json.loads(project.read()) == {"steps": steps}
+
+
+def test_a_script_that_ends_the_file_with_no_line_break_gets_its_follow_up(project):
+    project.write(PIPELINE, "steps:\n- key: tests\n  command: |\n    pytest a\n    pytest b\n    echo publish")
+    project.write(SETTINGS, "after: [echo publish]")
+    project.run("balance", "--shards", 2, "--write")
+    assert ran(project.build(project.step())) == ["a", "b"] and project.step(1)["commands"][-1] == "echo publish"
+
+
+@pytest.mark.parametrize("form", ["list", "script"])
+def test_each_comment_among_the_tests_is_written_once_through_every_form(project, form):
+    project.write(PIPELINE, FORMS[form].replace("    # inside\n    set -u\n\n", "    # inside\n").encode())
+    among_the_tests = {"# first", "# inside", "# trailing"} & set(comments(project.read()))
+    for options in (["--style", "guards"], ["--style", "jobs"], ["--style", "guards", "--share"]):
+        project.run("balance", "--shards", 3, "--write", *options)
+        assert [comments(project.read()).count(comment) for comment in among_the_tests] == [1, 1]
 
 
 def test_all_of_vllm(project, shared_data):

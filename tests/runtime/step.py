@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.pipeline.forms.bundle import runtime_files
+from shardplan.pipeline.bundle import runtime_files
 from shardplan.runtime.manifest import from_log
 
 # The Python whose pytest runs in the jobs. It needs no shardplan.

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from shardplan.pipeline.forms.bundle import pack, runtime_files, unpack
+from shardplan.pipeline.bundle import pack, runtime_files, unpack
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 from tests.runtime.step import VALIDATE
 

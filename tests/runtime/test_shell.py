@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from shardplan.pipeline.forms.bundle import runtime_files
+from shardplan.pipeline.bundle import runtime_files
 from shardplan.runtime.job import Job
 from shardplan.runtime.plans import PlanError
 from tests.runtime.step import PLANS, SHELLS, SOURCE, VALIDATE, passed

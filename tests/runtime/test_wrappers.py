@@ -1,6 +1,6 @@
 import pytest
 
-from shardplan.pipeline.forms.runtime_lines import with_split, without_split
+from shardplan.pipeline.runtime_lines import with_split, without_split
 from tests.runtime.step import PYTHON, SOURCE, needs, passed
 
 OWN = ["a1", "a2"]

@@ -44,9 +44,9 @@ def _check_settings(workspace: Workspace) -> None:
     if not workspace.pipelines or len(workspace.paths) != 1:
         raise InputError("`pipeline` must name one file to upload", hint="Use one step for each file.")
     (file,) = workspace.read.files
-    if file.dialect.upload_hint:
-        message = f"is in {file.dialect.name}'s dialect, which Buildkite cannot take"
-        raise InputError(message, place=file.path, hint=file.dialect.upload_hint)
+    if file.dialect != "Buildkite":
+        hint = "Use `mode: generate`, or run `shardplan balance --write` before the generator."
+        raise InputError(f"is in {file.dialect}'s dialect, which Buildkite cannot take", place=file.path, hint=hint)
     for own in own_steps(file):
         names_this_file = Path(str(own.options.get("pipeline"))).resolve() == file.path.resolve()
         if names_this_file and own.options.get("mode", "upload") == "upload":

@@ -8,12 +8,8 @@ import jsonschema
 import pytest
 import yaml
 
-from shardplan import yamltree as yaml_tree
 from shardplan.cli.plugin.options import PluginOptions
-from shardplan.config import Settings
-from shardplan.pipeline import own_steps
-from shardplan.pipeline.reading.keys import Keys
-from shardplan.pipeline.reading.steps import read_file
+from shardplan.pipeline import own_steps, read_upload
 from tests.harness import PIPELINE, REPOSITORY
 
 SCHEMA = yaml.safe_load((REPOSITORY / "plugin.yml").read_text())["configuration"]
@@ -27,11 +23,7 @@ def test_plugin_yml_lists_the_options_that_there_are():
 def test_each_example_is_valid(name):
     text = (REPOSITORY / name).read_text()
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", text) if name.endswith(".md") else [text]
-    files = [
-        read_file(yaml_tree.parse(block, REPOSITORY / name), Settings(), Keys())
-        for block in blocks
-        if "plugins:" in block
-    ]
+    files = [read_upload(block) for block in blocks if "plugins:" in block]
     examples = [step.options for file in files for step in own_steps(file)]
     assert examples
     for options in examples:

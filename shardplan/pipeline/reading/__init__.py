@@ -1,1 +1,0 @@
-"""Reads pipeline files into steps."""

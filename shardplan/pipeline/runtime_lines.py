@@ -1,0 +1,77 @@
+"""The shell by which a step loads the runtime, and switches it on for one command.
+
+docs/internals/runtime.md has the contract.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from shardplan.commands import shell
+from shardplan.model import Loader
+
+BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
+INLINE_PLAN_NAME = "plan.json"
+
+_CHECKED_IN = re.compile(r"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. [\w./-]+/runtime/job\.sh")
+_INLINE = re.compile(
+    rf"({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*/runtime/job\.sh\""
+)
+_SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,]+) \|\| exit; ")
+_ADDED_PYTHON_PATH = re.compile(r'''(:|(?<=PYTHONPATH=))"\$+SHARDPLAN_PATH/?"''')
+
+
+def checked_in_loader(plan: PurePosixPath) -> str:
+    """`plan` is as the job sees it from where it starts."""
+    return f"SHARDPLAN_PLAN={plan} && . {plan.parent}/runtime/job.sh"
+
+
+def inline_loader(dollar: str, bundle: str | None) -> str:
+    """With no `bundle`, the step's `env` has it."""
+    folder = f"{dollar}SHARDPLAN_PLAN"
+    steps = [
+        f"SHARDPLAN_PLAN={dollar}(mktemp -d)",
+        f'echo "{dollar}{BUNDLE_VARIABLE}" | base64 -d | tar -xzf - -C "{folder}"',
+        f'SHARDPLAN_PLAN="{folder}/{INLINE_PLAN_NAME}"',
+        f'. "{dollar}{{SHARDPLAN_PLAN%/*}}/runtime/job.sh"',
+    ]
+    if bundle:
+        steps.insert(0, f"{BUNDLE_VARIABLE}={bundle}")
+    return " && ".join(steps)
+
+
+def read_loader(text: str) -> Loader | None:
+    if checked_in := _CHECKED_IN.fullmatch(text):
+        return Loader(plan=checked_in["plan"])
+    if inline := _INLINE.fullmatch(text):
+        return Loader(bundle=inline["bundle"])
+    return None
+
+
+def with_split(command: str, command_id: str, shards: Sequence[int], dollar: str, *, as_it_is: bool = False) -> str:
+    text = command if as_it_is else _keeping_the_runtime(command, dollar)
+    return f"shardplan_split {command_id} {','.join(map(str, shards))} || exit; {text}"
+
+
+def with_combine(command: str, command_id: str, dollar: str, *, as_it_is: bool) -> str:
+    text = command if as_it_is else _keeping_the_runtime(command, dollar)
+    return f"shardplan_combine {command_id} || exit; {text}"
+
+
+def without_split(text: str) -> tuple[str, str | None]:
+    """The command as its author wrote it, and what names its part of a frozen plan."""
+    if split := _SPLIT.match(text):
+        return _ADDED_PYTHON_PATH.sub("", text[split.end() :]), split["reference"]
+    return text, None
+
+
+def _keeping_the_runtime(command: str, dollar: str) -> str:
+    """A command that sets its own PYTHONPATH would leave pytest unable to import the runtime."""
+    for token in reversed(shell.tokens(command)):
+        if token.kind != "word" or not token.text.startswith("PYTHONPATH="):
+            continue
+        # As in job.sh, a trailing slash says that the folder stands in for an empty value.
+        is_empty = command[token.start : token.end] == "PYTHONPATH="
+        addition = f'"{dollar}SHARDPLAN_PATH/"' if is_empty else f':"{dollar}SHARDPLAN_PATH"'
+        command = command[: token.end] + addition + command[token.end :]
+    return command

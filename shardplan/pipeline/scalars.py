@@ -1,0 +1,146 @@
+"""Works out the edits that give a YAML scalar new text, keeping as much of its style and layout as they can."""
+
+import re
+from collections import defaultdict, deque
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow
+from shardplan.pipeline.spelling import as_inline, escaped, needs_escapes
+from shardplan.yamltree import Node
+
+# The exact search for text in common takes quadratic time, so longer texts get difflib's quicker guess.
+_LONGEST_EXACT_SEARCH = 4000
+_LINE = re.compile(r"\r?\n(?P<text>[^\r\n]*)")
+
+
+class _Ends(NamedTuple):
+    """What comes before and after the text that two texts have in common."""
+
+    head: str
+    tail: str
+
+
+def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
+    if node.style in BLOCK_STYLES:
+        edits = _block_edits(layout, node, text)
+    else:
+        edits = _edits_at_ends(layout, node, text) if node.kind == "scalar" else []
+    if edits:
+        return edits
+    written = as_inline(text, in_flow=is_in_flow(node))
+    if node.start == node.end:
+        written = f" {written}"  # An empty value's place is right behind its colon or dash.
+    return [Edit(node.start, layout.content_end(node), written)]
+
+
+def _block_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
+    """Empty if the block has no margin to go by, or cannot hold the text."""
+    if not node.text.strip() or not text.strip() or needs_escapes(text):
+        return []
+    old_body, old_ending = _body_and_ending(node.text)
+    body, ending = _body_and_ending(text)
+    header = layout.block_header(node)
+    digit = header[0].strip("|>-+")
+    if ending != old_ending and (ending or old_ending.strip("\n")):
+        return []  # The lines after its text stay, so at most they can be left out of it.
+    if body.lstrip("\n")[0] in " \t" and not digit:
+        return []  # Its first line would move the margin.
+
+    chomping = header["chomping"] if ending == old_ending else "-"
+    has_the_same_blanks = old_body.replace(old_body.strip(), body.strip()) == body
+    edits = _edits_at_ends(layout, node, text) if node.style == ">" and has_the_same_blanks else []
+    style = ">" if edits else "|"
+    edits = edits or [_as_literal_lines(layout, node, body)]
+    if (style, chomping) == (node.style, header["chomping"]):
+        return edits
+    return [Edit(*header.span(), style + digit + (chomping if ending else "-")), *edits]
+
+
+def _body_and_ending(text: str) -> tuple[str, str]:
+    """They meet at the end of the last line that is not blank."""
+    at = len(text.rstrip())
+    at += len(text[at:].partition("\n")[0])
+    return text[:at], text[at:]
+
+
+def _as_literal_lines(layout: Layout, node: Node, body: str) -> Edit:
+    """A line that was there keeps its bytes."""
+    first_line = next(line for line in node.text.split("\n") if line.strip())
+    margin = layout.column(layout.block_start(node)) - (len(first_line) - len(first_line.lstrip()))
+    start = layout.line_end(layout.content_start(node))
+    end = layout.line_end(layout.content_end(node))
+    old_lines: dict[str, deque[str]] = defaultdict(deque)
+    for old in _LINE.finditer(layout.text, start, end):
+        old_lines[old["text"][margin:]].append(layout.raw[old.start() : old.end()])
+    lines = []
+    for line in body.split("\n"):
+        if old_lines[line]:
+            lines.append(old_lines[line].popleft())
+        else:
+            lines.append(layout.newline + (line and " " * margin + line))
+    return Edit(start, end, "".join(lines))
+
+
+def _edits_at_ends(layout: Layout, node: Node, text: str) -> list[Edit]:
+    """Changes only what comes before and after the longest text in common. Empty if that cannot be done."""
+    if not node.style and as_inline(text, in_flow=is_in_flow(node)) != text:
+        return []
+    if node.style == ">":
+        start = layout.block_start(node)
+        end = layout.content_end(node)
+        ends = _differing_ends(node.text.strip(), text.strip())
+    else:
+        quote_length = len(node.style)
+        start = layout.content_start(node) + quote_length
+        end = node.end - quote_length
+        ends = _differing_ends(node.text, text)
+    if ends is None:
+        return []
+    old, new = ends
+    if not all(_can_be_written(part, node.style) for part in (*old, *new)):
+        return []
+
+    old_head = escaped(old.head, node.style)
+    old_tail = escaped(old.tail, node.style)
+    written = layout.text[start:end]
+    if not written.startswith(old_head) or not written.endswith(old_tail):
+        return []
+    kept = written[len(old_head) : len(written) - len(old_tail)]
+    if "\n" in kept and kept != kept.strip():
+        return []  # The cut may fall on a folded line break, where blanks have another meaning.
+    return [
+        Edit(start, start + len(old_head), escaped(new.head, node.style)),
+        Edit(end - len(old_tail), end, escaped(new.tail, node.style)),
+    ]
+
+
+def _can_be_written(part: str, style: str) -> bool:
+    """Only double quotes have escapes."""
+    return style == '"' or not ("\n" in part or needs_escapes(part))
+
+
+def _differing_ends(old: str, new: str) -> tuple[_Ends, _Ends] | None:
+    """Those of the old text and of the new one, or None if the two have nothing in common."""
+    if not old or not new:
+        return None
+    if old in new:
+        return _Ends("", ""), _ends_around(old, new)
+    if new in old:
+        return _ends_around(new, old), _Ends("", "")
+    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > _LONGEST_EXACT_SEARCH)
+    old_at, new_at, size = matcher.find_longest_match()
+    # A blank at either end of it may be a folded line break, where the text cannot be cut.
+    common = old[old_at : old_at + size]
+    leading_blanks = len(common) - len(common.lstrip(" "))
+    old_at += leading_blanks
+    new_at += leading_blanks
+    size = len(common.strip(" "))
+    if not size:
+        return None
+    return _Ends(old[:old_at], old[old_at + size :]), _Ends(new[:new_at], new[new_at + size :])
+
+
+def _ends_around(part: str, whole: str) -> _Ends:
+    at = 0 if whole.startswith(part) else whole.rindex(part)
+    return _Ends(whole[:at], whole[at + len(part) :])

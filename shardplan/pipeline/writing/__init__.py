@@ -1,1 +1,0 @@
-"""Writes targets back into pipeline files."""
