@@ -20,21 +20,10 @@ from shardplan.history.logs.pytest_output import Session, collected_ids
 from shardplan.history.logs.scan import is_log, scan_log
 from shardplan.history.logs.scripts import step_of_log
 from shardplan.history.logs.sections import Section
-from shardplan.history.old_names import (
-    Store,
-    as_one_lane,
-    asks_for_workers,
-    build_positions,
-    kept_on_one_worker,
-    newest_builds,
-    times_of_names,
-    without,
-)
-from shardplan.history.own_times import RunPart, fixtures_in
+from shardplan.history.old_names import Store, without
 from shardplan.history.paths import same_path
 from shardplan.history.records import History, Records, load_history
 from shardplan.history.times import (
-    RECENT_STARTUPS,
     WHOLE_COMMAND,
     ByBuild,
     CommandTimes,
@@ -43,7 +32,6 @@ from shardplan.history.times import (
     SharedTime,
     recent_median,
     recent_medians,
-    without_the_gone,
 )
 from shardplan.history.units import NameTimes, StepHistory, UnitHistory, VersionChange, inventory
 from shardplan.history.walls import MeasuredBuild, MeasuredShard, measured_builds, setup_samples
@@ -52,7 +40,6 @@ __all__ = [
     "FOLDER_SUFFIX",
     "MARKER_START",
     "MOST_SHARDS",
-    "RECENT_STARTUPS",
     "SUFFIX",
     "WHOLE_COMMAND",
     "ByBuild",
@@ -73,7 +60,6 @@ __all__ = [
     "MeasuredShard",
     "NameTimes",
     "Records",
-    "RunPart",
     "Samples",
     "Section",
     "Session",
@@ -84,23 +70,17 @@ __all__ = [
     "TimingFile",
     "UnitHistory",
     "VersionChange",
-    "as_one_lane",
-    "asks_for_workers",
-    "build_positions",
     "collected_ids",
     "day_in",
-    "fixtures_in",
     "gather",
     "gather_walls",
     "import_files",
     "in_build_order",
     "inventory",
     "is_log",
-    "kept_on_one_worker",
     "load_history",
     "measured_builds",
     "merged",
-    "newest_builds",
     "outcomes_in",
     "plain",
     "read_job_log",
@@ -112,7 +92,5 @@ __all__ = [
     "scan_log",
     "setup_samples",
     "step_of_log",
-    "times_of_names",
     "without",
-    "without_the_gone",
 ]

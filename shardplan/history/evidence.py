@@ -118,7 +118,6 @@ class Gathered(Mapping[Step, Evidence]):
     ) -> None:
         """File tables take 8 bytes a time. Keeping them spares a search for slowdowns from gathering again."""
         self.records = {step: history.records_of(step) for step in steps}
-        self.lanes = self.records
         self._gather = gather
         self._keep_file_tables = keep_file_tables
         self._evidence: dict[Step, Evidence] = {}

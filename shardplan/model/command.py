@@ -43,10 +43,6 @@ class TestCall:
     rootdir: str = ""  # The folder that its reports name files from, where an option sets that.
     is_pytest: bool = True  # Any other runner is taken to run the paths on its line.
 
-    @property
-    def runner(self) -> str:
-        return "pytest" if self.is_pytest else "names"
-
     def leaves_out(self, path: str) -> bool:
         for ignored in self.ignored:
             if path == ignored or path.startswith(ignored + "/") or fnmatchcase(path, ignored):
@@ -88,7 +84,6 @@ class Effects:
     sets_errexit: bool | None = None  # False for `set +e`, and None if it leaves that as it was.
     sourced: list[str] = field(default_factory=list)  # The text of each script that it sources.
     unread_source: str = ""  # The first one that could not be read.
-    ends_in: Folder | None = None  # The working directory that it leaves.
 
     # What it does to the machine. A test's own output counts only in `outputs`.
     prepares: set[str] = field(default_factory=set)  # The calls that install, build, write or remove something.

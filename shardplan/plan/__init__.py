@@ -4,7 +4,6 @@ A plan is made going forwards: `suite` forecasts any way of cutting a step, `cut
 the count and the assignment, `explain` words the result, and `targets` says what to write.
 """
 
-from shardplan.history import StepHistory
 from shardplan.plan.backtest import Outcome, Replay, StepBacktest, backtest
 from shardplan.plan.explain import how_to_get_times
 from shardplan.plan.families import Family
@@ -14,7 +13,7 @@ from shardplan.plan.job_times import follow_up_seconds, forecast_seconds, job_se
 from shardplan.plan.names import BareSplit, in_whole_files, split_names
 from shardplan.plan.packing import Assignment, Goal, Partition, partition
 from shardplan.plan.planner import Planner
-from shardplan.plan.step_plan import Status, StepPlan, Unit, whole_units
+from shardplan.plan.step_plan import Status, StepPlan, whole_units
 from shardplan.plan.targets import safety_fields, settle, targets_of
 from shardplan.plan.timeouts import needed_minutes, timeout_minutes
 from shardplan.plan.what_if import (
@@ -29,8 +28,6 @@ from shardplan.plan.what_if import (
     with_waits,
 )
 from shardplan.plan.written import written_shards
-
-one_lane = StepHistory.of  # Until cli has moved.
 
 __all__ = [
     "Assignment",
@@ -48,14 +45,12 @@ __all__ = [
     "Status",
     "StepBacktest",
     "StepPlan",
-    "Unit",
     "WriteOptions",
     "affordable_waits",
     "backtest",
     "budget_extra_s",
     "counts_to_try",
     "ever_faster",
-    "explain",
     "figures_with_waits",
     "follow_up_seconds",
     "forecast_seconds",
@@ -68,7 +63,6 @@ __all__ = [
     "job_seconds",
     "least_budget_s",
     "needed_minutes",
-    "one_lane",
     "partition",
     "past_walls",
     "plans_that_run",

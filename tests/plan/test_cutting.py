@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE, SETTINGS
 
@@ -13,7 +13,9 @@ def record(project, *runs):
         Run(text, seconds=startup + sum(tests.values()), startup_s=startup, tests=tests)
         for text, startup, tests in runs
     ]
-    Store(project.root / "timing_data").add(Job("tests", str(build), setup_s=30, runs=made) for build in range(12))
+    HistoryFolder(project.root / "timing_data").add(
+        Job("tests", str(build), setup_s=30, runs=made) for build in range(12)
+    )
     project.pipeline(*(run[0] for run in runs))
 
 

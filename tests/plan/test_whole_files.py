@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE, SETTINGS
 
@@ -19,7 +19,7 @@ AGREED = {"SHARDPLAN_SPLIT_FILES_OVER": "10m"}
 def record(project, seconds=SECONDS, step="tests", builds=range(8)):
     """Made-up steady history, which names only the tests."""
     run = Run("pytest t", seconds=5 + sum(seconds.values()), startup_s=5, tests=seconds)
-    Store(project.root / "timing_data").add(Job(step, str(build), setup_s=30, runs=[run]) for build in builds)
+    HistoryFolder(project.root / "timing_data").add(Job(step, str(build), setup_s=30, runs=[run]) for build in builds)
 
 
 def parted(plan):

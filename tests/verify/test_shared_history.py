@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from shardplan.cli.workspace import Workspace
-from shardplan.history import History, Store, gather, measured_builds, scan_log
+from shardplan.history import History, HistoryFolder, gather, measured_builds, scan_log
 from shardplan.runtime.ownership import digested
 from tests.logs import echo, log_of, vllm_header
 from tests.verify.shared_builds import CUT, IDS, ONE, REPORTED_S, TESTS, TWO, planned_build
@@ -33,7 +33,7 @@ def take_in(request):
 
 def times_of(project, text=CUT):
     (step,) = Workspace().local_steps
-    evidence = gather(step, History(Store(project.root / "timing_data").jobs()).records_of(step))
+    evidence = gather(step, History(HistoryFolder(project.root / "timing_data").jobs()).records_of(step))
     return next(times for command, times in evidence.times.items() if command.text == text)
 
 
@@ -99,7 +99,7 @@ def test_a_header_of_a_command_that_is_skipped_gives_no_sample(doubled, take_in)
     project.write("logs/s2r0.log", log_of(*lines))
     del doubled.jobs[1]
     take_in(doubled)
-    runs = [(job.shard, run.command, run.state, run.partial) for job in Store(project.root / "timing_data").jobs() for run in job.runs]  # fmt: skip
+    runs = [(job.shard, run.command, run.state, run.partial) for job in HistoryFolder(project.root / "timing_data").jobs() for run in job.runs]  # fmt: skip
     assert sorted(runs) == [(0, CUT, "passed", False), (0, ONE, "passed", False), (0, TWO, "failed", False)]
 
 
@@ -124,7 +124,7 @@ def test_a_claim_is_no_part_of_a_command(project):
 def test_a_report_shows_no_wall_for_a_retry_and_no_static_forecast_for_a_shard(retried):
     project = retried.project
     project.run("import", *sorted((project.root / "logs").glob("s[01]*")), "--build", 9, "--timings", "actual")
-    (build,) = measured_builds(Store(project.root / "actual").jobs())
+    (build,) = measured_builds(HistoryFolder(project.root / "actual").jobs())
     assert [(shard.wall_s, shard.state) for shard in build.shards[:2]] == [(None, "passed on a retry")] * 2
     project.pipeline(CUT, ONE, TWO)
     arguments = ["--timings", "made-up.csv", "--actual", "actual", "--shards", 3, "--format", "markdown"]

@@ -11,7 +11,6 @@ from shardplan.cli.plugin import agent_cli
 from shardplan.cli.plugin.options import PluginOptions
 from shardplan.cli.plugin.uploading import CannotPlan
 from shardplan.cli.workspace import Workspace
-from shardplan.commands import short_name
 from shardplan.config import Settings
 from shardplan.errors import InputError, ServiceError
 from shardplan.model import Plugin
@@ -55,10 +54,10 @@ def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]
         raise CannotPlan("the plugin's address or options hold a secret, which the audit step would show")
     step["plugins"] = []
     for plugin in plugins if ours in plugins else [*plugins, ours]:
-        name = short_name(plugin)
+        name = plugin.short_name
         item = {plugin.name: plugin.options or None}
         # The job's copy is filled in, and only the file shows from which variables.
-        in_the_file = [same.options for same in plugins_in(written.get("plugins")) if short_name(same) == name]
+        in_the_file = [same.options for same in plugins_in(written.get("plugins")) if same.short_name == name]
         if plugin is ours:
             step["plugins"].append(auditing)
         elif plugin.name != ours.name and can_be_copied(f"the {name} plugin", [item, in_the_file]):
@@ -108,9 +107,9 @@ def _plugins(written: dict[str, Any], dollar: str) -> list[Plugin]:
     in_the_file = plugins_in(written.get("plugins"))
     of_the_job = plugins_in(_escaped(json.loads(os.environ.get("BUILDKITE_PLUGINS") or "[]"), dollar))
     plugins = list(of_the_job or in_the_file)
-    if "kubernetes" not in map(short_name, plugins):
+    if not any(plugin.short_name == "kubernetes" for plugin in plugins):
         # Its controller takes this plugin away before the job starts.
-        plugins += [plugin for plugin in in_the_file if short_name(plugin) == "kubernetes"]
+        plugins += [plugin for plugin in in_the_file if plugin.short_name == "kubernetes"]
     return plugins
 
 
