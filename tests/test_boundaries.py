@@ -41,7 +41,7 @@ def test_only_its_dialect_knows_vllms_fields_and_headers():
 
 def test_a_package_is_used_only_through_its_entry_points():
     """The runtime has none, since a job imports only the modules that it needs."""
-    inner_entry_points = {"history.api", "run.execution", "run.local", "run.preflight"}
+    inner_entry_points = {"history.api", "run.execution", "run.gpus", "run.local"}
     reaching_in = []
     for path in SOURCE.glob("*/**/*.py"):
         own = path.relative_to(SOURCE).parts[0]

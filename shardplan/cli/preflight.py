@@ -1,13 +1,11 @@
 """`shardplan preflight`: checks an agent's GPUs before a job starts its tests."""
 
-from dataclasses import asdict
-
 import click
 
 from shardplan.cli.options import DURATION, MEMORY, WAIT, json_option
 from shardplan.cli.output import print_result
 from shardplan.quantities import plural, show_memory
-from shardplan.run.preflight import Probe, wait_until_ready
+from shardplan.run.gpus import Probe, wait_until_ready
 from shardplan.runtime.plans import NOT_READY_EXIT
 from shardplan.text import inform
 
@@ -23,7 +21,9 @@ def command(gpus: int, free_memory: int | None, wait: float, probe_timeout: floa
     probe = wait_until_ready(gpus, free_memory, wait, probe_timeout, _say_waiting)
     is_ready = probe.ready(free_memory) >= gpus
     line = f"GPUs {'ready' if is_ready else 'NOT ready'}: the job needs {_needed(gpus, free_memory)}; {_found(probe)}."
-    print_result({"ready": is_ready, **asdict(probe), "problem": probe.problem or None}, line, as_json=as_json)
+    found = [{"name": gpu.model, "free_bytes": gpu.free_bytes, "total_bytes": gpu.total_bytes} for gpu in probe.gpus]
+    fields = {"ready": is_ready, "source": probe.source, "gpus": found, "problem": probe.problem or None}
+    print_result(fields, line, as_json=as_json)
     raise SystemExit(0 if is_ready else NOT_READY_EXIT)
 
 
@@ -44,5 +44,5 @@ def _found(probe: Probe) -> str:
         return f"{probe.source} sees no GPU"
     cards = []
     for gpu in probe.gpus:
-        cards.append(f"{gpu.name} with {show_memory(gpu.free_bytes)} free of {show_memory(gpu.total_bytes)}")
+        cards.append(f"{gpu.model} with {show_memory(gpu.free_bytes)} free of {show_memory(gpu.total_bytes)}")
     return f"{probe.source} sees {'; '.join(cards)}"

@@ -1,37 +1,18 @@
 """`shardplan run`: runs a step's shards on this machine."""
 
-import os
-import subprocess
-from dataclasses import replace
 from typing import Any
 
 import click
 
 from shardplan.cli.options import json_option
-from shardplan.cli.output import print_json
+from shardplan.cli.output import print_report
 from shardplan.cli.workspace import Workspace, planning_options
 from shardplan.errors import InputError
-from shardplan.model import COUNT, INDEX, Step
-from shardplan.pipeline import LocalJob, Upload, local_job
+from shardplan.history import History
+from shardplan.model import Step
 from shardplan.plan import is_named, select
-from shardplan.quantities import plural
-from shardplan.run.local import (
-    Gpus,
-    announce,
-    as_a_shell_reports,
-    gpus_for,
-    new_build,
-    obstacle_to_follow_up,
-    outcome_as_json,
-    refuse_escapes,
-    run_whole_step,
-    shell_for,
-    show_failures,
-    show_outcome,
-    warnings_for,
-)
-from shardplan.text import inform, visible, warn
-from shardplan.verify import add_forecasts
+from shardplan.run.local import WholeStep, run_shard
+from shardplan.text import warn
 
 _STDERR = 2
 
@@ -65,13 +46,19 @@ def command(
         raise InputError("--devices, --at-once and --no-follow-up go with --all", hint="Pass it in place of --shard.")
     workspace = Workspace(**given)
     step = _step_to_run(workspace)
+    interpolates = workspace.dollar == "$$"
     if shard is not None:
-        raise SystemExit(_run_one(step, shard, workspace, dry_run=dry_run, as_json=as_json))
-    gpus = _gpus_for_all(step, devices, at_once)
-    if dry_run:
-        _preview_all(step, gpus, workspace, as_json=as_json)
-        return
-    raise SystemExit(_run_all(step, gpus, workspace, no_follow_up=no_follow_up, as_json=as_json))
+        stdout = _STDERR if as_json else None
+        outcome = run_shard(step, shard, interpolates=interpolates, dry_run=dry_run, stdout=stdout)
+    else:
+        whole = WholeStep(step, interpolates=interpolates, devices=devices, at_once=at_once)
+        if dry_run:
+            outcome = whole.preview()
+        else:
+            history = History(workspace.jobs)  # A bad file is better found before the tests than after them.
+            outcome = whole.run(workspace.config, history, with_follow_up=not no_follow_up)
+    print_report(outcome, as_json)
+    raise SystemExit(outcome.exit_status)
 
 
 def _step_to_run(workspace: Workspace) -> Step:
@@ -98,101 +85,3 @@ def _as_planned(step: Step, workspace: Workspace) -> Step:
         warn(f"{step.key} has no plan: {plan.reason}", prefix="error")
         raise SystemExit(1)
     return workspace.as_planned(plans)[step.key]
-
-
-def _run_one(step: Step, shard: int, workspace: Workspace, *, dry_run: bool, as_json: bool) -> int:
-    if shard >= step.count:
-        hint = "Shards count from 0. To try a plan that is not written yet, pass --budget or --shards."
-        raise InputError(f"{step.key} has {plural(step.count, 'shard')}, so no shard {shard}", hint=hint)
-    job = local_job(step, shard, _upload(workspace))
-    status = None
-    if not dry_run:
-        _check_it_can_run(step)
-        inform(f"Running {step.key}, shard {shard} of {step.count}.")
-        stdout = _STDERR if as_json else None
-        env = _outside() | job.env
-        status = subprocess.run(shell_for(job.script), cwd=job.folder, env=env, stdout=stdout).returncode
-    if as_json:
-        print_json({"step": step.key, "shard": shard, **_job_as_json(job), "exit_status": status})
-    elif dry_run:
-        _print_shell(job.preview)
-    return as_a_shell_reports(status or 0)
-
-
-def _gpus_for_all(step: Step, devices: str | None, at_once: int | None) -> Gpus:
-    if step.is_matrix:
-        hint = "Try one combination in a copy of the step that has its values written in."
-        raise InputError(f"{step.key} has a matrix, which --all does not expand", place=_place(step), hint=hint)
-    if not step.count_is_known:
-        raise InputError(f"the count of {step.key} is not a whole number", place=_place(step), hint="Pass --shards N.")
-    if not step.entries:
-        raise InputError(f"{step.key} has no commands", place=_place(step), hint="Its plugins run only on an agent.")
-    gpus = gpus_for(step, devices, min(at_once or step.count, step.count))
-    refuse_escapes(step, gpus)
-    for message in dict.fromkeys(warnings_for(step, gpus)):
-        warn(message)
-    return gpus
-
-
-def _run_all(step: Step, gpus: Gpus, workspace: Workspace, *, no_follow_up: bool, as_json: bool) -> int:
-    _check_it_can_run(step)
-    history = workspace.jobs  # A bad store is better found before the tests than after them.
-    build = new_build(step, interpolates=workspace.dollar == "$$")
-    announce(step, gpus)
-    why_no_follow_up = ""
-    if step.follow_up:
-        why_no_follow_up = "--no-follow-up was given" if no_follow_up else obstacle_to_follow_up(step)
-        if step.follow_up.commands and not why_no_follow_up:
-            commands = "; ".join(step.follow_up.commands)
-            inform(f"If all pass, the follow-up job runs `{commands}`. --no-follow-up leaves it out.")
-    inform(f"Logs: {build.folder}")
-    outcome = run_whole_step(build, gpus, workspace.config, why_no_follow_up)
-    add_forecasts(outcome.audits, list(dict.fromkeys([step.head, step])), history)
-    show_failures(outcome)
-    if as_json:
-        print_json(outcome_as_json(outcome))
-    else:
-        show_outcome(outcome)
-    return outcome.exit_status
-
-
-def _preview_all(step: Step, gpus: Gpus, workspace: Workspace, *, as_json: bool) -> None:
-    """A shard that must wait is shown on the GPUs that it would get if shards ended in order."""
-    shards = []
-    for index in range(step.count):
-        slot = gpus.slots[index % len(gpus.slots)]
-        job = local_job(step, index, _upload(workspace))
-        job = replace(job, env=gpus.confine(job.env, slot))
-        shards.append({"index": index, "devices": slot, **_job_as_json(job)})
-        if not as_json:
-            _print_shell(f"# Shard {index}\n(\n{job.preview}\n)")
-    if as_json:
-        print_json({"step": step.key, "shared": step.shares_today, "exit_status": None, "shards": shards})
-
-
-def _check_it_can_run(step: Step) -> None:
-    if not step.folder.path.is_dir():
-        hint = "Run it from the checkout's root."
-        raise InputError(f"{step.key} runs in {step.folder.path}, which is not here", hint=hint)
-    if step.plugins or (step.follow_up and step.follow_up.plugins):
-        warn("the step's plugins, such as docker, are not run")
-
-
-def _outside() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in (INDEX, COUNT)}
-
-
-def _upload(workspace: Workspace) -> Upload:
-    return Upload(interpolates=workspace.dollar == "$$", env=_outside())
-
-
-def _place(step: Step) -> str:
-    return f"{step.path}:{step.line}"
-
-
-def _job_as_json(job: LocalJob) -> dict[str, Any]:
-    return {"folder": str(job.folder), "env": job.env, "commands": job.own_commands}
-
-
-def _print_shell(script: str) -> None:
-    click.echo("\n".join(map(visible, script.split("\n"))))

@@ -6,7 +6,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shardplan.report.document import Code, Line, Report, Row, Section, Span, Table, code, strong
+from shardplan.report.document import Block, Code, Form, Line, Report, Row, Section, Span, Table, code, strong
 from shardplan.report.figures import some_of
 from shardplan.report.markdown import as_markdown
 from shardplan.report.terminal import show
@@ -45,10 +45,12 @@ else:
 __all__ = [
     "AuditReport",
     "BacktestReport",
+    "Block",
     "CheckReport",
     "Code",
     "EvidenceReport",
     "FleetReport",
+    "Form",
     "HistoryReport",
     "InsightsReport",
     "Line",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.run.execution import reading_of
+from shardplan.run.execution import Runner
 from shardplan.runtime.manifest import from_log
 from tests.cli.plugin.buildkite import Build
 from tests.harness import commit_all, with_our_python
@@ -520,7 +520,7 @@ def test_every_job_refuses_a_name_that_may_not_run(step, line, name, said):
     ],
 )
 def test_the_runner_is_found_behind_launchers_and_package_scripts(web, line, reading):
-    assert reading_of(line.split()) == reading
+    assert Runner(line.split()).reading == reading
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ import sys
 
 import pytest
 
-from shardplan.run import preflight
 from tests.harness import PIPELINE, SETTINGS, with_our_python
+from tests.run.machine import TORCH_WITH_TWO_GPUS
 
 TWO_CARDS = "0, GPU-1a2b, NVIDIA L4, 22478, 23034\n1, GPU-3c4d, NVIDIA L4, 1021, 23034\n"
 
 
 @pytest.fixture
 def nvidia_smi(project, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr("shardplan.run.gpus.find_spec", lambda name: None)
     monkeypatch.setenv("PATH", f"{project.root}/bin{os.pathsep}/usr/bin:/bin")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda script: project.write("bin/nvidia-smi", f"#!/bin/sh\n{script}\n".encode()).chmod(0o755)
@@ -49,30 +49,25 @@ def test_what_nvidia_smi_says(project, nvidia_smi, script, options, status, said
     ("visible", "free_mib"),
     [("1", [1021]), ("GPU-3c,0", [1021, 22478]), ("", []), ("0,-1,1", [22478]), ("0,0", [22478])],
 )
-def test_only_visible_devices_count(visible, free_mib):
-    assert [gpu.free_bytes >> 20 for gpu in preflight.read_nvidia_smi(TWO_CARDS, visible)] == free_mib
+def test_only_visible_devices_count(project, nvidia_smi, monkeypatch, visible, free_mib):
+    nvidia_smi(f"echo '{TWO_CARDS}'")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    found = project.json("preflight", status=0 if free_mib else 75)
+    assert [gpu["free_bytes"] >> 20 for gpu in found["gpus"]] == free_mib
 
 
 def test_it_waits_for_a_busy_card(project, nvidia_smi, monkeypatch):
-    monkeypatch.setattr(preflight, "POLL_S", 0.01)
+    monkeypatch.setattr("shardplan.run.gpus.POLL_S", 0.01)
     nvidia_smi('echo >> polls; echo "0, GPU-1, NVIDIA L4, $(wc -l < polls)000, 23034"')
     assert project.run("preflight", "--free-memory", "3000MiB", "--wait", "5m").stderr.count("Waiting") == 2
 
 
 def test_torch_is_asked_in_a_child(project):
-    project.write("site/torch.py", """
-        import os, types
-        print("a warning from", os.getppid())
-        cuda = types.SimpleNamespace(is_available=lambda: True, device_count=lambda: 2,
-            get_device_name=lambda _: "AMD Instinct MI300X", mem_get_info=lambda _: (190 << 30, 192 << 30))
-        """)  # fmt: skip
-    program = (
-        "import sys; from shardplan.run.preflight import probe; print(probe().ready(100 << 30), 'torch' in sys.modules)"
-    )
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], env=with_our_python(PYTHONPATH="site"), text=True)
-        == "2 False\n"
-    )
+    project.write("site/torch.py", TORCH_WITH_TWO_GPUS)
+    command = [sys.executable, "-m", "shardplan", "preflight", "--gpus", "2", "--free-memory", "100GiB"]
+    said = subprocess.check_output(command, env=with_our_python(PYTHONPATH="site"), text=True)
+    assert "GPUs ready" in said and said.count("MI300X") == 2
+    assert project.read("torch-ran-as") == "-c"
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.run.local.inventory import VISIBILITY
-from tests.run.local.machine import Machine
+from shardplan.run.gpus import VISIBILITY
+from tests.run.machine import Machine
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ def machine(project, tmp_path, monkeypatch):
     """It has no GPU until a test gives it some, whatever the real one has."""
     for name in (*VISIBILITY, "CUDA_DEVICE_ORDER", "PYTEST_ADDOPTS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("shardplan.run.local.inventory._AMD_DRIVER", tmp_path / "kfd")
-    monkeypatch.setattr("shardplan.run.local.inventory.find_spec", lambda name: None)
+    monkeypatch.setattr("shardplan.run.slots._AMD_DRIVER", tmp_path / "kfd")
+    monkeypatch.setattr("shardplan.run.gpus.find_spec", lambda name: None)
     (tmp_path / "runs").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "runs"))
     monkeypatch.setattr(tempfile, "tempdir", None)

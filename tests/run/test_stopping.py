@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.run.local.machine import RUN_ALL, is_running, wait_until
+from tests.run.machine import RUN_ALL, is_running, wait_until
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows processes in other sessions"),
@@ -61,7 +61,7 @@ def test_ctrl_c_at_a_terminal_stops_all_and_a_second_one_kills(machine, monkeypa
     monkeypatch.setenv("TERM", "xterm")
     ours, theirs = pty.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
-    program = "import shardplan.run.local.job as job; job.GRACE_S = 600; " + AT_A_TERMINAL
+    program = "import shardplan.run.job as job; job.GRACE_S = 600; " + AT_A_TERMINAL
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
     run = subprocess.Popen([sys.executable, "-c", program, *RUN_ALL], start_new_session=True, **streams)
     screen = Screen(ours)
@@ -95,7 +95,7 @@ def signal_when_ready(number):
 
 
 def test_sigterm_kills_what_outlasts_the_grace_period(machine, monkeypatch):
-    monkeypatch.setattr("shardplan.run.local.job.GRACE_S", 0.3)
+    monkeypatch.setattr("shardplan.run.job.GRACE_S", 0.3)
     machine.step(STUBBORN, POLITE, "touch third")
     signal_when_ready(signal.SIGTERM)
     result = json.loads(machine.run("--json", "--at-once", 2, status=143).stdout)
@@ -117,8 +117,8 @@ def test_a_closed_output_leaves_no_process(machine, monkeypatch):
             wait_until(Path("ready").exists)
             raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr("shardplan.run.local.job.GRACE_S", 0.1)
-    monkeypatch.setattr("shardplan.run.local.progress.inform", inform)
+    monkeypatch.setattr("shardplan.run.job.GRACE_S", 0.1)
+    monkeypatch.setattr("shardplan.run.side_by_side.inform", inform)
     machine.step(STUBBORN, "")
     machine.run(status=2)
     assert not survivors()

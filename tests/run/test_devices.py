@@ -1,6 +1,6 @@
 import pytest
 
-from shardplan.run.preflight import Gpu, Probe
+from tests.run.machine import TORCH_WITH_TWO_GPUS
 
 SAY = 'echo "$CUDA_VISIBLE_DEVICES|$HIP_VISIBLE_DEVICES|${ROCR_VISIBLE_DEVICES-unset}" >> seen'
 TWO_EACH = "steps: {tests: {gpus: 2}}"
@@ -89,8 +89,9 @@ def test_amds_variables_are_composed_as_rocm_composes_them(machine, monkeypatch)
 
 
 def test_torch_is_asked_where_nvidia_smi_lists_nothing(machine, monkeypatch):
-    monkeypatch.setattr("shardplan.run.local.inventory.find_spec", lambda name: True)
-    monkeypatch.setattr("shardplan.run.local.inventory.probe", lambda: Probe("torch", [Gpu("MI300X", 1, 1)] * 2))
+    monkeypatch.setattr("shardplan.run.gpus.find_spec", lambda name: True)
+    machine.project.write("site/torch.py", TORCH_WITH_TWO_GPUS)
+    monkeypatch.setenv("PYTHONPATH", "site")
     machine.step("", "", "")
     assert machine.devices() == ["0", "1", "0"]
     assert "no GPU 2" in machine.error("--devices", "2")

@@ -6,7 +6,7 @@ import yaml
 
 from tests.harness import PIPELINE, SETTINGS
 from tests.programs import require
-from tests.run.local.machine import is_running
+from tests.run.machine import is_running
 
 MEET = ("touch a; await b", "touch b; await a")
 
@@ -112,7 +112,7 @@ def test_last_failed_uses_the_shards_own_cache(machine):
 
 def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine, monkeypatch):
     require("setsid")
-    monkeypatch.setattr("shardplan.run.local.job._LINGER_S", 0)
+    monkeypatch.setattr("shardplan.run.job._LINGER_S", 0)
     machine.gpus(1)
     leaves = "setsid sh -c 'echo $$ > draft; mv draft pid; exec sleep 600' & await pid"
     machine.step(leaves, '! grep -qs "(sleep) [^Z]" /proc/$(cat pid)/stat')
@@ -121,7 +121,7 @@ def test_what_a_shard_leaves_running_is_gone_before_the_next_has_its_gpu(machine
 
 
 def test_output_that_is_written_just_after_the_shell_ends_is_kept(machine, monkeypatch):
-    monkeypatch.setattr("shardplan.run.local.job._LINGER_S", 30)
+    monkeypatch.setattr("shardplan.run.job._LINGER_S", 30)
     machine.project.pipeline("exec > >(sleep 0.2; cat)", "echo last words; exit 3")
     assert "\n  last words\n" in machine.run(status=1).stderr
 

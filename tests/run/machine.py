@@ -9,6 +9,13 @@ from tests.harness import SETTINGS, Project
 RUN_ALL = ("run", "--step", "tests", "--all")
 # `await FILE` fails after half a minute, so shards that do not run side by side fail the test and do not hang it.
 _PRELUDE = 'await() { for _ in $(seq 1500); do [ -e "$1" ] && return; sleep 0.02; done; exit 99; }\n'
+TORCH_WITH_TWO_GPUS = """
+    import os, sys, types
+    print("a warning from", os.getppid())
+    open("torch-ran-as", "a").write(sys.argv[0])
+    cuda = types.SimpleNamespace(is_available=lambda: True, device_count=lambda: 2,
+        get_device_name=lambda _: "AMD Instinct MI300X", mem_get_info=lambda _: (190 << 30, 192 << 30))
+    """
 
 
 @dataclass
