@@ -9,10 +9,10 @@ from statistics import median
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
 from shardplan.history.builds import Builds, tidied
 from shardplan.history.matching import Matcher
-from shardplan.history.records import BUILDS_USED, History, Records
+from shardplan.history.records import BUILDS_USED, Records
 from shardplan.history.times import CommandTimes, PartTimes
 from shardplan.history.walls import MeasuredBuild, measured_builds, setup_samples
-from shardplan.model import Command, Job, Step
+from shardplan.model import MEDIANS, Command, Job, Step
 from shardplan.quantities import plural
 
 # About 100 MB. It holds a step and its mirror with 100 builds of 5,000 tests each, and all of most histories.
@@ -31,6 +31,7 @@ class Evidence:
     waits: list[float] = field(default_factory=list)
     agents: AgentSpread = ALL_ALIKE
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
+    has_medians: bool = False  # Some record sums up many builds.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
 
     @property
@@ -79,6 +80,7 @@ def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Eviden
         setup=setup_samples(jobs, step),
         waits=[job.wait_s for job in jobs if job.wait_s is not None],
         agents=agents,
+        has_medians=any(job.source == MEDIANS for job in jobs),
         gone_s=matcher.gone_s(times.values()),
     )
 
@@ -110,14 +112,13 @@ class Gathered(Mapping[Step, Evidence]):
 
     def __init__(
         self,
-        steps: Sequence[Step],
-        history: History,
+        records: Mapping[Step, Records],
         gather: Callable[[Step, Records], Evidence],
         *,
         keep_file_tables: bool = False,
     ) -> None:
         """File tables take 8 bytes a time. Keeping them spares a search for slowdowns from gathering again."""
-        self.records = {step: history.records_of(step) for step in steps}
+        self.records = records
         self._gather = gather
         self._keep_file_tables = keep_file_tables
         self._evidence: dict[Step, Evidence] = {}

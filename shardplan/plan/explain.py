@@ -19,7 +19,7 @@ from shardplan.commands import (
 )
 from shardplan.config import matches, may_part
 from shardplan.history import MeasuredBuild
-from shardplan.model import MEDIANS, SEPARATOR, Command, is_within_a_file
+from shardplan.model import SEPARATOR, Command, is_within_a_file
 from shardplan.plan.cutting import EVEN_ENOUGH
 from shardplan.plan.forecast import ASSUMED_FIXED_FRACTION, WallModel
 from shardplan.plan.packing import Assignment
@@ -334,7 +334,7 @@ def _assumptions(plan: StepPlan) -> Iterator[str]:
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES - 1 :] = [f"{len(notes) - _MOST_NOTES + 1} more commands have guessed or borrowed times"]
     yield from notes
-    if any(job.source == MEDIANS for job in plan.evidence.records.outlines):
+    if plan.evidence.has_medians:
         yield "imported medians count as one build, since they do not show how times vary"
     if plan.step.is_matrix:
         yield _MATRIX_NOTE

@@ -26,10 +26,14 @@ class Planner:
         self.history = history
         self.steps = select(steps, options.steps)
         self.families = families(steps)
-        self.evidence = Gathered(
-            steps if whole_build else self.steps, history, self._gather, keep_file_tables=whole_build
-        )
-        self._pools = self._queue_pools(steps)
+        records = {}
+        lent = {}
+        # Both are asked of one step at a time, while its records are in memory.
+        for step in steps if whole_build else self.steps:
+            records[step] = history.records_of(step)
+            lent[step] = _setups_to_lend(step, records[step])
+        self.evidence = Gathered(records, self._gather, keep_file_tables=whole_build)
+        self._pools = self._queue_pools(steps, lent)
 
     def trying(self, budgets: Mapping[str, OwnBudget]) -> "Planner":
         """A planner with the same evidence, which plans as if the settings had these budgets."""
@@ -73,16 +77,25 @@ class Planner:
     def _gather(self, step: Step, records: Records) -> Evidence:
         return with_wall_as_time(step, gather(step, records), goal_for(step, self.options))
 
-    def _queue_pools(self, steps: Sequence[Step]) -> dict[str, QueuePool]:
+    def _queue_pools(self, steps: Sequence[Step], lent: Mapping[Step, list[float]]) -> dict[str, QueuePool]:
         """The set-up times of each queue that a planned step runs on. They are the same whichever steps are planned."""
         gathered = self.evidence.records
         queues = {records.name for records in gathered.values()} - {""}
         setups = defaultdict(list)
         for step in steps if queues else []:
             records = gathered.get(step) or self.history.records_of(step)
-            if records.name not in queues or not step.tests or not (own := records.setups(step)):
+            if records.name not in queues:
                 continue
-            # Only a step that is known to have run tests lends. Its outlines show that without their tests' times.
-            if any(job.step and job.runs for job in records.outlines) or gather(step, records).has_times:
+            if own := lent[step] if step in lent else _setups_to_lend(step, records):
                 setups[records.name].append(own)
         return {queue: pool(of_steps) for queue, of_steps in setups.items()}
+
+
+def _setups_to_lend(step: Step, records: Records) -> list[float]:
+    """Only a step that is known to have run tests lends its set-up times to the others on its queue."""
+    setups = records.setups(step) if records.name and step.tests else []
+    if not setups:
+        return []
+    # The outlines mostly show that, without the tests' times.
+    has_run_tests = any(job.step and job.runs for job in records.outlines) or gather(step, records).has_times
+    return setups if has_run_tests else []
