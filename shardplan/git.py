@@ -26,5 +26,7 @@ def git(
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(str(error)) from error
     if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").strip().split("\n")[-1])
+        lines = done.stderr.decode(errors="replace").strip().split("\n")
+        # Advice may follow the cause, as it does for a locked index.
+        raise GitError(next((line for line in lines if line.startswith("fatal:")), lines[-1]))
     return done.stdout

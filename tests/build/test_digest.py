@@ -28,7 +28,7 @@ def test_the_digest_counts_an_image_build_that_the_refresh_fetched(project, refr
 
 
 def test_a_fault_in_the_digest_does_not_fail_the_refresh(project, refresh, monkeypatch):
-    monkeypatch.setattr("shardplan.cli.plugin.digest.analyse", lambda build: 1 / 0)
+    monkeypatch.setattr("shardplan.cli.plugin.refresh.analyse", lambda build: 1 / 0)
     assert "there is no digest: division by zero" in refresh().stderr
     assert "Every plan still holds" in project.read("annotations")
 

@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 import yaml
 
-from shardplan.cli.plugin import agent_cli
-from shardplan.cli.plugin.audit import EXPECTED_VARIABLE
+from shardplan.cli.plugin import agent
+from shardplan.cli.plugin.audit_step import EXPECTED_VARIABLE
 from shardplan.files import MIB, unpacked
 from tests.harness import PIPELINE, SETTINGS
 
@@ -190,7 +190,7 @@ def test_the_plugin_gives_a_step_that_uses_exec_an_audit(project, step, monkeypa
     step("sh ci.sh", [30] * 2)
     project.write("ci.sh", EXEC)
     calls = {}
-    monkeypatch.setattr(agent_cli, "_call", lambda *arguments, stdin="": calls.update({arguments[0]: stdin}) or "")
+    monkeypatch.setattr(agent, "_call", lambda *arguments, stdin="": calls.update({arguments[0]: stdin}) or "")
     monkeypatch.setenv("BUILDKITE_PLUGIN_CONFIGURATION", json.dumps({"pipeline": PIPELINE, "shards": 3}))
     project.run("plugin")
     tests, audit = yaml.safe_load(calls["pipeline"])["steps"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shardplan.cli.plugin.audit import EXPECTED_VARIABLE
+from shardplan.cli.plugin.audit_step import EXPECTED_VARIABLE
 from shardplan.files import packed
 from tests.cli.plugin.conftest import VENDORED
 from tests.verify.manifests import manifest

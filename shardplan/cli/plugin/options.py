@@ -11,7 +11,7 @@ from shardplan.cli.workspace import Workspace
 from shardplan.config import MAX_SHARDS, Duration, Exclude, Patterns, ShardCount, Share, as_list
 from shardplan.errors import InputError
 from shardplan.history import Exclusion
-from shardplan.history.api import DEFAULT_URL
+from shardplan.history.api import DEFAULT_URL, TOKEN_VARIABLE, Address, Client, PipelineApi, address_of
 from shardplan.model import Style
 from shardplan.schema import Strict, first_fault
 
@@ -67,6 +67,14 @@ class PluginOptions(Strict):
             take_over=self.take_over,
             no_interpolation=self.no_interpolation,
         )
+
+    def api(self, build: int | None = None) -> PipelineApi | None:
+        """For the job's own pipeline. It is None if the job has no token."""
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not token:
+            return None
+        own = address_of(os.environ.get("BUILDKITE_ORGANIZATION_SLUG"), os.environ.get("BUILDKITE_PIPELINE_SLUG"))
+        return PipelineApi(Client(self.api_url, token), Address(own.org, own.pipeline, build))
 
 
 def read_options() -> PluginOptions:

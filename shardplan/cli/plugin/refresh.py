@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from shardplan.cli.plugin import agent_cli
-from shardplan.cli.plugin.digest import annotate_with_digest, other_keys_to_fetch
+from shardplan.build import analyse, plan_build
+from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.options import PluginOptions
-from shardplan.cli.plugin.this_pipeline import fetch_into, job_reader
+from shardplan.cli.plugin.planning import fetch_into
 from shardplan.cli.workspace import Workspace
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
@@ -16,8 +16,8 @@ from shardplan.model import Step
 from shardplan.pipeline import unified_diff
 from shardplan.plan import Planner, settle
 from shardplan.quantities import plural
-from shardplan.report import PlansReport, as_markdown
-from shardplan.text import inform
+from shardplan.report import InsightsReport, PlansReport, as_markdown
+from shardplan.text import inform, warn
 from shardplan.verify import check_steps
 
 PATCH = Path("shardplan.patch")
@@ -36,27 +36,27 @@ def run(options: PluginOptions) -> int:
     inform(verdict)
     if patch:
         write_atomically(PATCH, patch)
-        agent_cli.upload_artifacts(str(PATCH))
+        agent.upload_artifacts(str(PATCH))
         verdict += f' Download <a href="artifact://{PATCH}">{PATCH}</a> and run `git apply {PATCH}`.'
     if plans:
         verdict += "\n\n" + as_markdown(PlansReport(planned.planner, plans, diff=patch))
-    annotate_with_digest(workspace, planned.planner)
-    agent_cli.annotate(verdict, "warning" if broken else "success", "refresh")
+    _annotate_with_digest(workspace, planned.planner)
+    agent.annotate(verdict, "warning" if broken else "success", "refresh")
     return 0
 
 
 def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
     """Returns the number of new jobs."""
     store = Store(workspace.timings[0] if workspace.timings else STORE_PATH)
-    reader = job_reader(options, workspace, workspace.all_steps)
-    if reader is None:
+    api = options.api()
+    if api is None:
         hint = "Give the step a token that can read builds and logs."
         raise InputError(f"`mode: refresh` needs {TOKEN_VARIABLE}", hint=hint)
     if store.folder.is_file():
         raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
-    fetched = fetch_into(store, reader, options, workspace, options.fetch_timeout, also=other_keys_to_fetch(workspace))
+    fetched = fetch_into(store, api, options, workspace, options.fetch_timeout, also=_other_keys_to_fetch(workspace))
     if fetched.new:
-        agent_cli.upload_artifacts(f"{store.folder}/**/*.jsonl")
+        agent.upload_artifacts(f"{store.folder}/**/*.jsonl")
     if not store.folder.exists():
         workspace.timings = tuple(path for path in workspace.timings if path != store.folder)
     return fetched.new
@@ -74,3 +74,25 @@ def _say_how_many_broke(count: int) -> str:
     if count == 1:
         return "1 plan no longer holds."
     return f"{plural(count, 'plan')} no longer hold."
+
+
+def _annotate_with_digest(workspace: Workspace, planner: Planner) -> None:
+    """It is about the steps as they are checked in, since a refresh looks after those."""
+    try:
+        build = plan_build(workspace.build(planner, with_optional=False), as_written=True)
+        insights = analyse(build.placement)
+        digest = as_markdown(InsightsReport(insights))
+    except Exception as error:  # The store and the patch matter more, so no fault here may fail the step.
+        warn(f"there is no digest: {error}")
+        return
+    agent.annotate(digest, "warning" if insights.slower.slowdowns else "info", "digest")
+
+
+def _other_keys_to_fetch(workspace: Workspace) -> list[str]:
+    """The digest also needs the walls of what has no tests, such as an image build that is in no file here."""
+    if workspace.steps:
+        return []
+    keys = [other.name for other in workspace.read.others if other.takes_time]
+    for step in workspace.all_steps:
+        keys += [step.key, *step.scheduling.waits_for]
+    return keys

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from shardplan.cli.plugin import agent_cli
+from shardplan.cli.plugin import agent
 from tests.cli.plugin.conftest import VENDORED
 from tests.cli.plugin.test_uploads import dry_run, uploaded  # noqa: F401
 from tests.harness import PIPELINE
@@ -85,7 +85,7 @@ def test_what_the_first_upload_filled_in_comes_from_the_job(upload, monkeypatch)
 
 
 def test_a_planning_step_that_is_in_no_file_is_asked_for(upload, monkeypatch):
-    monkeypatch.setattr(agent_cli, "this_step", lambda: json.dumps({"agents": ["os=linux"], "env": {"A": "$b"}}))
+    monkeypatch.setattr(agent, "this_step", lambda: json.dumps({"agents": ["os=linux"], "env": {"A": "$b"}}))
     audit = upload(planner={"plugins": []})[0]["steps"][1]
     assert (audit["agents"], audit["env"]["A"]) == ({"os": "linux", "queue": "default"}, "$$b")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shardplan.cli.plugin import passing_edits
+from shardplan.files import write_atomically
 from tests.cli.plugin.buildkite import flattened
 from tests.cli.plugin.conftest import VENDORED
 from tests.harness import SETTINGS, commit_all, with_our_python
@@ -215,14 +215,13 @@ def test_the_generator_runs_on_untouched_files_if_planning_fails(ci, agent, tmp_
 def test_a_write_that_fails_takes_back_those_before_it(ci, agent, monkeypatch):
     ci.write(".buildkite/test_areas/last.yaml", yaml.safe_dump({"group": "B", "steps": [STEPS[2] | {"key": "b"}]}))
     commit_all(ci.root)
-    write = passing_edits.write_atomically
 
     def disk_is_full(path, text):
         if path.name == "last.yaml":
             raise OSError("no space left")
-        write(path, text)
+        write_atomically(path, text)
 
-    monkeypatch.setattr(passing_edits, "write_atomically", disk_is_full)
+    monkeypatch.setattr("shardplan.cli.plugin.generate.write_atomically", disk_is_full)
     assert "no space left" in agent.run()
     assert agent.steps and not agent.sharded and is_pristine()
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from shardplan.cli.plugin import agent_cli
+from shardplan.cli.plugin import agent
 from tests.cli.plugin.buildkite import flattened
 from tests.harness import PIPELINE, SETTINGS, ran, with_our_python
 
@@ -32,7 +32,7 @@ def uploaded(project, monkeypatch):
 
     def upload(status=0, **options):
         calls = {}
-        monkeypatch.setattr(agent_cli, "_call", lambda *arguments, stdin="": calls.update({arguments[0]: stdin}) or "")
+        monkeypatch.setattr(agent, "_call", lambda *arguments, stdin="": calls.update({arguments[0]: stdin}) or "")
         monkeypatch.setenv("BUILDKITE_PLUGIN_CONFIGURATION", json.dumps({"pipeline": PIPELINE, **options}))
         result = project.run("plugin", status=status)
         return calls.get("pipeline"), calls.get("annotate", result.stderr)

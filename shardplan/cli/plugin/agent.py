@@ -1,4 +1,4 @@
-"""Calls `buildkite-agent`."""
+"""Calls `buildkite-agent`, and keeps the build's record of what has been uploaded."""
 
 import os
 import subprocess
@@ -23,28 +23,33 @@ def upload_pipeline(text: str, *, interpolate: bool) -> None:
     _call(*arguments, stdin=text)
 
 
+def was_uploaded(record_key: str) -> bool:
+    try:
+        # The agent warns of a key that has no value, which is the usual case here.
+        return bool(_call("meta-data", "get", "--default", "", record_key, "--log-level=error").strip())
+    except ServiceError:
+        # Only a retry can have uploaded before.
+        if os.environ.get("BUILDKITE_RETRY_COUNT", "0") != "0":
+            raise
+        return False
+
+
+def record_upload(record_key: str, warnings: list[str]) -> None:
+    try:
+        _call("meta-data", "set", record_key, os.environ.get("BUILDKITE_JOB_ID") or "yes")
+    except ServiceError as error:
+        warnings.append(f"The upload could not be recorded, so do not retry this job: {error}")
+
+
 def annotate(markdown: str, style: Style, topic: str) -> None:
     """A failure is only a warning, since the step has still done its work."""
+    # An annotation replaces an earlier one with the same context, so each step and topic has its own.
+    step = os.environ.get("BUILDKITE_STEP_ID") or os.environ.get("BUILDKITE_STEP_KEY", "")
+    context = f"shardplan-{topic}-{step}"[:_LONGEST_CONTEXT].rstrip("-")
     try:
-        _call("annotate", "--style", style, "--context", _context(topic), stdin=without_token(markdown))
+        _call("annotate", "--style", style, "--context", context, stdin=without_token(markdown))
     except ServiceError as error:
         warn(str(error))
-
-
-def _context(topic: str) -> str:
-    """An annotation replaces an earlier one with the same context, so each step and topic has its own."""
-    step = os.environ.get("BUILDKITE_STEP_ID") or os.environ.get("BUILDKITE_STEP_KEY", "")
-    context = f"shardplan-{topic}-{step}"
-    return context[:_LONGEST_CONTEXT].rstrip("-")
-
-
-def get_meta_data(key: str) -> str:
-    """The agent warns of a key that has no value, which is the usual case here."""
-    return _call("meta-data", "get", "--default", "", key, "--log-level=error").strip()
-
-
-def set_meta_data(key: str, value: str) -> None:
-    _call("meta-data", "set", key, value)
 
 
 def download_artifacts(pattern: str, folder: Path, *, with_retried_jobs: bool = False) -> None:
@@ -80,14 +85,11 @@ def _call(*arguments: str, stdin: str = "") -> str:
     except OSError as error:
         message = f"cannot be run ({error.strerror})"
         raise ServiceError(message, place=place, hint="Put it on the job's PATH.") from error
-    for line in done.stderr.decode(errors="replace").splitlines():
+    log = done.stderr.decode(errors="replace").strip().splitlines()
+    for line in log:
         inform(line)
     if done.returncode:
-        message = f"exited with {done.returncode}: {_end_of_log(done.stderr)}"
-        raise ServiceError(message, place=place, hint="If Buildkite did not answer, retry the job.")
+        cause = " ".join(log[-_LOG_LINES_QUOTED:])[-_LOG_CHARACTERS_QUOTED:]
+        hint = "If Buildkite did not answer, retry the job."
+        raise ServiceError(f"exited with {done.returncode}: {cause}", place=place, hint=hint)
     return done.stdout.decode(errors="replace")
-
-
-def _end_of_log(log: bytes) -> str:
-    lines = log.decode(errors="replace").strip().splitlines()
-    return " ".join(lines[-_LOG_LINES_QUOTED:])[-_LOG_CHARACTERS_QUOTED:]

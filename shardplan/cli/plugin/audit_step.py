@@ -1,28 +1,97 @@
-"""The step that runs this job. An added audit runs the same plugin, so it gets the same surroundings."""
+"""The audit step that `upload` and `generate` add, and what it is told to find.
+
+It runs the same plugin as the step that plans, so it gets that step's surroundings.
+"""
 
 import json
 import os
 import re
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shardplan.cli.plugin import agent_cli
+from pydantic import BaseModel
+
+from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.options import PluginOptions
-from shardplan.cli.plugin.uploading import CannotPlan
+from shardplan.cli.plugin.planning import CannotPlan
 from shardplan.cli.workspace import Workspace
 from shardplan.config import Settings
 from shardplan.errors import InputError, ServiceError
-from shardplan.model import Plugin
-from shardplan.pipeline import OwnStep, agent_tags, is_ours, mapping, own_steps, plugins_in, read_pipelines
+from shardplan.files import packed, unpacked
+from shardplan.model import Plugin, Step
+from shardplan.pipeline import (
+    OwnStep,
+    PipelineFile,
+    agent_tags,
+    is_ours,
+    mapping,
+    own_steps,
+    plugins_in,
+    read_pipelines,
+    with_audits,
+)
+from shardplan.plan import StepPlan
 from shardplan.runtime.collection import SHORTEST_SECRET, is_redacted
+from shardplan.runtime.plans import MAX_PLAN_BYTES
 
+EXPECTED_VARIABLE = "SHARDPLAN_EXPECTED"
 _PASSED_TO_THE_AUDIT = ("api-url", "settings")
 _URL_WITH_A_PASSWORD = re.compile(r"://[^\s/@]*:[^\s@]+@")
 _FILLED_IN_AT_UPLOAD = re.compile(r"(?<![$\\])(?:\$\$)*\$\{?(\w+)")
 
 
-def audit_step(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> dict[str, Any]:
+class Expected(BaseModel):
+    """What the audit of one step must find."""
+
+    shards: int
+    manifests: bool
+    keys: list[str]  # Of the Buildkite steps that stand for it.
+    may_fail_softly: bool = False
+    test_s: list[float] | None = None  # Each shard's forecast.
+    scripts: list[list[str]] = []  # Its commands, since a generator may hide them from a job's log.
+
+    @classmethod
+    def of(cls, step: Step, plan: StepPlan | None = None) -> "Expected":
+        return cls(
+            shards=step.count,
+            manifests=step.leaves_manifests,
+            keys=step.keys,
+            may_fail_softly=step.may_fail_softly,
+            test_s=plan.assignment.expected_test_s if plan and plan.writable and plan.assignment else None,
+        )
+
+
+def can_be_audited(step: Step) -> bool:
+    return step.count > 1 and (step.leaves_manifests or any(test.guard for test in step.tests))
+
+
+def add_audits(file: PipelineFile, expected: dict[Step, Expected], template: dict[str, Any]) -> str:
+    """The text to upload, with audits of these steps."""
+    if not expected:
+        return file.document.text
+
+    def audit_of(steps: list[Step]) -> dict[str, Any]:
+        told = {"format": 1, "steps": {step.key: expected[step].model_dump() for step in steps}}
+        return template | {"env": template.get("env", {}) | {EXPECTED_VARIABLE: packed(told)}}
+
+    return with_audits(file, list(expected), audit_of)
+
+
+def told_by_the_planner() -> dict[str, Expected]:
+    """By each step's key. It is empty in an audit step that a person wrote."""
+    text = os.environ.get(EXPECTED_VARIABLE)
+    if not text:
+        return {}
+    try:
+        steps = json.loads(unpacked(text, MAX_PLAN_BYTES))["steps"]
+        return {key: Expected.model_validate({"keys": [key]} | step) for key, step in steps.items()}
+    except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
+        raise InputError("is not what the planner wrote", place=EXPECTED_VARIABLE, hint="Do not set it.") from error
+
+
+def audit_template(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> dict[str, Any]:
     """The fields that all of a build's audit steps have. None holds a secret's value."""
     dollar = workspace.dollar
     written = _as_in_its_file(workspace.config) or _escaped(_as_buildkite_has_it(), dollar)
@@ -81,7 +150,7 @@ def _as_in_its_file(settings: Settings) -> dict[str, Any]:
 def _as_buildkite_has_it() -> dict[str, Any]:
     """A step that was generated, or typed into Buildkite's settings, is in no file."""
     with suppress(ServiceError, ValueError):
-        step = mapping(json.loads(agent_cli.this_step()))
+        step = mapping(json.loads(agent.this_step()))
         return {name: step[name] for name in ("agents", "env") if name in step}
     return {}
 
