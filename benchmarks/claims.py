@@ -13,9 +13,8 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from shardplan.pipeline.bundle import runtime_files
-from shardplan.runtime.share.claims import CLAIMED, TAKEN, Claims
-from shardplan.runtime.share.planned import SharedCommand
-from shardplan.runtime.share.shard import Shard
+from shardplan.runtime.share.claims import CLAIMED, TAKEN, Claims, SharedCommand
+from shardplan.runtime.share.stores import StoreClient
 from tests.redis_server import Redis
 
 SHARDS = 64
@@ -37,7 +36,7 @@ def race_as(index: int, address: str, scratch: Path, start: Any) -> tuple[list[s
     folder = scratch / f"job{index}"
     (folder / "mounted").mkdir(parents=True)
     facts = {"shard": str(index), "retry": "0", "share": address, "build_id": "b", "step_id": "s", "step": "t"}
-    claims = Claims(Shard(folder, facts, "plan", in_the_shell=True), command)
+    claims = Claims(StoreClient(folder, facts, "plan", in_the_shell=True), command)
     ran = []
     outcomes: Counter[str] = Counter()
     seconds = []

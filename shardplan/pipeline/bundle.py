@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 
 _MAX_FILES = 1000  # Far more than the runtime and one plan have.
+RUNTIME_GLOBS = ("runtime/*.sh", "runtime/shardplan_runtime/**/*.py")  # They match the files of any release.
 SHARING_SCRIPT = "runtime/share.sh"
 _FOR_SHARING = (SHARING_SCRIPT, "runtime/shardplan_runtime/share/")
 

@@ -106,13 +106,19 @@ def is_our_artifact(path: object) -> bool:
     return bool(re.fullmatch(rf"{COVERAGE_FOLDER}/\*\*/\*|.*-shard\*(\.\w+)?", str(path)))
 
 
-def runtime_to_check_in(plans: list[FrozenPlan]) -> dict[Path, str]:
-    """The files that these checked-in plans need."""
+def runtime_to_check_in(plans: list[FrozenPlan]) -> dict[Path, str | None]:
+    """The files that these checked-in plans need, and None for each that only another release had."""
     if not plans:
         return {}
     # Another pipeline may share work, and all of the runtime must be of one release.
     sharing = any(plan.is_shared for plan in plans) or (FOLDER / bundle.SHARING_SCRIPT).exists()
-    return {FOLDER / name: text for name, text in bundle.runtime_files(sharing=sharing).items()}
+    files: dict[Path, str | None] = {}
+    for name, text in bundle.runtime_files(sharing=sharing).items():
+        files[FOLDER / name] = text
+    for pattern in bundle.RUNTIME_GLOBS:
+        for path in sorted(FOLDER.glob(pattern)):
+            files.setdefault(path, None)
+    return files
 
 
 def runtime_problem(step: Step, loader: Loader) -> str:

@@ -1,4 +1,4 @@
-"""Tells which part of a test's name is made from parameters, and whether another agent may make other ids.
+"""Files that a plan parts: which of their tests stay together, since they have state or ids that differ by agent.
 
 Invariant: the answer rests on the tests' source and on the shape of the ids, so every agent gives the same one.
 """
@@ -14,6 +14,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from .collection import Test
+from .session import Feature
+
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/+[\w.]")
 # The modules and builtins through which code learns where, when or by whom it is run. A set's order differs too.
 _KNOWS_THE_AGENT = frozenset(
@@ -23,35 +26,26 @@ _KNOWS_THE_AGENT = frozenset(
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def written_part(item: Any, function: str) -> str:
-    """The start of a function's name that its source spells out. Libraries such as ddt add parameters to it."""
-    if not hasattr(item, "cls") or item.path.suffix != ".py" or not function:
-        return function
-    written = [_words_of(str(item.path))]
-    scopes = function.split("::")
-    for at, scope in enumerate(scopes):
-        if scope in written[0]:
-            continue
-        # It may be inherited from another file.
-        code = getattr(inspect.unwrap(getattr(item, "function", item)), "__code__", None)
-        written.append(_words_of(code.co_filename if code else ""))
-        start = scope
-        while "_" in start and not any(start in words for words in written):
-            start = start.rpartition("_")[0]
-        if start != scope:
-            return "::".join([*scopes[:at], start])
-    return function
+class PartedFiles(Feature):
+    def ties(self, tests: list[Test], parted: list[Test]) -> Iterator[list[Test]]:
+        import pytest  # The planner imports this module, and has no pytest.
+
+        functions = defaultdict(list)
+        for test in parted:
+            if test.inside != test.function:
+                functions[test.path, test.function].append(test)
+        for cases in functions.values():
+            if _ids_may_differ([case.item for case in cases]):
+                yield cases
+        # The parts of a file that is no Python module, such as a notebook's cells, may have state in common.
+        files = defaultdict(list)
+        for test in tests:
+            if test.path.suffix != ".py" or not test.item.getparent(pytest.Module):
+                files[test.path].append(test)
+        yield from files.values()
 
 
-@cache
-def _words_of(file: str) -> frozenset[str]:
-    try:
-        return frozenset(re.findall(r"\w+", Path(file).read_text(encoding="utf-8", errors="replace")))
-    except OSError:
-        return frozenset()
-
-
-def may_differ(items: Sequence[Any]) -> bool:
+def _ids_may_differ(items: Sequence[Any]) -> bool:
     """`items` are the cases of one function."""
     definitions = {(item.parent, getattr(item, "originalname", "")) for item in items}
     if len(definitions) > 1 or not hasattr(items[0], "callspec"):
@@ -97,17 +91,17 @@ def _made_on_the_agent(item: Any) -> bool:
     try:
         for function in map(inspect.unwrap, functions):
             places.append((function.__code__.co_filename, function.__code__.co_name))
-        return any(_source_of(file).parameters_know_the_agent(name) for file, name in places)
+        return any(_words_of_file(file).parameters_know_the_agent(name) for file, name in places)
     except (AttributeError, OSError, SyntaxError, ValueError):
         return True
 
 
 @cache
-def _source_of(file: str) -> _Source:
-    return _Source(ast.parse(Path(file).read_bytes()))
+def _words_of_file(file: str) -> _WordsOfFile:
+    return _WordsOfFile(ast.parse(Path(file).read_bytes()))
 
 
-class _Source:
+class _WordsOfFile:
     """Which words of one file rest on which others."""
 
     def __init__(self, module: ast.Module) -> None:

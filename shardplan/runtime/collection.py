@@ -1,24 +1,25 @@
-"""What a session collected, under the names that a manifest gives. The process that collects saves it for the recorder.
+"""What a session collected, under the names that a manifest gives.
 
-Invariant: what goes into a manifest grows with the shard's own tests, and never with the suite.
+Invariants:
+- A name is the same on every agent, and holds no parameter and no secret.
+- What goes into a manifest grows with the shard's own tests, and never with the suite.
 """
 
 from __future__ import annotations
 
-import json
+import inspect
 import os
+import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .job import digest_of, write
-from .ownership import function_in
-
-if TYPE_CHECKING:
-    from .ties import Test
+from .job import digest_of
+from .ownership import digested_case, function_in, function_of
 
 # What Buildkite's agent redacts by default, and the shortest value that it does.
 _SECRET_VARIABLES = (
@@ -28,6 +29,47 @@ SHORTEST_SECRET = 6
 # These limit how much of its neighbour's part a manifest names.
 _NAMES_PER_OWN_TEST = 2
 _NAMES_IN_ANY_CASE = 20
+
+
+class Test:
+    """A test as it was collected. Plugins may rename its item later."""
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        self.nodeid: str = item.nodeid
+        self.path: Path = item.path
+        inside = self.nodeid.partition("::")[2]
+        self.own_name = function_of(digested_case(inside))  # As a mark would name it.
+        self.function = written_part(item, self.own_name)
+        self.inside = digested_case(inside, self.function)
+
+
+def written_part(item: Any, function: str) -> str:
+    """The start of a function's name that its source spells out. Libraries such as ddt add parameters to it."""
+    if not hasattr(item, "cls") or item.path.suffix != ".py" or not function:
+        return function
+    written = [_words_of(str(item.path))]
+    scopes = function.split("::")
+    for at, scope in enumerate(scopes):
+        if scope in written[0]:
+            continue
+        # It may be inherited from another file.
+        code = getattr(inspect.unwrap(getattr(item, "function", item)), "__code__", None)
+        written.append(_words_of(code.co_filename if code else ""))
+        start = scope
+        while "_" in start and not any(start in words for words in written):
+            start = start.rpartition("_")[0]
+        if start != scope:
+            return "::".join([*scopes[:at], start])
+    return function
+
+
+@cache
+def _words_of(file: str) -> frozenset[str]:
+    try:
+        return frozenset(re.findall(r"\w+", Path(file).read_text(encoding="utf-8", errors="replace")))
+    except OSError:
+        return frozenset()
 
 
 class Names:
@@ -59,38 +101,20 @@ class Names:
         return max(above, key=lambda root: len(root.parts), default=base)
 
 
-def save(
-    path: Path,
-    names: Names,
-    selected: list[Test],
-    mine: list[Test],
-    tied: list[list[Test]],
-    neighbours: list[Test],
-    **more: Any,
-) -> None:
-    """Where shards share work, any test may come to be `mine`."""
-    name_of = {test: names.of_test(test) for test in selected}
-    functions = Counter(map(function_in, set(name_of.values())))
-    sizes = _sizes(functions.elements())
-    found = {
-        "names": {test.item.nodeid: name_of[test] for test in mine},
-        "functions": functions,
-        "ties": [_fewest_names([name_of[test] for test in group], sizes) for group in tied],
-        "neighbours_functions": sorted({function_in(name_of[test]) for test in neighbours}),
-    }
-    write(path, json.dumps(found | more))
+def secret_values() -> list[str]:
+    return [value for name, value in os.environ.items() if is_redacted(name) and len(value) >= SHORTEST_SECRET]
 
 
-def load(path: Path) -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(path.read_text())
-    return found
+def is_redacted(variable: str) -> bool:
+    patterns = f"{_SECRET_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
+    return any(fnmatchcase(variable, pattern) for pattern in patterns)
 
 
 def manifest_fields(found: dict[str, Any], own_tests: Collection[str]) -> dict[str, Any]:
-    """`found` is what was saved."""
-    functions = Counter(found["functions"])
-    sizes = _sizes(functions.elements())
-    own = _sizes(own_tests)
+    """`found` is what was saved when the part was picked."""
+    functions = found["functions"]
+    sizes = sizes_of_scopes(functions)
+    own = sizes_of_scopes(Counter(map(function_in, own_tests)))
     most_names = max(_NAMES_PER_OWN_TEST * len(own_tests), _NAMES_IN_ANY_CASE)
     named = sorted({*own, *found["own_files"], *found["neighbours_functions"][:most_names]})
     fields = {
@@ -107,29 +131,27 @@ def manifest_fields(found: dict[str, Any], own_tests: Collection[str]) -> dict[s
     return fields
 
 
-def _sizes(tests: Iterable[str]) -> Counter[str]:
-    """The number of tests in each file and each function."""
+def sizes_of_scopes(counts: Mapping[str, int]) -> Counter[str]:
+    """Adds the number of tests that each name stands for to its file and its function too."""
     sizes: Counter[str] = Counter()
-    for test in tests:
-        sizes[test.partition("::")[0]] += 1
-        sizes[function_in(test)] += 1
+    for name, count in counts.items():
+        for scope in _scopes_of(name):
+            sizes[scope] += count
     return sizes
 
 
-def _fewest_names(tests: list[str], sizes: Counter[str]) -> list[str]:
-    """A file stands for its functions, where all of them are among `tests`."""
-    own = _sizes(tests)
+def fewest_names(tests: Iterable[str], sizes: Counter[str]) -> list[str]:
+    """A file or a function stands for its tests, where all that `sizes` counts of them are among `tests`."""
+    counts = Counter(tests)
+    own_sizes = sizes_of_scopes(counts)
     names = set()
-    for test in tests:
-        file = test.partition("::")[0]
-        names.add(file if own[file] == sizes[file] else function_in(test))
+    for test in counts:
+        whole_scopes = (scope for scope in _scopes_of(test) if own_sizes[scope] == sizes[scope])
+        names.add(next(whole_scopes, test))
     return sorted(names)
 
 
-def secret_values() -> list[str]:
-    return [value for name, value in os.environ.items() if is_redacted(name) and len(value) >= SHORTEST_SECRET]
-
-
-def is_redacted(variable: str) -> bool:
-    patterns = f"{_SECRET_VARIABLES},{os.environ.get('BUILDKITE_REDACTED_VARS', '')}".split(",")
-    return any(fnmatchcase(variable, pattern) for pattern in patterns)
+def _scopes_of(test: str) -> list[str]:
+    """Its file, its function and itself."""
+    file, separator, inside = test.partition("::")
+    return list(dict.fromkeys([file, file + separator + function_of(inside), test]))

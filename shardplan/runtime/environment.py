@@ -1,11 +1,16 @@
-"""Switches the runtime on for another process, and hides it from tests."""
+"""Switches the runtime on for another process, and hides it from tests, from their pytests and from coverage."""
 
 from __future__ import annotations
 
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from .job import Job, digest_of
 
 PLUGIN = "shardplan_runtime.plugin"
 # The folder that is on PYTHONPATH. start.sh makes it, inside the folder of one command.
@@ -27,7 +32,7 @@ def switched_on(environ: Mapping[str, str]) -> dict[str, str]:
     return {"PYTHONPATH": path, "PYTEST_PLUGINS": ",".join([*plugins, PLUGIN]), "SHARDPLAN_PATH": str(IMPORT_FOLDER)}
 
 
-def hide() -> Callable[[], None]:
+def hide_from_tests() -> Callable[[], None]:
     """Takes the runtime out of this process's environment. The result puts it back, for a second `pytest.main()`."""
     shown_path = os.environ.get("PATH", "")
     _hide_from_imports(sys.path)
@@ -35,11 +40,11 @@ def hide() -> Callable[[], None]:
     _hide_from_imports(getattr(sys.modules.get("xdist.plugin"), "_sys_path", []))
 
     command_folder = IMPORT_FOLDER.parent
-    _remove("PATH", ":", [f"{command_folder}/shims", f"{command_folder}/docker-shims"])
-    _remove("PYTEST_PLUGINS", ",", [PLUGIN])
+    _remove_entries("PATH", ":", [f"{command_folder}/shims", f"{command_folder}/docker-shims"])
+    _remove_entries("PYTEST_PLUGINS", ",", [PLUGIN])
     if "PYTHONPATH" in os.environ:
         os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(_STAND_IN, "")
-    _remove("PYTHONPATH", ":", [str(IMPORT_FOLDER)])
+    _remove_entries("PYTHONPATH", ":", [str(IMPORT_FOLDER)])
     for name in list(os.environ):
         if name.startswith(_OWN_VARIABLES):
             del os.environ[name]
@@ -63,9 +68,87 @@ def _hide_from_imports(import_path: list[str]) -> None:
     import_path[:] = [entry for entry in import_path if entry != str(IMPORT_FOLDER)]
 
 
-def _remove(name: str, separator: str, ours: list[str]) -> None:
+def _remove_entries(name: str, separator: str, ours: list[str]) -> None:
     entries = [entry for entry in os.environ.get(name, "").split(separator) if entry not in ours]
     if separator.join(entries):
         os.environ[name] = separator.join(entries)
     else:
         os.environ.pop(name, None)
+
+
+def is_nested(job: Job) -> bool:
+    """Whether a running pytest started this one, with an environment that it saved before the runtime was hidden."""
+    return any((job.sessions / f"{process}.running").exists() for process in _ancestry())
+
+
+def mark_as_running(job: Job) -> Callable[[], None]:
+    """Marks this pytest as running, until the result is called."""
+    _look_for_strays(job)
+    marker = f"{_ancestry()[0]}.running"
+    job.note(marker)
+
+    def leave() -> None:
+        job.note("quiet")
+        (job.sessions / marker).unlink(missing_ok=True)
+
+    return leave
+
+
+def _look_for_strays(job: Job) -> None:
+    """A cache that was written while no pytest was marked shows one that lost the runtime. finish.sh looks too."""
+    quiet = job.sessions / "quiet"
+    quiet_since = quiet.stat().st_mtime_ns
+    if job.facts["shared_checkout"] or any(job.sessions.glob("*.running")):
+        return
+    search = ["find", str(job.root), "-maxdepth", "7", "-name", ".git", "-prune", "-o"]
+    search += ["-path", "*/.pytest_cache/v/cache/nodeids", "-newer", str(quiet), "-print"]
+    with suppress(OSError):
+        found = subprocess.run(search, capture_output=True, check=False).stdout
+        # Another pytest may have started during the search.
+        if found and not any(job.sessions.glob("*.running")) and quiet.stat().st_mtime_ns == quiet_since:
+            job.note("stray", found.decode(errors="replace"))
+
+
+def _ancestry() -> list[str]:
+    """This process and, where Linux tells, those above it. Containers reuse process ids, so more goes with each."""
+    processes = []
+    pid = str(os.getpid())
+    with suppress(OSError, IndexError):
+        namespace = str(Path("/proc/self/ns/pid").readlink())
+        while pid != "0":
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+            parent = fields[1]
+            started = fields[19]
+            processes.append(digest_of([namespace, pid, started]))
+            pid = parent
+    return processes or [pid]
+
+
+def running_coverage() -> Any:
+    """The Coverage object that measures now, or None."""
+    coverage_class: Any = getattr(sys.modules.get("coverage"), "Coverage", None)
+    return coverage_class.current() if hasattr(coverage_class, "current") else None
+
+
+def _is_runtime_file(path: str) -> bool:
+    """Covers the copy in the checkout too, which `include_namespace_packages` would count as never run."""
+    return "/shardplan_runtime/" in path or path.startswith(f"{IMPORT_FOLDER}/")
+
+
+class _OmitRuntime:
+    def __init__(self, users_matcher: Any) -> None:
+        self.users_matcher = users_matcher
+
+    def match(self, path: str) -> bool:
+        return _is_runtime_file(path) or bool(self.users_matcher and self.users_matcher.match(path))
+
+
+def hide_from_coverage() -> None:
+    """coverage.py has no public way to omit a file once it runs, and `coverage run` starts before pytest."""
+    coverage = running_coverage()
+    with suppress(AttributeError):
+        coverage._inorout.omit_match = _OmitRuntime(coverage._inorout.omit_match)
+        for table in (coverage._collector.should_trace_cache, coverage._collector.data):
+            for path in list(table):
+                if _is_runtime_file(path):
+                    del table[path]

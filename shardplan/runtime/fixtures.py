@@ -6,23 +6,24 @@ import inspect
 import re
 import reprlib
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from .case_ids import written_part
-from .clock import now
+from .collection import fewest_names, sizes_of_scopes, written_part
+from .job import Clock
 from .ownership import digest_of_case, digested_case, function_of
+from .session import Feature
 
 _REPORT_FIELD = "shardplan_fixtures"  # xdist carries a report's fields from the worker to the controller.
 _LEAST_SECONDS = 0.05  # A cheaper fixture stays in its test's time, which keeps manifests small.
 
 
-class FixtureTimer:
+class FixtureTimer(Feature):
     """Runs where the tests run, and adds to each report what the test needed and paid."""
 
-    def __init__(self) -> None:
+    def start(self) -> None:
         self._names: dict[Any, str] = {}  # The instance that each definition holds now.
         self._teardown_began: dict[Any, float] = {}
         self._being_set_up: list[str] = []
@@ -36,25 +37,25 @@ class FixtureTimer:
         if request.scope == "function":
             yield
             return
-        name = self._names[fixturedef] = _name_of(fixturedef, request)
+        name = self._names[fixturedef] = _fixture_name(fixturedef, request)
         for outer in self._being_set_up:
             self._within[outer].add(name)
         self._being_set_up.append(name)
         timed_before_s = self._timed_s
-        began = now()
+        began = Clock.now()
         outcome = yield
         inner_s = self._timed_s - timed_before_s
         self._being_set_up.pop()
         if outcome.excinfo:
             return  # No test is seen to need a fixture that fails or skips, so it stays in this test's time.
-        self._pay(name, "setup", now() - began - inner_s)
+        self._pay(name, "setup", Clock.now() - began - inner_s)
         # Finalizers run last to first, so this one runs just before the fixture's own.
-        request.addfinalizer(lambda: self._teardown_began.update({fixturedef: now()}))
+        request.addfinalizer(lambda: self._teardown_began.update({fixturedef: Clock.now()}))
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         began = self._teardown_began.pop(fixturedef, None)
         if began is not None:
-            self._pay(self._names[fixturedef], "teardown", now() - began)
+            self._pay(self._names[fixturedef], "teardown", Clock.now() - began)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
@@ -80,22 +81,21 @@ class FixtureTimer:
         self._paid.append([name, phase, seconds])
 
 
-class FixtureLedger:
+class FixtureLedger(Feature):
     """Gathers what the reports say, for the manifest."""
 
-    def __init__(self) -> None:
+    def start(self) -> None:
         self._booked: set[tuple[str, str, str]] = set()
         self._paid: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._payers: dict[str, set[str]] = defaultdict(set)
         self._needed_by: dict[str, set[str]] = defaultdict(set)
-        self.workers: set[str] = set()
 
-    def add(self, report: Any, test: str) -> None:
-        worker = getattr(report, "worker_id", "")
-        self.workers.add(worker)
+    def pytest_runtest_logreport(self, report: Any) -> None:
         said = vars(report).pop(_REPORT_FIELD, None)
         if not said:
             return
+        test = self.session.name_of(report.nodeid)
+        worker = getattr(report, "worker_id", "")
         for name in said["needed"]:
             self._needed_by[name].add(test)
         for name, phase, seconds in said["paid"]:
@@ -105,20 +105,20 @@ class FixtureLedger:
                 self._paid[name][test] += seconds
                 self._payers[name].add(worker)
 
-    def entries(self, tests: Iterable[str]) -> dict[str, Any]:
-        sizes = _sizes_of_scopes(tests)
+    def add_to_manifest(self, manifest: dict[str, Any]) -> None:
+        sizes = sizes_of_scopes(Counter(manifest["tests"].keys()))
         entries = {}
         for name, paid in self._paid.items():
             if sum(paid.values()) >= _LEAST_SECONDS:
                 entries[name] = {
                     "paid": {test: round(seconds, 6) for test, seconds in paid.items()},
                     "workers": len(self._payers[name]),
-                    "needed_by": _fewest_names(self._needed_by[name], sizes),
+                    "needed_by": fewest_names(self._needed_by[name], sizes),
                 }
-        return entries
+        manifest["fixtures"] = entries
 
 
-def _name_of(fixturedef: Any, request: Any) -> str:
+def _fixture_name(fixturedef: Any, request: Any) -> str:
     """For example `model[~5f0c21d7e4] (module tests/test_a.py)`. It is the same on every shard and in every build."""
     place = _place_of(request.node) if request.scope != "session" else getattr(fixturedef, "baseid", "")
     parameter = digest_of_case(f"{fixturedef.argname}[{_parameter_text(request)}]") if hasattr(request, "param") else ""
@@ -153,25 +153,3 @@ class _ParameterRepr(reprlib.Repr):
         if inspect.getattr_static(type(x), "__repr__") is object.__repr__:
             return type(x).__name__ + self.repr1(getattr(x, "__dict__", {}), level - 1)
         return super().repr_instance(x, level)
-
-
-def _scopes_of(test: str) -> list[str]:
-    """Its file, its function and itself."""
-    file, separator, inside = test.partition("::")
-    return list(dict.fromkeys([file, file + separator + function_of(inside), test]))
-
-
-def _sizes_of_scopes(tests: Iterable[str]) -> Counter[str]:
-    sizes: Counter[str] = Counter()
-    for test in tests:
-        sizes.update(_scopes_of(test))
-    return sizes
-
-
-def _fewest_names(tests: set[str], sizes: Counter[str]) -> list[str]:
-    """A file or a function stands for its tests, where all of them in this session are among `tests`."""
-    own_sizes = _sizes_of_scopes(tests)
-    names = set()
-    for test in tests:
-        names.add(next((scope for scope in _scopes_of(test) if own_sizes[scope] == sizes[scope]), test))
-    return sorted(names)

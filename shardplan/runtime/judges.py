@@ -13,9 +13,17 @@ import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple, Union
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, Union
+
+from .job import JobError
+from .session import Feature, file_of_hook
+
+if TYPE_CHECKING:
+    from .selection import Part
 
 SETTING = "harmless_hooks"
 
@@ -70,6 +78,45 @@ class Judge(NamedTuple):
     name: str  # Of the hook, fixture or other function.
     why: str  # It completes a sentence about that function.
     acts_on_success: bool = False  # It may act outside pytest on a good result, as by publishing.
+
+
+class UnknownJudges(Feature):
+    """Fails the job before its first test if the session has a judge that the planner did not see."""
+
+    def before_pick(self, part: Part) -> None:
+        if self._max_warnings():
+            why = "--max-warnings would be held against one shard's tests"
+            raise JobError(f"{why}. List the command under `never_split`.")
+        for file in self._plugin_files():
+            root = self.session.checkout_of(file)
+            if root is None or not (source := read_source(file)):
+                continue
+            for judge in judges_in(source, root):
+                if not self._is_vouched_for(judge):
+                    raise JobError(
+                        f"{file.relative_to(root)}::{judge.name} {judge.why}, and the plan did not know it. Run "
+                        "`shardplan balance --write`. If that still cuts the command, list it under `never_split`, "
+                        f"or a hook that does no harm under `{SETTING}`."
+                    )
+
+    def _is_vouched_for(self, judge: Judge) -> bool:
+        names = (str(judge.path), f"{judge.path}::{judge.name}")
+        return any(fnmatchcase(name, f"*/{glob}") for name in names for glob in self.job.command.get(SETTING, ()))
+
+    def _plugin_files(self) -> list[Path]:
+        """A module may hold only fixtures, and a hook may come from another module than its plugin."""
+        plugins = self.config.pluginmanager
+        modules = [plugin for plugin in plugins.get_plugins() if isinstance(plugin, ModuleType)]
+        files = {Path(getattr(module, "__file__", None) or "") for module in modules}
+        for hook in vars(plugins.hook).values():
+            files.update(map(file_of_hook, hook.get_hookimpls()))
+        return sorted(files)
+
+    def _max_warnings(self) -> int:
+        if not hasattr(self.config.option, "max_warnings"):
+            return 0  # This pytest is older than the option.
+        given = self.config.option.max_warnings
+        return int((self.config.getini("max_warnings") if given is None else given) or 0)
 
 
 class _Import(NamedTuple):
@@ -176,7 +223,7 @@ def read_source(path: Path) -> Source | None:
 
 
 def forget_the_checkout() -> None:
-    """Hundreds of commands share their conftests, so each file is read and judged once until this is called."""
+    """Hundreds of commands have the same conftests, so each file is read and judged once until this is called."""
     for remembering in (read_source, _imported, judges_in):
         remembering.cache_clear()
 

@@ -1,15 +1,14 @@
-"""Saves a manifest. finish.sh runs this module to complete that of a session that died."""
+"""Saves a manifest, as a file and as lines for the log. finish.sh calls this for a session that died."""
 
 from __future__ import annotations
 
 import json
-import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import collection
-from .job import Job, file_name, write
+from .job import Job, file_name, read_json, write
 
 LOG_PREFIX = "shardplan-manifest "
 # Buildkite shows a group that opens with dashes collapsed.
@@ -17,7 +16,8 @@ LOG_GROUP = "--- shardplan: what this shard ran, for `shardplan fetch` and `audi
 _LOG_LINE_LENGTH = 1000
 
 
-def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
+def save_manifest(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
+    """`stem` is the path of the session's files, less their suffix."""
     text = json.dumps(manifest) + "\n"
     name = file_name(*(manifest[key] for key in ("step", "shard", "command", "session", "job", "retry"))) + ".json"
     write(stem.with_suffix(".json"), text)
@@ -28,12 +28,6 @@ def save(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
     # finish.sh makes this copy too, since a container cannot. But a job that is killed never gets there.
     with suppress(OSError):
         write(Path(job.facts["manifests"], name), text)
-
-
-def command_entry(planned: dict[str, Any], count: int) -> dict[str, Any]:
-    """What an audit needs of one of the plan's commands. A list of all the shards would grow with their count."""
-    entry = {key: planned[key] for key in ("id", "command", "nth", "shards", "takers", "plugin") if key in planned}
-    return {key: "all" if value == list(range(count)) else value for key, value in entry.items()}
 
 
 def log_lines(manifest: dict[str, Any]) -> str:
@@ -69,20 +63,26 @@ def _by_file(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return by_file
 
 
-def complete(stem: Path) -> None:
-    manifest = json.loads(stem.with_suffix(".json").read_text())
-    for line in stem.with_suffix(".journal").read_text().splitlines():
+class Journal:
+    """Lines of JSON that outlive their process. Tests may patch open() and json, so it has both before any runs."""
+
+    def __init__(self, path: Path, config: Any) -> None:
+        self._encode = json.JSONEncoder().encode
+        self._file = path.open("ab", buffering=0)
+        config.add_cleanup(self._file.close)
+
+    def add(self, *values: Any) -> None:
+        self._file.write(self._encode(values).encode() + b"\n")
+
+
+def read_journal(path: Path) -> Iterator[list[Any]]:
+    for line in path.read_text().splitlines():
         with suppress(ValueError):  # The last line may be cut short.
-            name, result = json.loads(line)
-            manifest["tests"][name] = result
-    if "held" in manifest:
-        from .share.holdings import Holdings
-
-        found = collection.load(stem.with_suffix(".collection"))
-        Holdings(stem, found).fill_in(manifest)
-        manifest.update(collection.manifest_fields(found, manifest["tests"]))
-    save(Job(stem.absolute().parent.parent), stem, manifest)
+            yield json.loads(line)
 
 
-if __name__ == "__main__":
-    complete(Path(sys.argv[1]))
+def complete_manifest(job: Job, stem: Path) -> None:
+    manifest = read_json(stem.with_suffix(".json"))
+    for name, result in read_journal(stem.with_suffix(".journal")):
+        manifest["tests"][name] = result
+    save_manifest(job, stem, manifest)

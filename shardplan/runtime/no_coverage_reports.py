@@ -10,8 +10,8 @@ import sys
 from importlib import machinery, util
 from pathlib import Path
 
-_REPORTS = ("annotate", "html", "json", "lcov", "report", "xml")
-_IMPORT_FOLDER = Path(__file__).parent
+_COVERAGE_REPORTS = ("annotate", "html", "json", "lcov", "report", "xml")
+_OWN_FOLDER = Path(__file__).parent
 
 
 class _StopAtCoverage:
@@ -25,14 +25,14 @@ class _StopAtCoverage:
 
 
 def _saves_coverage() -> bool:
-    folder = _IMPORT_FOLDER.parent
+    folder = _OWN_FOLDER.parent
     command = (folder / "facts" / "command").read_text()
     plan = json.loads((folder / "plan.json").read_bytes())
     return any(entry["id"] == command and entry.get("coverage") for entry in plan["commands"])
 
 
 def _run_the_sitecustomize_behind_this() -> None:
-    others = [entry for entry in sys.path if Path(entry) != _IMPORT_FOLDER]
+    others = [entry for entry in sys.path if Path(entry) != _OWN_FOLDER]
     spec = machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         sys.modules["sitecustomize"] = util.module_from_spec(spec)
@@ -40,6 +40,6 @@ def _run_the_sitecustomize_behind_this() -> None:
 
 
 if __name__ == "sitecustomize":
-    if len(sys.argv) > 1 and sys.argv[1] in _REPORTS:
+    if len(sys.argv) > 1 and sys.argv[1] in _COVERAGE_REPORTS:
         sys.meta_path.insert(0, _StopAtCoverage)
     _run_the_sitecustomize_behind_this()

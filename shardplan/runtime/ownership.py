@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# How the name of a unit starts that stands for a share of files which the planner could not see.
+# How the name of a unit starts that stands for a fraction of the files which the planner could not see.
 HASHED_PART = "files by hash, part"
 
 DIGEST_OPENING = "[~"
@@ -80,25 +80,19 @@ class Owners:
         return {"": _by_hash(path.rpartition("/")[2], self._shards_for_new_files)}
 
     def of_test(self, path: str, inside: str) -> int:
-        return self.within(self.parts_of(path), inside)
+        return self.unit_of(path, inside).owner
 
     def unit_of(self, path: str, inside: str) -> OwnedUnit:
         """The narrowest unit that holds the test. A new file or function gets the same name on every agent."""
-        owner = self.of_test(path, inside)
         file = self._planned_file(path)
+        parts = self.parts_of(path)
         if not file:
-            return OwnedUnit(f"new {path.rpartition('/')[2]}", owner, is_planned=False)
-        part = _narrowest(self._files[file], inside)
-        if part is None:
-            return OwnedUnit(f"new {file}::{function_of(inside)}", owner, is_planned=False)
-        return OwnedUnit(self._units[file, part], owner, is_planned=True)
-
-    @staticmethod
-    def within(parts: dict[str, int], inside: str) -> int:
+            return OwnedUnit(f"new {path.rpartition('/')[2]}", parts[""], is_planned=False)
         part = _narrowest(parts, inside)
         if part is None:
-            return _by_hash(function_of(inside), sorted(set(parts.values())))
-        return parts[part]
+            owner = _by_hash(function_of(inside), sorted(set(parts.values())))
+            return OwnedUnit(f"new {file}::{function_of(inside)}", owner, is_planned=False)
+        return OwnedUnit(self._units[file, part], parts[part], is_planned=True)
 
     def _planned_file(self, path: str) -> str:
         """The longest ending of the path that the plan names, or "" if there is none."""

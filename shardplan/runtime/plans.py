@@ -1,9 +1,13 @@
-"""The formats, folders and limits that the planner and the jobs agree on."""
+"""A frozen plan as a job reads it, and the formats, folders and limits that the planner and the jobs agree on."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 RUNTIME_FORMAT = 4  # Of frozen plans and manifests.
@@ -15,6 +19,7 @@ COVERAGE_FOLDER = "shardplan-coverage"
 WRONG_SHARD_EXIT = 78
 # EX_TEMPFAIL in sysexits.h. The step's retry rule matches it, so that the job gets another chance at an agent.
 NOT_READY_EXIT = 75
+PLAN_AGAIN = "Run `shardplan balance --write`, and commit the step with its plan."
 
 
 class PlanError(Exception):
@@ -23,3 +28,44 @@ class PlanError(Exception):
 
 def identity_of(plan: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def reading_a_plan() -> Iterator[None]:
+    """Turns what a plan of the wrong shape raises into a PlanError."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise PlanError(f"the plan cannot be read ({error!r})") from error
+
+
+@reading_a_plan()
+def read_plan(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        text = file.read(MAX_PLAN_BYTES)
+    if re.search(rb"(?m)^<{7} ", text):
+        raise PlanError("the plan has a merge conflict")
+    plan: dict[str, Any] = json.loads(text)
+    if plan["format"] not in range(OLDEST_RUNTIME_FORMAT, RUNTIME_FORMAT + 1):
+        known = f"{OLDEST_RUNTIME_FORMAT} to {RUNTIME_FORMAT}"
+        raise PlanError(f"the plan has format {plan['format']}, and this runtime reads {known}")
+    return plan
+
+
+def shares_work(plan: dict[str, Any]) -> bool:
+    return any("takers" in entry for entry in plan["commands"])
+
+
+def planned_command(plan: dict[str, Any], command_id: str) -> dict[str, Any]:
+    """Raises PlanError."""
+    entries = [entry for entry in plan["commands"] if entry["id"] == command_id]
+    if len(entries) != 1:
+        raise PlanError(f"the plan does not hold the command {command_id} once")
+    command: dict[str, Any] = entries[0]
+    if not all(isinstance(shard, int) and 0 <= shard < plan["count"] for shard in command["shards"]):
+        raise PlanError("the plan names a shard that the step does not have")
+    if not set(command.get("units", {}).values()) <= set(command["shards"]):
+        raise PlanError("the plan gives tests to a shard that does not run this command")
+    if "takers" in command and not command.get("units") and len(command["shards"]) != 1:
+        raise PlanError("the plan gives a whole command several owners")
+    return command

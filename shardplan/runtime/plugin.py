@@ -1,27 +1,22 @@
-"""The pytest plugin that PYTEST_PLUGINS names. It sets up the parts that a session needs.
+"""The pytest plugin that PYTEST_PLUGINS names. It makes a session of each pytest that the command starts.
 
 PYTEST_DONT_REWRITE keeps pytest from warning that a second `pytest.main()` finds this imported already.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import coverage_data, environment, processes, ranks, reports, reruns
-from .clock import Stopwatch
-from .coverage_combine import Combiner
-from .coverage_shard import CoverageSaver, ThresholdWarning
-from .fixtures import FixtureTimer
-from .job import Job, Session
-from .plans import WRONG_SHARD_EXIT, PlanError
-from .recorder import Recorder
-from .selector import Selector
-from .workers import WORKER_INPUT, Workers
+from .environment import IMPORT_FOLDER, PLUGIN, hide_from_coverage, hide_from_tests, is_nested, mark_as_running
+from .job import Job, JobError
+from .plans import PLAN_AGAIN, WRONG_SHARD_EXIT, PlanError
+from .recorder import Recorder, Stopwatch
+from .selection import PLUGIN_PREFIX, Selector
+from .session import Session
 
 # With any of these options pytest runs no test, so it is no session and is not cut.
 _NO_SESSION = (
@@ -29,26 +24,44 @@ _NO_SESSION = (
 )
 _STOPWATCH = pytest.StashKey[Stopwatch]()  # A pytest that another one started has none.
 _JOB = pytest.StashKey[Job]()
+_SESSION = pytest.StashKey[Session]()
+_WORKER_INPUT = "shardplan_runtime"
+
+# This runs in a worker before its pytest starts. Once the package is imported, its modules need no sys.path.
+_SWITCH_ON = """
+import os, sys
+sys.path.append({folder!r})
+import shardplan_runtime
+sys.path.pop()
+os.environ["PYTEST_PLUGINS"] = ",".join(filter(None, [os.environ.get("PYTEST_PLUGINS"), {plugin!r}]))
+"""
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, None]:
     """Even a conftest may start a pytest as it is imported, which must run whole."""
-    job = Job(environment.IMPORT_FOLDER.parent)
-    early_config.stash[_JOB] = job
-    show = environment.hide()
-    if not processes.is_nested(job):
+    job = early_config.stash[_JOB] = Job(IMPORT_FOLDER.parent)
+    show = hide_from_tests()
+    if not is_nested(job):
         early_config.stash[_STOPWATCH] = Stopwatch()
         early_config.add_cleanup(show)
-        early_config.add_cleanup(processes.enter(job))
+        early_config.add_cleanup(mark_as_running(job))
     yield
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Generator[None, Any, None]:
-    """Other plugins read their options in `pytest_configure`, so these change before that."""
+    """Other plugins read their options in `pytest_configure`, so features are made before that."""
     if _is_session(config):
-        _prepare(config.stash[_JOB], config)
+        session = config.stash[_SESSION] = Session(config, config.stash[_JOB])
+        try:
+            _refuse_another_sharder(config.option)
+            session.job.read_plan()
+            session.add_features()
+        except PlanError as error:
+            session.fault = f"{error}. {PLAN_AGAIN}"
+        except JobError as error:
+            session.fault = str(error)
     yield
 
 
@@ -56,104 +69,53 @@ def _is_session(config: Any) -> bool:
     if any(getattr(config.option, name, None) for name in _NO_SESSION):
         return False
     if hasattr(config, "workerinput"):
-        return WORKER_INPUT in config.workerinput
+        return _WORKER_INPUT in config.workerinput
     return _STOPWATCH in config.stash
 
 
-def _prepare(job: Job, config: Any) -> None:
-    try:
-        job.read_plan()
-    except PlanError as error:
-        job.fault = f"{error}. Run `shardplan balance --write`, and commit the step with its plan."
-    if _has_another_sharder(config.option):
-        job.fault = "another plugin shards this run too. Remove --splits, --num-shards or --test-group."
-    if job.fault:
-        return
-    if len(job.shards) > 1 and not ranks.of_this_process(job).all_are_here:
-        job.fault = "some ranks run on other machines, which would not be split. List the command under `never_split`."
-        return
-    if job.combines:
-        config.pluginmanager.set_blocked("dsession")  # xdist then starts no worker.
-        return
-    reports.rename(job, config)
-    if not hasattr(config, "workerinput"):
-        reruns.prepare_last_failed(job, config)
-
-
-def _has_another_sharder(options: Any) -> bool:
-    if any(getattr(options, name, None) for name in ("splits", "test-group-count")):
-        return True
-    return (getattr(options, "num_shards", None) or 1) > 1
+def _refuse_another_sharder(options: Any) -> None:
+    has_groups = any(getattr(options, name, None) for name in ("splits", "test-group-count"))
+    if has_groups or (getattr(options, "num_shards", None) or 1) > 1:
+        raise JobError("another plugin shards this run too. Remove --splits, --num-shards or --test-group.")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: Any) -> None:
     if not _is_session(config):
         return
-    job = config.stash[_JOB]
-    if job.fault:
-        job.note("fault", job.fault)
-        pytest.exit(f"shardplan: {job.fault}", WRONG_SHARD_EXIT)
-    if hasattr(config, "workerinput"):
-        given = config.workerinput[WORKER_INPUT]
-        config.option.last_failed_no_failures = given["last_failed_no_failures"]
-        session = Session(given["number"], given["key"], Path(given["stem"]))
-        parts = [*_choosers(job, config, session), FixtureTimer()]
+    session = config.stash[_SESSION]
+    if session.fault:
+        session.job.fail(session.fault)
+        pytest.exit(f"shardplan: {session.fault}", WRONG_SHARD_EXIT)
+    if session.is_worker:
+        session.number, session.key = config.workerinput[_WORKER_INPUT]
     else:
-        parts = _start_session(job, config)
-    for part in parts:
-        config.pluginmanager.register(part, f"shardplan-runtime-{type(part).__name__}")
+        session.take_a_number()
+    for feature in session.features:
+        feature.start()
+    for plugin in [*_core_plugins(session), *session.features]:
+        config.pluginmanager.register(plugin, PLUGIN_PREFIX + type(plugin).__name__)
 
 
-def _start_session(job: Job, config: Any) -> list[object]:
-    folder = _relative(job, config.invocation_params.dir, Path(job.facts["directory"]))
-    rank = ranks.of_this_process(job)
-    selection = _selection(job, config, folder)
-    # The same tests may run again on another number of ranks.
-    session = job.claim_session([*selection, rank.of] if rank.of > 1 else selection, rank.number)
-    if rank.of > 1:
-        job.note("ranks", session.stem.name)
-    if job.combines:
-        return [Combiner(config, job, session)]
-    parts = [
-        *_choosers(job, config, session),
-        Recorder(config, job, session, config.stash[_STOPWATCH], folder),
-        FixtureTimer(),
-        Workers(session),
-    ]
-    if job.command.get("coverage"):
-        parts.append(CoverageSaver(config, job, session))
-    elif len(job.shards) > 1:
-        parts.append(ThresholdWarning(config))
-    return parts
+def _core_plugins(session: Session) -> list[object]:
+    if session.job.combines:
+        return []
+    if session.is_worker:
+        return [Selector(session)]
+    return [Selector(session), Recorder(session, session.config.stash[_STOPWATCH]), Workers(session)]
 
 
-def _choosers(job: Job, config: Any, session: Session) -> list[object]:
-    """The parts that choose which tests this process runs."""
-    if not job.claims_tests:
-        return [Selector(config, job, session.file(".collection"), None)]
-    from .share.taker import Taker
+class Workers:
+    """Gives the runtime to xdist's workers, whose environment no longer has it."""
 
-    taker = Taker(config, job, session)
-    return [Selector(config, job, session.file(".collection"), taker), taker]
+    def __init__(self, session: Session) -> None:
+        self._session = session
 
-
-def _selection(job: Job, config: Any, folder: str) -> list[Any]:
-    """What tells this session from the command's others, in words that are the same on every agent."""
-    paths = []
-    for argument in config.args:
-        file, _, inside = str(argument).partition("::")
-        if Path(file).is_absolute():
-            file = _relative(job, Path(file), job.root) or Path(file).name
-        paths.append([file, inside])
-    wrappers = [os.environ.get(name) for name in ("TOX_ENV_NAME", "NOX_CURRENT_SESSION")]
-    return [folder, sorted(paths), config.option.keyword, config.option.markexpr, reruns.is_rerun(config), wrappers]
-
-
-def _relative(job: Job, path: Path, start: Path) -> str:
-    """Empty for a path outside the job's folder, whose name may be random."""
-    path = path.resolve()
-    return os.path.relpath(path, start) if path.is_relative_to(job.root) else ""
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """xdist calls this for a worker that replaces a crashed one too."""
+        node.gateway.remote_exec(_SWITCH_ON.format(folder=str(IMPORT_FOLDER), plugin=PLUGIN)).waitclose()
+        node.workerinput[_WORKER_INPUT] = [self._session.number, self._session.key]
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -164,7 +126,7 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_sessionstart() -> Generator[None, Any, None]:
     yield
-    coverage_data.omit_runtime()  # By now pytest-cov measures, in an xdist worker too.
+    hide_from_coverage()  # By now pytest-cov measures, in an xdist worker too.
 
 
-coverage_data.omit_runtime()
+hide_from_coverage()

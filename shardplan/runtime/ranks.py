@@ -1,63 +1,65 @@
-"""The ranks that mpirun or torchrun starts. Each is a session, and finish.sh runs this module to join them."""
+"""The ranks that mpirun or torchrun starts. Each is a session, and finish.sh calls this to join them."""
 
 from __future__ import annotations
 
-import json
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import manifest
-from .job import Job, write
+from .job import Job, JobError, read_json, write
+from .manifest import save_manifest
+from .session import Feature, Session
 
 # The variables with each launcher's rank, its number of ranks, and the number of them on this machine.
-# A launcher that another may have started comes first.
+# A launcher that another may have started comes later, and wins.
 _LAUNCHERS = (
-    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("RANK", "WORLD_SIZE", "LOCAL_SIZE"),
-    ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),
+    ("RANK", "WORLD_SIZE", "LOCAL_SIZE"),
+    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
 )
 _WORST_LAST = ("skipped", "xfailed", "passed", "not run", "crashed", "failed")
 
 
-class Rank(NamedTuple):
-    number: int = 0
-    of: int = 1
-    all_are_here: bool = True
+class Ranks(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        # What the job was given does not count, since its agent may itself run under a launcher.
+        given = self.job.facts["rank_variables"].splitlines()
+        for names in _LAUNCHERS:
+            number, size, here = (os.environ.get(name, "") for name in names)
+            is_new = any(f"{name}={os.environ[name]}" not in given for name in names if name in os.environ)
+            if not (is_new and number.isdecimal() and size.isdecimal() and int(size) > 1):
+                continue
+            if here not in ("", size) and len(self.job.shards) > 1:
+                why = "some ranks run on other machines, which would not be split"
+                raise JobError(f"{why}. List the command under `never_split`.")
+            session.rank = int(number)
+            session.rank_count = int(size)
+
+    def start(self) -> None:
+        if self.session.rank_count > 1:
+            self.job.note("ranks", self.session.file("").name)
+
+    def add_to_manifest(self, manifest: dict[str, Any]) -> None:
+        if self.session.rank:
+            manifest["rank"] = self.session.rank
 
 
-def of_this_process(job: Job) -> Rank:
-    """What the job was given does not count, since its agent may itself run under a launcher."""
-    given = job.facts["rank_variables"].splitlines()
-    ranks = []
-    for names in _LAUNCHERS:
-        number, size, here = (os.environ.get(name, "") for name in names)
-        is_new = any(f"{name}={os.environ[name]}" not in given for name in names if name in os.environ)
-        if is_new and number.isdecimal() and size.isdecimal() and int(size) > 1:
-            ranks.append(Rank(int(number), int(size), all_are_here=here in ("", size)))
-    if not ranks:
-        return Rank()
-    return ranks[0]._replace(all_are_here=all(rank.all_are_here for rank in ranks))
-
-
-def join_manifests(job: Job) -> None:
+def join_ranks(job: Job, _: Path) -> None:
     """Leaves one session for each launch, so that its tests and their times count once."""
     launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for path in job.sessions.glob("[0-9]*.json"):
-        if not path.with_suffix(".finished").exists():
-            manifest.complete(path)
-        found = json.loads(path.read_text())
+        found = read_json(path)
         launches[found["session_key"]].append(found)
     for ranks in launches.values():
         ranks.sort(key=lambda found: found.get("rank", 0))
-        joined = _joined(ranks)
+        joined = _joined_manifest(ranks)
         stem, *others = (job.sessions / f"{found['session']:04}" for found in ranks)
-        manifest.save(job, stem, joined)
-        write(stem.with_suffix(".journal"), "")
+        save_manifest(job, stem, joined)
         if joined["exit_status"] is None:
             stem.with_suffix(".finished").unlink(missing_ok=True)
         else:
@@ -66,7 +68,7 @@ def join_manifests(job: Job) -> None:
             other.with_suffix(".claim").unlink()
 
 
-def _joined(ranks: list[dict[str, Any]]) -> dict[str, Any]:
+def _joined_manifest(ranks: list[dict[str, Any]]) -> dict[str, Any]:
     """Each test has its worst outcome on any rank. The times are those of the slowest rank."""
     statuses = [found.get("exit_status") for found in ranks]
     status = next(filter(None, statuses), None if None in statuses else 0)
@@ -84,7 +86,3 @@ def _joined(ranks: list[dict[str, Any]]) -> dict[str, Any]:
         results += [result for found in ranks if (result := found["tests"].get(name, own))[0] == "failed"]
         tests[name] = max(results, key=lambda result: _WORST_LAST.index(result[0]))
     return joined | {"tests": tests}
-
-
-if __name__ == "__main__":
-    join_manifests(Job(Path.cwd()))

@@ -1,28 +1,53 @@
-"""Records what a session did. Under xdist, this runs in the controller."""
+"""Records what a session did, as its manifest. Under xdist, this runs in the controller."""
 
 from __future__ import annotations
 
-import json
+import os
 import sys
 from collections.abc import Generator
 from contextlib import suppress
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import pytest
 
-from . import collection, manifest, ranks, reruns
-from .clock import Stopwatch
-from .fixtures import FixtureLedger
-from .job import Job, Session, digest_of, shares_work, write
-from .ownership import digested
-from .plans import RUNTIME_FORMAT
+from .collection import manifest_fields
+from .job import Clock, digest_of, fields_of_job, read_json, write
+from .manifest import Journal, save_manifest
+from .plans import RUNTIME_FORMAT, shares_work
+from .session import Session
 
-if TYPE_CHECKING:
-    from .share.holdings import Holdings
+# A process that is older than this when it loads pytest did other work first, which is no part of start-up.
+_MAX_START_S = 60
+# A part that grows is saved as it does, in case the job is killed. That takes this fraction of the session's time.
+_SAVING_FRACTION = 0.01
 
-# A shared session saves its manifest as it grows, in case the job is killed. That takes this share of its time.
-_SAVING_SHARE = 0.01
+
+class Stopwatch:
+    """Runs from the start of the process for its first session, and from now for a later one."""
+
+    _is_first = True
+
+    def __init__(self) -> None:
+        self._start = Clock.now()
+        self.began = round(Clock.epoch + self._start, 3)
+        if Stopwatch._is_first:
+            Stopwatch._is_first = False
+            self._start -= _process_age()
+
+    def seconds(self) -> float:
+        return round(Clock.now() - self._start, 3)
+
+
+def _process_age() -> float:
+    """The time that the interpreter's start and pytest's imports took, where Linux tells."""
+    try:
+        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+        age = float(Path("/proc/uptime").read_text().split()[0]) - ticks / os.sysconf("SC_CLK_TCK")
+    except (OSError, ValueError, IndexError):
+        return 0.0
+    return age if 0 <= age <= _MAX_START_S else 0.0
 
 
 class Result:
@@ -53,177 +78,140 @@ class Result:
 
 
 class Recorder:
-    def __init__(self, config: Any, job: Job, session: Session, stopwatch: Stopwatch, folder: str) -> None:
-        self.config = config
-        self.job = job
-        self.session = session
-        self.stopwatch = stopwatch
-        self.names: dict[str, str] = {}  # The manifest's id of each of this shard's tests, by pytest's.
-        self.results: dict[str, Result] = {}
-        self.failures: set[str] = set()
-        self.fixtures = FixtureLedger()
-        self.found: dict[str, Any] = {}  # What was collected.
-        self.holdings: Holdings | None = None
-        self.next_save_s = 0.0
-        self.earlier_failures = reruns.failed_sessions(job)
-        self.manifest = self._heading(folder)
-        if rank := ranks.of_this_process(job).number:
-            self.manifest["rank"] = rank
-        # Tests may patch open() and json, so what the journal needs is at hand before any runs.
-        self.encode = json.JSONEncoder().encode
+    def __init__(self, session: Session, stopwatch: Stopwatch) -> None:
+        self._session = session
+        self._job = session.job
+        self._stopwatch = stopwatch
+        self._results: dict[str, Result] = {}  # By pytest's id.
+        self._workers: set[str] = set()
+        self._next_save_s = 0.0
+        self._manifest = _manifest_heading(session, stopwatch.began)
         write(session.file(".journal"), "")
         write(session.file(".python"), sys.executable)
-        self.journal = session.file(".journal").open("ab", buffering=0)
-        config.add_cleanup(self.journal.close)
+        self._journal = Journal(session.file(".journal"), session.config)
         self._save()
 
-    def _heading(self, folder: str) -> dict[str, Any]:
-        job = self.job
-        commands = [manifest.command_entry(entry, job.plan["count"]) for entry in job.plan["commands"]]
-        options = self.config.option
-        return {
-            "shardplan_manifest": RUNTIME_FORMAT,
-            "run": digest_of([job.attempt, self.session.number]) + digest_of(self.stopwatch.began),
-            "attempt": job.attempt,
-            "step": job.facts["step"] or job.step,
-            "build": job.facts["build"],
-            "commit": job.facts["commit"],
-            "job": job.facts["job"],
-            "retry": job.retry,
-            "queue": job.facts["queue"],
-            "shard": job.shard,
-            "count": job.plan["count"],
-            "plan": job.plan_digest,
-            "shared": shares_work(job.plan),
-            "command": job.command["id"],
-            "commands": commands,
-            "session": self.session.number,
-            "session_key": self.session.key,
-            "quiet": getattr(options, "verbose", 0) < 0,
-            "shows_output": _shows_output(options),
-            "folder": folder,
-            "rerun": reruns.is_rerun(self.config),
-            "after_failure": bool(self.earlier_failures),
-            "began": self.stopwatch.began,
-            "versions": _versions(),
-            "collect": job.command.get("collect", "all"),
-            "collected": False,
-        }
-
     def pytest_collection_finish(self) -> None:
-        self._read_collection()
+        path = self._session.file(".collection")
+        if not self._session.found and path.exists():
+            self._session.found = read_json(path)
+            self._save()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
-        if not self.session.file(".collection").exists():
-            self.job.note("fault", "an xdist worker ran without the runtime, so its tests were not split.")
-        self._read_collection()
-
-    def _read_collection(self) -> None:
-        path = self.session.file(".collection")
-        if self.manifest["collected"] or not path.exists():
-            return
-        self.found = collection.load(path)
-        self.names = self.found["names"]
-        if self.job.claims_tests:
-            from .share import holdings
-
-            self.holdings = holdings.Holdings(self.session.stem, self.found)
-        reruns.note_doubt(self.job, self.session, self.earlier_failures)
-        self._save()
-
-    def pytest_collectreport(self, report: Any) -> None:
-        if report.failed:
-            self.failures.add(report.nodeid)
+        if not self._session.file(".collection").exists():
+            self._job.fail("an xdist worker ran without the runtime, so its tests were not split.")
+        self.pytest_collection_finish()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self.manifest.setdefault("startup_s", self.stopwatch.seconds())
-        self.results.setdefault(nodeid, Result()).is_running = True
+        self._manifest.setdefault("startup_s", self._stopwatch.seconds())
+        self._results.setdefault(nodeid, Result()).is_running = True
         self._add_to_journal(nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        result = self.results.setdefault(report.nodeid, Result())
-        result.add(report, self.stopwatch.seconds())
-        self.fixtures.add(report, self._name_of(report.nodeid))
-        if report.failed:
-            self.failures.add(report.nodeid)
+        self._workers.add(getattr(report, "worker_id", ""))
+        result = self._results.setdefault(report.nodeid, Result())
+        result.add(report, self._stopwatch.seconds())
         if not result.is_running:
             self._add_to_journal(report.nodeid)
 
     def pytest_runtest_logfinish(self) -> None:
-        began_s = self.stopwatch.seconds()
-        if not self.holdings or began_s < self.next_save_s:
+        began_s = self._stopwatch.seconds()
+        if not self._job.claims_tests or began_s < self._next_save_s:
             return
         with suppress(Exception):  # A fixture that outlives the test may have patched what saving needs.
             self._save()
-        self.next_save_s = began_s + (self.stopwatch.seconds() - began_s) / _SAVING_SHARE
-
-    def _name_of(self, nodeid: str) -> str:
-        """A plugin may add a test after collection."""
-        return self.names.get(nodeid) or digested(nodeid)
+        self._next_save_s = began_s + (self._stopwatch.seconds() - began_s) / _SAVING_FRACTION
 
     def _add_to_journal(self, nodeid: str) -> None:
-        line = self.encode([self._name_of(nodeid), self.results[nodeid].entry()])
         with suppress(OSError):  # A test may have closed every file.
-            self.journal.write(line.encode() + b"\n")
+            self._journal.add(self._session.name_of(nodeid), self._results[nodeid].entry())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
         yield
         # pytest exits 5 if this is 0. An emptied shard passes, unless the command selects nothing at all.
-        if self.found.get("others_have_tests") and not session.testscollected:
+        if self._session.found.get("selects_some") and not session.testscollected:
             session.testscollected = 1
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> Generator[None, Any, None]:
         # Some conftests end the process in this hook, and others change the status in it.
         with suppress(OSError):  # A fake file system may still be in place.
-            self._finish(session)
+            self._finish(int(session.exitstatus))
         yield
-        self._finish(session)
+        self._finish(int(session.exitstatus))
 
-    def _finish(self, session: Any) -> None:
-        self.manifest.update(exit_status=int(session.exitstatus), seconds=self.stopwatch.seconds())
+    def _finish(self, status: int) -> None:
+        self._manifest.update(exit_status=status, seconds=self._stopwatch.seconds())
         self._save()
-        reruns.remember(self.job, self.session, self.config, self.failures)
-        if session.exitstatus:
-            self.job.note("failed")
-        elif (self.holdings or len(self.job.shards) > 1) and self._was_ended_early():
+        for feature in self._session.features:
+            feature.finish()
+        if status:
+            self._job.note("failed")
+        elif self._job.runs_a_part and self._was_ended_early():
             cause = "Other shards cannot know where one job would have stopped. List the command under `never_split`."
-            self.job.note("fault", f"the session was ended early, with status 0. {cause}")
-        write(self.session.file(".finished"), "")
+            self._job.fail(f"the session was ended early, with status 0. {cause}")
+        write(self._session.file(".finished"), "")
 
     def _was_ended_early(self) -> bool:
-        outcomes = {outcome for outcome, _ in self.manifest["tests"].values()}
-        return bool(self.results) and not outcomes.isdisjoint(("crashed", "not run"))
+        outcomes = {outcome for outcome, _ in self._manifest["tests"].values()}
+        return bool(self._results) and not outcomes.isdisjoint(("crashed", "not run"))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        found = self.manifest
-        left = _counted(max(found.get("collection_size", 0) - len(found["tests"]), 0), "test")
-        if found.get("left_file_count"):
-            left = f"{_counted(found['left_file_count'], 'file')} and {left}"
-        say = terminalreporter.write_line
-        say(f"shardplan: shard {self.job.shard} of {self.job.plan['count']} left {left} to others")
-        if found.get("store_fault"):
-            units = _counted(len(found["unclaimed"]), "unit")
-            say(f"shardplan: warning: {found['store_fault']}. {units} ran with no claim, perhaps on two shards.")
+        manifest = self._manifest
+        left = counted(max(manifest.get("collection_size", 0) - len(manifest["tests"]), 0), "test")
+        if manifest.get("left_file_count"):
+            left = f"{counted(manifest['left_file_count'], 'file')} and {left}"
+        shard = f"shard {manifest['shard']} of {manifest['count']}"
+        terminalreporter.write_line(f"shardplan: {shard} left {left} to others")
 
     def _save(self) -> None:
-        tests = {name: ["not run", 0] for name in self.names.values()}
-        for nodeid, result in self.results.items():
-            tests[self._name_of(nodeid)] = result.entry()
-        self.manifest["tests"] = tests
-        if self.holdings and (unclaimed := self.holdings.fill_in(self.manifest)):
-            cause = "A plugin that runs tests in a loop of its own cannot share work. Set `share: false`."
-            self.job.note("fault", f"{unclaimed[0]} ran with no claim, so other shards may have run it too. {cause}")
-        if self.found:
-            self.manifest.update(collection.manifest_fields(self.found, self.manifest["tests"]))
-        self.manifest["fixtures"] = self.fixtures.entries(self.manifest["tests"])
-        self.manifest["workers"] = len(self.fixtures.workers)
-        manifest.save(self.job, self.session.stem, self.manifest)
+        session = self._session
+        manifest = self._manifest
+        tests = {name: ["not run", 0] for name in session.found.get("names", {}).values()}
+        for nodeid, result in self._results.items():
+            tests[session.name_of(nodeid)] = result.entry()
+        manifest.update(tests=tests, workers=len(self._workers))
+        for feature in session.features:
+            feature.add_to_manifest(manifest)
+        if session.found:
+            manifest.update(manifest_fields(session.found, manifest["tests"]))
+        save_manifest(self._job, session.file(""), manifest)
 
 
-def _counted(number: int, noun: str) -> str:
+def _manifest_heading(session: Session, began: float) -> dict[str, Any]:
+    job = session.job
+    options = session.config.option
+    return {
+        "shardplan_manifest": RUNTIME_FORMAT,
+        "run": digest_of([job.attempt, session.number]) + digest_of(began),
+        "attempt": job.attempt,
+        **fields_of_job(job.facts, job.plan),
+        "shared": shares_work(job.plan),
+        "command": job.command["id"],
+        "commands": [_command_entry(entry, job.plan["count"]) for entry in job.plan["commands"]],
+        "session": session.number,
+        "session_key": session.key,
+        "quiet": getattr(options, "verbose", 0) < 0,
+        "shows_output": _shows_output(options),
+        "folder": session.folder(),
+        "rerun": session.is_rerun(),
+        "after_failure": False,
+        "began": began,
+        "versions": _versions(),
+        "collect": job.command.get("collect", "all"),
+        "collected": False,
+    }
+
+
+def _command_entry(planned: dict[str, Any], count: int) -> dict[str, Any]:
+    """What an audit needs of one of the plan's commands. A list of all the shards would grow with their count."""
+    entry = {key: planned[key] for key in ("id", "command", "nth", "shards", "takers", "plugin") if key in planned}
+    return {key: "all" if value == list(range(count)) else value for key, value in entry.items()}
+
+
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 

@@ -5,30 +5,32 @@ from __future__ import annotations
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
-from .job import Job
+from .session import Feature, Session
 
 # Those of --junitxml, pytest-html, pytest-reportlog, pytest-json-report and --log-file.
-_OPTIONS = ("xmlpath", "htmlpath", "report_log", "json_report_file", "log_file")
+_REPORT_OPTIONS = ("xmlpath", "htmlpath", "report_log", "json_report_file", "log_file")
 
 
-def rename(job: Job, config: Any) -> None:
-    for option in _OPTIONS:
-        given = getattr(config.option, option, None)
-        if option == "log_file" and not given and hasattr(config.option, option):
-            given = config.getini(option)
-        if given and _is_uploaded(job, config, str(given)):
-            path = Path(given)
-            setattr(config.option, option, str(path.with_name(f"{path.stem}-shard{job.shard}{path.suffix}")))
+class ReportNames(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        options = self.config.option
+        for option in _REPORT_OPTIONS:
+            given = getattr(options, option, None)
+            if option == "log_file" and not given and hasattr(options, option):
+                given = self.config.getini(option)
+            if given and self._is_uploaded(str(given)):
+                path = Path(given)
+                setattr(options, option, str(path.with_name(f"{path.stem}-shard{self.job.shard}{path.suffix}")))
 
-
-def _is_uploaded(job: Job, config: Any, given: str) -> bool:
-    path = (config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser()).resolve()
-    for report in job.command.get("reports", []):
-        if path == (job.root / report).resolve():
-            return True
-        # A container may have the checkout at any path.
-        if job.root not in path.parents and fnmatchcase(str(path), f"*/{Path(report)}"):
-            return True
-    return False
+    def _is_uploaded(self, given: str) -> bool:
+        root = self.job.root
+        path = (self.config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser()).resolve()
+        for report in self.job.command["reports"]:
+            if path == (root / report).resolve():
+                return True
+            # A container may have the checkout at any path.
+            if root not in path.parents and fnmatchcase(str(path), f"*/{Path(report)}"):
+                return True
+        return False

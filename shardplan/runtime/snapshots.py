@@ -11,36 +11,42 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-
-def spare_those_of_other_shards(config: Any) -> None:
-    module = sys.modules.get("syrupy.report")
-    if module is None:
-        return
-    report_class = module.SnapshotReport
-    find_unused = report_class._diff_snapshot_collections
-
-    def find_own_unused(report: Any, *collections: Any) -> Any:
-        unused = find_unused(report, *collections)
-        tests = _Tests(report, module.PyTestLocation)
-        own = type(unused)()
-        for collection in unused:
-            ran, left = tests.of(Path(collection.location))
-            if not left:
-                own.add(collection)
-            elif ran:
-                part = type(collection)(location=collection.location)
-                for snapshot in collection:
-                    if not any(_is_named_after(snapshot.name, test) for test in left):
-                        part.add(snapshot)
-                if part.has_snapshots:
-                    own.add(part)
-        return own
-
-    report_class._diff_snapshot_collections = find_own_unused
-    config.add_cleanup(lambda: setattr(report_class, "_diff_snapshot_collections", find_unused))
+from .session import Feature
 
 
-class _Tests:
+class Snapshots(Feature):
+    def start(self) -> None:
+        module = sys.modules.get("syrupy.report")
+        if module is None:
+            return
+        report_class = module.SnapshotReport
+        find_unused = report_class._diff_snapshot_collections
+
+        def find_own_unused(report: Any, *collections: Any) -> Any:
+            unused = find_unused(report, *collections)
+            return _own_snapshots(unused, _SnapshotTests(report, module.PyTestLocation))
+
+        report_class._diff_snapshot_collections = find_own_unused
+        self.config.add_cleanup(lambda: setattr(report_class, "_diff_snapshot_collections", find_unused))
+
+
+def _own_snapshots(unused: Any, tests: _SnapshotTests) -> Any:
+    own = type(unused)()
+    for collection in unused:
+        ran, left = tests.of(Path(collection.location))
+        if not left:
+            own.add(collection)
+        elif ran:
+            part = type(collection)(location=collection.location)
+            for snapshot in collection:
+                if not any(_is_named_after(snapshot.name, test) for test in left):
+                    part.add(snapshot)
+            if part.has_snapshots:
+                own.add(part)
+    return own
+
+
+class _SnapshotTests:
     """Under xdist, the controller's report has the tests of all its workers."""
 
     def __init__(self, report: Any, locate: Any) -> None:

@@ -1,114 +1,88 @@
-"""Finds each test's owner, and keeps together the tests that cannot be parted."""
+"""Gives one unit to tests that cannot be parted, and finds those that their marks tie together."""
 
 from __future__ import annotations
 
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import case_ids
-from .ownership import OwnedUnit, Owners, digested_case, function_of
+from .collection import Test, fewest_names, sizes_of_scopes
+from .ownership import function_in, function_of
+from .selection import Part
+from .session import Feature
 
 _ORDER_MARKS = ("order", "run")
 _WIDE_SCOPES = ("session", "package")
 
-
-class Test:
-    def __init__(self, item: Any, nodeid: str) -> None:
-        self.item = item
-        self.nodeid = nodeid
-        self.path: Path = item.path
-        inside = nodeid.partition("::")[2]
-        self.own_name = function_of(digested_case(inside))  # As a mark would name it.
-        self.function = case_ids.written_part(item, self.own_name)
-        self.inside = digested_case(inside, self.function)
-
-    @cached_property
-    def marks(self) -> list[Any]:
-        return list(self.item.iter_markers())
-
-    def marked(self, *names: str) -> list[Any]:
-        return [mark for mark in self.marks if mark.name in names]
+_Marks = list[tuple[Test, Any]]  # Marks of one kind, each with its test.
 
 
-def units_of(tests: list[Test], owners: Owners) -> list[OwnedUnit]:
-    """The unit that each test goes with. Those that cannot be parted have the same one."""
-    unit = {test: owners.unit_of(test.path.as_posix(), test.inside) for test in tests}
-    cut = [test for test in tests if owners.first_case_of(test.path.as_posix(), test.function)]
-    for group in _merged([*_whole_functions(cut), *_other_ties(tests)]):
-        # Cases' ids and their order may differ between shards, so the choice rests on neither.
-        first = min(group, key=lambda test: (test.path.parts, test.function))
-        path = first.path.as_posix()
-        leader = owners.first_case_of(path, first.function) or first.function
-        unit.update(dict.fromkeys(group, owners.unit_of(path, leader)))
-    return list(unit.values())
+class Ties(Feature):
+    def before_pick(self, part: Part) -> None:
+        owners = part.owners
+        parted = [test for test in part.collected if owners.first_case_of(test.path.as_posix(), test.function)]
+        for group in self._groups(part.collected, parted):
+            # Cases' ids and their order may differ between shards, so the choice rests on neither.
+            first = min(group, key=lambda test: (test.path.parts, test.function))
+            path = first.path.as_posix()
+            leader = owners.first_case_of(path, first.function) or first.function
+            part.units.update(dict.fromkeys(group, owners.unit_of(path, leader)))
 
+    def after_pick(self, part: Part, found: dict[str, Any]) -> None:
+        """The manifest lists all that no plan could part, for the next plan to know."""
+        sizes = sizes_of_scopes(found["functions"])
+        for group in self._groups(part.mine, part.mine):
+            if len(group) > 1:
+                found["ties"].append(fewest_names((function_in(part.names[test]) for test in group), sizes))
 
-def tied_groups(tests: list[Test]) -> list[list[Test]]:
-    """All that no plan could part, for the next plan to know."""
-    return [group for group in _merged([*_whole_functions(tests), *_other_ties(tests)]) if len(group) > 1]
+    def _groups(self, tests: list[Test], parted: list[Test]) -> list[list[Test]]:
+        """Every feature's ties, with those joined that have a test in common."""
+        group_of: dict[Test, list[Test]] = {}
+        for feature in self.session.features:
+            for tie in filter(None, feature.ties(tests, parted)):
+                groups = {id(group): group for group in (group_of.setdefault(test, [test]) for test in tie)}
+                largest, *rest = sorted(groups.values(), key=len, reverse=True)
+                for group in rest:
+                    largest.extend(group)
+                    group_of.update(dict.fromkeys(group, largest))
+        return list({id(group): group for group in group_of.values()}.values())
 
-
-def _other_ties(tests: list[Test]) -> list[list[Test]]:
-    return [*_whole_files(tests), *_groups(tests), *_orders(tests), *_dependencies(tests)]
+    def ties(self, tests: list[Test], parted: list[Test]) -> Iterator[list[Test]]:
+        marks: dict[str, _Marks] = defaultdict(list)
+        for test in tests:
+            for mark in test.item.iter_markers():
+                marks["order" if mark.name in _ORDER_MARKS else mark.name].append((test, mark))
+        yield from _xdist_groups(marks["xdist_group"])
+        yield from _orders(marks["order"], tests)
+        yield from _dependencies(marks["dependency"], tests)
 
 
 def has_order_marks(test: Test) -> bool:
-    return bool(test.marked(*_ORDER_MARKS))
+    return any(mark.name in _ORDER_MARKS for mark in test.item.iter_markers())
 
 
-def ties_across_files(test: Test) -> bool:
-    if test.marked("xdist_group", *_ORDER_MARKS) or _calls_depends(test):
-        return True
-    return any(mark.kwargs.get("scope") in _WIDE_SCOPES for mark in test.marked("dependency"))
+def may_tie_files(test: Test) -> bool:
+    for mark in test.item.iter_markers():
+        is_a_wide_dependency = mark.name == "dependency" and mark.kwargs.get("scope") in _WIDE_SCOPES
+        if is_a_wide_dependency or mark.name in ("xdist_group", *_ORDER_MARKS):
+            return True
+    return _calls_depends(test)
 
 
-def _merged(ties: Iterable[list[Test]]) -> list[list[Test]]:
-    """Joins the ties that share a test."""
-    group_of: dict[Test, list[Test]] = {}
-    for tie in filter(None, ties):
-        groups = {id(group): group for group in (group_of.setdefault(test, [test]) for test in tie)}
-        largest, *rest = sorted(groups.values(), key=len, reverse=True)
-        for group in rest:
-            largest.extend(group)
-            group_of.update(dict.fromkeys(group, largest))
-    return list({id(group): group for group in group_of.values()}.values())
-
-
-def _whole_files(tests: list[Test]) -> Iterable[list[Test]]:
-    """The parts of a file that is no Python module, such as a notebook's cells, may share state."""
-    files = defaultdict(list)
-    for test in tests:
-        if test.path.suffix != ".py" or not test.item.getparent(pytest.Module):
-            files[test.path].append(test)
-    return files.values()
-
-
-def _whole_functions(tests: list[Test]) -> list[list[Test]]:
-    functions = defaultdict(list)
-    for test in tests:
-        if test.inside != test.function:
-            functions[test.path, test.function].append(test)
-    return [cases for cases in functions.values() if case_ids.may_differ([case.item for case in cases])]
-
-
-def _groups(tests: list[Test]) -> Iterable[list[Test]]:
+def _xdist_groups(marks: _Marks) -> Iterable[list[Test]]:
     groups = defaultdict(list)
-    for test in tests:
-        for mark in test.marked("xdist_group"):
-            name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
-            groups[str(name)].append(test)
+    for test, mark in marks:
+        name = mark.args[0] if mark.args else mark.kwargs.get("name", "default")
+        groups[str(name)].append(test)
     return groups.values()
 
 
-def _orders(tests: list[Test]) -> Iterator[list[Test]]:
-    marked = [test for test in tests if test.marked(*_ORDER_MARKS)]
-    if not marked:
+def _orders(marks: _Marks, tests: list[Test]) -> Iterator[list[Test]]:
+    if not marks:
         return
     by_word = defaultdict(list)
     for test in tests:
@@ -116,12 +90,11 @@ def _orders(tests: list[Test]) -> Iterator[list[Test]]:
             by_word[word].append(test)
     with_ordinal = []
     with_label = defaultdict(list)
-    for test in marked:
-        for mark in test.marked(*_ORDER_MARKS):
-            if mark.args or "index" in mark.kwargs or "order" in mark.kwargs:
-                with_ordinal.append(test)
-            for label in _names(mark.kwargs.get("before")) + _names(mark.kwargs.get("after")):
-                with_label[label, test.path].append(test)
+    for test, mark in marks:
+        if mark.args or "index" in mark.kwargs or "order" in mark.kwargs:
+            with_ordinal.append(test)
+        for label in _labels(mark, "before") + _labels(mark, "after"):
+            with_label[label, test.path].append(test)
     for (label, path), tied in with_label.items():
         yield tied + _order_targets(label, path, by_word)
     yield with_ordinal
@@ -137,31 +110,27 @@ def _order_targets(label: str, own_path: Path, by_word: dict[str, list[Test]]) -
     return [target for target in targets if target.path == own_path] or targets
 
 
-def _dependencies(tests: list[Test]) -> Iterator[list[Test]]:
+def _dependencies(marks: _Marks, tests: list[Test]) -> Iterator[list[Test]]:
     """Follows pytest-dependency. Its `automark_dependency` lets a test with no mark be a target."""
-    marked = [test for test in tests if test.marked("dependency")]
-    callers = [test for test in tests if _calls_depends(test)]
-    if not marked and not callers:
+    callers_files = {test.path for test in tests if _calls_depends(test)}
+    if not marks and not callers_files:
         return
     by_name = defaultdict(list)
     for test in tests:
         file = test.nodeid.partition("::")[0]
-        names = {f"{file}::{test.own_name}", test.own_name, test.own_name.rpartition("::")[2]}
-        names.update(function_of(str(mark.kwargs.get("name"))) for mark in test.marked("dependency"))
-        for name in names:
+        for name in {f"{file}::{test.own_name}", test.own_name, test.own_name.rpartition("::")[2]}:
             by_name[name].append(test)
     # Each name is looked up once, since both ends may have thousands of cases.
     dependents = defaultdict(list)
-    for test in marked:
-        for mark in test.marked("dependency"):
-            only_in = None if mark.kwargs.get("scope") in _WIDE_SCOPES else test.path
-            for name in _names(mark.kwargs.get("depends")):
-                dependents[function_of(name), only_in].append(test)
+    for test, mark in marks:
+        by_name[function_of(str(mark.kwargs.get("name")))].append(test)
+        only_in = None if mark.kwargs.get("scope") in _WIDE_SCOPES else test.path
+        for name in _labels(mark, "depends"):
+            dependents[function_of(name), only_in].append(test)
     for (name, only_in), tied in dependents.items():
         yield tied + [target for target in by_name.get(name, []) if only_in in (None, target.path)]
-    if callers:
-        files = {test.path for test in callers}
-        yield marked + [test for test in tests if test.path in files]
+    if callers_files:
+        yield [test for test, _ in marks] + [test for test in tests if test.path in callers_files]
 
 
 def _calls_depends(test: Test) -> bool:
@@ -174,7 +143,8 @@ def _calls_depends(test: Test) -> bool:
     return any("depends" in function.__code__.co_names for function in functions if hasattr(function, "__code__"))
 
 
-def _names(value: Any) -> list[str]:
+def _labels(mark: Any, keyword: str) -> list[str]:
+    value = mark.kwargs.get(keyword)
     if isinstance(value, str):
         return [value]
     return [str(name) for name in value or ()]

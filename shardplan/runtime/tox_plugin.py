@@ -8,21 +8,21 @@ from typing import Any
 
 import pluggy
 
-from .environment import IMPORT_FOLDER, hide, switched_on
+from .environment import IMPORT_FOLDER, hide_from_tests, switched_on
 
-_hook = pluggy.HookimplMarker("tox")
+_tox_hook = pluggy.HookimplMarker("tox")
 
 if any((IMPORT_FOLDER.parent / "route").glob("PY*")):
-    hide()  # tox's own configuration reads the variables.
+    hide_from_tests()  # tox's own configuration reads the variables.
     sys.path.append(str(IMPORT_FOLDER))
 
 
-@_hook(optionalhook=True)
+@_tox_hook(optionalhook=True)
 def tox_before_run_commands(tox_env: Any) -> None:
     tox_env.conf["set_env"].update(switched_on(tox_env.environment_variables))
 
 
-@_hook(optionalhook=True)
+@_tox_hook(optionalhook=True)
 def tox_runtest_pre(venv: Any) -> None:
     config = venv.envconfig
     variables = {name: os.environ[name] for name in config.passenv if name in os.environ}

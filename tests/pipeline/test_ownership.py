@@ -28,10 +28,10 @@ def test_every_id_has_an_owner_that_imports_its_file_from_any_checkout(units, na
 
 def test_cases_that_the_plan_does_not_know_stay_with_their_function():
     """A case's id may be random. If shards went by it, each would find another owner, and the case could be lost."""
-    parts = {"test_a": 0, "test_b[1]": 1, "test_b[2]": 2}
+    plan = Owners([0, 1, 2], {"a.py::test_a": 0, "a.py::test_b[1]": 1, "a.py::test_b[2]": 2})
     owners_of_functions = set()
     for function in ("test_b", *(f"test_new_{number}" for number in range(20))):
-        owners = {Owners.within(parts, f"{function}[case-{number}]") for number in range(20)}
+        owners = {plan.of_test("a.py", f"{function}[case-{number}]") for number in range(20)}
         assert len(owners) == 1
         owners_of_functions |= owners
     assert owners_of_functions == {0, 1, 2}

@@ -39,6 +39,7 @@ def test_the_trap_keeps_a_failure_and_fails_a_command_with_no_session(step, shel
         ({}, {"id": "other"}, "does not hold the command"),
         ({}, {"shards": [0], "units": {}}, "the step has it on 0,1"),
         ({}, {"units": {"tests/test_a.py": 2}}, "a shard that does not run"),
+        ({}, {"units": {}, "takers": [0, 1]}, "a whole command several owners"),
     ],
 )
 def test_a_plan_must_agree_with_the_step(step, plan, entry, message):

@@ -60,6 +60,15 @@ def test_a_runtime_that_is_missing_or_edited(project):
     assert codes(project) == ["stale-runtime"]
 
 
+def test_writing_removes_the_runtime_files_of_another_release_and_no_others(project):
+    write_step(project)
+    shipped = set((project.root / RUNTIME).rglob("*.*"))
+    for name in ("older.sh", "shardplan_runtime/clock.py", "shardplan_runtime/share/gate.py", "ruff.toml"):
+        project.write(f"{RUNTIME}/{name}", "# A file.")
+    project.plan("--shards", 2, "--write")
+    assert set((project.root / RUNTIME).rglob("*.*")) == shipped | {project.root / RUNTIME / "ruff.toml"}
+
+
 def test_an_inline_runtime_of_another_release(project):
     write_step(project, "--inline")
     packed = project.step()["env"]["SHARDPLAN_BUNDLE"]

@@ -1,49 +1,37 @@
-"""Works out, for a manifest, which of a session's tests this shard came to hold."""
+"""Tells a manifest which of a session's tests this shard came to hold. finish.sh calls this for a session that died."""
 
 from __future__ import annotations
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..collection import manifest_fields
+from ..job import Job, read_json
+from ..manifest import read_journal, save_manifest
 from ..ownership import digested
 from .claims import UNCLAIMED, Decision
 
 
-class Holdings:
-    def __init__(self, stem: Path, found: dict[str, Any]) -> None:
-        """`found` is what the session collected."""
-        self._stem = stem
-        self._tests_of = {}
-        for work, claim in found["claims"].items():
-            self._tests_of[work] = [found["names"][nodeid] for nodeid in claim["tests"]]
-        self._units_of = {work: claim["units"] for work, claim in found["claims"].items()}
-        self._forced = {found["names"][nodeid] for nodeid in found["forced"]}
+def add_holdings(manifest: dict[str, Any], stem: Path, found: dict[str, Any]) -> list[str]:
+    """`tests` must hold those that began. Returns any that began with no claim, which is a fault."""
+    decisions = {work: Decision(*decision) for work, *decision in read_journal(stem.with_suffix(".decisions"))}
+    held = set(found["forced"])
+    manifest["held"] = {}
+    for work, decision in decisions.items():
+        if decision.runs and work in found["claims"]:
+            held.update(found["claims"][work]["tests"])
+            manifest["held"].update(found["claims"][work]["units"])
+    began = {name: result for name, result in manifest["tests"].items() if result[0] != "not run"}
+    manifest["tests"] = {name: ["not run", 0] for name in sorted(held - began.keys())} | began
+    manifest["unclaimed"] = [digested(work) for work in decisions if decisions[work].outcome == UNCLAIMED]
+    manifest["store_fault"] = next((decision.fault for decision in decisions.values() if decision.fault), "")
+    return sorted((began.keys() - held).intersection(found["names"].values()))
 
-    def fill_in(self, manifest: dict[str, Any]) -> list[str]:
-        """`tests` must hold those that began. Returns any that began with no claim, which is a fault."""
-        decisions = self._decisions()
-        began = {name: result for name, result in manifest["tests"].items() if result[0] != "not run"}
-        held = set(self._forced)
-        everything: set[str] = set()
-        for work, tests in self._tests_of.items():
-            everything.update(tests)
-            if work in decisions and decisions[work].runs:
-                held.update(tests)
-        manifest["tests"] = {name: ["not run", 0] for name in sorted(held - began.keys())} | began
-        manifest["held"] = {}
-        for work, decision in decisions.items():
-            if decision.runs:
-                manifest["held"].update({digested(unit): owner for unit, owner in self._units_of.get(work, {}).items()})
-        manifest["unclaimed"] = [digested(work) for work in decisions if decisions[work].outcome == UNCLAIMED]
-        manifest["store_fault"] = next((decision.fault for decision in decisions.values() if decision.fault), "")
-        return sorted((began.keys() & everything) - held)
 
-    def _decisions(self) -> dict[str, Decision]:
-        decisions = {}
-        for line in self._stem.with_suffix(".decisions").read_text().splitlines():
-            with suppress(ValueError, TypeError):  # The last line may be cut short.
-                work, *decision = json.loads(line)
-                decisions[work] = Decision(*decision)
-        return decisions
+def complete_holdings(job: Job, stem: Path) -> None:
+    manifest = read_json(stem.with_suffix(".json"))
+    if manifest["collected"]:
+        found = read_json(stem.with_suffix(".collection"))
+        add_holdings(manifest, stem, found)
+        manifest.update(manifest_fields(found, manifest["tests"]))
+        save_manifest(job, stem, manifest)

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# The EXIT trap of a command. It hands on what the sessions left, and exits with the command's status,
+# The EXIT trap of a command. It passes on what the sessions left, and exits with the command's status,
 # unless that would hide tests that were lost or doubled.
 set +e +x +f +C
 status=$1
@@ -24,24 +24,29 @@ copy_into() {
   mkdir -p "$2" && cp "$1" "$2/.draft$$" && mv -f "$2/.draft$$" "$2/${1##*/}"
 }
 
-# run_module SESSION MODULE: any Python will do where the session's own is in a container.
-run_module() {
+# call SESSION MODULE FUNCTION: any Python will do where the session's own is in a container.
+call() {
+  code="from pathlib import Path; from shardplan_runtime.job import Job; from shardplan_runtime.$2 import $3"
   for python in "$(cat "$1.python" 2>/dev/null)" python3; do
-    if PYTHONPATH=path "$python" -S -m "shardplan_runtime.$2" "$1" 2>/dev/null; then return; fi
+    if PYTHONPATH=path "$python" -S -c "$code; $3(Job(Path.cwd()), Path('$1'))" 2>/dev/null; then return; fi
   done
 }
 
-if [ -f sessions/ranks ]; then run_module "sessions/$(cat sessions/ranks)" ranks; fi
+# A session that died left its journals.
+for journal in sessions/*.journal; do
+  session=${journal%.journal}
+  if [ ! -f "$journal" ] || [ -f "$session.finished" ]; then continue; fi
+  call "$session" manifest complete_manifest
+  if [ -f "$session.decisions" ]; then call "$session" share.holdings complete_holdings; fi
+done
+if [ -f sessions/ranks ]; then call "sessions/$(cat sessions/ranks)" ranks join_ranks; fi
 
 sessions=0 unfinished=0
 for claim in sessions/*.claim; do
   [ -f "$claim" ] || continue
   session=${claim%.claim}
   sessions=$((sessions + 1))
-  if [ ! -f "$session.finished" ]; then
-    unfinished=1
-    run_module "$session" manifest # A session that died left a journal.
-  fi
+  if [ ! -f "$session.finished" ]; then unfinished=1; fi
   if [ -f "$session.log" ]; then echo && cat "$session.log"; fi
 done
 
@@ -51,7 +56,7 @@ for manifest in manifests/*.json; do
     say "no manifest in $(cat facts/manifests); set SHARDPLAN_MANIFEST_DIR to a folder that can be written."
 done
 
-# processes.py makes the same search before each pytest.
+# environment.py makes the same search before each pytest.
 set -- sessions/*.running
 if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ] && [ ! -s facts/shared_checkout ]; then
   find "$root" -maxdepth 7 -name .git -prune -o -path '*/.pytest_cache/v/cache/nodeids' -newer sessions/quiet -print \
@@ -74,7 +79,7 @@ elif [ "$status" != 0 ] && [ ! -f sessions/failed ]; then
     "Another may have failed to import shardplan_runtime. $what_to_pass"
 fi
 
-# Only a command that passed hands on its coverage, so a failed attempt's data is never combined.
+# Only a command that passed leaves its coverage, so a failed attempt's data is never combined.
 if [ "$status" = 0 ]; then
   for data in coverage/*; do
     [ -f "$data" ] || continue

@@ -44,7 +44,7 @@ decide_with_no_python() {
 [ -d "$job/mounted" ] || (umask 022 && mkdir "$job/mounted")
 
 if find_python; then
-  start='import sys; sys.path.append(sys.argv[1]); from shardplan_runtime.share.commands import main; sys.exit(main(sys.argv[2:]))'
+  start='import sys; sys.path.append(sys.argv[1]); from shardplan_runtime.share.commands import serve_the_shell as serve; sys.exit(serve(sys.argv[2:]))'
   exec "$python" -I -S -B -c "$start" "$runtime" "$@"
 fi
 retry=${BUILDKITE_RETRY_COUNT:-0}

@@ -289,7 +289,7 @@ def test_a_plugin_that_runs_tests_past_the_claims_fails_the_job(step):
 
 def test_a_slow_store_adds_nothing_to_a_test_and_the_owners_are_named(step):
     slow = "lambda *names: time.sleep(0.3) or os.symlink(*names)"
-    imports = "import os, time\nfrom shardplan_runtime.share.folder_store import FolderStore"
+    imports = "import os, time\nfrom shardplan_runtime.share.stores import FolderStore"
     step.write("tests/conftest.py", f"{imports}\nFolderStore._symlink = staticmethod({slow})\n")
     manifest = session_of(step.pytest(0))
     assert manifest["held"] == step.entry["units"]

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.runtime.share.folder_store import FolderStore
-from shardplan.runtime.share.redis_connection import Connection
-from shardplan.runtime.share.redis_store import RedisStore
-from shardplan.runtime.share.store import KEEP_S, StoreError
+from shardplan.runtime.share.redis import Connection, RedisStore
+from shardplan.runtime.share.stores import KEEP_S, FolderStore, StoreError
 from tests.lossy_line import LossyLine
 from tests.redis_server import Redis
 from tests.runtime.share.shared_step import outcomes
@@ -173,7 +171,7 @@ def test_tls_takes_a_client_certificate_and_says_why_it_failed(keys, monkeypatch
 def test_tls_says_that_the_server_is_another_or_has_none(keys, redis, monkeypatch):
     with with_tls(keys, name="client") as other:
         assert str(fault_of(f"{other.url}?ssl_ca_certs={keys}/ca.crt")) == "Redis's certificate is for another host"
-    monkeypatch.setattr("shardplan.runtime.share.redis_connection.TIMEOUT_S", 0.5)
+    monkeypatch.setattr("shardplan.runtime.share.redis.TIMEOUT_S", 0.5)
     assert "use redis://" in str(fault_of(redis.url_at(redis.port, "rediss")))
 
 
@@ -207,7 +205,7 @@ def test_a_refusal_is_a_clear_answer(redis):
 
 
 def test_a_silent_server_is_given_up_on(redis, monkeypatch):
-    monkeypatch.setattr("shardplan.runtime.share.redis_connection.TIMEOUT_S", 0.5)
+    monkeypatch.setattr("shardplan.runtime.share.redis.TIMEOUT_S", 0.5)
     with LossyLine(redis.port, lambda request: "silence") as line:
         assert "did not answer" in str(fault_of(redis.url_at(line.port)))
 
