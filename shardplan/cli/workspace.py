@@ -165,11 +165,6 @@ class Workspace:
         """The whole history at once. Planning goes through `history`, which reads one step at a time."""
         return self.history.jobs
 
-    @jobs.setter
-    def jobs(self, jobs: list[Job]) -> None:
-        was_read = vars(self).get("history")
-        self.history = History(jobs, was_read.conflicts if was_read else None)
-
     @property
     def exclusions(self) -> list[Exclusion]:
         return [*self.exclude, *map(Exclusion.parse, self.config.exclude)]

@@ -2,7 +2,7 @@
 
 from shardplan.history.builds import Exclusion, in_build_order
 from shardplan.history.evidence import Evidence, Gathered, gather, gather_walls
-from shardplan.history.folder import FOLDER_SUFFIX, HistoryFolder, merged, require_steps
+from shardplan.history.folder import FOLDER_SUFFIX, HistoryFolder, require_steps
 from shardplan.history.formats import Importer, TimingFile, outcomes_in, recorded_in
 from shardplan.history.importing import ImportedFile, import_files
 from shardplan.history.job_files import SUFFIX
@@ -20,7 +20,6 @@ from shardplan.history.logs.pytest_output import Session, collected_ids
 from shardplan.history.logs.scan import is_log, scan_log
 from shardplan.history.logs.scripts import step_of_log
 from shardplan.history.logs.sections import Section
-from shardplan.history.old_names import Store, without
 from shardplan.history.paths import same_path
 from shardplan.history.records import History, Records, load_history
 from shardplan.history.times import (
@@ -66,7 +65,6 @@ __all__ = [
     "SharedCommand",
     "SharedTime",
     "StepHistory",
-    "Store",
     "TimingFile",
     "UnitHistory",
     "VersionChange",
@@ -80,7 +78,6 @@ __all__ = [
     "is_log",
     "load_history",
     "measured_builds",
-    "merged",
     "outcomes_in",
     "plain",
     "read_job_log",
@@ -92,5 +89,4 @@ __all__ = [
     "scan_log",
     "setup_samples",
     "step_of_log",
-    "without",
 ]

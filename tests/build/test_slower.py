@@ -9,7 +9,7 @@ import yaml
 
 from shardplan.build import FEWEST_BUILDS, find_slowdowns
 from shardplan.cli.workspace import Workspace
-from shardplan.history import Exclusion, HistoryFolder, VersionChange
+from shardplan.history import Exclusion, History, HistoryFolder, VersionChange
 from shardplan.model import Job, Run
 from tests.harness import PIPELINE
 
@@ -62,7 +62,7 @@ class Made:
         self.project.write(PIPELINE, yaml.safe_dump({"steps": self.steps}))
         workspace = Workspace(budget=3600, **options)
         if self.jobs:
-            workspace.jobs = self.jobs
+            workspace.history = History(self.jobs)
         return find_slowdowns(workspace.planner(whole_build=True).evidence)
 
     def found(self, **options):

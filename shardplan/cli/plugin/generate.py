@@ -99,7 +99,7 @@ def _prepare(options: PluginOptions, record_key: str, warnings: list[str]) -> tu
         raise CannotPlan(f"no step has opted in. {_HOW_TO_OPT_IN}")
     if not workspace.has_goal:
         raise CannotPlan("there is no budget. Give the plugin a `budget`, or set one in the settings.")
-    workspace.jobs = history(options, workspace, warnings)
+    workspace.history = history(options, workspace, warnings)
     # The edits do not last, so no frozen plan that is checked in may be removed for them.
     write_options = replace(workspace.rehearsal_options, in_place=False, adds_audits=True)
     planned = workspace.plan(write_options)

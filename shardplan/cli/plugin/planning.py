@@ -12,9 +12,9 @@ from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.options import PluginOptions
 from shardplan.cli.workspace import Planned, Workspace
 from shardplan.errors import InputError, ServiceError, ShardplanError
-from shardplan.history import Store, merged, without
+from shardplan.history import History, HistoryFolder
 from shardplan.history.api import Fetched, Fetcher, JobReader, PipelineApi, Wanted
-from shardplan.model import MAX_SECONDS, Job, Step
+from shardplan.model import MAX_SECONDS, Step
 from shardplan.plan import StepPlan, WriteOptions, select, settle
 from shardplan.report import Line, PlansReport, as_markdown, show, strong
 from shardplan.text import warn
@@ -33,19 +33,20 @@ def cause_of(error: Exception) -> str:
     return str(error) if isinstance(error, CannotPlan) else f"planning failed ({error!r})"
 
 
-def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> list[Job]:
+def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> History:
     """The stored jobs and the fetched ones. The checkout stays as it is, so fetching goes into a scratch store."""
     api = options.api()
     if api:
         workspace.timings = tuple(path for path in workspace.timings if path.exists())
     try:
-        stored = workspace.jobs if workspace.timings or not options.timings else []
+        known = workspace.history if workspace.timings or not options.timings else History([])
+        stored = known.jobs
     except InputError as error:
         raise CannotPlan(f"the history cannot be read. {error.with_hint()}") from error
     if api is None:
-        return stored
+        return History(stored, known.conflicts)
     with tempfile.TemporaryDirectory() as scratch:
-        store = Store(Path(scratch))
+        store = HistoryFolder(Path(scratch))
         store.add(job for job in stored if job.source == "buildkite")
         try:
             fetch_into(store, api, options, workspace, options.fetch_timeout or _FETCH_TIMEOUT_S)
@@ -54,11 +55,11 @@ def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -
             if not stored and not store.jobs():
                 raise CannotPlan(f"the history is unreachable: {cause}") from error
             warnings.append(f"The history could not be refreshed, so the plan rests on what there was: {cause}")
-        return without(merged([*stored, *store.jobs()]), workspace.exclusions)
+        return History([*stored, *store.jobs()], known.conflicts, exclusions=workspace.exclusions)
 
 
 def fetch_into(
-    store: Store,
+    store: HistoryFolder,
     api: PipelineApi,
     options: PluginOptions,
     workspace: Workspace,

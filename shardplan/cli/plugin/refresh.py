@@ -10,7 +10,7 @@ from shardplan.cli.workspace import Workspace
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.history import Store
+from shardplan.history import HistoryFolder
 from shardplan.history.api import TOKEN_VARIABLE
 from shardplan.model import Step
 from shardplan.pipeline import unified_diff
@@ -47,18 +47,18 @@ def run(options: PluginOptions) -> int:
 
 def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
     """Returns the number of new jobs."""
-    store = Store(workspace.timings[0] if workspace.timings else STORE_PATH)
+    store = HistoryFolder(workspace.timings[0] if workspace.timings else STORE_PATH)
     api = options.api()
     if api is None:
         hint = "Give the step a token that can read builds and logs."
         raise InputError(f"`mode: refresh` needs {TOKEN_VARIABLE}", hint=hint)
-    if store.folder.is_file():
-        raise InputError("is not a store", place=store.folder, hint="Name a folder first in `timings`.")
+    if store.path.is_file():
+        raise InputError("is not a store", place=store.path, hint="Name a folder first in `timings`.")
     fetched = fetch_into(store, api, options, workspace, options.fetch_timeout, also=_other_keys_to_fetch(workspace))
     if fetched.new:
-        agent.upload_artifacts(f"{store.folder}/**/*.jsonl")
-    if not store.folder.exists():
-        workspace.timings = tuple(path for path in workspace.timings if path != store.folder)
+        agent.upload_artifacts(f"{store.path}/**/*.jsonl")
+    if not store.path.exists():
+        workspace.timings = tuple(path for path in workspace.timings if path != store.path)
     return fetched.new
 
 

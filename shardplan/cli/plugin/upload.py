@@ -26,7 +26,7 @@ def run(options: PluginOptions) -> int:
     warnings: list[str] = []
     plans: PlansReport | None
     try:
-        workspace.jobs = history(options, workspace, warnings)
+        workspace.history = history(options, workspace, warnings)
         text, planned = _sharded(options, workspace, warnings)
         plans = PlansReport(planned.planner, planned.plans, planned.build)
         markdown = as_markdown(plans)
