@@ -18,7 +18,7 @@ from shardplan.commands import (
     works_as_one_job,
 )
 from shardplan.config import matches, may_part
-from shardplan.history import MeasuredBuild
+from shardplan.history import CommandTimes, MeasuredBuild
 from shardplan.model import SEPARATOR, Command, is_within_a_file
 from shardplan.plan.cutting import EVEN_ENOUGH
 from shardplan.plan.forecast import ASSUMED_FIXED_FRACTION, WallModel
@@ -340,8 +340,12 @@ def _assumptions(plan: StepPlan) -> Iterator[str]:
         yield _MATRIX_NOTE
     if not plan.evidence.setup and plan.goal.count_setup:
         yield "set-up was never measured for this step; `shardplan fetch` reads it from job logs"
-    if any(times.tests and not times.startups and not times.measured for times in plan.evidence.times.values()):
+    if any(map(_lacks_its_startup, plan.evidence.times.values())):
         yield "the time to start pytest and collect is not known, and counts as none; a job log or JUnit has it"
+
+
+def _lacks_its_startup(times: CommandTimes) -> bool:
+    return bool(times.tests) and not (times.startups or times.reported_startups or times.measured)
 
 
 def _cut_notes(plan: StepPlan) -> Iterator[str]:

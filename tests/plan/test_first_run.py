@@ -140,3 +140,13 @@ def test_a_test_that_the_text_does_not_show_still_runs_once(suite):
     assert (first.status, second.status) == (0, 0) and first.ran and second.ran
     assert sorted(first.ran + second.ran) == [f"t/test_a.py::test_{name}" for name in "01xyz"]
     suite.project.run("audit")
+
+
+def test_a_start_up_that_a_report_shows_is_not_called_unknown(project):
+    write_files(project, a=1, b=1)
+    project.pipeline("pytest t")
+    cases = "".join(f'<testcase classname="t.test_{name}" name="test_0" time="5"/>' for name in "ab")
+    project.write("report.xml", f'<testsuite name="pytest" time="40">{cases}</testsuite>')
+    plan = project.plan("--shards", 2, "--timings", "report.xml")
+    assert [shard["test_s"] for shard in plan["shards"]] == [35, 35]
+    assert not any("is not known" in note for note in plan["notes"])
