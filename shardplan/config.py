@@ -86,6 +86,7 @@ class StepSettings(Common):
 
 class Settings(Common):
     format: Literal[1] = 1
+    pipelines: Patterns = []
     interpolation: bool = True
     exclude: Annotated[list[Exclude], BeforeValidator(as_list)] = []
     steps: dict[str, StepSettings] = {}

@@ -65,7 +65,9 @@ def _step_to_run(workspace: Workspace) -> Step:
     if len(workspace.steps) != 1:
         raise InputError("run takes one step", hint="Name it with --step KEY.")
     family = select(workspace.all_steps, workspace.steps)
-    step = next(step for step in family if is_named(step, workspace.steps))
+    step, *others = (step for step in family if is_named(step, workspace.steps))
+    if others and others[0].path != step.path:
+        raise InputError(f"both {step.path} and {others[0].path} have that step", hint="Name one of the two files.")
     changes_sharing = workspace.share not in (None, step.shares_today)
     if changes_sharing and not workspace.has_goal:
         if step.count == 1:

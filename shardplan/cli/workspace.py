@@ -121,7 +121,7 @@ class Workspace:
 
     @cached_property
     def paths(self) -> list[Path]:
-        return find_pipelines(self.pipelines)
+        return find_pipelines(self.pipelines, self.config)
 
     @cached_property
     def read(self) -> Pipelines:
@@ -146,7 +146,7 @@ class Workspace:
     def local_steps(self) -> list[Step]:
         """The steps of the default pipelines, for the commands that can do without any."""
         try:
-            return self.all_steps if self.pipelines or default_pipelines() else []
+            return self.all_steps if self.pipelines or default_pipelines(self.config) else []
         except InputError as error:
             warn(f"going on without the pipelines here: {error}")
             return []
@@ -215,6 +215,7 @@ class Workspace:
         """All steps together, which needs no budget. `planner` is used if it has the evidence of every step."""
         from shardplan.build import Build, load_fleet
 
+        self.read.require_one_build()
         fleet = load_fleet(self.fleet) if self.fleet else None
         if planner is None or len(planner.evidence) < len(self.all_steps):
             planner = self.planner(whole_build=True)

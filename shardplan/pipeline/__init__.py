@@ -5,14 +5,13 @@ from shardplan.pipeline.audits import with_audits
 from shardplan.pipeline.delivery import runtime_problem
 from shardplan.pipeline.dependents import dependents_of
 from shardplan.pipeline.fields import agent_tags, is_ours, mapping, plugins_in
+from shardplan.pipeline.finding import all_pipelines, default_pipelines, find_pipelines
 from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_the_steps_setup
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
 from shardplan.pipeline.pipelines import (
     Pipelines,
-    default_pipelines,
-    find_pipelines,
     is_read_with_pipelines,
     lines_with_a_password,
     read_pipelines,
@@ -45,6 +44,7 @@ __all__ = [
     "Script",
     "Upload",
     "agent_tags",
+    "all_pipelines",
     "announced_commands",
     "bundle",
     "can_be_waited_for",

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ from shardplan.errors import InputError
 from shardplan.files import file_name, read_bytes
 from shardplan.model import Loader, Step, Target
 from shardplan.pipeline import bundle, runtime_lines
+from shardplan.pipeline.finding import yaml_files_under
 from shardplan.pipeline.frozen_plan import FOLDER, FrozenPlan
 from shardplan.runtime.plans import COVERAGE_FOLDER, PlanError
 
@@ -36,6 +36,9 @@ class PlanFiles:
     It knows the checkout as it was before this run wrote anything.
     """
 
+    def __init__(self) -> None:
+        self._given: set[Path] = set()
+
     def path_for(self, step: Step) -> Path:
         """`KEY.json`, or else `KEY.2.json` and so on. A step keeps the number that it has."""
         plain = FOLDER / file_name(step.key, ".json")
@@ -45,9 +48,10 @@ class PlanFiles:
                 return path
         path = plain
         number = 1
-        while self.is_loaded_elsewhere(path, step.path):
+        while path in self._given or self.is_loaded_elsewhere(path, step.path):
             number += 1
             path = plain.with_suffix(f".{number}.json")
+        self._given.add(path)
         return path
 
     def is_loaded_elsewhere(self, plan: Path, pipeline: Path) -> bool:
@@ -59,7 +63,7 @@ class PlanFiles:
     @cached_property
     def _plans_by_pipeline(self) -> dict[Path, set[Path]]:
         found = {}
-        for path in _yaml_files():
+        for path in yaml_files_under(Path()):
             with suppress(InputError, OSError):
                 if path.is_file():
                     text = read_bytes(path, yamltree.MAX_BYTES).decode(errors="replace")
@@ -158,21 +162,3 @@ def _as_seen_by(step: Step, plan: Path) -> PurePosixPath:
     if folder.is_absolute() or (step.folder.mount and has_unknown_depth):
         return PurePosixPath(step.folder.mount, plan.as_posix())
     return PurePosixPath(os.path.relpath(plan, folder))
-
-
-def _yaml_files() -> Iterator[Path]:
-    for folder, inner, names in os.walk("."):
-        inner[:] = [name for name in inner if _may_hold_pipelines(Path(folder, name))]
-        for name in names:
-            if name.endswith((".yml", ".yaml")):
-                yield Path(folder, name)
-
-
-def _may_hold_pipelines(folder: Path) -> bool:
-    """A folder with plans of its own is another project's."""
-    if folder.name in (".git", "node_modules"):
-        return False
-    try:
-        return not (folder / "pyvenv.cfg").exists() and not (folder / FOLDER).exists()
-    except OSError:
-        return False

@@ -13,11 +13,11 @@ from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, JobHeader, JobName, Listed, Step, Validator, command_id
 from shardplan.pipeline.runtime_lines import without_split
 
-_PRINTED_START = "shardplan job "
+PRINTED_START = "shardplan job "
 # A shell ends with its last command's status. This follows set-up whose failure the whole step would have ignored.
 CLOSING = ": shardplan job ends"
 
-_NAME = rf"{_PRINTED_START}(?P<number>[1-9]\d{{0,3}})/(?P<count>[1-9]\d{{0,3}}) of (?P<step>[\w:-]+)"
+_NAME = rf"{PRINTED_START}(?P<number>[1-9]\d{{0,3}})/(?P<count>[1-9]\d{{0,3}}) of (?P<step>[\w:-]+)"
 _LISTED = re.compile(r" (\w{8})=(\d{1,9}(?:\.\d{1,18})?)")
 _HEADER = re.compile(rf'echo "{_NAME}(?P<keyless>, no key)?(?P<matrix>, matrix)?(, order(?:{_LISTED.pattern})+)?"')
 _PRINTED = re.compile(rf'"?{_NAME}')  # cmd.exe prints the quotes too.
@@ -29,7 +29,7 @@ _MOST_REPEATS = 64  # Of one command in a step. A later repeat reads as if it ha
 
 def header_line(header: JobHeader) -> str:
     """sh, cmd.exe and PowerShell all take it."""
-    parts = [f"{_PRINTED_START}{header.name.number} of {header.name.step}"]
+    parts = [f"{PRINTED_START}{header.name.number} of {header.name.step}"]
     if header.is_keyless:
         parts.append("no key")
     if header.is_matrix:

@@ -1,4 +1,4 @@
-"""Finds pipeline files, and reads them together."""
+"""Reads pipeline files together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from shardplan import yamltree
-from shardplan.config import SETTINGS_PATH, Settings
+from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import STORE, OtherStep, Step, assigns_password, has_password
 from shardplan.pipeline import vllm
@@ -18,7 +18,7 @@ from shardplan.yamltree import Node
 
 @dataclass(frozen=True)
 class Pipelines:
-    """Files that were read together, so that their steps' keys are unique over all of them."""
+    """Files that were read together. Two of them may give steps the same `key`, if they are separate builds."""
 
     files: list[PipelineFile]
     settings: Settings
@@ -31,20 +31,19 @@ class Pipelines:
     def others(self) -> list[OtherStep]:
         return [other for file in self.files for other in file.others]
 
+    def with_the_build_of(self, step: Step) -> "Pipelines":
+        """Without the other files that have a step of its key."""
+        others = [file for file in self.files if step.key in file.sources and file.path != step.path]
+        return Pipelines([file for file in self.files if file not in others], self.settings) if others else self
 
-def default_pipelines() -> list[Path]:
-    if found := _yaml_files(Path("pipelines")):
-        return found
-    plain = [path for path in (Path(".buildkite/pipeline.yml"), Path(".buildkite/pipeline.yaml")) if path.is_file()]
-    return plain[:1] + _yaml_files(vllm.USUAL_FOLDER)
-
-
-def find_pipelines(given: Sequence[Path]) -> list[Path]:
-    paths = _files_in(given) if given else default_pipelines()
-    if not paths:
-        where = ", ".join(map(str, given)) or "pipelines/, .buildkite/pipeline.yml or .buildkite/test_areas/"
-        raise InputError(f"no pipeline in {where}", hint="Name a file, or try `shardplan example demo`.")
-    return paths
+    def require_one_build(self) -> None:
+        """Raises InputError if two steps have the same key."""
+        by_key: dict[str, Step] = {}
+        for step in self.steps:
+            first = by_key.setdefault(step.key, step)
+            if first is not step:
+                message = f"duplicate step key {step.key!r}, first used at {first.path}:{first.line}"
+                raise InputError(message, place=f"{step.path}:{step.line}", hint="Name one pipeline at a time.")
 
 
 def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
@@ -81,18 +80,3 @@ def _value_of_the_store(node: Node) -> Node | None:
     if "name" in fields and fields["name"].real.text == STORE:
         return fields.get("value")
     return fields.get(STORE)
-
-
-def _files_in(paths: Sequence[Path]) -> list[Path]:
-    """The files, and those in the folders, each once."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        files = _yaml_files(path) if path.is_dir() else [path]
-        found |= {file.resolve(): file for file in files}
-    return list(found.values())
-
-
-def _yaml_files(folder: Path) -> list[Path]:
-    not_pipelines = (SETTINGS_PATH.name, vllm.CONFIG_FILE)
-    files = [*folder.glob("*.yml"), *folder.glob("*.yaml")]
-    return sorted(path for path in files if path.name not in not_pipelines)

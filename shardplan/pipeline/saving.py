@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.model import Target, without_passwords
+from shardplan.model import Step, Target, without_passwords
 from shardplan.pipeline.changes import Change
 from shardplan.pipeline.delivery import PlanFiles, plans_named_in, plans_of, runtime_to_check_in
 from shardplan.pipeline.pipelines import Pipelines, lines_with_a_password
@@ -33,7 +33,7 @@ class Rewrite:
         return self.after.text != self.before.text
 
 
-def rewrite(pipelines: Pipelines, targets: Mapping[str, Target], *, in_place: bool = True) -> list[Rewrite]:
+def rewrite(pipelines: Pipelines, targets: Mapping[Step, Target], *, in_place: bool = True) -> list[Rewrite]:
     """One result for each pipeline file. Without `in_place`, the plans that the files name stay as they are."""
     plan_files = PlanFiles()
     by_file = changes_of(pipelines, targets, plan_files)

@@ -52,13 +52,18 @@ class PipelineFile:
 
 
 class Keys:
-    """Gives each step a key that no other step has."""
+    """Gives each step that has no key one that no other step has."""
 
     def __init__(self, former: Iterable[str] = ()) -> None:
         """`former` are the keys to give out again, in order, when an edited file is read back."""
         self._former = deque(former)
         self._places: dict[str, str] = {}
         self._reserved: set[str] = set()
+
+    def start_another_build(self) -> None:
+        """The next file may use again the keys that earlier ones have."""
+        self._reserved.update(self._places)
+        self._places.clear()
 
     def reserve(self, explicit: Iterable[str]) -> None:
         """Keeps these keys from being derived, wherever their steps stand."""
@@ -70,7 +75,7 @@ class Keys:
             return self._former.popleft()
         if explicit in self._places:
             message = f"duplicate step key {explicit!r}, first used at {self._places[explicit]}"
-            raise InputError(message, place=place, hint="Rename one, or name one pipeline at a time.")
+            raise InputError(message, place=place, hint="Rename one.")
         key = explicit or derived
         repeat = 1
         while not explicit and (key in self._places or key in self._reserved):
@@ -104,6 +109,8 @@ def read_file(document: Document, settings: Settings, keys: Keys) -> PipelineFil
     # Buildkite has one name space for the keys of all kinds of step, groups included.
     keys.reserve(key for item in field.all_steps(root) for key in field.written_keys(item))
     file = PipelineFile(document, root, vllm.NAME if vllm.recognises(root) else buildkite.NAME, [], {}, [])
+    if file.dialect != vllm.NAME:  # Its generator makes one build of all its files.
+        keys.start_another_build()
     reader = _Reader(file, settings, keys)
     reader.read_list(root, _Surroundings("", field.dependencies(reader.top)))
     return file

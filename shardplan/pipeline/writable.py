@@ -26,15 +26,15 @@ _GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may 
 _USE_GUARDS = "or use `style: guards`"
 
 
-def why_not_writable(pipelines: Pipelines, targets: Mapping[str, Target]) -> dict[str, str]:
-    """The reason for each step, by key, that cannot be written. Ask again without those, until there is none."""
+def why_not_writable(pipelines: Pipelines, targets: Mapping[Step, Target]) -> dict[Step, str]:
+    """The reason for each step that cannot be written. Ask again without those, until there is none."""
     by_file = changes_of(pipelines, targets, PlanFiles())
     reasons = {}
     for changes in by_file.values():
         for change in changes:
-            head_target = targets.get(change.step.head.key, change.target)
-            if why := next(_obstacles(change, head_target, pipelines), None):
-                reasons[change.step.key] = why
+            head_target = targets.get(change.step.head, change.target)
+            if why := next(_obstacles(change, head_target, pipelines.with_the_build_of(change.step)), None):
+                reasons[change.step] = why
     if reasons:
         return reasons
     # Writing one step may write out the alias that is in another's way, so this is asked of all that can be written.
@@ -44,14 +44,14 @@ def why_not_writable(pipelines: Pipelines, targets: Mapping[str, Target]) -> dic
     return reasons
 
 
-def _blocked_by_anchors(file: PipelineFile, changes: list[Change]) -> dict[str, str]:
+def _blocked_by_anchors(file: PipelineFile, changes: list[Change]) -> dict[Step, str]:
     # A layout that cannot be edited is an error of its own, which writing reports.
     with suppress(InputError):
         try:
             edited_document(file, changes)
         except Blocked as blocked:
             steps = [change.step for change in changes if change.step.head in blocked.reasons]
-            return {step.key: blocked.reasons[step.head] for step in steps}
+            return {step: blocked.reasons[step.head] for step in steps}
     return {}
 
 

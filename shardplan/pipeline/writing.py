@@ -27,12 +27,12 @@ class Blocked(Exception):
 
 
 def changes_of(
-    pipelines: Pipelines, targets: Mapping[str, Target], plan_files: PlanFiles
+    pipelines: Pipelines, targets: Mapping[Step, Target], plan_files: PlanFiles
 ) -> dict[PipelineFile, list[Change]]:
     changes: dict[PipelineFile, list[Change]] = {file: [] for file in pipelines.files}
     for file in pipelines.files:
         for step in file.steps:
-            if target := targets.get(step.key):
+            if target := targets.get(step):
                 delivery = delivery_of(step, target, plan_files)
                 changes[file].append(Change(step, file.sources[step.key], target, delivery))
     return changes

@@ -200,12 +200,12 @@ def _with_what_binds(plan: StepPlan, alone: StepPlan | None, head: StepPlan) -> 
     return replace(plan, reason=why + f"which cannot be split into that many; {_OWN_COUNT_HINT}")
 
 
-def wanted_in_writing(family: Family, refusals: Mapping[str, str], options: WriteOptions) -> Family:
-    """Each plan marked as writable or not, on its own merits. `refusals` are the pipeline's, by step key."""
+def wanted_in_writing(family: Family, refusals: Mapping[Step, str], options: WriteOptions) -> Family:
+    """Each plan marked as writable or not, on its own merits. `refusals` are the pipeline's."""
     marked: Family = []
     for plan in family:
-        if plan.step.key in refusals:
-            marked.append(plan.unwritable(refusals[plan.step.key]))
+        if plan.step in refusals:
+            marked.append(plan.unwritable(refusals[plan.step]))
             continue
         is_wanted = plan.status == "ok" or (plan.status == "over_budget" and options.over_budget_too)
         if plan.follows:

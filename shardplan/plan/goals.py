@@ -49,13 +49,14 @@ def select(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
     """The steps with these keys or labels, or all. Naming one of the steps that share a count takes them all."""
     if not names:
         return list(steps)
-    by_name = {step.label: step for step in steps} | {step.key: step for step in steps}
+    heads: set[Step] = set()
     for name in names:
-        if name not in by_name:
+        named = [step for step in steps if step.key == name] or [step for step in steps if step.label == name]
+        if not named:
             files = {step.path for step in steps}
             place = files.pop() if len(files) == 1 else None
             raise InputError(f"no step {name!r}", place=place, hint=did_you_mean(name, (step.key for step in steps)))
-    heads = {by_name[name].head for name in names}
+        heads.update(step.head for step in named)
     return [step for step in steps if step.head in heads]
 
 

@@ -31,7 +31,7 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
         families.setdefault(plan.step.head, []).append(plan)
 
     # Whether a step can be written may depend on which others are, so the pipeline is asked until none drops out.
-    refusals: dict[str, str] = {}
+    refusals: dict[Step, str] = {}
     settled = [plan for family in families.values() for plan in wanted_in_writing(family, refusals, options)]
     while True:
         targets = targets_of(settled, options)
@@ -43,12 +43,12 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
             return settled
 
 
-def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[str, Target]:
-    """The target of each plan that is writable, by step key."""
+def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[Step, Target]:
+    """The target of each plan that is writable."""
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
     taken_over = owned & {plan.step.head for plan in plans if plan.writable and plan.count > 1}
-    return {plan.step.key: _target(plan, options, plan.step.head in taken_over) for plan in plans if plan.writable}
+    return {plan.step: _target(plan, options, plan.step.head in taken_over) for plan in plans if plan.writable}
 
 
 def _target(plan: StepPlan, options: WriteOptions, takes_over: bool) -> Target:

@@ -1,6 +1,6 @@
 """`check`: shows from pipeline files alone that each sharded step runs each test once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def check(
     paths: Sequence[Path], settings: Settings, dollar: str, options: Options, load_history: Callable[[], History]
 ) -> Checked:
     """`dollar` is how a `$` must be written to reach the job. The history is read only if `options` has a budget."""
-    files = _read_one_by_one(paths, settings)
+    files = read_pipelines(paths, settings).files
     steps = [step for file in files for step in file.steps]
     checked = check_steps(steps, dollar)
     findings = [*checked.findings, *_partial_dependencies(files), *_exposed_passwords(files)]
@@ -45,11 +45,6 @@ def check(
 def is_stale(step: Step, dollar: str) -> bool:
     """Whether the checkout or the release has moved on since the step was written."""
     return any(finding.code.startswith(("stale-", "unsafe")) for finding in check_steps([step], dollar).findings)
-
-
-def _read_one_by_one(paths: Iterable[Path], settings: Settings) -> list[PipelineFile]:
-    """Two pipelines that are never uploaded together may use the same key."""
-    return [file for path in paths for file in read_pipelines([path], settings).files]
 
 
 def check_steps(steps: Sequence[Step], dollar: str = "$$") -> Checked:
@@ -151,7 +146,7 @@ def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Set
     named = [Path(str(name)) for name in as_list(own.options.get("pipeline") or [])]
     named = [path for path in named if path.exists()]
     if named:
-        files = _read_one_by_one(find_pipelines(named), settings)
+        files = read_pipelines(find_pipelines(named), settings).files
     may_shard = bool(named) and own.options.get("mode", "upload") == "upload"
     step_on = {}
     for file in files:

@@ -21,7 +21,7 @@ def sharded(*texts, shards=(1,), count=3, headers=False, cut=(), dollar="$", **s
     tests = pipelines.steps[0].tests
     frozen = [PlannedCommand(id=test.id, command=test.text, shards=shards, plugin=test.text in cut) for test in tests]
     target = Target(count, {test.id: shards for test in tests}, None, frozen=tuple(frozen * bool(cut)), dollar=dollar)
-    (result,) = rewrite(pipelines, {"tests": target})
+    (result,) = rewrite(pipelines, {pipelines.steps[0]: target})
     return result.after.steps[0]
 
 
