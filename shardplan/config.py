@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, WithJsonSchema
 
 from shardplan.model import Folder, Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
@@ -34,48 +34,63 @@ def exclusion_parts(text: str) -> tuple[str, str]:
     return rule[1] or rule[3], rule[2] or ("*" if rule[4] is None else rule[4])
 
 
+def _in_an_editor(**schema: Any) -> WithJsonSchema:
+    """What a value looks like before it is parsed."""
+    return WithJsonSchema(schema)
+
+
+_TEXT = {"type": ["string", "number"]}
+_TEXTS = _in_an_editor(anyOf=[_TEXT, {"type": "array", "items": _TEXT}])
+
 Exclude = Annotated[str, AfterValidator(lambda text: "=".join(exclusion_parts(text)))]
-Duration = Annotated[float, BeforeValidator(parse_duration)]
-Share = Annotated[float, BeforeValidator(parse_share)]
-Memory = Annotated[int, BeforeValidator(parse_memory)]
+Duration = Annotated[float, BeforeValidator(parse_duration), _in_an_editor(type="string", pattern=r"\d *[A-Za-z]+ *$")]
+Share = Annotated[
+    float, BeforeValidator(parse_share), _in_an_editor(type=["number", "string"], minimum=0, exclusiveMaximum=1)
+]
+Memory = Annotated[int, BeforeValidator(parse_memory), _in_an_editor(type="string", pattern=r"\d *[MGTmgt]")]
 ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
-Patterns = Annotated[list[str], BeforeValidator(as_list)]
+Patterns = Annotated[list[str], BeforeValidator(as_list), _TEXTS]
+
+
+def _setting(default: Any, description: str) -> Any:
+    """An editor shows the description."""
+    return Field(default=default, description=description)
 
 
 class Preflight(Strict):
-    free_memory: Memory | None = None
-    wait: Duration | None = None
+    free_memory: Memory | None = _setting(None, "What each GPU must have free, such as 20GiB.")
+    wait: Duration | None = _setting(None, "How long to wait for that, such as 5m.")
 
 
 class Common(Strict):
     """What may be set for all steps and for one."""
 
-    budget: Duration | None = None
-    confidence: Share = 0.9
-    margin: Share = 0.05
-    max_shards: ShardCount = 16
-    budget_includes_setup: bool = True
-    mirror_parallelism: bool = False
-    tests: Patterns = []
-    setup: Patterns = []
-    after: Patterns = []
-    inside: Patterns = []
-    split_within: Patterns = []
-    never_split: Patterns = []
-    harmless_hooks: Patterns = []
-    collect: Literal["all", "own"] = "all"
-    preflight: Preflight | bool | None = None
-    style: Style | None = None  # With none, a step keeps the style that it has.
-    share: bool | None = None  # With none, a step that shares work goes on sharing.
+    budget: Duration | None = _setting(None, "Wall time for a step, such as 20m.")
+    confidence: Share = _setting(0.9, "Chance that all shards meet the budget.")
+    margin: Share = _setting(0.05, "Part of the budget that is kept free on a slow set-up.")
+    max_shards: ShardCount = _setting(16, "Most shards for a step.")
+    budget_includes_setup: bool = _setting(True, "False makes it a budget for tests alone.")
+    mirror_parallelism: bool = _setting(False, "vLLM's generator accepts mirror.amd.parallelism.")
+    tests: Patterns = _setting([], "Commands, or globs over them, that go to one shard.")
+    setup: Patterns = _setting([], "Commands, plugins or hooks that run on every shard.")
+    after: Patterns = _setting([], "Commands or plugins that run once, when all shards have passed.")
+    inside: Patterns = _setting([], "Scripts whose pytest may be cut. The rest of each runs on every shard.")
+    split_within: Patterns = _setting([], "Files, as globs, whose tests may go to different shards.")
+    never_split: Patterns = _setting([], "Commands, files or classes that stay whole.")
+    harmless_hooks: Patterns = _setting([], "pytest hooks, as FILE or with a name, that each shard may run.")
+    collect: Literal["all", "own"] = _setting("all", "With own, a shard imports only its own files.")
+    preflight: Preflight | bool | None = _setting(None, "Check the GPUs before any test.")
+    style: Style | None = _setting(None, "One parallel step, or a named job for each shard. Unset keeps what it has.")
+    share: bool | None = _setting(None, "A free shard takes the next test. Unset keeps what the step does.")
 
 
 class StepSettings(Common):
-    gpus: Annotated[int, Field(ge=0)] | None = None
-    shards_itself: bool = False
-    queue: str | None = None
-    together: list[list[str]] = []
-    apart: list[list[str]] = []
-    alone: Patterns = []
+    gpus: Annotated[int, Field(ge=0)] | None = _setting(None, "GPUs that one job holds.")
+    shards_itself: bool = _setting(False, "The step picks its own tests by the index, so only its count is planned.")
+    queue: str | None = _setting(None, "Which queue's history to use.")
+    together: list[list[str]] = _setting([], "Lists of units that share a shard.")
+    apart: list[list[str]] = _setting([], "Lists of units of which no two share a shard.")
+    alone: Patterns = _setting([], "Units that each get a shard to themselves.")
     _own: frozenset[str] = PrivateAttr(frozenset())
 
     @property
@@ -85,11 +100,13 @@ class StepSettings(Common):
 
 
 class Settings(Common):
-    format: Literal[1] = 1
-    pipelines: Patterns = []
-    interpolation: bool = True
-    exclude: Annotated[list[Exclude], BeforeValidator(as_list)] = []
-    steps: dict[str, StepSettings] = {}
+    format: Literal[1] = _setting(1, "The version of this file's format.")
+    pipelines: Patterns = _setting([], "Files and folders to read, in place of the usual ones.")
+    interpolation: bool = _setting(True, "False if the pipeline is uploaded with --no-interpolation.")
+    exclude: Annotated[list[Exclude], BeforeValidator(as_list), _TEXTS] = _setting(
+        [], "Builds to leave out: build=N, build=N..M, branch=GLOB or env.NAME=VALUE."
+    )
+    steps: dict[str, StepSettings] = _setting({}, "Settings for single steps, by key.")
 
     def for_step(self, key: str) -> StepSettings:
         own = self.steps.get(key) or StepSettings.model_construct()

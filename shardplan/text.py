@@ -1,4 +1,4 @@
-"""Users' text, made safe to show, and the progress and warnings that go to stderr."""
+"""Users' text, made safe to show, and the notes and warnings that go to stderr."""
 
 import os
 import re

@@ -7,7 +7,7 @@ the three methods underneath, which tests and benchmarks also call alone.
 from shardplan.build.cheapest import cheapest_options
 from shardplan.build.fleet import Fleet, Queue, live_fleet, load_fleet
 from shardplan.build.insights import Insights, Link, analyse
-from shardplan.build.model import Build, Item, Option, Outcome
+from shardplan.build.model import Build, Option, Outcome
 from shardplan.build.parts import Part, Paths
 from shardplan.build.placement import PlacedJob, Placement
 from shardplan.build.planning import BuildPlan, plan_build
@@ -20,7 +20,6 @@ __all__ = [
     "BuildPlan",
     "Fleet",
     "Insights",
-    "Item",
     "Link",
     "Option",
     "OutOfReach",

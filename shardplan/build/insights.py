@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from shardplan.build.model import Build, DryRun, Outcome, Track, quietly
+from shardplan.build.model import Build, DryRun, Outcome
 from shardplan.build.placement import Placement
 from shardplan.build.series import WHOLE_STEP
 from shardplan.build.slowdowns import Slower, find_slowdowns
@@ -12,6 +12,7 @@ from shardplan.build.speed import FLOORS_FOUND, FamilyOptions, Floor, extend_all
 from shardplan.build.target import OutOfReach, Reached, reach
 from shardplan.history import Evidence, MeasuredBuild
 from shardplan.plan import Halved, halvings
+from shardplan.progress import track
 
 # Each saving is scored again, so only the likeliest are tried: those of the longest steps on the critical path, and of
 # the steps that take the most GPU time.
@@ -85,16 +86,16 @@ class Insights:
     target: Reached | OutOfReach | None = None
 
 
-def analyse(today: DryRun, target_s: float | None = None, track: Track = quietly) -> Insights:
+def analyse(today: DryRun, target_s: float | None = None) -> Insights:
     build = today.build
     families = [FamilyOptions(build, option) for option in today.options]
-    extend_all(build, families, target_s, track)
+    extend_all(build, families, target_s)
     return Insights(
         today=today.outcome,
         is_planned=any(plan.planned and plan.assignment for plan in today.plans),
         long_pole=_long_pole(today),
         slower=_slower(build),
-        savings=_savings(today, track),
+        savings=_savings(today),
         floors=floors_of(build, families)[:FLOORS_FOUND],
         retries=_retries(build),
         curve=price_curve(today, options_of(families)),
@@ -102,7 +103,7 @@ def analyse(today: DryRun, target_s: float | None = None, track: Track = quietly
         gpu_steps=build.gpu_steps,
         max_gpus=build.max_gpus,
         # This comes last, since it changes the families' options.
-        target=reach(today, families, target_s, track) if target_s else None,
+        target=reach(today, families, target_s) if target_s else None,
     )
 
 
@@ -138,7 +139,7 @@ def _slower(build: Build) -> Slower:
     )
 
 
-def _savings(today: DryRun, track: Track) -> list[Saving]:
+def _savings(today: DryRun) -> list[Saving]:
     """Those that end the build soonest come first, then those that save the most GPU time, and then job time."""
     build = today.build
     plans = {build.position[plan.step]: plan for plan in today.plans}

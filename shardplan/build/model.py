@@ -8,7 +8,6 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError
-from typing import Protocol, TypeVar
 
 from shardplan.build.fleet import Fleet
 from shardplan.build.parts import Part, Paths, Spans, cycle_error, parts_of
@@ -29,17 +28,6 @@ from shardplan.plan import (
 # Each job costs this much more than its time, so that of two counts that cost the same the lower wins.
 _TIE_BREAK_S = 1e-3
 ROUNDING_S = 1e-6  # Sums of the same times in another order may differ by less than this.
-
-Item = TypeVar("Item")
-
-
-class Track(Protocol):
-    def __call__(self, items: Sequence[Item], description: str, /) -> Iterable[Item]:
-        """Gives the items one by one, so that it can show how many are done."""
-
-
-def quietly(items: Sequence[Item], description: str, /) -> Iterable[Item]:
-    return items
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from shardplan.build.model import ROUNDING_S, Build, DryRun, Option, Track, quietly
+from shardplan.build.model import ROUNDING_S, Build, DryRun, Option
 from shardplan.build.search import Search
 from shardplan.model import Step
 from shardplan.plan import (
@@ -16,6 +16,7 @@ from shardplan.plan import (
     plans_that_run,
     with_waits,
 )
+from shardplan.progress import track
 from shardplan.quantities import plural, show_time
 
 # Each row of a step's sweep takes a dry run, so a build with more steps than this shows only the rows that matter.
@@ -54,7 +55,7 @@ class BuildPlan:
         return any(fleet and fleet.serving(step, evidence[step].records.name) for step in self.homeless)
 
 
-def plan_build(build: Build, *, as_written: bool = False, track: Track = quietly) -> BuildPlan:
+def plan_build(build: Build, *, as_written: bool = False) -> BuildPlan:
     """The steps that are not planned take part as they are written."""
     planner = build.planner
     to_plan = set() if as_written else set(planner.steps)

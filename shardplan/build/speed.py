@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardplan.build.cheapest import shortest_spans
-from shardplan.build.model import Build, DryRun, Option, Outcome, Track
+from shardplan.build.model import Build, DryRun, Option, Outcome
 from shardplan.build.parts import Spans
 from shardplan.build.search import Options, cheapest, cheapest_by, deadlines, earliest_finish_s, fastest, quick_search
 from shardplan.plan import CannotGoFaster, ever_faster, why_count_is_fixed, why_no_faster
+from shardplan.progress import track
 
 FLOORS_FOUND = 5
 """Steps are split only as far as it takes to know this many of the highest floors."""
@@ -89,7 +90,7 @@ def options_of(families: Sequence[FamilyOptions]) -> list[list[Option]]:
     return [family.options for family in families]
 
 
-def extend_all(build: Build, families: Sequence[FamilyOptions], target_s: float | None, track: Track) -> None:
+def extend_all(build: Build, families: Sequence[FamilyOptions], target_s: float | None) -> None:
     """Adds as many options as can matter: a step need not be faster than the other steps let the build be."""
     slowest = dict(build.unplanned.spans)
     for family in families:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from shardplan.build import search
-from shardplan.build.model import Build, DryRun, Option, Outcome, Track
+from shardplan.build.model import Build, DryRun, Option, Outcome
 from shardplan.build.parts import Spans
 from shardplan.build.planning import plan_build
 from shardplan.build.speed import FamilyOptions, Floor, extend_all, floors_of, options_of
 from shardplan.model import MAX_SECONDS, Step
 from shardplan.plan import Options, OwnBudget, StepPlan, least_budget_s
+from shardplan.progress import track
 
 # Where jobs wait for one another's agents, the steps must aim at an earlier finish. This many are tried.
 _DEADLINES = 12
@@ -38,17 +39,17 @@ class OutOfReach:
     needed_s: float | None = None  # The least target that any counts were seen to meet.
 
 
-def reach(today: DryRun, families: Sequence[FamilyOptions], target_s: float, track: Track) -> Reached | OutOfReach:
+def reach(today: DryRun, families: Sequence[FamilyOptions], target_s: float) -> Reached | OutOfReach:
     """Every figure of the result comes from the planner's own plans for the budgets. It changes `families`."""
     if not today.finish_s:
         return OutOfReach(target_s, [])  # No step has a time, so no finish can be promised.
     build = today.build
     for family in families:
         family.hold_to_budgets()
-    extend_all(build, families, target_s, track)
+    extend_all(build, families, target_s)
     options = options_of(families)
     for find in _searches(build, options, target_s):
-        run = _with_known_budgets(families, find, target_s, track)
+        run = _with_known_budgets(families, find, target_s)
         if run and (reached := _as_settings(run, target_s)):
             return reached
 
@@ -72,9 +73,7 @@ def _meets(run: DryRun, target_s: float) -> bool:
     return run.needed_s <= target_s and not run.over_cap
 
 
-def _with_known_budgets(
-    families: Sequence[FamilyOptions], find: _Search, target_s: float, track: Track
-) -> DryRun | None:
+def _with_known_budgets(families: Sequence[FamilyOptions], find: _Search, target_s: float) -> DryRun | None:
     """Searches again until every option that it picks is one that the planner has made, and not only packed."""
     while (run := find()) and _meets(run, target_s):
         packed = [pair for pair in zip(families, run.options, strict=True) if pair[1].budgets is None]

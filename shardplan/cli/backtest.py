@@ -17,7 +17,10 @@ from shardplan.report import BacktestReport
 @click.option("--builds", type=click.IntRange(1), default=30, show_default=True, help="Replay the newest this many.")
 @json_option
 def command(builds: int, as_json: bool, **given: Any) -> None:
-    """Replay the history, build by build: did plans miss the budget as often as forecast?"""
+    """Replay past builds, to test the forecast.
+
+    Did plans miss the budget as often as they said?
+    """
     workspace = Workspace(**given)
     steps = workspace.all_steps
     if not any(goal_for(step, workspace.options).budget_s for step in steps):

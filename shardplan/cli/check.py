@@ -24,7 +24,10 @@ from shardplan.report import CheckReport
 @interpolation_option
 @json_option
 def command(as_json: bool, **given: Any) -> None:
-    """Prove that sharded steps run each test once, hand-written ones too."""
+    """Before a build: will every test run exactly once?
+
+    It reads hand-written shards too.
+    """
     checked = Workspace(**given).check()
     print_report(CheckReport(checked), as_json)
     raise SystemExit(int(bool(checked.findings)))

@@ -33,6 +33,7 @@ class _RunnerAfterDashes(click.Command):
 @click.command("exec", cls=_RunnerAfterDashes, context_settings={"allow_extra_args": True})
 @click.option("--files", "globs", multiple=True, metavar="GLOB", help="Split these files. Knows **. Repeatable.")
 @click.option("--list", "listers", multiple=True, metavar="COMMAND", help="Split the lines that this command prints.")
+@click.option("--shard", metavar="I/N", help="This is job I of N, counted from 1.  [default: as Buildkite says]")
 @click.option(
     "--read-as",
     type=click.Choice(get_args(Reading)),
@@ -44,15 +45,16 @@ def command(
     globs: Sequence[str],
     listers: Sequence[str],
     line: Sequence[str],
+    shard: str | None,
     read_as: Reading | None,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Run this job's part of the names with any runner, and exit with its status.
+    """Run this job's part of the tests, with any runner or CI.
 
-    The names take the place of {}. The index and count are Buildkite's.
+    The names take the place of {}. It exits with the runner's status.
     """
-    job = this_job()
+    job = this_job(shard)
     runner = Runner(line, read_as)
     source = Source(globs, listers)
     workspace = Workspace(**given)

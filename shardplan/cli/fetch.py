@@ -7,10 +7,11 @@ import click
 
 from shardplan.cli.api import pipeline_api, pipeline_options
 from shardplan.cli.options import json_option
-from shardplan.cli.output import print_result, progress_bar
+from shardplan.cli.output import print_result
 from shardplan.cli.workspace import Workspace, exclude_option, folder_option, settings_option, step_option
 from shardplan.history import HistoryFolder
 from shardplan.history.api import Fetcher, JobReader, Wanted
+from shardplan.progress import progress_bar
 from shardplan.quantities import plural
 from shardplan.schema import did_you_mean
 from shardplan.text import warn

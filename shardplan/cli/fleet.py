@@ -64,8 +64,12 @@ def place(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Dry-run one build: as planned, or with no budget as it is checked in. It launches nothing."""
+    """Dry-run one build on the fleet.
+
+    It takes the steps as planned, or with no budget as they are checked in. It launches nothing.
+    """
     workspace = Workspace(**given)
+    workspace.read.require_one_build()
     capacity = _fleet(fleet, org, api_url)
     whole = Build(workspace.planner(whole_build=True), workspace.read.others, capacity, max_gpus, optional)
     build = plan_build(whole, as_written=not workspace.has_goal)

@@ -1,13 +1,12 @@
 """`shardplan insights`: where a build's time goes, and what a faster one costs."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
-from shardplan.build import Item, OutOfReach, Reached, analyse, plan_build
+from shardplan.build import OutOfReach, Reached, analyse, plan_build
 from shardplan.cli.options import DURATION, format_option, json_option
-from shardplan.cli.output import print_report, progress_bar
+from shardplan.cli.output import print_report
 from shardplan.cli.workspace import Workspace, capacity_options, planning_options
 from shardplan.errors import InputError
 from shardplan.plan import settle
@@ -24,19 +23,15 @@ from shardplan.text import warn
 @format_option
 @json_option
 def command(target: float | None, optional: bool, markdown: bool, form: str, as_json: bool, **given: Any) -> None:
-    """Show what holds the build up, what got slower, what to speed up, and what a faster build costs."""
+    """Show where a build's time goes.
+
+    That is what holds it up, what got slower, what to speed up, and what a faster build costs.
+    """
     workspace = Workspace(**given)
     if target and workspace.shards:
         raise InputError("--target chooses the counts, and --shards fixes them", hint="Give one of them.")
-    with progress_bar("Reading the history") as update:
-
-        def track(items: Sequence[Item], description: str, /) -> Iterator[Item]:
-            for done, item in enumerate(items):
-                update(done, len(items), description)
-                yield item
-
-        build = plan_build(workspace.build(with_optional=optional), as_written=not workspace.has_goal, track=track)
-        insights = analyse(build.placement, target, track)
+    build = plan_build(workspace.build(with_optional=optional), as_written=not workspace.has_goal)
+    insights = analyse(build.placement, target)
     if isinstance(insights.target, Reached):
         _warn_of_unwritable_plans(insights.target, workspace)
     print_report(InsightsReport(insights), as_json, "markdown" if markdown else form)

@@ -25,6 +25,7 @@ _MODULES = {
     "fleet": "fleet",
     "preflight": "preflight",
     "example": "example",
+    "schema": "schema",
     "plugin": "plugin",
     "import": "import_",
 }

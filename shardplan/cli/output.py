@@ -1,8 +1,6 @@
-"""Prints a result as text, Markdown or JSON, and shows progress on the way to it."""
+"""Prints a result as text, Markdown or JSON."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -51,22 +49,3 @@ def _as_shown(value: Any, key: object = None) -> Any:
     if isinstance(value, float):
         return round(float(value), _DECIMAL_PLACES)
     return value
-
-
-@contextmanager
-def progress_bar(description: str) -> Iterator[Callable[..., None]]:
-    """Gives a function that takes how many are done, of how many, and perhaps of what. Only a terminal sees the bar."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(description, total=None)
-
-        def update(done: int, total: int, description: str = description) -> None:
-            if not done:
-                progress.reset(task)
-            progress.update(task, completed=done, total=total, description=description)
-
-        yield update

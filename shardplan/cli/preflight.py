@@ -17,7 +17,7 @@ from shardplan.text import inform
 @click.option("--probe-timeout", type=DURATION, default="60s", show_default=True, help="When a probe counts as hung.")
 @json_option
 def command(gpus: int, free_memory: int | None, wait: float, probe_timeout: float, as_json: bool) -> None:
-    """On the agent, before any test: exit 75 unless the GPUs are ready."""
+    """In a job: exit 75 unless the GPUs are ready."""
     probe = wait_until_ready(gpus, free_memory, wait, probe_timeout, _say_waiting)
     is_ready = probe.ready(free_memory) >= gpus
     line = f"GPUs {'ready' if is_ready else 'NOT ready'}: the job needs {_needed(gpus, free_memory)}; {_found(probe)}."

@@ -36,7 +36,7 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Run one shard of --step here, as an agent would, or all of them.
+    """Run a step's shards here, as an agent would.
 
     It runs the step as it is checked in, or as --budget, --shards or --share would plan it.
     """

@@ -15,6 +15,7 @@ from shardplan.history.matching import Matcher
 from shardplan.history.paths import rivals
 from shardplan.history.records import read_path
 from shardplan.model import Job, Run, Step, file_of
+from shardplan.progress import track
 from shardplan.quantities import plural
 
 # Two separate builds differ in more than this fraction of their times.
@@ -45,7 +46,7 @@ def import_files(
 ) -> tuple[list[ImportedFile], int]:
     """Also returns the number of new jobs. `queue` and `agent` are for the records that name none."""
     # Every file is read before any is stored, so that one bad file stores nothing.
-    sources = [_read(path, importer, queue, agent) for path in paths]
+    sources = [_read(path, importer, queue, agent) for path in track(paths, "Reading files")]
     warnings = [_doubt_of(source, importer.steps) for source in sources]
     warnings.append(_doubt_of_copies(sources, importer.build))
     for warning in filter(None, warnings):

@@ -12,6 +12,7 @@ from shardplan.model import STORE, OtherStep, Step, assigns_password, has_passwo
 from shardplan.pipeline import vllm
 from shardplan.pipeline.frozen_plan import FOLDER
 from shardplan.pipeline.steps import Keys, PipelineFile, read_file
+from shardplan.progress import track
 from shardplan.runtime.judges import forget_the_checkout
 from shardplan.yamltree import Node
 
@@ -50,7 +51,8 @@ def read_pipelines(paths: Sequence[Path], settings: Settings) -> Pipelines:
     forget_the_checkout()
     documents = [yamltree.load(path, allow_repeats=True) for path in paths]
     keys = Keys()
-    return Pipelines([read_file(document, settings, keys) for document in documents], settings)
+    files = [read_file(document, settings, keys) for document in track(documents, "Reading pipelines")]
+    return Pipelines(files, settings)
 
 
 def is_read_with_pipelines(path: Path) -> bool:

@@ -16,6 +16,7 @@ from shardplan.pipeline.delivery import PlanFiles, plans_named_in, plans_of, run
 from shardplan.pipeline.pipelines import Pipelines, lines_with_a_password
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.writing import changes_of, written
+from shardplan.progress import track
 
 _LOCK_TIMEOUT_S = 600
 
@@ -39,7 +40,7 @@ def rewrite(pipelines: Pipelines, targets: Mapping[Step, Target], *, in_place: b
     by_file = changes_of(pipelines, targets, plan_files)
     deliveries = [change.delivery for changes in by_file.values() for change in changes if change.delivery]
     results: list[Rewrite] = []
-    for file, changes in by_file.items():
+    for file, changes in track(by_file.items(), "Editing pipelines"):
         after = written(file, changes, pipelines.settings)
         wanted = _plan_files(after, changes, plan_files) if in_place else {}
         if not results:

@@ -14,6 +14,7 @@ from shardplan.plan.packing import Claim, Problem, evaluate, longest_first
 from shardplan.plan.planner import Planner
 from shardplan.plan.step_plan import StepPlan
 from shardplan.plan.suite import Suite
+from shardplan.progress import track
 
 # A build is scored only if it timed this fraction of the work. The rest is filled in from the forecast,
 # so with less the forecast would mostly be held against itself.
@@ -52,7 +53,7 @@ def backtest(steps: Sequence[Step], jobs: Sequence[Job], options: Options, most_
     scored = {step: set(hindsight.evidence[step].builds[1:][-most_builds:]) for step in hindsight.steps}
     results = {step: StepBacktest(step.key) for step in hindsight.steps}
 
-    for build, now in position.items():
+    for build, now in track(position.items(), "Replaying builds"):
         heads = dict.fromkeys(step.head for step in hindsight.steps if build in scored[step])
         if not heads:
             continue

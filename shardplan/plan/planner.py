@@ -17,6 +17,7 @@ from shardplan.plan.packing import Goal
 from shardplan.plan.step_plan import StepPlan
 from shardplan.plan.suite import Suite
 from shardplan.plan.walls import with_wall_as_time
+from shardplan.progress import track
 
 
 class Planner:
@@ -29,7 +30,7 @@ class Planner:
         records = {}
         lent = {}
         # Both are asked of one step at a time, while its records are in memory.
-        for step in steps if whole_build else self.steps:
+        for step in track(steps if whole_build else self.steps, "Reading the history"):
             records[step] = history.records_of(step)
             lent[step] = _setups_to_lend(step, records[step])
         self.evidence = Gathered(records, self._gather, keep_file_tables=whole_build)
@@ -42,7 +43,8 @@ class Planner:
         return planner
 
     def plan_all(self) -> list[StepPlan]:
-        return [plan for step in self.steps if step in self.families for plan in self.plan_family(step)]
+        heads = [step for step in self.steps if step in self.families]
+        return [plan for step in track(heads, "Planning steps") for plan in self.plan_family(step)]
 
     def plan_family(self, step: Step, goal: Goal | None = None) -> Family:
         """The step's plan, and then those of the steps that take its count. Only the user's own goal gets advice."""

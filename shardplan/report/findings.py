@@ -120,7 +120,10 @@ def _summary(audit: StepAudit) -> Span:
     counts = {"test": audit.tests, "name": audit.names, "command": audit.commands}
     counted = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
     ran = f"{counted} ran exactly once" if counted else "no test was selected"
-    return Span(f"ok: {ran}, on {plural(len(audit.shards), 'shard')}", "good")
+    ran += f", on {plural(len(audit.shards), 'shard')}"
+    if failed := sum(shard.state in ("failed", "timed_out", "canceled") for shard in audit.shards):
+        return Span(f"{ran}, of which {failed:,} did not pass", "bad")
+    return Span(f"ok: {ran}", "good")
 
 
 def _shard_row(shard: ShardResult) -> Row:

@@ -47,14 +47,27 @@ class WrongShard(ShardplanError):
     exit_code = WRONG_SHARD_EXIT
 
 
-def this_job() -> JobName:
+def this_job(flag: str | None) -> JobName:
     """Raises WrongShard on any doubt, since a guess would lose tests or run all of them on every shard."""
+    if flag is None:
+        return _buildkites_job()
+    number, _, total = flag.partition("/")
+    if not (_NUMBER.fullmatch(number) and _NUMBER.fullmatch(total) and 1 <= int(number) <= int(total) <= _MAX_COUNT):
+        hint = f"Write I/N, with I from 1 to N, and N up to {_MAX_COUNT:,}."
+        raise WrongShard(f"--shard {flag[:40]!r} names no job", hint=hint)
+    job = JobName(os.environ.get("BUILDKITE_STEP_KEY", ""), int(number) - 1, int(total))
+    if os.environ.get(COUNT, "") not in ("", "1") and (theirs := _buildkites_job()) != job:
+        raise WrongShard(f"--shard is {flag}, but this is Buildkite's job {theirs.number}", hint="Leave --shard out.")
+    return job
+
+
+def _buildkites_job() -> JobName:
     step = os.environ.get("BUILDKITE_STEP_KEY", "")
     index = os.environ.get(INDEX, "")
     total = os.environ.get(COUNT, "")
     if _NUMBER.fullmatch(index) and _NUMBER.fullmatch(total) and int(index) < int(total) <= _MAX_COUNT:
         return JobName(step, int(index), int(total))
-    hint = f"Pass both on to the container or wrapper. To run every name in one job, set {INDEX}=0 and {COUNT}=1."
+    hint = "Pass both on to the container or wrapper. Outside Buildkite, pass --shard I/N; 1/1 runs every name."
     if index or total:
         given = f"{INDEX} is {index[:40]!r} and {COUNT} is {total[:40]!r}"
         raise WrongShard(f"{given}, but it takes a count from 1 to {_MAX_COUNT:,} and an index below it", hint=hint)
@@ -116,7 +129,7 @@ def _split(groups: list[list[str]], job: JobName, history: Sequence[Job] | None)
         warn(split.warning)
     if history is not None and split.unknown:
         warn(f"{plural(len(split.unknown), 'name')} of {total:,} had no time, such as {split.unknown[0]}")
-    has = f"Shard {job.shard} of {job.shards} has {len(shards[job.shard]):,} of {plural(total, 'name')}"
+    has = f"Job {job.number}, which is shard {job.shard}, has {len(shards[job.shard]):,} of {plural(total, 'name')}"
     if shards[job.shard]:
         inform(f"{has}, balanced by {'recorded times' if split.test_s else 'the number of names'}.")
     else:

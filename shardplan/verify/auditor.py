@@ -22,6 +22,7 @@ from shardplan.history import (
 )
 from shardplan.model import Job, Step, families
 from shardplan.plan import Options, Planner
+from shardplan.progress import track
 from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.verify.attempts import KnownJob, Recorded, is_shared
 from shardplan.verify.audit import audit_step
@@ -76,7 +77,7 @@ class Auditor:
                 files[found.resolve()] = found
         named = set(paths)
         by_folder: dict[Path, list[Recorded]] = defaultdict(list)
-        for path in files.values():
+        for path in track(files.values(), "Reading files"):
             file = TimingFile(path)
             recorded = recorded_in(file)
             if recorded and path in named:
@@ -165,7 +166,8 @@ class Auditor:
         return audits
 
     def _download(self, reader: "JobReader", jobs: list[tuple[Job, "ApiJob"]]) -> None:
-        for (record, _), (log, manifests, claims) in zip(jobs, reader.download_all(jobs), strict=True):
+        downloads = zip(track(jobs, "Job logs"), reader.download_all(jobs), strict=True)
+        for (record, _), (log, manifests, claims) in downloads:
             evidence = self._found[record.step, record.build]
             evidence.add_job(KnownJob(log.job if log else record, log, manifests))
             for each in claims:

@@ -18,6 +18,7 @@ from shardplan.pipeline import (
     read_pipelines,
 )
 from shardplan.plan import Options, Planner
+from shardplan.progress import track
 from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.text import warn
 from shardplan.verify.check_guards import faults_of_guards, faults_of_named_jobs
@@ -50,7 +51,7 @@ def is_stale(step: Step, dollar: str) -> bool:
 def check_steps(steps: Sequence[Step], dollar: str = "$$") -> Checked:
     # Steps that run the same lines have the same faults, and the first of them gets the finding.
     first_step: dict[Finding | Note, Step] = {}
-    for step in steps:
+    for step in track(steps, "Checking steps"):
         for found in _check_step(step, dollar):
             first_step.setdefault(replace(found, file=str(step.path)), step)
     findings = []
@@ -158,7 +159,7 @@ def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Set
 
 def _over_budget(planner: Planner) -> Iterator[Finding]:
     """A finding for each step that misses its budget with the shards that it has today."""
-    for step in planner.steps:
+    for step in track(planner.steps, "Forecasting steps"):
         plan = planner.as_written(step)
         assignment = plan.assignment
         if not assignment or not assignment.failed or not plan.goal.budget_s:

@@ -103,7 +103,7 @@ def test_a_wrong_index_or_count_exits_78_before_even_the_list_runs(step, monkeyp
         monkeypatch.delenv(name)
         if value is not None:
             monkeypatch.setenv(name, value)
-    assert f"{INDEX}=0 and {COUNT}=1" in step.refuses("--list", "touch ran.bin; echo a", status=78)
+    assert "--shard I/N" in step.refuses("--list", "touch ran.bin; echo a", status=78)
 
 
 def test_with_neither_variable_only_the_agents_own_list_lets_everything_run(step, project, monkeypatch):

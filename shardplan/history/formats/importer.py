@@ -66,6 +66,8 @@ class Importer(Context):
         """Manifests and vLLM's timings also come by the folder, since there is one for each job or step."""
         if not path.is_dir():
             return self._read(TimingFile(path))
+        if (path / "manifests").is_dir() and (logs := sorted(path.glob("shard-*.log"))):
+            return Imported("local run", self._read_local_run(logs))
         kind = "manifests"
         jobs = []
         for file in map(TimingFile, sorted(path.glob("*.json"))):
@@ -75,6 +77,14 @@ class Importer(Context):
                 kind, replied = self._read(file)
                 jobs += replied
         return Imported(kind, jobs)
+
+    def _read_local_run(self, logs: list[Path]) -> list[Job]:
+        """What `run --all` leaves is one build. It had no agent's set-up, so its walls are no samples of a job's."""
+        jobs = []
+        for log in logs:
+            jobs += self._read(TimingFile(log)).jobs
+        build = min(job.build for job in jobs)
+        return [replace(job, build=build, setup_s=None, wall_s=None) for job in jobs]
 
     def _read(self, file: TimingFile) -> Imported:
         if not file.opening:
