@@ -5,7 +5,7 @@ text, and `checkout` about test files.
 """
 
 from shardplan.commands import checkout, shell
-from shardplan.commands.advice import INSIDE, add_to_settings, line_to_add
+from shardplan.commands.advice import INSIDE, add_to_settings, line_to_add, one_step
 from shardplan.commands.follow_up import follow_up_work
 from shardplan.commands.index import (
     has_unknown_guard,
@@ -58,6 +58,7 @@ __all__ = [
     "obstacle_to_planning",
     "obstacle_to_sharding",
     "obstacles_of",
+    "one_step",
     "past_options",
     "picks_by_index",
     "pinned_claim_variables",

@@ -26,3 +26,12 @@ def line_to_add(step: Step, name: str, entries: list[str]) -> str:
     if name in step.settings.own:
         return f"In {SETTINGS_PATH}, add `{listed[1:-1]}` to steps.{step.key}.{name}"
     return f"In {SETTINGS_PATH}, under steps.{step.key}, add `{name}: {listed}`"
+
+
+def one_step(step: Step) -> str:
+    """How to avoid named jobs. It ends a remedy."""
+    if not step.matrix:
+        return "or use `style: guards`"
+    if step.matrix.most_shards < 2:
+        return f"as it can only be named jobs: {step.matrix.why_no_more}"
+    return f"or use `style: guards` with at most {step.matrix.most_shards} shards"

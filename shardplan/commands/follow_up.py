@@ -57,6 +57,10 @@ def work_that_it_cannot_do(step: Step, cut: Collection[Command]) -> Iterator[Obs
     if limit := step.limits.no_follow_up:
         by_hand = "Move the threshold or the commands to a step of your own that depends on this one"
         yield Obstacle(limit.line, f"{need} in a follow-up job, but {limit.why}. {by_hand}")
+    if combined and step.matrix and len(step.matrix.combinations) > 1:
+        by_hand = "Move the threshold or the report to a step of your own that depends on this one"
+        why = f"{need} in a follow-up job, which would mix its combinations"
+        yield Obstacle(step.line_of("matrix"), f"{why}. {by_hand}")
     if any(command.role == "after" for command in step.commands) and (off := errexit_turned_off(step)):
         why = "lets the step go on after a failed test, while `after` waits for all of them to pass"
         yield about(off, f"{why}; put `set -e` before the last test")

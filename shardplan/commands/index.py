@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from shardplan.commands import shell
+from shardplan.commands.advice import one_step
 from shardplan.commands.hooks import a_hook_reads_the_index, read_hooks, unless_vouched_for
 from shardplan.commands.selection import selections_of
 from shardplan.commands.tasks import PACKAGE_MANAGERS
@@ -45,7 +46,7 @@ def readers_of_the_steps_name(step: Step) -> Iterator[Obstacle]:
     for line, what, text in readers:
         if name := _STEPS_NAME.search(text):
             why = f"{what} reads {name[0]}, which is another in each named job"
-            yield Obstacle(line, f"{why}; give it a variable of your own, or use `style: guards`")
+            yield Obstacle(line, f"{why}; give it a variable of your own, {one_step(step)}")
     for hook, effects in read_hooks():
         if name := _STEPS_NAME.search("\n".join(effects.sourced)):
             yield from unless_vouched_for(step, hook, f"reads {name[0]}, which is another in each named job")

@@ -40,6 +40,23 @@ def _to_planning(step: Step, *, only_to_restore: bool) -> Iterator[Obstacle]:
 
 
 def _to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
+    """A matrix step is asked first, so that a remedy names a command as it is written."""
+    if step.matrix and step.shares:
+        why = "`share` would let one combination of its matrix claim another's tests"
+        yield Obstacle(step.line_of("matrix"), f"{why}. Set steps.{step.key}.share to false, or pass --no-share")
+    found = list(_by_the_rules(step, cut))
+    yield from found
+    lines = {obstacle.line for obstacle in found}
+    for each in step.combinations:
+        assert each.combination
+        own_cut = [each.commands[step.commands.index(command)] for command in cut]
+        for obstacle in _by_the_rules(each, own_cut):
+            if obstacle.line not in lines:
+                lines.add(obstacle.line)
+                yield Obstacle(obstacle.line, f"with {each.combination.name}, {obstacle.why}")
+
+
+def _by_the_rules(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
     yield from index.pinned_in_env(step)
     yield from filter(None, [step.limits.no_guards])
     yield from plugins.lost_shard_variables(step)
@@ -78,7 +95,7 @@ def _jobs_that_get_no_index(step: Step) -> Iterator[Obstacle]:
 
 def _roles_in_doubt(step: Step) -> Iterator[Obstacle]:
     for command in step.commands:
-        if index.shards_itself(step, command):
+        if any(index.shards_itself(*each) for each in step.in_each_combination(command)):
             advice = f"Remove that to plan its tests, or set steps.{step.key}.shards_itself to plan only the count"
             yield about(command, f"already shards by {INDEX}. {advice}")
         elif step.count > 1 and _may_shard_unseen(step, command):

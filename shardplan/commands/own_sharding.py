@@ -75,6 +75,8 @@ def shows_its_sharding(step: Step) -> bool:
 
 def _obstacles(step: Step, count: int) -> Iterator[Obstacle]:
     yield from filter(None, (step.limits.cannot_be_parallel, step.limits.unreadable, step.limits.ambiguous))
+    if step.matrix:
+        yield Obstacle(step.line_of("matrix"), "Buildkite allows no `parallelism` on a matrix step")
     yield from index.unknown_count(step)
     for entry in step.entries:
         if entry.validator or any(command.guard for command in entry.commands):

@@ -108,8 +108,8 @@ def _is_on(option: object) -> bool:
 
 
 def plugin_dropping_variables(step: Step) -> str | None:
-    """The name of a container plugin that would not pass the shard variables in."""
-    for container in step.containers:
+    """The name of a container plugin that would not pass the shard variables in. A matrix step sets its own."""
+    for container in [] if step.matrix else step.containers:
         if not container.passes_everything and not {INDEX, COUNT} <= set(_listed_variables(container)):
             return container.short_name
     return None

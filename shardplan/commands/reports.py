@@ -32,6 +32,8 @@ def reports_of_one_name(step: Step, cut: Collection[Command]) -> Iterator[Obstac
 
 def uploaded_reports(step: Step, command: Command) -> list[str]:
     """The paths, from the checkout's root, of the reports that pytest writes and the step uploads as artifacts."""
+    if step.combinations:
+        return sorted({path for each in step.in_each_combination(command) for path in uploaded_reports(*each)})
     if not _upload_patterns(step):
         return []
     configs = [text_of(command.folder.locate(name)) for name in _PYTEST_CONFIG_FILES]

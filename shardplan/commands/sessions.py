@@ -85,6 +85,10 @@ def hooks_that_act_on_success(step: Step) -> Iterator[Obstacle]:
 
 def why_whole(step: Step, command: Command) -> str | None:
     """Why a command that runs pytest may not be cut. It is a sentence, with the remedy where there is one."""
+    return next(filter(None, (_why_whole(*each) for each in step.in_each_combination(command))), None)
+
+
+def _why_whole(step: Step, command: Command) -> str | None:
     sessions = _sessions_of(step, command)
     why = command.route.problem or sessions.use_of_its_status
     if why:
@@ -103,10 +107,12 @@ def why_whole(step: Step, command: Command) -> str | None:
 
 def harmless_hooks(step: Step, command: Command) -> list[str]:
     """What the job of a cut command is to let through. It may lack the modules that showed a hook to be harmless."""
-    sessions = _sessions_of(step, command)
-    found = list(sessions.judges)
-    for source in sessions.sources:
-        found += judges.judges_in(source, Path(os.devnull))  # From there, no call can be followed.
+    found = []
+    for each in step.in_each_combination(command):
+        sessions = _sessions_of(*each)
+        found += sessions.judges
+        for source in sessions.sources:
+            found += judges.judges_in(source, Path(os.devnull))  # From there, no call can be followed.
     return sorted({*map(_name_of, found), *step.settings.harmless_hooks})
 
 

@@ -35,7 +35,7 @@ class Matcher:
     def __init__(self, step: Step, builds: Builds) -> None:
         self.matched: set[str] = set()  # The recorded commands, files and tests that were used.
         self._origins = builds.origins
-        self._is_matrix = step.is_matrix
+        self._is_matrix = step.matrix
         self._repeats = Counter(command_name(command.text) for command in step.tests)
         self._options_in: dict[Folder, str] = {}
 

@@ -114,8 +114,8 @@ class History:
             queues.update(job.queue for job in self.outlines_of(key))
         recorded = sorted(queues - {""})
         named = step.settings.queue or step.scheduling.queue
-        if "$" in named:
-            named = ""  # It is known only at upload.
+        if "$" in named or "{{" in named:
+            named = ""  # It is known only at upload, or for each combination.
         wanted = named or step.scheduling.device
         if conflict := self.conflicts.get(keys[0]):
             return Records(wanted, [], conflict.with_hint().removesuffix("."), has_conflict=True)

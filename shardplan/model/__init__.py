@@ -33,6 +33,15 @@ from shardplan.model.ids import (
     without_folders,
 )
 from shardplan.model.job import FIXTURES_WERE_TIMED, MAX_SECONDS, MEDIANS, UNNUMBERED, WHOLE_COLLECTION, Job, Run, State
+from shardplan.model.matrix import (
+    COMBINATION,
+    MATRIX_TOKEN,
+    UNNAMED,
+    Combination,
+    Matrix,
+    combination_name,
+    with_texts_changed,
+)
 from shardplan.model.names import (
     COUNT,
     INDEX,
@@ -58,16 +67,20 @@ from shardplan.model.step import FollowUp, Limits, Obstacle, OtherStep, Plugin, 
 from shardplan.model.target import FollowUpWork, Target
 
 __all__ = [
+    "COMBINATION",
     "COUNT",
     "FIXTURES_WERE_TIMED",
     "INDEX",
     "JOB_IDENTITY",
+    "MATRIX_TOKEN",
     "MAX_SECONDS",
     "MEDIANS",
     "SEPARATOR",
     "STORE",
+    "UNNAMED",
     "UNNUMBERED",
     "WHOLE_COLLECTION",
+    "Combination",
     "Command",
     "Conventions",
     "Effects",
@@ -85,6 +98,7 @@ __all__ = [
     "Limits",
     "Listed",
     "Loader",
+    "Matrix",
     "Obstacle",
     "OtherStep",
     "PlannedCommand",
@@ -103,6 +117,7 @@ __all__ = [
     "TestCall",
     "Validator",
     "assigns_password",
+    "combination_name",
     "command_id",
     "command_name",
     "enclosing",
@@ -123,6 +138,7 @@ __all__ = [
     "step_label_of",
     "tags_in",
     "with_file",
+    "with_texts_changed",
     "without_case",
     "without_folders",
     "without_passwords",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardplan.model.command import Command, Conventions, Entry, Folder
+from shardplan.model.matrix import Combination, Matrix
 from shardplan.model.names import COUNT, INDEX, JobFault, JobName, Style
 
 if TYPE_CHECKING:
@@ -146,7 +147,6 @@ class Step:
     count_is_known: bool = True  # False where `parallelism` is not a whole number.
     jobs: tuple[Shard, ...] = ()  # Set where each shard is a Buildkite step of its own.
     job_faults: tuple[JobFault, ...] = ()
-    is_matrix: bool = False
     timeout_minutes: int | None = None
     default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
     other_sharder: str = ""  # The name of the sharder that owns it.
@@ -157,6 +157,11 @@ class Step:
     scheduling: Scheduling = Scheduling()
     stated_gpus: int | None = None
     may_fail_softly: bool = False  # Some failures, or all, leave the build green.
+
+    # These are set for a matrix step alone.
+    matrix: Matrix | None = None
+    combinations: tuple["Step", ...] = ()  # The step once for each, with its values filled in.
+    combination: Combination | None = None  # Set in each of those.
 
     # These are set for a mirror alone.
     parent: "Step | None" = None
@@ -219,6 +224,25 @@ class Step:
         if head.settings.shards_itself:
             return "guards"
         return head.settings.style or ("jobs" if head.jobs else "guards")
+
+    def as_written_for(self, count: int) -> "Step":
+        """The step in the style that this count needs. A matrix has room for only so many shards."""
+        if not self.matrix or not self.needs_index or count <= max(self.matrix.most_shards, 1):
+            return self
+        settings = self.settings.model_copy(update={"style": "jobs"})
+        combinations = tuple(each.as_written_for(count) for each in self.combinations)
+        return replace(self, settings=settings, combinations=combinations)
+
+    def in_each_combination(self, command: Command) -> list[tuple["Step", Command]]:
+        """The command with its values filled in, and the step that has it so. With no matrix, these are the same."""
+        if not self.combinations:
+            return [(self, command)]
+        at = self.commands.index(command)
+        return [(each, each.commands[at]) for each in self.combinations]
+
+    @property
+    def jobs_per_shard(self) -> int:
+        return len(self.combinations) or 1
 
     @cached_property
     def shares_today(self) -> bool:

@@ -10,6 +10,7 @@ from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
+from shardplan.pipeline.matrix import stale_matrix_lines
 from shardplan.pipeline.pipelines import (
     Pipelines,
     is_read_with_pipelines,
@@ -80,6 +81,7 @@ __all__ = [
     "scripts_for_the_audit",
     "scripts_of",
     "scripts_of_job",
+    "stale_matrix_lines",
     "step_as_text",
     "step_from_text",
     "step_with",

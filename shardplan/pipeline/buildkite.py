@@ -34,9 +34,9 @@ def plain_step(key: str, node: Node, fields: Fields, settings: StepSettings, pat
     count = field.whole_number(fields, "parallelism")
     priority = fields.get("priority")
     limits = Limits(ambiguous=_ambiguity(node))
-    if "matrix" in fields:
-        why = "Buildkite allows no `parallelism` on a matrix step"
-        limits = replace(limits, cannot_be_parallel=Obstacle(lines.get("matrix", node.line), why))
+    if "matrix" in fields and "parallelism" in fields:
+        why = "Buildkite allows no `parallelism` on a matrix step; remove it"
+        limits = replace(limits, ambiguous=Obstacle(lines.get("parallelism", node.line), why))
     if field.may_fail_softly(fields):
         why = "with `soft_fail` that job would also run when a shard has failed"
         limits = replace(limits, no_follow_up=Obstacle(min(lines.values(), default=node.line), why))
@@ -55,7 +55,6 @@ def plain_step(key: str, node: Node, fields: Fields, settings: StepSettings, pat
         count=count or 1,
         count_is_known=count is not None or fields.get("parallelism") is None,
         timeout_minutes=field.whole_number(fields, field.timeout_key(fields)),
-        is_matrix="matrix" in fields,
         stated_gpus=settings.gpus,
         may_fail_softly=field.may_fail_softly(fields),
         scheduling=Scheduling(
@@ -122,7 +121,7 @@ def _has_a_windows_container(plugin: Plugin) -> bool:
 
 
 def with_whole_commands(step: Step, *, is_a_script: bool) -> Step:
-    """Only named jobs can shard a matrix, multi-node or Windows step, and they cut none of its commands.
+    """Only named jobs can shard a multi-node or Windows step, and they cut none of its commands.
 
     The runtime needs a POSIX shell, and one job for each shard.
     """

@@ -17,7 +17,7 @@ from shardplan.model import (
     without_shard_number,
 )
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import preflight, vllm
+from shardplan.pipeline import matrix, preflight, vllm
 from shardplan.pipeline.command_field import set_commands
 from shardplan.pipeline.command_lines import Line, lines_of, lines_of_job
 from shardplan.pipeline.containers import plugins_of
@@ -68,7 +68,8 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
     With `is_keyless`, a step that is or was named jobs has no key to come back to.
     """
     step, target = change.step, change.target
-    _edit_count(draft, change)
+    if not step.matrix:
+        _edit_count(draft, change)
     _edit_timeout(draft, change)
     if target.takes_over:
         change.set(draft, vllm.SHARDER_FIELD, False)
@@ -93,7 +94,10 @@ def follow_up_of(change: Change) -> dict[str, Any] | None:
     draft = Draft(change.node)
     _edit_claim_variables(draft, change)
     present = as_written(change.source.follow_up) if change.source.follow_up else {}
-    return follow_up_data(change.step, change.target, change.delivery, draft.data(change.node), present)
+    fields = matrix.unsharded(draft.data(change.node), change.step.matrix)
+    if change.step.matrix:
+        fields["matrix"] = matrix.without_shards(change.node, change.step.matrix)
+    return follow_up_data(change.step, change.target, change.delivery, fields, present)
 
 
 def _edit_count(draft: Draft, change: Change) -> None:
@@ -262,6 +266,10 @@ def _with_the_right_number(label: str, change: Change) -> str:
     step, target = change.step, change.target
     if not label.strip() or (step.generated_key and not step.parent):
         return label
+    if step.matrix:
+        label = matrix.without_shard_in(label)
+        words = label.rstrip()
+        return words + matrix.shard_in_label(step.matrix) + label[len(words) :] if target.parallelism > 1 else label
     if target.parallelism > 1 and not target.count_only and not re.search("%[Nn]", label):
         words = label.rstrip()
         return f"{words} %N{label[len(words) :]}"

@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from shardplan.model import INDEX, Command, Entry, JobHeader, JobName, Listed, Step, Target
-from shardplan.pipeline import claims, guards, jobs, runtime_lines
+from shardplan.pipeline import claims, guards, jobs, matrix, runtime_lines
 from shardplan.pipeline.delivery import Delivery
 from shardplan.pipeline.entries import CommandField, Span
 from shardplan.pipeline.preflight import is_managed, preflight_command
@@ -62,7 +62,7 @@ def lines_of(step: Step, field: CommandField, target: Target, delivery: Delivery
 
 def lines_of_job(lines: list[Line], step: Step, target: Target, name: JobName, *, is_keyless: bool) -> list[Line]:
     own = [line for line in lines if not line.test or name.shard in target.shards_of[line.test.id]]
-    header = JobHeader(name, tuple(line.test for line in own if line.test), is_keyless, step.is_matrix)
+    header = JobHeader(name, tuple(line.test for line in own if line.test), is_keyless, bool(step.matrix))
     opening = [Line(jobs.header_line(header))]
     if step.limits.not_posix:
         return opening + own
@@ -84,7 +84,11 @@ def _opening(step: Step, target: Target, delivery: Delivery | None) -> list[str]
         return []
     validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar)
     loader = delivery.loader if delivery else None
-    return [text for text in (validator, preflight_command(step), loader) if text]
+    of_a_matrix = []
+    if step.matrix and not step.limits.not_posix:
+        index = None if target.is_named_jobs else matrix.index_line(step.matrix, target.count)
+        of_a_matrix = [matrix.combination_line(step.matrix), index]
+    return [text for text in (*of_a_matrix, validator, preflight_command(step), loader) if text]
 
 
 def _opens(step: Step, entry: Entry) -> bool:

@@ -4,6 +4,7 @@ A wanted value is one of these:
 
 - A `Node`, which stays as it is written.
 - An `Edited` node, which keeps its style and comments, and gets new content.
+- `Moved` data, which puts the value of one key under another.
 - Plain data, or `Dumped` data, which is new.
 """
 
@@ -33,6 +34,13 @@ class Placed:
     place: Node | None  # With none, it comes right after the item before it.
 
 
+@dataclass(frozen=True)
+class Moved:
+    """A key's new value: a node that is another key's value today, or new mappings round one. Its text is kept."""
+
+    value: Wanted
+
+
 class Reused(Exception):
     """An edit would also change another place, which reuses the same text through an anchor. Its text says where."""
 
@@ -56,7 +64,7 @@ def data_of(value: Wanted) -> Any:
             changeable = node.real.entries.keys() - {"<<"}
             inherited = {key: item for key, item in node.merged().items() if key not in changeable}
             return data_of(inherited | {key: item for key, item in own.items() if key != "<<"})
-        case Edited(_, inner) | Placed(inner) | Dumped(inner):
+        case Edited(_, inner) | Placed(inner) | Moved(inner) | Dumped(inner):
             return data_of(inner)
         case dict():
             return {key: data_of(item) for key, item in value.items()}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardplan import upgrade
 from shardplan.commands import CommandReader, has_unknown_guard, shell
 from shardplan.model import Command, Entry, Guard, JobHeader, Loader, Obstacle, Split, Step
-from shardplan.pipeline import claims, frozen_plan, guards, jobs, runtime_lines
+from shardplan.pipeline import claims, frozen_plan, guards, jobs, matrix, runtime_lines
 from shardplan.runtime.plans import PlanError
 from shardplan.yamltree import Node
 
@@ -107,6 +107,7 @@ def read_entries(step: Step, written: Sequence[Written], *, has_already_run: boo
 
     With `has_already_run` they are a finished job's, whose frozen plan is not looked for.
     """
+    written = [_as_its_author_named_it(step, entry) for entry in written]
     entries = _Reader(step, has_already_run).read(written)
     order = claims.authors_order(entries)
     if order == sorted(order):
@@ -116,6 +117,10 @@ def read_entries(step: Step, written: Sequence[Written], *, has_already_run: boo
     for position, at in enumerate(order):
         entries[at] = replace(in_order[position], position=position)
     return tuple(entries)
+
+
+def _as_its_author_named_it(step: Step, entry: Written) -> Written:
+    return entry._replace(text=matrix.unsharded_text(entry.text, step.matrix))
 
 
 def read_job(
@@ -164,7 +169,7 @@ class _Reader:
             return Entry(text, line, loader=loader)
         if shell.is_unfinished(text):
             raise shell.ShellSyntaxError("it runs on into the next command")
-        if validator := jobs.read_own_line(text) or guards.read_validator(text):
+        if validator := jobs.read_own_line(text) or matrix.read_own_line(text) or guards.read_validator(text):
             self._is_generated |= validator.is_ours
             return Entry(text, line, validator=validator)
         if found := [known_guard] if known_guard else self._guards_in(text):

@@ -6,11 +6,11 @@ from typing import Any
 from shardplan.commands import belongs_in_the_follow_up, shell
 from shardplan.model import STORE, FollowUp, Step, Target, step_key_of, without_shard_number
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import runtime_lines
+from shardplan.pipeline import matrix, runtime_lines
 from shardplan.pipeline.delivery import Delivery, is_our_artifact
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.preflight import is_managed
-from shardplan.pipeline.spelling import Dumped
+from shardplan.pipeline.spelling import Dumped, as_written
 from shardplan.runtime.plans import COVERAGE_FOLDER
 from shardplan.yamltree import Node
 
@@ -120,7 +120,12 @@ def read_follow_up(node: Node, step: Step, step_node: Node, root: Node) -> Follo
     for plugin in field.plugins_in(node.data().get("plugins")):
         if belongs_in_the_follow_up(step, plugin) and plugin.short_name not in in_the_step:
             moved.append(plugin.name)
-    if lacking := _what_it_lacks(step, step_node.data(), node.data(), texts[:at]):
+    fields = matrix.unsharded(step_node.data(), step.matrix)
+    own = node.data()
+    if step.matrix and "matrix" in own:
+        fields["matrix"] = matrix.without_shards(step_node, step.matrix)
+        own["matrix"] = as_written(node.merged()["matrix"])
+    if lacking := _what_it_lacks(step, fields, own, texts[:at]):
         stale = f"its follow-up job no longer has the step's {lacking}"
     else:
         stale = _dependent_that_does_not_wait(node, step, root)

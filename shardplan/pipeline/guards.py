@@ -73,7 +73,10 @@ def guarded(text: str, step: Step, test: Command, target: Target) -> str:
 
     if len(shards) == 1:
         opening = f'if [ "{index}" = "{shards[0]}" ]; then{announcement}'
-        return enclosed(opening, text, ["fi"], isolate=test.changes_shell)
+        # A matrix may fill in several commands where the text shows one.
+        filled = {each.text for _, each in step.in_each_combination(test)} - {test.text}
+        is_compound = any(map(shell.is_compound, filled))
+        return enclosed(opening, text, ["fi"], isolate=test.changes_shell or is_compound)
     if len(shards) < target.count:
         return f'case "{index}" in {"|".join(map(str, shards))}){announcement} {shell.in_subshell(text)};; esac'
     return f"{marker} && {shell.in_subshell(text)}" if marker else shell.in_subshell(text)

@@ -1,6 +1,7 @@
 """Reads a step's named jobs as the one step that they were made from, and finds the hand edits that break it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import zip_longest
@@ -20,9 +21,9 @@ from shardplan.model import (
     job_name_in,
     step_label_of,
 )
+from shardplan.pipeline import containers, vllm
 from shardplan.pipeline import jobs as lines
-from shardplan.pipeline import vllm
-from shardplan.pipeline.entries import CommandField, Span, Written, command_field, read_entries, read_job
+from shardplan.pipeline.entries import CommandField, Span, Unreadable, Written, command_field, read_entries, read_job
 from shardplan.pipeline.fields import COMMAND_NAMES, KEY_NAMES, LABEL_NAMES, has_commands, key_of, kind_of
 from shardplan.yamltree import Node
 
@@ -88,7 +89,7 @@ class _Job(NamedTuple):
 def job_groups(items: list[Node]) -> dict[Node, JobGroup]:
     """The group of each item that is a named job."""
     by_step: dict[str, list[Member]] = {}
-    for item in filter(has_commands, items):
+    for item in filter(_command_fields, items):
         # Either sign is enough, so that a job which has lost one is still found.
         header = _header_in(item)
         if name := header.name if header else job_name_in(key_of(item)):
@@ -146,7 +147,16 @@ def with_all_commands(step: Step, group: JobGroup) -> tuple[Step, CommandField]:
 
 
 def _command_fields(job: Node) -> list[Node]:
+    if field := _in_a_plugin(job):
+        return [node.real for name, node in field.holder.merged().items() if name in ("command", "args")]
     return [node.real for name, node in job.merged().items() if name in COMMAND_NAMES]
+
+
+def _in_a_plugin(job: Node) -> CommandField | None:
+    with suppress(Unreadable):  # Reading the step reports it.
+        container = containers.read_container(job)
+        return container.command if container else None
+    return None
 
 
 def _header_in(job: Node) -> JobHeader | None:
@@ -167,7 +177,7 @@ def _holders(step: Step, group: JobGroup) -> list[Member]:
 
 
 def _read(holder: Member, step: Step) -> _Job:
-    field = command_field(holder.node, lone_block_is_a_script=step.dialect != vllm.NAME)
+    field = _in_a_plugin(holder.node) or command_field(holder.node, lone_block_is_a_script=step.dialect != vllm.NAME)
     written_header = lines.header_among(span.text for span in field.spans)
     header = replace(written_header or JobHeader(holder.name), name=holder.name)
     job = _Job(header, field, read_job(step, field.written, header), [], [], [])
@@ -263,7 +273,13 @@ def _common_fields(member: Member) -> Any:
     """The job's data without what is its own: its key, its commands, and the end of its label."""
     holders = {member.node.real, *(mirror.real for mirror in vllm.mirrors_in(member.node).values())}
 
+    commands = _command_fields(member.node)
+
     def common(node: Node) -> Any:
+        if node.real in commands:
+            return True
+        if node.real.kind == "list":
+            return [common(item) for item in node.real.items]
         if node.real.kind != "map":
             return node.data()
         data = {name: common(value) for name, value in node.merged().items()}

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 from shardplan.errors import InputError
-from shardplan.pipeline.draft import Edited, Placed, Wanted, data_of, origin_of
+from shardplan.pipeline.draft import Edited, Moved, Placed, Wanted, data_of, origin_of
 from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow, last_value
 from shardplan.pipeline.scalars import text_edits
 from shardplan.pipeline.spelling import Dumped, after_a_dash, after_a_key, as_inline, as_written, is_a_list_of_texts
@@ -120,6 +120,8 @@ class _Splicer:
         """Those that put the wanted value where the node is. `key` is the node's, if it is a mapping's value."""
         if wanted is node:
             return []
+        if isinstance(wanted, Moved) and key:
+            return [self._moving(node, wanted.value, key)]
         if not self._in_a_copy:
             self._edited.add(node)
         if origin_of(wanted) is node:
@@ -138,6 +140,35 @@ class _Splicer:
         if key and not is_beside_its_key:
             return Edit(key.end, end, self._new(f":{written}"))
         return Edit(node.start, end, written.lstrip())
+
+    def _moving(self, node: Node, value: Wanted, key: Node) -> Edit:
+        if not is_in_flow(node):
+            return Edit(key.end, self.layout.content_end(node), self._after_key(value, self.layout.indent(key.start)))
+        return Edit(node.start, node.end, self._in_flow(value, quotes_keys=key.style == '"'))
+
+    def _after_key(self, value: Wanted, margin: str) -> str:
+        """From the colon on, for a key with this margin."""
+        if isinstance(value, dict):
+            inner = f"{margin}  "
+            pairs = [self._new(f"\n{inner}{name}") + self._after_key(item, inner) for name, item in value.items()]
+            return ":" + "".join(pairs)
+        if not isinstance(value, Node):
+            return self._new(f":{after_a_key(value, margin)}")
+        if is_in_flow(value):
+            return f": {self.copy(value.start, value.end)}"
+        assert value.parent
+        key = next(pair.key for pair in value.parent.pairs if pair.value is value)
+        text = self.copy(key.end, self.layout.content_end(value))
+        return re.sub(rf"{_AFTER_A_BREAK}{self.layout.indent(key.start)}(?![\r\n])", margin, text)
+
+    def _in_flow(self, value: Wanted, *, quotes_keys: bool) -> str:
+        if not isinstance(value, dict):
+            return self.copy(value.start, value.end) if isinstance(value, Node) else as_inline(value, in_flow=True)
+        pairs = []
+        for name, item in value.items():
+            key = as_inline(name, in_flow=True) if quotes_keys else name
+            pairs.append(f"{key}: {self._in_flow(item, quotes_keys=quotes_keys)}")
+        return "{" + ", ".join(pairs) + "}"
 
     def _mapping_edits(self, wanted: Edited) -> list[Edit]:
         mapping = wanted.node
@@ -294,7 +325,7 @@ class _Splicer:
 
 def _as_new(wanted: Wanted) -> Any:
     """A value that cannot be copied to where it is wanted, as data to spell."""
-    if not origin_of(wanted):
+    if not origin_of(wanted) and not isinstance(wanted, Moved):
         return wanted
     data = data_of(wanted)
     return data if isinstance(data, str) or is_a_list_of_texts(data) else Dumped(data)

@@ -8,8 +8,9 @@ from pathlib import Path
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import OtherStep, Step, key_from_label
-from shardplan.pipeline import buildkite, containers, vllm
+from shardplan.pipeline import buildkite, containers, matrix, vllm
 from shardplan.pipeline import fields as field
+from shardplan.pipeline.combinations import with_combinations
 from shardplan.pipeline.entries import CommandField, Unreadable, command_field, read_entries
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.follow_up import follow_up_key, follow_ups_in, read_follow_up
@@ -171,7 +172,8 @@ class _Reader:
     def _read_step(
         self, node: Node, around: _Surroundings, group: JobGroup | None, follow_ups: Mapping[str, Node]
     ) -> None:
-        fields = node.data()
+        reading = matrix.read(node, self.top)
+        fields = matrix.unsharded(node.data(), reading.matrix)
         place = self.file.document.place(node)
         if group:
             fields["commands"] = group.commands
@@ -183,6 +185,9 @@ class _Reader:
 
         step = buildkite.plain_step(key, node, fields, vllm.settings_of(key, node, self.settings), self.file.path)
         step = buildkite.in_its_pipeline(step, fields, self.top)
+        step = replace(step, matrix=reading.matrix, count=reading.shards or step.count)
+        if reading.fault:
+            step = replace(step, matrix=None).with_limits(unreadable=reading.fault)
         scheduling = replace(step.scheduling, group_key=around.group_key, waits_for=around.waited_for_by(fields))
         source = Source(node, fields, follow_up=follow_ups.get(follow_up_key(key)))
         step = self._add(replace(step, scheduling=scheduling), source, node, group)
@@ -212,6 +217,9 @@ class _Reader:
             step = vllm.describe(step, source.fields)
         try:
             step, commands = _with_commands(step, holder, group)
+            if commands:
+                step = with_combinations(step, source.fields, self.top)
+                step = buildkite.with_whole_commands(step, is_a_script=commands.script is not None)
             source = replace(source, commands=commands)
         except Unreadable as fault:
             step = step.with_limits(unreadable=fault.obstacle)
@@ -239,4 +247,4 @@ def _with_commands(step: Step, holder: Node, group: JobGroup | None) -> tuple[St
         return step.with_limits(unseen=containers.why_unseen(step, container)), None
     if container:
         step = containers.in_container(step, container)
-    return buildkite.with_whole_commands(step, is_a_script=commands.script is not None), commands
+    return step, commands

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from shardplan.commands import hides_the_checkout
+from shardplan.commands import hides_the_checkout, one_step
 from shardplan.config import as_list
 from shardplan.errors import InputError
 from shardplan.model import Step, Target, step_key_of
@@ -23,7 +23,6 @@ _VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
 # plugin or a generator puts before it.
 _MAX_VARIABLE_BYTES = 120 << 10
 _GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may put round each command.
-_USE_GUARDS = "or use `style: guards`"
 
 
 def why_not_writable(pipelines: Pipelines, targets: Mapping[Step, Target]) -> dict[Step, str]:
@@ -122,14 +121,12 @@ def _obstacles_to_named_jobs(change: Change, keys: Sequence[str]) -> Iterator[st
     place = f"{step.path}:{step.line}"
     if not all(map(_VALID_KEY.fullmatch, keys)):
         yield f"{place}: Buildkite would refuse the key {keys[-1]}; give the step a short, plain `key`"
-    if change.commands_key not in field.COMMAND_NAMES:
-        yield f"{place}: its commands are in a plugin's options; move them to `commands`, {_USE_GUARDS}"
     for notice in map(field.mapping, as_list(change.source.fields.get("notify") or [])):
         if field.mapping(notice.get("github_commit_status")).get("context") or field.mapping(
             notice.get("github_check")
         ):
             why = "each job would set the same GitHub status, so a green one could replace a red one"
-            yield f"{step.path}:{step.line_of('notify')}: {why}; move `notify` to a group round it, {_USE_GUARDS}"
+            yield f"{step.path}:{step.line_of('notify')}: {why}; move `notify` to a group round it, {one_step(step)}"
 
 
 def _taken_keys(step: Step, keys: Sequence[str], files: Sequence[PipelineFile]) -> Iterator[str]:

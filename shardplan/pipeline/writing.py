@@ -6,6 +6,7 @@ from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import JobName, Step, Target, families
 from shardplan.pipeline import fields as field
+from shardplan.pipeline import matrix
 from shardplan.pipeline.changes import Change, edit_step, follow_up_of
 from shardplan.pipeline.command_lines import stays
 from shardplan.pipeline.delivery import PlanFiles, delivery_of
@@ -148,6 +149,9 @@ class _Writer:
         for change in family:
             job = None if shard is None else JobName(change.step.key, shard, change.target.count)
             edit_step(draft, change, job, is_keyless=is_keyless and not change.step.parent)
+        head = family[0]
+        if head.step.matrix:
+            return matrix.with_shards(draft, node, head.step.matrix, head.target.parallelism)
         return draft.wanted(node)
 
 

@@ -40,10 +40,6 @@ _MOST_NAMED = 3
 _NO_TIMES = "no times yet"
 _SOURCE_OF_TIMES = "from a log of `pytest -v` or from JUnit"
 _GET_TIMES = "to shard it, get times per test: `shardplan fetch` its logs, or `shardplan import` a log or a report"
-_MATRIX_NOTE = (
-    "its figures are those of one combination of its matrix. History does not tell combinations apart: "
-    "a command has its slowest time in a build, but a report's times may be of any combination"
-)
 
 
 class Floor(NamedTuple):
@@ -310,6 +306,8 @@ def _notes(plan: StepPlan, suite: Suite) -> Iterator[str]:
     if plan.planned and not plan.step.inherits_commands:
         for pattern in suite.rules.unmatched(plan.units):
             yield f"the rule for {pattern!r} matches no unit"
+    if plan.planned and plan.step.matrix and plan.step.as_written_for(plan.count) is not plan.step:
+        yield f"it is written as named jobs, each with the whole matrix, since {plan.step.matrix.why_no_more}"
     if plan.evidence.has_times:
         yield from _assumptions(plan)
     yield from list(_cut_notes(plan))[:_MOST_NOTES]
@@ -336,8 +334,6 @@ def _assumptions(plan: StepPlan) -> Iterator[str]:
     yield from notes
     if plan.evidence.has_medians:
         yield "imported medians count as one build, since they do not show how times vary"
-    if plan.step.is_matrix:
-        yield _MATRIX_NOTE
     if not plan.evidence.setup and plan.goal.count_setup:
         yield "set-up was never measured for this step; `shardplan fetch` reads it from job logs"
     if any(map(_lacks_its_startup, plan.evidence.times.values())):

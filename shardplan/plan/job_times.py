@@ -26,7 +26,7 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
     """A step with no forecast, or with one that does not cover its jobs, takes as long as its past jobs did."""
     step = plan.step
     if not plan.planned and _walls_say_more(plan):
-        picks_its_own_count = step.is_matrix or step.other_sharder or not step.count_is_known
+        picks_its_own_count = bool(step.matrix) or step.other_sharder or not step.count_is_known
         if walls := past_walls(plan.evidence.records.outlines, None if picks_its_own_count else step.count):
             return walls
 
@@ -102,7 +102,7 @@ def _walls_say_more(plan: StepPlan) -> bool:
     if plan.count_only:
         return False
     has_unclear_command = any(command.role == "unclear" for command in step.commands)
-    return has_unclear_command or step.is_matrix or bool(step.other_sharder) or not step.count_is_known
+    return has_unclear_command or bool(step.matrix) or bool(step.other_sharder) or not step.count_is_known
 
 
 def _after_commands_s(plan: StepPlan) -> float:

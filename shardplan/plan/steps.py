@@ -80,7 +80,7 @@ def refused_if_unsafe(plan: StepPlan) -> StepPlan:
         return plan.refused(plan.evidence.records.problem)
     if plan.count_only or not plan.choice or plan.count == 1:
         return plan
-    if step.shares and step.style == "jobs":
+    if step.shares and step.style == "jobs" and not step.matrix:
         return plan.refused_for(Obstacle(step.line, _SHARE_IN_JOBS))
-    obstacle = obstacle_to_sharding(step, plan.cut)
+    obstacle = obstacle_to_sharding(step.as_written_for(plan.count), plan.cut)
     return plan.refused_for(obstacle) if obstacle else plan

@@ -63,14 +63,15 @@ def _target(plan: StepPlan, options: WriteOptions, takes_over: bool) -> Target:
         return Target(shards_of={}, count_only=True, **common)
     work = follow_up_work(plan.step, plan.cut) if plan.count > 1 else None
     claims_of = _claims_by_command(plan)
+    style = plan.step.as_written_for(plan.count).style
     return Target(
         shards_of={command.id: tuple(shards) for command, shards in plan.shards_of.items()},
         frozen=_frozen(plan, claims_of, work.combined if work else ()),
         inline=options.inline_plans,
         follow_up=work,
         dollar=options.dollar,
-        style=plan.step.style,
-        labels=() if plan.step.needs_index else _labels(plan),
+        style=style,
+        labels=_labels(plan) if style == "jobs" else (),
         order=tuple(command.id for command in claims_of),
         **common,
     )

@@ -258,7 +258,7 @@ def _uses_pytests_cache(step: Step) -> bool:
 
 def _check_it_has_shards(step: Step) -> None:
     place = f"{step.path}:{step.line}"
-    if step.is_matrix:
+    if step.matrix:
         hint = "Try one combination in a copy of the step that has its values written in."
         raise InputError(f"{step.key} has a matrix, which --all does not expand", place=place, hint=hint)
     if not step.count_is_known:

@@ -16,6 +16,7 @@ from shardplan.pipeline import (
     lines_with_a_password,
     own_steps,
     read_pipelines,
+    stale_matrix_lines,
 )
 from shardplan.plan import Options, Planner
 from shardplan.progress import track
@@ -96,6 +97,8 @@ def _check_as_written(step: Step, dollar: str) -> Iterator[Finding | Note]:
         yield Finding(step.limits.unreadable.line, "unreadable", message, "Simplify that command.")
         if step.jobs:
             return
+    for edit in stale_matrix_lines(step):
+        yield Finding(edit.line, "matrix-mismatch", edit.why)
     if not step.count_is_known:
         yield from _unknown_count(step)
     elif _is_sharded(step):

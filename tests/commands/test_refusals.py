@@ -20,7 +20,7 @@ TWO = ("pytest a", "pytest b")
         ),
         (("cd x && pytest c", *TWO), {}, "changes the shell's state"),
         (TWO, {"num_nodes": 2}, "multi-node"),
-        (TWO, {"matrix": ["x", "y"]}, "matrix"),
+        (TWO, {"matrix": ["x", "y"], "parallelism": 2}, "matrix"),
         (("pytest c --part $$BUILDKITE_PARALLEL_JOB", *TWO), {"parallelism": 2}, "already shards"),
         (("bktec run", *TWO), {}, "already shards"),
         (("bktest run", *TWO), {}, "already shards"),

@@ -166,7 +166,6 @@ def test_the_follow_up_waits_for_every_job(project):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"matrix": ["x", "y"]},
         {"agents": {"os": "windows"}},
         {"num_nodes": 2, "num_devices": 2},
         {"plugins": [{"docker#v5": {"image": "python"}}]},
