@@ -62,14 +62,6 @@ def test_every_form_says_the_same(build):
     assert html.rindex('<details class="part"') < html.index("The long pole")
 
 
-def test_only_a_terminal_gets_a_progress_bar(build, monkeypatch):
-    project = two_stages(build)
-    assert not project.run("insights").stderr
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    assert "Reading the history" in project.run("insights").stderr
-
-
 def test_wide_characters_stay_within_the_screen(build):
     command = f"pytest {'試' * 60}.py"
     build.ran("験" * 40, {command: 9})

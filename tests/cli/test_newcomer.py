@@ -67,6 +67,12 @@ def test_slow_work_shows_progress_on_a_terminal(project):
     assert b"Reading files" in shown
 
 
+def test_a_log_gets_no_progress(project, monkeypatch):
+    monkeypatch.setattr("shardplan.progress._QUIET_S", 0)
+    project.pipeline("pytest a.py", "pytest b.py")
+    assert not project.run("balance", "--shards", 2).stderr
+
+
 def recipe_for(system):
     (text,) = [text for text in yaml_in("other-runners.md") if system in text.partition("\n")[0]]
     return text
@@ -140,7 +146,7 @@ def test_a_local_run_is_imported_as_one_build_with_no_set_up(project, monkeypatc
     assert [project.json("import", folder)["new_jobs"] for _ in range(2)] == [2, 0]
     (step,) = project.json("history")["steps"]
     assert (step["key"], len(step["builds"]), step["setup_s"]) == ("tests", 1, [])
-    assert {"t/test_a.py", "t/test_b.py"} <= {unit["unit"] for unit in step["units"]}
+    assert {"t/test_a.py", "t/test_b.py"} <= {unit["unit"].partition("::")[0] for unit in step["units"]}
     assert all(shard["test_s"] > 0 for shard in project.plan("--budget", "20m")["shards"])
 
     project.write("t/test_b.py", "def test_x(): assert 0")
