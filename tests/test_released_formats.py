@@ -67,10 +67,12 @@ def second_format(project):
 
 def test_format_2_steps_read_back_and_run(second_format, suite):
     second_format.write("pytest.ini", (SAMPLES / "format-2/steps/pytest.ini").read_bytes())
-    written = second_format.read(), second_format.read(".buildkite/shardplans/tests.json").replace('t": 2', 't": 4', 1)
+    plan = second_format.read(".buildkite/shardplans/tests.json").replace('t": 2', 't": 4', 1)
+    _validator, *commands = second_format.step()["commands"]
     # The sample has no copy of the runtime, so this brings the present one, as an upgrade does.
     second_format.run("balance", "--shards", 2, "--write")
-    assert (second_format.read(), second_format.read(".buildkite/shardplans/tests.json")) == written
+    assert second_format.step()["commands"][1:] == commands
+    assert second_format.read(".buildkite/shardplans/tests.json") == plan
     second_format.run("check")
     assert sorted(job.ran for job in suite.build()) == [
         [f"t/{file}_check.py::test_{name}" for name in ("one", "two")] for file in "ab"

@@ -24,10 +24,11 @@ from shardplan.pipeline.containers import plugins_of
 from shardplan.pipeline.delivery import Delivery, artifacts_of, is_our_artifact
 from shardplan.pipeline.draft import Draft, Reused, Wanted, can_be_removed, items_of, own_value
 from shardplan.pipeline.follow_up import follow_up_data, plugins_named
+from shardplan.pipeline.notes import has_heading
 from shardplan.pipeline.runtime_lines import BUNDLE_VARIABLE
 from shardplan.pipeline.spelling import Dumped, Plain, as_written
 from shardplan.pipeline.steps import Source
-from shardplan.yamltree import Node
+from shardplan.yamltree import Document, Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Change:
     source: Source
     target: Target
     delivery: Delivery | None
+    document: Document
 
     @property
     def node(self) -> Node:
@@ -79,6 +81,7 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
         lines = lines_of_job(change.lines, step, target, job, is_keyless=is_keyless) if job else change.lines
         _edit_claim_variables(draft, change)
         set_commands(draft, step, change.source.commands, target, lines, change.lines)
+        _edit_heading(draft, change)
         _edit_artifacts(draft, change)
         _edit_for_the_follow_up(draft, change)
     if not step.parent:
@@ -98,6 +101,15 @@ def follow_up_of(change: Change) -> dict[str, Any] | None:
     if change.step.matrix:
         fields["matrix"] = matrix.without_shards(change.node, change.step.matrix)
     return follow_up_data(change.step, change.target, change.delivery, fields, present)
+
+
+def _edit_heading(draft: Draft, change: Change) -> None:
+    """The comment that tells a contributor what the generated lines are."""
+    commands = change.source.commands
+    assert commands
+    is_wanted = change.target.count > 1
+    if is_wanted != has_heading(change.document, commands.holder):
+        draft.note(commands.holder, commands.key, heading=is_wanted)
 
 
 def _edit_count(draft: Draft, change: Change) -> None:

@@ -11,7 +11,7 @@ from shardplan.pipeline.command_lines import Line
 from shardplan.pipeline.containers import WRAPPED_MARK, WRAPPING_SHELL
 from shardplan.pipeline.draft import Draft, Edited, Placed, Wanted, data_of, items_of
 from shardplan.pipeline.entries import CommandField, Span
-from shardplan.pipeline.spelling import Dumped
+from shardplan.pipeline.spelling import Block, Dumped
 from shardplan.pipeline.splice import with_leftovers
 from shardplan.yamltree import Node
 
@@ -30,12 +30,14 @@ def set_commands(
         return
     if field.words:
         # Guards need a shell, so a plain list of words becomes that shell's script.
-        script = "\n".join(line.text for line in lines)
+        script: str = Block("\n".join(line.text for line in lines))
         _set_words(draft, field.holder, [*WRAPPING_SHELL, script, WRAPPED_MARK])
         return
     is_one_plain_command = field.script is field.node and field.node.real.style != "|" and len(step.entries) == 1
     if field.script and not is_one_plain_command:
-        _set_script(draft, field, _script_of(field.script, lines, leaving))
+        script = _script_of(field.script, lines, leaving)
+        has_a_block = any(isinstance(line.text, Block) for line in lines)
+        _set_script(draft, field, Block(script) if has_a_block else script)
         return
 
     items = []
@@ -58,7 +60,9 @@ def _item(line: Line, *, strip: bool) -> Wanted:
     text = node.real.text[: line.span.start] + line.text
     if not strip:
         text += node.real.text[line.span.end :]
-    return node if text == node.real.text else Edited(node, text)
+    if text == node.real.text:
+        return node
+    return Edited(node, Block(text) if isinstance(line.text, Block) else text)
 
 
 def _set_script(draft: Draft, field: CommandField, text: str) -> None:
@@ -90,7 +94,8 @@ def _set_words(draft: Draft, container: Node, words: list[str]) -> None:
         lists = {"command": words[:1], "args": words[1:]}
     for key, texts in lists.items():
         is_on_one_line = container.merged()[key].real.style == "flow"
-        draft.set(container, key, Dumped(texts) if is_on_one_line else texts)
+        has_a_script = any(isinstance(text, Block) for text in texts)
+        draft.set(container, key, Dumped(texts) if is_on_one_line and not has_a_script else texts)
 
 
 class _Around(NamedTuple):

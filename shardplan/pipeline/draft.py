@@ -9,10 +9,11 @@ A wanted value is one of these:
 """
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardplan.pipeline.notes import Notes
 from shardplan.pipeline.spelling import Dumped, Plain, as_written
 from shardplan.yamltree import Node
 
@@ -24,6 +25,7 @@ class Edited:
     node: Node
     content: str | list[Wanted] | dict[str, Wanted]  # A mapping's has only its own keys, in order.
     leaving: Collection[Node] = ()  # The items that take their comments away. Any other that goes leaves them behind.
+    notes: Mapping[str, Notes] = field(default_factory=dict)  # By a mapping's key.
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,12 @@ class Draft:
         self.root = root
         self._edited: dict[Node, Edited] = {}
         self._around_an_edit: set[Node] = set()
+        self._notes: dict[Node, dict[str, Notes]] = {}
 
     def wanted(self, value: Wanted) -> Wanted:
         """The value, with the changes so far."""
         if isinstance(value, Node) and value in self._around_an_edit:
-            value = self._edited.get(value) or _unchanged(value)
+            value = replace(self._edited.get(value) or _unchanged(value), notes=self._notes.get(value, {}))
         match value:
             case Edited(_, list(items)):
                 return replace(value, content=[self.wanted(item) for item in items])
@@ -129,6 +132,15 @@ class Draft:
         own = self.own(mapping)
         if key in own:
             self.put(Edited(mapping.real, {other: value for other, value in own.items() if other != key}))
+
+    def note(self, mapping: Node, key: str, **notes: Any) -> None:
+        """Sets fields of the key's `Notes`. A mapping in braces, or one that is written elsewhere, gets none."""
+        around = list(mapping.and_parents())
+        if mapping.kind != "map" or mapping.style or self.root not in around:
+            return
+        by_key = self._notes.setdefault(mapping, {})
+        by_key[key] = by_key.get(key, Notes())._replace(**notes)
+        self._around_an_edit.update(around)
 
     def set_items(self, mapping: Node, key: str, items: list[Wanted], *, before: str = "") -> None:
         """Sets a list that may also be absent, one bare value, or inherited. `items_of` gives what it has now."""

@@ -6,14 +6,16 @@ reason for each form.
 
 import re
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, GuardForm, Step, Target, Validator
+from shardplan.pipeline.spelling import Block
 from shardplan.runtime.plans import WRONG_SHARD_EXIT
 
 VALIDATOR_MESSAGE = "shardplan planned"
+_MOST_INDEXES_LISTED = 16  # More would make the validator's line long, so they are given as ranges of digits.
 
 # A variable as pipeline text spells it, with or without braces and a default.
 _REFERENCE = r"(?:\$\$|\\\$|\$)(?:NAME\b|\{NAME(?:[:]?[-?][^}]*)?\})"
@@ -34,7 +36,8 @@ _ON_EVERY_SHARD = re.compile(
 
 _HIDES_THE_VARIABLES = re.compile(rf'eval "unset {INDEX} {COUNT}; readonly {INDEX}={_INDEX} {COUNT}=\d+"')
 _CASE_ON_BOTH = re.compile(rf"""case\s+"?{_INDEX}"?[/:]"?{_COUNT}"?\s+in\s""")
-_ACCEPTED_PATTERN = re.compile(r"(?P<index>\d{1,6}|\[\d-\d\])(?:[/:](?P<count>\d{1,6}))?")
+_ACCEPTED_PATTERN = re.compile(r"(?P<index>[\d\[\]-]+)(?:[/:](?P<count>\d{1,6}))?")
+_DIGIT = re.compile(r"(\d)|\[(\d)-(\d)\]")
 _INDEX_IS_BELOW = re.compile(rf"""{_INDEX}"?\s+-(?P<operator>lt|le)\s+{_NUMBER}""")
 _COUNT_IS = re.compile(rf"""{_COUNT}"?\s+(?:==?|!=|-eq|-ne)\s+{_NUMBER}""")
 _SAYS_NOTHING = Validator(None, None)
@@ -51,12 +54,37 @@ class _CaseArm(NamedTuple):
 
 
 def validator(count: int, dollar: str) -> str:
-    """Stops a job whose index or count is not the planned one. It then keeps both from all that the step runs."""
-    pairs = "|".join(f"{index}/{count}" for index in range(count))
+    """Stops a job whose index or count is not the planned one. It then keeps both from all that the step runs.
+
+    It means the same with blanks for its line breaks, as some runners of vLLM's make it.
+    """
+    pairs = "|".join(f"{pattern}/{count}" for pattern in _patterns_below(count))
     given = f"{dollar}{INDEX}/{dollar}{COUNT}"
-    hide = f'eval "unset {INDEX} {COUNT}; readonly {INDEX}={dollar}{INDEX} {COUNT}={count}"'
-    message = f"{VALIDATOR_MESSAGE} {count} shards but this job is {given} - rerun shardplan balance"
-    return f'case "{given}" in {pairs}) {hide};; *) echo "{message}" >&2; exit {WRONG_SHARD_EXIT};; esac'
+    lines = [
+        f'case "{given}" in',
+        f"  {pairs})",
+        f'    eval "unset {INDEX} {COUNT}; readonly {INDEX}={dollar}{INDEX} {COUNT}={count}";;',
+        "  *)",
+        f'    echo "{VALIDATOR_MESSAGE} {count} shards but this job is {given}" >&2;',
+        f'    echo "To plan again, run: shardplan balance --write" >&2; exit {WRONG_SHARD_EXIT};;',
+        "esac",
+    ]
+    return Block("\n".join(lines))
+
+
+def _patterns_below(count: int) -> list[str]:
+    """`case` patterns for just the indexes below the count, with no leading zeros."""
+    if count <= _MOST_INDEXES_LISTED:
+        return [str(index) for index in range(count)]
+    digits = str(count)
+    patterns = ["[0-9]"] + ["[1-9]" + "[0-9]" * more for more in range(1, len(digits) - 1)]
+    # Any other index starts like the count, and then has a lower digit.
+    for at, digit in enumerate(map(int, digits)):
+        lowest = 0 if at else 1
+        if digit > lowest:
+            lower = f"[{lowest}-{digit - 1}]" if digit - 1 > lowest else str(lowest)
+            patterns.append(digits[:at] + lower + "[0-9]" * (len(digits) - at - 1))
+    return patterns
 
 
 def guarded(text: str, step: Step, test: Command, target: Target) -> str:
@@ -236,9 +264,10 @@ def _accepted_by_case(text: str) -> Validator:
             continue
         for pattern in arm.patterns:
             accepted = _ACCEPTED_PATTERN.fullmatch(pattern)
-            if not accepted:
+            numbers = accepted and _numbers_in(accepted["index"])
+            if not accepted or numbers is None:
                 return _SAYS_NOTHING
-            indexes.update(_numbers_in(accepted["index"]) or ())
+            indexes.update(numbers)
             if accepted["count"]:
                 counts.add(int(accepted["count"]))
     return Validator(frozenset(indexes), frozenset(counts) or None)
@@ -284,13 +313,14 @@ def _case_arms(text: str) -> list[_CaseArm]:
     return arms
 
 
-def _numbers_in(pattern: str) -> range | None:
-    """The indexes that a `case` pattern such as `2` or `[0-3]` stands for."""
-    if span := re.fullmatch(r"\[(\d)-(\d)\]", pattern):
-        return range(int(span[1]), int(span[2]) + 1)
-    if re.fullmatch(r"0|[1-9]\d{0,5}", pattern):
-        return range(int(pattern), int(pattern) + 1)
-    return None
+def _numbers_in(pattern: str) -> list[int] | None:
+    """The indexes that a `case` pattern such as `2`, `[0-3]` or `1[0-9]` stands for."""
+    places = _DIGIT.findall(pattern)
+    if _DIGIT.sub("", pattern) or not 0 < len(places) <= 6 or pattern.count("[") > 3:
+        return None
+    choices = [range(int(digit or low), int(digit or high) + 1) for digit, low, high in places]
+    # No index has a leading zero.
+    return [int("".join(map(str, digits))) for digits in product(*choices) if digits[0] or len(digits) == 1]
 
 
 def _stops_the_job(text: str) -> bool:

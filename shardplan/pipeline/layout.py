@@ -44,6 +44,7 @@ class Layout:
         self.raw = document.text
         self.text = with_plain_breaks(document.text)
         self.newline = _commonest_break(document.text)
+        self.is_json = document.text.lstrip().startswith(("{", "["))  # Or at least, it may have to stay JSON.
         self._lines: dict[Node, Lines] = {}
 
     def line_start(self, at: int) -> int:
@@ -60,6 +61,11 @@ class Layout:
     def indent(self, at: int) -> str:
         """The spaces that put a new line's text in the same column."""
         return " " * self.column(at)
+
+    def margin_within(self, node: Node) -> str:
+        """The column of the nearest dash or key of a block collection, which the node's further lines must pass."""
+        outermost = next(around for around in node.and_parents() if not is_in_flow(around))
+        return self.indent(self.lines_of(outermost).start) if outermost.parent else ""
 
     def content_start(self, node: Node) -> int:
         """After the node's anchor and tag, and any comment behind them."""

@@ -459,8 +459,8 @@ def _renamed(wanted: Wanted, rename: Callable[[str], str], but: tuple[str, ...] 
             return _renamed(Edited(wanted, list(wanted.items)), rename)
         case Node(kind="map"):
             return _renamed(Edited(wanted, {key: pair.value for key, pair in wanted.entries.items()}), rename, but)
-        case Edited(node, str()):
-            return node if new_data == node.real.text else Edited(node, new_data)
+        case Edited(node, str(text)):
+            return node if new_data == node.real.text else Edited(node, type(text)(new_data))
         case Edited(_, list(items)):
             return replace(wanted, content=[_renamed(item, rename) for item in items])
         case Edited(_, dict(own)):

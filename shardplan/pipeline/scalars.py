@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow
-from shardplan.pipeline.spelling import as_inline, escaped, needs_escapes
+from shardplan.pipeline.spelling import Block, as_block, as_inline, as_quoted_lines, escaped, needs_escapes
 from shardplan.yamltree import Node
 
 # The exact search for text in common takes quadratic time, so longer texts get difflib's quicker guess.
@@ -24,6 +24,8 @@ class _Ends(NamedTuple):
 def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
     if node.style in BLOCK_STYLES:
         edits = _block_edits(layout, node, text)
+    elif isinstance(text, Block) and not layout.is_json:
+        edits = [_on_several_lines(layout, node, text)]
     else:
         edits = _edits_at_ends(layout, node, text) if node.kind == "scalar" else []
     if edits:
@@ -32,6 +34,20 @@ def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
     if node.start == node.end:
         written = f" {written}"  # An empty value's place is right behind its colon or dash.
     return [Edit(node.start, layout.content_end(node), written)]
+
+
+def _on_several_lines(layout: Layout, node: Node, text: str) -> Edit:
+    """A comment after the scalar goes behind the block's header."""
+    end = layout.content_end(node)
+    keeps_quotes = is_in_flow(node) or node.style == '"'
+    block = None if keeps_quotes else as_block(text, layout.margin_within(node))
+    if block:
+        header, _, body = block.partition("\n")
+        written = f"{header}{layout.raw[end : layout.line_end(end)]}\n{body}"
+        end = layout.line_end(end)
+    else:
+        written = as_quoted_lines(text, layout.margin_within(node))
+    return Edit(node.start, end, written.replace("\n", layout.newline))
 
 
 def _block_edits(layout: Layout, node: Node, text: str) -> list[Edit]:

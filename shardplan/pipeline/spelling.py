@@ -31,6 +31,10 @@ class Plain(str):
     """A scalar that was written with no quotes. Readers differ on `on` or `3.10`, so it is written the same way."""
 
 
+class Block(str):
+    """A text that people should read line by line, whichever style its scalar had."""
+
+
 @dataclass(frozen=True)
 class Dumped:
     """Data that may hold what `as_written` gave. It goes on one line, unless it is a mapping in a block list."""
@@ -74,18 +78,31 @@ def as_inline(value: Any, *, in_flow: bool = False) -> str:
     return _as_json(value)
 
 
+def as_block(text: str, indent: str) -> str | None:
+    """A `|` scalar whose lines stand further in than `indent`. None for any text but a Block that one can hold."""
+    if not isinstance(text, Block) or needs_escapes(text) or text != text.strip():
+        return None
+    return "|-" + "".join("\n" + (line and f"{indent}  {line}") for line in text.split("\n"))
+
+
+def as_quoted_lines(text: str, indent: str) -> str:
+    """For where no `|` may stand. A backslash at the end of a line, or before a blank, means nothing more."""
+    lines = [re.sub("^ ", r"\\ ", escaped(line, '"')) for line in text.split("\n")]
+    return '"' + f"\\n\\\n{indent}  ".join(lines) + '"'
+
+
 def after_a_key(value: Any, indent: str) -> str:
     """What follows a key's colon in a block mapping."""
     if is_a_list_of_texts(value):
-        return "".join(f"\n{indent}  - {as_inline(item)}" for item in value)
-    return " " + as_inline(value)
+        return "".join(f"\n{indent}  - {after_a_dash(item, indent + '  ')}" for item in value)
+    return " " + (as_block(value, indent) or as_inline(value))
 
 
 def after_a_dash(value: Any, indent: str) -> str:
     """What follows a dash and its blank in a block list."""
     if isinstance(value, Dumped) and isinstance(value.data, dict):
         return re.sub(r"\n(?=.)", f"\n{indent}  ", dump(value.data).rstrip("\n"))
-    return as_inline(value)
+    return as_block(value, indent) or as_inline(value)
 
 
 def is_a_list_of_texts(value: Any) -> bool:

@@ -12,8 +12,18 @@ from typing import Any, TypeVar
 from shardplan.errors import InputError
 from shardplan.pipeline.draft import Edited, Moved, Placed, Wanted, data_of, origin_of
 from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow, last_value
+from shardplan.pipeline.notes import with_notes, without_heading, without_original
 from shardplan.pipeline.scalars import text_edits
-from shardplan.pipeline.spelling import Dumped, after_a_dash, after_a_key, as_inline, as_written, is_a_list_of_texts
+from shardplan.pipeline.spelling import (
+    Block,
+    Dumped,
+    after_a_dash,
+    after_a_key,
+    as_inline,
+    as_quoted_lines,
+    as_written,
+    is_a_list_of_texts,
+)
 from shardplan.yamltree import Document, Node, parse
 
 HINT = "Nothing was written. Put that step's commands in a plain block list, and please report this."
@@ -185,17 +195,18 @@ class _Splicer:
                 new_keys = []
             else:
                 new_keys.append(name)
-        if own.keys() == mapping.entries.keys():
+        if own.keys() == mapping.entries.keys() and not wanted.notes:
             return [edit for of_a_value in edits.values() for edit in of_a_value]
 
         entries: list[_Entry] = []
         for key, old in mapping.pairs:
             if key.real.text in own:
-                texts = [self._new_pair(mapping, name, own[name]) for name in new_before.pop(key.real.text, [])]
-                texts.append(self._old_entry(old, edits.get(old, []), key))
+                names = new_before.pop(key.real.text, [])
+                texts = [_noted(wanted, name, self._new_pair(mapping, name, own[name])) for name in names]
+                texts.append(_noted(wanted, key.real.text, self._old_entry(old, edits.get(old, []), key)))
                 # A key's comments stay right above it, so the first new key takes its place.
                 entries += zip_longest([old], texts)
-        entries += [(None, self._new_pair(mapping, name, own[name])) for name in new_keys]
+        entries += [(None, _noted(wanted, name, self._new_pair(mapping, name, own[name]))) for name in new_keys]
         return [self._rearranging(wanted, entries)]
 
     def _list_edits(self, wanted: Edited) -> list[Edit]:
@@ -254,6 +265,8 @@ class _Splicer:
         return re.sub(_AFTER_A_BREAK + self._margin(item.parent), self._margin(listed), text)
 
     def _new_item(self, listed: Node, value: Any) -> str:
+        if listed.style and isinstance(value, Block) and not self.layout.is_json:
+            return self._new(as_quoted_lines(value, self.layout.margin_within(listed)))
         if listed.style:
             return as_inline(value, in_flow=True)
         margin = self._margin(listed)
@@ -277,6 +290,8 @@ class _Splicer:
         leftovers = {value: self._leftover(value) for value in values}
         *followed, last = with_leftovers(with_gaps, leftovers, wanted.leaving)
         text = "".join(followed).replace(_STRIP_IF_FOLLOWED, "-") + last
+        if any(notes.heading is False for notes in wanted.notes.values()):
+            text = without_heading(text)
         first = self.layout.lines_of(values[0])
         if not first.has_a_line_of_its_own:
             text = text.lstrip()
@@ -292,7 +307,7 @@ class _Splicer:
         """What would stay if the entry went: its comments, and the blank lines above it."""
         lines = self.layout.lines_of(value)
         above = self.layout.raw[lines.gap : lines.first_line]
-        beside = self.layout.raw[self.layout.content_end(value) : lines.end].strip()
+        beside = without_original(self.layout.raw[self.layout.content_end(value) : lines.end]).strip()
         return above + self._new_line(lines.start) + beside if beside else above
 
     def _with_commas(self, flow: Node, entries: list[_Entry]) -> str:
@@ -321,6 +336,10 @@ class _Splicer:
 
     def _new(self, text: str) -> str:
         return text.replace("\n", self.layout.newline)
+
+
+def _noted(mapping: Edited, key: str, pair: str) -> str:
+    return with_notes(pair, mapping.notes[key]) if key in mapping.notes else pair
 
 
 def _as_new(wanted: Wanted) -> Any:

@@ -35,7 +35,7 @@ def changes_of(
         for step in file.steps:
             if target := targets.get(step):
                 delivery = delivery_of(step, target, plan_files)
-                changes[file].append(Change(step, file.sources[step.key], target, delivery))
+                changes[file].append(Change(step, file.sources[step.key], target, delivery, file.document))
     return changes
 
 

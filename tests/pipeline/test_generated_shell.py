@@ -1,10 +1,15 @@
 """Executes what `balance` writes."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import SHELLS, ran, script_of
+from shardplan.config import Settings
+from shardplan.model import Target
+from shardplan.pipeline import read_pipelines, rewrite
+from tests.harness import PIPELINE, SHELLS, interpolated, ran, script_of
 
 SHAPES = [
     "pytest {0}",
@@ -102,3 +107,36 @@ def test_no_test_sees_the_index_and_no_set_up_can_change_it(project, shell, join
     assert ran(project.build(step, shell=shell, join=join)) == ["a 0", "b 0"]
     step["commands"].insert(1, "BUILDKITE_PARALLEL_JOB=7")
     assert all(job.status and not job.ran for job in project.build(step, shell=shell, join=join))
+
+
+@pytest.mark.parametrize("count", [16, 17, 20, 99, 100, 101, 210, 499, 500])
+def test_at_any_count_the_lines_are_short_and_just_the_planned_jobs_pass(project, count):
+    project.pipeline(*(f"pytest t{at}" for at in range(count)))
+    (result,) = rewrite_on(count)
+    assert max(map(len, result.after.text.splitlines())) <= 200
+    (first, *_) = result.after.steps[0].entries
+    assert (first.validator.indexes, first.validator.counts) == (set(range(count)), {count})
+
+    # Some runners of vLLM's put the commands on one line.
+    check = interpolated(first.text).replace("\n", " ")
+    tried = [*range(count + 12), 999, 1000, "00", "01", "010", "1x"]
+    loop = f"for BUILDKITE_PARALLEL_JOB in {' '.join(map(str, tried))}; do ( {check} ) 2>&- && echo ok || echo $?; done"
+    for shell in SHELLS:
+        statuses = project.job(loop, 0, count, shell=shell).output.split()
+        assert statuses == ["ok"] * count + ["78"] * (len(tried) - count)
+
+
+def rewrite_on(count):
+    pipelines = read_pipelines([Path(PIPELINE)], Settings())
+    shards_of = {test.id: (at,) for at, test in enumerate(pipelines.steps[0].tests)}
+    return rewrite(pipelines, {pipelines.steps[0]: Target(count, shards_of, None)})
+
+
+def test_one_comment_says_what_to_do_and_goes_with_the_shards(project):
+    original = project.pipeline("pytest a", "pytest b", "pytest c").read_text()
+    for options in (["--shards", 2], ["--shards", 3], ["--shards", 3, "--share"]):
+        project.run("balance", *options, "--write")
+        (comment,) = [line for line in project.read().splitlines() if "#" in line]
+        assert "add its plain command" in comment and "shardplan balance --write" in comment
+    project.run("balance", "--shards", 1, "--write")
+    assert project.read() == original

@@ -40,6 +40,8 @@ def line_ends(text):
 
 
 def comments(text):
+    """Those of the pipeline's author."""
+    text = re.sub(r"# (shardplan wrote|unsharded:)[^\r\n]*", "", text)
     return [line[line.index("# ") :].strip() for line in text.splitlines() if "# " in line]
 
 
