@@ -58,7 +58,6 @@ LABELS = [
 
 # The first pattern that fits a plan's reason names its kind.
 REASONS = {
-    "matrix step": "a matrix step, which Buildkite does not let be parallel",
     "holds the count against": "its script fixes the count",
     "after its tests|may publish|the hook ": "something after its tests, or a plugin, may publish",
     "cannot be read": "a plugin runs its tests",

@@ -157,7 +157,7 @@ class Build:
 
     def _option(self, jobs: Mapping[int, list[float] | None], plans: Sequence[StepPlan] = ()) -> Option:
         """None means that no time is known. Jobs of these plans then take none, and other parts get no job."""
-        counts = {self.position[plan.step]: plan.count for plan in plans}
+        counts = {self.position[plan.step]: plan.job_count for plan in plans}
         seconds = {}
         spans = {}
         price = 0.0

@@ -148,7 +148,7 @@ class _Together:
         for job in run.jobs:
             if waits := affordable_s.get(job.part):
                 behind_s = job.start_s - job.ready_s - run.parts[job.part].usual_wait_s
-                if behind_s > waits[job.shard] + ROUNDING_S:
+                if behind_s > waits[job.shard % len(waits)] + ROUNDING_S:
                     missed.add(job.part)
         return len(missed)
 
@@ -185,10 +185,11 @@ class _Together:
         """The plan's figures with its queue's past waits, and with the time that this run keeps each shard waiting."""
         position = self.build.position[plan.step]
         part = run.parts[position]
-        behind_s = {}
+        behind_s: dict[int, float] = {}
         for job in run.jobs:
             if job.part == position:
-                behind_s[job.shard] = max(job.wait_s - part.usual_wait_s, 0.0)
+                shard = job.shard % plan.count  # A matrix has each shard once for each combination.
+                behind_s[shard] = max(job.wait_s - part.usual_wait_s, behind_s.get(shard, 0.0))
         return figures_with_waits(plan, part.past_waits, [behind_s.get(shard, 0.0) for shard in range(plan.count)])
 
     def _restated(self, plan: StepPlan, waited: Assignment | None, sweep: Sequence[Assignment | None] = ()) -> StepPlan:

@@ -92,7 +92,10 @@ def find_slowdowns(evidence: Mapping[Step, Evidence], others: Mapping[str, Seque
 
     `others` has the past jobs, by key, of the steps that have no command here, such as an image build.
     """
-    steps = [series_of(step.key, own, jobs=step.count, gpus=step.gpus) for step, own in evidence.items()]
+    steps = [
+        series_of(step.key, own, jobs=step.count * step.jobs_per_shard, gpus=step.gpus)
+        for step, own in evidence.items()
+    ]
     for key, jobs in (others or {}).items():
         steps.append(series_of(key, gather_walls(jobs), jobs=1, gpus=0))
     judged = [series for series in steps if series.series]

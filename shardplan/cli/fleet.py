@@ -98,9 +98,11 @@ def _commands(build: BuildPlan, fleet: Fleet, workspace: Workspace) -> list[str]
     lines = []
     for job in build.placement.jobs:
         step = steps.get(job.key)
-        if step is None or job.shard >= step.count:
+        if step is None or job.shard >= step.count * step.jobs_per_shard:
             lines.append("# The pipelines here do not say what this job runs.")
             continue
         host = queues[job.queue].host_of(job.agent) if job.queue else None
-        lines.append(local_job(step, job.shard, upload).one_line(host))
+        combination, shard = divmod(job.shard, step.count)
+        own = step.combinations[combination] if step.combinations else step
+        lines.append(local_job(own, shard, upload).one_line(host))
     return lines

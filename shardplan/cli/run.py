@@ -11,7 +11,7 @@ from shardplan.errors import InputError
 from shardplan.history import History
 from shardplan.model import Step
 from shardplan.plan import is_named, select
-from shardplan.run.local import WholeStep, run_shard
+from shardplan.run.local import Outcome, WholeStep, run_each_combination, run_shard
 from shardplan.text import warn
 
 _STDERR = 2
@@ -20,6 +20,7 @@ _STDERR = 2
 @click.command("run")
 @click.option("--shard", type=click.IntRange(0), help="Run this shard. Its index, from 0.")
 @click.option("--all", "every_shard", is_flag=True, help="Run all shards side by side, and audit them.")
+@click.option("--combination", metavar="NAME=VALUE,...", help="Of a matrix step: only this one, or those that fit.")
 @click.option("--devices", metavar="0,1,...", help="With --all: the GPUs, by index or UUID.  [default: all visible]")
 @click.option("--at-once", type=click.IntRange(1), metavar="N", help="With --all: the most shards that run at once.")
 @click.option("--no-follow-up", is_flag=True, help="With --all: leave out the job that runs after all shards.")
@@ -29,6 +30,7 @@ _STDERR = 2
 def command(
     shard: int | None,
     every_shard: bool,
+    combination: str | None,
     devices: str | None,
     at_once: int | None,
     no_follow_up: bool,
@@ -47,16 +49,18 @@ def command(
     workspace = Workspace(**given)
     step = _step_to_run(workspace)
     interpolates = workspace.dollar == "$$"
-    if shard is not None:
-        stdout = _STDERR if as_json else None
-        outcome = run_shard(step, shard, interpolates=interpolates, dry_run=dry_run, stdout=stdout)
-    else:
+    # A bad file is better found before the tests than after them.
+    history = History(workspace.jobs if every_shard and not dry_run else [])
+
+    def run(step: Step) -> Outcome:
+        if shard is not None:
+            stdout = _STDERR if as_json else None
+            return run_shard(step, shard, interpolates=interpolates, dry_run=dry_run, stdout=stdout)
         whole = WholeStep(step, interpolates=interpolates, devices=devices, at_once=at_once)
-        if dry_run:
-            outcome = whole.preview()
-        else:
-            history = History(workspace.jobs)  # A bad file is better found before the tests than after them.
-            outcome = whole.run(workspace.config, history, with_follow_up=not no_follow_up)
+        return whole.preview() if dry_run else whole.run(workspace.config, history, with_follow_up=not no_follow_up)
+
+    chosen = _combinations_to_run(step, combination, needs_one=not every_shard)
+    outcome = run_each_combination(chosen, run) if step.combinations and every_shard else run(chosen[0])
     print_report(outcome, as_json)
     raise SystemExit(outcome.exit_status)
 
@@ -78,6 +82,26 @@ def _step_to_run(workspace: Workspace) -> Step:
     if step.limits.unreadable:
         raise InputError(step.limits.unreadable.why, place=f"{step.path}:{step.limits.unreadable.line}")
     return step
+
+
+def _combinations_to_run(step: Step, wanted: str | None, *, needs_one: bool) -> list[Step]:
+    """A step with no matrix stands for itself. `wanted` is a combination's name, or some of its values."""
+    if not step.matrix or not step.combinations:
+        if wanted is not None:
+            raise InputError(f"{step.key} has no matrix", hint="Leave --combination out.")
+        return [step]
+    if named := step.combination_named(wanted or ""):
+        return [named]
+    chosen = []
+    for each, combination in zip(step.combinations, step.matrix.combinations, strict=True):
+        words = {*combination.values.values(), *map("=".join, combination.values.items())}
+        if wanted is None or words.issuperset(wanted.split(",")):
+            chosen.append(each)
+    if len(chosen) == 1 or (chosen and not needs_one):
+        return chosen
+    names = "; ".join(combination.name for combination in step.matrix.combinations)
+    fault = f"{len(chosen)} combinations to choose from" if chosen else f"no combination {wanted!r}"
+    raise InputError(f"{step.key} has {fault}", hint=f"Pass --combination with one of: {names}")
 
 
 def _as_planned(step: Step, workspace: Workspace) -> Step:

@@ -33,6 +33,8 @@ _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*")
 _SPAN = re.compile(r"(?P<first>[0-9]{1,12})\.\.(?P<last>[0-9]{1,12})")
 _SHORT_NUMBER = re.compile(r"[0-9]{1,12}")
 
+_OneRun = tuple[str, str]  # A build, and the combination of the step's matrix.
+
 
 def in_build_order(builds: Iterable[str]) -> list[str]:
     """Oldest first. Build numbers and ISO dates are sorted; any other name keeps the place where it was added."""
@@ -123,13 +125,13 @@ class Builds:
     def runs(self) -> list[BuildRun]:
         """Every run, in order, with the parts of each cut command put together."""
         runs: list[BuildRun] = []
-        places_of_parts: dict[tuple[str, str, int], list[int]] = defaultdict(list)
+        places_of_parts: dict[tuple[_OneRun, str, int], list[int]] = defaultdict(list)
         for job in self.jobs:
             for run in job.runs:
                 if job.retried:
                     run = _without_samples(run)
                 elif run.partial:
-                    places_of_parts[job.build, command_name(run.command), run.nth].append(len(runs))
+                    places_of_parts[_run_of(job), command_name(run.command), run.nth].append(len(runs))
                 runs.append(BuildRun(self.position[job.build], job, run))
 
         lacking = _builds_missing_a_shard(self.jobs) if places_of_parts else set()
@@ -293,17 +295,21 @@ def _with_files_summed(parts: list[BuildRun]) -> list[BuildRun]:
     return parts
 
 
-def _builds_missing_a_shard(jobs: Sequence[Job]) -> set[str]:
-    passed: dict[str, set[int | None]] = defaultdict(set)
+def _run_of(job: Job) -> _OneRun:
+    return job.build, job.combination
+
+
+def _builds_missing_a_shard(jobs: Sequence[Job]) -> set[_OneRun]:
+    passed: dict[_OneRun, set[int | None]] = defaultdict(set)
     for job in jobs:
         if job.state == "passed" and job.runs and not job.retried:
-            passed[job.build].add(job.shard)
+            passed[_run_of(job)].add(job.shard)
     # Where shards share work, one may have nothing to run, and the runs themselves say what they lack.
-    shared = {job.build for job in jobs if job.is_shared}
+    shared = {_run_of(job) for job in jobs if job.is_shared}
     lacking = set()
     for job in jobs:
-        if job.shards and len(passed[job.build]) < job.shards:
-            lacking.add(job.build)
+        if job.shards and len(passed[_run_of(job)]) < job.shards:
+            lacking.add(_run_of(job))
     return lacking - shared
 
 

@@ -8,6 +8,7 @@ from statistics import median
 
 from shardplan.history.agents import ALL_ALIKE, AgentSpread, spread_of
 from shardplan.history.builds import Builds, tidied
+from shardplan.history.combinations import as_written, records_by_combination
 from shardplan.history.matching import Matcher
 from shardplan.history.records import BUILDS_USED, Records
 from shardplan.history.times import CommandTimes, PartTimes
@@ -33,6 +34,7 @@ class Evidence:
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     has_medians: bool = False  # Some record sums up many builds.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
+    combinations: Mapping[Step, "Evidence"] = field(default_factory=dict)  # Of those that have records of their own.
 
     @property
     def has_times(self) -> bool:
@@ -63,7 +65,7 @@ class Evidence:
 
 def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
-    builds = tidied(records.jobs, newest=BUILDS_USED)
+    builds = tidied(as_written(step, records.jobs) if step.combinations else records.jobs, newest=BUILDS_USED)
     agents = ALL_ALIKE if as_they_ran else spread_of(builds.jobs)
     jobs = list(map(agents.on_the_base_agent, builds.jobs))
 
@@ -82,6 +84,9 @@ def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Eviden
         agents=agents,
         has_medians=any(job.source == MEDIANS for job in jobs),
         gone_s=matcher.gone_s(times.values()),
+        combinations={
+            each: gather(each, own, as_they_ran=as_they_ran) for each, own in records_by_combination(step, records)
+        },
     )
 
 

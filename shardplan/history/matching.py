@@ -35,7 +35,7 @@ class Matcher:
     def __init__(self, step: Step, builds: Builds) -> None:
         self.matched: set[str] = set()  # The recorded commands, files and tests that were used.
         self._origins = builds.origins
-        self._is_matrix = step.matrix
+        self._is_matrix = bool(step.matrix)
         self._repeats = Counter(command_name(command.text) for command in step.tests)
         self._options_in: dict[Folder, str] = {}
 
@@ -76,7 +76,7 @@ class Matcher:
     def _collect(self, command: Command, renamed: dict[str, str]) -> "_Collector":
         """Its own runs come first, then those of former commands if it has none, and then reports."""
         times = CommandTimes(f"{command.text} {self._default_options(command)}", renamed=renamed)
-        collector = _Collector(command, times, self.matched, self._origins)
+        collector = _Collector(command, times, self.matched, self._origins, is_matrix=self._is_matrix)
         collector.add_runs(self._own_runs(command))
         if self._former and not collector.has_times:
             if before_edit := self._name_before_edit(command, renamed):
@@ -102,8 +102,8 @@ class Matcher:
         name = command_name(command.text)
         runs = self._recorded.get(name, [])
         if self._is_matrix:
-            # A build has a run for each combination, and the last one is kept. The slowest decides the wall.
-            runs = sorted(runs, key=lambda recorded: recorded.run.seconds or 0)
+            # A build may have a run for each combination. The first is kept, and the slowest decides the wall.
+            runs = sorted(runs, key=lambda recorded: (recorded.build, -(recorded.run.seconds or 0)))
         if self._repeats[name] == 1:
             return runs
         # Commands that read the same each have their own runs. A newly added one starts from its twins' runs.
@@ -159,8 +159,11 @@ class Matcher:
 class _Collector:
     """Adds runs to one command's times, with each test named as that command spells it. Call `finish` last."""
 
-    def __init__(self, command: Command, times: CommandTimes, matched: set[str], origins: Sequence[Origin]) -> None:
+    def __init__(
+        self, command: Command, times: CommandTimes, matched: set[str], origins: Sequence[Origin], *, is_matrix: bool
+    ) -> None:
         self.times = times
+        self._is_matrix = is_matrix
         self.speller = Speller(command, times.renamed)
         self._command = command
         self._matched = matched
@@ -180,7 +183,9 @@ class _Collector:
             self._matched.add(run.command)
             if run.seconds is not None:
                 if _passed_whole(run):
-                    self.times.measured[build] = run.seconds
+                    is_one_of_many = self._is_matrix and build in self.times.measured
+                    if not is_one_of_many:
+                        self.times.measured[build] = run.seconds
                 elif run.state == "timed_out":
                     self.times.cut_off[build][WHOLE_COMMAND] = run.seconds
             if run.startup_s is not None:

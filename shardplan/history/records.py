@@ -17,7 +17,7 @@ from shardplan.history.folder import HistoryFolder, StoredStep, merged, require_
 from shardplan.history.formats import Importer
 from shardplan.history.job_files import MergeConflict
 from shardplan.history.walls import setup_samples
-from shardplan.model import Command, Job, Step, command_name, key_from_label
+from shardplan.model import MATRIX_TOKEN, Command, Job, Step, command_name, key_from_label
 
 # Only this many of the newest builds are used, so that a long history does not slow planning.
 # The forecast gives older ones next to no weight.
@@ -114,22 +114,25 @@ class History:
             queues.update(job.queue for job in self.outlines_of(key))
         recorded = sorted(queues - {""})
         named = step.settings.queue or step.scheduling.queue
-        if "$" in named or "{{" in named:
-            named = ""  # It is known only at upload, or for each combination.
+        if "$" in named:
+            named = ""  # It is known only at upload.
         wanted = named or step.scheduling.device
         if conflict := self.conflicts.get(keys[0]):
             return Records(wanted, [], conflict.with_hint().removesuffix("."), has_conflict=True)
 
+        if MATRIX_TOKEN.search(named):
+            own = {each.scheduling.queue for each in step.combinations}
+            return Records(min(own) if len(own) == 1 else "", partial(self._jobs_on, own, keys))
         fitting = _fitting_queues(recorded, named, step.scheduling.device)
         if len(fitting) == 1:
             (queue,) = fitting
-            return Records(queue, partial(self._jobs_on, queue, keys))
+            return Records(queue, partial(self._jobs_on, [queue], keys))
 
         problem = ""
         if recorded:
             fault = "and the step names none of them" if fitting else f"not from {wanted}"
             problem = f"its history is from {', '.join(recorded)}, {fault}; set steps.{step.key}.queue to use one"
-        return Records(wanted, partial(self._jobs_on, "", keys), problem)
+        return Records(wanted, partial(self._jobs_on, [], keys), problem)
 
     def tests_seen_in_logs(self, steps: Iterable[Step]) -> dict[str, list[str]]:
         """By step key, the text of each command that could not be read, but that a job's log shows to run tests."""
@@ -157,12 +160,12 @@ class History:
                 return [name]
         return []
 
-    def _jobs_on(self, queue: str, keys: list[str], *, outlines: bool) -> list[Job]:
+    def _jobs_on(self, queues: Collection[str], keys: list[str], *, outlines: bool) -> list[Job]:
         read = self.outlines_of if outlines else self.jobs_of
         jobs = []
         for key in keys:
             jobs += read(key)
-        return [job for job in jobs if job.queue in ("", queue)]
+        return [job for job in jobs if not job.queue or job.queue in queues]
 
     @cached_property
     def _left_out(self) -> set[str]:

@@ -44,7 +44,8 @@ class MeasuredBuild:
     is_own: bool = False  # Its jobs name their step. Other records serve every step, and time no job of this one.
     is_shared: bool = False  # Its shards shared work, so none need have run its planned units.
     shards: list[MeasuredShard] = field(default_factory=list)  # One for each job, whether or not it left a record.
-    count: int = 1  # Its parallelism. A matrix has many jobs, and a count of 1.
+    count: int = 1  # Of shards. In a matrix, each is a job for each combination, and the slowest stands for it.
+    is_matrix: bool = False  # Its jobs name their combinations.
     count_is_stated: bool = False  # Otherwise its last shards may be missing.
     numbered: bool = True  # Its source says which job was which shard.
     has_wall: bool = False  # Some attempt's wall was recorded, however it ended.
@@ -54,7 +55,7 @@ class MeasuredBuild:
 
     @property
     def by_index(self) -> list[MeasuredShard]:
-        """One for each of `count`. The slowest job of a matrix stands for it."""
+        """One for each of `count`."""
         return [_slowest(self.shards)] if self.count == 1 else self.shards[: self.count]
 
     @property
@@ -70,7 +71,7 @@ class MeasuredBuild:
         """The sum over its shards, if they are the step's own and all of them passed."""
         if not (self.is_own and self._all_passed):
             return None
-        return sum(shard.wall_s or 0.0 for shard in self.by_index)
+        return sum(self.walls_s) if self.is_matrix else sum(shard.wall_s or 0.0 for shard in self.by_index)
 
     @property
     def setup_s(self) -> float | None:
@@ -141,6 +142,7 @@ def _describe(build: MeasuredBuild, jobs: list[Job]) -> None:
         build.versions.update(job.versions)
         build.is_own |= bool(job.step)
         build.is_shared |= job.is_shared
+        build.is_matrix |= bool(job.combination)
 
 
 def _measure(build: MeasuredBuild, jobs: list[Job], *, with_jobs: bool) -> None:

@@ -40,6 +40,7 @@ from shardplan.model.matrix import (
     Combination,
     Matrix,
     combination_name,
+    may_be_filled_from,
     with_texts_changed,
 )
 from shardplan.model.names import (
@@ -131,6 +132,7 @@ __all__ = [
     "job_label",
     "job_name_in",
     "key_from_label",
+    "may_be_filled_from",
     "normal_target",
     "plain_names",
     "spell",

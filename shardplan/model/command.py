@@ -217,6 +217,7 @@ class Command:
     split: Split | None = None  # What that reference, or its claim, leads to.
     split_problem: str = ""  # Why that reference leads nowhere.
     foreign_flags: str | None = None  # The command with another plugin's sharding flags still on it.
+    written_id: str = ""  # Where a matrix has filled in its text, the id that it has in the pipeline.
 
     @property
     def changes_shell(self) -> bool:
@@ -239,7 +240,7 @@ class Command:
 
     @cached_property
     def id(self) -> str:
-        return command_id(self.text, self.nth)
+        return self.written_id or command_id(self.text, self.nth)
 
 
 @dataclass(frozen=True, eq=False)

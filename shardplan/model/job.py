@@ -48,6 +48,7 @@ class Job:
     job: str = ""
     shard: int | None = None
     shards: int | None = None
+    combination: str = ""  # Of its step's matrix, as `combination_name` spells it.
     queue: str = ""
     agent: str = ""  # The agent's host, or else its name.
     state: State = "passed"
@@ -75,6 +76,6 @@ class Job:
         return bool(self.shared_attempt)
 
     @property
-    def identity(self) -> tuple[str, str, int | None, str]:
+    def identity(self) -> tuple[str, str, int | None, str, str]:
         """Records of one step that agree in this are of the same job."""
-        return self.build, self.queue, self.shard, self.job
+        return self.build, self.queue, self.shard, self.job, self.combination

@@ -1,8 +1,10 @@
 """A step's matrix, as its author wrote it, and the combinations that Buildkite makes jobs of."""
 
+import glob
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 COMBINATION = "SHARDPLAN_COMBINATION"  # By this variable a job tells its log and its manifests which it is.
@@ -13,6 +15,14 @@ MATRIX_TOKEN = re.compile(r"\{\{\s*matrix(?:\.(?P<dimension>[\w.-]+))?\s*\}\}")
 def combination_name(values: Mapping[str, str]) -> str:
     """`3.13` for a plain list, and `os=mac,python=3.13` for named dimensions."""
     return ",".join(f"{name}={value}" if name else value for name, value in sorted(values.items()))
+
+
+def may_be_filled_from(text: str, written: str) -> bool:
+    """Whether some values would make the written text into this one."""
+    first, *rest = MATRIX_TOKEN.split(written)[::2]
+    if not rest:
+        return text == written
+    return fnmatchcase(text, "*".join(map(glob.escape, [first, *rest])))
 
 
 def with_texts_changed(data: Any, change: Callable[[str], str]) -> Any:

@@ -240,6 +240,9 @@ class Step:
         at = self.commands.index(command)
         return [(each, each.commands[at]) for each in self.combinations]
 
+    def combination_named(self, name: str) -> "Step | None":
+        return next((each for each in self.combinations if each.combination and each.combination.name == name), None)
+
     @property
     def jobs_per_shard(self) -> int:
         return len(self.combinations) or 1
@@ -284,7 +287,11 @@ class Step:
         if self.jobs:
             return self.jobs[index]
         env = {INDEX: str(index), COUNT: str(self.count)} if self.count > 1 else {}
-        return Shard(JobName(self.key, index, self.count), self.key, self.line, self.entries, env)
+        entries = self.entries
+        if self.matrix and self.matrix.shard_dimension:
+            own = Combination({self.matrix.shard_dimension: str(index)})
+            entries = tuple(replace(entry, text=own.filled(entry.text)) for entry in entries)
+        return Shard(JobName(self.key, index, self.count), self.key, self.line, entries, env)
 
     def with_limits(self, **limits: Obstacle | None) -> "Step":
         return replace(self, limits=replace(self.limits, **limits))

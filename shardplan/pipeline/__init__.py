@@ -10,7 +10,7 @@ from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
-from shardplan.pipeline.matrix import stale_matrix_lines
+from shardplan.pipeline.matrix import COMBINATION_START, matrix_job, stale_matrix_lines
 from shardplan.pipeline.pipelines import (
     Pipelines,
     is_read_with_pipelines,
@@ -37,6 +37,7 @@ from shardplan.pipeline.vllm import command_headers, mirror_in
 from shardplan.pipeline.writable import why_not_writable
 
 __all__ = [
+    "COMBINATION_START",
     "LocalJob",
     "OwnStep",
     "PipelineFile",
@@ -67,6 +68,7 @@ __all__ = [
     "locked",
     "mapping",
     "marks_of",
+    "matrix_job",
     "mirror_in",
     "own_steps",
     "plugins_in",

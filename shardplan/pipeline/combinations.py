@@ -17,6 +17,7 @@ from shardplan.model import (
     Command,
     Effects,
     Entry,
+    FollowUp,
     Obstacle,
     Route,
     Step,
@@ -47,6 +48,17 @@ def with_combinations(step: Step, fields: Fields, top: Fields) -> Step:
         why = "with `soft_fail` in an adjustment that job would also run when a shard has failed"
         step = step.with_limits(no_follow_up=Obstacle(step.line_of("matrix"), why))
     return step
+
+
+def with_follow_up(step: Step, follow_up: FollowUp) -> Step:
+    """A matrix step's follow-up job runs once for each combination."""
+    each = []
+    for other in step.combinations:
+        assert other.combination
+        copied = tuple(map(other.combination.filled, follow_up.copied))
+        commands = tuple(map(other.combination.filled, follow_up.commands))
+        each.append(replace(other, follow_up=replace(follow_up, copied=copied, commands=commands)))
+    return replace(step, follow_up=follow_up, combinations=tuple(each))
 
 
 def _plain_step(step: Step, combination: Combination, fields: Fields, top: Fields) -> Step:
@@ -82,11 +94,13 @@ def _read_again(step: Step, entries: Sequence[Entry], combination: Combination) 
         commands = []
         for written in entry.commands:
             text = combination.filled(written.foreign_flags or written.text)
+            guard = written.guard and replace(written.guard, body=combination.filled(written.guard.body))
             try:
-                command = reader.read(text, written.line, written.guard, is_generated=step.is_generated)
+                command = reader.read(text, written.line, guard, is_generated=step.is_generated)
             except shell.ShellSyntaxError as error:
                 why = f"with {combination.name}, the command is not whole shell: {error}"
                 raise Unreadable(written.line, why) from error
+            command = replace(command, written_id=written.id)
             commands.append(replace(command, plan_reference=written.plan_reference, split=written.split))
         found.append(replace(entry, text=combination.filled(entry.text), commands=tuple(commands)))
     return tuple(found)

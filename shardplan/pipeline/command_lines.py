@@ -87,7 +87,7 @@ def _opening(step: Step, target: Target, delivery: Delivery | None) -> list[str]
     of_a_matrix = []
     if step.matrix and not step.limits.not_posix:
         index = None if target.is_named_jobs else matrix.index_line(step.matrix, target.count)
-        of_a_matrix = [matrix.combination_line(step.matrix), index]
+        of_a_matrix = [matrix.combination_line(step.matrix, target.dollar), index]
     return [text for text in (*of_a_matrix, validator, preflight_command(step), loader) if text]
 
 

@@ -11,6 +11,7 @@ from shardplan.model import Command, Entry, JobHeader, Step
 from shardplan.pipeline import buildkite
 from shardplan.pipeline.entries import Unreadable, Written, read_entries, read_job
 from shardplan.pipeline.jobs import header_among
+from shardplan.pipeline.matrix import is_own_line
 from shardplan.pipeline.vllm import JobText, job_text
 
 _TURNS_OFF_ERREXIT = re.compile(r"(?m)^\s*set \+\w*e")
@@ -43,6 +44,10 @@ class Script:
     def header(self) -> JobHeader | None:
         """Set where it is the script of one named job, and so holds no other shard's tests."""
         return header_among(entry.text for entry in self.entries)
+
+    @property
+    def is_of_a_matrix(self) -> bool:
+        return bool(self.header and self.header.is_matrix) or any(is_own_line(entry.text) for entry in self.entries)
 
     @property
     def count(self) -> int | None:
@@ -99,9 +104,17 @@ def _script(text: JobText, count: int | None, settings: StepSettings) -> Script:
             entries = read_job(step, written, header, has_already_run=True)
         else:
             entries = read_entries(step, written, has_already_run=True)
+        if any(is_own_line(entry.text) for entry in entries):
+            entries = tuple(map(_with_written_ids, entries))
         return Script(_with_the_only_script_as_a_test(entries), stops_at_failure)
     except (shell.ShellSyntaxError, Unreadable):
         return Script((), stops_at_failure)
+
+
+def _with_written_ids(entry: Entry) -> Entry:
+    """A matrix has filled in its values, but a plan and a marker know the command as it was written."""
+    commands = [replace(each, written_id=(each.guard and each.guard.marker) or "") for each in entry.commands]
+    return replace(entry, commands=tuple(commands))
 
 
 def _with_the_only_script_as_a_test(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:

@@ -11,6 +11,7 @@ from shardplan.model import STORE, Command, Entry, Shard, Step
 from shardplan.pipeline import vllm
 from shardplan.pipeline.follow_up import MARKER, downloads_coverage
 from shardplan.pipeline.jobs import gives_the_index
+from shardplan.pipeline.matrix import is_own_line
 
 _EXPANDED_BY_AN_UPLOAD = re.compile(
     r"\$\$|\\\$|\$(?P<bare>[A-Za-z]\w*)|\$\{(?P<braced>[A-Za-z]\w*)(?:(?P<operator>:?-)(?P<default>[^{}]*))?\}"
@@ -125,7 +126,7 @@ def _own_commands(job: Shard) -> list[str]:
     own = set(job.commands)
     texts = []
     for entry in job.entries:
-        if entry.loader or gives_the_index(entry.text):
+        if entry.loader or gives_the_index(entry.text) or is_own_line(entry.text):
             texts.append(entry.text)
         texts += [_without_guard(command) for command in entry.commands if command in own]
     return texts

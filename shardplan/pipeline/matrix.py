@@ -48,7 +48,11 @@ _LIST_UNDER_SETUP = "item"
 _NEVER_FILLED_IN = ("matrix", *field.KEY_NAMES, "depends_on", "concurrency_group")
 
 _INDEX_LINE = re.compile(rf'{INDEX}="(?:(?P<index>\d{{1,6}})|{MATRIX_TOKEN.pattern})" {COUNT}=(?P<count>\d{{1,6}})')
-_COMBINATION_LINE = re.compile(rf"""export {COMBINATION}=(?:'([^'\n]*)'|"([^"\n]*)")""")
+COMBINATION_START = "shardplan combination "
+_COMBINATION_LINE = re.compile(
+    rf"""export {COMBINATION}=('[^'\n]*'|"[^"\n]*") && echo "{COMBINATION_START}[$\\]+{COMBINATION}\""""
+)
+_SHARD_IN_A_JOBS_LABEL = re.compile(r" \(shard (\d{1,6})\)")
 _SHARD_IN_LABEL = re.compile(r" \(shard \{\{matrix\.shard(_\d+)?\}\}\)")
 
 
@@ -306,15 +310,17 @@ def index_line(matrix: Matrix, count: int) -> str:
     return f'{INDEX}="{_token(shard_dimension(matrix))}" {COUNT}={count}'
 
 
-def combination_line(matrix: Matrix) -> str | None:
-    """There is none where no quotes would keep each value a text."""
+def combination_line(matrix: Matrix, dollar: str) -> str | None:
+    """It tells the runtime and the log. There is none where no quotes would keep each value a text."""
     values = "".join(value for combination in matrix.combinations for value in combination.values.values())
     name = combination_name({dimension: _token(dimension) for dimension in matrix.dimensions})
     if not re.search(r"['\n]", values):
-        return f"export {COMBINATION}='{name}'"
-    if not re.search(r'["$`\\\n]', values):
-        return f'export {COMBINATION}="{name}"'
-    return None
+        quoted = f"'{name}'"
+    elif not re.search(r'["$`\\\n]', values):
+        quoted = f'"{name}"'
+    else:
+        return None
+    return f'export {COMBINATION}={quoted} && echo "{COMBINATION_START}{dollar}{COMBINATION}"'
 
 
 def read_own_line(text: str) -> Validator | None:
@@ -324,19 +330,42 @@ def read_own_line(text: str) -> Validator | None:
     return Validator(None, None, is_ours=True) if _COMBINATION_LINE.fullmatch(text) else None
 
 
-def combination_in(text: str) -> str | None:
-    """The name in a job's own line."""
-    line = _COMBINATION_LINE.fullmatch(text)
-    return (line[1] or line[2] or "") if line else None
+def is_own_line(text: str) -> bool:
+    return read_own_line(text) is not None
 
 
-def shard_in(text: str) -> int | None:
-    """The index in a job's own line."""
-    line = _INDEX_LINE.fullmatch(text)
-    return int(line["index"]) if line and line["index"] else None
+class MatrixJob(NamedTuple):
+    combination: str
+    label: str  # Without its shard.
+    shard: int | None = None
+    shards: int | None = None
 
 
-def stale_matrix_lines(step: Step) -> Iterator[Obstacle]:
+def matrix_job(values: Any, label: str, command: str) -> MatrixJob:
+    """What the `matrix`, label and command of a job show, as Buildkite's API lists it."""
+    given = values if isinstance(values, dict) else {UNNAMED: next(iter(as_list(values)), "")}
+    own = {str(name): str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
+    line = _INDEX_LINE.search(command)
+    in_label = _SHARD_IN_A_JOBS_LABEL.search(label)
+    index = (line and line["index"]) or (in_label and in_label[1])
+    names = [name for name, value in own.items() if re.fullmatch(rf"{_SHARD}(_\d+)?", name) and value == index]
+    if not index or not names:
+        return MatrixJob(combination_name(own), label)
+    # Where the step has such a dimension of its own, ours has a number.
+    own = _without(own, max(names))
+    if max(names) == _SHARD and list(own) in ([_BARE_LIST], [_LIST_UNDER_SETUP]):
+        own = dict.fromkeys([UNNAMED], *own.values())
+    count = int(line["count"]) if line else None
+    return MatrixJob(combination_name(own), _SHARD_IN_A_JOBS_LABEL.sub("", label), int(index), count)
+
+
+def job_count(written: Any) -> int:
+    """How many jobs Buildkite may make of a `matrix`, with those that it skips."""
+    grid = _grid_of(written)
+    return len(grid.cells) if grid else 1
+
+
+def stale_matrix_lines(step: Step, dollar: str) -> Iterator[Obstacle]:
     """What an edit has done to the dimension for the shards, or to the lines that go with it."""
     matrix = step.matrix
     if not matrix or not (step.is_generated or matrix.shard_dimension):
@@ -345,7 +374,7 @@ def stale_matrix_lines(step: Step) -> Iterator[Obstacle]:
         yield Obstacle(step.line_of("matrix"), matrix.stale)
     texts = [entry.text for entry in step.entries]
     for entry in step.entries:
-        if combination_in(entry.text) is not None and entry.text != combination_line(matrix):
+        if _COMBINATION_LINE.fullmatch(entry.text) and entry.text != combination_line(matrix, dollar):
             yield Obstacle(entry.line, f"{COMBINATION} does not fit the dimensions and values of its matrix")
     if step.jobs:
         return

@@ -10,7 +10,7 @@ from shardplan.errors import InputError
 from shardplan.model import OtherStep, Step, key_from_label
 from shardplan.pipeline import buildkite, containers, matrix, vllm
 from shardplan.pipeline import fields as field
-from shardplan.pipeline.combinations import with_combinations
+from shardplan.pipeline.combinations import with_combinations, with_follow_up
 from shardplan.pipeline.entries import CommandField, Unreadable, command_field, read_entries
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.follow_up import follow_up_key, follow_ups_in, read_follow_up
@@ -224,7 +224,7 @@ class _Reader:
         except Unreadable as fault:
             step = step.with_limits(unreadable=fault.obstacle)
         if source.follow_up:
-            step = replace(step, follow_up=read_follow_up(source.follow_up, step, source.node, self.file.root))
+            step = with_follow_up(step, read_follow_up(source.follow_up, step, source.node, self.file.root))
         self.file.steps.append(step)
         self.file.sources[step.key] = source
         return step

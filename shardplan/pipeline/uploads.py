@@ -5,7 +5,6 @@ A generator may have changed the form of the steps that it made from our source 
 
 import hashlib
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,11 +13,12 @@ from typing import Any
 
 from shardplan import yamltree as tree
 from shardplan.config import Settings
-from shardplan.model import JobName, Step, step_key_of, without_shard_number
+from shardplan.model import MATRIX_TOKEN, JobName, Step, step_key_of, without_shard_number
 from shardplan.pipeline import fields as field
 from shardplan.pipeline.fields import key_of, mapping
 from shardplan.pipeline.guards import VALIDATOR_MESSAGE
 from shardplan.pipeline.job_script import scripts_of
+from shardplan.pipeline.matrix import job_count, without_shard_in
 from shardplan.pipeline.spelling import as_written, dump
 from shardplan.pipeline.steps import Keys, PipelineFile, read_file
 from shardplan.yamltree import Node
@@ -122,7 +122,8 @@ def fingerprint(upload: PipelineFile) -> str:
     names = set()
     for step in _all_but_groups(upload.root):
         # A step that has no key and no label is known by all that it holds.
-        name = step_key_of(field.explicit_key(mapping(step))) or without_shard_number(field.label_of(mapping(step)))
+        label = MATRIX_TOKEN.sub("", without_shard_in(without_shard_number(field.label_of(mapping(step)))))
+        name = step_key_of(field.explicit_key(mapping(step))) or label
         names.add(json.dumps(name or step, default=str))
     return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()[:16]
 
@@ -130,17 +131,9 @@ def fingerprint(upload: PipelineFile) -> str:
 def count_jobs(text: str) -> int:
     root = tree.parse(text, Path("the upload"), allow_repeats=True).root
     assert root
-    steps = map(mapping, _all_but_groups(root))
-    return sum(field.whole_number(step, "parallelism") or _matrix_size(step.get("matrix")) for step in steps)
+    steps = [mapping(as_written(item)) for item in field.all_steps(root) if "steps" not in item.merged()]
+    return sum(field.whole_number(step, "parallelism") or job_count(step.get("matrix")) for step in steps)
 
 
 def _all_but_groups(root: Node) -> list[Any]:
     return [item.data() for item in field.all_steps(root) if "steps" not in item.merged()]
-
-
-def _matrix_size(matrix: Any) -> int:
-    """A step with no matrix is one job. Each adjustment is counted, since it may add one."""
-    setup = matrix.get("setup") if isinstance(matrix, dict) else matrix
-    dimensions = list(setup.values()) if isinstance(setup, dict) else [setup]
-    combinations = math.prod(len(values) for values in dimensions if isinstance(values, list))
-    return combinations + len(mapping(matrix).get("adjustments") or [])

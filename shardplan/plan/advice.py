@@ -121,7 +121,10 @@ def _with_inside(step: Step, commands: list[Command]) -> Step:
         reread = tuple(as_inside(command) if command in commands else command for command in entry.commands)
         entries.append(replace(entry, commands=reread))
     inside = [*step.settings.inside, *(command.text for command in commands)]
-    return replace(step, entries=tuple(entries), settings=step.settings.model_copy(update={"inside": inside}))
+    settings = step.settings.model_copy(update={"inside": inside})
+    places = [step.commands.index(command) for command in commands]
+    combinations = [_with_inside(each, [each.commands[at] for at in places]) for each in step.combinations]
+    return replace(step, entries=tuple(entries), settings=settings, combinations=tuple(combinations))
 
 
 def _gain_by_inside(present: StepPlan, suite: Suite) -> str | None:

@@ -10,7 +10,7 @@ from shardplan.history import History, Records, gather, in_build_order, setup_sa
 from shardplan.model import Job, Step
 from shardplan.plan.forecast import Floats, certain
 from shardplan.plan.goals import Options, goal_for
-from shardplan.plan.packing import Claim, Problem, evaluate, longest_first
+from shardplan.plan.packing import NOT_RUN, Claim, Problem, Variant, evaluate, longest_first
 from shardplan.plan.planner import Planner
 from shardplan.plan.step_plan import StepPlan
 from shardplan.plan.suite import Suite
@@ -88,6 +88,9 @@ def _replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
             # A build with few jobs shows few set-ups, so later builds lend theirs.
             setups = setup_samples(from_now, plan.step)[: len(shards)]
         as_it_ran = replace(problem, forecast=certain(seconds, np.array(setups or plan.evidence.setup or [0.0])))
+        # Each combination of a matrix is taken to be as slow as the slowest.
+        places = [np.where(each.places == NOT_RUN, NOT_RUN, np.arange(len(each.places))) for each in problem.variants]
+        as_it_ran = replace(as_it_ran, variants=list(map(Variant, places)))
         figures = evaluate(as_it_ran, plan.goal, shards, claims)
         job_minutes = (figures.job_seconds or 0) / 60
         return Outcome(len(shards), 1 - (figures.chance or 0), job_minutes * plan.step.gpus, job_minutes)

@@ -148,7 +148,7 @@ def what_binds(plan: StepPlan) -> str:
 
     misses = _misses(plan, plan.choice.assignment)
     at_once = plan.goal.at_once
-    if at_once and at_once <= plan.count:
+    if at_once and at_once <= plan.job_count:
         return f"`concurrency: {at_once}` binds, since further shards wait for their turn: {misses}"
     if plan.goal.shards or binds is None:
         return f"at {plural(plan.count, 'shard')}, {misses}"
@@ -308,6 +308,8 @@ def _notes(plan: StepPlan, suite: Suite) -> Iterator[str]:
             yield f"the rule for {pattern!r} matches no unit"
     if plan.planned and plan.step.matrix and plan.step.as_written_for(plan.count) is not plan.step:
         yield f"it is written as named jobs, each with the whole matrix, since {plan.step.matrix.why_no_more}"
+    if plan.step.jobs_per_shard > 1:
+        yield _about_its_matrix(plan)
     if plan.evidence.has_times:
         yield from _assumptions(plan)
     yield from list(_cut_notes(plan))[:_MOST_NOTES]
@@ -338,6 +340,17 @@ def _assumptions(plan: StepPlan) -> Iterator[str]:
         yield "set-up was never measured for this step; `shardplan fetch` reads it from job logs"
     if any(map(_lacks_its_startup, plan.evidence.times.values())):
         yield "the time to start pytest and collect is not known, and counts as none; a job log or JUnit has it"
+
+
+def _about_its_matrix(plan: StepPlan) -> str:
+    combinations = plan.step.jobs_per_shard
+    note = f"its {combinations} combinations make {plan.job_count} jobs"
+    if not plan.forecast:
+        return note
+    note += "; a shard's time is that of its slowest, and the other figures are for all of them"
+    if plan.borrowing:
+        note += f". The step's times stand in for {len(plan.borrowing)} of them"
+    return note
 
 
 def _lacks_its_startup(times: CommandTimes) -> bool:
@@ -380,7 +393,7 @@ def _costs_beyond_the_units(plan: StepPlan, suite: Suite) -> Iterator[str]:
         yield f"tests take {longer:.0%} longer on agent `{slowest}` than on `{fastest}`, and a shard may get either"
 
     at_once = plan.goal.at_once
-    if at_once and at_once < plan.count and plan.status == "ok":
+    if at_once and at_once < plan.job_count and plan.status == "ok":
         yield f"`concurrency: {at_once}` makes some shards wait for others, and the wall counts that"
 
 

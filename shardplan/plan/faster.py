@@ -209,7 +209,7 @@ def why_no_faster(plan: StepPlan) -> tuple[str, str | None]:
         if explain.is_kept_whole(Suite(plan.step, plan.evidence), unit):
             why += ", which is not under `split_within`"
         return why, longest.unit
-    if plan.goal.at_once and plan.goal.at_once <= plan.count:
+    if plan.goal.at_once and plan.goal.at_once <= plan.job_count:
         return f"`concurrency: {plan.goal.at_once}` binds", None
     if plan.count >= plan.goal.max_shards:
         return f"`max_shards: {plan.goal.max_shards}` binds", None

@@ -17,7 +17,7 @@ _RECENT_BUILDS = 9
 def typical_wall_s(plan: StepPlan) -> float | None:
     """When the plan's last job ends, with each at its typical time. Every report and dry run has this same wall."""
     job_s = job_seconds(plan) if plan.figures and plan.figures.test_s else None
-    if job_s and len(job_s) != plan.count:
+    if job_s and len(job_s) != plan.job_count:
         job_s = forecast_seconds(plan)  # Another sharder chose the past jobs, so they are not this plan's.
     return last_end_s(job_s, plan.goal.at_once) if job_s else None
 
@@ -26,15 +26,17 @@ def job_seconds(plan: StepPlan) -> list[float] | None:
     """A step with no forecast, or with one that does not cover its jobs, takes as long as its past jobs did."""
     step = plan.step
     if not plan.planned and _walls_say_more(plan):
-        picks_its_own_count = bool(step.matrix) or step.other_sharder or not step.count_is_known
-        if walls := past_walls(plan.evidence.records.outlines, None if picks_its_own_count else step.count):
+        picks_its_own_count = step.other_sharder or not step.count_is_known
+        if walls := past_walls(plan.evidence.records.outlines, None if picks_its_own_count else plan.job_count):
             return walls
 
+    if plan.assignment and plan.assignment.job_s:
+        return list(plan.assignment.job_s)
     if seconds := forecast_seconds(plan):
         return seconds
-    if plan.walls:
-        return plan.walls.test_s
-    return past_walls(plan.evidence.records.outlines, plan.count) or _recorded_seconds(plan)
+    if plan.walls and plan.walls.test_s:
+        return plan.walls.test_s * step.jobs_per_shard
+    return past_walls(plan.evidence.records.outlines, plan.job_count) or _recorded_seconds(plan)
 
 
 def forecast_seconds(plan: StepPlan) -> list[float] | None:
@@ -53,11 +55,11 @@ def follow_up_seconds(plan: StepPlan, past_jobs: Sequence[Job]) -> list[float] |
         has_one = plan.step.follow_up is not None
     if not has_one:
         return []
-    if walls := past_walls(past_jobs, 1):
+    if walls := past_walls(past_jobs, plan.step.jobs_per_shard):
         return walls
     if plan.forecast is None:
         return None
-    return [plan.forecast.typical_setup_s + _after_commands_s(plan)]
+    return [plan.forecast.typical_setup_s + _after_commands_s(plan)] * plan.step.jobs_per_shard
 
 
 def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | None:
@@ -71,7 +73,7 @@ def past_walls(jobs: Sequence[Job], count: int | None = None) -> list[float] | N
     ranked = []
     totals = []
     for build in builds:
-        if len(build.walls_s) == count and (build.count == count or not build.count_is_stated):
+        if len(build.walls_s) == count and (build.count == count or build.is_matrix or not build.count_is_stated):
             ranked.append(sorted(build.walls_s, reverse=True))
         totals += [wall_s * (build.count if build.count_is_stated else 1) for wall_s in build.walls_s]
     if ranked:
@@ -102,7 +104,7 @@ def _walls_say_more(plan: StepPlan) -> bool:
     if plan.count_only:
         return False
     has_unclear_command = any(command.role == "unclear" for command in step.commands)
-    return has_unclear_command or bool(step.matrix) or bool(step.other_sharder) or not step.count_is_known
+    return has_unclear_command or bool(step.other_sharder) or not step.count_is_known
 
 
 def _after_commands_s(plan: StepPlan) -> float:

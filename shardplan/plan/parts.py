@@ -13,6 +13,7 @@ from shardplan.history import WHOLE_COMMAND, ByBuild, CommandTimes, Samples
 from shardplan.model import Command, enclosing, file_of, is_within_a_file, spell, without_case
 from shardplan.plan.forecast import Observed, forecast
 from shardplan.runtime.case_ids import has_positional_ids
+from shardplan.runtime.ownership import HASHED_PART
 
 
 class _FileTree(NamedTuple):
@@ -51,6 +52,19 @@ class Parts:
             elif checkout.is_visible(folder, call):
                 names.update(checkout.selected_files(folder, call))
         return sorted(names)
+
+    def may_run(self, part: str) -> bool:
+        """Whether the command may run this part of its matrix step's, which another combination may have alone."""
+        if not part or part.startswith(HASHED_PART) or not self.files:
+            return True
+        file = file_of(part)
+        if self.has_times and self._file_samples.get(file):
+            return bool(self.samples(part)) or not self._tree(file).children
+        return file in self._file_names
+
+    @cached_property
+    def _file_names(self) -> set[str]:
+        return set(self.files)
 
     def below(self, part: str) -> list[str]:
         """The next finer units, or none if the part cannot be cut."""

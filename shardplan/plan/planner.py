@@ -77,7 +77,11 @@ class Planner:
         return FamilyPlanner([self.suite(member) for member in self.families[step]], self.options)
 
     def _gather(self, step: Step, records: Records) -> Evidence:
-        return with_wall_as_time(step, gather(step, records), goal_for(step, self.options))
+        evidence = with_wall_as_time(step, gather(step, records), goal_for(step, self.options))
+        if not evidence.is_from_walls:
+            return evidence
+        own = {each: with_wall_as_time(each, of_one, Goal(None)) for each, of_one in evidence.combinations.items()}
+        return replace(evidence, combinations=own)
 
     def _queue_pools(self, steps: Sequence[Step], lent: Mapping[Step, list[float]]) -> dict[str, QueuePool]:
         """The set-up times of each queue that a planned step runs on. They are the same whichever steps are planned."""

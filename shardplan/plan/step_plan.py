@@ -79,6 +79,16 @@ class StepPlan:
         return len(self.assignment.shards) if self.assignment else self.step.count
 
     @property
+    def job_count(self) -> int:
+        return self.count * self.step.jobs_per_shard
+
+    @property
+    def borrowing(self) -> list[Step]:
+        """The combinations of its matrix that have no times of their own."""
+        variants = self.problem.variants if self.problem else ()
+        return [each for each, variant in zip(self.step.combinations, variants, strict=False) if not variant.own]
+
+    @property
     def is_shared(self) -> bool:
         """Whether its shards share work as they run."""
         return bool(self.assignment and self.assignment.claims)
@@ -154,7 +164,7 @@ class StepPlan:
         return assignment.job_seconds / 3600 * self.price_per_hour
 
     def peak_gpus(self, assignment: Assignment) -> int:
-        return len(assignment.shards) * self.step.gpus
+        return len(assignment.shards) * self.step.jobs_per_shard * self.step.gpus
 
     def queue_wait_s(self, assignment: Assignment) -> float | None:
         """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
@@ -162,4 +172,4 @@ class StepPlan:
             return assignment.wait_s
         if not self.evidence.waits:
             return None
-        return float(np.quantile(self.evidence.waits, 0.5 ** (1 / len(assignment.shards))))
+        return float(np.quantile(self.evidence.waits, 0.5 ** (1 / len(assignment.shards) / self.step.jobs_per_shard)))

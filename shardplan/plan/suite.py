@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from statistics import median
 
 import numpy as np
@@ -13,11 +14,11 @@ import numpy as np
 from shardplan.commands import follow_up_work, launches_in, shell
 from shardplan.config import matches
 from shardplan.errors import InputError
-from shardplan.history import WHOLE_COMMAND, Evidence, Samples
+from shardplan.history import WHOLE_COMMAND, CommandTimes, Evidence, Samples
 from shardplan.model import Command, Step, enclosing, file_of
 from shardplan.plan.fixtures import Fixtures
 from shardplan.plan.forecast import Floats, Observed, QueuePool, forecast, table, without_empty_builds
-from shardplan.plan.packing import Choice, Goal, Problem, Sharing
+from shardplan.plan.packing import NOT_RUN, Choice, Goal, Problem, Sharing, Variant
 from shardplan.plan.parts import Parts
 from shardplan.plan.rules import StepRules
 from shardplan.plan.step_plan import StepPlan, Unit, status_of
@@ -119,7 +120,32 @@ class Suite:
             sharing=self._sharing(units) if self.step.shares else None,
             overhang_s=fixtures.overhangs(expected.typical) if expected else (),
             workers={number_of[command]: times[command].workers for command in in_parts},
+            variants=[suite._as_a_variant(self.step, units) for suite in self._of_combinations],
         )
+
+    @cached_property
+    def _of_combinations(self) -> list["Suite"]:
+        """One with no times of its own has only what the checkout shows of its files."""
+        suites = []
+        for each in self.step.combinations if len(self.step.combinations) > 1 else ():
+            own = self.evidence.combinations.get(each)
+            if own is None or not own.has_times or not self.evidence.has_times:
+                own = Evidence(self.evidence.records, [], times={test: CommandTimes() for test in each.tests})
+            # Where no record of its own shows its set-up, the step's stands in.
+            own = replace(own, setup=own.setup or self.evidence.setup)
+            suites.append(Suite(each, own, self.queue))
+        return suites
+
+    def _as_a_variant(self, of_step: Step, units: Sequence[Unit]) -> Variant:
+        """This is the suite of one combination, and the units are those of its matrix step."""
+        own_command = dict(zip(of_step.tests, self.step.tests, strict=True))
+        own = [Unit(own_command[command], part) for command, part in units]
+        runs = np.array([self.parts[command].may_run(part) for command, part in own])
+        if self.evidence.has_times and runs.any():
+            problem = self.problem(list(compress(own, runs)))
+            if problem.forecast:
+                return Variant(np.where(runs, runs.cumsum() - 1, NOT_RUN), problem)
+        return Variant(np.where(runs, np.arange(len(units)), NOT_RUN))
 
     def _samples(self, units: Sequence[Unit], weights: Weights) -> Iterator[Samples]:
         """Where only the whole command was timed, a part's fraction of that goes by its number of tests."""

@@ -52,6 +52,8 @@ def _minutes_for(plan: StepPlan, jobs: Assignment | None) -> int | None:
     if not jobs or not jobs.test_s or not plan.forecast:
         return None
     slow_wall_s = max(jobs.test_s) + plan.forecast.slow_setup_s
+    # One combination of a matrix may have a far slower set-up than the others.
+    slow_wall_s = max([slow_wall_s, *jobs.job_s])
     return _rounded_up(max(_HEADROOM * slow_wall_s, jobs.rare_wall_s or 0) / 60)
 
 
@@ -88,7 +90,8 @@ def _fitting_minutes(plan: StepPlan) -> int | None:
 
 
 def _all_are_timed(plan: StepPlan) -> bool:
-    return all(times.whole for times in plan.evidence.times.values())
+    evidence = [plan.evidence, *plan.evidence.combinations.values()]
+    return not plan.borrowing and all(times.whole for each in evidence for times in each.times.values())
 
 
 def _growth(plan: StepPlan) -> int:

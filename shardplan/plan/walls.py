@@ -177,6 +177,8 @@ def forecast_of_walls(builds: list[MeasuredBuild], goal: Goal) -> Assignment:
     ranks = np.argsort(np.argsort(-np.median(walls, axis=0), kind="stable"))
     tail_wall_s = max(float(np.percentile(walls.max(axis=1), SLOW_PERCENTILE)), figures.tail_wall_s)
     test_s = [figures.test_s[rank] for rank in ranks]
+    if totals := [build.total_s for build in builds if build.is_matrix and build.total_s]:
+        figures = replace(figures, job_seconds=median(totals))
     return replace(figures, shards=[[] for _ in ranks], test_s=test_s, tail_wall_s=tail_wall_s)
 
 

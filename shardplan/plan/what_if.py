@@ -107,11 +107,13 @@ def least_budget_s(plan: StepPlan) -> int:
 def budget_extra_s(plan: StepPlan, job_s: Sequence[float]) -> float:
     """What the gates add to the typical wall of the plan, whose jobs take these times."""
     test_s = plan.assignment.expected_test_s if plan.assignment else None
-    if not (test_s and plan.forecast and len(test_s) == len(job_s)):
+    if not (test_s and plan.forecast and plan.job_count == len(job_s)):
         slow_s = max(*job_s, (plan.walls and plan.walls.tail_wall_s) or 0.0)
         return slow_s / (1 - plan.goal.margin) - max(job_s)
     setup_left_out_s = 0.0 if plan.goal.count_setup else plan.forecast.slow_setup_s
-    typical_s = last_end_s([seconds + plan.forecast.typical_setup_s for seconds in test_s], plan.goal.at_once)
+    assert plan.assignment
+    forecast_s = plan.assignment.job_s or [seconds + plan.forecast.typical_setup_s for seconds in test_s]
+    typical_s = last_end_s(forecast_s, plan.goal.at_once)
     return max(least_budget_s(plan) + setup_left_out_s - typical_s, 0.0)
 
 

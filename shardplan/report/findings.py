@@ -77,8 +77,12 @@ class AuditReport(Report):
     def as_json(self) -> dict[str, Any]:
         findings = []
         for audit in self.audits:
-            findings += [{"step": audit.key, **asdict(finding)} for finding in audit.findings]
+            findings += [{"step": audit.key, **_combination_of(audit), **asdict(finding)} for finding in audit.findings]
         return {"ok": not findings, "findings": findings, "steps": [_step_as_json(audit) for audit in self.audits]}
+
+
+def _combination_of(audit: StepAudit) -> dict[str, str]:
+    return {"combination": audit.combination} if audit.combination else {}
 
 
 def _verdict(audits: Sequence[StepAudit]) -> str:
@@ -95,6 +99,8 @@ def _verdict(audits: Sequence[StepAudit]) -> str:
 
 def _step(audit: StepAudit, *, may_be_open: bool) -> Section:
     name = audit.key or "(unnamed step)"
+    if audit.combination:
+        name += f" ({audit.combination})"
     if audit.build:
         name += f", build {audit.build}"
     findings: list[Text] = []
@@ -189,6 +195,7 @@ def _step_as_json(audit: StepAudit) -> dict[str, Any]:
     shards = [asdict(shard) for shard in audit.shards]
     step: dict[str, Any] = {
         "key": audit.key,
+        **_combination_of(audit),
         "build": audit.build or None,
         "tests": audit.tests,
         "names": audit.names,

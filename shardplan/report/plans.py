@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from shardplan.history import MeasuredBuild
@@ -300,11 +301,29 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
         "moved": [{"unit": unit, "from": old, "to": new} for unit, old, new in moves(plan)],
         "notes": list(plan.notes),
     }
+    if plan.step.combinations:
+        step["combinations"] = _combinations_as_json(plan)
     if assignment and plan.is_shared:
         step["order"] = [plan.units[unit].name for unit in assignment.order]
         step["guards"] = _count_as_json(plan, plan.with_guards) if plan.with_guards else None
         step["without_store"] = _count_as_json(plan, assignment.without_store) if assignment.without_store else None
     return step
+
+
+def _combinations_as_json(plan: StepPlan) -> list[dict[str, Any]]:
+    assert plan.step.matrix
+    of_each = plan.assignment.combinations or [plan.assignment] if plan.assignment else []
+    rows = []
+    for combination, each, figures in zip_longest(plan.step.matrix.combinations, plan.step.combinations, of_each):
+        rows.append(
+            {
+                "name": combination.name,
+                "has_own_times": plan.forecast is not None and each not in plan.borrowing,
+                "chance": figures and figures.chance,
+                "test_s": figures and figures.test_s,
+            }
+        )
+    return rows
 
 
 def _shards_as_json(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:

@@ -190,7 +190,7 @@ class StepReport:
         minutes = self.minutes(figures)
         shown[capitalized(minutes.noun)] = show_number(minutes.value)
         if self.on_gpus:
-            shown["Peak GPUs"] = str(plan.count * plan.step.gpus)
+            shown["Peak GPUs"] = str(plan.job_count * plan.step.gpus)
         shown["Timeout"] = f"{timeout}m" if timeout else "none"
         return shown
 
@@ -201,7 +201,7 @@ class StepReport:
         total = self.minutes(plan.assignment)
         job_seconds = plan.assignment.job_seconds if plan.assignment else None
         if total.value and job_seconds and plan.forecast and plan.forecast.typical_setup_s:
-            fraction = plan.count * plan.forecast.typical_setup_s / job_seconds
+            fraction = plan.job_count * plan.forecast.typical_setup_s / job_seconds
             spent = show_number(fraction * total.value)
             sentences.append(f"Set-up takes {spent} of its {total} ({fraction:.0%}).")
         timeout = plan.step.timeout_minutes

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,6 +42,7 @@ _OF_AN_OUTER_JOB = (
     "BUILDKITE_ENV_FILE",
     "BUILDKITE_ENV_JSON_FILE",
 )
+_SIGNALS_START = 128  # A higher status is that of a run which a signal stopped.
 _USES_LAST_FAILED = re.compile(r"--(lf|last-failed|sw|stepwise)\b")
 
 
@@ -71,9 +73,26 @@ def run_shard(step: Step, index: int, *, interpolates: bool, dry_run: bool, stdo
     if dry_run:
         return Outcome(fields, [Code(job.preview)])
     _check_it_can_run(step)
-    inform(f"Running {step.key}, shard {index} of {step.count}.")
+    inform(f"Running {_name_of(step)}, shard {index} of {step.count}.")
     status = subprocess.run(shell_for(job.script), cwd=job.folder, env=env | job.env, stdout=stdout).returncode
     return Outcome(fields | {"exit_status": as_a_shell_reports(status)}, [])
+
+
+def run_each_combination(steps: Sequence[Step], run: Callable[[Step], Outcome]) -> Outcome:
+    """One after another, since their set-up may install different things into the one checkout."""
+    blocks: list[Block] = []
+    outcomes: dict[str, Outcome] = {}
+    for step in steps:
+        outcome = outcomes[_combination_of(step)] = run(step)
+        blocks += [Line(Span(f"# {_name_of(step)}", "strong")), *outcome.blocks]
+        if outcome.exit_status > _SIGNALS_START:
+            break
+    statuses = [outcome.fields["exit_status"] for outcome in outcomes.values()]
+    if failed := [name for name, outcome in outcomes.items() if outcome.exit_status]:
+        blocks.append(Line(Span(f"FAILED in {len(failed)} of {len(steps)} combinations: {'; '.join(failed)}.", "bad")))
+    each = [{"combination": name, **outcome.fields} for name, outcome in outcomes.items()]
+    exit_status = None if None in statuses else max(statuses)
+    return Outcome({"step": steps[0].key, "exit_status": exit_status, "combinations": each}, blocks)
 
 
 class WholeStep:
@@ -134,7 +153,7 @@ class WholeStep:
         auditor = Auditor([step], settings, [step.key])
         try:
             for index, shard in enumerate(self._shards):
-                job = Job(step.key, "", shard=index, shards=step.count)
+                job = Job(step.key, "", shard=index, shards=step.count, combination=_combination_of(step))
                 auditor.add_log_of(replace(job, state="failed") if shard.exit_status else job, shard.log)
             auditor.add_paths([build.manifests])
         except InputError as error:
@@ -248,6 +267,14 @@ class _Build:
         return replace(job, env=self._env | job.env | own)
 
 
+def _combination_of(step: Step) -> str:
+    return step.combination.name if step.combination else ""
+
+
+def _name_of(step: Step) -> str:
+    return f"{step.key} ({step.combination.name})" if step.combination else step.key
+
+
 def _uses_pytests_cache(step: Step) -> bool:
     """Whether some pytest chooses its tests by what an earlier one left in `.pytest_cache`."""
     texts = list(step.env.values())
@@ -258,9 +285,6 @@ def _uses_pytests_cache(step: Step) -> bool:
 
 def _check_it_has_shards(step: Step) -> None:
     place = f"{step.path}:{step.line}"
-    if step.matrix:
-        hint = "Try one combination in a copy of the step that has its values written in."
-        raise InputError(f"{step.key} has a matrix, which --all does not expand", place=place, hint=hint)
     if not step.count_is_known:
         raise InputError(f"the count of {step.key} is not a whole number", place=place, hint="Pass --shards N.")
     if not step.entries:
@@ -280,7 +304,7 @@ def _announce(step: Step, slots: list[Slot]) -> None:
     each = f", with {plural(step.gpus, 'GPU')} each" if has_gpus else ""
     sharing = " that share work" if step.shares_today else ""
     turns = f", {len(slots)} at a time" if len(slots) < step.count else ""
-    inform(f"Running {step.key}: {plural(step.count, 'shard')}{sharing}{each}{turns}.")
+    inform(f"Running {_name_of(step)}: {plural(step.count, 'shard')}{sharing}{each}{turns}.")
     if step.count == 1:
         inform("It is not sharded, so there is no audit. To try a plan, pass --budget or --shards.")
     if turns and has_gpus and step.stated_gpus is None:

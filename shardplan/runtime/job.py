@@ -79,6 +79,7 @@ def fields_of_job(facts: Mapping[str, str], plan: dict[str, Any]) -> dict[str, A
         "job": facts["job"],
         "retry": retry_count(facts["retry"]),
         "queue": facts["queue"],
+        "combination": facts.get("combination", ""),
         "shard": int(facts["shard"]),
         "count": plan["count"],
         "plan": identity_of(plan),

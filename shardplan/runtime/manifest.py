@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .job import Job, file_name, read_json, write
+from .job import Job, digest_of, file_name, read_json, write
 
 LOG_PREFIX = "shardplan-manifest "
 # Buildkite shows a group that opens with dashes collapsed.
@@ -19,7 +19,10 @@ _LOG_LINE_LENGTH = 1000
 def save_manifest(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
     """`stem` is the path of the session's files, less their suffix."""
     text = json.dumps(manifest) + "\n"
-    name = file_name(*(manifest[key] for key in ("step", "shard", "command", "session", "job", "retry"))) + ".json"
+    words = [manifest[key] for key in ("step", "shard", "command", "session", "job", "retry")]
+    if manifest.get("combination"):
+        words.append(digest_of(manifest["combination"]))  # A container may not know its job.
+    name = file_name(*words) + ".json"
     write(stem.with_suffix(".json"), text)
     if manifest.get("rank"):
         return  # It will be joined with the other ranks'.

@@ -1,7 +1,6 @@
 """Judges one step's run: was every shard there once, by one plan, and did every test run exactly once?"""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 from shardplan.history import JobLog
 from shardplan.model import file_of
@@ -15,7 +14,7 @@ from shardplan.verify.step_run import Due, Evidence, StepRun, tests_in
 
 def audit_step(key: str, build: str, evidence: Evidence) -> StepAudit:
     audit = StepAudit(key, build, has_evidence=not evidence.is_empty, is_shared=evidence.is_shared)
-    run = StepRun(_worst_combination(audit, evidence))
+    run = StepRun(evidence)
     if evidence.never_ran and evidence.is_empty:
         audit.never_ran = evidence.never_ran
         audit.shards = [ShardResult(index, "not_run") for index in range(run.count)]
@@ -59,37 +58,6 @@ def _judge(audit: StepAudit, run: StepRun) -> None:
         audit.note("`shardplan exec` shows names and not tests: only its runner knows which tests a name holds.")
     if audit.commands:
         audit.note("A command that leaves no manifest is shown only as a whole, and not the tests within it.")
-
-
-def _worst_combination(audit: StepAudit, evidence: Evidence) -> Evidence:
-    """A matrix runs each named job once for each combination, and no log says which it is.
-
-    So each shard is judged by its log that shows the least.
-    """
-    if not any(map(_is_of_a_matrix, evidence.logs)):
-        return evidence
-    logs_of: dict[int, list[JobLog]] = defaultdict(list)
-    for log in evidence.logs:
-        logs_of[log.job.shard or 0].append(log)
-    most = max(map(len, logs_of.values()))
-    if all(log.job.state == "passed" for log in evidence.logs):
-        for shard, logs in sorted(logs_of.items()):
-            if len(logs) < most:
-                audit.add("missing-shard", f"shard {shard} left evidence of {len(logs)} of {most} combinations")
-    audit.note(f"It is a matrix step. The counts are those of one of its {most} combinations.")
-    worst = [min(logs, key=_how_much_it_shows) for logs in logs_of.values()]
-    # Those that were retried must still set their files aside.
-    jobs = [known for known in evidence.jobs if known.log in worst or known.job.retried]
-    return replace(evidence, jobs=jobs)
-
-
-def _is_of_a_matrix(log: JobLog) -> bool:
-    header = log.script.header if log.script else None
-    return header is not None and header.is_matrix
-
-
-def _how_much_it_shows(log: JobLog) -> tuple[bool, int]:
-    return log.job.state == "passed", sum(section.ran for section in log.sections)
 
 
 def _shard_result(run: StepRun, index: int) -> ShardResult:

@@ -27,6 +27,7 @@ from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.verify.attempts import KnownJob, Recorded, is_shared
 from shardplan.verify.audit import audit_step
 from shardplan.verify.baseline import hold_against, read_baseline
+from shardplan.verify.combinations import by_combination
 from shardplan.verify.earlier_runs import is_the_rest_of, of_the_latest_run
 from shardplan.verify.results import StepAudit
 from shardplan.verify.step_run import Evidence, is_of_a_shared_step, tests_in
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 _SUFFIXES_READ = ("", ".json", ".log", ".txt")
 _FOLDERS_NOT_SEARCHED = ("node_modules", "venv")
 _SHARES_WORK = "shardplan_skips"  # Every claim's line calls it.
+_SKIPPED = ("skipped", "broken")  # An adjustment of a matrix may do that to one combination.
 # The states of a job that will not start, each with its cause.
 _WHY_NOT_STARTED = {
     "waiting_failed": "an earlier step failed",
@@ -112,7 +114,7 @@ class Auditor:
         jobs_by_key: dict[str, list[ApiJob]] = defaultdict(list)
         for job in reader.api.jobs(build):
             key = step_key(job, self.steps)
-            is_wanted = key in self.keys if self.keys else (job.parallel_group_total or 0) > 1
+            is_wanted = key in self.keys if self.keys else _is_a_shard(job)
             if job.type == "script" and is_wanted:
                 jobs_by_key[key].append(job)
         listed = []
@@ -121,6 +123,8 @@ class Auditor:
             evidence.count = jobs[-1].parallel_group_total or 1
             if all(not job.started_at and job.state in _WHY_NOT_STARTED for job in jobs):
                 evidence.never_ran = _WHY_NOT_STARTED[jobs[0].state]
+            due = [job for job in jobs if job.state not in _SKIPPED]
+            evidence.combinations = [job.combination for job in due if job.combination]
             for job in jobs:
                 if has_ended(job) or job.retried:
                     listed.append((record_of(build, job, key), job))
@@ -156,9 +160,9 @@ class Auditor:
             if not jobs_are_known:
                 evidence.count = (counts or {}).get(key)
                 evidence.never_ran = why_not_started(key) if evidence.is_empty else ""
-            audit = audit_step(key, build, evidence)
-            audit.jobs_are_known = jobs_are_known
-            audits.append(audit)
+            step = next((step for step in self.steps if step.key == key), None)
+            for name, own in by_combination(evidence, step).items():
+                audits.append(replace(audit_step(key, build, own), combination=name, jobs_are_known=jobs_are_known))
         if baseline:
             hold_against(audits, read_baseline(baseline))
         if history is not None:
@@ -262,17 +266,29 @@ def add_forecasts(audits: Iterable[StepAudit], steps: Sequence[Step], history: H
     if not isinstance(history, History):
         history = History(history)
     by_key_and_count = {(step.key, step.count): step for step in reversed(steps)}
+    forecasts = {}
     for audit in audits:
         # A step whose count has changed since the build ran has no forecast for that build's shards.
         step = by_key_and_count.get((audit.key, len(audit.shards)))
         if step is None:
             continue
-        family = families([step.head, *steps])[step.head]
-        planner = Planner(list(dict.fromkeys(family)), history.without({audit.build}), Options())
-        assignment = planner.as_written(step).assignment
+        if (step, audit.build) not in forecasts:
+            family = families([step.head, *steps])[step.head]
+            planner = Planner(list(dict.fromkeys(family)), history.without({audit.build}), Options())
+            forecasts[step, audit.build] = planner.as_written(step).assignment
+        assignment = forecasts[step, audit.build]
+        own = step.combination_named(audit.combination)
+        if assignment and assignment.combinations:
+            assignment = assignment.combinations[step.combinations.index(own)] if own else None
         if assignment is None or (audit.is_shared and not assignment.claims):
             continue  # A plan that shares nothing says nothing of what a shard of a shared build would run.
         audit.set_forecasts((assignment.shared_test_s if audit.is_shared else assignment.test_s) or [])
+
+
+def _is_a_shard(job: "ApiJob") -> bool:
+    if job.combination:
+        return job.parallel_group_index is not None
+    return (job.parallel_group_total or 0) > 1
 
 
 def _shows_sharding(log: JobLog) -> bool:

@@ -51,7 +51,7 @@ def _faults_of_split(step: Step, command: Command, split: Split) -> Iterator[Fin
         command.split_problem
         or _mismatch(step, command, split)
         or _mismatch_of_claim(command, split)
-        or _drift(command, split)
+        or _drift(step, command, split)
     )
     if problem:
         yield Finding(command.line, "stale-plan", problem)
@@ -93,16 +93,15 @@ def _mismatch_of_claim(command: Command, split: Split) -> str:
     return ""
 
 
-def _drift(command: Command, split: Split) -> str:
+def _drift(step: Step, command: Command, split: Split) -> str:
     folder = command.folder
-    if not split.planned.units or len(command.calls) != 1:
+    if not split.planned.units or any(len(each.calls) != 1 for _, each in step.in_each_combination(command)):
         return ""
-    (call,) = command.calls
-    if not checkout.is_visible(folder, call):
+    if not all(checkout.is_visible(folder, call) for call in command.calls):
         return ""
     files = set(map(file_of, split.planned.units))
     gone = {file for file in files if not folder.locate(file).exists()}
-    new = set(checkout.selected_files(folder, call)) - files
+    new = {file for call in command.calls for file in checkout.selected_files(folder, call)} - files
     # If all are missing, they were more likely recorded from another folder than deleted.
     if gone != files and len(gone | new) > _STALE_ABOVE * len(files):
         return f"{plural(len(new), 'file')} came and {len(gone)} went since its plan was made, so its balance is off"

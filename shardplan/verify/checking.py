@@ -97,7 +97,7 @@ def _check_as_written(step: Step, dollar: str) -> Iterator[Finding | Note]:
         yield Finding(step.limits.unreadable.line, "unreadable", message, "Simplify that command.")
         if step.jobs:
             return
-    for edit in stale_matrix_lines(step):
+    for edit in stale_matrix_lines(step, dollar):
         yield Finding(edit.line, "matrix-mismatch", edit.why)
     if not step.count_is_known:
         yield from _unknown_count(step)

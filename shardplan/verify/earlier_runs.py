@@ -15,7 +15,10 @@ def of_the_latest_run(files: Iterable[Recorded]) -> list[Recorded]:
     by_build: dict[str, list[Recorded]] = defaultdict(list)
     for file in files:
         by_build[file.build].append(file)
-    unnumbered = _latest_with_no_build(by_build.pop("", []))
+    by_combination: dict[str, list[Recorded]] = defaultdict(list)
+    for file in by_build.pop("", []):
+        by_combination[file.combination].append(file)
+    unnumbered = [file for own in by_combination.values() for file in _latest_with_no_build(own)]
     if not by_build:
         return unnumbered
     latest = max(by_build.values(), key=_build_order)

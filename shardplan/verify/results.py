@@ -100,6 +100,7 @@ class Seen:
 class StepAudit:
     key: str
     build: str
+    combination: str = field(default="", kw_only=True)  # Each of a matrix step's has an audit of its own.
     shards: list[ShardResult] = field(default_factory=list)
     findings: list[AuditFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Whole sentences on what was left out or is not proved.

@@ -25,6 +25,7 @@ class Evidence:
     files: dict[object, Recorded] = field(default_factory=dict)  # Each once, although a log repeats them.
     count: int | None = None  # Of shards, as Buildkite ran it.
     never_ran: str = ""  # Why no job of the step started, if Buildkite says so.
+    combinations: list[str] = field(default_factory=list)  # Those of a matrix that Buildkite had to run.
     left_out: int = 0  # The number of files that an earlier run left.
 
     @property

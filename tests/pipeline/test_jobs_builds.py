@@ -88,18 +88,6 @@ def test_the_api_gives_one_step_with_no_pipeline_at_hand(project, steps, api):
     assert all(project.samples().values()) and project.plan("--shards", 2)["key"] == "tests"
 
 
-def test_each_combination_of_a_matrix_must_run_every_job(project):
-    project.pipeline("pytest a --os {{matrix}}", "pytest b", matrix=["x", "y"])
-    project.timings({"pytest a --os {{matrix}}": 5, "pytest b": 5})
-    project.plan(*WRITE[1:], "--timings", "timings.csv")
-    text = json.dumps(steps_of(project))
-    jobs = [step for value in "xy" for step in json.loads(text.replace("{{matrix}}", value))]
-    save_logs(project, jobs)
-    assert audit(project, "logs") == []
-    save_logs(project, jobs[1:])
-    assert audit(project, "logs") == ["missing-shard"]
-
-
 @pytest.mark.parametrize("options", [(), ("--inline",)], ids=["checked in", "inline"])
 def test_a_cut_command_runs_each_test_once(suite, options):
     project = suite.project

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.cli.plugin.conftest import agent_folder  # noqa: F401
-from tests.cli.plugin.test_uploads import dry_run
+from tests.cli.plugin.test_uploads import dry_run, uploaded  # noqa: F401
 from tests.harness import PIPELINE, SETTINGS, SHELLS, interpolated, ran, script_of
 from tests.matrices import all_jobs
 
@@ -127,9 +127,9 @@ def test_the_schema_and_the_agent_take_each_layout(project, agent_folder):  # no
         shard(project)
         steps.append(yaml.load(project.read(), yaml.BaseLoader)["steps"][0] | {"key": f"step-{number}"})
         project.write(f"written/{number}.yml", project.read().encode())
-    uploaded = dry_run(agent_folder, json.dumps({"steps": steps}).replace('"true"', "true"))["steps"]
-    assert all(["0", "1"] in step["matrix"]["setup"].values() for step in uploaded)
-    assert uploaded[0]["label"] == "Tests (shard {{matrix.shard}})" and "$$" not in uploaded[0]["command"]
+    accepted = dry_run(agent_folder, json.dumps({"steps": steps}).replace('"true"', "true"))["steps"]
+    assert all(["0", "1"] in step["matrix"]["setup"].values() for step in accepted)
+    assert accepted[0]["label"] == "Tests (shard {{matrix.shard}})" and "$$" not in accepted[0]["command"]
 
     # The schema has no numbers with a point among a matrix's values, which the first layout has.
     files = sorted(map(str, project.root.glob("written/*.yml")))[1:]
@@ -296,3 +296,9 @@ def test_each_combination_gets_its_own_follow_up(project):
     assert codes(project) == ["stale-follow-up"]
     shard(project, 1)
     assert project.step() == before | {"matrix": ["x", "y", "z"]}
+
+
+def test_the_plugins_quota_counts_the_jobs_of_every_combination(project, uploaded):  # noqa: F811
+    project.pipeline(*(f"pytest {name}" for name in "abcd"), matrix=["x", "y", "z"])
+    tests, audit = yaml.safe_load(uploaded(shards=4, **{"max-jobs": 9})[0])["steps"]
+    assert tests["matrix"]["setup"]["shard"] == ["0", "1"] and audit["depends_on"] in ("tests", ["tests"])

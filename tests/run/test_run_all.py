@@ -179,4 +179,4 @@ def test_bad_usage_gets_one_message(machine):
     assert "one of --shard and --all" in project.error("run", "--step", "tests")
     assert "one of --shard and --all" in machine.error("--shard", 0)
     assert "go with --all" in project.error("run", "--step", "tests", "--shard", 0, "--devices", 0)
-    assert "has a matrix" in machine.error()
+    assert "no combination 'c'" in machine.error("--combination", "c")

@@ -21,11 +21,9 @@ def with_split(text, shards):
     return f"shardplan_split {command_id(text, 1)} {','.join(map(str, shards))} || exit; {text}"
 
 
-def named_job(shard, *tests, step="tests", marked=True, is_matrix=False):
+def named_job(shard, *tests, step="tests", marked=True):
     """The commands of one of two named jobs."""
     words = [f"shardplan job {shard + 1}/2 of {step}"]
-    if is_matrix:
-        words.append("matrix")
     if tests:
         ranks = [f"{command_id(text, 1)}={10 * shard + at + 1}" for at, text in enumerate(tests)]
         words.append(f"order {' '.join(ranks)}")

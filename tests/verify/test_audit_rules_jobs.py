@@ -1,4 +1,4 @@
-"""The audit on the logs of named jobs, and of those that a matrix runs once for each combination."""
+"""The audit on the logs of named jobs."""
 
 import pytest
 
@@ -55,27 +55,3 @@ def test_under_a_generators_headers_a_command_with_no_header_did_not_run():
     commands = named_job(1, TWO, marked=False)
     stopped = log(vllm_script(commands), (1, vllm_header(1, commands)), (1, "shardplan job 2/2 of tests"), shard=1)
     assert found(job(0, ONE), stopped) == [("missing-test", TWO)]
-
-
-def combination(shard, *tests, **options):
-    return job(shard, *tests, is_matrix=True, **options)
-
-
-def test_each_combination_of_a_matrix_runs_each_job():
-    result = audit(*(combination(shard, text) for shard, text in enumerate([ONE, TWO]) for _ in range(2)))
-    assert (result.findings, result.commands) == ([], 2)
-    assert len(result.notes) == 2 and all(result.notes)
-
-
-def test_a_combination_that_left_no_log():
-    assert found(combination(0, ONE), combination(0, ONE), combination(1, TWO)) == [("missing-shard", None)]
-
-
-def test_the_combination_that_ran_the_least_is_audited():
-    others = [combination(0, ONE), combination(0, ONE), combination(1, TWO, THREE)]
-    assert found(*others, combination(1, TWO, THREE, reached=1)) == [("missing-test", THREE)]
-
-
-def test_a_failed_combination_gives_its_shards_state():
-    result = audit(combination(0, ONE), combination(1, TWO), combination(1, TWO, state="failed"))
-    assert (result.findings, result.shards[1].state) == ([], "failed")

@@ -59,7 +59,8 @@ def run(options: PluginOptions) -> int:
         if is_silent and why_no_logs and not step.manifests:
             unaudited.append(f"`{audit.key}`")
             continue
-        audit.set_forecasts(step.test_s or [])
+        if not audit.combination:
+            audit.set_forecasts(step.test_s or [])
         if is_silent and not audit.jobs_are_known:
             _explain_silence(audit, step.keys)
         if is_silent and why_no_logs and is_checked_in:

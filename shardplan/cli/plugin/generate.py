@@ -141,10 +141,10 @@ def _asks_for_shards(step: Step) -> bool:
 
 def _jobs_over_the_quota(plans: Sequence[StepPlan], workspace: Workspace, max_jobs: int) -> int:
     """What the generator will upload is not known yet, so every step counts, and an audit for each sharded one."""
-    counts = {step.key: step.count for step in workspace.all_steps}
+    counts = {step.key: step.count * step.jobs_per_shard for step in workspace.all_steps}
     if sum(counts.values()) > max_jobs:
         return 0  # The quota must be higher, or else the generator uploads only some of the steps.
-    counts |= {plan.step.key: plan.count for plan in plans if plan.writable}
+    counts |= {plan.step.key: plan.job_count for plan in plans if plan.writable}
     audits = sum(plan.count > 1 for plan in plans)
     return max(sum(counts.values()) + audits - max_jobs, 0)
 

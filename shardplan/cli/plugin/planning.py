@@ -102,7 +102,7 @@ def with_fewer_shards(planned: Planned, excess: int, workspace: Workspace, write
     while excess > 0 and max(counts.values(), default=1) > 1:
         largest = max(counts, key=counts.__getitem__)
         counts[largest] -= 1
-        excess -= 1 + sum(plan.follows is not None for plan in by_head[largest])
+        excess -= largest.jobs_per_shard + sum(plan.follows is not None for plan in by_head[largest])
     plans = []
     for head, family in by_head.items():
         if counts.get(head, family[0].count) != family[0].count:

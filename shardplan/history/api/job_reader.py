@@ -21,6 +21,7 @@ from shardplan.history.formats.source import MAX_REPORT_BYTES, Context, TimingFi
 from shardplan.history.logs.job_log import JobLog, read_job_log
 from shardplan.history.logs.manifests import ClaimsRecord, Manifest
 from shardplan.history.logs.scan import ScannedLog
+from shardplan.history.logs.scripts import steps_of_log
 from shardplan.history.paths import same_path
 from shardplan.model import Job, Run, Step, file_of, without_folders
 from shardplan.pipeline import scripts_of_job
@@ -92,7 +93,7 @@ class JobReader:
         """Uploaded manifests cost a request each, so they are read only where the log may lack some."""
         log = None
         if scanned:
-            local_steps = [step for step in self.steps if step.key == record.step]
+            local_steps = steps_of_log(scanned, record.step, self.steps)
             settings = self.settings.for_step(record.step)
             scripts = scripts_of_job(job.command, job.env, record.shards, settings, local_steps)
             log = read_job_log(scanned, record, self.steps, self.settings, scripts)

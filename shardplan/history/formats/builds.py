@@ -12,7 +12,7 @@ from shardplan.errors import ServiceError
 from shardplan.history.formats.source import Context, TimingFile
 from shardplan.history.logs.parsing import commit_in, day_of, validated
 from shardplan.model import MAX_SECONDS, Job, State, Step, job_name_in, key_from_label, tags_in
-from shardplan.pipeline import mirror_in
+from shardplan.pipeline import matrix_job, mirror_in
 from shardplan.schema import first_fault
 
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed", "canceled": "canceled", "timed_out": "timed_out"}
@@ -61,10 +61,15 @@ class ApiJob(_Reply):
     finished_at: datetime | None = None
     parallel_group_index: int | None = None
     parallel_group_total: int | None = None
+    matrix: Any = None
+    combination: str = ""  # It is worked out from `matrix`.
 
     @model_validator(mode="after")
     def _as_a_shard_of_its_step(self) -> "ApiJob":
-        """A named job is taken for what it would be in a parallel step."""
+        """A named job, or a shard of a matrix step, is taken for what it would be in a parallel step."""
+        if self.matrix not in (None, {}, []) and not self.combination:
+            job = matrix_job(self.matrix, self.name, self.command)
+            self.combination, self.name, self.parallel_group_index, self.parallel_group_total = job
         if name := job_name_in(self.step_key):
             self.step_key, self.parallel_group_index, self.parallel_group_total = name
         return self
@@ -144,7 +149,8 @@ def step_key(job: ApiJob, steps: Sequence[Step]) -> str:
     label = _without_shard_number(mirror.label if mirror else job.name, job)
     key = key_from_label(label) or key_from_label(job.command[:80]) or "unnamed"
     for step in steps:
-        if step.head is step and key_from_label(step.label) == key:
+        labels = [each.label for each in (step, *step.combinations)]
+        if step.head is step and key in map(key_from_label, labels):
             key = step.key
             break
     return mirror.key_prefix + key if mirror else key
@@ -159,6 +165,7 @@ def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
         job=job.id,
         shard=job.parallel_group_index,
         shards=job.parallel_group_total,
+        combination=job.combination,
         queue=job.queue,
         agent=job.agent.hostname or job.agent.name,  # Agents on one host share its hardware.
         state=_state(job),

@@ -62,7 +62,9 @@ class Layout(NamedTuple):
 
 
 UNIT_TIMES = Layout(
-    "unit", ("seconds", "minutes"), ("step", "build", "kind", "shard", "queue", "agent", "state", "source")
+    "unit",
+    ("seconds", "minutes"),
+    ("step", "build", "kind", "shard", "combination", "queue", "agent", "state", "source"),
 )
 
 
@@ -243,6 +245,7 @@ class _JobKey(NamedTuple):
     queue: str
     shard: int | None
     job: str = ""
+    combination: str = ""
 
 
 @dataclass
@@ -277,6 +280,7 @@ class _JobRows:
             build=key.build,
             job=key.job,
             shard=key.shard,
+            combination=key.combination,
             queue=key.queue,
             agent=self.agent,
             state=self.state,
@@ -304,7 +308,7 @@ def read_unit_table(file: TimingFile, context: Context) -> list[Job]:
         if seconds is None:
             continue
 
-        key = _JobKey(row.get("step"), row.build, row.get("queue"), _shard(row))
+        key = _JobKey(row.get("step"), row.build, row.get("queue"), _shard(row), combination=row.get("combination"))
         repeats[key, kind, unit] += 1
         repeat = repeats[key, kind, unit]
         key, nth = _placed(key, kind, repeat, context.build_of(file))

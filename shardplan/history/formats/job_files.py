@@ -114,6 +114,7 @@ def _job_that_wrote(written: Manifest | ClaimsRecord, build: str, context: Conte
         build=build,
         shard=written.shard,
         shards=written.count,
+        combination=written.combination,
         queue=written.queue,
         shared_attempt=written.retry,
         commit=commit_in(written.commit),

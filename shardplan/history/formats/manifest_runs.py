@@ -7,7 +7,17 @@ from datetime import datetime, timezone
 
 from shardplan.history.logs.manifests import ClaimsRecord, Manifest
 from shardplan.history.logs.parsing import commit_in, day_at
-from shardplan.model import FIXTURES_WERE_TIMED, WHOLE_COLLECTION, Job, Run, command_id, file_of, is_within_a_file
+from shardplan.model import (
+    FIXTURES_WERE_TIMED,
+    WHOLE_COLLECTION,
+    Job,
+    Run,
+    command_id,
+    command_name,
+    file_of,
+    is_within_a_file,
+    may_be_filled_from,
+)
 
 _LATEST_EPOCH_SECONDS = 2e11  # Well before the year 9999, where Python's dates end.
 
@@ -40,9 +50,9 @@ class ManifestsRead:
         if written.build:
             return written.build
         # A shared retry goes on with its build, where any other starts a new one.
-        slot = (written.shard, "", written.retry)
+        slot = (written.combination, written.shard, "", written.retry)
         if isinstance(written, Manifest):
-            slot = (written.shard, written.command, written.retry if written.is_shared else 0)
+            slot = (written.combination, written.shard, written.command, written.retry if written.is_shared else 0)
         latest = self._local_builds.get(written.plan)
         if latest is None or slot in latest[1]:
             self._local_builds[written.plan] = iso_time(written.began), set()
@@ -67,14 +77,22 @@ def with_manifests(job: Job, manifests: Iterable[Manifest]) -> Job:
     runs = list(job.runs)
     for by_run in by_command_run.values():
         sessions = list(by_run.values())
-        ids = [run.command and command_id(run.command, run.nth) for run in runs]
-        if sessions[0].command not in ids:
+        at = next((at for at, run in enumerate(runs) if _is_the_run_of(run, sessions[0])), None)
+        if at is None:
             runs.append(run_of_sessions(sessions))
             continue
-        at = ids.index(sessions[0].command)
         if _say_more_than(runs[at], sessions):
             runs[at] = _with_tests(runs[at], sessions)
     return replace(job, versions=versions, runs=runs)
+
+
+def _is_the_run_of(run: Run, manifest: Manifest) -> bool:
+    """A log shows a command with the values of its matrix filled in."""
+    planned = manifest.planned
+    if not run.command or command_id(run.command, run.nth) == manifest.command:
+        return bool(run.command)
+    is_filled = manifest.combination and may_be_filled_from(command_name(run.command), command_name(planned.command))
+    return bool(is_filled) and run.nth == planned.nth
 
 
 def run_of_sessions(sessions: Sequence[Manifest]) -> Run:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from shardplan.files import MIB
 from shardplan.history.logs import pytest_output
 from shardplan.history.logs.parsing import moment_in
-from shardplan.pipeline import command_headers
+from shardplan.pipeline import COMBINATION_START, command_headers
 
 MAX_LINE_BYTES = 256 * 1024  # Of a longer line, both ends are read.
 MAX_ECHO_BYTES = MIB
@@ -30,7 +30,9 @@ _ESCAPES = re.compile(rb"\x1b_[^\x07\n]{0,64}\x07|\x1b\[[0-9;?]{0,32}[A-Za-z]|\r
 
 # Up to three colours. Nested choices are twice as fast here as a counted repeat.
 _COLOURS = rb"(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m(?:\x1b\[[0-9;]*m|)|)|)"
-_AGENT_LINE_STARTS = rb"~~~ |\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest |\x22?shardplan job "
+_AGENT_LINE_STARTS = (
+    rb"~~~ |\xf0\x9f\x9a\xa8 Error|# Received cancel|shardplan-manifest |\x22?shardplan (?:job|combination) "
+)
 _LINE_STARTS = b"|".join([_AGENT_LINE_STARTS, b"HEAD is now at ", pytest_output.LINE_STARTS])
 # The look-ahead turns away indented lines and `(worker pid=1)` prefixes before any alternative is tried.
 _WANTED_TEXT = _COLOURS + rb"(?=[^\s(\x1b])(?:" + _LINE_STARTS + b")"
@@ -41,7 +43,7 @@ _BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lin
 # What mpirun's --tag-output and torchrun's --tee put before each piece that a rank prints, in mid-line too.
 _RANK_TAG = re.compile(rb"\[(?:\d+,\d+\]<std(?:out|err)>|(?:rank|default)\d+\]): ?")
 _ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
-_ECHO_ENDS = ("+++", "---", "~~~", "===")
+_ECHO_ENDS = ("+++", "---", "~~~", "===", COMBINATION_START)
 _AGENTS_TRAP = "trap 'kill -- $$' INT TERM QUIT; "
 
 

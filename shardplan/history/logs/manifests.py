@@ -58,6 +58,7 @@ class _OfAJob(BaseModel):
     job: str = ""
     retry: int = 0
     queue: str = ""
+    combination: str = ""
     shard: int
     count: _Count
     plan: str

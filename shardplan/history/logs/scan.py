@@ -28,12 +28,13 @@ from shardplan.history.logs.pytest_output import (
     table_under,
 )
 from shardplan.model import MAX_SECONDS, JobName, State
-from shardplan.pipeline import command_headers, read_printed_header
+from shardplan.pipeline import COMBINATION_START, command_headers, read_printed_header
 from shardplan.runtime.manifest import LOG_PREFIX
 
 # These bound the time and the memory that one log can take.
 MAX_LOG_BYTES = 2048 * MIB
 _MAX_REPLY_BYTES = 256 * MIB  # A log inside JSON cannot be streamed.
+_MAX_COMBINATION_CHARACTERS = 2000  # Buildkite allows six names and values of 128 bytes.
 _MAX_COMMANDS = 20_000  # Parts and sessions together.
 _MAX_MANIFEST_BYTES = 32 * MIB
 _MAX_TABLE_ROWS = 3 * MAX_IDS  # A test has a row for each of its three phases.
@@ -110,6 +111,7 @@ class ScannedLog:
     commit: str = ""  # As git abbreviated it.
     named_job: JobName | None = None  # What a named job's first command printed.
     shared_job: SharedJob | None = None  # None too where a shared job failed before its first test.
+    combination: str = ""  # What the first command of a matrix job printed.
     marked_shard: int | None = None
     headers: list[Header] = field(default_factory=list)
     lacks_commands: bool = False  # Its last announcement is a header that promises more.
@@ -238,6 +240,8 @@ class _Scanner:
             self._read_claim(time, claim)
         elif not (log.named_job or log.sessions) and (job := read_printed_header(text)):
             log.named_job = job
+        elif text.startswith(COMBINATION_START) and not (log.combination or log.sessions):
+            log.combination = text.removeprefix(COMBINATION_START).strip()[:_MAX_COMBINATION_CHARACTERS]
         elif text.startswith(_AGENT_LINE_STARTS):
             self._read_agent_line(time, text)
         elif text.startswith(self._header_starts):

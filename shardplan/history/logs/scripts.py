@@ -25,9 +25,14 @@ def step_of_log(log: ScannedLog, steps: Sequence[Step], settings: Settings, like
     return key
 
 
+def steps_of_log(log: ScannedLog, key: str, steps: Sequence[Step]) -> list[Step]:
+    """The steps here that have this key, each with the values of any combination that the log names."""
+    return [step.combination_named(log.combination) or step for step in steps if step.key == key]
+
+
 def scripts_of_log(log: ScannedLog, key: str, steps: Sequence[Step], settings: Settings) -> list[Script]:
     """What a job of the step `key` may have run, likeliest first, where its log is all that we have of it."""
-    local_steps = [step for step in steps if step.key == key]
+    local_steps = steps_of_log(log, key, steps)
     if local_steps and is_only_a_launcher(log.script):
         return scripts_of(local_steps)
     count = local_steps[0].count if local_steps else None
@@ -54,7 +59,7 @@ def _step_that_agrees(log: ScannedLog, steps: Sequence[Step], settings: Settings
     candidates = [step for step in steps if step.tests and not step.inherits_commands]
     agreeing = []
     for step in candidates:
-        if all(command_name(test.text) in echoed for test in step.tests):
+        if any(all(command_name(test.text) in echoed for test in each.tests) for each in step.combinations or [step]):
             agreeing.append(step)
     if not agreeing and (log.opener or log.sessions):
         for step in candidates:

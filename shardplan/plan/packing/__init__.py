@@ -9,6 +9,7 @@ from shardplan.plan.packing.packer import Packer
 from shardplan.plan.packing.partitioning import Partition, assign, longest_first, partition
 from shardplan.plan.packing.problem import (
     NO_SHARD,
+    NOT_RUN,
     Assignment,
     Binds,
     Choice,
@@ -18,11 +19,13 @@ from shardplan.plan.packing.problem import (
     Problem,
     Rules,
     Sharing,
+    Variant,
 )
 from shardplan.plan.packing.scoring import Scorer, last_end_s
 from shardplan.plan.packing.simulation import Simulation
 
 __all__ = [
+    "NOT_RUN",
     "NO_SHARD",
     "Assignment",
     "Binds",
@@ -37,6 +40,7 @@ __all__ = [
     "Scorer",
     "Sharing",
     "Simulation",
+    "Variant",
     "assign",
     "choose",
     "evaluate",

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardplan.errors import InputError
 from shardplan.plan.forecast import Draws, Floats, Indexes
-from shardplan.plan.packing.problem import Problem
+from shardplan.plan.packing.problem import NOT_RUN, Problem, Variant
 
 CAUTIOUS_DEVIATIONS = 0.5
 """A cautious time is the mean plus this many standard deviations. More gives volatile blocks more of the slack."""
@@ -29,7 +29,11 @@ class Blocks:
         leaders = _leaders(len(problem.names), problem.rules.together)
         self.first_unit, self.of_unit = np.unique(leaders, return_inverse=True)
         self.unit_counts = np.bincount(self.of_unit)
-        self.seconds = self._summed(problem.forecast.typical if problem.forecast else np.ones(len(problem.names)))
+        self.seconds = self._summed(_typical(problem))
+        # A row for each block, and a column for each combination of a matrix.
+        self.by_combination = np.column_stack([self._seconds_in(each) for each in problem.variants] or [self.seconds])
+        if problem.variants:
+            self.seconds = self.by_combination.max(axis=1)
 
         self.joined = self._joined()  # The units of each block that has several.
         self.alone = self._alone()
@@ -74,7 +78,9 @@ class Blocks:
 
     @cached_property
     def work_s(self) -> float:
-        """The test time of one shard that holds everything."""
+        """The test time of one shard that holds everything. A matrix's heaviest combination takes no less."""
+        if self.problem.variants:
+            return float(self.by_combination.sum(axis=0).max())
         return float(self.seconds.sum() + self.cost_s.sum())
 
     @property
@@ -155,6 +161,9 @@ class Blocks:
     def _summed(self, unit_seconds: Floats) -> Floats:
         return np.bincount(self.of_unit, unit_seconds).astype(np.float64)
 
+    def _seconds_in(self, variant: Variant) -> Floats:
+        return self._summed(_typical(variant.own or self.problem)[variant.places] * (variant.places != NOT_RUN))
+
     def _joined(self) -> dict[int, list[int]]:
         members = defaultdict(list)
         for unit in sorted(set(chain.from_iterable(self.problem.rules.together))):
@@ -206,6 +215,10 @@ class Blocks:
         for costs, kind in kinds.items():
             needs[kind, list(costs)] = 1
         return kind_of, needs
+
+
+def _typical(problem: Problem) -> Floats:
+    return problem.forecast.typical if problem.forecast else np.ones(len(problem.names))
 
 
 def _conflict(rule: str, joined: str) -> InputError:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardplan.plan.forecast import Indexes, uniform
+from shardplan.plan.forecast import Forecast, Indexes, uniform
 from shardplan.plan.packing.packer import Packer
 from shardplan.plan.packing.problem import NO_SHARD, Assignment, Binds, Choice, Claim, Goal, Problem, Rules
 from shardplan.plan.packing.scoring import ROUNDING, SLOW_SETUP_GATE, Scorer
@@ -68,18 +68,19 @@ def evaluate_with_waits(
     problem: Problem, goal: Goal, assignment: Assignment, usual: Sequence[float], own: Sequence[float]
 ) -> Assignment:
     """Each shard draws one of its queue's `usual` waits, and then waits its `own` seconds behind other jobs."""
-    forecast = problem.forecast
-    assert forecast
     usual_waits = np.sort(np.array(usual or [0.0], dtype=np.float64))
     typical_wait_s = float(np.median(usual_waits))
 
     # A wait comes before the tests just as set-up does, so it is scored as a part of set-up.
-    draws = usual_waits[(uniform("wait", 1)[0] * len(usual_waits)).astype(np.intp)]
-    slow_s = typical_wait_s
-    if goal.count_setup:
-        draws += forecast.setup_draws
-        slow_s += forecast.slow_setup_s
-    waiting = replace(problem, forecast=replace(forecast, setup_draws=np.sort(draws), slow_setup_s=slow_s))
+    def with_the_wait(forecast: Forecast) -> Forecast:
+        draws = usual_waits[(uniform("wait", 1)[0] * len(usual_waits)).astype(np.intp)]
+        slow_s = typical_wait_s
+        if goal.count_setup:
+            draws += forecast.setup_draws
+            slow_s += forecast.slow_setup_s
+        return replace(forecast, setup_draws=np.sort(draws), slow_setup_s=slow_s)
+
+    waiting = problem.with_forecasts(with_the_wait)
     waited = Scorer(waiting, replace(goal, count_setup=True)).assignment(_as_arrays(assignment.shards), own)
     waited = replace(waited, wait_s=typical_wait_s + max(own))
     if assignment.claims:

@@ -12,6 +12,7 @@ from shardplan.errors import InputError
 from shardplan.plan.forecast import Floats, Indexes
 from shardplan.plan.packing.blocks import Blocks
 from shardplan.plan.packing.claims import Claims
+from shardplan.plan.packing.combinations import dealt_out, even_out_combinations, unevenness
 from shardplan.plan.packing.partitioning import assign
 from shardplan.plan.packing.problem import NO_SHARD, Assignment, Goal, Problem
 from shardplan.plan.packing.scoring import ROUNDING, Scorer
@@ -23,6 +24,8 @@ HOPELESS_CHANCE = 0.02
 """At or under this chance, no time is spent on raising it: a few moves are unlikely to reach the gate."""
 CERTAIN_CHANCE = 0.998
 """At or over this chance, no time is spent either: only about two sampled builds are left to win."""
+SAME_SLOWEST_JOB = 0.01
+"""A matrix's slowest job may take this fraction longer, if that evens out its other combinations."""
 COUNT_STEP_DIVISOR = 8
 """Each count tried is an eighth above the last, or one above. Large steps then pack few of their many counts."""
 
@@ -40,7 +43,9 @@ class Packer:
         self.most_shards = min(goal.shards or goal.max_shards, len(self.blocks))
         if goal.at_once and not goal.shards:
             # Further shards would only wait for these, and pay set-up again.
-            self.most_shards = min(self.most_shards, max(goal.at_once, self.fewest_shards))
+            self.most_shards = min(
+                self.most_shards, max(goal.at_once // (len(problem.variants) or 1), self.fewest_shards)
+            )
         self._shard_of: dict[int, Indexes] = {}
         self._owners: dict[int, Assignment] = {}
         self._best: dict[int, Assignment] = {}
@@ -136,6 +141,8 @@ class Packer:
         if count in (1, len(blocks)):
             return np.arange(len(blocks)) % count
         draft = self._balanced(count, blocks.seconds, thorough=count == self.goal.shards)
+        if np.ptp(blocks.by_combination, axis=1).any():
+            return self._even_in_each_combination(draft)
         scorer = self.scorer
         if scorer and self.problem.overhang_s:
             return self._with_room_for_long_tests(draft, scorer)
@@ -145,6 +152,19 @@ class Packer:
         if could_pass and scorer.room_s < draft.test_s.max() <= scorer.room_s * (1 + NEAR_MISS):
             draft = self._balanced(count, blocks.seconds, thorough=True)
         return self._with_slack_for_volatile_blocks(draft, scorer)
+
+    def _even_in_each_combination(self, first: Draft) -> Indexes:
+        """Of the packings whose slowest job is about the shortest, the most even. The first alone knows of costs."""
+        others = [Draft(self.blocks, first.shard_of, first.count), dealt_out(self.blocks, first.count)]
+        drafts = [first]
+        for draft in filter(None, others):
+            even_out_combinations(draft)
+            drafts.append(draft)
+        if scorer := self.scorer:
+            slowest_s = [max(map(scorer.test_s, draft.units_by_shard())) for draft in drafts]
+            limit_s = min(slowest_s) * (1 + SAME_SLOWEST_JOB)
+            drafts = [draft for draft, seconds in zip(drafts, slowest_s, strict=True) if seconds <= limit_s]
+        return min(drafts, key=unevenness).shard_of
 
     def _with_room_for_long_tests(self, draft: Draft, scorer: Scorer) -> Indexes:
         """A draft's totals leave out the wait for a long test, so each packing is judged by the scorer."""

@@ -1,8 +1,8 @@
 """What is to be packed, what the result must meet, and the result. Units are given by their indexes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from shardplan.plan.forecast import Draws, Forecast, Indexes
 
 NO_SHARD = -1
+NOT_RUN = -1
 
 Binds = Literal["unit", "set-up", "max-shards", "rules", "variance"]
 
@@ -51,6 +52,18 @@ class Sharing:
     today: tuple[Claim, ...] = ()  # The claims as the step is written. New units are in none.
 
 
+class Variant(NamedTuple):
+    """One combination of a matrix, whose jobs run the same shards."""
+
+    places: Indexes  # For each of the step's units, its index in `own` or else in the step's, or NOT_RUN.
+    own: "Problem | None" = None  # Its units with its own times. With none, it takes the step's.
+
+    def of(self, units: Indexes) -> Indexes:
+        places = self.places[units]
+        own: Indexes = places[places != NOT_RUN]
+        return own
+
+
 @dataclass(frozen=True)
 class Problem:
     """The units of one step, and all that is known about them. Commands are numbered in their author's order."""
@@ -64,10 +77,17 @@ class Problem:
     present: Sequence[int] = ()  # Each unit's shard today, or NO_SHARD. Leave it empty to plan from scratch.
     present_count: int = 0
     sharing: Sharing | None = None  # None where each shard runs only its own units.
+    variants: Sequence[Variant] = ()  # Set for a matrix of several combinations.
 
     # These two are set where a command's tests run side by side.
     overhang_s: Sequence[float] = ()  # How far each unit outlasts its time when no work of its command comes after it.
     workers: Mapping[int, int] = field(default_factory=dict)  # How many of each command's tests run at once.
+
+    def with_forecasts(self, change: Callable[[Forecast], Forecast]) -> "Problem":
+        """With the same change to its own forecast, and to each combination's."""
+        assert self.forecast
+        variants = [each._replace(own=each.own and each.own.with_forecasts(change)) for each in self.variants]
+        return replace(self, forecast=change(self.forecast), variants=variants)
 
     @cached_property
     def commands(self) -> Indexes:
@@ -127,6 +147,10 @@ class Assignment:
     rare_wall_s: float | None = None  # The 99th percentile of that wall.
     wait_s: float | None = None  # The longest wait for an agent, where `chance` and `tail_wall_s` count waiting.
     failed: tuple[str, ...] = ()  # The gates that it fails: "chance", "slow set-up", both or neither.
+
+    # For a matrix, the figures above are of all its jobs, and `test_s` is of each shard's slowest.
+    combinations: tuple["Assignment", ...] = ()  # The figures of each, alone.
+    job_s: tuple[float, ...] = ()  # Each job's typical set-up and test time, one combination after another.
 
     # These are set where shards share work.
     claims: tuple[Claim, ...] = ()  # Every unit, in the order of claiming.

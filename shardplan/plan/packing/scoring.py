@@ -47,7 +47,13 @@ class Scorer:
         self.problem = problem
         self.goal = goal
         self.forecast = problem.forecast
-        self.slow_setup_s = self.forecast.slow_setup_s if goal.count_setup else 0.0
+        self.slow_setup_s: float = self.forecast.slow_setup_s if goal.count_setup else 0.0
+        self._of_variants: list[Scorer] = []
+        if problem.variants:
+            alone = replace(goal, at_once=None)
+            of_the_step = Scorer(replace(problem, variants=()), alone)
+            self._of_variants = [Scorer(each.own, alone) if each.own else of_the_step for each in problem.variants]
+            self.slow_setup_s = min(scorer.slow_setup_s for scorer in self._of_variants)
         # The slow set-up gate holds typical tests plus a slow set-up under this limit.
         self.tail_limit_s = math.inf if goal.budget_s is None else goal.budget_s * (1 - goal.margin)
         # This is the most typical test time that passes that gate.
@@ -56,6 +62,8 @@ class Scorer:
 
     def assignment(self, shards: Sequence[Indexes], delays: Sequence[float] = ()) -> Assignment:
         """Works out every figure. `delays`, if given, says how many seconds late each shard starts."""
+        if self.problem.variants:
+            return self._of_a_matrix(shards, delays)
         setup_s = self.forecast.typical_setup_s
         test_s = [self.test_s(units) for units in shards]
         loads = self.loads(shards)
@@ -75,6 +83,27 @@ class Scorer:
         job_seconds = math.fsum(test_s) + len(shards) * setup_s
         assignment = Assignment([units.tolist() for units in shards], test_s, job_seconds)
         return self.judged(assignment, chance, float(end_s.max()) + self.slow_setup_s, walls)
+
+    def _of_a_matrix(self, shards: Sequence[Indexes], delays: Sequence[float]) -> Assignment:
+        """Every combination must meet the budget. They count as independent, which errs towards a lower chance."""
+        jobs = [[variant.of(units) for units in shards] for variant in self.problem.variants]
+        job_s = []
+        for scorer, own in zip(self._of_variants, jobs, strict=True):
+            job_s += [scorer.test_s(units) + scorer.forecast.typical_setup_s for units in own]
+        start_s = list(delays) * len(jobs) or [0.0] * len(job_s)
+        for job, earlier in _turns(job_s, None if delays else self.goal.at_once):
+            start_s[job] = start_s[earlier] + job_s[earlier]
+
+        each = []
+        for at, (scorer, own) in enumerate(zip(self._of_variants, jobs, strict=True)):
+            each.append(scorer.assignment(own, start_s[at * len(shards) : (at + 1) * len(shards)]))
+        chance = None if self.goal.budget_s is None else math.prod(figures.chance or 0.0 for figures in each)
+        test_s = np.max([figures.test_s or [] for figures in each], axis=0).tolist()
+        whole = Assignment([units.tolist() for units in shards], test_s, math.fsum(job_s), combinations=tuple(each))
+        tail_wall_s = max(figures.tail_wall_s or 0.0 for figures in each)
+        median_wall_s = max(figures.median_wall_s or 0.0 for figures in each)
+        whole = self.judged(whole, chance, tail_wall_s, np.array([median_wall_s]))
+        return replace(whole, rare_wall_s=max(figures.rare_wall_s or 0.0 for figures in each), job_s=tuple(job_s))
 
     def judged(self, assignment: Assignment, chance: float | None, tail_wall_s: float, walls: Floats) -> Assignment:
         """The assignment with these figures, and the gates that they fail. `walls` has one for each sampled build."""
@@ -96,7 +125,10 @@ class Scorer:
         )
 
     def test_s(self, units: Indexes) -> float:
-        """One shard's typical test time."""
+        """One shard's typical test time. In a matrix, it is that of the slowest combination."""
+        if self.problem.variants:
+            pairs = zip(self._of_variants, self.problem.variants, strict=True)
+            return max(scorer.test_s(variant.of(units)) for scorer, variant in pairs)
         typical = self.forecast.typical
         overhead_s = self._startup_s(units) + sum(fixture.typical_s for fixture in self._fixtures(units))
         for own, endings in self._last_tests(units):
