@@ -41,6 +41,8 @@ _MOST_DIMENSIONS = 6
 _MOST_VALUES = 25
 _MOST_COMBINATIONS_READ = 10 * _MOST_JOBS
 
+_LONGEST_NAME_ON_ONE_LINE = 80  # The line then stays under 200 characters, at any usual margin.
+
 _SHARD = "shard"
 # A plain list needs a name beside the shard. Which of the two it has says how it was written.
 _BARE_LIST = "value"
@@ -50,7 +52,7 @@ _NEVER_FILLED_IN = ("matrix", *field.KEY_NAMES, "depends_on", "concurrency_group
 _INDEX_LINE = re.compile(rf'{INDEX}="(?:(?P<index>\d{{1,6}})|{MATRIX_TOKEN.pattern})" {COUNT}=(?P<count>\d{{1,6}})')
 COMBINATION_START = "shardplan combination "
 _COMBINATION_LINE = re.compile(
-    rf"""export {COMBINATION}=('[^'\n]*'|"[^"\n]*") && echo "{COMBINATION_START}[$\\]+{COMBINATION}\""""
+    rf"""export {COMBINATION}=('[^'\n]*'|"[^"\n]*") &&\s+echo "{COMBINATION_START}[$\\]+{COMBINATION}\""""
 )
 _SHARD_IN_A_JOBS_LABEL = re.compile(r" \(shard (\d{1,6})\)")
 _SHARD_IN_LABEL = re.compile(r" \(shard \{\{matrix\.shard(_\d+)?\}\}\)")
@@ -320,7 +322,8 @@ def combination_line(matrix: Matrix, dollar: str) -> str | None:
         quoted = f'"{name}"'
     else:
         return None
-    return f'export {COMBINATION}={quoted} && echo "{COMBINATION_START}{dollar}{COMBINATION}"'
+    gap = "\n" if len(quoted) > _LONGEST_NAME_ON_ONE_LINE else " "
+    return f'export {COMBINATION}={quoted} &&{gap}echo "{COMBINATION_START}{dollar}{COMBINATION}"'
 
 
 def read_own_line(text: str) -> Validator | None:

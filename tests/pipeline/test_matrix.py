@@ -302,3 +302,11 @@ def test_the_plugins_quota_counts_the_jobs_of_every_combination(project, uploade
     project.pipeline(*(f"pytest {name}" for name in "abcd"), matrix=["x", "y", "z"])
     tests, audit = yaml.safe_load(uploaded(shards=4, **{"max-jobs": 9})[0])["steps"]
     assert tests["matrix"]["setup"]["shard"] == ["0", "1"] and audit["depends_on"] in ("tests", ["tests"])
+
+
+def test_many_dimensions_make_no_long_line(project):
+    names = ["python", "pandas", "backend", "system", "stack"]
+    project.pipeline("pytest a", "pytest b", matrix={"setup": {name: ["x"] for name in names}})
+    shard(project)
+    assert max(map(len, project.read().splitlines())) <= 200 and codes(project) == []
+    assert all("combination backend=x,pandas=x," in job.output for job in run_all(project))
