@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, WithJsonSchema
 
-from shardplan.model import Folder, Style
+from shardplan import yamltree
+from shardplan.model import Answer, Folder, Style
 from shardplan.quantities import parse_duration, parse_memory, parse_share
 from shardplan.runtime.ownership import digested
-from shardplan.schema import Strict, load_model
+from shardplan.schema import Strict, load_model, model_of
 
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
 STORE_PATH = Path("timing_data")
@@ -117,6 +118,17 @@ class Settings(Common):
         return merged
 
 
+def as_pattern(entry: str) -> str:
+    """An entry is also a glob, and `rm *` must not come to vouch for other commands."""
+    return glob.escape(entry) if "*" in entry else entry
+
+
+def with_entries(settings: StepSettings, answers: Iterable[Answer]) -> StepSettings:
+    for name, entry in answers:
+        settings = settings.model_copy(update={name: [*getattr(settings, name), as_pattern(entry)]})
+    return settings
+
+
 def with_more_tests(settings: Settings, tests: Mapping[str, list[str]]) -> Settings:
     """The settings with these commands, by step key, added to `tests`."""
     steps = dict(settings.steps)
@@ -142,6 +154,11 @@ def load_settings(path: Path | None = None) -> Settings:
     if path is None and not SETTINGS_PATH.exists():
         return Settings()
     return load_model(path or SETTINGS_PATH, Settings, newest_format=1)
+
+
+def parse_settings(text: str) -> Settings:
+    """For a text that is still to be saved as the settings."""
+    return model_of(yamltree.parse(text, SETTINGS_PATH), Settings, newest_format=1)
 
 
 def matches(text: str, patterns: list[str]) -> bool:

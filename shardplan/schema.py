@@ -68,8 +68,13 @@ def first_fault(error: ValidationError) -> tuple[list[int | str], str]:
 
 
 def load_model(path: Path, model: type[Model], newest_format: int) -> Model:
+    return model_of(yaml_tree.load(path), model, newest_format)
+
+
+def model_of(document: yaml_tree.Document, model: type[Model], newest_format: int) -> Model:
     """An empty file gives the model's defaults."""
-    root = yaml_tree.load(path).root
+    root = document.root
+    path = document.path
     data = root.data() if root else None
     file_format = data.get("format") if isinstance(data, dict) else None
     if isinstance(file_format, int) and file_format > newest_format:

@@ -10,9 +10,18 @@ import click
 from shardplan.cli.options import PATH, format_option, json_option
 from shardplan.cli.output import print_report
 from shardplan.cli.workspace import Workspace, capacity_options, planning_options
+from shardplan.config import SETTINGS_PATH
 from shardplan.errors import InputError
 from shardplan.files import write_atomically
-from shardplan.pipeline import Rewrite, locked, save, unified_diff
+from shardplan.pipeline import (
+    Rewrite,
+    default_pipelines,
+    has_only_entries_of_init,
+    locked,
+    read_pipelines,
+    save,
+    unified_diff,
+)
 from shardplan.quantities import plural
 from shardplan.report import PlansReport
 from shardplan.text import inform
@@ -50,6 +59,8 @@ def command(
         changes = "".join(map(unified_diff, rewrites)) if diff else None
         if write or output:
             _save(rewrites, output)
+            if write and workspace.shards == 1 and any(result.changed for result in rewrites):
+                _remove_the_settings_of_init(workspace)
             if left := sum(plan.status == "over_budget" and not plan.writable for plan in planned.plans):
                 hint = "--step KEY --shards N writes one anyway"
                 inform(f"Left {plural(left, 'step')} over budget as they were; {hint}.")
@@ -67,3 +78,17 @@ def _save(rewrites: list[Rewrite], output: Path | None) -> None:
         inform(f"Wrote {' and '.join(map(str, changed))}.")
     else:
         inform(f"Wrote {plural(len(changed), 'file')}.")
+
+
+def _remove_the_settings_of_init(workspace: Workspace) -> None:
+    """With the last shards go the settings that `init` wrote for them, unless the file has come to hold others."""
+    if workspace.settings or not SETTINGS_PATH.is_file() or not has_only_entries_of_init(SETTINGS_PATH):
+        return
+    paths = dict.fromkeys([*workspace.paths, *default_pipelines(workspace.config)])
+    for path in paths:
+        if any(step.is_generated or step.jobs for step in read_pipelines([path], workspace.config).steps):
+            return
+    SETTINGS_PATH.unlink()
+    if not any(SETTINGS_PATH.parent.iterdir()):
+        SETTINGS_PATH.parent.rmdir()
+    inform(f"Removed {SETTINGS_PATH}, which held only what `init` wrote.")

@@ -11,6 +11,7 @@ from shardplan.errors import ShardplanError
 
 # The module in this package that defines each subcommand as `command`. `--help` lists them in this order.
 _MODULES = {
+    "init": "init",
     "balance": "balance",
     "fetch": "fetch",
     "history": "history",

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from shardplan.build import Build, BuildPlan
     from shardplan.verify import Checked
 
-_COUNT = click.IntRange(1, MAX_SHARDS)
+SHARD_COUNT = click.IntRange(1, MAX_SHARDS)
 
 folder_option = click.option(
     "--timings", "folder", type=PATH, default=STORE_PATH, show_default=True, help="The history's folder."
@@ -62,8 +62,8 @@ strictness_options = stacked(
 goal_options = stacked(
     click.option("--budget", type=DURATION, help="Wall time for each step, such as 20m."),
     strictness_options,
-    click.option("--max-shards", type=_COUNT, help="Most shards for a step.  [default: 16]"),
-    click.option("--shards", type=_COUNT, help="Use this many shards. 1 restores the plain step."),
+    click.option("--max-shards", type=SHARD_COUNT, help="Most shards for a step.  [default: 16]"),
+    click.option("--shards", type=SHARD_COUNT, help="Use this many shards. 1 restores the plain step."),
 )
 planning_options = stacked(
     pipelines_argument,

@@ -5,7 +5,8 @@ text, and `checkout` about test files.
 """
 
 from shardplan.commands import checkout, shell
-from shardplan.commands.advice import INSIDE, add_to_settings, line_to_add, one_step
+from shardplan.commands.advice import MEANINGS, about, line_to_add, one_step, worded
+from shardplan.commands.doubts import doubts_of
 from shardplan.commands.follow_up import follow_up_work
 from shardplan.commands.index import (
     has_unknown_guard,
@@ -26,21 +27,21 @@ from shardplan.commands.plugins import (
     pinned_claim_variables,
     plugin_dropping_variables,
 )
-from shardplan.commands.reader import CommandReader, as_inside, role_from_settings, starts_a_script
+from shardplan.commands.reader import CommandReader, role_from_settings, starts_a_script
 from shardplan.commands.reports import artifact_path_for, uploaded_reports
 from shardplan.commands.selection import calls_in, has_foreign_flags, has_pytest_inside, is_selected, selections
 from shardplan.commands.sessions import harmless_hooks, why_whole
 from shardplan.commands.wrappers import launches_in, past_options, unwrapped
 
 __all__ = [
-    "INSIDE",
+    "MEANINGS",
     "CommandReader",
-    "add_to_settings",
+    "about",
     "artifact_path_for",
-    "as_inside",
     "belongs_in_the_follow_up",
     "calls_in",
     "checkout",
+    "doubts_of",
     "dropped_by",
     "follow_up_work",
     "harmless_hooks",
@@ -75,5 +76,6 @@ __all__ = [
     "variable_set_for_another",
     "why_not_one_job",
     "why_whole",
+    "worded",
     "works_as_one_job",
 ]

@@ -43,17 +43,18 @@ def selected_files(folder: Folder, call: TestCall) -> list[str]:
     if not call.is_pytest:
         # Folders are left out, since only the runner knows which of their files are tests.
         return sorted({path for path in call.targets if folder.locate(path).is_file()})
-    if call.filtered:
+    if call.filtered or not call.is_certain:
         return []  # A filter may leave any file empty.
     return sorted(_files_of(folder, call, call.targets))
 
 
 def possible_files(folder: Folder, call: TestCall) -> list[str]:
     """For a call that can be cut, those too that a filter or the configuration may leave out."""
-    if not call.can_be_cut:
+    if not call.can_be_cut or not call.is_certain:
         return []
     if not call.by_package:
-        return sorted(_files_of(folder, call, likely_targets(folder, call.targets)))
+        targets = call.targets or _paths_in_own_config(folder, call)
+        return sorted(_files_of(folder, call, likely_targets(folder, targets)))
     found = set()
     for target in map(file_of, call.targets):
         # They are named from the import root, so the names also fit an installed copy.
@@ -139,6 +140,12 @@ def _files_of(folder: Folder, call: TestCall, targets: Iterable[str]) -> set[str
             if not call.leaves_out(file):
                 found.add(file)
     return found
+
+
+def _paths_in_own_config(folder: Folder, call: TestCall) -> list[str]:
+    """The `testpaths` of the file that `-c` names."""
+    config = parse_ini(text_of(folder.locate(call.config))) if call.config else None
+    return config.get("pytest", "testpaths", fallback="").split() if config else []
 
 
 def _import_root(folder: Folder, path: str) -> Folder:

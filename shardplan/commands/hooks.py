@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from shardplan.commands.advice import EVERY_SHARD, add_to_settings
+from shardplan.commands.advice import answers
 from shardplan.commands.scope import UNKNOWN
 from shardplan.commands.walk import effects_of_hook
 from shardplan.config import matches
@@ -36,14 +36,14 @@ def startup_files(step: Step) -> Iterator[Obstacle]:
     if step.env.get(_BASH_ENV):
         lines.insert(0, step.line_of("env"))
     if lines and _BASH_ENV not in step.settings.setup:
-        advice = add_to_settings(step, _BASH_ENV, EVERY_SHARD)
-        yield Obstacle(lines[0], f"{_BASH_ENV} can change what any script runs. If it only prepares: {advice}")
+        why = f"{_BASH_ENV} can change what any script runs"
+        yield Obstacle(lines[0], why, answers=answers(_BASH_ENV, "setup"), condition="If it only prepares")
 
 
 def unless_vouched_for(step: Step, hook: Path, why: str) -> Iterator[Obstacle]:
     if not matches(hook.as_posix(), step.settings.setup):
-        advice = add_to_settings(step, hook.as_posix(), EVERY_SHARD)
-        yield Obstacle(step.line, f"the hook {hook} {why}. If that does no harm: {advice}")
+        settling = answers(hook.as_posix(), "setup")
+        yield Obstacle(step.line, f"the hook {hook} {why}", answers=settling, condition="If that does no harm")
 
 
 def read_hooks(names: Iterable[str] = ()) -> Iterator[tuple[Path, Effects]]:

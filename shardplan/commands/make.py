@@ -21,6 +21,8 @@ _RULE = re.compile(r"([^:=]+?)\s*:{1,2}\s*([^;]*)(?:;(.*))?")
 _INCLUDE = re.compile(r"(-|s)?include\s+(.*)")
 _CONDITIONAL = re.compile(r"ifn?(eq|def)\b")
 _REFERENCE = re.compile(r"\$\$|\$\(shell |\$[({]([\w.-]+)[)}]|\$([@<^*])")
+# These only work on text, but would read as a substitution that runs a program of that name.
+_TEXT_FUNCTION = re.compile(r"\$\((or|and|findstring|filter|filter-out|subst|patsubst|wildcard|notdir) [^()]*\)")
 _MOST_NESTED_REFERENCES = 16
 _MOST_INCLUDES = 64
 _MOST_TARGETS = 1000  # A pattern rule can need ever longer names.
@@ -123,6 +125,7 @@ class _Makefile:
             return self.expanded(self.variables[found[1]], target, depth + 1)
 
         result = _REFERENCE.sub(value_of, text)
+        result = _TEXT_FUNCTION.sub(UNKNOWN_WORD, result)
         if len(result) > _LONGEST_RECIPE:
             raise CannotSee("runs a Makefile whose variables expand too far")
         return result

@@ -10,10 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from shardplan.commands.programs import Kind
+from shardplan.commands.purposes import purpose_of
 from shardplan.commands.scope import SCRATCH, Scope
 from shardplan.commands.shell import Call
 from shardplan.commands.wrappers import unwrapped
-from shardplan.model import Effects, FileText, RunnerCall
+from shardplan.model import CodeLine, Effects, FileText, RunnerCall, UnknownCall
 
 # A file that holds these may read the index: by its name, by a prefix of it, or from the agent's file of variables.
 _MAY_READ_THE_INDEX = re.compile(r"BUILDKITE_PARALLEL_JOB|\$\{!B|BUILDKITE_ENV(_JSON)?_FILE")
@@ -26,13 +27,14 @@ _LOOKS_LIKE_A_PATH = re.compile(r"/|\.[a-zA-Z]")
 
 
 class Notes:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, is_a_trap: bool = False) -> None:
         self.text = text  # The command's own.
+        self._is_a_trap = is_a_trap
         self.effects = Effects()
         self.written: set[str] = set()
         self._made_anew: set[str] = set()  # Those of them that it cannot have expected to find.
         self._files: dict[str, str] = {}
-        self._last_requests: list[str] = []  # No test follows these, so they fetch nothing for one.
+        self._last_requests: list[CodeLine] = []  # No test follows these, so they fetch nothing for one.
 
     def finished(self) -> Effects:
         self.effects.after_its_tests += self._last_requests
@@ -54,8 +56,12 @@ class Notes:
     def add_unknown_call(self, why: str, call: Call, scope: Scope) -> None:
         """It may do anything, so it is taken to read all that it names."""
         self.add_doubt(why)
-        self._may_rely_on_the_tests(call)
         self.add_inputs(call.words[1:], scope)
+        if call.is_reached:
+            unknown = UnknownCall(code_of(call), purpose_of(unwrapped(call.words) or ("",)))
+            self.effects.unknown_calls.append(unknown)
+            if not unknown.serves_its_job:
+                self._may_rely_on_the_tests(call)
 
     def add_call(self, kind: Kind, call: Call, scope: Scope) -> None:
         """Notes a call whose kind is known. One that writes is taken to write its last argument."""
@@ -77,9 +83,9 @@ class Notes:
         if kind in ("writes", "copies"):
             if arguments:
                 self._write(arguments[-1], scope, appends=True)
-            self._look_at_destination(call.words[-1], call, scope)
-        if kind == "writes" and program in ("curl", "wget") and effects.runs_tests:
-            self._last_requests.append(" ".join(call.words))
+            self._look_at_destination(_archive_made_by(program, arguments) or call.words[-1], call, scope)
+        if kind == "writes" and program in ("curl", "wget") and self._follows_tests(call):
+            self._last_requests.append(code_of(call))
 
     def add_output(self, target: str, call: Call, scope: Scope, *, is_a_test: bool, appends: bool) -> None:
         """Notes a file that a redirection or `tee` writes."""
@@ -110,7 +116,15 @@ class Notes:
 
     def _add_test(self, call: Call, arguments: list[str], scope: Scope) -> None:
         is_direct = scope.script is None and not scope.in_function
-        self.effects.runner_calls.append(RunnerCall(call.words, scope.folder, is_direct))
+        is_direct &= not scope.container
+        if scope.early_exits and not self.effects.runs_tests and call.is_reached:
+            self.effects.early_exits = list(map(code_of, scope.early_exits))
+        words = call.words
+        if scope.caller and not scope.caller.words:
+            words = tuple(word for word in words if word not in ("$@", "${@}", "$*"))
+        self.effects.runner_calls.append(
+            RunnerCall(words, scope.folder, is_direct, code_of(call), scope.branches, call.is_reached, scope.container)
+        )
         self._last_requests.clear()
         for previous, word in pairwise(["", *arguments]):
             option = word.partition("=")[0] if word.startswith("-") else previous
@@ -137,13 +151,27 @@ class Notes:
 
     def _look_at_destination(self, word: str, call: Call, scope: Scope) -> None:
         self.effects.writes_files = True
-        if scope.locate(word) is None and not _JOBS_OWN_PLACE.match(scope.expand(word)):
+        if scope.locate(word) is None and not _JOBS_OWN_PLACE.match(scope.start_of(word)):
             self.effects.writes_outside = True
             self._may_rely_on_the_tests(call)
 
     def _may_rely_on_the_tests(self, call: Call) -> None:
-        if self.effects.runs_tests:
-            self.effects.after_its_tests.append(" ".join(call.words))
+        if self._follows_tests(call):
+            self.effects.after_its_tests.append(code_of(call))
+
+    def _follows_tests(self, call: Call) -> bool:
+        return call.is_reached and (self._is_a_trap or self.effects.runs_tests)
+
+
+def code_of(call: Call) -> CodeLine:
+    return CodeLine(" ".join(call.words), call.file, call.line)
+
+
+def _archive_made_by(program: str, arguments: list[str]) -> str | None:
+    """It comes before the files that go into it."""
+    if program == "tar" and len(arguments) > 1 and re.fullmatch(r"-?[a-zA-Z]*c[a-zA-Z]*f", arguments[0]):
+        return arguments[1]
+    return None
 
 
 def _without_option(word: str) -> str:

@@ -4,13 +4,16 @@ A rule is a function that yields a step's obstacles of one kind. To add one, lis
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from shardplan.commands import follow_up, hooks, index, order, plugins, reports, sessions
-from shardplan.commands.advice import AFTER, EVERY_SHARD, INSIDE, ONE_SHARD, about, add_to_settings
+from shardplan.commands.advice import about, citing
 from shardplan.commands.reader import is_named_like_a_test
-from shardplan.commands.selection import has_pytest_inside
+from shardplan.commands.selection import has_pytest_inside, pytest_calls
 from shardplan.config import matches
-from shardplan.model import INDEX, Command, Obstacle, Step
+from shardplan.model import INDEX, CodeLine, Command, Obstacle, Step
+
+_WEIGHTIEST_FIRST = ("publishes", "tests", "own logs", "service", "unknown", "own job")
 
 
 def obstacles_of(step: Step, cut: Collection[Command] = ()) -> Iterator[Obstacle]:
@@ -53,7 +56,7 @@ def _to_sharding(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
         for obstacle in _by_the_rules(each, own_cut):
             if obstacle.line not in lines:
                 lines.add(obstacle.line)
-                yield Obstacle(obstacle.line, f"with {each.combination.name}, {obstacle.why}")
+                yield replace(obstacle, why=f"with {each.combination.name}, {obstacle.why}")
 
 
 def _by_the_rules(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
@@ -100,16 +103,12 @@ def _roles_in_doubt(step: Step) -> Iterator[Obstacle]:
             yield about(command, f"already shards by {INDEX}. {advice}")
         elif step.count > 1 and _may_shard_unseen(step, command):
             why = "has no guard in a parallel step, so it may pick its own tests"
-            yield about(command, f"{why}. If it does not: {add_to_settings(step, command.text, ONE_SHARD)}")
+            yield about(command, why, "tests", condition="If it does not")
         elif command.role == "unclear":
-            advice = add_to_settings(step, command.text, *_fitting_roles(step, command))
-            if command.effects.runs_tests or command.why.startswith(("could be", "may ", "writes ")):
-                yield about(command, f"{command.why}. {advice}")
-            else:
-                yield about(command, f"could be a test or set-up. {advice}. It {command.why}")
+            yield citing(_unclear_role(step, command), step, what_it_runs(command))
         elif command.role == "setup" and command.guard and not matches(command.text, step.settings.setup):
             why = "is set-up behind a guard, so only some tests meet it"
-            yield about(command, f"{why}. {add_to_settings(step, command.text, EVERY_SHARD)}")
+            yield about(command, why, "setup")
 
 
 def _may_shard_unseen(step: Step, command: Command) -> bool:
@@ -120,11 +119,33 @@ def _may_shard_unseen(step: Step, command: Command) -> bool:
     return not command.calls and not matches(command.text, step.settings.tests)
 
 
+def _unclear_role(step: Step, command: Command) -> Obstacle:
+    doubt = about(command, command.why, *_fitting_roles(step, command))
+    if has_pytest_inside(command) and command.effects.unknown_calls and not command.effects.after_its_tests:
+        return replace(doubt, why=f"`{command.text}` runs pytest, and other things that could be tests or set-up")
+    if command.effects.runs_tests or command.why.startswith(("could be", "may ", "writes ")):
+        return doubt
+    return replace(doubt, why=f"`{command.text}` could be a test or set-up", detail=f"It {command.why}")
+
+
 def _fitting_roles(step: Step, command: Command) -> list[str]:
     if has_pytest_inside(command):
-        return [ONE_SHARD] if command.changes_shell else [ONE_SHARD, INSIDE]
-    if command.effects.runs_tests:
-        return [ONE_SHARD]
-    if command in order.after_the_last_test(step):
-        return [ONE_SHARD, AFTER, EVERY_SHARD]
-    return [ONE_SHARD, EVERY_SHARD]
+        return ["tests"] if command.changes_shell else ["tests", "inside"]
+    if command.effects.reached_runner_calls:
+        return ["tests"]
+    if _is_past_all_runners(step, command):
+        return ["tests", "after", "setup"]
+    return ["tests", "setup"]
+
+
+def _is_past_all_runners(step: Step, command: Command) -> bool:
+    """The command that runs the tests may itself be in doubt."""
+    runners = [at for at, other in enumerate(step.commands) if other.role == "test" or other.effects.runs_tests]
+    return bool(runners) and step.commands.index(command) > runners[-1]
+
+
+def what_it_runs(command: Command) -> list[CodeLine]:
+    """The lines that bear on its role: its pytest, and then the calls that could not be seen into."""
+    effects = command.effects
+    unknown = sorted(effects.unknown_calls, key=lambda call: _WEIGHTIEST_FIRST.index(call.purpose))
+    return [*(call.code for call in pytest_calls(command)), *effects.after_its_tests, *(call.code for call in unknown)]

@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from shardplan.commands import shell
-from shardplan.commands.advice import AFTER, EVERY_SHARD, ONE_SHARD, about, add_to_settings
+from shardplan.commands.advice import about
 from shardplan.config import matches
 from shardplan.model import Command, Obstacle, Step
 
@@ -56,8 +56,7 @@ def tests_that_prepare(step: Step) -> Iterator[Obstacle]:
     for test, what in _preparing_for_those_before(step, step.tests[::-1]):
         if not (test.guard and test.guard.is_settled):
             why = f"is a test that also prepares the machine, with `{what}`, which later tests may need"
-            advice = add_to_settings(step, test.text, ONE_SHARD)
-            yield about(test, f"{why}. List that part apart. If they do not: {advice}")
+            yield about(test, f"{why}. List that part apart", "tests", condition="If they do not")
 
 
 def commands_after_the_tests(step: Step) -> Iterator[Obstacle]:
@@ -71,7 +70,7 @@ def commands_after_the_tests(step: Step) -> Iterator[Obstacle]:
     for command in trailing:
         if command.role == "setup" and command.effects.writes_files and not matches(command.text, step.settings.setup):
             why = "writes a file once the tests have passed, which one shard cannot know"
-            yield about(command, f"{why}. {add_to_settings(step, command.text, AFTER, EVERY_SHARD)}")
+            yield about(command, why, "after", "setup")
 
 
 def waits_for_some_tests(step: Step) -> Iterator[Obstacle]:
@@ -113,15 +112,15 @@ def files_left_by_tests(step: Step) -> Iterator[Obstacle]:
         if command.role == "setup" and matches(command.text, step.settings.setup):
             continue
 
+        why = f"uses {path}, which `{writer.text}` writes in what may be another job"
         if command.role == "after":
-            if downloads:
-                continue
             remedy = "Put it in `artifact_paths`, and start `after` with `buildkite-agent artifact download`"
+            if not downloads:
+                yield about(command, f"{why}. {remedy}")
         elif may_be_its_own:
-            remedy = f"If it reads only its own: {add_to_settings(step, command.text, ONE_SHARD)}"
+            yield about(command, why, "tests", condition="If it reads only its own")
         else:
-            remedy = "Join the two with `&&`"
-        yield about(command, f"uses {path}, which `{writer.text}` writes in what may be another job. {remedy}")
+            yield about(command, f"{why}. Join the two with `&&`")
 
 
 def status_of_the_last_test(step: Step) -> Iterator[Obstacle]:
@@ -139,8 +138,7 @@ def tests_that_need_their_place(step: Step) -> Iterator[Obstacle]:
             continue
         for test, what in _preparing_for_those_before(step, tests):
             why = f"changes the machine, with `{what}`, and sharing may run it before the tests above it"
-            advice = add_to_settings(step, test.text, ONE_SHARD)
-            yield about(test, f"{why}. List that part apart. If that does no harm: {advice}")
+            yield about(test, f"{why}. List that part apart", "tests", condition="If that does no harm")
 
         for test, path, writer in _files_from_tests_before(tests[::-1]):
             if path not in test.effects.outputs:

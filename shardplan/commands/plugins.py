@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardplan.commands import shell
-from shardplan.commands.advice import AFTER, EVERY_SHARD, add_to_settings
+from shardplan.commands.advice import answers
 from shardplan.config import as_list, matches
 from shardplan.model import COUNT, INDEX, JOB_IDENTITY, STORE, Obstacle, Plugin, Step
 
@@ -24,8 +24,8 @@ def publishers(step: Step) -> Iterator[Obstacle]:
             yield about_plugin(step, plugin, "both runs the tests and publishes; give the publishing a step of its own")
         elif not _serves_one_job(plugin) and not is_listed(plugin, step.settings.after + step.settings.setup):
             why = f"the plugin {plugin.name} may publish, or run tests, from each shard"
-            advice = add_to_settings(step, plugin.name.partition("#")[0], AFTER, EVERY_SHARD)
-            yield Obstacle(step.line_of("plugins"), f"{why}. {advice}")
+            settling = answers(plugin.name.partition("#")[0], "after", "setup")
+            yield Obstacle(step.line_of("plugins"), why, answers=settling)
 
 
 def lost_shard_variables(step: Step) -> Iterator[Obstacle]:

@@ -23,9 +23,9 @@ _PROGRAMS: dict[Kind, str] = {
     "harmless": (
         "echo printf true false : exit return break continue sleep wait pwd env printenv date whoami id hostname uname "
         "which type df free nproc lscpu ps seq basename dirname realpath readlink expr mktemp nvidia-smi amd-smi "
-        "rocm-smi rocminfo xpu-smi hl-smi torch.utils.collect_env kill pkill ssh-agent"
+        "rocm-smi rocminfo xpu-smi hl-smi torch.utils.collect_env kill pkill ssh-agent getent lsb_release"
     ),
-    "reads": "cat ls du head tail grep egrep sed awk sort uniq wc cut tr jq diff cmp sha256sum find",
+    "reads": "cat ls du head tail grep egrep sed awk sort uniq wc cut tr jq diff cmp md5sum sha1sum sha256sum find",
     "local": "rm rmdir mkdir chmod chown venv virtualenv ensurepip ldconfig",
     "writes": "touch ln gcc g++ cc c++ nvcc",
     "copies": "cp mv tar unzip gzip gunzip",

@@ -42,7 +42,8 @@ class CommandReader:
         self._env = env
         self._has_already_run = has_already_run
         self._conventions = conventions
-        self._scope = Scope(folder, as_hooks_leave_it(env))
+        variables = as_hooks_leave_it(env)
+        self._scope = Scope(folder, variables, fixed=dict(variables))
         self._times_seen: Counter[str] = Counter()
         self._roles_seen: set[Role] = set()
 
@@ -166,7 +167,7 @@ def _why_unclear(text: str, effects: Effects, *, follows_a_test: bool) -> str | 
     if effects.changes_shell:
         return "is a test that also changes the shell's state"
     if effects.after_its_tests:
-        return f"is a test that then writes outside the job, with `{effects.after_its_tests[0]}`"
+        return f"is a test that then writes outside the job, with `{effects.after_its_tests[0].text}`"
     is_a_runners_own_call = all(call.is_direct for call in effects.runner_calls) and not starts_a_script(text)
     if shell.ends_in_background(text) and not is_a_runners_own_call:
         return "runs in the background, so it could be a test or a server"

@@ -29,6 +29,7 @@ _HAVE_AN_ENVIRONMENT = ("uv", "poetry", "pdm", "pipenv", "hatch", "pixi", "conda
 _TOX_FILES = ("tox.ini", "setup.cfg")
 _KEEPS_THE_PATH = ("env", "time", "timeout", "nice", "nohup", "stdbuf", "xvfb-run", "xargs", "exec", "command")
 _PUTS_A_FOLDER_FIRST = re.compile(r"(?m)^(export +)?PATH *[:+?]?= *(?!\"?\$+[{(]?PATH\b)\S")
+_STARTS_A_CONTAINER = re.compile(r"\bdocker(-compose)? (?!exec )(\S+ )*?run ")
 _IN_A_CONTAINERS_SCRIPT = re.compile(rf" -\w*c .*({_PATH}|{_PLUGINS})")
 _ONLY_PRINTS = re.compile(r"\s*@?(echo|printf) [^|>&;`(]*")
 _IGNORES_VARIABLES = re.compile(r"-[bBdiOPqsSuvx]*[IE]\w*")
@@ -40,6 +41,8 @@ def route_of(text: str, effects: Effects, env: Mapping[str, str]) -> Route:
         if why := _why_it_drops_the_variables(words):
             return Route(problem=why)
     texts = [file.text for file in effects.files_read]
+    if not any(_PLUGINS in code for code in (text, *texts)) and (why := _why_its_container_lacks_it(effects)):
+        return Route(problem=why)
     if found := _ISOLATED_IN_PYTHON_CODE.search("\n".join(texts)):
         return Route(problem=_IS_ISOLATED.format(option=found[1]))
 
@@ -79,6 +82,16 @@ def _why_it_drops_the_variables(words: tuple[str, ...]) -> str | None:
             return 'clears the environment that brings the runtime. Keep PATH="$PATH", and call a plain `pytest`'
     if "sudo" in before:
         return "starts pytest with sudo, which drops the PYTHONPATH that brings the runtime"
+    return None
+
+
+def _why_its_container_lacks_it(effects: Effects) -> str | None:
+    """A container gets the runtime as this command's `docker run` starts it, and `docker exec` then finds it there."""
+    for call in effects.reached_runner_calls:
+        if "sudo" in call.container:
+            return "starts its container with sudo, which drops the PATH that brings the runtime"
+        if "exec" in call.container and not any(_STARTS_A_CONTAINER.search(" ".join(words)) for words in effects.calls):
+            return "runs its tests in a container that the runtime cannot enter. Start it there, with `docker run`"
     return None
 
 

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,9 +24,15 @@ _OWN_FOLDER = re.compile(
     r"""|\$\(\s*dirname\s+(--\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)"""
     r"|\$\{(0|BASH_SOURCE(\[0\])?)%/\*\}"
 )
+_OWN_REAL_PATH = re.compile(r"""\$\(\s*(realpath|readlink)\s+(-\w+\s+)?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\s*\)""")
 _CHECKOUT = re.compile(r"\$\(\s*git rev-parse --show-toplevel\s*\)|\$\{?BUILDKITE_BUILD_CHECKOUT_PATH\b\}?")
 _WORKING_FOLDER = re.compile(r"\$\(\s*pwd\s*\)|\$\{?PWD\b\}?")
 _NEW_SCRATCH = re.compile(r"\$\(\s*mktemp\b[^()]*\)")
+# These two are read once the variables in them are filled in.
+_FOLDER_OF = re.compile(r"""\$\(\s*dirname\s+"?(/[^$`"()\s]*)"?\s*\)""")
+_ABSOLUTE = re.compile(r"""\$\(\s*cd\s+("?/[^$`()\s]*)\s*&&\s*pwd( -P)?\s*\)""")
+_ALL_ARGUMENTS = re.compile(r"""\(?"?\$\{?[@*](:\d)?\}?"?\)?""")
+_WHOLE_VARIABLE = re.compile(r"\$\{?(\w+)(\[[@*]\])?\}?")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
@@ -44,6 +51,7 @@ class Scope:
     variables: dict[str, str] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     script: Path | None = None  # None while the command's own text is being read.
+    started_as: Path | None = None  # What `$0` names, also while a sourced file is being read.
     is_step_shell: bool = True
     interpolated: bool = True  # The text is the pipeline's, where `$$` stands for `$`.
     branches: bool = False  # Whether the present call runs may depend on the command's arguments.
@@ -56,6 +64,10 @@ class Scope:
     pushed_folders: tuple[Folder | None, ...] = ()
     other_folder: Folder | None = None  # Where it is instead, if a conditional `cd` did not run.
     path_folders: tuple[Path, ...] = ()  # The folders of the checkout that were put on the PATH.
+    caller: Call | None = None  # That of the present script or function, with its arguments as the words.
+    fixed: Mapping[str, str] = field(default_factory=dict)  # The step's variables that nothing may have changed.
+    container: tuple[str, ...] = ()  # The call of docker within which this shell runs.
+    early_exits: list[Call] = field(default_factory=list)  # Each `exit 0` that may keep it from coming this far.
 
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
@@ -73,19 +85,42 @@ class Scope:
         self.other_folder = inner.other_folder
         self.path_folders = inner.path_folders
         self.traps = inner.traps
+        self.fixed = inner.fixed
 
     def process(self, script: Path | None, folder: Folder | None) -> "Scope":
         """A new shell that reads a file, and knows none of this one's functions."""
         return Scope(
             folder,
             script=script,
+            started_as=script,
             is_step_shell=False,
             interpolated=False,
             branches=self.branches,
             inherited=self.environment,
             rewritten=self.rewritten,
             path_folders=self.path_folders,
+            fixed=self.fixed,
+            container=self.container,
+            early_exits=list(self.early_exits),
         )
+
+    def in_container(self, docker: tuple[str, ...]) -> "Scope":
+        """The container is taken to have the checkout, mounted or copied, and to start at the same place in it."""
+        folder = self.folder
+        for option, value in pairwise(map(self.expand, docker)):
+            source, _, target = value.partition(":")
+            if folder and option in ("-v", "--volume") and self.locate(source) == Path():
+                folder = Folder(folder.path, target.partition(":")[0])
+        return replace(self.process(self.script, folder), inherited={}, fixed={}, container=docker)
+
+    def passed_on(self, word: str) -> Call | None:
+        """The call that the caller handed over, where the word is `"$@"` or a copy of it, as in `retry 5 make`."""
+        variable = _WHOLE_VARIABLE.fullmatch(word)
+        value = self.variables.get(variable[1], "") if variable else word
+        if not self.caller or not _ALL_ARGUMENTS.fullmatch(value):
+            return None
+        words = tuple(dropwhile(lambda given: re.match(r"[-\d]", given), self.caller.words))
+        return replace(self.caller, words=words) if words else None
 
     def for_call(self, call: Call) -> "Scope":
         """With the variables that are set for this call alone, before it or through `env`."""
@@ -115,6 +150,7 @@ class Scope:
     def assign(self, assignment: str) -> None:
         name, _, value = assignment.partition("=")
         value = self.expand(value)
+        self.fixed = {other: kept for other, kept in self.fixed.items() if other != name.removesuffix("+")}
         if name == "PATH":
             added = filter(None, map(self.locate, value.split(":")))
             self.path_folders = (*added, *self.path_folders)
@@ -130,13 +166,28 @@ class Scope:
         if self.interpolated:
             word = word.replace("$$", "$")
         if self.script:
-            word = _with_folder(_OWN_FOLDER, self.script.parent, word)
+            script = self.script if "BASH_SOURCE" in word else self.started_as or self.script
+            word = _with_folder(_OWN_FOLDER, script.parent, _OWN_REAL_PATH.sub("$0", word))
         if self.script and not self.is_step_shell:
             word = _NEW_SCRATCH.sub(SCRATCH, word)
         word = _with_folder(_CHECKOUT, Path(), word)
         if self.folder:
             word = _with_folder(_WORKING_FOLDER, self.folder.path, word)
-        return _VARIABLE.sub(self._value_of, word)
+        word = _VARIABLE.sub(self._value_of, word)
+        word = _FOLDER_OF.sub(lambda found: str(Path(found[1]).parent), word)
+        return _ABSOLUTE.sub(lambda found: os.path.normpath(found[1].replace('"', "")), word)
+
+    def with_inherited(self, word: str) -> str:
+        """As `expand`, also with the variables that other shells passed down."""
+        return replace(self, variables=self.environment).expand(word)
+
+    def start_of(self, word: str) -> str:
+        """The word, where a variable at its start is filled in even if its value holds another, such as $HOME."""
+        name = self.expand(word)
+        found = _VARIABLE.match(name)
+        if found and (value := self.variables.get(found[1] or found[2])):
+            return value + name[found.end() :]
+        return name
 
     def locate(self, word: str) -> Path | None:
         """The file in the checkout that a word names. None if it is outside, or if the text does not show which."""

@@ -23,7 +23,7 @@ from shardplan.model import (
 )
 
 # A call whose line cannot be seen, so that it may select any test file.
-ANY_PYTEST = TestCall((), can_be_cut=True)
+ANY_PYTEST = TestCall((), can_be_cut=True, is_certain=False)
 
 _PYTEST = ("pytest", "py.test")
 _OPTIONS_WITH_A_VALUE = frozenset(
@@ -42,7 +42,6 @@ _SHORT_FILTER = re.compile(r"-[vsxq]*[km]")  # -k or -m, perhaps after other let
 _LIKE_A_TEST_PATH = re.compile(r"\.py($|::)|(^|/)tests?(/[^.]*)?$|/$")
 # It has a slash or a suffix, and is neither an option nor a number.
 _LIKE_A_PATH = re.compile(r"(?![-\d])[\w./-]*(/|\.\w+)[\w./-]*")
-_STARTS_A_CONTAINER = re.compile(r"(\S*/)?docker(-compose)? (.* )?run ")
 
 _FLAG_VALUE = r"""(?:=|\s+)(?:"[^"]*"|\$+\(\([^()]*\)\)|\$+\([^()]*\)|[^\s;&|])+"""
 _FOREIGN_FLAGS = re.compile(
@@ -90,20 +89,26 @@ def selections_of(call: RunnerCall) -> tuple[TestCall, ...]:
 def selections_inside(command: Command) -> tuple[TestCall, ...]:
     """What the pytest sessions at any depth of a command select, with paths as seen from the command's own folder."""
     found = []
-    for call in command.effects.runner_calls:
+    is_conditional = False
+    for call in command.effects.reached_runner_calls:
         for selection in selections_of(call):
-            found.append(_seen_from(command.folder, selection, call.folder))
-    for selection in _pytest_in_containers(command.text):
-        # A container may see the files at other paths, so its call counts only if the checkout has what it names.
-        if checkout.is_visible(command.folder, selection):
-            found.append(selection)
+            seen = _seen_from(command.folder, selection, call.folder)
+            # A container may see the files at other paths, so its call counts only if the checkout has what it names.
+            found.append(ANY_PYTEST if call.container and not checkout.is_visible(command.folder, seen) else seen)
+            is_conditional |= call.is_conditional
+    chooses_among_them = is_conditional and len({(call.targets, call.ignored) for call in found}) > 1
+    if chooses_among_them or ANY_PYTEST in found:
+        return tuple(call if call is ANY_PYTEST else replace(call, is_certain=False) for call in found)
     return tuple(found) or (ANY_PYTEST,)
 
 
+def pytest_calls(command: Command) -> list[RunnerCall]:
+    """At any depth, less those in a branch that the command is seen not to take."""
+    return [call for call in command.effects.reached_runner_calls if selections_of(call)]
+
+
 def has_pytest_inside(command: Command) -> bool:
-    if any(map(selections_of, command.effects.runner_calls)):
-        return True
-    return any(map(_pytest_in_containers, command.texts))
+    return bool(pytest_calls(command))
 
 
 def is_selected(name: str, call: TestCall) -> bool:
@@ -181,27 +186,12 @@ def _read_arguments(words: tuple[str, ...], *, is_within_reach: bool) -> TestCal
         by_package=by_package,
         can_be_cut=is_within_reach and not is_sharded,
         rootdir=options.get("--rootdir", ""),
+        config=options.get("-c", ""),
     )
 
 
-def _pytest_in_containers(text: str) -> list[TestCall]:
-    """The calls of pytest that `docker run` or `docker compose run` is given, as words or as a shell's script."""
-    if "docker" not in text:
-        return []
-    found: list[TestCall] = []
-    for words in _words_of_calls(text):
-        if not _STARTS_A_CONTAINER.match(" ".join(words)):
-            continue
-        for at, word in enumerate(words[1:], start=1):
-            is_a_script = re.fullmatch(r"-[a-z]*c", words[at - 1])
-            if is_a_script or posixpath.basename(word) in _PYTEST:
-                found += calls_in(word if is_a_script else shlex.join(words[at:]))
-                break
-    return found
-
-
 def _seen_from(folder: Folder, selection: TestCall, own_folder: Folder | None) -> TestCall:
-    if own_folder is None or any("$" in target or "{" in target for target in selection.targets):
+    if own_folder is None or any("$" in target or "{" in target for target in selection.targets + selection.ignored):
         return ANY_PYTEST
     if own_folder.path == folder.path or selection.by_package:
         return selection

@@ -6,17 +6,19 @@ A session must be whole if an option, a hook or a plugin judges it, or if its st
 import os
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from shardplan.commands.advice import EVERY_SHARD, about, add_to_settings
+from shardplan.commands import harmless
+from shardplan.commands.advice import about, answers, citing, worded
 from shardplan.commands.checkout import files_under, likely_targets
-from shardplan.commands.selection import ANY_PYTEST, has_pytest_inside, selections_inside, selections_of
+from shardplan.commands.selection import ANY_PYTEST, has_pytest_inside, pytest_calls, selections_inside, selections_of
 from shardplan.commands.texts import text_of, without_comments
 from shardplan.commands.wrappers import launches_in
 from shardplan.config import matches
-from shardplan.model import Command, Obstacle, Step, file_of, spell
+from shardplan.model import Answer, CodeLine, Command, Obstacle, Step, file_of, spell
 from shardplan.runtime import judges
 from shardplan.runtime.judges import Judge, Source
 
@@ -54,23 +56,33 @@ def repeated_on_each_shard(step: Step, cut: Collection[Command]) -> Iterator[Obs
             # A trap or an `exec` there would take the place of the check that some session was split.
             why = "runs in the step's own shell, where it cannot be watched"
             yield about(command, f"{why}; start it as a script, with `bash`")
-        for call in command.effects.runner_calls:
+        for call in command.effects.reached_runner_calls:
             if not selections_of(call):
                 why = f"also runs `{' '.join(call.words)}`, which every shard would repeat"
-                yield about(command, f"{why}; list that apart")
+                yield citing(about(command, f"{why}; list that apart"), step, [call.code])
         for launch in launches_in(command.effects):
             if launch.why_not_cut:
                 yield about(command, f"{launch.why_not_cut}; take it out of `inside`")
-        for text in command.effects.after_its_tests:
-            if not matches(text, step.settings.setup):
-                why = f"runs `{text}` after its tests, which may rely on all of them. Move that to `after`"
-                yield about(command, f"{why}. If it does not: {add_to_settings(step, text, EVERY_SHARD)}")
+        yield from _calls_that_must_run_once(step, command)
+
+
+def _calls_that_must_run_once(step: Step, command: Command) -> Iterator[Obstacle]:
+    effects = command.effects
+    whys = {}
+    for code, purpose in effects.unknown_calls if effects.runs_tests else []:
+        if purpose == "publishes":
+            whys[code] = f"runs `{code.text}`, which may publish from each shard. Move that to a step of its own"
+    for code in effects.after_its_tests:
+        whys[code] = f"runs `{code.text}` after its tests, which may rely on all of them. Move that to `after`"
+    for code, why in whys.items():
+        if not any(matches(text, step.settings.setup) for text in (code.text, code.trap) if text):
+            doubt = about(command, why, condition="If it does not")
+            yield citing(replace(doubt, answers=answers(code.text, "setup")), step, [code])
 
 
 def cuts_of_whole_sessions(step: Step, cut: Collection[Command]) -> Iterator[Obstacle]:
     for command in cut:
-        if why := why_whole(step, command):
-            yield Obstacle(command.line, why)
+        yield from _needs_of_a_whole_session(step, command)
 
 
 def hooks_that_act_on_success(step: Step) -> Iterator[Obstacle]:
@@ -80,29 +92,35 @@ def hooks_that_act_on_success(step: Step) -> Iterator[Obstacle]:
             if judge.acts_on_success and not _is_vouched_for(step, judge):
                 file = file_of(_name_of(judge))
                 why = f"{file} acts in {judge.name} on its own tests' result, while another shard's may fail"
-                yield Obstacle(test.line, f"{why}. {_advice(step, judge)}")
+                yield _about_a_judge(judge, test.line, why)
 
 
 def why_whole(step: Step, command: Command) -> str | None:
     """Why a command that runs pytest may not be cut. It is a sentence, with the remedy where there is one."""
-    return next(filter(None, (_why_whole(*each) for each in step.in_each_combination(command))), None)
+    for each in step.in_each_combination(command):
+        for obstacle in _needs_of_a_whole_session(*each):
+            return worded(step, obstacle)
+    return None
 
 
-def _why_whole(step: Step, command: Command) -> str | None:
+def _needs_of_a_whole_session(step: Step, command: Command) -> Iterator[Obstacle]:
     sessions = _sessions_of(step, command)
-    why = command.route.problem or sessions.use_of_its_status
-    if why:
-        return f"`{command.text}` {why}"
+    whys = [command.route.problem, sessions.use_of_its_status]
     if threshold := _THRESHOLD.search(sessions.options):
-        return f"`{command.text}` has {threshold[0]}, which is held against all its tests together"
+        whys.append(f"has {threshold[0]}, which is held against all its tests together")
     if step.settings.collect == "own" and any("session.items" in source.text for source in sessions.sources):
-        return f"`{command.text}` has code that reads `session.items`, which `collect: own` would leave incomplete"
+        whys.append("has code that reads `session.items`, which `collect: own` would leave incomplete")
+    for why in filter(None, whys):
+        yield citing(about(command, why), step, [call.code for call in pytest_calls(command)])
 
     for judge in sessions.judges:
         if not _is_vouched_for(step, judge):
-            why = f"must stay whole, since {_name_of(judge)} {judge.why}"
-            return f"`{command.text}` {why}. {_advice(step, judge)}"
-    return None
+            why = f"`{command.text}` must stay whole, since {_name_of(judge)} {judge.why}"
+            doubt = _about_a_judge(judge, command.line, why)
+            keeps_its_sessions = not step.settings.split_within and sessions.shows_one_file_to(judge)
+            if keeps_its_sessions or harmless.only_reports(judge, sessions.shipped_plugins):
+                doubt = replace(doubt, proposal=doubt.answers[0])
+            yield doubt
 
 
 def harmless_hooks(step: Step, command: Command) -> list[str]:
@@ -139,8 +157,12 @@ def _is_vouched_for(step: Step, judge: Judge) -> bool:
     return matches(file_of(name), settings.harmless_hooks + settings.setup)
 
 
-def _advice(step: Step, judge: Judge) -> str:
-    return f"If that does no harm: {add_to_settings(step, _name_of(judge), judges.SETTING)}"
+def _about_a_judge(judge: Judge, line: int, why: str) -> Obstacle:
+    name = _name_of(judge)
+    lines = text_of(judge.path).split("\n")
+    at = next((at for at, text in enumerate(lines) if f"def {judge.name}(" in text), 0)
+    code = CodeLine(lines[at].strip(), file_of(name), at + 1)
+    return Obstacle(line, why, (code,), (Answer(judges.SETTING, name),), "If that does no harm")
 
 
 def _sessions_of(step: Step, command: Command) -> "_Sessions":
@@ -157,6 +179,7 @@ class _Sessions:
         self._folder = command.folder
         self._runs = [" ".join(call.words) for call in command.effects.runner_calls]
         self._selections = selections_inside(command)
+        self._as_written = [selection for call in pytest_calls(command) for selection in selections_of(call)]
         scripts = [file.text for file in command.effects.files_read if not file.name.endswith(".py")]
         self._code = without_comments("\n".join([command.text, *scripts]))
         self._set_up = set_up_of(step)
@@ -169,6 +192,9 @@ class _Sessions:
         if not all(map(_ONLY_FAILED_TESTS.search, repeats)) and not _AFTER_A_FAILURE.search(self._code):
             return "would run all its tests again on a shard where none failed. Add `--last-failed-no-failures none`"
         return None
+
+    def shows_one_file_to(self, judge: Judge) -> bool:
+        return harmless.sees_one_file(judge, self._as_written, self._code)
 
     @cached_property
     def _targets(self) -> list[Path]:
@@ -242,10 +268,19 @@ class _Sessions:
     def _named(self) -> list[str]:
         """The plugins that an option, a variable or the project's own entry points name."""
         names = [name for found in _NAMES_A_PLUGIN.findall(self.options) for name in found]
+        return re.findall(r"[\w.]+", " ".join(names + self._entry_points()))
+
+    def _entry_points(self) -> list[str]:
+        names = []
         for path in self._files_named(["pyproject.toml", "setup.cfg", "setup.py"]):
             for entries in _ENTRY_POINTS.findall(text_of(path)):
                 names += re.findall(r"""=[\s"']*([\w.]+)""", entries)
-        return re.findall(r"[\w.]+", " ".join(names))
+        return names
+
+    @cached_property
+    def shipped_plugins(self) -> set[Path]:
+        """The files that the project offers to others as pytest plugins."""
+        return {source.path for source in self._plugins(self._entry_points())}
 
     def _plugins(self, names: list[str], named_by: Source | None = None) -> Iterator[Source]:
         """The checkout's modules of these names, wherever the command's Python may look for them."""

@@ -8,6 +8,7 @@ import fnmatch
 import json
 import re
 import shlex
+from collections import Counter
 from configparser import ConfigParser
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
@@ -39,6 +40,7 @@ class Tasks:
     text: str  # Of that file, and of those that it includes.
     folder: Folder
     commands: list[str] = field(default_factory=list)  # Each is shell, and runs in a shell of its own.
+    lines: dict[str, int] = field(default_factory=dict)  # Of those commands whose line is known.
     branches: bool = False  # Only some of the commands may run.
     on_reading: list[str] = field(default_factory=list)  # Shell that runs whichever task is asked for.
     looks_for: list[str] = field(default_factory=list)  # Files whose presence spares it some of them.
@@ -156,7 +158,7 @@ def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
         if isinstance(node, ast.FunctionDef) and (name := _session_name(node)):
             sessions[name] = node
 
-    named = _named_sessions(arguments)
+    named = _named_sessions(tuple(map(scope.with_inherited, arguments)))
     if not named:
         decorated = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef) and node.decorator_list]
         if not sessions or len(decorated) > len(sessions):
@@ -165,7 +167,7 @@ def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
     for name in named or sessions:
         if name not in sessions:
             raise CannotSee(f"runs the nox session {shlex.quote(name)}, which {tasks.file} does not plainly define")
-        _add_session(tasks, sessions[name])
+        _add_session(tasks, sessions[name], module)
     return tasks
 
 
@@ -177,7 +179,7 @@ def _named_sessions(arguments: tuple[str, ...]) -> list[str]:
             is_naming = word in ("-s", "-e", "--session", "--sessions")
         elif is_naming:
             # A Python version or parameters may follow the name.
-            names.append(re.sub(r"(-[\d.]+)?(\(.*)?$", "", word))
+            names.append(re.sub(r"(-([\d.]+|\$\{?\w+\}?))?(\(.*)?$", "", word))
     return names
 
 
@@ -191,24 +193,68 @@ def _session_name(function: ast.FunctionDef) -> str | None:
     return None
 
 
-def _add_session(tasks: Tasks, function: ast.FunctionDef) -> None:
-    for statement in function.body:
-        for node in ast.walk(statement):
-            if isinstance(node, ast.If):
-                tasks.branches = True
-            if not isinstance(node, ast.Call):
-                continue
-            name = ast.unparse(node.func)
-            if name == "session.run":
-                tasks.commands.append(" ".join(map(_as_word, node.args)))
-            elif name.removeprefix("session.") not in _SAFE_METHODS:
-                raise CannotSee(f"runs the nox session {function.name}, which calls `{name}`")
+def _add_session(tasks: Tasks, function: ast.FunctionDef, module: ast.Module) -> None:
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    tasks.branches |= any(isinstance(node, ast.If) for node in nodes)
+    lists = _returned_lists(module) | _fixed_lists(nodes)
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    for call in sorted(calls, key=lambda call: (call.end_lineno, call.end_col_offset)):
+        name = ast.unparse(call.func)
+        if name == "session.run":
+            command = " ".join(_as_words(argument, lists) for argument in call.args)
+        elif not name.startswith("session."):
+            command = shlex.quote(f"{name}()")  # The shell reader takes it for an unknown program.
+        elif name.removeprefix("session.") in _SAFE_METHODS:
+            continue
+        else:
+            raise CannotSee(f"runs the nox session {function.name}, which calls `{name}`")
+        tasks.commands.append(command)
+        tasks.lines.setdefault(command, call.lineno)
 
 
-def _as_word(argument: ast.expr) -> str:
-    if isinstance(argument, ast.Constant):
-        return shlex.quote(str(argument.value))
-    return "" if ast.unparse(argument) == "*session.posargs" else UNKNOWN_WORD
+def _returned_lists(module: ast.Module) -> dict[str, ast.expr]:
+    """By its call, what each function that takes nothing returns, if it returns in one place."""
+    found: dict[str, ast.expr] = {}
+    for function in module.body:
+        if isinstance(function, ast.FunctionDef):
+            values = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
+            if len(values) == 1 and isinstance(values[0], ast.List | ast.Tuple):
+                found[f"{function.name}()"] = values[0]
+    return found
+
+
+def _fixed_lists(nodes: list[ast.AST]) -> dict[str, ast.expr]:
+    """The values that a function makes once, and then only unpacks."""
+    uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+    uses.subtract(ast.unparse(node.value) for node in nodes if isinstance(node, ast.Starred))
+    found = {}
+    for node in nodes:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) if uses[name] == 1:
+                found[name] = node.value
+    return found
+
+
+def _as_words(argument: ast.expr, lists: dict[str, ast.expr]) -> str:
+    match argument:
+        case ast.Constant(value=value):
+            return shlex.quote(str(value))
+        case ast.JoinedStr(values=parts):
+            return "".join(_as_words(part, {}) for part in parts)
+        case ast.Starred(value=value):
+            return _as_words(value, lists)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return " ".join(_as_words(item, lists) for item in items)
+        case ast.BinOp(left=left, op=ast.Add(), right=right) if _is_a_list(left, lists) or _is_a_list(right, lists):
+            return f"{_as_words(left, lists)} {_as_words(right, lists)}"
+    name = ast.unparse(argument)
+    if name in lists:
+        return _as_words(lists[name], {other: value for other, value in lists.items() if other != name})
+    return "" if name == "session.posargs" else UNKNOWN_WORD
+
+
+def _is_a_list(value: ast.expr, lists: dict[str, ast.expr]) -> bool:
+    return isinstance(value, ast.List | ast.Tuple) or ast.unparse(value) in (*lists, "session.posargs")
 
 
 def npm_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks | None:

@@ -5,12 +5,14 @@ import configparser
 import re
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from shardplan.files import MIB
 
 _LONGEST_SCRIPT = MIB
 _MOST_SEARCHED = 4 * MIB
+_WORD = re.compile(r"[\w./=-]+")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
@@ -71,3 +73,15 @@ def without_braces(pattern: str) -> Iterator[str]:
                 pending.append(spelling[: braces.start()] + word + spelling[braces.end() :])
         else:
             yield spelling
+
+
+def line_like(command: str, text: str) -> int:
+    """The line of a task file that a command most likely came from, now that its variables are filled in."""
+    words = set(_WORD.findall(command))
+    scores = [(len(own & words), -len(own - words)) for own in _words_by_line(text)]
+    return 1 + scores.index(max(scores))
+
+
+@lru_cache(maxsize=8)
+def _words_by_line(text: str) -> list[set[str]]:
+    return [set(_WORD.findall(line.partition("#")[0])) for line in text.split("\n")]

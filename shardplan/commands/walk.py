@@ -11,18 +11,20 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 from posixpath import basename, dirname
+from typing import NamedTuple
 
 from shardplan.commands import shell
+from shardplan.commands.branches import skipped_spans
 from shardplan.commands.make import make_tasks
-from shardplan.commands.notes import Notes
+from shardplan.commands.notes import Notes, code_of
 from shardplan.commands.programs import RUNNERS, kind_of, kind_of_python
 from shardplan.commands.scope import UNKNOWN, CannotSee, Function, Scope
 from shardplan.commands.selection import calls_in
 from shardplan.commands.shell import Call
 from shardplan.commands.tasks import PACKAGE_MANAGERS, nox_tasks, npm_tasks, scripts_run_by_installing, tox_tasks
-from shardplan.commands.texts import read_script
-from shardplan.commands.wrappers import is_launcher, past_options, unwrapped, wrapper_words
-from shardplan.model import Conventions, Effects, Folder
+from shardplan.commands.texts import line_like, read_script
+from shardplan.commands.wrappers import container_call, is_launcher, past_options, unwrapped, wrapper_words
+from shardplan.model import Conventions, Effects, Folder, UnknownCall
 
 _MAX_DEPTH = 12  # Scripts within scripts.
 _MAX_CALLS = 20_000  # In all that one command runs.
@@ -65,7 +67,7 @@ def effects_of(text: str, scope: Scope, conventions: Conventions) -> Effects:
     """Leaves the scope as the command leaves the step's shell. Raises ShellSyntaxError if it is not whole shell."""
     functions_before = dict(scope.functions)
     walk = _Walk(text, conventions)
-    walk.text(text, scope)
+    walk.text(text, scope, _Origin(""))
     if scope.functions != functions_before:
         # A trap calls a function as it is defined by then.
         for call in scope.traps:
@@ -83,60 +85,80 @@ def effects_of_hook(path: Path) -> Effects:
     return walk.notes.finished()
 
 
+class _Origin(NamedTuple):
+    """The file whose whole text is being read."""
+
+    file: str  # Empty for the command itself.
+    skipped: Sequence[range] = ()  # The offsets that never run.
+
+
 class _Walk:
     """In its methods, `words` start at the real program, and `call` is the whole call as it is written."""
 
-    def __init__(self, text: str, conventions: Conventions, depth: int = 0, calls_left: int = _MAX_CALLS) -> None:
-        self.notes = Notes(text)
+    def __init__(self, text: str, conventions: Conventions, *, is_a_trap: bool = False) -> None:
+        self.notes = Notes(text, is_a_trap=is_a_trap)
         self.effects = self.notes.effects
         self.conventions = conventions
-        self.depth = depth
-        self.calls_left = calls_left
+        self.depth = 0
+        self.calls_left = _MAX_CALLS
         self.exits_with_0 = False
+        self.current = Call((), ())  # Code with no file of its own is taken to stand where this call does.
 
-    def text(self, text: str, scope: Scope) -> None:
-        statements = [text]
-        if "\n" in text:
-            statements = [text[start:end] for start, end in shell.statements(text)]
+    def text(self, text: str, scope: Scope, origin: _Origin | None = None) -> None:
+        spans = shell.statements(text) if "\n" in text else [(0, len(text))]
+        caller = self.current
+
+        def placed(call: Call, statement_start: int) -> Call:
+            if origin is None:
+                return replace(call, file=caller.file, line=caller.line, is_reached=caller.is_reached)
+            offset = statement_start + call.start
+            is_reached = caller.is_reached and not any(offset in span for span in origin.skipped)
+            return replace(call, file=origin.file, line=1 + text.count("\n", 0, offset), is_reached=is_reached)
 
         outer = scope.branches
         may_be_skipped = outer
-        for statement in statements:
+        for start, end in spans:
+            statement = text[start:end]
             # The command's own branches are the same each time that its text is, unless they are a function's.
             if scope.script or "()" in statement or "function" in statement:
                 is_conditional = bool(_BRANCHES.search(_HANDLES_A_FAILURE.sub("", statement)))
                 scope.branches = may_be_skipped or is_conditional
                 if is_conditional and _LEAVES_WITHOUT_FAILING.search(statement):
                     may_be_skipped = True
-            self._statement(statement, scope)
+            self.current = placed(Call((), ()), start)
+            self._statement(statement, [placed(call, start) for call in shell.calls(statement)], scope)
         scope.branches = outer
+        self.current = caller
 
-    def _nested(self, text: str, scope: Scope) -> None:
+    def _nested(self, text: str, scope: Scope, origin: _Origin | None = None) -> None:
         """Reads code that another call starts. A fault in it is a doubt, since the command itself is whole shell."""
         if self.depth >= _MAX_DEPTH:
             self.notes.add_doubt(f"runs scripts nested deeper than {_MAX_DEPTH} levels")
             return
         self.depth += 1
         try:
-            self.text(text, scope)
+            self.text(text, scope, origin)
         except shell.ShellSyntaxError as error:
             if scope.is_step_shell:
                 self.notes.add_unread_source(str(scope.script))
             self.notes.add_doubt(f"runs {scope.script or 'shell code'}, which could not be read: {error}")
         self.depth -= 1
 
-    def _aside(self, code: str, scope: Scope) -> "_Walk":
+    def _aside(self, code: str, scope: Scope, *, is_a_trap: bool = False) -> "_Walk":
         """Reads code that is judged apart from the command's own effects."""
-        aside = _Walk(code, self.conventions, self.depth, self.calls_left)
-        aside._nested(code, scope.subshell())
+        aside = _Walk(code, self.conventions, is_a_trap=is_a_trap)
+        aside.depth = self.depth
+        aside.calls_left = self.calls_left
+        aside.current = self.current
+        aside._nested(code, replace(scope.subshell(), early_exits=[]))
         self.calls_left = aside.calls_left
         return aside
 
-    def _statement(self, statement: str, scope: Scope) -> None:
+    def _statement(self, statement: str, calls: Sequence[Call], scope: Scope) -> None:
         scope.variables.update(dict.fromkeys(_LOOP_VARIABLE.findall(statement), UNKNOWN))
         self._substitutions(statement, scope)
         before = scope.folder
-        self._calls(shell.calls(statement), scope)
+        self._calls(calls, scope)
         if scope.folder != before and _STARTS_WITH_A_CONDITION.match(statement):
             scope.other_folder = before
 
@@ -148,6 +170,7 @@ class _Walk:
     def _calls(self, calls: Sequence[Call], scope: Scope) -> None:
         """Calls that follow one another in `( )` are read in one subshell."""
         subshell = None
+        outer = self.current
         for call in calls:
             self.calls_left -= 1
             if self.calls_left < 0:
@@ -157,10 +180,12 @@ class _Walk:
                 self._define(call, scope)
                 continue
             subshell = (subshell or scope.subshell()) if call.in_subshell else None
+            self.current = call
             try:
                 self._call(call, subshell or scope)
             except CannotSee as doubt:
                 self.notes.add_unknown_call(str(doubt), call, subshell or scope)
+            self.current = outer
 
     def _define(self, call: Call, scope: Scope) -> None:
         """A function's body counts where the function is called."""
@@ -200,7 +225,12 @@ class _Walk:
         program, arguments = words[0], words[1:]
         name = basename(program)
         if program in scope.functions:
-            self._function(program, scope)
+            self._function(program, _with_words(call, arguments), scope)
+        elif passed_on := scope.passed_on(program):
+            self.notes.add_doubt(f"runs `{program}` in {call.file or 'a function'}, which could be a test or set-up")
+            self._calls([replace(passed_on, is_reached=call.is_reached)], replace(scope.subshell(), caller=None))
+        elif in_a_container := container_call(words):
+            self._container(in_a_container, call, scope)
         elif _is_script(program, scope):
             self.script(words, call, scope)
         elif name in ("source", ".") and arguments:
@@ -220,15 +250,25 @@ class _Walk:
         else:
             self._tool(_TOOL_WRAPPERS.get(name, name), arguments, call, scope)
 
-    def _function(self, name: str, scope: Scope) -> None:
+    def _container(self, words: tuple[str, ...], call: Call, scope: Scope) -> None:
+        """The image is a doubt, whatever it is given to run."""
+        where = f"runs `docker` in {scope.script}, which " if scope.script else ""
+        self.notes.add_unknown_call(f"{where}could be a test or set-up", call, scope)
+        self.effects.runs_exec |= bool(_CALLS_EXEC.search(" ".join(call.words)))
+        # This shell fills in the variables, but for those in a script that the container's shell is given.
+        given = tuple(word if " " in word else scope.with_inherited(word) for word in words)
+        self._calls([_with_words(call, given)], scope.in_container(call.words[: -len(words)]))
+
+    def _function(self, name: str, caller: Call, scope: Scope) -> None:
         function = scope.functions.pop(name)  # A function that calls itself is then a doubt.
-        inner = replace(scope, in_function=True, branches=scope.branches or function.branches)
+        inner = replace(scope, in_function=True, branches=scope.branches or function.branches, caller=caller)
         for call in function.calls:
             for word in (*call.assignments, *call.words):
                 # A word has lost its quotes. One that no longer reads as shell was read with the definition.
                 with suppress(shell.ShellSyntaxError):
                     self._substitutions(word, inner)
-        self._calls(function.calls, inner)
+        body = [replace(call, is_reached=call.is_reached and caller.is_reached) for call in function.calls]
+        self._calls(body, inner)
         scope.take_over_from(inner)
         scope.functions[name] = function
 
@@ -255,6 +295,8 @@ class _Walk:
     def _builtin(self, name: str, arguments: tuple[str, ...], scope: Scope) -> None:
         scope.follow(name, arguments)
         self.exits_with_0 |= (name, *arguments) == ("exit", "0")
+        if (name, *arguments) == ("exit", "0") and self.current.is_reached:
+            scope.early_exits.append(self.current)
         if name in ("exit", "return") and scope.is_step_shell:
             self.effects.ends_the_job |= _may_be_a_success(arguments, self.notes.text)
         if name == "set" and scope.is_step_shell:
@@ -278,7 +320,11 @@ class _Walk:
         for file in tasks.looks_for:
             self.notes.add_input(file, inner)
         inner.branches |= tasks.branches
+        inner.fixed = {}  # A task file has its own ways to set a variable.
+        own_text = read_script(tasks.file) or ""  # Without the files that it includes.
         for command in tasks.commands:
+            line = tasks.lines.get(command) or line_like(command, own_text)
+            self.current = replace(call, file=str(tasks.file), line=line)
             self._nested(command, inner.copy())
 
     def _must_not_test(self, commands: Sequence[str], scope: Scope) -> None:
@@ -305,12 +351,18 @@ class _Walk:
 
     def trap(self, call: Call, scope: Scope) -> None:
         """A trap runs after the tests, so it may only tidy up."""
-        code = call.words[2] if call.words[1] == "--" else call.words[1]
-        at_exit = self._aside(code, scope)
-        found = at_exit.effects
+        action = call.words[2] if call.words[1] == "--" else call.words[1]
+        at_exit = self._aside(action, scope, is_a_trap=True)
+        found = at_exit.notes.finished()
         if found.doubt or found.runs_tests or found.writes_files or (found.reads_files and scope.is_step_shell):
             self.notes.add_doubt("sets a trap that does more than tidy up")
-            self.effects.after_its_tests.append(" ".join(call.words))
+            later = [*found.after_its_tests, *(test.code for test in found.reached_runner_calls)]
+            if found.doubt and not found.unknown_calls and call.is_reached:
+                later.append(code_of(call))  # Its code could not be read.
+            written = " ".join(call.words)
+            self.effects.after_its_tests += [code._replace(trap=written) for code in later]
+            for code, purpose in found.unknown_calls:
+                self.effects.unknown_calls.append(UnknownCall(code._replace(trap=written), purpose))
         elif at_exit.exits_with_0 and scope.is_step_shell:
             self.notes.add_doubt("sets a trap that can end a failed job with status 0")
 
@@ -375,7 +427,7 @@ class _Walk:
             self._source(path, text, scope)
         else:
             self.notes.add_inputs(arguments, scope)
-            self._execute(path, text, language or _language_of(text), call, scope)
+            self._execute(path, text, language or _language_of(text), arguments, call, scope)
 
     def _is_a_test_by_convention(self, path: Path | None) -> bool:
         """A dialect may have settled that the scripts in some folders are tests."""
@@ -387,16 +439,29 @@ class _Walk:
         if scope.is_step_shell:
             self.effects.sourced.append(text)
         inner = replace(scope, script=path, interpolated=False)
-        self._nested(text, inner)
+        self._nested(text, inner, _Origin(str(path)))
         scope.take_over_from(inner)
 
-    def _execute(self, path: Path, text: str, language: str, call: Call, scope: Scope) -> None:
+    def _execute(
+        self, path: Path, text: str, language: str, arguments: tuple[str, ...], call: Call, scope: Scope
+    ) -> None:
         if language == "python":
             self._python(text, str(path), call, replace(scope, script=path))
         elif language == "shell":
-            self._nested(text, scope.for_call(call).process(path, scope.folder))
+            inner = scope.for_call(call).process(path, scope.folder)
+            skipped = []
+            if {"xargs", "find"}.isdisjoint(call.words):  # These add arguments of their own.
+                inner.caller = _with_words(call, arguments)
+                with suppress(shell.ShellSyntaxError):
+                    skipped = skipped_spans(text, arguments, inner.fixed)
+            self._nested(text, inner, _Origin(str(path), skipped))
         else:
             raise CannotSee(f"runs {path}, which is neither shell nor Python")
+
+
+def _with_words(call: Call, words: tuple[str, ...]) -> Call:
+    """Some of its words, as a call at the same place."""
+    return replace(call, assignments=(), words=words, redirections=())
 
 
 def _program_words(words: tuple[str, ...], scope: Scope) -> tuple[str, ...]:

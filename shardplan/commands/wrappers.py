@@ -13,6 +13,7 @@ from shardplan.model import Effects
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _ENDS_IN_MODULE_OPTION = re.compile(r"-[bBdEIOPqsSuv]+m")
 _OPTION_OR_ASSIGNMENT = re.compile(r"-|\w+=")
+_ONE_VARIABLE = re.compile(r"\$+(\w+|\{[^{}]*\})")
 # Each wrapper, with its options that take a value.
 _WRAPPERS: dict[tuple[str, ...], set[str]] = {
     ("env",): {"-u", "-C"},
@@ -22,6 +23,7 @@ _WRAPPERS: dict[tuple[str, ...], set[str]] = {
     ("nohup",): set(),
     ("sudo",): {"-u", "-g"},
     ("stdbuf",): set(),
+    ("numactl",): {"-C", "-N", "-m", "-i", "-p"},
     ("xvfb-run",): {"-s", "-n"},
     ("xargs",): {"-n", "-I", "-P", "-L", "-d"},
     ("uv", "run"): {"--with", "--extra", "--group", "--python", "-p", "--project", "--directory", "--package"},
@@ -39,6 +41,11 @@ _WRAPPERS: dict[tuple[str, ...], set[str]] = {
     ("npx",): {"-p"},
     ("pnpm", "exec"): set(),
 }
+
+_CONTAINER_OPTION_WITH_A_VALUE = re.compile(r"-[evwupl]|--(env|env-file|volume|mount|workdir|user|name|network|label)")
+_STARTS_IN_A_CONTAINER = re.compile(
+    r"pytest|py\.test|python[\d.]*|(ba|da)?sh|make|tox|nox|uv|poetry|pdm|pipenv|hatch|coverage|torchrun|[\w.-]+\.sh"
+)
 
 _LAUNCHER = re.compile(
     r"(mpirun|mpiexec)(\.\w+)?|orterun|prterun|srun|torchrun|torch\.distributed\.(run|launch)|deepspeed|horovodrun"
@@ -117,7 +124,32 @@ def _wrapped_call(name: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
         return wrapped
     with_verb = (name, *arguments[:1])
     if with_verb in _WRAPPERS:
-        return past_options(arguments[1:], _WRAPPERS[with_verb])
+        wrapped = past_options(arguments[1:], _WRAPPERS[with_verb])
+        # A variable before the program holds options, as in `uv run $FLAGS pytest`.
+        if wrapped[1:2] in (("pytest",), ("python",)) and _ONE_VARIABLE.fullmatch(wrapped[0]):
+            return wrapped[1:]
+        return wrapped
+    return ()
+
+
+def container_call(words: tuple[str, ...]) -> tuple[str, ...]:
+    """What `docker run` or `docker exec`, or their like in compose, has the container run. Empty if that is not seen.
+
+    A variable may stand for any number of options, so the command is taken to start at the first well-known program.
+    """
+    if basename(words[0]) not in ("docker", "docker-compose"):
+        return ()
+    verbs = [at for at, word in enumerate(words) if word in ("run", "exec")]
+    has_its_image = False
+    for at in range(verbs[0] + 1, len(words)) if verbs else ():
+        word = words[at]
+        if word.startswith("--entrypoint"):
+            return ()
+        if word.startswith("-") or _CONTAINER_OPTION_WITH_A_VALUE.fullmatch(words[at - 1]):
+            continue
+        if has_its_image and (_STARTS_IN_A_CONTAINER.fullmatch(basename(word)) or word.startswith("./")):
+            return words[at:]
+        has_its_image = True
     return ()
 
 

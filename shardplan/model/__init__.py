@@ -1,6 +1,7 @@
 """The frozen values that the other packages pass to one another. docs/guide.md defines the words."""
 
 from shardplan.model.command import (
+    CodeLine,
     Command,
     Conventions,
     Effects,
@@ -11,11 +12,13 @@ from shardplan.model.command import (
     GuardForm,
     Loader,
     PlannedCommand,
+    Purpose,
     Role,
     Route,
     RunnerCall,
     Split,
     TestCall,
+    UnknownCall,
     Validator,
 )
 from shardplan.model.ids import (
@@ -64,7 +67,18 @@ from shardplan.model.names import (
     without_shard_number,
 )
 from shardplan.model.passwords import assigns_password, has_password, without_passwords, without_the_stores_password
-from shardplan.model.step import FollowUp, Limits, Obstacle, OtherStep, Plugin, Scheduling, Shard, Step, families
+from shardplan.model.step import (
+    Answer,
+    FollowUp,
+    Limits,
+    Obstacle,
+    OtherStep,
+    Plugin,
+    Scheduling,
+    Shard,
+    Step,
+    families,
+)
 from shardplan.model.target import FollowUpWork, Target
 
 __all__ = [
@@ -81,6 +95,8 @@ __all__ = [
     "UNNAMED",
     "UNNUMBERED",
     "WHOLE_COLLECTION",
+    "Answer",
+    "CodeLine",
     "Combination",
     "Command",
     "Conventions",
@@ -104,6 +120,7 @@ __all__ = [
     "OtherStep",
     "PlannedCommand",
     "Plugin",
+    "Purpose",
     "Role",
     "Route",
     "Run",
@@ -116,6 +133,7 @@ __all__ = [
     "Style",
     "Target",
     "TestCall",
+    "UnknownCall",
     "Validator",
     "assigns_password",
     "combination_name",

@@ -42,6 +42,8 @@ class TestCall:
     can_be_cut: bool = False  # The runtime can give each shard a part of its tests.
     rootdir: str = ""  # The folder that its reports name files from, where an option sets that.
     is_pytest: bool = True  # Any other runner is taken to run the paths on its line.
+    config: str = ""  # The configuration file that it names.
+    is_certain: bool = True  # False where only the job can tell which files it runs, so that none may be listed.
 
     def leaves_out(self, path: str) -> bool:
         for ignored in self.ignored:
@@ -50,12 +52,42 @@ class TestCall:
         return False
 
 
+class CodeLine(NamedTuple):
+    """Some code, and where it stands."""
+
+    text: str
+    file: str = ""  # Empty in a command's own text, whose first line is line 1.
+    line: int = 1
+    trap: str = ""  # The call of `trap` through which it runs.
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
 class RunnerCall(NamedTuple):
     """A known test runner's own call, which may stand in a script, a Makefile or the like."""
 
     words: tuple[str, ...]  # With its wrappers, such as `uv run`.
     folder: Folder | None  # None after a `cd` to a place that the text does not show.
     is_direct: bool  # It is in the command's own text.
+    code: CodeLine
+    is_conditional: bool = False  # It stands in a branch.
+    is_reached: bool = True  # False in a branch that the script's arguments rule out.
+    container: tuple[str, ...] = ()  # The call of docker that runs it, up to the command that the container is given.
+
+
+# What a call that cannot be seen into looks to be for. The first three concern its own job alone.
+Purpose = Literal["own job", "service", "own logs", "publishes", "tests", "unknown"]
+
+
+class UnknownCall(NamedTuple):
+    code: CodeLine
+    purpose: Purpose
+
+    @property
+    def serves_its_job(self) -> bool:
+        return self.purpose in ("own job", "service", "own logs")
 
 
 class FileText(NamedTuple):
@@ -77,6 +109,8 @@ class Effects:
 
     runner_calls: list[RunnerCall] = field(default_factory=list)
     doubt: str = ""  # The first thing that could not be seen into. It completes a sentence about the command.
+    unknown_calls: list[UnknownCall] = field(default_factory=list)
+    early_exits: list[CodeLine] = field(default_factory=list)  # Where it may pass before its first test.
 
     # What it leaves in the step's shell.
     changes_shell: bool = False
@@ -92,7 +126,7 @@ class Effects:
     reads_files: bool = False
     writes_files: bool = False
     writes_outside: bool = False  # To a place that other jobs may see.
-    after_its_tests: list[str] = field(default_factory=list)  # The calls after its tests that may rely on them all.
+    after_its_tests: list[CodeLine] = field(default_factory=list)  # The later calls that may rely on all its tests.
 
     reads_index: str = ""  # The first file that it runs which may read the shard index.
     calls: list[tuple[str, ...]] = field(default_factory=list)  # Each that was read, as its assignments and words.
@@ -102,6 +136,10 @@ class Effects:
     @property
     def runs_tests(self) -> bool:
         return bool(self.runner_calls)
+
+    @property
+    def reached_runner_calls(self) -> list[RunnerCall]:
+        return [call for call in self.runner_calls if call.is_reached]
 
 
 class PlannedCommand(BaseModel):

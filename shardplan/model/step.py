@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardplan.model.command import Command, Conventions, Entry, Folder
+from shardplan.model.command import CodeLine, Command, Conventions, Entry, Folder
 from shardplan.model.matrix import Combination, Matrix
 from shardplan.model.names import COUNT, INDEX, JobFault, JobName, Style
 
@@ -16,12 +16,24 @@ if TYPE_CHECKING:
     from shardplan.config import StepSettings
 
 
+class Answer(NamedTuple):
+    """An entry for one of a step's lists in the settings."""
+
+    setting: str
+    entry: str
+
+
 @dataclass(frozen=True)
 class Obstacle:
-    """Something in a step that rules out planning or sharding it."""
+    """A doubt: something in a step that rules out planning or sharding it, until an answer or an edit settles it."""
 
     line: int
-    why: str
+    why: str  # With the remedy, where that is an edit. `commands.worded` adds the rest.
+    evidence: tuple[CodeLine, ...] = ()
+    answers: tuple[Answer, ...] = ()  # Any one of them settles it.
+    condition: str = ""  # When they are right, such as "If it does no harm".
+    proposal: Answer | None = None  # The answer that the evidence speaks for.
+    detail: str = ""  # A sentence that can wait until after the remedy.
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from shardplan.pipeline import bundle
 from shardplan.pipeline.audits import with_audits
+from shardplan.pipeline.combinations import with_answers
 from shardplan.pipeline.delivery import runtime_problem
 from shardplan.pipeline.dependents import dependents_of
 from shardplan.pipeline.fields import agent_tags, is_ours, mapping, plugins_in
 from shardplan.pipeline.finding import all_pipelines, default_pipelines, find_pipelines
 from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_the_steps_setup
+from shardplan.pipeline.frozen_plan import FOLDER as PLANS_FOLDER
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
@@ -18,6 +20,7 @@ from shardplan.pipeline.pipelines import (
     read_pipelines,
 )
 from shardplan.pipeline.saving import Rewrite, locked, rewrite, save, unified_diff
+from shardplan.pipeline.settings_text import SettingsEntry, has_only_entries_of_init, with_settings_entries
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.uploads import (
     OwnStep,
@@ -38,12 +41,14 @@ from shardplan.pipeline.writable import why_not_writable
 
 __all__ = [
     "COMBINATION_START",
+    "PLANS_FOLDER",
     "LocalJob",
     "OwnStep",
     "PipelineFile",
     "Pipelines",
     "Rewrite",
     "Script",
+    "SettingsEntry",
     "Upload",
     "agent_tags",
     "all_pipelines",
@@ -59,6 +64,7 @@ __all__ = [
     "fingerprint",
     "follow_up_job",
     "follow_up_key",
+    "has_only_entries_of_init",
     "has_the_steps_setup",
     "is_only_a_launcher",
     "is_ours",
@@ -90,5 +96,7 @@ __all__ = [
     "text_to_find_marks_in",
     "unified_diff",
     "why_not_writable",
+    "with_answers",
     "with_audits",
+    "with_settings_entries",
 ]

@@ -4,15 +4,16 @@ Each combination becomes a plain step. The matrix step keeps its author's text, 
 """
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from typing import Any
 
 from shardplan.commands import CommandReader, shell
-from shardplan.config import StepSettings, matches
+from shardplan.config import StepSettings, matches, with_entries
 from shardplan.model import (
     MATRIX_TOKEN,
+    Answer,
     Combination,
     Command,
     Effects,
@@ -36,11 +37,7 @@ def with_combinations(step: Step, fields: Fields, top: Fields) -> Step:
     if not step.matrix:
         return step
     each = [_plain_step(step, combination, fields, top) for combination in step.matrix.combinations]
-    entries = []
-    for at, entry in enumerate(step.entries):
-        alike = zip(entry.commands, *(other.entries[at].commands for other in each), strict=True)
-        entries.append(replace(entry, commands=tuple(_of_all(step, own, others, each) for own, *others in alike)))
-    step = replace(step, entries=tuple(entries), combinations=tuple(each))
+    step = _with_all_of(step, each)
 
     not_posix = next(filter(None, (other.limits.not_posix for other in each)), step.limits.not_posix)
     step = step.with_limits(not_posix=not_posix, no_guards=step.limits.no_guards or _value_that_ends_a_line(step))
@@ -59,6 +56,27 @@ def with_follow_up(step: Step, follow_up: FollowUp) -> Step:
         commands = tuple(map(other.combination.filled, follow_up.commands))
         each.append(replace(other, follow_up=replace(follow_up, copied=copied, commands=commands)))
     return replace(step, follow_up=follow_up, combinations=tuple(each))
+
+
+def with_answers(step: Step, answers: Iterable[Answer]) -> Step:
+    """Any step, as it would be read with these entries in its settings."""
+    step = replace(step, settings=with_entries(step.settings, answers))
+    if not step.combinations:
+        return replace(step, entries=_read_again(step, step.entries, Combination({})))
+    each = []
+    for plain in step.combinations:
+        assert plain.combination
+        answered = replace(plain, settings=_filled_settings(step.settings, plain.combination))
+        each.append(replace(answered, entries=_read_again(answered, step.entries, plain.combination)))
+    return _with_all_of(step, each)
+
+
+def _with_all_of(step: Step, each: Sequence[Step]) -> Step:
+    entries = []
+    for at, entry in enumerate(step.entries):
+        alike = zip(entry.commands, *(other.entries[at].commands for other in each), strict=True)
+        entries.append(replace(entry, commands=tuple(_of_all(step, own, others, each) for own, *others in alike)))
+    return replace(step, entries=tuple(entries), combinations=tuple(each))
 
 
 def _plain_step(step: Step, combination: Combination, fields: Fields, top: Fields) -> Step:

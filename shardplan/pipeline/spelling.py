@@ -42,6 +42,10 @@ class Dumped:
     data: Any
 
 
+class BlockMapping(dict[str, Any]):
+    """A new mapping that gets a line for each key."""
+
+
 def as_written(node: Node) -> Any:
     """The node's data with aliases and merges expanded, and with every scalar but null left as text."""
     node = node.real
@@ -93,6 +97,9 @@ def as_quoted_lines(text: str, indent: str) -> str:
 
 def after_a_key(value: Any, indent: str) -> str:
     """What follows a key's colon in a block mapping."""
+    if isinstance(value, BlockMapping):
+        inner = indent + "  "
+        return "".join(f"\n{inner}{as_inline(key)}:{after_a_key(item, inner)}" for key, item in value.items())
     if is_a_list_of_texts(value):
         return "".join(f"\n{indent}  - {after_a_dash(item, indent + '  ')}" for item in value)
     return " " + (as_block(value, indent) or as_inline(value))

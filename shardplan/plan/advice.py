@@ -1,4 +1,4 @@
-"""Plans a step again as if it had `split_within` or `inside`, and says what that would gain, with the line to add."""
+"""Lists all that keeps a step from its goal, and says what `split_within` or `inside` would gain."""
 
 import glob
 import math
@@ -7,10 +7,11 @@ from statistics import mean, median
 
 import numpy as np
 
-from shardplan.commands import as_inside, has_pytest_inside, line_to_add, obstacle_to_sharding
+from shardplan.commands import doubts_of, has_pytest_inside, line_to_add, obstacle_to_sharding, worded
 from shardplan.config import matches
 from shardplan.history import gather
-from shardplan.model import Command, Step, command_name
+from shardplan.model import Answer, Command, command_name
+from shardplan.pipeline import with_answers
 from shardplan.plan.cutting import EVEN_ENOUGH
 from shardplan.plan.families import Family, FamilyPlanner
 from shardplan.plan.forecast import PastBuild, without_empty_builds
@@ -29,7 +30,30 @@ def with_advice(family: Family, planner: FamilyPlanner) -> Family:
         return family
     if any(map(_waits_for_a_whole_file, family, planner.suites)):
         family = _with_file_advice(family, planner)
-    return [_with_inside_advice(family[0], planner.suites[0]), *family[1:]]
+    return list(map(_with_all_doubts, [_with_inside_advice(family[0], planner.suites[0]), *family[1:]]))
+
+
+def _with_all_doubts(plan: StepPlan) -> StepPlan:
+    """A refusal names only the first, and a plan with too few shards only what holds one command whole."""
+    is_short_of_shards = bool(plan.units) and plan.count < (plan.goal.shards or 0)
+    is_too_slow = plan.status == "over_budget" and not plan.goal.shards
+    if plan.goal.shards == 1 or plan.step.inherits_commands:
+        return plan
+    if not (plan.doubts or is_short_of_shards or is_too_slow):
+        return plan
+
+    cut = {unit.command for unit in plan.units if unit.part}
+    wanted = len(plan.step.commands) + 1 if is_too_slow else plan.goal.shards or 2
+    doubts = doubts_of(plan.step, wanted, cut, with_answers)
+    known = {(doubt.line, doubt.why) for doubt in doubts}
+    doubts[:0] = [first for first in plan.doubts if (first.line, first.why) not in known]
+    plan = replace(plan, doubts=tuple(doubts))
+    if is_too_slow:
+        return plan  # Its advice is only what is seen to gain time.
+    for doubt in doubts:
+        if doubt.why not in (plan.reason or ""):
+            plan = plan.with_advice(plan.in_words(doubt))
+    return plan
 
 
 def _with_file_advice(family: Family, planner: FamilyPlanner) -> Family:
@@ -88,7 +112,7 @@ def _with_inside_advice(plan: StepPlan, suite: Suite) -> StepPlan:
     commands = [command for command in plan.step.commands if _misses_its_goal(plan) and _could_be_inside(plan, command)]
     if not commands:
         return plan
-    step = _with_inside(plan.step, commands)
+    step = with_answers(plan.step, [Answer("inside", command.text) for command in commands])
     gain = _gain_by_inside(plan, Suite(step, gather(step, plan.evidence.records), suite.queue))
     if not gain:
         return plan
@@ -114,23 +138,10 @@ def _history_shows_pytest(plan: StepPlan, command: Command) -> bool:
     return False
 
 
-def _with_inside(step: Step, commands: list[Command]) -> Step:
-    """The step as it would be read with these commands under `inside`."""
-    entries = []
-    for entry in step.entries:
-        reread = tuple(as_inside(command) if command in commands else command for command in entry.commands)
-        entries.append(replace(entry, commands=reread))
-    inside = [*step.settings.inside, *(command.text for command in commands)]
-    settings = step.settings.model_copy(update={"inside": inside})
-    places = [step.commands.index(command) for command in commands]
-    combinations = [_with_inside(each, [each.commands[at] for at in places]) for each in step.combinations]
-    return replace(step, entries=tuple(entries), settings=settings, combinations=tuple(combinations))
-
-
 def _gain_by_inside(present: StepPlan, suite: Suite) -> str | None:
     """None where there are no times, or too little to gain."""
     step = suite.step
-    inside = [command for command in step.tests if command.text in step.settings.inside]
+    inside = [command for command in step.tests if matches(command.text, step.settings.inside)]
     is_a_guess = not any(suite.parts[command].has_times for command in inside)
     goals = present.goal, replace(present.goal, shards=1)
     planned, one_job = (plan_step(suite, goal, fresh=True) for goal in goals)
@@ -149,7 +160,7 @@ def _gain_by_inside(present: StepPlan, suite: Suite) -> str | None:
     if is_a_guess:
         gain = f"about {gain}, as far as one can tell without times per file"
     if obstacle := obstacle_to_sharding(step, planned.cut or inside):
-        gain += f". It would then need this too: {obstacle.why}"
+        gain += f". It would then need this too: {worded(step, obstacle)}"
     return gain
 
 

@@ -84,7 +84,7 @@ class Cutter:
             names = rules.below(command, part)
         elif parts.can_split:
             names = parts.files
-        elif self._has_times:
+        elif self._has_times and all(call.is_certain for call in command.calls):
             return []  # Its one time could not be weighed out over parts that the checkout does not show.
         elif parts.files:
             names = rules.below(command, parts.files[0])

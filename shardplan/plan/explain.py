@@ -7,14 +7,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from shardplan.commands import (
-    INSIDE,
-    add_to_settings,
+    about,
     checkout,
     has_pytest_inside,
     line_to_add,
     may_hide_the_checkout,
     shows_its_sharding,
     why_whole,
+    worded,
     works_as_one_job,
 )
 from shardplan.config import matches, may_part
@@ -27,6 +27,7 @@ from shardplan.plan.step_plan import THIN_BELOW_SAMPLES, Status, StepPlan, Unit
 from shardplan.plan.suite import Suite
 from shardplan.plan.walls import UNSET, forecast_of_walls, past_builds, present_walls
 from shardplan.quantities import plural, show_budget, show_time
+from shardplan.runtime.ownership import HASHED_PART
 from shardplan.runtime.plans import MANIFEST_FOLDER
 
 # A larger count is called faster only if it takes this fraction off the wall. Less is within a build's noise.
@@ -255,7 +256,7 @@ def _why_not_cut(plan: StepPlan, command: Command) -> str | None:
             return None
         return f"times per file, {_SOURCE_OF_TIMES}, would let `{command.text}` be split"
     if has_pytest_inside(command) or times.own_builds:
-        return f"`{command.text}` runs pytest within it. {add_to_settings(plan.step, command.text, INSIDE)}"
+        return worded(plan.step, about(command, "runs pytest within it", "inside"))
     return f"`{command.text}` is not seen to run pytest; `shardplan exec` splits other runners"
 
 
@@ -360,8 +361,18 @@ def _lacks_its_startup(times: CommandTimes) -> bool:
 def _cut_notes(plan: StepPlan) -> Iterator[str]:
     """What a cut rests on, or why the command that binds was not cut."""
     for command in plan.cut:
-        if not any(plan.evidence.times[command].files.values()):
+        if any(unit.command is command and unit.part.startswith(HASHED_PART) for unit in plan.units):
+            how = "until it has times, they go by a hash of their names, which may leave a shard none"
+            yield f"only the job can tell which files `{command.text}` runs; {how}"
+        elif not any(plan.evidence.times[command].files.values()):
             yield f"`{command.text}` has no times per file yet, so its files go by their numbers of tests"
+        if exits := [code.place for code in command.effects.early_exits if code.file]:
+            yield f"if it exits at {exits[0]}, before its pytest, a shard fails; skip the step with `if` instead"
+        first_of = {call.purpose: call.code for call in reversed(command.effects.unknown_calls) if call.code.file}
+        if code := first_of.get("own logs"):
+            yield f"from {code.place} on, each shard reports or uploads only its own part, under the same names"
+        if code := first_of.get("service"):
+            yield f"each shard starts a container at {code.place}; two on one machine may clash over a name or a port"
     is_inline = any(entry.loader and not entry.loader.plan for entry in plan.step.entries)
     if plan.cut and may_hide_the_checkout(plan.step) and not is_inline:
         yield "its docker-compose service must see the checkout's `.buildkite` folder; if not, pass --inline"

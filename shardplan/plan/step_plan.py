@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from shardplan.commands import worded
 from shardplan.history import Evidence
 from shardplan.model import Command, Obstacle, Step
 from shardplan.plan.forecast import Forecast
@@ -58,6 +59,7 @@ class StepPlan:
 
     # Why.
     reason: str | None = None
+    doubts: tuple[Obstacle, ...] = ()  # What keeps it from its goal. A refusal's reason is one of them.
     notes: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()  # Those of its notes that say what a setting would gain.
     verdicts: Mapping[int, str] = field(default_factory=dict)  # Where another step or the fleet ruled a count out.
@@ -141,7 +143,10 @@ class StepPlan:
         return replace(self, status="refused", reason=reason, choice=None, writable=False)
 
     def refused_for(self, obstacle: Obstacle) -> "StepPlan":
-        return self.refused(f"{self.step.path}:{obstacle.line}: {obstacle.why}")
+        return replace(self.refused(self.in_words(obstacle)), doubts=(obstacle,))
+
+    def in_words(self, obstacle: Obstacle) -> str:
+        return f"{self.step.path}:{obstacle.line}: {worded(self.step, obstacle)}"
 
     def unwritable(self, reason: str) -> "StepPlan":
         """A sound plan that cannot be written. It keeps its assignment, to show what is at stake."""

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from shardplan.history import MeasuredBuild
-from shardplan.model import Step
+from shardplan.model import Obstacle, Step
 from shardplan.plan import (
     Assignment,
     Planner,
@@ -69,9 +69,17 @@ class PlansReport(Report):
             reports.append(StepReport(plan, self.planner, on_gpus, actual))
         return reports
 
+    @cached_property
+    def hints(self) -> list[str]:
+        """What is said once, for all the steps that it concerns."""
+        lines = how_to_get_times(self.plans)
+        if any(doubt.answers for plan in self.plans for doubt in plan.doubts):
+            lines.append("`shardplan init` asks about each doubt, proposes an answer, and writes the settings.")
+        return lines
+
     def document(self, form: Form) -> list[Block]:
         build = [Line(build_line(self.build))] if self.build else []
-        advice: list[Block] = [Line(line) for line in how_to_get_times(self.plans)]
+        advice: list[Block] = list(map(Line, self.hints))
         if form == "text":
             blocks = _for_a_screen(self.steps)
             if advice:
@@ -90,8 +98,8 @@ class PlansReport(Report):
 
     def as_json(self) -> dict[str, Any]:
         result: dict[str, Any] = {"steps": [_step_as_json(plan) for plan in self.plans]}
-        if lines := how_to_get_times(self.plans):
-            result["hint"] = "\n".join(lines)
+        if self.hints:
+            result["hint"] = "\n".join(self.hints)
         if self.diff is not None:
             result["diff"] = self.diff
         if self.build:
@@ -300,6 +308,7 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
         "needs_plugin": plan.needs_plugin,
         "moved": [{"unit": unit, "from": old, "to": new} for unit, old, new in moves(plan)],
         "notes": list(plan.notes),
+        "doubts": list(map(_doubt_as_json, plan.doubts)),
     }
     if plan.step.combinations:
         step["combinations"] = _combinations_as_json(plan)
@@ -324,6 +333,16 @@ def _combinations_as_json(plan: StepPlan) -> list[dict[str, Any]]:
             }
         )
     return rows
+
+
+def _doubt_as_json(doubt: Obstacle) -> dict[str, Any]:
+    return {
+        "line": doubt.line,
+        "why": doubt.why,
+        "evidence": [{"file": code.file, "line": code.line, "text": code.text} for code in doubt.evidence],
+        "answers": [answer._asdict() for answer in doubt.answers],
+        "proposal": doubt.proposal._asdict() if doubt.proposal else None,
+    }
 
 
 def _shards_as_json(plan: StepPlan, assignment: Assignment) -> list[dict[str, Any]]:

@@ -78,6 +78,7 @@ class Judge(NamedTuple):
     name: str  # Of the hook, fixture or other function.
     why: str  # It completes a sentence about that function.
     acts_on_success: bool = False  # It may act outside pytest on a good result, as by publishing.
+    may_fail: bool = True  # It may fail the run, or set its status.
 
 
 class UnknownJudges(Feature):
@@ -377,7 +378,8 @@ def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
         reading = _Reading(source, root, code)
         if reading.acts:
             why = f"runs as a session ends, and is not seen to only print or clean up (`{_start(reading.acts[0])}`)"
-            yield Judge(source.path, name, why, _acts_on_success(reading, tallies))
+            may_fail = any(act.is_a_verdict for act in reading.acts)
+            yield Judge(source.path, name, why, _acts_on_success(reading, tallies), may_fail)
     for function in source.functions:
         if unseen := _sees_only_a_part(source, root, function):
             yield Judge(source.path, function.name, unseen)

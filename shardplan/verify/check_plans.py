@@ -11,6 +11,7 @@ from shardplan.commands import (
     obstacle_to_planning,
     obstacle_to_sharding,
     pinned_claim_variables,
+    worded,
 )
 from shardplan.config import may_part
 from shardplan.model import STORE, Command, Split, Step, file_of, is_within_a_file
@@ -197,7 +198,7 @@ def changes_since_planning(step: Step) -> Iterator[Finding]:
     cut = [test for test in step.tests if _is_cut(test)]
     if obstacle := obstacle_to_planning(step) or obstacle_to_sharding(step, cut):
         fix = "Mend that and run `shardplan balance --write`, or take the shards off with `--shards 1`."
-        yield Finding(obstacle.line, "unsafe", f"it would not be sharded today: {obstacle.why}", fix)
+        yield Finding(obstacle.line, "unsafe", f"it would not be sharded today: {worded(step, obstacle)}", fix)
         return
     work = follow_up_work(step, cut)
     for test in step.tests:

@@ -1,7 +1,7 @@
 """How a text is put together: its calls, its statements, and what joins or encloses them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardplan.commands.shell.tokenizer import CLOSER_OF, LOOPS, NAME, Redirection, Token, redirection_at, tokens
 
@@ -19,6 +19,12 @@ class Call:
     piped_into: bool = False  # It is the first call after a `|`.
     redirections: tuple[Redirection, ...] = ()  # Its own, then those of the constructs around it.
     function: str = ""  # The innermost function whose body holds it.
+    start: int = field(default=0, compare=False)  # Its offset in the text.
+
+    # These are for a reader that knows where the text is from.
+    file: str = field(default="", compare=False)
+    line: int = field(default=1, compare=False)
+    is_reached: bool = field(default=True, compare=False)
 
     @property
     def program(self) -> str:
@@ -97,6 +103,7 @@ class _Collector:
             in_subshell=")" in words[0].inside,
             piped_into=self.after_pipe,
             function=self.defining or self.function,
+            start=words[0].start,
         )
 
 
