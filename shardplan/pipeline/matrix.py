@@ -31,7 +31,7 @@ from shardplan.pipeline import fields as field
 from shardplan.pipeline.draft import Draft, Edited, Moved, Placed, Wanted, data_of, own_value
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.guards import VALIDATOR_MESSAGE
-from shardplan.pipeline.spelling import Dumped, Plain, as_written
+from shardplan.pipeline.spelling import Block, Dumped, Plain, as_written
 from shardplan.yamltree import Node
 
 # These are Buildkite's limits.
@@ -322,8 +322,8 @@ def combination_line(matrix: Matrix, dollar: str) -> str | None:
         quoted = f'"{name}"'
     else:
         return None
-    gap = "\n" if len(quoted) > _LONGEST_NAME_ON_ONE_LINE else " "
-    return f'export {COMBINATION}={quoted} &&{gap}echo "{COMBINATION_START}{dollar}{COMBINATION}"'
+    both = [f"export {COMBINATION}={quoted} &&", f'echo "{COMBINATION_START}{dollar}{COMBINATION}"']
+    return Block("\n".join(both)) if len(quoted) > _LONGEST_NAME_ON_ONE_LINE else " ".join(both)
 
 
 def read_own_line(text: str) -> Validator | None:
