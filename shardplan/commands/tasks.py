@@ -168,7 +168,21 @@ def nox_tasks(arguments: tuple[str, ...], scope: Scope) -> Tasks:
         if name not in sessions:
             raise CannotSee(f"runs the nox session {shlex.quote(name)}, which {tasks.file} does not plainly define")
         _add_session(tasks, sessions[name], module)
+    tasks.text = _without_sessions(
+        tasks.text, module, [sessions[name] for name in sessions if named and name not in named]
+    )
     return tasks
+
+
+def _without_sessions(text: str, module: ast.Module, others: list[ast.FunctionDef]) -> str:
+    """What only sessions that do not run say, as of PYTHONPATH, does not count."""
+    rest = [node for statement in module.body if statement not in others for node in ast.walk(statement)]
+    if any(isinstance(node, ast.Name) and node.id == other.name for node in rest for other in others):
+        return text
+    lines = text.split("\n")
+    for other in reversed(others):
+        del lines[other.lineno - 1 : other.end_lineno]
+    return "\n".join(lines)
 
 
 def _named_sessions(arguments: tuple[str, ...]) -> list[str]:

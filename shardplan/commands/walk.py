@@ -164,8 +164,11 @@ class _Walk:
 
     def _substitutions(self, text: str, scope: Scope) -> None:
         if "(" in text or "`" in text:
+            outer = self.current
             for inner in shell.substitutions(text, interpolated=scope.interpolated):
+                self.current = replace(outer, line=outer.line + text.count("\n", 0, max(text.find(inner), 0)))
                 self._nested(inner, scope.subshell())
+            self.current = outer
 
     def _calls(self, calls: Sequence[Call], scope: Scope) -> None:
         """Calls that follow one another in `( )` are read in one subshell."""
@@ -263,6 +266,7 @@ class _Walk:
         function = scope.functions.pop(name)  # A function that calls itself is then a doubt.
         inner = replace(scope, in_function=True, branches=scope.branches or function.branches, caller=caller)
         for call in function.calls:
+            self.current = replace(call, is_reached=call.is_reached and caller.is_reached)
             for word in (*call.assignments, *call.words):
                 # A word has lost its quotes. One that no longer reads as shell was read with the definition.
                 with suppress(shell.ShellSyntaxError):

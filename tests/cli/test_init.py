@@ -259,6 +259,9 @@ def test_pytest_is_followed_through_a_container_into_nox(project):
         def unit(session):
             arguments = argv() + ["tests/test_a.py", "tests/test_b.py"] + session.posargs
             session.run(*arguments)
+        @nox.session
+        def docs(session):
+            session.run("acme", env={"PYTHONPATH": "."})
     """
     project.write("noxfile.py", noxfile)
     project.write("ci/inner.sh", "docker run --rm app nox -s $SESSION-3.13")
