@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from shardplan.pipeline.bundle import runtime_files
+from shardplan.pipeline.joining import runtime_files
 from shardplan.runtime.share.claims import CLAIMED, TAKEN, Claims, SharedCommand
 from shardplan.runtime.share.stores import StoreClient
 from tests.redis_server import Redis
@@ -78,13 +78,12 @@ def race(address: str, scratch: Path) -> bool:
 def seconds_in_the_shell(address: str, scratch: Path, line: str) -> float:
     """The mean time of a line, in a job of many."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    for name, text in runtime_files().items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, text in runtime_files(["share"]).items():
         (folder / name).write_text(text)
     ids = [f"c{number}" for number in range(SHELL_COMMANDS)]
     commands = [{"id": name, "command": ":", "shards": [1], "takers": [0, 1]} for name in ids]
-    (folder / "plan.json").write_text(json.dumps({"format": 3, "step": "t", "count": 2, "commands": commands}))
-    script = "\n".join(["SHARDPLAN_PLAN=plan.json && . runtime/job.sh", *(line.format(id=name) for name in ids)])
+    (folder / "plan.json").write_text(json.dumps({"format": 4, "step": "t", "count": 2, "commands": commands}))
+    script = "\n".join(["SHARDPLAN_PLAN=plan.json && . ./runtime.sh", *(line.format(id=name) for name in ids)])
     env = {
         "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
         "TMPDIR": str(folder),

@@ -19,7 +19,8 @@ from shardplan.schema import Strict, load_model, model_of
 SETTINGS_PATH = Path(".buildkite/shardplan.yml")
 STORE_PATH = Path("timing_data")
 # A step has its own and the top level's.
-_ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split", "harmless_hooks")
+_ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split", "harmless_hooks", "runtime_features")
+Feature = Literal["coverage", "docker", "ranks", "reruns", "snapshots", "ties", "tox"]
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
@@ -79,6 +80,7 @@ class Common(Strict):
     split_within: Patterns = _setting([], "Files, as globs, whose tests may go to different shards.")
     never_split: Patterns = _setting([], "Commands, files or classes that stay whole.")
     harmless_hooks: Patterns = _setting([], "pytest hooks, as FILE or with a name, that each shard may run.")
+    runtime_features: list[Feature] = _setting([], "Parts of the runtime that a job has said it needs.")
     collect: Literal["all", "own"] = _setting("all", "With own, a shard imports only its own files.")
     preflight: Preflight | bool | None = _setting(None, "Check the GPUs before any test.")
     style: Style | None = _setting(None, "One parallel step, or a named job for each shard. Unset keeps what it has.")

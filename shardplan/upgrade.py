@@ -11,9 +11,8 @@ from typing import Any
 
 from shardplan.files import MIB, unpacked
 from shardplan.model import WHOLE_COLLECTION, file_of, without_case
-from shardplan.runtime.job import digest_of
 from shardplan.runtime.ownership import digested, digested_case
-from shardplan.runtime.plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError, identity_of
+from shardplan.runtime.plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError, digest_of
 
 _MAX_MANIFEST_BYTES = 256 * MIB
 _MOST_CASES = 1_000_000  # Bounds what a damaged count can cost.
@@ -55,7 +54,7 @@ def plan_of_flag(reference: str, folders: Iterable[Path]) -> tuple[Any, str]:
             plan = json.loads(file.read(MAX_PLAN_BYTES))
     except (OSError, ValueError, RecursionError, zlib.error) as error:
         raise PlanError(f"{name} cannot be read ({error})") from error
-    if identity_of(plan) != flag["identity"]:
+    if digest_of(plan) != flag["identity"]:
         raise PlanError(f"{name} is not the one that the step was written with")
     return plan, flag["command"]
 

@@ -10,7 +10,6 @@ import pytest
 from shardplan.config import Settings
 from shardplan.history import HistoryFolder
 from shardplan.pipeline import read_pipelines
-from shardplan.pipeline.bundle import runtime_files
 from tests.harness import SAMPLES, SETTINGS
 
 
@@ -67,12 +66,17 @@ def second_format(project):
 
 def test_format_2_steps_read_back_and_run(second_format, suite):
     second_format.write("pytest.ini", (SAMPLES / "format-2/steps/pytest.ini").read_bytes())
-    plan = second_format.read(".buildkite/shardplans/tests.json").replace('t": 2', 't": 4', 1)
-    _validator, *commands = second_format.step()["commands"]
+
+    def units():
+        return [
+            each["units"] for each in json.loads(second_format.read(".buildkite/shardplans/tests.json"))["commands"]
+        ]
+
+    written = units()
+    _validator, _loader, *commands = second_format.step()["commands"]
     # The sample has no copy of the runtime, so this brings the present one, as an upgrade does.
     second_format.run("balance", "--shards", 2, "--write")
-    assert second_format.step()["commands"][1:] == commands
-    assert second_format.read(".buildkite/shardplans/tests.json") == plan
+    assert (units(), second_format.step()["commands"][2:]) == (written, commands)
     second_format.run("check")
     assert sorted(job.ran for job in suite.build()) == [
         [f"t/{file}_check.py::test_{name}" for name in ("one", "two")] for file in "ab"
@@ -94,8 +98,7 @@ def test_format_3_steps_read_back_run_and_are_restored(project, suite, tmp_path)
     del written[-1]["reruns"]  # A retry now runs every command again.
     assert [command.model_dump(exclude_defaults=True) for command in plan] == written
 
-    for name, text in runtime_files().items():
-        project.write(f".buildkite/shardplans/{name}", text.encode())
+    project.run("balance", "--shards", 2, "--write")
     project.run("check")
     jobs = suite.build(SHARDPLAN_SHARE=tmp_path / "claims", BUILDKITE_BUILD_ID="build")
     assert [job.status for job in jobs] == [0, 0]

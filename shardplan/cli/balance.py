@@ -19,6 +19,7 @@ from shardplan.pipeline import (
     has_only_entries_of_init,
     locked,
     read_pipelines,
+    removed_by,
     save,
     unified_diff,
 )
@@ -72,12 +73,15 @@ def _save(rewrites: list[Rewrite], output: Path | None) -> None:
     if output:
         write_atomically(output, rewrites[0].after.text)
     changed = [output] if output else save(rewrites)
-    if not changed:
+    removed = [] if output else removed_by(rewrites)
+    if not changed and not removed:
         inform("No file changed.")
-    elif len(changed) <= 2:
+    elif 0 < len(changed) <= 2:
         inform(f"Wrote {' and '.join(map(str, changed))}.")
-    else:
+    elif changed:
         inform(f"Wrote {plural(len(changed), 'file')}.")
+    if removed:
+        inform(f"Removed {plural(len(removed), 'file')} that no step loads any longer.")
 
 
 def _remove_the_settings_of_init(workspace: Workspace) -> None:

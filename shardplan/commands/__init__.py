@@ -15,6 +15,7 @@ from shardplan.commands.index import (
     pinned_variables,
     shards_itself,
 )
+from shardplan.commands.judges import forget_the_checkout
 from shardplan.commands.obstacles import obstacle_to_planning, obstacle_to_sharding, obstacles_of
 from shardplan.commands.order import variable_set_for_another
 from shardplan.commands.own_sharding import obstacle_to_counting, shows_its_sharding, why_not_one_job, works_as_one_job
@@ -30,7 +31,7 @@ from shardplan.commands.plugins import (
 from shardplan.commands.reader import CommandReader, role_from_settings, starts_a_script
 from shardplan.commands.reports import artifact_path_for, uploaded_reports
 from shardplan.commands.selection import calls_in, has_foreign_flags, has_pytest_inside, is_selected, selections
-from shardplan.commands.sessions import harmless_hooks, why_whole
+from shardplan.commands.sessions import features_for, harmless_hooks, known_hooks, why_whole
 from shardplan.commands.wrappers import launches_in, past_options, unwrapped
 
 __all__ = [
@@ -43,7 +44,9 @@ __all__ = [
     "checkout",
     "doubts_of",
     "dropped_by",
+    "features_for",
     "follow_up_work",
+    "forget_the_checkout",
     "harmless_hooks",
     "has_foreign_flags",
     "has_pytest_inside",
@@ -52,6 +55,7 @@ __all__ = [
     "is_selected",
     "is_shown_to_repeat",
     "key_for_names",
+    "known_hooks",
     "launches_in",
     "line_to_add",
     "may_hide_the_checkout",

@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from shardplan.commands.judges import Judge
 from shardplan.commands.texts import parse_python, text_of
 from shardplan.model import TestCall
-from shardplan.runtime.judges import Judge
 
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 

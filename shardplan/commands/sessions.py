@@ -11,16 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from shardplan.commands import harmless
+from shardplan.commands import harmless, judges
 from shardplan.commands.advice import about, answers, citing, worded
 from shardplan.commands.checkout import files_under, likely_targets
+from shardplan.commands.judges import Judge, Source
 from shardplan.commands.selection import ANY_PYTEST, has_pytest_inside, pytest_calls, selections_inside, selections_of
 from shardplan.commands.texts import text_of, without_comments
 from shardplan.commands.wrappers import launches_in
 from shardplan.config import matches
 from shardplan.model import Answer, CodeLine, Command, Obstacle, Step, file_of, spell
-from shardplan.runtime import judges
-from shardplan.runtime.judges import Judge, Source
 
 _CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _PYTEST_SETTINGS = re.compile(r"(?ms)^\s*\[(tool[.:])?pytest[\w.]*\].*?(?=^\[|\Z)")
@@ -45,6 +44,19 @@ _EXPECTS_A_FAILURE = re.compile("|".join(_WAYS_TO_EXPECT_A_FAILURE), re.MULTILIN
 _LAST_FAILED = re.compile(r"--(lf|last-failed)(?![\w-])")
 _ONLY_FAILED_TESTS = re.compile(r"--(lfnf|last-failed-no-failures)[= ]none")
 _AFTER_A_FAILURE = re.compile(r"(\|\||\bthen|\belse)[\s{(\\]*(echo[^\n;]*[\n;]\s*)*[^\n;]*--(lf|last-failed)\b")
+
+_SIGNS_IN_A_COMMAND = {
+    "coverage": re.compile(r"(?i)\bcov\b|coverage"),
+    "docker": re.compile(r"(?im)(^|[\s=/(])docker(-compose)?(\s|$)(?!(build|pull|login|ps|images|version|info)\b)"),
+    "ranks": re.compile(r"WORLD_SIZE|\b(mpirun|mpiexec|srun|torchrun|deepspeed|horovodrun)\b"),
+    "reruns": re.compile(r"--(lf|last-failed)\b|\b(retry|nox|tox)\b"),
+    "tox": re.compile(r"\btox\b"),
+}
+_LOOP = re.compile(r"[;\n]\s*do\b")
+_SIGNS_IN_A_TEST = {
+    "ties": re.compile(r"""(mark\.|marker\(["'])(dependency|order|run)\b|xdist_group|pytest_dependency"""),
+    "snapshots": re.compile(r"syrupy|\bdef \w+\([^)]*\bsnapshot\b"),
+}
 
 _READ: WeakKeyDictionary[Command, "_Sessions"] = WeakKeyDictionary()
 
@@ -124,14 +136,33 @@ def _needs_of_a_whole_session(step: Step, command: Command) -> Iterator[Obstacle
 
 
 def harmless_hooks(step: Step, command: Command) -> list[str]:
-    """What the job of a cut command is to let through. It may lack the modules that showed a hook to be harmless."""
-    found = []
-    for each in step.in_each_combination(command):
-        sessions = _sessions_of(*each)
-        found += sessions.judges
-        for source in sessions.sources:
-            found += judges.judges_in(source, Path(os.devnull))  # From there, no call can be followed.
+    """What the settings vouch for, which the job of a cut command lets through however it is edited."""
+    found = [judge for sessions in _in_each_combination(step, command) for judge in sessions.judges]
+    found = [judge for judge in found if _is_vouched_for(step, judge)]
     return sorted({*map(_name_of, found), *step.settings.harmless_hooks})
+
+
+def known_hooks(step: Step, command: Command) -> dict[str, str]:
+    """The rest of the code that could judge a session and was read, as each one's name by its digest."""
+    vouched_for = harmless_hooks(step, command)
+    known: dict[str, str] = {}
+    sources = [source for sessions in _in_each_combination(step, command) for source in sessions.sources]
+    for source in sorted(sources, key=lambda source: source.path):
+        for function, digest in source.watched:
+            name = _name_of(Judge(source.path, function, why=""))
+            if not matches(name, vouched_for) and not matches(file_of(name), vouched_for):
+                known.setdefault(digest, name)
+    return known
+
+
+def features_for(step: Step, command: Command, *, is_cut: bool) -> set[str]:
+    """The runtime's features that the checkout shows a command to need. A job notices one that was missed."""
+    features: set[str] = set(step.settings.runtime_features)
+    for sessions in _in_each_combination(step, command):
+        features |= sessions.features_for_its_calls
+        if is_cut:
+            features |= sessions.features_for_its_tests
+    return features
 
 
 def set_up_of(step: Step) -> list[str]:
@@ -165,6 +196,10 @@ def _about_a_judge(judge: Judge, line: int, why: str) -> Obstacle:
     return Obstacle(line, why, (code,), (Answer(judges.SETTING, name),), "If that does no harm")
 
 
+def _in_each_combination(step: Step, command: Command) -> list["_Sessions"]:
+    return [_sessions_of(*each) for each in step.in_each_combination(command)]
+
+
 def _sessions_of(step: Step, command: Command) -> "_Sessions":
     if command not in _READ:
         _READ[command] = _Sessions(step, command)
@@ -183,6 +218,10 @@ class _Sessions:
         scripts = [file.text for file in command.effects.files_read if not file.name.endswith(".py")]
         self._code = without_comments("\n".join([command.text, *scripts]))
         self._set_up = set_up_of(step)
+        self._has_ranks = bool(launches_in(command.effects))
+        self._calls = [command.text, *map(" ".join, command.effects.calls)]
+        if command.effects.doubt:  # Then any line of its scripts may run.
+            self._calls += [without_comments(file.text) for file in command.effects.files_read]
 
     @property
     def use_of_its_status(self) -> str | None:
@@ -195,6 +234,32 @@ class _Sessions:
 
     def shows_one_file_to(self, judge: Judge) -> bool:
         return harmless.sees_one_file(judge, self._as_written, self._code)
+
+    @cached_property
+    def features_for_its_calls(self) -> set[str]:
+        if any(selection is ANY_PYTEST for selection in self._selections):
+            return set(_SIGNS_IN_A_COMMAND)  # The line that starts its pytest could not be read.
+        how_it_runs = "\n".join([*self._calls, self.options])
+        features = {feature for feature, sign in _SIGNS_IN_A_COMMAND.items() if sign.search(how_it_runs)}
+        if len(self._runs) > 1 or _LOOP.search(self._code):
+            features.add("reruns")
+        if self._has_ranks:
+            features.add("ranks")
+        return features
+
+    @cached_property
+    def features_for_its_tests(self) -> set[str]:
+        """A mark may come from any module beside the tests."""
+        paths = {source.path for source in self.sources}
+        for target in self._targets:
+            names = files_under(target, self._folder.path, "*.py") if target.is_dir() else [""]
+            paths.update(self._root / target / name for name in names)
+        features: set[str] = set()
+        for text in map(text_of, paths):
+            features.update(feature for feature, sign in _SIGNS_IN_A_TEST.items() if sign.search(text))
+        if any((folder / "__snapshots__").is_dir() for folder in {path.parent for path in paths}):
+            features.add("snapshots")
+        return features
 
     @cached_property
     def _targets(self) -> list[Path]:
@@ -260,7 +325,9 @@ class _Sessions:
             names = files_under(target, self._folder.path, "conftest.py") if target.is_dir() else [""]
             for path in (target / name for name in sorted(names)):
                 spelled = Path(os.path.relpath(path, self._folder.path)).as_posix()
-                if all(selection.leaves_out(spelled) for selection in self._selections):
+                # pytest loads these conftests before it looks at what is ignored.
+                is_loaded_first = path.parent.parent == target and path.match("test*/conftest.py")
+                if not is_loaded_first and all(selection.leaves_out(spelled) for selection in self._selections):
                     continue
                 if path.name == "conftest.py" or _TEST_FILE_OF_NOTE.search(text_of(path)):
                     yield self._root / path

@@ -158,6 +158,8 @@ class PlannedCommand(BaseModel):
     coverage: bool = False  # A follow-up job combines its coverage.
     reports: list[str] = []  # The files that each shard writes under a name of its own.
     harmless_hooks: list[str] = []  # Globs for the checkout's hooks that may judge a shard's part.
+    hooks: dict[str, str] = {}  # The others that could, and were read, as each one's name by the digest of its source.
+    features: list[str] = []  # What it needs of the runtime beyond the core.
 
     # These are set only where shards share work. `shards` and `units` then give the planned owners.
     takers: list[int] = []  # The shards that may run the command, or some of it.
@@ -225,6 +227,7 @@ class Loader:
 
     plan: str | None = None  # The path of a plan that is checked in.
     bundle: str | None = None
+    is_older: bool = False  # It loads the folder of files that earlier releases wrote.
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from shardplan.pipeline.pipelines import (
     lines_with_a_password,
     read_pipelines,
 )
-from shardplan.pipeline.saving import Rewrite, locked, rewrite, save, unified_diff
+from shardplan.pipeline.saving import Rewrite, locked, removed_by, rewrite, save, unified_diff
 from shardplan.pipeline.settings_text import SettingsEntry, has_only_entries_of_init, with_settings_entries
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.uploads import (
@@ -83,6 +83,7 @@ __all__ = [
     "read_printed_header",
     "read_script",
     "read_upload",
+    "removed_by",
     "rewrite",
     "runtime_problem",
     "save",

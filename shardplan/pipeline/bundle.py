@@ -1,35 +1,15 @@
-"""The runtime's files, and the archive in which they travel with an inline plan."""
+"""The archive in which the runtime travels with an inline plan."""
 
 import base64
 import gzip
 import io
 import tarfile
 import zlib
-from functools import cache
-from importlib import resources
 from pathlib import PurePosixPath
 
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 
 _MAX_FILES = 1000  # Far more than the runtime and one plan have.
-RUNTIME_GLOBS = ("runtime/*.sh", "runtime/shardplan_runtime/**/*.py")  # They match the files of any release.
-SHARING_SCRIPT = "runtime/share.sh"
-_FOR_SHARING = (SHARING_SCRIPT, "runtime/shardplan_runtime/share/")
-
-
-@cache
-def runtime_files(*, sharing: bool = True) -> dict[str, str]:
-    """The text of each file, by its path below a plans folder. Only shared steps need those for `sharing`."""
-    package = resources.files("shardplan.runtime")
-    files = {}
-    for file in (package / "shell").iterdir():
-        if file.name.endswith(".sh"):
-            files[f"runtime/{file.name}"] = file.read_text(encoding="utf-8")
-    for folder, source in {"shardplan_runtime": package, "shardplan_runtime/share": package / "share"}.items():
-        for file in source.iterdir():
-            if file.name.endswith(".py"):
-                files[f"runtime/{folder}/{file.name}"] = file.read_text(encoding="utf-8")
-    return {path: files[path] for path in sorted(files) if sharing or not path.startswith(_FOR_SHARING)}
 
 
 def pack(files: dict[str, str]) -> str:

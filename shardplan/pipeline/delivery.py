@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +13,16 @@ from shardplan.commands import artifact_path_for, checkout
 from shardplan.errors import InputError
 from shardplan.files import file_name, read_bytes
 from shardplan.model import Loader, Step, Target
-from shardplan.pipeline import bundle, runtime_lines
+from shardplan.pipeline import bundle, joining, runtime_lines
 from shardplan.pipeline.finding import yaml_files_under
-from shardplan.pipeline.frozen_plan import FOLDER, FrozenPlan
+from shardplan.pipeline.frozen_plan import FOLDER, FrozenPlan, read_plan_file
 from shardplan.runtime.plans import COVERAGE_FOLDER, PlanError
 
 # A folder whose name says how deep in the checkout it is. A variable, `~` or a glob may stand for any depth.
 _PLAIN_FOLDER = re.compile(r"[\w./ -]+")
 _PLAN_NAME = re.compile(rf"\b{FOLDER.name}/([\w.-]+\.json)")
+_OLDER_LOADER = re.compile(rf".*\b{FOLDER.name}/runtime/job\.sh")
+_OLDER_FILES = ("runtime/*.sh", "runtime/shardplan_runtime/**/*.py")
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,18 @@ class PlanFiles:
         if not plan.exists():
             return False
         own = pipeline.resolve()
-        return any(plan in plans for other, plans in self._plans_by_pipeline.items() if other != own)
+        return any(plan in plans_named_in(text) for other, text in self.texts.items() if other != own)
 
     @cached_property
-    def _plans_by_pipeline(self) -> dict[Path, set[Path]]:
+    def texts(self) -> dict[Path, str]:
+        """Each YAML file of the checkout that loads a plan."""
         found = {}
         for path in yaml_files_under(Path()):
             with suppress(InputError, OSError):
                 if path.is_file():
                     text = read_bytes(path, yamltree.MAX_BYTES).decode(errors="replace")
-                    found[path.resolve()] = plans_named_in(text)
+                    if FOLDER.name in text:
+                        found[path.resolve()] = text
         return found
 
 
@@ -78,7 +83,7 @@ def delivery_of(step: Step, target: Target, plan_files: PlanFiles) -> Delivery |
     plan = FrozenPlan(step=step.key, count=target.count, commands=list(target.frozen))
     if not is_inline(step, target):
         path = plan_files.path_for(step)
-        return Delivery(plan, runtime_lines.checked_in_loader(_as_seen_by(step, path)), plan_file=path)
+        return Delivery(plan, runtime_lines.checked_in_loader(_as_seen_by(step, path), target.dollar), plan_file=path)
     in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
     packed = plan.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
     env_reaches_its_commands = not step.folder.mount and all(plugin.passes_everything for plugin in step.containers)
@@ -110,41 +115,54 @@ def is_our_artifact(path: object) -> bool:
     return bool(re.fullmatch(rf"{COVERAGE_FOLDER}/\*\*/\*|.*-shard\*(\.\w+)?", str(path)))
 
 
-def runtime_to_check_in(plans: list[FrozenPlan]) -> dict[Path, str | None]:
-    """The files that these checked-in plans need, and None for each that only another release had."""
-    if not plans:
-        return {}
-    # Another pipeline may share work, and all of the runtime must be of one release.
-    sharing = any(plan.is_shared for plan in plans) or (FOLDER / bundle.SHARING_SCRIPT).exists()
-    files: dict[Path, str | None] = {}
-    for name, text in bundle.runtime_files(sharing=sharing).items():
-        files[FOLDER / name] = text
-    for pattern in bundle.RUNTIME_GLOBS:
-        for path in sorted(FOLDER.glob(pattern)):
-            files.setdefault(path, None)
+def runtime_to_check_in(changed: Mapping[Path, FrozenPlan | None], pipelines: Iterable[str]) -> dict[Path, str | None]:
+    """The runtime's files for all the checkout's plans, and None for each file that is of no more use.
+
+    `changed` has the plans that are about to be written or removed, and `pipelines` the texts that will load plans.
+    """
+    with_an_older_runtime = plans_named_in("\n".join(_OLDER_LOADER.findall("\n".join(pipelines))))
+    files: dict[Path, str | None] = dict.fromkeys(FOLDER / name for name in joining.FILES)
+    if not with_an_older_runtime:
+        files |= {path: None for pattern in _OLDER_FILES for path in sorted(FOLDER.glob(pattern))}
+
+    features_by_plan = [plan.features for plan in changed.values() if plan]
+    for path in set(FOLDER.glob("*.json")) - changed.keys() - with_an_older_runtime:
+        try:
+            features_by_plan.append(read_plan_file(path.name, [FOLDER]).features)
+        except PlanError:
+            features_by_plan.append(joining.features_in(checkout.text_of(FOLDER / joining.PYTHON_FILE)))
+    if features_by_plan:
+        for name, text in joining.runtime_files(set().union(*features_by_plan)).items():
+            files[FOLDER / name] = joining.with_comments_of(checkout.text_of(FOLDER / name), text)
     return files
 
 
 def runtime_problem(step: Step, loader: Loader) -> str:
     """How the runtime that the step loads differs from this release's. It is empty if it does not."""
-    wanted = bundle.runtime_files(sharing=step.shares_today)
+    if loader.is_older:
+        return "it loads the runtime of an earlier release"
     if loader.plan:
         plan = step.folder.locate(loader.plan)
         candidates = [folder / plan for folder in (Path(), *step.path.parents)]
         home = next(filter(Path.is_file, candidates), plan).parent
         place = f"{home.as_posix()}/"
-        found = {name: checkout.text_of(home / name) for name in wanted}
+        found = {name: checkout.text_of(home / name) for name in joining.FILES}
     else:
         place = "the inline "
         try:
             found = bundle.unpack(loader.bundle or step.env.get(runtime_lines.BUNDLE_VARIABLE, ""))
         except PlanError as error:
             return str(error)
-    for name, text in wanted.items():
+    for name in joining.FILES:
         if not found.get(name):
             return f"{place}{name} is missing"
-        if found[name].replace("\r\n", "\n") != text:  # git may change line ends on Windows.
+    features = joining.features_in(found[joining.PYTHON_FILE])
+    for name, text in joining.runtime_files(features).items():
+        if joining.code_of(found[name]) != joining.code_of(text):
             return f"{place}{name} was edited, or is from another release"
+    for test in step.tests:
+        if test.split and (missing := set(test.split.planned.features) - features):
+            return f"{place}{joining.PYTHON_FILE} lacks the feature `{min(missing)}`, which its plan needs"
     return ""
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from shardplan.files import conflict_line
 from shardplan.model import PlannedCommand, Split
 from shardplan.pipeline import bundle
+from shardplan.pipeline.joining import runtime_files
 from shardplan.pipeline.runtime_lines import INLINE_PLAN_NAME
 from shardplan.runtime.plans import MAX_PLAN_BYTES, RUNTIME_FORMAT, PlanError
 from shardplan.upgrade import plan_of_flag
@@ -23,8 +24,8 @@ class FrozenPlan(BaseModel):
     commands: list[PlannedCommand]
 
     @property
-    def is_shared(self) -> bool:
-        return any(command.takers for command in self.commands)
+    def features(self) -> set[str]:
+        return {feature for command in self.commands for feature in command.features}
 
     @property
     def text(self) -> str:
@@ -35,7 +36,7 @@ class FrozenPlan(BaseModel):
 
     def bundled(self, present: str | None) -> str:
         """The plan and the runtime, as they travel in a step. The present bundle is kept if it holds the same."""
-        files = {INLINE_PLAN_NAME: self.text, **bundle.runtime_files(sharing=self.is_shared)}
+        files = {INLINE_PLAN_NAME: self.text, **runtime_files(self.features)}
         return present if present and bundle.holds(present, files) else bundle.pack(files)
 
     def split_of(self, command_id: str) -> Split:

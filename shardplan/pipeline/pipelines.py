@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from shardplan import yamltree
+from shardplan.commands import forget_the_checkout
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import STORE, OtherStep, Step, assigns_password, has_password
@@ -13,7 +14,6 @@ from shardplan.pipeline import vllm
 from shardplan.pipeline.frozen_plan import FOLDER
 from shardplan.pipeline.steps import Keys, PipelineFile, read_file
 from shardplan.progress import track
-from shardplan.runtime.judges import forget_the_checkout
 from shardplan.yamltree import Node
 
 

@@ -9,21 +9,26 @@ from pathlib import PurePosixPath
 
 from shardplan.commands import shell
 from shardplan.model import Loader
+from shardplan.pipeline.joining import SHELL_FILE
 
 BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
 INLINE_PLAN_NAME = "plan.json"
 
-_CHECKED_IN = re.compile(r"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. [\w./-]+/runtime/job\.sh")
-_INLINE = re.compile(
-    rf"({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*/runtime/job\.sh\""
-)
+_LONGEST_LOADER = 180  # It leaves room for the indentation, in a line of 200.
+
+_SCRIPT = r"/runtime(?P<older>/job)?\.sh"
+_CHECKED_IN = re.compile(rf"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. ([\w./-]+|\$+{{SHARDPLAN_PLAN%/\*}}){_SCRIPT}")
+_INLINE = re.compile(rf'({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*{_SCRIPT}"')
 _SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,]+) \|\| exit; ")
 _ADDED_PYTHON_PATH = re.compile(r'''(:|(?<=PYTHONPATH=))"\$+SHARDPLAN_PATH/?"''')
 
 
-def checked_in_loader(plan: PurePosixPath) -> str:
+def checked_in_loader(plan: PurePosixPath, dollar: str) -> str:
     """`plan` is as the job sees it from where it starts."""
-    return f"SHARDPLAN_PLAN={plan} && . {plan.parent}/runtime/job.sh"
+    loader = f"SHARDPLAN_PLAN={plan} && . {plan.parent}/{SHELL_FILE}"
+    if len(loader) > _LONGEST_LOADER:
+        return f"SHARDPLAN_PLAN={plan} && . {dollar}{{SHARDPLAN_PLAN%/*}}/{SHELL_FILE}"
+    return loader
 
 
 def inline_loader(dollar: str, bundle: str | None) -> str:
@@ -33,7 +38,7 @@ def inline_loader(dollar: str, bundle: str | None) -> str:
         f"SHARDPLAN_PLAN={dollar}(mktemp -d)",
         f'echo "{dollar}{BUNDLE_VARIABLE}" | base64 -d | tar -xzf - -C "{folder}"',
         f'SHARDPLAN_PLAN="{folder}/{INLINE_PLAN_NAME}"',
-        f'. "{dollar}{{SHARDPLAN_PLAN%/*}}/runtime/job.sh"',
+        f'. "{dollar}{{SHARDPLAN_PLAN%/*}}/{SHELL_FILE}"',
     ]
     if bundle:
         steps.insert(0, f"{BUNDLE_VARIABLE}={bundle}")
@@ -42,9 +47,9 @@ def inline_loader(dollar: str, bundle: str | None) -> str:
 
 def read_loader(text: str) -> Loader | None:
     if checked_in := _CHECKED_IN.fullmatch(text):
-        return Loader(plan=checked_in["plan"])
+        return Loader(plan=checked_in["plan"], is_older=bool(checked_in["older"]))
     if inline := _INLINE.fullmatch(text):
-        return Loader(bundle=inline["bundle"])
+        return Loader(bundle=inline["bundle"], is_older=bool(inline["older"]))
     return None
 
 

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from shardplan.files import write_atomically
 from shardplan.model import Step, Target, without_passwords
 from shardplan.pipeline.changes import Change
 from shardplan.pipeline.delivery import PlanFiles, plans_named_in, plans_of, runtime_to_check_in
+from shardplan.pipeline.frozen_plan import FOLDER, FrozenPlan
 from shardplan.pipeline.pipelines import Pipelines, lines_with_a_password
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.writing import changes_of, written
@@ -38,29 +39,37 @@ def rewrite(pipelines: Pipelines, targets: Mapping[Step, Target], *, in_place: b
     """One result for each pipeline file. Without `in_place`, the plans that the files name stay as they are."""
     plan_files = PlanFiles()
     by_file = changes_of(pipelines, targets, plan_files)
-    deliveries = [change.delivery for changes in by_file.values() for change in changes if change.delivery]
-    results: list[Rewrite] = []
+    after = {}
     for file, changes in track(by_file.items(), "Editing pipelines"):
-        after = written(file, changes, pipelines.settings)
-        wanted = _plan_files(after, changes, plan_files) if in_place else {}
+        after[file] = written(file, changes, pipelines.settings)
+    plans = {file: _plans(after[file], changes, plan_files) if in_place else {} for file, changes in by_file.items()}
+    changed_plans = {path: plan for own in plans.values() for path, plan in own.items()}
+    runtime = {}
+    if changed_plans:
+        texts = plan_files.texts | {file.path.resolve(): file.text for file in after.values()}
+        runtime = runtime_to_check_in(changed_plans, texts.values())
+
+    results: list[Rewrite] = []
+    for file in by_file:
+        wanted = {path: plan.text if plan else None for path, plan in plans[file].items()}
         if not results:
-            # The first result carries the runtime, so that it is saved before any step that needs it.
-            wanted |= runtime_to_check_in([delivery.plan for delivery in deliveries if delivery.plan_file])
-        results.append(Rewrite(file, after, {path: text for path, text in wanted.items() if _differs(path, text)}))
+            wanted |= runtime  # The first result carries it, so that it is saved before any step that needs it.
+        differing = {path: text for path, text in wanted.items() if _differs(path, text)}
+        results.append(Rewrite(file, after[file], differing))
     return results
 
 
-def _plan_files(after: PipelineFile, changes: list[Change], plan_files: PlanFiles) -> dict[Path, str | None]:
+def _plans(after: PipelineFile, changes: list[Change], plan_files: PlanFiles) -> dict[Path, FrozenPlan | None]:
     """Each step's plan, and None for one that no pipeline loads any longer."""
-    files: dict[Path, str | None] = {}
+    plans: dict[Path, FrozenPlan | None] = {}
     still_loaded = plans_named_in(after.text)
     for change in changes:
         for path in plans_of(change.step) - still_loaded:
             if not plan_files.is_loaded_elsewhere(path, after.path):
-                files.setdefault(path, None)
+                plans.setdefault(path, None)
         if change.delivery and change.delivery.plan_file:
-            files[change.delivery.plan_file] = change.delivery.plan.text
-    return files
+            plans[change.delivery.plan_file] = change.delivery.plan
+    return plans
 
 
 def _differs(path: Path, text: str | None) -> bool:
@@ -83,9 +92,18 @@ def save(rewrites: Sequence[Rewrite]) -> list[Path]:
         for path, text in texts.items():
             write_atomically(path, text)
             saved.append(path)
-        for path in result.plan_files.keys() - texts.keys():
-            path.unlink(missing_ok=True)
+    for path in removed_by(rewrites):
+        path.unlink(missing_ok=True)
+        for folder in path.parents:
+            if folder.is_relative_to(FOLDER):
+                with suppress(OSError):  # It still holds a file.
+                    folder.rmdir()
     return saved
+
+
+def removed_by(rewrites: Sequence[Rewrite]) -> list[Path]:
+    """The plans, and the runtime's files, that no step loads any longer."""
+    return [path for result in rewrites for path, text in result.plan_files.items() if text is None]
 
 
 def unified_diff(result: Rewrite) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from shardplan.commands import follow_up_work, harmless_hooks, uploaded_reports
+from shardplan.commands import features_for, follow_up_work, harmless_hooks, known_hooks, uploaded_reports
 from shardplan.config import matches
-from shardplan.model import Command, PlannedCommand, Step, Target, file_of
+from shardplan.model import Command, PlannedCommand, Step, Target, file_of, is_within_a_file
 from shardplan.pipeline import Pipelines, why_not_writable
 from shardplan.plan.families import Family, wanted_in_writing, written_together
 from shardplan.plan.goals import WriteOptions
@@ -121,8 +121,25 @@ def _frozen(
         if claims_of:
             fields |= {"stretch": section_of[command], "script": is_script, "collect": "all"}
             fields |= _claim_fields(plan, claims_of[command], is_cut=is_cut)
-        frozen.append(PlannedCommand(id=command.id, command=command.text, nth=command.nth, **fields))
+        planned = PlannedCommand(id=command.id, command=command.text, nth=command.nth, **fields)
+        frozen.append(planned.model_copy(update={"features": _features(step, command, planned, is_cut=is_cut)}))
     return tuple(frozen)
+
+
+def _features(step: Step, command: Command, planned: PlannedCommand, *, is_cut: bool) -> list[str]:
+    # Where files may be parted, the manifests must tell the next plan which cases cannot be.
+    may_part = is_cut and bool(step.settings.split_within or step.parts_files_over_s)
+    by_the_plan = {
+        "parts": may_part or any(map(is_within_a_file, planned.units)),
+        "own_files": planned.plugin and planned.collect == "own",
+        "reports": bool(planned.reports),
+        "combine": planned.coverage,
+        "share": bool(planned.takers),
+    }
+    features = {feature for feature, is_needed in by_the_plan.items() if is_needed}
+    if planned.plugin:
+        features |= features_for(step, command, is_cut=is_cut)
+    return sorted(features)
 
 
 def safety_fields(step: Step, command: Command, *, is_cut: bool) -> dict[str, Any]:
@@ -132,6 +149,7 @@ def safety_fields(step: Step, command: Command, *, is_cut: bool) -> dict[str, An
         "plain_path": command.route.plain_path,
         "reports": uploaded_reports(step, command) if is_cut else [],
         "harmless_hooks": harmless_hooks(step, command) if is_cut else [],
+        "hooks": known_hooks(step, command) if is_cut else {},
     }
 
 

@@ -26,10 +26,9 @@ from shardplan.run.names import Listing, Source, manifest_folder
 from shardplan.run.patterns import Reading, inseparable
 from shardplan.run.processes import Signals, as_a_shell_reports
 from shardplan.run.runners import Runner
-from shardplan.runtime.job import digest_of
 from shardplan.runtime.manifest import log_lines
 from shardplan.runtime.ownership import digested
-from shardplan.runtime.plans import RUNTIME_FORMAT, WRONG_SHARD_EXIT, identity_of
+from shardplan.runtime.plans import RUNTIME_FORMAT, WRONG_SHARD_EXIT, digest_of
 from shardplan.text import inform, warn
 
 __all__ = ["Reading", "Runner", "Source", "run_part", "this_job"]
@@ -214,7 +213,7 @@ class _Manifest:
             "session": 1,
             "session_key": f"{identity}-1",
             "folder": ".",
-            "plan": identity_of({"shards": shards}),
+            "plan": digest_of({"shards": shards}),
             "collected": True,
             "collection_size": len(names),
             "collection_digest": digest_of(names),
@@ -240,7 +239,7 @@ class _Manifest:
     def _claim_file(self, command: str) -> int:
         """Makes a new file, and returns which of this job's commands with that text this is, from 1."""
         fields = self._fields
-        job = identity_of({name: fields[name] for name in ("build", "job", "retry", "count")})
+        job = digest_of({name: fields[name] for name in ("build", "job", "retry", "count")})
         folder = manifest_folder().absolute()
         nth = 1
         try:

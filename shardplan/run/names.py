@@ -16,7 +16,7 @@ from shardplan.errors import InputError
 from shardplan.model import file_of
 from shardplan.run.processes import shell_for, unsharded_environment
 from shardplan.runtime.collection import secret_values
-from shardplan.runtime.plans import MANIFEST_FOLDER, identity_of
+from shardplan.runtime.plans import MANIFEST_FOLDER, digest_of
 
 Listing = dict[str, str]
 """Each name, spelled the same on every agent, and the word that the runner gets for it. It is sorted by file."""
@@ -53,7 +53,7 @@ class Source:
         for pattern in self.globs:
             words += ["--files", _same_on_every_agent(pattern)]
         for lister in self.listers:
-            words += ["--list", identity_of({"list": [_same_on_every_agent(lister)]})]
+            words += ["--list", digest_of({"list": [_same_on_every_agent(lister)]})]
         text = shlex.join([*words, "--", Path(program).name])
         folder = Path.cwd().relative_to(_job_root())
         return f"cd {shlex.quote(str(folder))} && {text}" if folder.parts else text

@@ -18,8 +18,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .job import digest_of
 from .ownership import digested_case, function_in, function_of
+from .plans import digest_of
 
 # What Buildkite's agent redacts by default, and the shortest value that it does.
 _SECRET_VARIABLES = (
@@ -124,10 +124,12 @@ def manifest_fields(found: dict[str, Any], own_tests: Collection[str]) -> dict[s
         "left_tests": {name: sizes[name] - own[name] for name in named if sizes[name] > own[name]},
         "ties": [names for names in found["ties"] if names[0] in own],
     }
+    # if own_files
     if found["own_files"] or found["left_files"]:
         fields["own_files"] = found["own_files"]
         fields["left_files"] = found["neighbours_files"][:most_names]
         fields["left_file_count"] = len(found["left_files"])
+    # end
     return fields
 
 

@@ -1,4 +1,4 @@
-"""Switches the runtime on for another process, and hides it from tests, from their pytests and from coverage."""
+"""Switches the runtime on for another process, and hides it from tests and from their pytests."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .job import Job, digest_of
+from .job import Job
+from .plans import digest_of
 
-PLUGIN = "shardplan_runtime.plugin"
+PLUGIN = "shardplan_runtime"
 # The folder that is on PYTHONPATH. start.sh makes it, inside the folder of one command.
-IMPORT_FOLDER = Path(__file__).parent.parent
+IMPORT_FOLDER = Path(__file__).parent
 # job.sh spells the folder so when it takes the place of an empty PYTHONPATH.
 _STAND_IN = f"{IMPORT_FOLDER}/"
 # A step that says `set -a` exports job.sh's own variables too.
@@ -39,8 +40,7 @@ def hide_from_tests() -> Callable[[], None]:
     # xdist keeps a copy of sys.path for its workers.
     _hide_from_imports(getattr(sys.modules.get("xdist.plugin"), "_sys_path", []))
 
-    command_folder = IMPORT_FOLDER.parent
-    _remove_entries("PATH", ":", [f"{command_folder}/shims", f"{command_folder}/docker-shims"])
+    _remove_entries("PATH", ":", [f"{IMPORT_FOLDER.parent}/{name}" for name in ("shims", "docker-shims")])
     _remove_entries("PYTEST_PLUGINS", ",", [PLUGIN])
     if "PYTHONPATH" in os.environ:
         os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(_STAND_IN, "")
@@ -128,27 +128,3 @@ def running_coverage() -> Any:
     """The Coverage object that measures now, or None."""
     coverage_class: Any = getattr(sys.modules.get("coverage"), "Coverage", None)
     return coverage_class.current() if hasattr(coverage_class, "current") else None
-
-
-def _is_runtime_file(path: str) -> bool:
-    """Covers the copy in the checkout too, which `include_namespace_packages` would count as never run."""
-    return "/shardplan_runtime/" in path or path.startswith(f"{IMPORT_FOLDER}/")
-
-
-class _OmitRuntime:
-    def __init__(self, users_matcher: Any) -> None:
-        self.users_matcher = users_matcher
-
-    def match(self, path: str) -> bool:
-        return _is_runtime_file(path) or bool(self.users_matcher and self.users_matcher.match(path))
-
-
-def hide_from_coverage() -> None:
-    """coverage.py has no public way to omit a file once it runs, and `coverage run` starts before pytest."""
-    coverage = running_coverage()
-    with suppress(AttributeError):
-        coverage._inorout.omit_match = _OmitRuntime(coverage._inorout.omit_match)
-        for table in (coverage._collector.should_trace_cache, coverage._collector.data):
-            for path in list(table):
-                if _is_runtime_file(path):
-                    del table[path]

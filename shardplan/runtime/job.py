@@ -1,8 +1,7 @@
-"""What start.sh tells a session about its job, and the files by which sessions tell finish.sh about themselves."""
+"""What start.sh tells a session about its job, and how a session leaves word for finish.sh."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -11,11 +10,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .plans import PlanError, identity_of, planned_command, read_plan, reading_a_plan
+from .plans import FEATURES, PlanError, digest_of, planned_command, read_plan, reading_a_plan
 
 
 class JobError(Exception):
     """Why no test may run, with the remedy."""
+
+
+def require(feature: str, why: str) -> None:
+    """Raises JobError if the runtime was written without the feature."""
+    if feature not in FEATURES:
+        raise JobError(
+            f"{why}, and the plan did not know it. Run `shardplan balance --write`. If the plan then still lacks the "
+            f"feature `{feature}`, list that under `runtime_features` in the settings."
+        )
 
 
 class Job:
@@ -27,7 +35,6 @@ class Job:
         self.sessions = folder / "sessions"
         self.facts = {path.name: os.fsdecode(path.read_bytes()) for path in (folder / "facts").iterdir()}
         self.root = Path(self.facts["root"])
-        self.retry = retry_count(self.facts["retry"])
         self.combines = self.facts["mode"] == "combine"  # It runs no test, and loads the shards' coverage.
         self.claims_tests = False  # Its part is not known until it has run, since it shares work.
         self.runs_a_part = False
@@ -35,34 +42,33 @@ class Job:
     def read_plan(self) -> None:
         """Raises PlanError unless the plan agrees with the step, and so with every other shard."""
         self.plan = read_plan(self.folder / "plan.json")
-        self.plan_digest = identity_of(self.plan)
         with reading_a_plan():
             self.command = planned_command(self.plan, self.facts["command"])
-            self.step: str = self.plan["step"]
             self.shards: list[int] = sorted(self.command["shards"])
-            if not self.combines:
-                self._find_own_place()
-            elif not self.command.get("coverage"):
-                raise PlanError("the plan saves no coverage for this command")
+            # if combine
+            if self.combines:
+                if not self.command.get("coverage"):
+                    raise PlanError("the plan saves no coverage for this command")
+                return
+            # end
+            self._find_own_place(self.facts, self.plan["count"])
 
-    def _find_own_place(self) -> None:
-        facts = self.facts
-        count = self.plan["count"]
+    def _find_own_place(self, facts: dict[str, str], count: int) -> None:
         planned = f"the plan has this command on shards {self.shards} of {count}"
         if sorted(facts["shards"].split(",")) != sorted(map(str, self.shards)):
             raise PlanError(f"{planned}, but the step has it on {facts['shards']}")
-        is_shared = "takers" in self.command
-        may_run_it = range(count) if is_shared else self.shards
+        may_run_it = range(count) if "takers" in self.command else self.shards
         if facts["count"] != str(count) or facts["shard"] not in map(str, may_run_it):
             raise PlanError(f"{planned}, but this job is {facts['shard']}/{facts['count']}")
         self.shard = int(facts["shard"])
-        self.claims_tests = is_shared and bool(self.command.get("units"))
-        if is_shared and not self.claims_tests:
+        # if share
+        self.claims_tests = "takers" in self.command and bool(self.command.get("units"))
+        if "takers" in self.command and not self.claims_tests:
             self.shards = [self.shard]  # The step's shell has claimed all of it.
+        # end
         self.runs_a_part = self.claims_tests or len(self.shards) > 1
 
     def note(self, name: str, text: str = "") -> None:
-        """Leaves word for finish.sh."""
         write(self.sessions / name, text)
 
     def fail(self, why: str) -> None:
@@ -82,7 +88,7 @@ def fields_of_job(facts: Mapping[str, str], plan: dict[str, Any]) -> dict[str, A
         "combination": facts.get("combination", ""),
         "shard": int(facts["shard"]),
         "count": plan["count"],
-        "plan": identity_of(plan),
+        "plan": digest_of(plan),
     }
 
 
@@ -96,10 +102,6 @@ class Clock:
 
     now = staticmethod(time.monotonic)
     epoch = time.time() - time.monotonic()
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def write(path: Path, text: str) -> None:

@@ -1,14 +1,14 @@
-"""Saves a manifest, as a file and as lines for the log. finish.sh calls this for a session that died."""
+"""Saves a manifest, as a file and as lines for the log."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .job import Job, digest_of, file_name, read_json, write
+from .job import Job, file_name, read_json, write
+from .plans import digest_of
 
 LOG_PREFIX = "shardplan-manifest "
 # Buildkite shows a group that opens with dashes collapsed.
@@ -16,21 +16,35 @@ LOG_GROUP = "--- shardplan: what this shard ran, for `shardplan fetch` and `audi
 _LOG_LINE_LENGTH = 1000
 
 
-def save_manifest(job: Job, stem: Path, manifest: dict[str, Any]) -> None:
-    """`stem` is the path of the session's files, less their suffix."""
-    text = json.dumps(manifest) + "\n"
+def save_manifest(job: Job, stem: Path, manifest: dict[str, Any]) -> list[Path]:
+    """`stem` is the path of the session's files, less their suffix. Returns the copies, which end in `tests`."""
+    text = json.dumps(dict(sorted(manifest.items(), key=lambda field: field[0] == "tests"))) + "\n"
+    copies = [stem.with_suffix(".json")]
+    write(copies[0], text)
+    # if ranks
+    if manifest.get("rank"):
+        return copies  # It will be joined with the other ranks'.
+    # end
     words = [manifest[key] for key in ("step", "shard", "command", "session", "job", "retry")]
     if manifest.get("combination"):
         words.append(digest_of(manifest["combination"]))  # A container may not know its job.
     name = file_name(*words) + ".json"
-    write(stem.with_suffix(".json"), text)
-    if manifest.get("rank"):
-        return  # It will be joined with the other ranks'.
+    write(stem.with_suffix(".name"), name)
     write(stem.with_suffix(".log"), log_lines(manifest))
-    write(job.folder / "manifests" / name, text)
     # finish.sh makes this copy too, since a container cannot. But a job that is killed never gets there.
     with suppress(OSError):
         write(Path(job.facts["manifests"], name), text)
+        copies.append(Path(job.facts["manifests"], name))
+    return copies
+
+
+def report_unfinished(job: Job, stem: Path) -> None:
+    """finish.sh calls this for a session that died or was stopped, or in which a test did."""
+    manifest = read_json(stem.with_suffix(".json"))
+    save_manifest(job, stem, manifest)
+    for name, (outcome, _) in manifest["tests"].items():
+        if outcome == "crashed":
+            print(f"shardplan: pytest was stopped, or died, in {name}")
 
 
 def log_lines(manifest: dict[str, Any]) -> str:
@@ -64,28 +78,3 @@ def _by_file(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
         file, separator, inside = name.partition("::")
         by_file.setdefault(file + separator, {})[inside] = value
     return by_file
-
-
-class Journal:
-    """Lines of JSON that outlive their process. Tests may patch open() and json, so it has both before any runs."""
-
-    def __init__(self, path: Path, config: Any) -> None:
-        self._encode = json.JSONEncoder().encode
-        self._file = path.open("ab", buffering=0)
-        config.add_cleanup(self._file.close)
-
-    def add(self, *values: Any) -> None:
-        self._file.write(self._encode(values).encode() + b"\n")
-
-
-def read_journal(path: Path) -> Iterator[list[Any]]:
-    for line in path.read_text().splitlines():
-        with suppress(ValueError):  # The last line may be cut short.
-            yield json.loads(line)
-
-
-def complete_manifest(job: Job, stem: Path) -> None:
-    manifest = read_json(stem.with_suffix(".json"))
-    for name, result in read_journal(stem.with_suffix(".journal")):
-        manifest["tests"][name] = result
-    save_manifest(job, stem, manifest)

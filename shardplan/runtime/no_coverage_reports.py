@@ -1,6 +1,6 @@
 """Makes `coverage report` and the like do nothing on a shard, since the follow-up job runs them on all the data.
 
-start.sh copies this to `sitecustomize.py`, so that it reaches every Python that the runtime reaches.
+start.sh copies this part alone to `sitecustomize.py`, so that it reaches every Python that the runtime reaches.
 """
 
 from __future__ import annotations

@@ -11,11 +11,16 @@ from .collection import Names
 from .job import JobError
 from .ownership import Owners
 from .selection import Part, neighbour_of
-from .session import Feature
+from .session import Feature, Session
 from .ties import may_tie_files
 
 
 class OwnFiles(Feature):
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        job = session.job
+        return job.command.get("collect") == "own" and not job.combines and not job.claims_tests
+
     def start(self) -> None:
         self._is_on = not self.session.is_rerun()
         self._owners = Owners(self.job.shards, self.job.command.get("units", {}))

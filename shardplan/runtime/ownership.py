@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 # How the name of a unit starts that stands for a fraction of the files which the planner could not see.
@@ -50,19 +50,34 @@ class OwnedUnit(NamedTuple):
     is_planned: bool
 
 
-class Owners:
-    """Which shard runs what, for one command."""
+class FileOwners:
+    """Which shard runs each file of one command. Any working directory gives the same answer."""
 
     def __init__(self, shards: Sequence[int], units: dict[str, int]) -> None:
         hashed_parts = [shard for unit, shard in units.items() if unit.startswith(HASHED_PART)]
         self._shards_for_new_files = sorted(hashed_parts or shards)
+        self._owners = units
+        self._spellings = {_plain_path(unit): unit for unit in sorted(units)}
+
+    def unit_of_file(self, path: str) -> OwnedUnit:
+        """A new file gets the same name and owner on every agent."""
+        if file := _longest_ending(path, self._spellings):
+            return OwnedUnit(self._spellings[file], self._owners[self._spellings[file]], is_planned=True)
+        name = path.rpartition("/")[2]
+        return OwnedUnit(f"new {name}", _by_hash(name, self._shards_for_new_files), is_planned=False)
+
+
+class Owners(FileOwners):
+    """Which shard runs each test, where a plan may part a file."""
+
+    def __init__(self, shards: Sequence[int], units: dict[str, int]) -> None:
+        super().__init__(shards, units)
         self._files: dict[str, dict[str, int]] = defaultdict(dict)
         self._units: dict[tuple[str, str], str] = {}  # As the plan spells them.
         self._planned_files: dict[str, str] = {}
         self._first_cases: dict[tuple[str, str], str] = {}  # Of each function that is cut.
         for unit, shard in sorted(units.items()):
-            spelt_file, _, inside = digested(unit).partition("::")
-            file = re.sub(r"^(\.\./|/)+", "", spelt_file)
+            file, _, inside = _plain_path(digested(unit)).partition("::")
             self._files[file][inside] = shard
             self._units[file, inside] = unit
             if inside != function_of(inside):
@@ -73,21 +88,19 @@ class Owners:
         return self._first_cases.get((self._planned_file(path), function))
 
     def parts_of(self, path: str) -> dict[str, int]:
-        """The file's parts and their shards; the part "" is all of it. Any working directory gives the same answer."""
+        """The file's parts and their shards; the part "" is all of it."""
         file = self._planned_file(path)
-        if file:
-            return self._files[file]
-        return {"": _by_hash(path.rpartition("/")[2], self._shards_for_new_files)}
+        return self._files[file] if file else {"": self.unit_of_file(path).owner}
 
     def of_test(self, path: str, inside: str) -> int:
         return self.unit_of(path, inside).owner
 
     def unit_of(self, path: str, inside: str) -> OwnedUnit:
-        """The narrowest unit that holds the test. A new file or function gets the same name on every agent."""
+        """The narrowest unit that holds the test. A new function gets the same name on every agent."""
         file = self._planned_file(path)
-        parts = self.parts_of(path)
         if not file:
-            return OwnedUnit(f"new {path.rpartition('/')[2]}", parts[""], is_planned=False)
+            return self.unit_of_file(path)
+        parts = self._files[file]
         part = _narrowest(parts, inside)
         if part is None:
             owner = _by_hash(function_of(inside), sorted(set(parts.values())))
@@ -95,12 +108,20 @@ class Owners:
         return OwnedUnit(self._units[file, part], parts[part], is_planned=True)
 
     def _planned_file(self, path: str) -> str:
-        """The longest ending of the path that the plan names, or "" if there is none."""
         if path not in self._planned_files:
-            names = path.split("/")
-            endings = ("/".join(names[at:]) for at in range(len(names)))
-            self._planned_files[path] = next((ending for ending in endings if ending in self._files), "")
+            self._planned_files[path] = _longest_ending(path, self._files)
         return self._planned_files[path]
+
+
+def _plain_path(unit: str) -> str:
+    return re.sub(r"^(\.\./|/)+", "", unit)
+
+
+def _longest_ending(path: str, planned: Container[str]) -> str:
+    """The longest ending of the path that the plan names, or "" if there is none."""
+    names = path.split("/")
+    endings = ("/".join(names[at:]) for at in range(len(names)))
+    return next((ending for ending in endings if ending in planned), "")
 
 
 def _narrowest(parts: dict[str, int], inside: str) -> str | None:

@@ -1,4 +1,4 @@
-"""A frozen plan as a job reads it, and the formats, folders and limits that the planner and the jobs agree on."""
+"""A frozen plan as a job reads it, and what else the planner and the jobs agree on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 RUNTIME_FORMAT = 4  # Of frozen plans and manifests.
-OLDEST_RUNTIME_FORMAT = 2  # A checkout has one runtime, which also serves the steps that were written before it.
 CLAIMS_FORMAT = 1
 MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"
@@ -20,14 +19,15 @@ WRONG_SHARD_EXIT = 78
 # EX_TEMPFAIL in sysexits.h. The step's retry rule matches it, so that the job gets another chance at an agent.
 NOT_READY_EXIT = 75
 PLAN_AGAIN = "Run `shardplan balance --write`, and commit the step with its plan."
+FEATURES: list[str] = []  # Those that this copy of the runtime holds.
 
 
 class PlanError(Exception):
     pass
 
 
-def identity_of(plan: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 @contextmanager
@@ -46,9 +46,11 @@ def read_plan(path: Path) -> dict[str, Any]:
     if re.search(rb"(?m)^<{7} ", text):
         raise PlanError("the plan has a merge conflict")
     plan: dict[str, Any] = json.loads(text)
-    if plan["format"] not in range(OLDEST_RUNTIME_FORMAT, RUNTIME_FORMAT + 1):
-        known = f"{OLDEST_RUNTIME_FORMAT} to {RUNTIME_FORMAT}"
-        raise PlanError(f"the plan has format {plan['format']}, and this runtime reads {known}")
+    if plan["format"] != RUNTIME_FORMAT:
+        raise PlanError(f"the plan has format {plan['format']}, and this runtime reads {RUNTIME_FORMAT}")
+    for entry in plan["commands"]:
+        if missing := [name for name in entry.get("features", []) if name not in FEATURES]:
+            raise PlanError(f"the plan needs the feature `{missing[0]}`, which this runtime lacks")
     return plan
 
 
@@ -66,6 +68,8 @@ def planned_command(plan: dict[str, Any], command_id: str) -> dict[str, Any]:
         raise PlanError("the plan names a shard that the step does not have")
     if not set(command.get("units", {}).values()) <= set(command["shards"]):
         raise PlanError("the plan gives tests to a shard that does not run this command")
+    # if share
     if "takers" in command and not command.get("units") and len(command["shards"]) != 1:
         raise PlanError("the plan gives a whole command several owners")
+    # end
     return command

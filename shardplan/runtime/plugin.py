@@ -1,7 +1,4 @@
-"""The pytest plugin that PYTEST_PLUGINS names. It makes a session of each pytest that the command starts.
-
-PYTEST_DONT_REWRITE keeps pytest from warning that a second `pytest.main()` finds this imported already.
-"""
+"""pytest's hooks, which make a session of each pytest that the command starts."""
 
 from __future__ import annotations
 
@@ -11,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from .environment import IMPORT_FOLDER, PLUGIN, hide_from_coverage, hide_from_tests, is_nested, mark_as_running
+from .environment import IMPORT_FOLDER, PLUGIN, hide_from_tests, is_nested, mark_as_running
 from .job import Job, JobError
 from .plans import PLAN_AGAIN, WRONG_SHARD_EXIT, PlanError
 from .recorder import Recorder, Stopwatch
 from .selection import PLUGIN_PREFIX, Selector
-from .session import Session
+from .session import Feature, Session
 
 # With any of these options pytest runs no test, so it is no session and is not cut.
 _NO_SESSION = (
@@ -27,7 +24,7 @@ _JOB = pytest.StashKey[Job]()
 _SESSION = pytest.StashKey[Session]()
 _WORKER_INPUT = "shardplan_runtime"
 
-# This runs in a worker before its pytest starts. Once the package is imported, its modules need no sys.path.
+# This runs in a worker before its pytest starts. Once it is imported, the runtime needs no sys.path.
 _SWITCH_ON = """
 import os, sys
 sys.path.append({folder!r})
@@ -57,7 +54,7 @@ def pytest_cmdline_main(config: Any) -> Generator[None, Any, None]:
         try:
             _refuse_another_sharder(config.option)
             session.job.read_plan()
-            session.add_features()
+            session.features = [kind(session) for kind in Feature.__subclasses__() if kind.is_needed(session)]
         except PlanError as error:
             session.fault = f"{error}. {PLAN_AGAIN}"
         except JobError as error:
@@ -93,40 +90,21 @@ def pytest_configure(config: Any) -> None:
         session.take_a_number()
     for feature in session.features:
         feature.start()
-    for plugin in [*_core_plugins(session), *session.features]:
+    plugins: list[object] = [] if session.job.combines else [Selector(session)]
+    if not session.job.combines and not session.is_worker:
+        plugins.append(Recorder(session, config.stash[_STOPWATCH]))
+    for plugin in [*plugins, *session.features]:
         config.pluginmanager.register(plugin, PLUGIN_PREFIX + type(plugin).__name__)
 
 
-def _core_plugins(session: Session) -> list[object]:
-    if session.job.combines:
-        return []
-    if session.is_worker:
-        return [Selector(session)]
-    return [Selector(session), Recorder(session, session.config.stash[_STOPWATCH]), Workers(session)]
-
-
-class Workers:
-    """Gives the runtime to xdist's workers, whose environment no longer has it."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        """xdist calls this for a worker that replaces a crashed one too."""
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Gives the runtime to each of xdist's workers, whose environment no longer has it."""
+    if session := node.config.stash.get(_SESSION, None):
         node.gateway.remote_exec(_SWITCH_ON.format(folder=str(IMPORT_FOLDER), plugin=PLUGIN)).waitclose()
-        node.workerinput[_WORKER_INPUT] = [self._session.number, self._session.key]
+        node.workerinput[_WORKER_INPUT] = [session.number, session.key]
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """`--doctest-modules` must not import the copy of the runtime in the checkout."""
-    return True if "shardplan_runtime" in collection_path.parts else None
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_sessionstart() -> Generator[None, Any, None]:
-    yield
-    hide_from_coverage()  # By now pytest-cov measures, in an xdist worker too.
-
-
-hide_from_coverage()
+    return True if collection_path.match("shardplans/runtime.py") else None

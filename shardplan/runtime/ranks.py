@@ -25,6 +25,10 @@ _WORST_LAST = ("skipped", "xfailed", "passed", "not run", "crashed", "failed")
 
 
 class Ranks(Feature):
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return True  # The job that combines coverage names its sessions as the shards did.
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         # What the job was given does not count, since its agent may itself run under a launcher.

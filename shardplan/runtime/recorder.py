@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Generator
@@ -13,15 +14,13 @@ from typing import Any
 import pytest
 
 from .collection import manifest_fields
-from .job import Clock, digest_of, fields_of_job, read_json, write
-from .manifest import Journal, save_manifest
-from .plans import RUNTIME_FORMAT, shares_work
+from .job import Clock, fields_of_job, read_json, write
+from .manifest import save_manifest
+from .plans import RUNTIME_FORMAT, digest_of, shares_work
 from .session import Session
 
 # A process that is older than this when it loads pytest did other work first, which is no part of start-up.
 _MAX_START_S = 60
-# A part that grows is saved as it does, in case the job is killed. That takes this fraction of the session's time.
-_SAVING_FRACTION = 0.01
 
 
 class Stopwatch:
@@ -84,18 +83,18 @@ class Recorder:
         self._stopwatch = stopwatch
         self._results: dict[str, Result] = {}  # By pytest's id.
         self._workers: set[str] = set()
-        self._next_save_s = 0.0
+        self._copies: list[Any] = []  # The manifest's open files.
+        self._encode = json.JSONEncoder().encode  # A test may patch json.
         self._manifest = _manifest_heading(session, stopwatch.began)
-        write(session.file(".journal"), "")
         write(session.file(".python"), sys.executable)
-        self._journal = Journal(session.file(".journal"), session.config)
-        self._save()
+        session.config.add_cleanup(self._close_copies)
+        self.save()
 
     def pytest_collection_finish(self) -> None:
         path = self._session.file(".collection")
         if not self._session.found and path.exists():
             self._session.found = read_json(path)
-            self._save()
+            self.save()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -106,26 +105,29 @@ class Recorder:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._manifest.setdefault("startup_s", self._stopwatch.seconds())
         self._results.setdefault(nodeid, Result()).is_running = True
-        self._add_to_journal(nodeid)
+        self._append(nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self._workers.add(getattr(report, "worker_id", ""))
         result = self._results.setdefault(report.nodeid, Result())
         result.add(report, self._stopwatch.seconds())
         if not result.is_running:
-            self._add_to_journal(report.nodeid)
+            self._append(report.nodeid)
 
-    def pytest_runtest_logfinish(self) -> None:
-        began_s = self._stopwatch.seconds()
-        if not self._job.claims_tests or began_s < self._next_save_s:
-            return
-        with suppress(Exception):  # A fixture that outlives the test may have patched what saving needs.
-            self._save()
-        self._next_save_s = began_s + (self._stopwatch.seconds() - began_s) / _SAVING_FRACTION
+    def _append(self, nodeid: str) -> None:
+        """A job may be killed at any time. So one write adds the test to `tests`, where a name's last entry counts."""
+        entry = {self._session.name_of(nodeid): self._results[nodeid].entry()}
+        ending = (", " if self._manifest["tests"] else "") + self._encode(entry)[1:] + "}\n"
+        self._manifest["tests"].update(entry)
+        for file in self._copies:
+            with suppress(OSError):  # A test may have closed every file.
+                file.seek(-len("}}\n"), os.SEEK_END)
+                file.write(ending.encode())
 
-    def _add_to_journal(self, nodeid: str) -> None:
-        with suppress(OSError):  # A test may have closed every file.
-            self._journal.add(self._session.name_of(nodeid), self._results[nodeid].entry())
+    def _close_copies(self) -> None:
+        while self._copies:
+            with suppress(OSError):
+                self._copies.pop().close()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
@@ -144,7 +146,7 @@ class Recorder:
 
     def _finish(self, status: int) -> None:
         self._manifest.update(exit_status=status, seconds=self._stopwatch.seconds())
-        self._save()
+        self.save()
         for feature in self._session.features:
             feature.finish()
         if status:
@@ -161,12 +163,14 @@ class Recorder:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         manifest = self._manifest
         left = counted(max(manifest.get("collection_size", 0) - len(manifest["tests"]), 0), "test")
+        # if own_files
         if manifest.get("left_file_count"):
             left = f"{counted(manifest['left_file_count'], 'file')} and {left}"
+        # end
         shard = f"shard {manifest['shard']} of {manifest['count']}"
         terminalreporter.write_line(f"shardplan: {shard} left {left} to others")
 
-    def _save(self) -> None:
+    def save(self) -> None:
         session = self._session
         manifest = self._manifest
         tests = {name: ["not run", 0] for name in session.found.get("names", {}).values()}
@@ -177,7 +181,9 @@ class Recorder:
             feature.add_to_manifest(manifest)
         if session.found:
             manifest.update(manifest_fields(session.found, manifest["tests"]))
-        save_manifest(self._job, session.file(""), manifest)
+        copies = save_manifest(self._job, session.file(""), manifest)
+        self._close_copies()
+        self._copies = [path.open("r+b", buffering=0) for path in copies]
 
 
 def _manifest_heading(session: Session, began: float) -> dict[str, Any]:

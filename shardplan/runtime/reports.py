@@ -13,6 +13,10 @@ _REPORT_OPTIONS = ("xmlpath", "htmlpath", "report_log", "json_report_file", "log
 
 
 class ReportNames(Feature):
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return bool(session.job.command.get("reports")) and not session.job.combines
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         options = self.config.option

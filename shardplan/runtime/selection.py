@@ -18,8 +18,8 @@ from typing import Any
 import pytest
 
 from .collection import Names, Test
-from .job import JobError, write
-from .ownership import Owners, function_in
+from .job import Job, JobError, write
+from .ownership import FileOwners, function_in
 from .session import Session, file_of_hook
 
 PLUGIN_PREFIX = "shardplan-runtime-"
@@ -35,11 +35,8 @@ class Part:
         self.selected = [tests[id(item)] for item in pytest_session.items]
         names = Names(session.config)
         self.names = {test: names.of_test(test) for test in self.selected}
-        self.owners = Owners(job.shards, job.command.get("units", {}))
-        self.units = {test: self.owners.unit_of(test.path.as_posix(), test.inside) for test in self.collected}
-        # Each shard names the tests of the one before it, so that an audit can name those that were lost.
-        neighbour = neighbour_of(job.shard, job.shards)
-        self.neighbours = [test for test in self.selected if self.units[test].owner == neighbour]
+        owners = FileOwners(job.shards, job.command.get("units", {}))
+        self.units = {test: owners.unit_of_file(test.path.as_posix()) for test in self.collected}
         self.forced: set[Test] = set()  # These run here, whoever owns them.
         self.mine: list[Test] = []  # Where shards share work, these are all that it may come to run.
 
@@ -102,18 +99,21 @@ class Selector:
         if others:
             session.config.hook.pytest_deselected(items=others)
 
-        found = _found_in(part)
+        found = _found_in(part, job)
         for feature in session.features:
             feature.after_pick(part, found)
         write(session.file(".collection"), json.dumps(found))
 
 
-def _found_in(part: Part) -> dict[str, Any]:
+def _found_in(part: Part, job: Job) -> dict[str, Any]:
     """What the recorder needs, which may be in another process. Features fill the lists that are empty."""
+    # Each shard names the tests of the one before it, so that an audit can name those that were lost.
+    neighbour = neighbour_of(job.shard, job.shards)
+    neighbours = [test for test in part.selected if part.units[test].owner == neighbour]
     return {
         "names": {test.item.nodeid: part.names[test] for test in part.mine},
         "functions": Counter(map(function_in, set(part.names.values()))),
-        "neighbours_functions": sorted({function_in(part.names[test]) for test in part.neighbours}),
+        "neighbours_functions": sorted({function_in(part.names[test]) for test in neighbours}),
         "selects_some": bool(part.selected),
         "ties": [],
         "own_files": [],

@@ -5,44 +5,16 @@ from __future__ import annotations
 import inspect
 import itertools
 import os
-import sys
-from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .job import Job, digest_of
+from .job import Job
 from .ownership import digested
+from .plans import digest_of
 
 if TYPE_CHECKING:
-    from .collection import Test
     from .selection import Part
-
-
-def _features_of(session: Session) -> dict[str, bool]:
-    """Every feature, and whether this session needs it. They are called in this order."""
-    job = session.job
-    runs_tests = not job.combines
-    records = runs_tests and not session.is_worker
-    saves_coverage = bool(job.command.get("coverage"))
-    may_hold_a_threshold = len(job.shards) > 1 and "coverage" in sys.modules
-    return {
-        "ranks.Ranks": any(name.endswith(("RANK", "PROCID")) for name in os.environ),
-        "judges.UnknownJudges": job.runs_a_part,
-        "own_files.OwnFiles": runs_tests and job.command.get("collect") == "own" and not job.claims_tests,
-        "reports.ReportNames": runs_tests and bool(job.command.get("reports")),
-        "reruns.Reruns": runs_tests,
-        "snapshots.Snapshots": job.runs_a_part and "syrupy" in sys.modules,
-        "case_ids.PartedFiles": runs_tests,
-        "ties.Ties": runs_tests,
-        "share.sessions.SharedSession": job.claims_tests,
-        "fixtures.FixtureTimer": runs_tests,
-        "fixtures.FixtureLedger": records,
-        "coverage.CoverageSaver": records and saves_coverage,
-        "coverage.ThresholdWarning": records and not saves_coverage and may_hold_a_threshold,
-        "coverage.CoverageCombiner": job.combines,
-    }
 
 
 class Session:
@@ -59,12 +31,6 @@ class Session:
         self.found: dict[str, Any] = {}  # What was collected, once the recorder has read it.
         self.number = 0
         self.key = ""  # Names the same session on every shard.
-
-    def add_features(self) -> None:
-        for name, is_needed in _features_of(self).items():
-            if is_needed:
-                module, _, feature = name.rpartition(".")
-                self.features.append(getattr(import_module(f".{module}", __package__), feature)(self))
 
     def take_a_number(self) -> None:
         """Sessions may start side by side, and the ranks of one launch get one key."""
@@ -113,8 +79,11 @@ class Session:
         options = self.config.option
         wrappers = [os.environ.get(name) for name in ("TOX_ENV_NAME", "NOX_CURRENT_SESSION")]
         selection = [self.folder(), sorted(paths), options.keyword, options.markexpr, self.is_rerun(), wrappers]
-        # The same tests may run again on another number of ranks.
-        return [*selection, self.rank_count] if self.rank_count > 1 else selection
+        # if ranks
+        if self.rank_count > 1:
+            selection.append(self.rank_count)  # The same tests may run again on another number of ranks.
+        # end
+        return selection
 
     def _relative(self, path: Path, start: Path) -> str:
         """Empty for a path outside the job's folder, whose name may be random."""
@@ -132,7 +101,11 @@ def file_of_hook(hook: Any) -> Path:
 
 
 class Feature:
-    """The core calls these methods. A feature is also a pytest plugin, from when the session starts."""
+    """The core calls these methods of every subclass. Each is also a pytest plugin, from when the session starts."""
+
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return not session.job.combines
 
     def __init__(self, session: Session) -> None:
         """Other plugins have yet to read their options. It may raise JobError."""
@@ -142,10 +115,6 @@ class Feature:
 
     def start(self) -> None:
         """pytest is configured, and the session has its number."""
-
-    def ties(self, tests: list[Test], parted: list[Test]) -> Iterable[list[Test]]:
-        """The sets of tests that must run on one shard. The cases among `parted` may have several."""
-        return []
 
     def before_pick(self, part: Part) -> None:
         """It may change the tests' units, or force some to run here. It may raise JobError."""

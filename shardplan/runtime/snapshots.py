@@ -11,10 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from .session import Feature
+from .session import Feature, Session
 
 
 class Snapshots(Feature):
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return session.job.runs_a_part
+
     def start(self) -> None:
         module = sys.modules.get("syrupy.report")
         if module is None:

@@ -1,4 +1,4 @@
-"""Gives one unit to tests that cannot be parted, and finds those that their marks tie together."""
+"""Gives each test its narrowest unit, and one unit to all that cannot be parted, such as those that marks tie."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from .collection import Test, fewest_names, sizes_of_scopes
-from .ownership import function_in, function_of
+from .ownership import Owners, function_in, function_of
 from .selection import Part
 from .session import Feature
 
@@ -23,7 +23,8 @@ _Marks = list[tuple[Test, Any]]  # Marks of one kind, each with its test.
 
 class Ties(Feature):
     def before_pick(self, part: Part) -> None:
-        owners = part.owners
+        owners = Owners(self.job.shards, self.job.command.get("units", {}))
+        part.units = {test: owners.unit_of(test.path.as_posix(), test.inside) for test in part.collected}
         parted = [test for test in part.collected if owners.first_case_of(test.path.as_posix(), test.function)]
         for group in self._groups(part.collected, parted):
             # Cases' ids and their order may differ between shards, so the choice rests on neither.
@@ -42,8 +43,8 @@ class Ties(Feature):
     def _groups(self, tests: list[Test], parted: list[Test]) -> list[list[Test]]:
         """Every feature's ties, with those joined that have a test in common."""
         group_of: dict[Test, list[Test]] = {}
-        for feature in self.session.features:
-            for tie in filter(None, feature.ties(tests, parted)):
+        for find_ties in (feature.ties for feature in self.session.features if hasattr(feature, "ties")):
+            for tie in filter(None, find_ties(tests, parted)):
                 groups = {id(group): group for group in (group_of.setdefault(test, [test]) for test in tie)}
                 largest, *rest = sorted(groups.values(), key=len, reverse=True)
                 for group in rest:
@@ -52,6 +53,7 @@ class Ties(Feature):
         return list({id(group): group for group in group_of.values()}.values())
 
     def ties(self, tests: list[Test], parted: list[Test]) -> Iterator[list[Test]]:
+        """The sets of tests that must run on one shard. The cases among `parted` may have several."""
         marks: dict[str, _Marks] = defaultdict(list)
         for test in tests:
             for mark in test.item.iter_markers():

@@ -6,23 +6,13 @@ import os
 import sys
 from typing import Any
 
-import pluggy
-
 from .environment import IMPORT_FOLDER, hide_from_tests, switched_on
 
-_tox_hook = pluggy.HookimplMarker("tox")
 
-if any((IMPORT_FOLDER.parent / "route").glob("PY*")):
-    hide_from_tests()  # tox's own configuration reads the variables.
-    sys.path.append(str(IMPORT_FOLDER))
-
-
-@_tox_hook(optionalhook=True)
 def tox_before_run_commands(tox_env: Any) -> None:
     tox_env.conf["set_env"].update(switched_on(tox_env.environment_variables))
 
 
-@_tox_hook(optionalhook=True)
 def tox_runtest_pre(venv: Any) -> None:
     config = venv.envconfig
     variables = {name: os.environ[name] for name in config.passenv if name in os.environ}
@@ -31,3 +21,13 @@ def tox_runtest_pre(venv: Any) -> None:
             variables[name] = config.setenv[name]
     for name, value in switched_on(variables).items():
         config.setenv[name] = value
+
+
+if __name__ == "shardplan_tox":
+    import pluggy
+
+    for _tox_hook in (tox_before_run_commands, tox_runtest_pre):
+        pluggy.HookimplMarker("tox")(_tox_hook, optionalhook=True)
+    if any((IMPORT_FOLDER.parent / "route").glob("PY*")):
+        hide_from_tests()  # tox's own configuration reads the variables.
+        sys.path.append(str(IMPORT_FOLDER))

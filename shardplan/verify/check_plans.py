@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from shardplan.commands import (
     checkout,
     dropped_by,
+    features_for,
     follow_up_work,
     hides_the_checkout,
     obstacle_to_planning,
@@ -207,6 +208,8 @@ def changes_since_planning(step: Step) -> Iterator[Finding]:
         elif test in cut and test.plan_reference and not test.can_be_cut:
             why = "is cut, but is neither a plain call of pytest nor listed under `inside`"
             yield Finding(test.line, "unsafe", f"`{test.text}` {why}")
+        elif any(loader.is_older for loader in loaders.values()):
+            continue  # Its plan is written anew with its runtime.
         elif change := _change_of_command(step, test, is_combined=work is not None and test.id in work.combined):
             yield Finding(test.line, "stale-plan", f"`{test.text}` {change}")
 
@@ -229,4 +232,6 @@ def _change_of_command(step: Step, test: Command, *, is_combined: bool) -> str:
     for name, value in safety_fields(step, test, is_cut=_is_cut(test)).items():
         if getattr(planned, name) != value:
             return f"would now get another `{name}` in its plan"
+    if missing := features_for(step, test, is_cut=_is_cut(test)) - set(planned.features):
+        return f"has come to need the runtime's feature `{min(missing)}`"
     return ""

@@ -10,7 +10,7 @@ from shardplan.model import Guard, PlannedCommand, Target, Validator, command_id
 from shardplan.pipeline import read_pipelines, read_script, rewrite
 
 pytestmark = pytest.mark.usefixtures("project")
-JOB_SH = ".buildkite/shardplans/runtime/job.sh"
+JOB_SH = ".buildkite/shardplans/runtime.sh"
 
 
 def sharded(*texts, shards=(1,), count=3, headers=False, cut=(), dollar="$", **settings):

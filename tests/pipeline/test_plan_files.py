@@ -65,7 +65,7 @@ def test_the_runtime_is_loaded_from_where_vllms_generator_starts_the_job(project
     step = {"key": "tests", "working_dir": working_dir, "commands": ["pytest t"]}
     project.write(PIPELINE, yaml.safe_dump({"group": "Area", "depends_on": ["image"], "steps": [step]}))
     write(project, PIPELINE, 2)
-    assert f"SHARDPLAN_PLAN={found_at}/tests.json && . {found_at}/runtime/job.sh" in project.step()["commands"]
+    assert f"SHARDPLAN_PLAN={found_at}/tests.json && . {found_at}/runtime.sh" in project.step()["commands"]
     project.run("check")
     write(project, PIPELINE, 1)
     assert plan_names() == []

@@ -33,7 +33,7 @@ def script(project, join=by_newlines):
 
 
 def with_a_noting_runtime(project):
-    project.write(".buildkite/shardplans/runtime/job.sh", NOTING_RUNTIME)
+    project.write(".buildkite/shardplans/runtime.sh", NOTING_RUNTIME)
 
 
 JOINS = [by_newlines, by_and, going_on_after_a_failure]

@@ -137,6 +137,7 @@ def test_no_parameter_of_a_fixture_fails_its_test_or_shares_a_name(suite):
         """,
     )
     suite.add("b", "x")
+    suite.project.write(".buildkite/shardplan.yml", "split_within: [t/test_b.py]")
     suite.plan({"t/test_a.py": 60, "t/test_b.py": 50}, "--shards", 2)
     assert suite.shard(0).status == 0
     (path,) = suite.project.root.glob("shardplan-manifests/*.json")

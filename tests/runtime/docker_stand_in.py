@@ -38,7 +38,7 @@ def check_mounts(given, env):
     (mount,) = [mount for mount in mounts if mount in runtime.parents]
     for path in [mount, *mount.rglob("*")]:
         assert path.stat().st_mode & stat.S_IROTH, path
-    for path in [mount / "failures", *(runtime.parent / name for name in ("sessions", "manifests", "coverage"))]:
+    for path in [*mount.glob("failures"), runtime.parent / "sessions", runtime.parent / "coverage"]:
         assert path.stat().st_mode & stat.S_IWOTH, path
 
 

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,14 +14,15 @@ from pathlib import Path
 
 import pytest
 
-from shardplan.pipeline.bundle import runtime_files
+from shardplan.pipeline.joining import runtime_files
 from shardplan.runtime.manifest import from_log
+from shardplan.runtime.surprises import possible_judges
 
 # The Python whose pytest runs in the jobs. It needs no shardplan.
 PYTHON = Path(os.environ.get("SHARDPLAN_TEST_PYTHON", sys.executable))
 SHELLS = {"bash": ["bash"], "dash": ["dash"], "ash": ["busybox", "ash"]}
 PLANS = ".buildkite/shardplans"
-SOURCE = f"SHARDPLAN_PLAN={PLANS}/t.json && . {PLANS}/runtime/job.sh"
+SOURCE = f"SHARDPLAN_PLAN={PLANS}/t.json && . {PLANS}/runtime.sh"
 VALIDATE = 'eval "unset BUILDKITE_PARALLEL_JOB BUILDKITE_PARALLEL_JOB_COUNT; readonly BUILDKITE_PARALLEL_JOB=$BUILDKITE_PARALLEL_JOB BUILDKITE_PARALLEL_JOB_COUNT=$BUILDKITE_PARALLEL_JOB_COUNT"'
 RECORD = """import os, pytest
 def ran(name):
@@ -38,17 +38,6 @@ ALL = ["a1", "a2", "b1", "b2"]
 def installed():
     code = "import pkgutil; print(*(module.name for module in pkgutil.iter_modules()))"
     return subprocess.run([PYTHON, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-
-
-@functools.cache
-def compiled_runtime():
-    """The runtime's bytecode, by path. Each job would otherwise compile the same files again."""
-    with tempfile.TemporaryDirectory() as folder:
-        for path, text in runtime_files().items():
-            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, path).write_text(text)
-        subprocess.run([PYTHON, "-m", "compileall", "-q", "--invalidation-mode=checked-hash", folder], check=True)
-        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.pyc")}
 
 
 def needs(*modules):
@@ -107,6 +96,8 @@ class Step:
         self.plan = {"format": 4, "step": "t", "count": 2, "commands": [self.entry]}
         self.shell = "dash" if shutil.which("dash") else "bash"
         self.set_up = ":"
+        self.features = set()  # Beyond those that the plan's own fields call for.
+        self.knows_hooks = True
         self.jobs = 0
         (folder / "tmp").mkdir()
         self.env = {
@@ -117,11 +108,6 @@ class Step:
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # Loading every installed plugin would double the tests' time.
             "BUILDKITE_BUILD_NUMBER": "7",
         }
-        for path, text in runtime_files().items():
-            self.write(f"{PLANS}/{path}", text)
-        for path, bytecode in compiled_runtime().items():
-            (self.checkout / PLANS / path).parent.mkdir(exist_ok=True)
-            (self.checkout / PLANS / path).write_bytes(bytecode)
         self.write("pytest.ini", PYTEST_INI)
         for file in "ab":
             self.tests(file, f"def test_1(): ran('{file}1')\ndef test_2(): ran('{file}2')\n")
@@ -140,6 +126,17 @@ class Step:
         self.env["PYTEST_ADDOPTS"] = " ".join(f"-p {plugin}" for plugin in plugins)
 
     def new_folder(self):
+        by_the_plan = {
+            "parts": any("::" in unit for unit in self.entry.get("units", ())),
+            "own_files": self.entry.get("collect") == "own",
+            "reports": self.entry.get("reports"),
+            "combine": self.entry.get("coverage"),
+        }
+        for name, text in runtime_files({*self.features, *filter(by_the_plan.get, by_the_plan)}).items():
+            self.write(f"{PLANS}/{name}", text)
+        if self.knows_hooks:
+            sources = [path.read_text() for path in self.checkout.rglob("conftest.py")]
+            self.entry["hooks"] = {digest: name for source in sources for name, digest in possible_judges(source)}
         self.write(f"{PLANS}/t.json", json.dumps(self.plan))
         self.jobs += 1
         return shutil.copytree(self.checkout, self.folder / f"agent{self.jobs}" / "work")

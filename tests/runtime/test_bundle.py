@@ -7,7 +7,8 @@ import tarfile
 
 import pytest
 
-from shardplan.pipeline.bundle import pack, runtime_files, unpack
+from shardplan.pipeline.bundle import pack, unpack
+from shardplan.pipeline.joining import FEATURES, runtime_files
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 from tests.runtime.step import VALIDATE
 
@@ -54,10 +55,10 @@ def test_what_shardplan_did_not_pack_is_refused():
 
 def test_an_inline_step_needs_no_file_and_leaves_room_for_a_plan(step):
     step.tests("b", "def test_1(): ran('SHARDPLAN_BUNDLE' in os.environ)")
-    bundle = pack({**runtime_files(sharing=False), "t.json": json.dumps(step.plan)})
+    bundle = pack({**runtime_files(FEATURES.keys() - {"share"}), "t.json": json.dumps(step.plan)})
     script = f"""{VALIDATE}; rm -r .buildkite
         d=$(mktemp -d) && printf %s "$SHARDPLAN_BUNDLE" | base64 -d | tar -xzf - -C "$d"
-        SHARDPLAN_PLAN=$d/t.json && . "$d/runtime/job.sh"
+        SHARDPLAN_PLAN=$d/t.json && . "$d/runtime.sh"
         ( shardplan_split c1 0,1 || exit; pytest tests )"""
     job = step.run(script, SHARDPLAN_BUNDLE=bundle, **step.index(1))
     assert (job.status, job.ran) == (0, ["False"]), job

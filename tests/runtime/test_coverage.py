@@ -14,6 +14,7 @@ def step(step):
     """Each shard alone covers less than 70% of app, and both cover more, but not all of it."""
     step.use("pytest_cov.plugin")
     step.entry["coverage"] = True
+    step.features |= {"coverage", "reruns"}
     step.write("conftest.py", "")
     step.write("app/__init__.py", "")
     step.write("app/unused.py", "x = 1\n")
@@ -97,7 +98,7 @@ def test_a_threshold_that_no_job_combines_stays_in_force(step):
     del step.entry["coverage"]
     job = step.shard(0, "pytest tests --cov --cov-fail-under=95")
     assert job.status == 1 and "held against this shard's tests alone" in job.output
-    assert "shardplan_runtime" not in " ".join(files_in_data(job))
+    assert "runtime.py" not in " ".join(files_in_data(job))
 
 
 def test_the_users_sitecustomize_still_runs(step):

@@ -17,6 +17,7 @@ def step(step):
     step.write("vars.env", "PYTHONPATH=file-lib\n")
     step.tests("a", "def test_1(): ran(os.environ['PYTHONPATH'])")
     step.set_up = "umask 077"
+    step.features.add("docker")
     return step
 
 

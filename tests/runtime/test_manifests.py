@@ -64,7 +64,9 @@ def test_it_names_the_job(step):
     assert 0 < manifest["startup_s"] <= manifest["seconds"]
 
 
-def test_no_secret_reaches_a_manifest_or_the_log(step):
+@pytest.mark.parametrize(("features", "fixtures"), [((), 1), (["parts"], 3)])
+def test_no_secret_reaches_a_manifest_or_the_log(step, features, fixtures):
+    step.features.update(features)
     step.tests("a", """
         import time
         HIDDEN, KNOWN = os.environ["ANY_NAME"], os.environ["HUB_TOKEN"]
@@ -73,7 +75,9 @@ def test_no_secret_reaches_a_manifest_or_the_log(step):
         @pytest.mark.parametrize("url", [f"https://ci:{HIDDEN}@hub", "plain"])
         class TestHub:
             def test_1(self, client, url): pass
-        def test_made(): pass
+        @pytest.fixture(scope="session", params=[HIDDEN])
+        def server(request): time.sleep(0.06)
+        def test_made(server): pass
         globals()[f"test_made_0_{HIDDEN.replace('-', '_')}"] = lambda: None
         globals()[f"TestHub_0_{HIDDEN.replace('-', '_')}"] = type("Made", (), {"test_2": lambda self, slow: None})
         @pytest.fixture(scope="class")
@@ -83,7 +87,7 @@ def test_no_secret_reaches_a_manifest_or_the_log(step):
     secrets = {"ANY_NAME": "hunter2-hunter2", "HUB_TOKEN": "opensesame"}
     (job,) = passed([step.shard(0, "pytest -q tests --deselect=$ANY_NAME", **secrets)])
     (manifest,) = job.manifests
-    assert (len(manifest["tests"]), len(manifest["fixtures"]), job.logged) == (6, 2, [manifest])
+    assert (len(manifest["tests"]), len(manifest["fixtures"]), job.logged) == (6, fixtures, [manifest])
     assert not any(secret in job.output + json.dumps(manifest) for secret in ("hunter2", "opensesame"))
     assert digested("tests/test_a.py::TestHub::test_1[hunter2-hunter2-plain]") in manifest["tests"]
     lines = job.output.splitlines()
@@ -138,3 +142,30 @@ def test_the_runtimes_clock_and_ids_survive_freezegun(step):
     first, second = (job.manifests[0] for job in passed(step.build()))
     assert first["run"] != second["run"] and first["began"] > before - 1
     assert 0 < first["startup_s"] < first["seconds"] < time.time() - before + 1
+
+
+@pytest.mark.parametrize("options", ["", "-n 1"])
+def test_the_core_times_the_fixtures_that_outlive_a_file(step, options):
+    if options:
+        step.use("xdist.plugin")
+    step.write("tests/conftest.py", """
+        import time, pytest
+        @pytest.fixture(scope="session")
+        def weights(): time.sleep(0.06)
+        @pytest.fixture(scope="session")
+        def model(request): request.getfixturevalue("weights")
+        @pytest.fixture(scope="session", params=[10**5000], ids=["huge"])
+        def server():
+            yield
+            time.sleep(0.06)
+        @pytest.fixture(scope="module")
+        def local(): time.sleep(0.06)
+        """)  # fmt: skip
+    step.tests("a", "def test_1(model, local): pass")
+    step.tests("c", "def test_1(request): request.getfixturevalue('model')")
+    step.tests("d", "def test_1(server): pass")
+    step.entry["units"] |= {"tests/test_c.py": 0, "tests/test_d.py": 0}
+    (job,) = passed([step.shard(0, f"pytest tests {options}")])
+    (_, model), (_, server) = sorted(job.manifests[0]["fixtures"].items())
+    assert (next(iter(model["paid"])), model["workers"]) == ("tests/test_a.py::test_1", 1)
+    assert (model["needed_by"], server["needed_by"]) == (["tests/test_a.py", "tests/test_c.py"], ["tests/test_d.py"])

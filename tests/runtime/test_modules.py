@@ -1,57 +1,98 @@
-"""The core stands without its features, and any set of modules can be joined into one file."""
+"""The two files that a job gets: the core stands alone, and notices each feature that it lacks."""
 
 import ast
+import shutil
+import subprocess
+import sys
 from collections import defaultdict
 
-from shardplan.pipeline.bundle import runtime_files
-from tests.runtime.step import ALL, PLANS, passed, ran
+import pytest
 
-PACKAGE = "runtime/shardplan_runtime/"
-CORE = set("collection environment job manifest ownership plans plugin recorder selection session".split())
-ON_DEMAND = ("coverage", "no_coverage_reports", "own_files", "ranks", "reports", "share/", "snapshots", "tox_plugin")
-
-
-def modules():
-    for path, text in runtime_files().items():
-        if path.endswith(".py"):
-            yield path.removeprefix(PACKAGE).removesuffix(".py"), ast.parse(text)
+from shardplan.pipeline.joining import FEATURES, runtime_files
+from tests.harness import REPOSITORY
+from tests.runtime.step import PLANS, SOURCE, passed
 
 
-def own_imports(module):
-    return [node for node in ast.walk(module) if isinstance(node, ast.ImportFrom) and node.level]
+@pytest.fixture
+def joined(tmp_path):
+    """A folder with the runtime of no feature, of each alone, and of all."""
+    for features in [[], list(FEATURES), *([name] for name in FEATURES)]:
+        folder = tmp_path / (features[0] if len(features) == 1 else str(len(features)))
+        folder.mkdir()
+        for name, text in runtime_files(features).items():
+            (folder / name).write_text(text)
+    return tmp_path
 
 
-def test_the_core_imports_no_feature():
-    imported = {node.module for name, module in modules() if name in CORE for node in own_imports(module)}
-    assert imported == CORE - {"plugin"}
+def test_the_core_is_short_enough_to_read():
+    lines = "".join(runtime_files([]).values()).splitlines()
+    assert len(lines) < 1570 and max(map(len, lines)) <= 120
 
 
-def test_a_plan_of_whole_files_runs_without_the_features_that_it_does_not_use(step):
-    for path in runtime_files():
-        if path.removeprefix(PACKAGE).startswith(ON_DEMAND):
-            (step.checkout / PLANS / path).unlink()
-    assert ran(passed(step.build())) == ALL
+def test_it_passes_a_projects_ruff_and_lacks_no_name(joined):
+    pytest.importorskip("ruff")
+    calls = ["check --ignore-noqa --select F821,F401"]
+    for options in ("--line-length 60 --target-version py314", "--line-length 200 --target-version py38"):
+        calls += [f"format --check {options}", f"check --select E,F,I,UP,B {options}"]
+    for call in calls:
+        done = subprocess.run([sys.executable, "-m", "ruff", *call.split(), "--isolated", "--no-cache", joined], capture_output=True, text=True)  # fmt: skip
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_session_that_lacks_a_feature_runs_nothing_and_fails_its_job(step):
-    (step.checkout / PLANS / PACKAGE / "ranks.py").unlink()
-    job = step.shard(0, "RANK=0 WORLD_SIZE=2 pytest tests || true")
-    assert (job.status, job.ran) == (78, []), job
+def test_the_shell_passes_shellcheck(joined):
+    if not shutil.which("shellcheck"):
+        pytest.skip("shellcheck is not installed")
+    done = subprocess.run(["shellcheck", "0/runtime.sh", f"{len(FEATURES)}/runtime.sh"], cwd=joined, capture_output=True, text=True)  # fmt: skip
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_plan_that_needs_a_feature_which_the_runtime_lacks_runs_nothing(step):
+    step.entry["features"] = ["ties"]
+    job = step.shard(0, "pytest tests || true")
+    assert (job.status, job.ran) == (78, []) and "`ties`" in job.output and "balance --write" in job.output, job
+    job = step.run(f"{SOURCE}\nif ! shardplan_skips c1 0; then echo it >>$RAN; fi", **step.index(0))
+    assert (job.status, job.ran) == (78, []) and "balance --write" in job.output, job
+
+
+@pytest.mark.parametrize(
+    ("feature", "command", "test", "plugins"),
+    [
+        ("ties", "pytest tests", "@pytest.mark.order(1)\ndef test_1(): pass", []),
+        ("ties", "pytest tests -n 1", "@pytest.mark.xdist_group\ndef test_1(): pass", ["xdist.plugin"]),
+        ("snapshots", "pytest tests", "def test_1(snapshot): pass", ["syrupy"]),
+        ("ranks", "RANK=0 WORLD_SIZE=2 pytest tests", "", []),
+        ("reruns", "pytest --lf tests", "", []),
+        ("reruns", "pytest tests/test_b.py -k nothing || pytest tests", "", []),
+        ("coverage", "pytest --cov tests", "", ["pytest_cov.plugin"]),
+        ("docker", "docker run image pytest tests", "", []),
+    ],
+)
+def test_a_session_that_needs_what_the_plan_did_not_know_runs_nothing(step, feature, command, test, plugins):
+    step.use(*plugins)
+    step.tests("b", test)
+    step.write("bin/docker", "#!/bin/sh\necho container >>$RAN")
+    step.env["PATH"] = f"{step.checkout}/bin:{step.env['PATH']}"
+    job = step.shard(0, f"{command} || true")
+    assert (job.status, job.ran) == (78, []) and f"lacks the feature `{feature}`" in job.output, job
+
+
+def test_the_checkouts_copy_is_not_collected(step):
+    passed([step.shard(0, f"pytest --doctest-modules tests {PLANS}")])
 
 
 def test_a_top_level_name_means_one_thing_in_every_module():
     meanings = defaultdict(set)
-    for name, module in modules():
-        for node in own_imports(module):
-            assert node.module and not any(alias.asname for alias in node.names), name
-        for node in module.body:
+    for path in (REPOSITORY / "shardplan/runtime").rglob("*.py"):
+        for node in ast.parse(path.read_text()).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                meanings[node.name].add(name)
+                meanings[node.name].add(path)
             elif isinstance(node, ast.Assign):
-                meanings[ast.unparse(node.targets[0])].add(name)
+                meanings[ast.unparse(node.targets[0])].add(path)
             elif isinstance(node, ast.AnnAssign):
-                meanings[ast.unparse(node.target)].add(name)
-            elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                meanings[ast.unparse(node.target)].add(path)
+            elif isinstance(node, ast.ImportFrom) and node.level:
+                assert node.module and not any(alias.asname for alias in node.names), path
+            elif isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
                     meanings[alias.asname or alias.name].add(f"from {getattr(node, 'module', 'the top')}")
     assert {name: places for name, places in meanings.items() if len(places) > 1} == {}

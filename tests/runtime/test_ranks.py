@@ -30,6 +30,7 @@ def ranked(step):
 
 def with_ranks(step):
     step.write("bin/torchrun", TORCHRUN)
+    step.features.add("ranks")
     for name in "ab":
         step.tests(name, NOTED.format(name))
     return step

@@ -90,6 +90,7 @@ def test_dependencies_stay_together_by_their_scopes(step, plugins):
 
 
 def test_a_dependency_that_is_named_as_the_test_runs(step):
+    step.features.add("ties")
     step.use("pytest_dependency")
     step.tests("a", "@pytest.mark.dependency(name='base')\ndef test_a(): ran('a')")
     step.tests(
@@ -116,6 +117,7 @@ def test_ordered_tests_stay_together(step, plugins, expected):
 
 
 def test_an_xdist_group_stays_together_under_its_plain_ids(step):
+    step.features.add("ties")
     step.use("xdist.plugin")
     step.write("conftest.py", """
         import pytest
@@ -133,6 +135,7 @@ def test_an_xdist_group_stays_together_under_its_plain_ids(step):
 
 
 def test_collect_own_refuses_a_tie_that_it_cannot_see_whole(step):
+    step.features.add("ties")
     step.entry["collect"] = "own"
     step.tests("a", "@pytest.mark.run(order=1)\ndef test_1(): ran('a1')")
     job = step.shard(0)

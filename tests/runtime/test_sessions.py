@@ -91,6 +91,7 @@ def test_another_sharding_plugin_is_an_error(step):
 
 @pytest.mark.parametrize("retry", ["|| pytest --lf tests", "|| true; pytest --lf --lfnf none tests || [ $? = 5 ]"])
 def test_last_failed_runs_the_failed_test_again_and_no_other(step, retry):
+    step.features.add("reruns")
     step.tests("a", FLAKY)
     jobs = passed(step.build(f"pytest tests {retry}"))
     assert ran(jobs) == ["a1", *ALL]
@@ -98,6 +99,7 @@ def test_last_failed_runs_the_failed_test_again_and_no_other(step, retry):
 
 
 def test_a_failed_test_is_retried_where_it_failed_even_if_its_tie_is_not_selected(step):
+    step.features |= {"reruns", "ties"}
     step.tests("a", "@pytest.mark.xdist_group\ndef test_1(): pass")
     step.tests("b", "@pytest.mark.xdist_group\ndef test_1(): ran('b1'); assert False")
     job = step.shard(0, "pytest tests || pytest tests/test_b.py::test_1")
@@ -105,12 +107,14 @@ def test_a_failed_test_is_retried_where_it_failed_even_if_its_tie_is_not_selecte
 
 
 def test_a_cache_that_an_agent_kept_loses_no_test(step):
+    step.features.add("reruns")
     step.set_up = """[ $BUILDKITE_PARALLEL_JOB = 1 ] || { mkdir -p .pytest_cache/v/cache
         echo '{"tests/test_b.py::test_1": true}' >.pytest_cache/v/cache/lastfailed; }"""
     assert ran(passed(step.build("pytest --lf tests"))) == ALL
 
 
 def test_a_session_that_only_a_failure_starts_cannot_end_green(step):
+    step.features.add("reruns")
     step.tests("a", FLAKY)
     command = "pytest tests/test_a.py || pytest tests/test_b.py"
     job = step.shard(0, command)

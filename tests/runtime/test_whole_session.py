@@ -48,6 +48,7 @@ def pytest_sessionfinish(session):
 def test_each_unused_snapshot_is_found_and_no_other_is_deleted(build):
     step = build.step
     step.use("syrupy")
+    step.features.add("snapshots")
     for name in "ab":
         step.tests(name, "def test_1(snapshot): assert snapshot == 1 == snapshot(name='named')")
         step.write(
@@ -68,6 +69,7 @@ def test_each_unused_snapshot_is_found_and_no_other_is_deleted(build):
 
 def test_snapshots_of_a_parted_file_and_of_one_that_is_gone(step):
     step.use("syrupy")
+    step.features.add("snapshots")
     step.entry["units"] = {"tests/test_a.py::test_1[0]": 0, "tests/test_a.py::test_1[1]": 1, "tests/test_b.py": 1}
     step.tests("a", "@pytest.mark.parametrize('n', [0, 1])\ndef test_1(snapshot, n): assert snapshot == 1")
     step.write("tests/__snapshots__/test_a.ambr", AMBER + ENTRY.format("test_1[0]") + ENTRY.format("test_1[1]"))
@@ -80,12 +82,12 @@ def test_snapshots_of_a_parted_file_and_of_one_that_is_gone(step):
 def test_a_judge_that_the_plan_did_not_know_fails_the_job_before_its_first_test(step):
     judge = "def pytest_sessionfinish(session):\n    if session.testscollected > 9: session.exitstatus = 1"
     step.write("tests/conftest.py", judge)
+    step.knows_hooks = False
     job = step.shard(0)
-    assert (job.status != 0, job.ran) == (True, [])
+    assert (job.status, job.ran) == (78, [])
     assert "tests/conftest.py::pytest_sessionfinish" in job.output and "harmless_hooks" in job.output
 
     step.entry["harmless_hooks"] = ["tests/conftest.py::pytest_sessionfinish"]
-    step.write("conftest.py", "def pytest_terminal_summary(terminalreporter): terminalreporter.write_line('done')")
     step.write(".venv/lib/site-packages/installed.py", judge)
     passed([step.shard(0, "pytest -p installed tests", PYTHONPATH=".venv/lib/site-packages")])
 

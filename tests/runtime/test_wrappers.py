@@ -63,6 +63,7 @@ def test_a_cache_that_another_job_writes_can_be_declared(step):
 
 def test_tox_keeps_the_projects_own_variables(step):
     needs("tox")
+    step.features.add("tox")
     step.write("lib/mine.py", "")
     step.tests("a", SEES_ITS_SETTINGS)
     step.write("tox.ini", f"""

@@ -41,7 +41,7 @@ class Test(unittest.TestCase):
 _CONFTEST = f"""\
 import pytest, sys, time
 # These tests are so quick that the runtime would save the manifest after only some of them.
-sys.modules["shardplan_runtime.recorder"]._SAVING_FRACTION = 1e9
+sys.modules["shardplan_runtime"]._SAVING_FRACTION = 1e9
 REPORTED_S = {REPORTED_S}
 def pytest_runtest_call(item):
     time.sleep(REPORTED_S[item.nodeid])

@@ -18,6 +18,12 @@ FLAKY = """
 UNSPLIT = "env -i RAN=$RAN PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PATH=${PATH##*/shims:} command -v pytest)"
 
 
+@pytest.fixture
+def step(step):
+    step.features.add("reruns")
+    return step
+
+
 def test_a_correct_build_says_what_it_proved(project, step):
     gathered(project, passed(step.build()))
     (audit,) = project.json("audit")["steps"]

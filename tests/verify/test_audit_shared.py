@@ -52,7 +52,7 @@ def test_every_test_ran_once_across_attempts(retried, evidence):
     assert (audit["key"], audit["tests"], audit["commands"]) == ("tests", 8, 2)
     assert (audit["proved"], audit["collections_proved"], audit["shared"]) == (["tests", "commands"], True, True)
     assert [(shard["state"], shard["attempts"]) for shard in audit["shards"]] == [("passed", n) for n in (2, 3, 2)]
-    again = 4 if arguments == ["logs"] else 6  # The killed job printed no manifest.
+    again = 4 if arguments == ["logs"] else 7  # The killed job printed no manifest.
     assert f"{again} tests and 2 commands ran again on the same shard, in a retry." in audit["notes"]
 
 

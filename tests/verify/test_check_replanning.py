@@ -5,7 +5,7 @@ import pytest
 from shardplan.pipeline import bundle
 from tests.harness import PIPELINE, SETTINGS
 
-RUNTIME = ".buildkite/shardplans/runtime"
+PLANS = ".buildkite/shardplans"
 FORMS = {"guards": (), "shared": ("--share",), "jobs": ("--style", "jobs"), "inline": ("--inline",)}
 
 
@@ -32,7 +32,9 @@ def test_a_script_or_a_conftest_that_has_changed(project, options):
         ("run.sh", "export PYTHONPATH=${PYTHONPATH:-src}\npytest t\n", ["stale-plan"]),
         ("run.sh", "pytest t --cov --cov-fail-under 90\n", ["stale-plan"]),
         ("run.sh", "echo testing\npytest -v t\n", []),
-        ("t/conftest.py", "def pytest_sessionfinish(): print('done')", []),
+        ("t/conftest.py", "import pytest\n@pytest.fixture\ndef db(): yield", []),
+        ("t/conftest.py", "import pytest\nlast = pytest.mark.order(-1)", ["stale-plan"]),
+        ("t/conftest.py", "def pytest_sessionfinish(): print('done')", ["stale-plan"]),
         ("t/conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1", ["unsafe"]),
     ]:
         project.write(name, text)
@@ -49,30 +51,21 @@ def test_a_whole_script_that_comes_to_publish_is_not_saved_by_its_guard(project)
 
 def test_a_runtime_that_is_missing_or_edited(project):
     write_step(project)
-    text = project.read(f"{RUNTIME}/job.sh")
-    project.write(f"{RUNTIME}/job.sh", text.replace("\n", "\r\n").encode())
+    text = project.read(f"{PLANS}/runtime.sh")
+    project.write(f"{PLANS}/runtime.sh", text.replace("\n", "\r\n").encode())
     assert codes(project) == []
-    project.write(f"{RUNTIME}/job.sh", f"{text}:\n".encode())
+    project.write(f"{PLANS}/runtime.sh", f"{text}:\n".encode())
     assert codes(project) == ["stale-runtime"]
     project.plan("--shards", 2, "--write")
     assert codes(project) == []
-    (project.root / RUNTIME / "shardplan_runtime/plugin.py").unlink()
+    (project.root / PLANS / "runtime.py").unlink()
     assert codes(project) == ["stale-runtime"]
-
-
-def test_writing_removes_the_runtime_files_of_another_release_and_no_others(project):
-    write_step(project)
-    shipped = set((project.root / RUNTIME).rglob("*.*"))
-    for name in ("older.sh", "shardplan_runtime/clock.py", "shardplan_runtime/share/gate.py", "ruff.toml"):
-        project.write(f"{RUNTIME}/{name}", "# A file.")
-    project.plan("--shards", 2, "--write")
-    assert set((project.root / RUNTIME).rglob("*.*")) == shipped | {project.root / RUNTIME / "ruff.toml"}
 
 
 def test_an_inline_runtime_of_another_release(project):
     write_step(project, "--inline")
     packed = project.step()["env"]["SHARDPLAN_BUNDLE"]
-    older = bundle.pack(bundle.unpack(packed) | {"runtime/job.sh": ":"})
+    older = bundle.pack(bundle.unpack(packed) | {"runtime.sh": ":"})
     project.write(PIPELINE, project.read().replace(packed, older).encode())
     assert codes(project) == ["stale-runtime"]
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from shardplan.model import command_id
-from shardplan.pipeline import bundle
+from shardplan.pipeline.joining import runtime_files
 from tests.verify.checks import OURS, A, B, check, lines_of, on, on_both, verdict
 from tests.verify.lines import FOLLOW_UP_MARKER, with_split
 
-LOADER = "SHARDPLAN_PLAN=plans/tests.json && . plans/runtime/job.sh"
+LOADER = "SHARDPLAN_PLAN=plans/tests.json && . plans/runtime.sh"
 FILES = [f"t/test_{number}.py" for number in range(10)]
 
 
@@ -18,7 +18,7 @@ def cut(project, text="pytest t", *, files=FILES, count=2, shards=(0, 1), units=
     units = units or {f"{file}::test_x": at % 2 for at, file in enumerate(FILES)}
     planned = {"id": command_id(text, 1), "command": text, "shards": shards, "units": units}
     project.write("plans/tests.json", json.dumps({"format": 4, "step": "tests", "count": count, "commands": [planned]}))
-    for name, code in bundle.runtime_files(sharing=False).items():
+    for name, code in runtime_files([]).items():
         project.write(f"plans/{name}", code.encode())
     for file in files:
         project.write(file, "def test_x(): pass")

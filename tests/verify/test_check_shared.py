@@ -41,7 +41,7 @@ def codes(project):
         ('"$$?"; fi', '"$$?"; true; fi', "unreadable", "no longer as shardplan wrote it"),
         ('"$$?"; fi', '"$$?"; else pytest f; fi', "unreadable", "no longer as shardplan wrote it"),
         ("pytest d;", "pytest d -x;", "stale-plan", "was made for `pytest d`"),
-        ("<job.sh>", "", "stale-plan", "no line before it loads"),
+        ("<runtime.sh>", "", "stale-plan", "no line before it loads"),
         ("<pytest d>", "", "stale-plan", "still holds `pytest d`"),
         ("<pytest d>", "<pytest d>  - pytest f\n", "unguarded-test", "`pytest f`"),
         ("<pytest d>", "<pytest d>" + GUARD, "mixed-guards", "`pytest f`"),

@@ -20,7 +20,7 @@ from ..plans import (
     PLAN_AGAIN,
     WRONG_SHARD_EXIT,
     PlanError,
-    identity_of,
+    digest_of,
     planned_command,
     read_plan,
     reading_a_plan,
@@ -72,7 +72,7 @@ class Line:
             self._record = _empty_record(facts, plan)
         self._folder = Path(job_folder)
         self._manifests = Path(root, os.environ.get("SHARDPLAN_MANIFEST_DIR") or MANIFEST_FOLDER)
-        self._store = StoreClient(self._folder, facts, identity_of(plan), in_the_shell=True)
+        self._store = StoreClient(self._folder, facts, digest_of(plan), in_the_shell=True)
         self._claims = Claims(self._store, self._command)
         self._is_first = not (self._folder / "record.json").exists()
         if not self._is_first:

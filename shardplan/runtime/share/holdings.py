@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..collection import manifest_fields
 from ..job import Job, read_json
-from ..manifest import read_journal, save_manifest
+from ..manifest import save_manifest
 from ..ownership import digested
 from .claims import UNCLAIMED, Decision
+
+
+class Journal:
+    """Lines of JSON that outlive their process. Tests may patch open() and json, so it has both before any runs."""
+
+    def __init__(self, path: Path, config: Any) -> None:
+        self._encode = json.JSONEncoder().encode
+        self._file = path.open("ab", buffering=0)
+        config.add_cleanup(self._file.close)
+
+    def add(self, *values: Any) -> None:
+        self._file.write(self._encode(values).encode() + b"\n")
+
+
+def read_journal(path: Path) -> Iterator[list[Any]]:
+    for line in path.read_text().splitlines():
+        with suppress(ValueError):  # The last line may be cut short.
+            yield json.loads(line)
 
 
 def add_holdings(manifest: dict[str, Any], stem: Path, found: dict[str, Any]) -> list[str]:

@@ -9,22 +9,25 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 import pytest
 
 from ..job import Clock
-from ..manifest import Journal
 from ..ownership import digested
-from ..plans import reading_a_plan
+from ..plans import digest_of, reading_a_plan
 from ..recorder import counted
-from ..selection import Part, intercept
+from ..selection import PLUGIN_PREFIX, Part, intercept
 from ..session import Feature, Session
 from ..ties import has_order_marks
 from .claims import Claims, Decision, SharedCommand, Work
-from .holdings import add_holdings
+from .holdings import Journal, add_holdings
 from .stores import StoreClient
+
+# What a shard holds is saved as it grows, in case the job is killed. That takes this fraction of the session's time.
+_SAVING_FRACTION = 0.01
 
 
 class _Within:
@@ -38,6 +41,10 @@ class _Within:
 
 
 class SharedSession(Feature):
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return session.job.claims_tests
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         with reading_a_plan():
@@ -48,10 +55,11 @@ class SharedSession(Feature):
         self._current: Any = None
         self._claiming_s = 0.0  # The part of the current teardown that went on claims.
         self._warning = ""
+        self._next_save = 0.0
 
     def start(self) -> None:
         job = self.job
-        store = StoreClient(job.folder.parent.parent, job.facts, job.plan_digest, in_the_shell=False)
+        store = StoreClient(job.folder.parent.parent, job.facts, digest_of(job.plan), in_the_shell=False)
         self.config.add_cleanup(store.close)
         self._claims = Claims(store, self._command, takes_others=self.session.rank_count == 1)
         # A session that repeats an earlier one may exist on this shard alone, so the two have the same claims.
@@ -153,6 +161,14 @@ class SharedSession(Feature):
             self._claims.note_failure()
 
     pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_runtest_logfinish(self) -> None:
+        began = Clock.now()
+        if self.session.is_worker or began < self._next_save:
+            return
+        with suppress(Exception):  # A fixture that outlives the test may have patched what saving needs.
+            self.config.pluginmanager.get_plugin(f"{PLUGIN_PREFIX}Recorder").save()
+        self._next_save = began + (Clock.now() - began) / _SAVING_FRACTION
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):

@@ -96,7 +96,7 @@ class StoreClient:
         step = json.dumps([build, facts["step_id"], facts["step"], plan_digest])
         space = hashlib.sha256(step.encode()).hexdigest()[:32]
         if address.lower().startswith(("redis://", "rediss://")):
-            from .redis import RedisStore  # A folder needs none of its imports.
+            from .redis import RedisStore
 
             self._store = RedisStore(address, space)
             self.store_kind = "redis"

@@ -3,7 +3,6 @@
 # Its variables have a prefix, so that they change none that the user exported.
 _sp_folder=${0%/*/*}
 _sp_program=${0##*/}
-
 PATH=:$PATH:
 while [ "${PATH#*":$_sp_folder/docker-shims:"}" != "$PATH" ]; do
   PATH=${PATH%%":$_sp_folder/docker-shims:"*}:${PATH#*":$_sp_folder/docker-shims:"}
@@ -110,8 +109,8 @@ case $_sp_path in
 esac
 _sp_plugins=$(value_of PYTEST_PLUGINS "${PYTEST_PLUGINS-}")
 case $_sp_plugins in
-  *shardplan_runtime.plugin*) ;;
-  *) _sp_plugins=${_sp_plugins:+$_sp_plugins,}shardplan_runtime.plugin ;;
+  *shardplan_runtime*) ;;
+  *) _sp_plugins=${_sp_plugins:+$_sp_plugins,}shardplan_runtime ;;
 esac
 
 # The new options come last, so that they win.

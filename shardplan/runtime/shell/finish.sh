@@ -19,27 +19,29 @@ fail() {
 what_to_pass='Pass PYTEST_PLUGINS and PYTHONPATH on to pytest. Where PYTHONPATH is set anew, end it with
   ${SHARDPLAN_PATH:+:$SHARDPLAN_PATH}. A container also needs the folder $SHARDPLAN_PATH/../.. at the same path.'
 
-# A copy may replace a file that another user wrote from a container.
-copy_into() {
-  mkdir -p "$2" && cp "$1" "$2/.draft$$" && mv -f "$2/.draft$$" "$2/${1##*/}"
-}
+# copy FILE PATH: it may replace a file that another user wrote from a container.
+copy() { mkdir -p "${2%/*}" && cp "$1" "${2%/*}/.draft$$" && mv -f "${2%/*}/.draft$$" "$2"; }
 
-# call SESSION MODULE FUNCTION: any Python will do where the session's own is in a container.
+# call SESSION FUNCTION: any Python will do where the session's own is in a container.
 call() {
-  code="from pathlib import Path; from shardplan_runtime.job import Job; from shardplan_runtime.$2 import $3"
+  code="from shardplan_base import *; $2(Job(Path.cwd()), Path('$1'))"
   for python in "$(cat "$1.python" 2>/dev/null)" python3; do
-    if PYTHONPATH=path "$python" -S -c "$code; $3(Job(Path.cwd()), Path('$1'))" 2>/dev/null; then return; fi
+    if PYTHONPATH=path "$python" -S -c "$code" 2>/dev/null; then return; fi
   done
 }
 
-# A session that died left its journals.
-for journal in sessions/*.journal; do
-  session=${journal%.journal}
-  if [ ! -f "$journal" ] || [ -f "$session.finished" ]; then continue; fi
-  call "$session" manifest complete_manifest
-  if [ -f "$session.decisions" ]; then call "$session" share.holdings complete_holdings; fi
+for started in sessions/*.python; do
+  [ -f "$started" ] || continue
+  session=${started%.python}
+  if [ -f "$session.finished" ] && ! grep -q '"crashed"' "$session.json"; then continue; fi
+  # if share
+  if [ -f "$session.decisions" ]; then call "$session" complete_holdings; fi
+  # end
+  call "$session" report_unfinished >>stopped
 done
-if [ -f sessions/ranks ]; then call "sessions/$(cat sessions/ranks)" ranks join_ranks; fi
+# if ranks
+if [ -f sessions/ranks ]; then call "sessions/$(cat sessions/ranks)" join_ranks; fi
+# end
 
 sessions=0 unfinished=0
 for claim in sessions/*.claim; do
@@ -47,16 +49,13 @@ for claim in sessions/*.claim; do
   session=${claim%.claim}
   sessions=$((sessions + 1))
   if [ ! -f "$session.finished" ]; then unfinished=1; fi
-  if [ -f "$session.log" ]; then echo && cat "$session.log"; fi
-done
-
-for manifest in manifests/*.json; do
-  [ -f "$manifest" ] || continue
-  copy_into "$manifest" "$(cat facts/manifests)" 2>/dev/null ||
+  [ -f "$session.log" ] || continue
+  echo && cat "$session.log"
+  copy "$session.json" "$(cat facts/manifests)/$(cat "$session.name")" 2>/dev/null ||
     say "no manifest in $(cat facts/manifests); set SHARDPLAN_MANIFEST_DIR to a folder that can be written."
 done
 
-# environment.py makes the same search before each pytest.
+# The Python part makes the same search before each pytest.
 set -- sessions/*.running
 if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ] && [ ! -s facts/shared_checkout ]; then
   find "$root" -maxdepth 7 -name .git -prune -o -path '*/.pytest_cache/v/cache/nodeids' -newer sessions/quiet -print \
@@ -64,6 +63,7 @@ if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ] && [ ! -s fa
 fi
 
 if [ -f sessions/fault ]; then
+  status=0
   fail "$(cat sessions/fault)"
 elif [ "$sessions" = 0 ]; then
   fail "no pytest session of this command reported. If one ran, it was not split. $what_to_pass"
@@ -72,20 +72,27 @@ elif [ -s sessions/stray ]; then
     "$what_to_pass If something else wrote that file, set SHARDPLAN_SHARED_CHECKOUT=1."
 elif [ "$unfinished" = 1 ]; then
   fail "a pytest session never finished, so some of its tests may not have run. Its manifest shows how far it got."
+# if reruns
 elif [ "$status" = 0 ] && [ -f sessions/doubt ]; then
   fail "$(cat sessions/doubt)"
+# end
 elif [ "$status" != 0 ] && [ ! -f sessions/failed ]; then
   say "the command failed, but no pytest session that reported did." \
     "Another may have failed to import shardplan_runtime. $what_to_pass"
+elif [ "$status" != 0 ]; then
+  echo "+++ shardplan: the command failed with status $status" >&2
 fi
+if [ -s stopped ]; then sort -u stopped >&2; fi
 
+# if combine
 # Only a command that passed leaves its coverage, so a failed attempt's data is never combined.
 if [ "$status" = 0 ]; then
   for data in coverage/*; do
     [ -f "$data" ] || continue
-    copy_into "$data" "$root/shardplan-coverage/$(cat facts/command)" || fail "cannot save coverage data in $root."
+    copy "$data" "$root/shardplan-coverage/$(cat facts/command)/${data##*/}" || fail "cannot save coverage data in $root."
   done
 fi
+# end
 
 cd / && rm -rf "$folder" 2>/dev/null
 exit "$status"

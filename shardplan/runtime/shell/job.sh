@@ -1,22 +1,22 @@
-# shellcheck shell=sh disable=SC2154
-# A step sources this, with SHARDPLAN_PLAN set. It runs under the step's own shell options, so the work is left to
-# start.sh and finish.sh.
+# shellcheck shell=sh
+# A step sources this part, with SHARDPLAN_PLAN set. It runs under the step's own shell options, so the work is left to
+# the later parts, each of which runs as a script of its own.
 
-# The store's address may hold a password. It leaves the environment, and no `set -x` shows it.
-_shardplan_hide_store() {
-  {
-    _shardplan_store=${SHARDPLAN_SHARE-${_shardplan_store-}}
-    unset SHARDPLAN_SHARE
-  } 2>/dev/null
+_shardplan_part() {
+  sed -n "/^# ==== $1 /,/^# ==== /p" "${_shardplan_plan%/*}/runtime.sh" ||
+    echo 'echo "shardplan: runtime.sh is gone. The step must not remove it." >&2; exit 78'
 }
 
-_shardplan_with_store() { { SHARDPLAN_SHARE=${_shardplan_store-} /bin/sh "$@" 2>&9 9>&-; } 9>&2 2>/dev/null; }
+# _shardplan_run PART ARGUMENTS: no `set -x` shows the part, or the store's address.
+_shardplan_run() {
+  { SHARDPLAN_SHARE=${_shardplan_store-} /bin/sh -c "$(_shardplan_part "$1")" "$@" 2>&9 9>&-; } 9>&2 2>/dev/null
+}
 
 _shardplan_start() {
-  SHARDPLAN_PATH=$(_shardplan_with_store "${_shardplan_plan%/*}/runtime/start.sh" "$_shardplan_job" "$_shardplan_plan" \
-    "$_shardplan_root" "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$@") || return 78
+  SHARDPLAN_PATH=$(_shardplan_run start.sh "$_shardplan_job" "$_shardplan_plan" "$_shardplan_root" \
+    "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$@") || return 78
   _shardplan_command=${SHARDPLAN_PATH%/*}
-  trap '/bin/sh "$_shardplan_command/finish.sh" "$?"; exit "$?"' EXIT
+  trap '/bin/sh "$_shardplan_command/finish" "$?"; exit "$?"' EXIT
   # dash and ash skip the EXIT trap when a signal ends them.
   trap 'exit 130' INT
   trap 'exit 143' TERM
@@ -31,7 +31,7 @@ _shardplan_start() {
     fi
   fi
   if [ ! -f "$_shardplan_command/route/PYTEST_PLUGINS" ]; then
-    export PYTEST_PLUGINS="${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}shardplan_runtime.plugin"
+    export PYTEST_PLUGINS="${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}shardplan_runtime"
   fi
   PATH=$_shardplan_command/docker-shims:$_shardplan_command/shims:$PATH
   export SHARDPLAN_PATH PATH
@@ -40,13 +40,20 @@ _shardplan_start() {
 # shardplan_split ID SHARDS: each pytest that this subshell starts runs this shard's part.
 shardplan_split() { _shardplan_start split "$1" "$2"; }
 
+# if combine
 # shardplan_combine ID: each pytest that this subshell starts runs no test, and loads the shards' coverage.
 shardplan_combine() { _shardplan_start combine "$1" ''; }
 
+# end
+# if share
 _shardplan_share() {
-  _shardplan_hide_store
-  _shardplan_with_store "${_shardplan_plan%/*}/runtime/share.sh" "$1" "$_shardplan_job" "$_shardplan_plan" \
-    "$_shardplan_root" "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$2" "$3" </dev/null
+  # The store's address may hold a password. It leaves the environment, and no `set -x` shows it.
+  {
+    _shardplan_store=${SHARDPLAN_SHARE-${_shardplan_store-}}
+    unset SHARDPLAN_SHARE
+  } 2>/dev/null
+  _shardplan_run share.sh "$1" "$_shardplan_job" "$_shardplan_plan" "$_shardplan_root" \
+    "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$2" "$3" </dev/null
 }
 
 # shardplan_skips ID OWNERS: claims the command, and succeeds if this shard need not run it.
@@ -60,11 +67,25 @@ shardplan_ran() {
   _shardplan_share ran "${_shardplan_claimed-}" "${1-}" || exit 78
   return "$1"
 }
+# else
+shardplan_skips() { echo "shardplan: this runtime cannot share. Run \`shardplan balance --write\`." >&2 && exit 78; }
+# end
 
-unset SHARDPLAN_BUNDLE
+_shardplan_ends() {
+  if [ "$?" = 0 ] || [ -z "${BUILDKITE_PARALLEL_JOB-}" ] || [ -z "$_shardplan_step" ]; then return 0; fi
+  set -- "$(printf %s "${SHARDPLAN_COMBINATION-}" | sed "s/'/'\\\\''/g; s/..*/ --combination '&'/")"
+  printf '%s\n' "To repeat this shard: shardplan run --step $_shardplan_step --shard $BUILDKITE_PARALLEL_JOB$1" >&2
+}
+
 _shardplan_root=$(pwd -P)
 case $SHARDPLAN_PLAN in
   /*) _shardplan_plan=$SHARDPLAN_PLAN ;;
   *) _shardplan_plan=$_shardplan_root/$SHARDPLAN_PLAN ;;
 esac
-_shardplan_job=$(mktemp -d) && _shardplan_job=$(CDPATH='' cd "$_shardplan_job" && pwd -P)
+_shardplan_step=$(sed -n 's/.*"step": "\([^"]*\)".*/\1/p' "$_shardplan_plan" 2>/dev/null || :)
+_shardplan_job=$(mktemp -d) && _shardplan_job=$(CDPATH='' cd "$_shardplan_job" && pwd -P) || return
+# A trap of the step's own comes first. With one for TERM, this shell waits until finish.sh has named the running test.
+trap >|"$_shardplan_job/traps"
+grep -q 'EXIT$' "$_shardplan_job/traps" || trap _shardplan_ends EXIT
+grep -q 'TERM$' "$_shardplan_job/traps" || trap 'exit 143' TERM
+return 0

@@ -2,7 +2,7 @@
 # Serves shardplan_skips and shardplan_ran. For the first it exits 0 to run the command, and 10 to skip it.
 set -u +e +x +f +C
 action=$1 job=$2 shard=$5 count=$6 command=$7 value=$8
-runtime=${0%/*}
+runtime=${3%/*}/runtime.py
 
 refuse() {
   printf 'shardplan: %s\n' "$1" >&2
@@ -44,8 +44,12 @@ decide_with_no_python() {
 [ -d "$job/mounted" ] || (umask 022 && mkdir "$job/mounted")
 
 if find_python; then
-  start='import sys; sys.path.append(sys.argv[1]); from shardplan_runtime.share.commands import serve_the_shell as serve; sys.exit(serve(sys.argv[2:]))'
-  exec "$python" -I -S -B -c "$start" "$runtime" "$@"
+  if [ ! -f "$job/shardplan_base.py" ]; then
+    [ -f "$runtime" ] || refuse "$runtime is missing. Run \`shardplan balance --write\`, and commit it."
+    sed '/^import pytest$/,$d' "$runtime" >"$job/shardplan_base.py"
+  fi
+  start='import sys; sys.path.append(sys.argv[2]); from shardplan_base import serve_the_shell as serve'
+  exec "$python" -I -S -c "$start; sys.exit(serve(sys.argv[1:]))" "$@"
 fi
 retry=${BUILDKITE_RETRY_COUNT:-0}
 if [ "$action" = skips ]; then decide_with_no_python; else echo && say "ended with $value"; fi

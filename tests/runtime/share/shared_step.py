@@ -22,7 +22,7 @@ def record(job):
 class SharedStep(Step):
     def __init__(self, folder):
         super().__init__(folder)
-        self.plan["format"] = 3
+        self.features.add("share")
         self.entry.update(takers=[0, 1], order=["tests/test_b.py", "tests/test_a.py"])
         self.store = folder / "store"
         self.env.update(SHARDPLAN_SHARE=str(self.store), BUILDKITE_BUILD_ID="b-7", BUILDKITE_STEP_ID="s-1")

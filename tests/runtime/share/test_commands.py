@@ -136,7 +136,7 @@ def test_only_a_taker_runs_a_command_even_in_a_retry_with_no_store(step):
         (claimed("y", 1), "two lines for the command y"),
         ("rm .buildkite/shardplans/t.json\n" + claimed("x", 0), "is missing"),
         ("echo [ >.buildkite/shardplans/t.json\n" + claimed("x", 0), "cannot be read"),
-        ("rm .buildkite/shardplans/runtime/shardplan_runtime/share/claims.py\n" + claimed("x", 0), "claims"),
+        ("rm .buildkite/shardplans/runtime.sh\n" + claimed("x", 0), "runtime.sh is gone"),
     ],
 )
 def test_a_line_that_disagrees_with_the_plan_fails_the_job(step, lines, line, message):

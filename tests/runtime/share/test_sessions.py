@@ -216,6 +216,7 @@ def test_no_plugin_hears_of_a_test_that_is_passed_over(step, options):
 
 
 def test_tied_tests_are_one_claim(step):
+    step.features.add("ties")
     for name in "ab":
         step.tests(name, f"@pytest.mark.xdist_group('g')\ndef test_1(): ran('{name}1')\ndef test_2(): ran('{name}2')")
     step.entry["only"] = {"tests/test_a.py": [0], "tests/test_b.py": [1]}
@@ -289,7 +290,7 @@ def test_a_plugin_that_runs_tests_past_the_claims_fails_the_job(step):
 
 def test_a_slow_store_adds_nothing_to_a_test_and_the_owners_are_named(step):
     slow = "lambda *names: time.sleep(0.3) or os.symlink(*names)"
-    imports = "import os, time\nfrom shardplan_runtime.share.stores import FolderStore"
+    imports = "import os, time\nfrom shardplan_runtime import FolderStore"
     step.write("tests/conftest.py", f"{imports}\nFolderStore._symlink = staticmethod({slow})\n")
     manifest = session_of(step.pytest(0))
     assert manifest["held"] == step.entry["units"]

@@ -1,6 +1,6 @@
 """Finds the code in a conftest or plugin that judges a whole pytest session, of which a shard has only a part.
 
-The planner reads the files that pytest would load, and the job those that it did load. Nothing is imported.
+It reads the files that pytest would load, and imports nothing. The job checks that it finds the same code there.
 What ends a session must be shown to only print or clean up. Other code must be shown to go by the session's totals.
 """
 
@@ -13,21 +13,15 @@ import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import NamedTuple
 
-from .job import JobError
-from .session import Feature, file_of_hook
-
-if TYPE_CHECKING:
-    from .selection import Part
+from shardplan.runtime.surprises import possible_judges
 
 SETTING = "harmless_hooks"
 
-_Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]  # noqa: UP007
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_BYTES = 4 << 20
 _MOST_FUNCTIONS_FOLLOWED = 40
 _ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
@@ -81,45 +75,6 @@ class Judge(NamedTuple):
     may_fail: bool = True  # It may fail the run, or set its status.
 
 
-class UnknownJudges(Feature):
-    """Fails the job before its first test if the session has a judge that the planner did not see."""
-
-    def before_pick(self, part: Part) -> None:
-        if self._max_warnings():
-            why = "--max-warnings would be held against one shard's tests"
-            raise JobError(f"{why}. List the command under `never_split`.")
-        for file in self._plugin_files():
-            root = self.session.checkout_of(file)
-            if root is None or not (source := read_source(file)):
-                continue
-            for judge in judges_in(source, root):
-                if not self._is_vouched_for(judge):
-                    raise JobError(
-                        f"{file.relative_to(root)}::{judge.name} {judge.why}, and the plan did not know it. Run "
-                        "`shardplan balance --write`. If that still cuts the command, list it under `never_split`, "
-                        f"or a hook that does no harm under `{SETTING}`."
-                    )
-
-    def _is_vouched_for(self, judge: Judge) -> bool:
-        names = (str(judge.path), f"{judge.path}::{judge.name}")
-        return any(fnmatchcase(name, f"*/{glob}") for name in names for glob in self.job.command.get(SETTING, ()))
-
-    def _plugin_files(self) -> list[Path]:
-        """A module may hold only fixtures, and a hook may come from another module than its plugin."""
-        plugins = self.config.pluginmanager
-        modules = [plugin for plugin in plugins.get_plugins() if isinstance(plugin, ModuleType)]
-        files = {Path(getattr(module, "__file__", None) or "") for module in modules}
-        for hook in vars(plugins.hook).values():
-            files.update(map(file_of_hook, hook.get_hookimpls()))
-        return sorted(files)
-
-    def _max_warnings(self) -> int:
-        if not hasattr(self.config.option, "max_warnings"):
-            return 0  # This pytest is older than the option.
-        given = self.config.option.max_warnings
-        return int((self.config.getini("max_warnings") if given is None else given) or 0)
-
-
 class _Import(NamedTuple):
     module: str  # With the leading dots of a relative import.
     name: str  # Empty where the module itself is meant.
@@ -140,6 +95,11 @@ class Source:
                 return list(ast.walk(ast.parse(self.text)))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return []
+
+    @cached_property
+    def watched(self) -> list[tuple[str, str]]:
+        """The name and digest of all that a job compares with its plan."""
+        return list(possible_judges(self.text)) if self.nodes else []
 
     @cached_property
     def may_be_a_plugin(self) -> bool:
