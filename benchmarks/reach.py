@@ -22,7 +22,6 @@ from shardplan.model import file_of
 from shardplan.plan import StepPlan
 
 AS_IT_IS = "as it is"
-PASS_VARIABLES = "propagate-environment"
 ITSELF = {"shards_itself": True}
 
 
@@ -110,9 +109,6 @@ def outcome(path: Path, plan: StepPlan, label: Label) -> tuple[str, StepPlan]:
         added += label.setting
         settings = {"steps": {plan.step.key: label.setting}}
         plan = _planned_again(plan, path, settings)
-    if "drops the shard variables" in (plan.reason or ""):
-        added.append(PASS_VARIABLES)
-        plan = _planned_again(plan, _with_variables_passed(path), settings)
     if _is_sharded(plan):
         return (f"with one setting: `{added[0]}`" if len(added) == 1 else "not at all: it needs two settings"), plan
     for pattern, kind in REASONS.items():
@@ -124,13 +120,6 @@ def outcome(path: Path, plan: StepPlan, label: Label) -> tuple[str, StepPlan]:
 def _planned_again(plan: StepPlan, path: Path, settings: dict[str, object]) -> StepPlan:
     add_stand_in_tests(plans_of(path, settings))
     return next(each for each in plans_of(path, settings) if each.step.key == plan.step.key)
-
-
-def _with_variables_passed(path: Path) -> Path:
-    """A copy of the pipeline in which each container plugin has the line that its refusal asks for."""
-    copy = path.with_name(f"passing-{path.name}")
-    copy.write_text(re.sub(r"docker(?:-compose)?#v\S+:\n( +)", rf"\g<0>{PASS_VARIABLES}: true\n\1", path.read_text()))
-    return copy
 
 
 def _is_sharded(plan: StepPlan) -> bool:

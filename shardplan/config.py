@@ -95,6 +95,12 @@ class StepSettings(Common):
     apart: list[list[str]] = _setting([], "Lists of units of which no two share a shard.")
     alone: Patterns = _setting([], "Units that each get a shard to themselves.")
     _own: frozenset[str] = PrivateAttr(frozenset())
+    _given: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The names that were set for this step or for all, and so have no default."""
+        return self._given
 
     @property
     def own(self) -> frozenset[str]:
@@ -117,6 +123,7 @@ class Settings(Common):
         added_up = {name: getattr(own, name) + getattr(self, name) for name in _ADDED_UP}
         merged = own.model_copy(update=inherited | added_up)
         merged._own = frozenset(own.model_fields_set)
+        merged._given = merged._own | self.model_fields_set
         return merged
 
 

@@ -23,9 +23,10 @@ from shardplan.pipeline import (
     save,
     unified_diff,
 )
+from shardplan.plan import StepPlan
 from shardplan.quantities import plural
 from shardplan.report import PlansReport
-from shardplan.text import inform
+from shardplan.text import inform, warn
 
 
 @click.command("balance")
@@ -45,7 +46,7 @@ def command(
     write: bool, inline: bool | None, output: Path | None, diff: bool, form: str, as_json: bool, **given: Any
 ) -> None:
     """Plan the fewest shards that meet the budget."""
-    workspace = Workspace(**given)
+    workspace = Workspace(**given, recorded_goals=True)
     if write and output:
         raise InputError("--write and --output both name where to write", hint="Give one of them.")
     if output and len(workspace.paths) > 1:
@@ -54,19 +55,38 @@ def command(
     write_options = replace(
         workspace.write_options, is_asked_for=is_asked_for, inline_plans=True if output else inline, in_place=not output
     )
+    are_placed = True
     with locked(workspace.paths) if write else nullcontext():
         planned = workspace.plan(write_options)
-        rewrites = workspace.rewrite(planned.plans, write_options) if is_asked_for else []
+        to_write = workspace.to_write(planned, write_options) if is_asked_for else []
+        rewrites = workspace.rewrite(to_write, write_options) if is_asked_for else []
         changes = "".join(map(unified_diff, rewrites)) if diff else None
         if write or output:
             _save(rewrites, output)
             if write and workspace.shards == 1 and any(result.changed for result in rewrites):
                 _remove_the_settings_of_init(workspace)
+            are_placed = _tell_of_new_tests(to_write)
             if left := sum(plan.status == "over_budget" and not plan.writable for plan in planned.plans):
                 hint = "--step KEY --shards N writes one anyway"
                 inform(f"Left {plural(left, 'step')} over budget as they were; {hint}.")
     print_report(PlansReport(planned.planner, planned.plans, planned.build, changes), as_json, form)
-    raise SystemExit(workspace.exit_code(planned.plans, planned.build))
+    raise SystemExit(workspace.exit_code(planned.plans, planned.build) or int(not are_placed))
+
+
+def _tell_of_new_tests(plans: list[StepPlan]) -> bool:
+    """Says what the report does not. Returns whether each command that was added to a generated step has its shard."""
+    are_placed = True
+    for plan in plans:
+        step = plan.step
+        if not step.standing_goal or step.count == 1 or step.inherits_commands:
+            continue
+        new = [command for command in step.commands if command.role in ("test", "unclear") and not command.guard]
+        if new and not plan.writable:
+            warn(f"{step.path}:{new[0].line}: `{new[0].text}` still runs on every shard of {step.key}: {plan.reason}")
+            are_placed = False
+        elif new and plan.goal.is_upkeep:
+            inform(f"{step.key} keeps its {plural(step.count, 'shard')}, and gets {plural(len(new), 'new command')}.")
+    return are_placed
 
 
 def _save(rewrites: list[Rewrite], output: Path | None) -> None:

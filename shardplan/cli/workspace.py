@@ -114,6 +114,12 @@ class Workspace:
     max_gpus: int | None = None
     style: Style | None = None
     share: bool | None = None
+    recorded_goals: bool = False  # With no other goal, a generated step is planned for the one that it records.
+
+    def __post_init__(self) -> None:
+        if self.style == "jobs" and self.share:
+            hint = "Give one of them: shards that share work are one parallel step."
+            raise InputError("--style jobs and --share rule each other out", hint=hint)
 
     @cached_property
     def config(self) -> Settings:
@@ -171,7 +177,8 @@ class Workspace:
 
     @property
     def options(self) -> Options:
-        return Options(self.budget, self.confidence, self.margin, self.max_shards, self.shards, self.steps, self.fresh)
+        goal = self.budget, self.confidence, self.margin, self.max_shards, self.shards
+        return Options(*goal, self.steps, self.fresh, recorded=self.recorded_goals)
 
     @property
     def dollar(self) -> str:
@@ -180,7 +187,13 @@ class Workspace:
     @property
     def write_options(self) -> WriteOptions:
         """Those of `balance --write`."""
-        return WriteOptions(self.dollar, take_over=self.take_over, over_budget_too=self.shards is not None)
+        return WriteOptions(
+            self.dollar,
+            keeps_dollars=self.recorded_goals and not (self.budget or self.shards),
+            take_over=self.take_over,
+            over_budget_too=self.shards is not None,
+            pins_counts=bool(self.fleet or self.max_gpus),
+        )
 
     @property
     def rehearsal_options(self) -> WriteOptions:
@@ -190,7 +203,11 @@ class Workspace:
     @property
     def has_goal(self) -> bool:
         steps = select(self.all_steps, self.steps)
-        return self.shards is not None or not steps or any(goal_for(step, self.options).budget_s for step in steps)
+        return self.shards is not None or not steps or any(map(self._has_a_goal, steps))
+
+    def _has_a_goal(self, step: Step) -> bool:
+        goal = goal_for(step, self.options)
+        return bool(goal.budget_s or goal.shards)
 
     def planner(self, *, whole_build: bool = False) -> Planner:
         return Planner(self.to_plan.steps, self.history, self.options, whole_build=whole_build)
@@ -209,6 +226,10 @@ class Workspace:
             planner = self.planner()
             build = None
             plans = planner.plan_all()
+            if not (self.budget or self.shards or self.steps or any(step.settings.budget for step in planner.steps)):
+                # Only the steps' own goals are known, so nothing was asked of the other steps.
+                asked = {plan.step.head for plan in plans if self._has_a_goal(plan.step)}
+                plans = [plan for plan in plans if plan.step.head in asked]
         return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 
     def build(self, planner: Planner | None = None, *, with_optional: bool = True) -> "Build":
@@ -224,15 +245,28 @@ class Workspace:
     def rewrite(self, plans: Sequence[StepPlan], write_options: WriteOptions) -> list[Rewrite]:
         return rewrite(self.to_plan, targets_of(plans, write_options), in_place=write_options.in_place)
 
+    def to_write(self, planned: Planned, write_options: WriteOptions) -> list[StepPlan]:
+        """The plans, and for each generated step whose plan is not to be written, one that places its new tests."""
+        plans = planned.planner.with_upkeep(planned.plans)
+        return plans if plans == planned.plans else settle(plans, self.to_plan, write_options)
+
     def as_planned(self, plans: Sequence[StepPlan]) -> dict[str, Step]:
         """Each step, by key, as it would read once the plans were written. Nothing is saved."""
         rewrites = self.rewrite(settle(plans, self.to_plan, self.rehearsal_options), self.rehearsal_options)
         return {step.key: step for result in rewrites for step in result.after.steps}
 
     def check(self) -> "Checked":
-        from shardplan.verify import check
+        from shardplan.verify import check, with_arguments
 
-        return check(self.paths, self.config, self.dollar, self.options, lambda: self.history)
+        checked = check(self.paths, self.config, self.dollar, self.options, lambda: self.history)
+        arguments = list(map(str, self.pipelines))
+        arguments += ["--settings", str(self.settings)] if self.settings else []
+        arguments += ["--no-interpolation"] if self.no_interpolation else []
+        for path in self.timings:
+            arguments += ["--timings", str(path)]
+        for exclusion in self.exclude:
+            arguments += ["--exclude", f"{exclusion.field}={exclusion.pattern}"]
+        return with_arguments(checked, arguments)
 
     def exit_code(self, plans: Sequence[StepPlan], build: "BuildPlan | None" = None) -> int:
         for plan in plans:

@@ -33,9 +33,10 @@ def lost_shard_variables(step: Step) -> Iterator[Obstacle]:
     line = step.line_of("plugins")
     for name in sorted(container_variables(step).keys() & {INDEX, COUNT}):
         yield Obstacle(line, f"its plugin pins {name} in the container; take its value away there")
-    if step.needs_index and (plugin := plugin_dropping_variables(step)):
-        lines = f"`propagate-environment: true`, or `environment: [{INDEX}, {COUNT}]`"
-        yield Obstacle(line, f"the {plugin} plugin drops the shard variables; give it {lines}")
+    for container in step.containers if step.needs_index else []:
+        if lacks_the_index(step, container) and not key_for_names(container):
+            why = f"drops the shard variables; make its `environment` a list, so that {INDEX} can be passed by name"
+            yield about_plugin(step, container, why)
 
 
 def lost_claim_variables(step: Step) -> Iterator[Obstacle]:
@@ -108,11 +109,14 @@ def _is_on(option: object) -> bool:
 
 
 def plugin_dropping_variables(step: Step) -> str | None:
-    """The name of a container plugin that would not pass the shard variables in. A matrix step sets its own."""
-    for container in [] if step.matrix else step.containers:
-        if not container.passes_everything and not {INDEX, COUNT} <= set(_listed_variables(container)):
-            return container.short_name
-    return None
+    """The name of a container plugin that would not pass the shard variables in."""
+    return next((container.short_name for container in step.containers if lacks_the_index(step, container)), None)
+
+
+def lacks_the_index(step: Step, container: Plugin) -> bool:
+    """A matrix step sets the index and count in its own lines."""
+    is_passed = container.passes_everything or {INDEX, COUNT} <= set(_listed_variables(container))
+    return not is_passed and not step.matrix
 
 
 def pinned_claim_variables(step: Step) -> Iterator[Obstacle]:

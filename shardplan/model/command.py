@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from shardplan.model.names import command_id
+from shardplan.model.names import RecordedGoal, command_id
 from shardplan.runtime.ownership import Owners
 
 
@@ -219,6 +219,7 @@ class Validator:
     counts: frozenset[int] | None
     is_ours: bool = False
     hides_variables: bool = False  # It keeps the index and count from the programs that the step runs.
+    goal: RecordedGoal | None = None  # Earlier releases recorded none.
 
 
 @dataclass(frozen=True)

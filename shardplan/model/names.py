@@ -67,6 +67,18 @@ class Listed(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RecordedGoal:
+    """The flags of `balance` that a generated step was planned with. One that had its default is None."""
+
+    budget_s: float | None = None
+    shards: int | None = None
+    confidence: float | None = None
+    margin: float | None = None
+    max_shards: int | None = None
+    no_interpolation: bool = False
+
+
+@dataclass(frozen=True)
 class JobHeader:
     """What the first command of a named job says."""
 
@@ -74,6 +86,7 @@ class JobHeader:
     tests: tuple[Listed, ...] = ()
     is_keyless: bool = False  # The step had no `key` of its own.
     is_matrix: bool = False
+    goal: RecordedGoal | None = None
 
 
 class JobFault(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardplan.model.command import CodeLine, Command, Conventions, Entry, Folder
 from shardplan.model.matrix import Combination, Matrix
-from shardplan.model.names import COUNT, INDEX, JobFault, JobName, Style
+from shardplan.model.names import COUNT, INDEX, JobFault, JobName, RecordedGoal, Style
 
 if TYPE_CHECKING:
     from shardplan.config import StepSettings
@@ -91,6 +91,22 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class OriginalTimeout:
+    """That of the step before it was sharded."""
+
+    minutes: int | None
+    default_minutes: int | None = None  # What a generator gave it, since it had none of its own.
+    raised_to: int | None = None  # What shardplan has since made it, where that is longer.
+
+    def is_below(self, minutes: int | None) -> bool:
+        in_force = self.default_minutes or self.minutes
+        return bool(minutes and in_force and in_force < minutes)
+
+    def was_raised_by_hand(self, present: int | None) -> bool:
+        return self.is_below(present) and present != self.raised_to
+
+
+@dataclass(frozen=True)
 class Scheduling:
     """Where and when a step's jobs run."""
 
@@ -161,6 +177,7 @@ class Step:
     job_faults: tuple[JobFault, ...] = ()
     timeout_minutes: int | None = None
     default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
+    original_timeout: OriginalTimeout | None = None  # None where that was not recorded.
     other_sharder: str = ""  # The name of the sharder that owns it.
     parts_files_over_s: float | None = None  # It agreed, by using that sharder, that longer files may be parted.
     follow_up: FollowUp | None = None
@@ -218,6 +235,24 @@ class Step:
     def is_generated(self) -> bool:
         """Whether shardplan wrote its sharding."""
         return any(entry.validator and entry.validator.is_ours for entry in self.entries)
+
+    @cached_property
+    def recorded_goal(self) -> RecordedGoal | None:
+        """What its generated lines say that it was planned for."""
+        goals = [entry.validator.goal for entry in self.entries if entry.validator]
+        return next(filter(None, goals), None)
+
+    @cached_property
+    def standing_goal(self) -> RecordedGoal | None:
+        """What it is planned for when nothing else says. A step that an earlier release wrote keeps its count."""
+        if self.recorded_goal:
+            return self.recorded_goal
+        for entry in self.entries:
+            if entry.validator and entry.validator.is_ours and entry.validator.counts:
+                texts = "".join(entry.text for entry in self.entries if not entry.commands)
+                has_one_dollar = "$" in texts and "$$" not in texts
+                return RecordedGoal(shards=max(entry.validator.counts), no_interpolation=has_one_dollar)
+        return None
 
     @property
     def runs_joined(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from shardplan.model.command import PlannedCommand
-from shardplan.model.names import JobName, Style
+from shardplan.model.names import JobName, RecordedGoal, Style
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Target:
     style: Style = "guards"
     labels: tuple[str, ...] = ()  # A few words on what each shard runs.
     order: tuple[str, ...] = ()  # Where shards share work, the ids of the tests in the order of claiming.
+    goal: RecordedGoal | None = None
 
     @property
     def is_shared(self) -> bool:

@@ -9,6 +9,7 @@ from shardplan.pipeline.fields import agent_tags, is_ours, mapping, plugins_in
 from shardplan.pipeline.finding import all_pipelines, default_pipelines, find_pipelines
 from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_the_steps_setup
 from shardplan.pipeline.frozen_plan import FOLDER as PLANS_FOLDER
+from shardplan.pipeline.goal_flags import command_for
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
@@ -55,6 +56,7 @@ __all__ = [
     "announced_commands",
     "bundle",
     "can_be_waited_for",
+    "command_for",
     "command_headers",
     "count_jobs",
     "default_pipelines",

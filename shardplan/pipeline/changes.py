@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardplan.commands import dropped_by, key_for_names
+from shardplan.commands import dropped_by, key_for_names, lacks_the_index
 from shardplan.model import (
+    COUNT,
+    INDEX,
     JOB_IDENTITY,
     STORE,
     JobName,
@@ -17,18 +19,23 @@ from shardplan.model import (
     without_shard_number,
 )
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import matrix, preflight, vllm
+from shardplan.pipeline import matrix, originals, preflight, vllm
 from shardplan.pipeline.command_field import set_commands
 from shardplan.pipeline.command_lines import Line, lines_of, lines_of_job
 from shardplan.pipeline.containers import plugins_of
 from shardplan.pipeline.delivery import Delivery, artifacts_of, is_our_artifact
 from shardplan.pipeline.draft import Draft, Reused, Wanted, can_be_removed, items_of, own_value
 from shardplan.pipeline.follow_up import follow_up_data, plugins_named
-from shardplan.pipeline.notes import has_heading
+from shardplan.pipeline.notes import has_heading, original_of, with_raise
 from shardplan.pipeline.runtime_lines import BUNDLE_VARIABLE
 from shardplan.pipeline.spelling import Dumped, Plain, as_written
 from shardplan.pipeline.steps import Source
 from shardplan.yamltree import Document, Node
+
+# People list the index first, so this order tells the names that we added from theirs.
+_SHARD_VARIABLES = (COUNT, INDEX)
+# A step may get these at any write. Its other fields change at the first, or never.
+_MAY_CHANGE_LATER = ("artifact_paths", "artifacts", "env", "environment")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,7 @@ class Change:
     target: Target
     delivery: Delivery | None
     document: Document
+    is_waited_for: bool  # Another step in its file names its key, the follow-up aside.
 
     @property
     def node(self) -> Node:
@@ -76,18 +84,26 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
     if target.takes_over:
         change.set(draft, vllm.SHARDER_FIELD, False)
     _edit_env(draft, change)
+    if not step.inherits_commands:
+        _edit_passed_variables(draft, change)
     if change.edits_commands:
-        assert change.source.commands
+        commands = change.source.commands
+        assert commands
         lines = lines_of_job(change.lines, step, target, job, is_keyless=is_keyless) if job else change.lines
-        _edit_claim_variables(draft, change)
-        set_commands(draft, step, change.source.commands, target, lines, change.lines)
-        _edit_heading(draft, change)
+        may_unfold = originals.can_be_unfolded(change.document, commands.holder, commands.key)
+        set_commands(draft, step, commands, target, lines, change.lines, may_unfold=may_unfold)
         _edit_artifacts(draft, change)
         _edit_for_the_follow_up(draft, change)
     if not step.parent:
         _edit_retry(draft, change)
         _edit_key(draft, change, job, is_keyless=is_keyless)
     _edit_label(draft, change, job)
+    if change.edits_commands:
+        _edit_heading(draft, change)
+    if target.count > 1:
+        _record_originals(draft, change)
+    else:
+        _restore_originals(draft, change)
 
 
 def follow_up_of(change: Change) -> dict[str, Any] | None:
@@ -95,7 +111,7 @@ def follow_up_of(change: Change) -> dict[str, Any] | None:
     if not change.target.follow_up:
         return None
     draft = Draft(change.node)
-    _edit_claim_variables(draft, change)
+    _edit_passed_variables(draft, change)
     present = as_written(change.source.follow_up) if change.source.follow_up else {}
     fields = matrix.unsharded(draft.data(change.node), change.step.matrix)
     if change.step.matrix:
@@ -108,8 +124,60 @@ def _edit_heading(draft: Draft, change: Change) -> None:
     commands = change.source.commands
     assert commands
     is_wanted = change.target.count > 1
-    if is_wanted != has_heading(change.document, commands.holder):
-        draft.note(commands.holder, commands.key, heading=is_wanted)
+    if is_wanted == has_heading(change.document, change.node):
+        return
+    # It goes above the commands if it can. A key that follows a dash has no room above it.
+    places = [(commands.holder, commands.key)] if is_wanted else []
+    places += [(change.node, key) for key in (change.commands_key, *draft.own(change.node))]
+    for mapping, key in places:
+        if not mapping.style and (not is_wanted or key in list(draft.own(mapping))[1:]):
+            draft.note(mapping, key, heading=is_wanted)
+            return
+
+
+def _record_originals(draft: Draft, change: Change) -> None:
+    step, node = change.step, change.node
+    timeout_key = field.timeout_key(change.source.fields)
+    _record_the_timeout(draft, change, timeout_key)
+    for mapping, key in originals.edited_fields(draft, node):
+        if mapping is node and key == timeout_key:
+            continue
+        if mapping is node and key == "key" and not change.target.is_named_jobs and not step.has_key:
+            draft.note(node, key, original=originals.NONE)
+        elif step.count == 1 or key in _MAY_CHANGE_LATER:
+            originals.record(draft, change.document, mapping, key)
+
+
+def _record_the_timeout(draft: Draft, change: Change, key: str) -> None:
+    step, node = change.step, change.node
+    original = step.original_timeout
+    note = original_of(change.document, node, key)
+    if original is None:
+        if key in draft.own(node) and not note and not change.target.count_only:
+            draft.note(node, key, original=originals.UNKNOWN)
+        return
+    if (node, key) not in originals.edited_fields(draft, node):
+        return
+    if not note and key in node.entries:
+        note = originals.note_for(draft, change.document, node, key) or str(original.minutes)
+    note = note or originals.NONE
+    minutes = field.whole_number({key: draft.data(draft.own(node)[key])}, key)
+    if minutes and original.is_below(minutes) and not original.was_raised_by_hand(step.timeout_minutes):
+        note = with_raise(note, minutes)
+    draft.note(node, key, original=note)
+
+
+def _restore_originals(draft: Draft, change: Change) -> None:
+    original = change.step.original_timeout
+    for mapping, key in originals.noted_fields(change.document, change.node):
+        if mapping is change.node and key == field.timeout_key(change.source.fields):
+            goes_back = original is not None and change.target.timeout_minutes == original.minutes
+        else:
+            goes_back = mapping is change.node and key == "key" and not change.is_waited_for
+        if goes_back:
+            originals.put_back(draft, change.document, mapping, key)
+        elif not originals.restore(draft, change.document, mapping, key) and key != "depends_on":
+            draft.note(mapping, key, original="")
 
 
 def _edit_count(draft: Draft, change: Change) -> None:
@@ -121,7 +189,8 @@ def _edit_count(draft: Draft, change: Change) -> None:
         if needs_its_own or (count > 1 and not change.target.inherits_count):
             change.set(draft, "parallelism", count)
     elif written.data() != count:
-        if count == 1 and not needs_its_own and can_be_removed(change.node, "parallelism"):
+        had_its_own = bool(original_of(change.document, change.node, "parallelism"))
+        if count == 1 and not needs_its_own and not had_its_own and can_be_removed(change.node, "parallelism"):
             draft.remove(change.node, "parallelism")
         else:
             change.set(draft, "parallelism", count)
@@ -132,8 +201,9 @@ def _edit_timeout(draft: Draft, change: Change) -> None:
     wanted = change.target.timeout_minutes
     key = field.timeout_key(change.source.fields)
     is_a_variable = change.source.fields.get(key) is not None and step.timeout_minutes is None
-    if not wanted or is_a_variable:
-        return
+    goes_back = change.target.count == 1 and step.original_timeout and wanted == step.original_timeout.minutes
+    if not wanted or is_a_variable or goes_back:
+        return  # Its note brings the original one back.
     current = step.timeout_minutes
     if step.parent and key not in change.node.merged():
         # Whatever its head's timeout becomes, it must not be left with too short a one.
@@ -171,8 +241,9 @@ def _edit_env(draft: Draft, change: Change) -> None:
                 draft.set(own, name, value)
 
 
-def _edit_claim_variables(draft: Draft, change: Change) -> None:
-    """Passes the variables of shared work into the step's containers, by name alone, or takes them out again."""
+def _edit_passed_variables(draft: Draft, change: Change) -> None:
+    """Passes what the shards need into the step's containers, by name alone, or takes it out again."""
+    step, target = change.step, change.target
     for plugin, options in plugins_of(change.node):
         key = key_for_names(plugin) if plugin.is_container else None
         if key is None:
@@ -180,28 +251,34 @@ def _edit_claim_variables(draft: Draft, change: Change) -> None:
         items = items_of(options, key)
         listed = own_value(options, key)
         reused_at = (listed or options.real).first_reuse()
-        if change.target.is_shared and (dropped := dropped_by(plugin)):
-            if reused_at:
-                why = f"line {reused_at} reuses its {plugin.short_name} plugin through an anchor"
-                raise Reused(f"{why}; list {', '.join(dropped)} under its `{key}`, with no values")
+        # Those in a list that other steps reuse were put there by hand, and stay.
+        if listed and not reused_at:
+            if step.shares_today and not target.is_shared:
+                items = _without(_without(items, JOB_IDENTITY), (STORE,))
+            if step.count > 1 and target.parallelism == 1:
+                items = _without(items, _SHARD_VARIABLES)
+
+        names: list[str] = []
+        if target.parallelism > 1 and lacks_the_index(step, plugin):
+            names += _SHARD_VARIABLES
+        if target.is_shared and (dropped := dropped_by(plugin)):
             # The job's identity is added as a whole, so that it can be told from names that the step's author listed.
-            names = [] if dropped == [STORE] else list(JOB_IDENTITY)
-            if STORE in dropped:
-                names.append(STORE)
-            draft.set_items(options, key, [*items, *map(Plain, names)])
-        elif change.step.shares_today and not change.target.is_shared and listed and not reused_at:
-            # Those in a list that other steps reuse were put there by hand, and stay.
-            draft.set_items(options, key, _without_claim_variables(items))
+            names += [] if dropped == [STORE] else JOB_IDENTITY
+            names += [STORE] if STORE in dropped else []
+        if names and reused_at:
+            why = f"line {reused_at} reuses its {plugin.short_name} plugin through an anchor"
+            raise Reused(f"{why}; list {', '.join(names)} under its `{key}`, with no values")
+        draft.set_items(options, key, [*items, *map(Plain, names)])
 
 
-def _without_claim_variables(items: list[Node]) -> list[Node]:
-    names = tuple(item.real.text for item in items)
+def _without(items: list[Node], names: tuple[str, ...]) -> list[Node]:
+    """Less the last run of items that are these names, in this order."""
+    texts = tuple(item.real.text for item in items)
     for start in reversed(range(len(items))):
-        end = start + len(JOB_IDENTITY)
-        if names[start:end] == JOB_IDENTITY:
-            items = items[:start] + items[end:]
-            break
-    return [item for item in items if item.real.text != STORE]
+        end = start + len(names)
+        if texts[start:end] == names:
+            return items[:start] + items[end:]
+    return items
 
 
 def _edit_artifacts(draft: Draft, change: Change) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from shardplan.commands import shell
 from shardplan.model import Step, Target
 from shardplan.pipeline.command_lines import Line
 from shardplan.pipeline.containers import WRAPPED_MARK, WRAPPING_SHELL
-from shardplan.pipeline.draft import Draft, Edited, Placed, Wanted, data_of, items_of
+from shardplan.pipeline.draft import Draft, Edited, Placed, Wanted, data_of, items_of, own_value
 from shardplan.pipeline.entries import CommandField, Span
 from shardplan.pipeline.spelling import Block, Dumped
 from shardplan.pipeline.splice import with_leftovers
@@ -20,9 +21,19 @@ _LAST_BLANK_LINES = re.compile(r"(\n[ \t]*)*\Z")
 
 
 def set_commands(
-    draft: Draft, step: Step, field: CommandField, target: Target, lines: list[Line], all_lines: list[Line]
+    draft: Draft,
+    step: Step,
+    field: CommandField,
+    target: Target,
+    lines: list[Line],
+    all_lines: list[Line],
+    *,
+    may_unfold: bool,
 ) -> None:
-    """Gives the field these lines. The rest of `all_lines` go to other jobs, and take their comments along."""
+    """Gives the field these lines. The rest of `all_lines` go to other jobs, and take their comments along.
+
+    With `may_unfold`, the field is one text or a list on one line, and each item can get a line of its own.
+    """
     leaving = {line.place for line in all_lines if line.place} - {line.place for line in lines}
     must_be_joined = step.joined and target.count > 1
     is_unchanged = [line.text for line in lines] == [entry.text for entry in step.entries]
@@ -36,8 +47,7 @@ def set_commands(
     is_one_plain_command = field.script is field.node and field.node.real.style != "|" and len(step.entries) == 1
     if field.script and not is_one_plain_command:
         script = _script_of(field.script, lines, leaving)
-        has_a_block = any(isinstance(line.text, Block) for line in lines)
-        _set_script(draft, field, Block(script) if has_a_block else script)
+        _set_script(draft, field, Block(script) if target.count > 1 else script, may_unfold=may_unfold)
         return
 
     items = []
@@ -48,8 +58,12 @@ def set_commands(
         place = line.place.node if line.place else None
         items.append(Placed(_item(line, strip=may_be_joined or is_followed), place))
     listed = Edited(field.node, items, {place.node for place in leaving})
-    is_a_flow_list_in_jobs = field.node.style == "flow" and (step.jobs or target.is_named_jobs)
-    draft.set(field.holder, field.key, data_of(listed) if is_a_flow_list_in_jobs else listed)
+    if may_unfold and target.count > 1 and not step.jobs:
+        draft.set(field.holder, field.key, replace(listed, as_block_list=True))
+    elif field.node.style == "flow" and (step.jobs or target.is_named_jobs):
+        draft.set(field.holder, field.key, data_of(listed))
+    else:
+        draft.set(field.holder, field.key, listed)
 
 
 def _item(line: Line, *, strip: bool) -> Wanted:
@@ -65,13 +79,16 @@ def _item(line: Line, *, strip: bool) -> Wanted:
     return Edited(node, Block(text) if isinstance(line.text, Block) else text)
 
 
-def _set_script(draft: Draft, field: CommandField, text: str) -> None:
+def _set_script(draft: Draft, field: CommandField, text: str, *, may_unfold: bool) -> None:
     assert field.script
     words = _plain_words(text.strip()) if field.is_wrapped else []
     if len(words) > 1 or (words and not items_of(field.holder, "args")):
         _set_words(draft, field.holder, words)
     elif field.script is field.node:
         draft.set(field.holder, field.key, text)
+    elif may_unfold and isinstance(text, Block):
+        words = [text if item is field.script else item.real.text for item in field.node.items]
+        draft.set(field.holder, field.key, words)
     else:
         items = [Edited(item, text) if item is field.script else item for item in field.node.real.items]
         draft.set(field.holder, field.key, Edited(field.node, items))
@@ -93,6 +110,10 @@ def _set_words(draft: Draft, container: Node, words: list[str]) -> None:
         # Kubernetes agents join a `command` of several items in different ways, but all agree on one with `args`.
         lists = {"command": words[:1], "args": words[1:]}
     for key, texts in lists.items():
+        listed = own_value(container, key)
+        if listed and not listed.style:
+            draft.set(container, key, Edited(listed, list(texts)))  # A block list keeps its indentation.
+            continue
         is_on_one_line = container.merged()[key].real.style == "flow"
         has_a_script = any(isinstance(text, Block) for text in texts)
         draft.set(container, key, Dumped(texts) if is_on_one_line and not has_a_script else texts)

@@ -62,8 +62,9 @@ def lines_of(step: Step, field: CommandField, target: Target, delivery: Delivery
 
 def lines_of_job(lines: list[Line], step: Step, target: Target, name: JobName, *, is_keyless: bool) -> list[Line]:
     own = [line for line in lines if not line.test or name.shard in target.shards_of[line.test.id]]
-    header = JobHeader(name, tuple(line.test for line in own if line.test), is_keyless, bool(step.matrix))
-    opening = [Line(jobs.header_line(header))]
+    listed = tuple(line.test for line in own if line.test)
+    header = JobHeader(name, listed, is_keyless, bool(step.matrix), target.goal)
+    opening = list(map(Line, jobs.header_lines(header)))
     if step.limits.not_posix:
         return opening + own
     if target.frozen or any(INDEX in line.text for line in lines):
@@ -82,7 +83,7 @@ def _opening(step: Step, target: Target, delivery: Delivery | None) -> list[str]
     """What every shard runs before the step's own commands."""
     if target.count == 1:
         return []
-    validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar)
+    validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar, target.goal)
     loader = delivery.loader if delivery else None
     of_a_matrix = []
     if step.matrix and not step.limits.not_posix:

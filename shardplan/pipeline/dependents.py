@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from shardplan.model import Step, Target, step_key_of
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import vllm
+from shardplan.pipeline import originals, vllm
 from shardplan.pipeline.draft import Draft, Edited, Wanted, items_of
 from shardplan.pipeline.follow_up import follow_up_key
 from shardplan.pipeline.spelling import as_written
 from shardplan.pipeline.steps import PipelineFile
-from shardplan.yamltree import Node
+from shardplan.yamltree import Document, Node
 
 
 class Dependent(NamedTuple):
@@ -46,7 +46,8 @@ def may_depend(holder: Node) -> Iterator[Node]:
 class NewKeys:
     """What becomes of the keys by which others wait for some steps, once their targets are written."""
 
-    def __init__(self, targets: Iterable[tuple[Step, Target]]) -> None:
+    def __init__(self, document: Document, targets: Iterable[tuple[Step, Target]]) -> None:
+        self._document = document
         self._step_of: dict[str, Step] = {}
         self._replacements: dict[str, list[str]] = {}  # For a step's key, which stands for those of its jobs too.
         self._follow_ups: dict[str, str] = {}
@@ -81,6 +82,8 @@ class NewKeys:
                 causes.append(self._step_of[name])
         if causes:
             draft.set_items(dependent, "depends_on", [each for new in wanted.values() for each in new] + added)
+            if not originals.restore(draft, self._document, dependent, "depends_on"):
+                originals.record(draft, self._document, dependent, "depends_on")
         return causes
 
 

@@ -5,7 +5,8 @@ A wanted value is one of these:
 - A `Node`, which stays as it is written.
 - An `Edited` node, which keeps its style and comments, and gets new content.
 - `Moved` data, which puts the value of one key under another.
-- Plain data, or `Dumped` data, which is new.
+- `Folded` items, which take the place of a block list.
+- Plain data, or `Dumped` or `Verbatim` data, which is new.
 """
 
 import json
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardplan.pipeline.notes import Notes
-from shardplan.pipeline.spelling import Dumped, Plain, as_written
+from shardplan.pipeline.spelling import Dumped, Plain, Verbatim, as_written
 from shardplan.yamltree import Node
 
 Wanted = Any
@@ -26,6 +27,7 @@ class Edited:
     content: str | list[Wanted] | dict[str, Wanted]  # A mapping's has only its own keys, in order.
     leaving: Collection[Node] = ()  # The items that take their comments away. Any other that goes leaves them behind.
     notes: Mapping[str, Notes] = field(default_factory=dict)  # By a mapping's key.
+    as_block_list: bool = False  # The node is one text, or a list in brackets, and its items get lines of their own.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,15 @@ class Moved:
     value: Wanted
 
 
+@dataclass(frozen=True)
+class Folded:
+    """Undoes `as_block_list`. With no closing bracket, the one item is the value itself."""
+
+    items: list[Wanted]
+    opening: str  # What follows the key's colon.
+    closing: str
+
+
 class Reused(Exception):
     """An edit would also change another place, which reuses the same text through an anchor. Its text says where."""
 
@@ -54,6 +65,8 @@ def reused_at(line: int) -> str:
 def origin_of(value: Wanted) -> Node | None:
     if isinstance(value, Edited):
         return value.node
+    if isinstance(value, Verbatim):
+        return value.replaces
     return value if isinstance(value, Node) else None
 
 
@@ -65,9 +78,16 @@ def data_of(value: Wanted) -> Any:
         case Edited(node, dict(own)):
             changeable = node.real.entries.keys() - {"<<"}
             inherited = {key: item for key, item in node.merged().items() if key not in changeable}
+            for key in changeable - own.keys():
+                if uncovered := inherited_value(node, key):
+                    inherited[key] = uncovered
             return data_of(inherited | {key: item for key, item in own.items() if key != "<<"})
         case Edited(_, inner) | Placed(inner) | Moved(inner) | Dumped(inner):
             return data_of(inner)
+        case Folded(items, _, closing):
+            return data_of(items if closing else items[0])
+        case Verbatim(_, data):
+            return data
         case dict():
             return {key: data_of(item) for key, item in value.items()}
         case list():
@@ -166,6 +186,11 @@ def own_value(mapping: Node, key: str) -> Node | None:
     return pair.value if pair and pair.value.kind != "alias" else None
 
 
+def inherited_value(mapping: Node, key: str) -> Node | None:
+    """What `<<` brings for the key, whether or not the mapping overrides it."""
+    return next((source.merged()[key] for source in mapping.merge_sources() if key in source.merged()), None)
+
+
 def items_of(mapping: Node, key: str) -> list[Node]:
     written = mapping.merged().get(key)
     if written is None or not as_written(written):
@@ -175,8 +200,7 @@ def items_of(mapping: Node, key: str) -> list[Node]:
 
 def can_be_removed(mapping: Node, key: str) -> bool:
     """Whether the mapping would then have no such key, and would still have others."""
-    is_inherited = any(key in source.merged() for source in mapping.merge_sources())
-    return not is_inherited and len(mapping.real.entries) > 1
+    return inherited_value(mapping, key) is None and len(mapping.real.entries) > 1
 
 
 def _unchanged(node: Node) -> Edited:

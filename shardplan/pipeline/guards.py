@@ -10,7 +10,8 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from shardplan.commands import shell
-from shardplan.model import COUNT, INDEX, Command, Guard, GuardForm, Step, Target, Validator
+from shardplan.model import COUNT, INDEX, Command, Guard, GuardForm, RecordedGoal, Step, Target, Validator
+from shardplan.pipeline.goal_flags import command_for, goal_in
 from shardplan.pipeline.spelling import Block
 from shardplan.runtime.plans import WRONG_SHARD_EXIT
 
@@ -53,7 +54,7 @@ class _CaseArm(NamedTuple):
     body: str
 
 
-def validator(count: int, dollar: str) -> str:
+def validator(count: int, dollar: str, goal: RecordedGoal | None) -> str:
     """Stops a job whose index or count is not the planned one. It then keeps both from all that the step runs.
 
     It means the same with blanks for its line breaks, as some runners of vLLM's make it.
@@ -66,6 +67,7 @@ def validator(count: int, dollar: str) -> str:
         f'    eval "unset {INDEX} {COUNT}; readonly {INDEX}={dollar}{INDEX} {COUNT}={count}";;',
         "  *)",
         f'    echo "{VALIDATOR_MESSAGE} {count} shards but this job is {given}" >&2;',
+        f'    echo "It was planned by: {command_for(goal or RecordedGoal(shards=count))}" >&2;',
         f'    echo "To plan again, run: shardplan balance --write" >&2; exit {WRONG_SHARD_EXIT};;',
         "esac",
     ]
@@ -238,7 +240,8 @@ def read_validator(text: str) -> Validator | None:
         return None
     is_a_case = _CASE_ON_BOTH.match(text) or _CASE_ON_THE_INDEX.match(text)
     validator = _accepted_by_case(text) if is_a_case else _accepted_by_comparisons(text)
-    return replace(validator, is_ours=VALIDATOR_MESSAGE in text, hides_variables=hides > 0)
+    is_ours = VALIDATOR_MESSAGE in text
+    return replace(validator, is_ours=is_ours, hides_variables=hides > 0, goal=goal_in(text) if is_ours else None)
 
 
 def _only_checks(text: str) -> bool:

@@ -307,7 +307,7 @@ def _faults_of_own_lines(jobs: Sequence[_Job]) -> Iterator[JobFault]:
         index_lines = list(filter(lines.gives_the_index, texts))
         needs_the_index = index_lines or any(line.entry.loader for line in job.setup)
         if names != [name]:
-            wanted = lines.header_line(job.header)
+            wanted = lines.header_lines(job.header)[0]
         elif needs_the_index and index_lines != [lines.index_line(name)]:
             wanted = lines.index_line(name)
         else:

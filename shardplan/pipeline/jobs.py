@@ -11,6 +11,7 @@ from decimal import Decimal
 
 from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, JobHeader, JobName, Listed, Step, Validator, command_id
+from shardplan.pipeline import goal_flags
 from shardplan.pipeline.runtime_lines import without_split
 
 PRINTED_START = "shardplan job "
@@ -19,7 +20,12 @@ CLOSING = ": shardplan job ends"
 
 _NAME = rf"{PRINTED_START}(?P<number>[1-9]\d{{0,3}})/(?P<count>[1-9]\d{{0,3}}) of (?P<step>[\w:-]+)"
 _LISTED = re.compile(r" (\w{8})=(\d{1,9}(?:\.\d{1,18})?)")
-_HEADER = re.compile(rf'echo "{_NAME}(?P<keyless>, no key)?(?P<matrix>, matrix)?(, order(?:{_LISTED.pattern})+)?"')
+_ORDER = rf"order(?:{_LISTED.pattern})+"
+_HEADER = re.compile(
+    rf'echo "{_NAME}(?P<keyless>, no key)?(?P<matrix>, matrix)?(, by {goal_flags.COMMAND})?(, {_ORDER})?"'
+)
+_MORE_OF_THE_HEADER = re.compile(rf'echo "shardplan {_ORDER}"')
+_LONGEST_HEADER_LINE = 160  # It leaves room for indentation within 200 columns.
 _PRINTED = re.compile(rf'"?{_NAME}')  # cmd.exe prints the quotes too.
 _INDEX_LINE = re.compile(rf'eval "unset {INDEX} {COUNT}; readonly {INDEX}=\d+ {COUNT}=\d+"')
 _MARKER = re.compile(r'echo "\+\+\+ shardplan run (\w+)" &&\s+')
@@ -27,16 +33,24 @@ _THROUGH_THE_RUNTIME = re.compile(r"\(\s+shardplan_split \w+ (\d{1,6}(?:,\d{1,6}
 _MOST_REPEATS = 64  # Of one command in a step. A later repeat reads as if it had been added by hand.
 
 
-def header_line(header: JobHeader) -> str:
-    """sh, cmd.exe and PowerShell all take it."""
+def header_lines(header: JobHeader) -> list[str]:
+    """sh, cmd.exe and PowerShell all take them. A long list of tests goes on in further commands."""
     parts = [f"{PRINTED_START}{header.name.number} of {header.name.step}"]
     if header.is_keyless:
         parts.append("no key")
     if header.is_matrix:
         parts.append("matrix")
-    if header.tests:
-        parts.append("order " + " ".join(f"{test.id}={test.rank:f}" for test in header.tests))
-    return f'echo "{", ".join(parts)}"'
+    if header.goal:
+        parts.append(f"by {goal_flags.command_for(header.goal)}")
+    texts = [", ".join(parts)]
+    for at, test in enumerate(header.tests):
+        listed = f" {test.id}={test.rank:f}"
+        addition = listed if at else f", order{listed}"
+        if len(texts[-1] + addition) > _LONGEST_HEADER_LINE:
+            texts.append(f"shardplan order{listed}")
+        else:
+            texts[-1] += addition
+    return [f'echo "{text}"' for text in texts]
 
 
 def index_line(name: JobName) -> str:
@@ -55,9 +69,12 @@ def marked(text: str, step: Step, test: Command) -> str:
 
 
 def header_among(texts: Iterable[str]) -> JobHeader | None:
+    texts = list(texts)
     for found in filter(None, map(_HEADER.fullmatch, texts)):
-        tests = tuple(Listed(test_id, Decimal(rank)) for test_id, rank in _LISTED.findall(found[0]))
-        return JobHeader(_name_in(found), tests, bool(found["keyless"]), bool(found["matrix"]))
+        whole = " ".join([found[0], *filter(_MORE_OF_THE_HEADER.fullmatch, texts)])
+        tests = tuple(Listed(test_id, Decimal(rank)) for test_id, rank in _LISTED.findall(whole))
+        goal = goal_flags.goal_in(found[0])
+        return JobHeader(_name_in(found), tests, bool(found["keyless"]), bool(found["matrix"]), goal)
     return None
 
 
@@ -74,8 +91,8 @@ def gives_the_index(text: str) -> bool:
 def read_own_line(text: str) -> Validator | None:
     """What the entry states, if it is one of those that each job gets for itself."""
     if header := header_among([text]):
-        return Validator(None, frozenset([header.name.shards]), is_ours=True, hides_variables=True)
-    if gives_the_index(text) or text == CLOSING:
+        return Validator(None, frozenset([header.name.shards]), is_ours=True, hides_variables=True, goal=header.goal)
+    if gives_the_index(text) or text == CLOSING or _MORE_OF_THE_HEADER.fullmatch(text):
         return Validator(None, None, is_ours=True, hides_variables=True)
     return None
 

@@ -18,6 +18,7 @@ _BREAK = "(?:\r\n|[\r\n\x85\u2028\u2029])"
 _REST = "[^\r\n\x85\u2028\u2029]*"
 _HEADING_LINE = re.compile(rf"{_BREAK} *{re.escape(HEADING)}")
 _ORIGINAL = re.compile(rf" ? # unsharded: ({_REST})")
+_RAISED = re.compile(r"; shardplan raised it to (\d{1,9})\s*\Z")
 _KEY_LINE = re.compile(rf"(?P<above>(?:{_BREAK} *#{_REST})*)(?P<opening>{_BREAK} *)(?P<line>{_REST})")
 _REST_OF_LINE = re.compile(_REST)
 
@@ -35,6 +36,20 @@ def has_heading(document: Document, mapping: Node) -> bool:
 
 def original_of(document: Document, mapping: Node, key: str) -> str:
     """What the note beside one of the mapping's own keys says, if there is one."""
+    return _RAISED.sub("", _whole_note(document, mapping, key))
+
+
+def with_raise(note: str, minutes: int) -> str:
+    """By this, a longer timeout of ours can be told from one that a person found necessary."""
+    return f"{note}; shardplan raised it to {minutes}"
+
+
+def raise_of(document: Document, mapping: Node, key: str) -> int | None:
+    raised = _RAISED.search(_whole_note(document, mapping, key))
+    return int(raised[1]) if raised else None
+
+
+def _whole_note(document: Document, mapping: Node, key: str) -> str:
     pair = mapping.real.entries.get(key)
     line = _REST_OF_LINE.match(document.text, pair.key.end) if pair and not mapping.real.style else None
     note = line and _ORIGINAL.search(line[0])

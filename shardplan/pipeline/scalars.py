@@ -2,11 +2,20 @@
 
 import re
 from collections import defaultdict, deque
-from difflib import SequenceMatcher
+from collections.abc import Iterator
+from difflib import Match, SequenceMatcher
 from typing import NamedTuple
 
 from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow
-from shardplan.pipeline.spelling import Block, as_block, as_inline, as_quoted_lines, escaped, needs_escapes
+from shardplan.pipeline.spelling import (
+    Block,
+    as_block,
+    as_inline,
+    as_quoted_lines,
+    escaped,
+    is_plain_in_flow,
+    needs_escapes,
+)
 from shardplan.yamltree import Node
 
 # The exact search for text in common takes quadratic time, so longer texts get difflib's quicker guess.
@@ -21,19 +30,26 @@ class _Ends(NamedTuple):
     tail: str
 
 
-def text_edits(layout: Layout, node: Node, text: str) -> list[Edit]:
+def text_edits(layout: Layout, node: Node, text: str, *, in_flow: bool) -> list[Edit]:
+    """`in_flow` says whether the scalar will stand inside [] or {}."""
     if node.style in BLOCK_STYLES:
         edits = _block_edits(layout, node, text)
     elif isinstance(text, Block) and not layout.is_json:
         edits = [_on_several_lines(layout, node, text)]
     else:
-        edits = _edits_at_ends(layout, node, text) if node.kind == "scalar" else []
+        edits = _edits_at_ends(layout, node, text) if _can_keep_its_style(node, text, in_flow) else []
     if edits:
         return edits
-    written = as_inline(text, in_flow=is_in_flow(node))
+    written = as_inline(text, in_flow=in_flow or node.style == '"')
     if node.start == node.end:
         written = f" {written}"  # An empty value's place is right behind its colon or dash.
     return [Edit(node.start, layout.content_end(node), written)]
+
+
+def _can_keep_its_style(node: Node, text: str, in_flow: bool) -> bool:
+    if node.kind != "scalar":
+        return False
+    return bool(node.style) or (is_plain_in_flow(text) if in_flow else as_inline(text) == text)
 
 
 def _on_several_lines(layout: Layout, node: Node, text: str) -> Edit:
@@ -99,21 +115,20 @@ def _as_literal_lines(layout: Layout, node: Node, body: str) -> Edit:
 
 
 def _edits_at_ends(layout: Layout, node: Node, text: str) -> list[Edit]:
-    """Changes only what comes before and after the longest text in common. Empty if that cannot be done."""
-    if not node.style and as_inline(text, in_flow=is_in_flow(node)) != text:
-        return []
+    """Changes only what comes before and after a text in common, the longest that will do. Empty if none does."""
     if node.style == ">":
         start = layout.block_start(node)
         end = layout.content_end(node)
-        ends = _differing_ends(node.text.strip(), text.strip())
+        choices = _differing_ends(node.text.strip(), text.strip())
     else:
         quote_length = len(node.style)
         start = layout.content_start(node) + quote_length
         end = node.end - quote_length
-        ends = _differing_ends(node.text, text)
-    if ends is None:
-        return []
-    old, new = ends
+        choices = _differing_ends(node.text, text)
+    return next(filter(None, (_replacing_ends(layout, node, start, end, old, new) for old, new in choices)), [])
+
+
+def _replacing_ends(layout: Layout, node: Node, start: int, end: int, old: _Ends, new: _Ends) -> list[Edit]:
     if not all(_can_be_written(part, node.style) for part in (*old, *new)):
         return []
 
@@ -136,25 +151,32 @@ def _can_be_written(part: str, style: str) -> bool:
     return style == '"' or not ("\n" in part or needs_escapes(part))
 
 
-def _differing_ends(old: str, new: str) -> tuple[_Ends, _Ends] | None:
-    """Those of the old text and of the new one, or None if the two have nothing in common."""
+def _differing_ends(old: str, new: str) -> Iterator[tuple[_Ends, _Ends]]:
+    """Those of the old text and of the new one, for each text that the two have in common, longest first."""
     if not old or not new:
-        return None
+        return
     if old in new:
-        return _Ends("", ""), _ends_around(old, new)
+        yield _Ends("", ""), _ends_around(old, new)
+        return
     if new in old:
-        return _ends_around(new, old), _Ends("", "")
+        yield _ends_around(new, old), _Ends("", "")
+        return
     matcher = SequenceMatcher(None, old, new, autojunk=len(old) > _LONGEST_EXACT_SEARCH)
-    old_at, new_at, size = matcher.find_longest_match()
-    # A blank at either end of it may be a folded line break, where the text cannot be cut.
-    common = old[old_at : old_at + size]
-    leading_blanks = len(common) - len(common.lstrip(" "))
-    old_at += leading_blanks
-    new_at += leading_blanks
-    size = len(common.strip(" "))
-    if not size:
-        return None
-    return _Ends(old[:old_at], old[old_at + size :]), _Ends(new[:new_at], new[new_at + size :])
+    for old_at, new_at, size in _matches(matcher):
+        # A blank at either end of it may be a folded line break, where the text cannot be cut.
+        common = old[old_at : old_at + size]
+        leading_blanks = len(common) - len(common.lstrip(" "))
+        old_at += leading_blanks
+        new_at += leading_blanks
+        size = len(common.strip(" "))
+        if size:
+            yield _Ends(old[:old_at], old[old_at + size :]), _Ends(new[:new_at], new[new_at + size :])
+
+
+def _matches(matcher: "SequenceMatcher[str]") -> Iterator[Match]:
+    """The longest nearly always does, and costs less to find."""
+    yield matcher.find_longest_match()
+    yield from sorted(matcher.get_matching_blocks(), key=lambda match: -match.size)[1:]
 
 
 def _ends_around(part: str, whole: str) -> _Ends:

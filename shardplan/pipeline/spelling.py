@@ -46,6 +46,15 @@ class BlockMapping(dict[str, Any]):
     """A new mapping that gets a line for each key."""
 
 
+@dataclass(frozen=True)
+class Verbatim:
+    """A value whose YAML is given, on one line."""
+
+    text: str
+    data: Any
+    replaces: Node | None = None  # In a list, the item whose place and comments it takes.
+
+
 def as_written(node: Node) -> Any:
     """The node's data with aliases and merges expanded, and with every scalar but null left as text."""
     node = node.real
@@ -74,12 +83,18 @@ def escaped(text: str, style: str) -> str:
 
 def as_inline(value: Any, *, in_flow: bool = False) -> str:
     """Any value, on one line. A text gets no quotes where it reads back the same without them."""
+    if isinstance(value, Verbatim):
+        return value.text
     if isinstance(value, Dumped):
         in_a_list = dump(Dumped([value.data]))
         return in_a_list.strip()[1:-1]
     if isinstance(value, str) and not in_flow and _can_be_plain(value):
         return value
     return _as_json(value)
+
+
+def is_plain_in_flow(text: str) -> bool:
+    return _can_be_plain(text) and not re.search(r"[,\[\]{}?]", text)
 
 
 def as_block(text: str, indent: str) -> str | None:

@@ -10,19 +10,21 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 from shardplan.errors import InputError
-from shardplan.pipeline.draft import Edited, Moved, Placed, Wanted, data_of, origin_of
+from shardplan.pipeline.draft import Edited, Folded, Moved, Placed, Wanted, data_of, origin_of
 from shardplan.pipeline.layout import BLOCK_STYLES, Edit, Layout, is_in_flow, last_value
 from shardplan.pipeline.notes import with_notes, without_heading, without_original
 from shardplan.pipeline.scalars import text_edits
 from shardplan.pipeline.spelling import (
     Block,
     Dumped,
+    Verbatim,
     after_a_dash,
     after_a_key,
     as_inline,
     as_quoted_lines,
     as_written,
     is_a_list_of_texts,
+    is_plain_in_flow,
 )
 from shardplan.yamltree import Document, Node, parse
 
@@ -134,9 +136,13 @@ class _Splicer:
             return [self._moving(node, wanted.value, key)]
         if not self._in_a_copy:
             self._edited.add(node)
-        if origin_of(wanted) is node:
+        if isinstance(wanted, Folded) and key:
+            return [self._folding(node, wanted, key)]
+        if isinstance(wanted, Edited) and wanted.node is node:
+            if wanted.as_block_list and key:
+                return [self._unfolding(wanted, key)]
             if isinstance(wanted.content, str):
-                return text_edits(self.layout, node, wanted.content)
+                return text_edits(self.layout, node, wanted.content, in_flow=is_in_flow(node))
             if wanted.content and node.values:
                 return self._list_edits(wanted) if node.kind == "list" else self._mapping_edits(wanted)
         return [self._replacing(node, _as_new(wanted), key)]
@@ -150,6 +156,48 @@ class _Splicer:
         if key and not is_beside_its_key:
             return Edit(key.end, end, self._new(f":{written}"))
         return Edit(node.start, end, written.lstrip())
+
+    def _unfolding(self, wanted: Edited, key: Node) -> Edit:
+        """Each item keeps its quotes and its line breaks. A comment after the old value stays after the last."""
+        node = wanted.node
+        margin = self.layout.indent(key.start) + "  " if node.line == key.line else self.layout.indent(node.start)
+        texts = []
+        for item in wanted.content:
+            value = item.value if isinstance(item, Placed) else item
+            if origin_of(value):
+                text = re.sub(rf"{_AFTER_A_BREAK}(?= )", "  ", self._scalar(value, in_flow=False))
+            else:
+                text = self._new(after_a_dash(value, margin))
+            texts.append(self._new(f"\n{margin}- ") + text)
+        return Edit(key.end, self.layout.content_end(node), ":" + "".join(texts))
+
+    def _folding(self, listed: Node, wanted: Folded, key: Node) -> Edit:
+        texts = []
+        for item in wanted.items:
+            if wanted.closing:
+                old = origin_of(item)
+                text = self._scalar(item, in_flow=True) if old and old.style not in BLOCK_STYLES else ""
+                is_fit = text.startswith(("'", '"', "*")) or is_plain_in_flow(text)
+                texts.append(text if text and is_fit else as_inline(data_of(item), in_flow=True))
+            else:
+                texts.append(re.sub(f"{_AFTER_A_BREAK}  ", "", self._scalar(item, in_flow=False)))
+        opening = self._new(wanted.opening.replace("\n", f"\n{self._margin(listed)}"))
+        last = origin_of(wanted.items[-1])
+        beside = self.layout.raw[self.layout.content_end(last) : self.layout.lines_of(last).end] if last else ""
+        end = self.layout.line_end(self.layout.content_end(listed))
+        return Edit(key.end, end, f":{opening}{', '.join(texts)}{wanted.closing}{beside}")
+
+    def _scalar(self, wanted: Wanted, *, in_flow: bool) -> str:
+        """The text of one that goes to another place."""
+        node = origin_of(wanted)
+        if node is None:
+            return as_inline(wanted, in_flow=in_flow)
+        edits = []
+        if wanted is not node:
+            edits = text_edits(self.layout, node, wanted.content, in_flow=in_flow)
+            if not self._in_a_copy:
+                self._edited.add(node)
+        return self.copy(node.start, self.layout.content_end(node), edits)
 
     def _moving(self, node: Node, value: Wanted, key: Node) -> Edit:
         if not is_in_flow(node):
@@ -344,6 +392,8 @@ def _noted(mapping: Edited, key: str, pair: str) -> str:
 
 def _as_new(wanted: Wanted) -> Any:
     """A value that cannot be copied to where it is wanted, as data to spell."""
+    if isinstance(wanted, Verbatim):
+        return wanted
     if not origin_of(wanted) and not isinstance(wanted, Moved):
         return wanted
     data = data_of(wanted)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
-from shardplan.model import OtherStep, Step, key_from_label
-from shardplan.pipeline import buildkite, containers, matrix, vllm
+from shardplan.model import OriginalTimeout, OtherStep, Step, key_from_label
+from shardplan.pipeline import buildkite, containers, matrix, notes, originals, vllm
 from shardplan.pipeline import fields as field
 from shardplan.pipeline.combinations import with_combinations, with_follow_up
 from shardplan.pipeline.entries import CommandField, Unreadable, command_field, read_entries
@@ -215,6 +215,7 @@ class _Reader:
             source = replace(source, jobs=group.nodes)
         if self.file.dialect == vllm.NAME:
             step = vllm.describe(step, source.fields)
+        step = replace(step, original_timeout=self._original_timeout(step, source, holder))
         try:
             step, commands = _with_commands(step, holder, group)
             if commands:
@@ -228,6 +229,28 @@ class _Reader:
         self.file.steps.append(step)
         self.file.sources[step.key] = source
         return step
+
+    def _original_timeout(self, step: Step, source: Source, holder: Node) -> OriginalTimeout | None:
+        """A timeout with no note is the original one only where our other comment shows that comments have lasted."""
+        document = self.file.document
+        key = field.timeout_key(source.fields)
+        note = notes.original_of(document, source.node, key) if step.count > 1 else ""
+        is_inherited = key not in source.node.merged()
+        if step.count == 1 or (not note and not (step.parent and is_inherited)):
+            is_known = step.count == 1 or notes.has_heading(document, holder)
+            return OriginalTimeout(step.timeout_minutes, step.default_timeout_minutes) if is_known else None
+
+        raised_to = notes.raise_of(document, source.node, key)
+        value = originals.original_value(document, source.node, key)
+        minutes = field.whole_number({key: value.data()}, key) if value else None
+        if note not in ("", originals.NONE):
+            return OriginalTimeout(minutes, None, raised_to) if minutes else None
+        if step.parent and not minutes:
+            if step.parent.original_timeout is None:
+                return None
+            minutes = step.parent.original_timeout.minutes
+        has_a_default = self.file.dialect == vllm.NAME and (step.parent is not None or not minutes)
+        return OriginalTimeout(minutes, vllm.default_timeout(step) if has_a_default else None, raised_to)
 
 
 def _with_commands(step: Step, holder: Node, group: JobGroup | None) -> tuple[Step, CommandField | None]:

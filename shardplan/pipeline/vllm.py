@@ -159,6 +159,11 @@ def mirror_step(key: str, node: Node, fields: Fields, parent: Step, settings: Se
     )
 
 
+def default_timeout(step: Step) -> int | None:
+    """What the generator would give the step if it had no timeout of its own."""
+    return _AMD_TIMEOUT_MINUTES if step.runs_joined else None
+
+
 def mirror_in(job_name: str) -> MirrorName | None:
     """What a finished job's name says, if it is that of a mirror."""
     named = _AMD_JOB_NAME.fullmatch(job_name)

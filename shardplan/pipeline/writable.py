@@ -167,12 +167,18 @@ def _largest_variable(change: Change) -> int:
     """In bytes."""
     step = change.step
     script = (" && " if step.joined else "\n").join(line.text for line in change.lines)
-    if change.commands_key == "plugins":
-        # The agent passes the options on as JSON, and Go spells each of these in six bytes.
-        as_json = json.dumps([script, *(plugin.options for plugin in step.plugins)], default=str, ensure_ascii=False)
-        script = re.sub("[&<>]", "u00000", as_json)
     size = len(script.encode(errors="replace"))
+    if change.commands_key == "plugins":
+        # The options hold today's script, which the new one replaces.
+        options = _size_as_json([plugin.options for plugin in step.plugins])
+        size = _size_as_json(script) + options - _size_as_json("".join(entry.text for entry in step.entries))
     if step.prints_headers:
         size += _GENERATOR_BYTES * len(change.lines)
     bundle = change.delivery and change.delivery.bundle_in_env
     return max(size, len(bundle or ""))
+
+
+def _size_as_json(data: object) -> int:
+    """The agent passes a plugin's options on as JSON, and Go spells each of `&`, `<` and `>` in six bytes."""
+    text = json.dumps(data, default=str, ensure_ascii=False)
+    return len(re.sub("[&<>]", "u00000", text).encode(errors="replace"))

@@ -12,6 +12,7 @@ from shardplan.pipeline.command_lines import stays
 from shardplan.pipeline.delivery import PlanFiles, delivery_of
 from shardplan.pipeline.dependents import NewKeys, dependents_of, may_depend
 from shardplan.pipeline.draft import Draft, Edited, Reused, Wanted, data_of, reused_at
+from shardplan.pipeline.notes import original_of
 from shardplan.pipeline.pipelines import Pipelines
 from shardplan.pipeline.preflight import is_managed
 from shardplan.pipeline.spelling import Dumped, as_written
@@ -35,8 +36,17 @@ def changes_of(
         for step in file.steps:
             if target := targets.get(step):
                 delivery = delivery_of(step, target, plan_files)
-                changes[file].append(Change(step, file.sources[step.key], target, delivery, file.document))
+                source = file.sources[step.key]
+                changes[file].append(Change(step, source, target, delivery, file.document, _is_waited_for(step, file)))
     return changes
+
+
+def _is_waited_for(step: Step, file: PipelineFile) -> bool:
+    """It is asked only of a step that may lose a key which sharding gave it."""
+    source = file.sources[step.key]
+    if not original_of(file.document, source.node, "key"):
+        return True
+    return any(dependent.node is not source.follow_up for dependent in dependents_of(step, [file]))
 
 
 def written(file: PipelineFile, changes: list[Change], settings: Settings) -> PipelineFile:
@@ -79,7 +89,7 @@ class _Writer:
         self.blocked: dict[Step, str] = {}
         self._file = file
         self._changes = {change.step: change for change in changes}
-        self._new_keys = NewKeys((change.step, change.target) for change in changes)
+        self._new_keys = NewKeys(file.document, ((change.step, change.target) for change in changes))
         self._draft = Draft(file.root)
         self._dependents: dict[Node, list[Step]] = {}  # The steps for which each has to change.
         self._replacements: dict[Step, dict[Node, list[Wanted]]] = {}  # What a family's items become, by its head.

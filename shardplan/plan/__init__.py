@@ -8,7 +8,16 @@ from shardplan.plan.backtest import Outcome, Replay, StepBacktest, backtest
 from shardplan.plan.explain import how_to_get_times
 from shardplan.plan.families import Family
 from shardplan.plan.faster import CannotGoFaster, ever_faster, why_count_is_fixed, why_no_faster
-from shardplan.plan.goals import Options, OwnBudget, WriteOptions, goal_for, goal_for_names, is_named, select
+from shardplan.plan.goals import (
+    Options,
+    OwnBudget,
+    WriteOptions,
+    as_recorded,
+    goal_for,
+    goal_for_names,
+    is_named,
+    select,
+)
 from shardplan.plan.job_times import follow_up_seconds, forecast_seconds, job_seconds, past_walls, typical_wall_s
 from shardplan.plan.names import BareSplit, in_whole_files, split_names
 from shardplan.plan.packing import Assignment, Goal, Partition, partition
@@ -47,6 +56,7 @@ __all__ = [
     "StepPlan",
     "WriteOptions",
     "affordable_waits",
+    "as_recorded",
     "backtest",
     "budget_extra_s",
     "counts_to_try",

@@ -4,20 +4,24 @@ So commands stay whole if they meet the goal, and files are parted only as far a
 counts as a second.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
 
+from shardplan.config import matches
 from shardplan.model import Command, TestCall, enclosing, file_of
 from shardplan.plan.forecast import Observed, forecast
-from shardplan.plan.packing import Assignment, Choice, Goal, Packer, Problem, Rules, Scorer, choose
+from shardplan.plan.goals import as_recorded
+from shardplan.plan.packing import NO_SHARD, Assignment, Choice, Goal, Packer, Problem, Rules, Scorer, choose
 from shardplan.plan.parts import leaves
 from shardplan.plan.step_plan import StepPlan, Unit, whole_units
 from shardplan.plan.suite import Suite
+from shardplan.plan.written import present_shards
 from shardplan.runtime.ownership import HASHED_PART
 
 # Where the budget is missed either way, a finer cut must bring the wall under this fraction of what it was.
@@ -51,7 +55,7 @@ class Cutter:
             return self._pack(whole_units(self._suite.step), Rules())
         best = latest = self._first()
         for _ in range(_MOST_ROUNDS):
-            cuts = (self.cut(latest.units, chosen) for chosen in self._in_the_way(latest))
+            cuts = (self.cut(latest.units, self._worth_a_change(latest, chosen)) for chosen in self._in_the_way(latest))
             finer = next((units for units in cuts if units != latest.units), None)
             if finer is None:
                 break
@@ -92,10 +96,69 @@ class Cutter:
             names = [f"{HASHED_PART} {number} of {shards}" for number in range(1, shards + 1)]
         return [Unit(command, name) for name in names]
 
+    @cached_property
+    def _todays_units(self) -> dict[Unit, int]:
+        """Each with its shard, or NO_SHARD if it is new. There are none unless a generated step keeps its goal."""
+        step = self._suite.step
+        standing = step.standing_goal
+        if self._fresh or not standing or step.shares != step.shares_today:
+            return {}
+        is_the_same_goal = as_recorded(self._goal) == replace(standing, no_interpolation=False)
+        if not is_the_same_goal and not self._goal.is_upkeep and not (step.parent and self._goal.shards == step.count):
+            return {}
+        units = []
+        for unit in present_units(self._suite, self.coarsest_units()):
+            planned = unit.command.split.planned.units if unit.command.split and not unit.part else {}
+            is_hashed = not self._has_times and planned and all(name.startswith(HASHED_PART) for name in planned)
+            units += [Unit(unit.command, name) for name in planned] if is_hashed and self.pieces(unit) else [unit]
+        return dict(zip(units, present_shards(step, units), strict=False))
+
+    @cached_property
+    def _places_only(self) -> bool:
+        """Whether this plan is for a unit that has just come, whatever else may be uneven."""
+        return bool(self._todays_units) and (self._goal.is_upkeep or NO_SHARD in self._todays_units.values())
+
+    @cached_property
+    def _leeway_s(self) -> float:
+        """How much unevenness the units that came or went may explain. With no times, nothing speaks for a move."""
+        if not self._todays_units:
+            return 0.0
+        if self._places_only or not self._has_times:
+            return math.inf
+        suite = self._suite
+        gone_s = sum(suite.evidence.gone_s)
+        if not self._goal.shards:
+            return gone_s
+        units = list(self._todays_units)
+        expected = suite.problem(units).forecast
+        is_a_guess = np.isnan(suite.observe(units).seconds).all(axis=0)
+        return gone_s + (float(expected.typical[is_a_guess].max(initial=0)) if expected else 0)
+
+    def _is_cut_as_today(self, units: Sequence[Unit]) -> bool:
+        """But for a new command, which may be cut in any way."""
+        return all(unit in self._todays_units or not unit.command.guard for unit in units)
+
+    def _worth_a_change(self, plan: StepPlan, chosen: list[Unit]) -> list[Unit]:
+        """Where today's shards stay, only a new command is cut to even them out, or one that a setting offers."""
+        is_met = plan.status == "ok" and plan.count >= (self._goal.shards or 0)
+        if not self._leeway_s or not is_met or not plan.choice or plan.choice.moved:
+            return chosen
+        settings = self._suite.step.settings
+        worth = []
+        for unit in chosen:
+            is_offered = bool(settings.split_within) or matches(unit.command.text, settings.inside)
+            if not unit.command.guard or (is_offered and not self._places_only):
+                worth.append(unit)
+        return worth
+
     def _first(self) -> StepPlan:
         """Today's cut, so that a plan stays put, unless it needs no cut or a coarser one takes fewer shards."""
         suite = self._suite
         coarsest_units = self.coarsest_units()
+        if self._leeway_s:
+            in_place = self._pack(self._with_new_commands_shared(list(self._todays_units)))
+            if in_place.status == "ok" and in_place.choice and not in_place.choice.moved:
+                return in_place
         if not self._has_times and suite.step.shares:
             # Shards that share work even out only as finely as the units allow, so each command is cut into its files.
             commands = [unit for unit in coarsest_units if not unit.part and suite.parts[unit.command].can_split]
@@ -110,11 +173,19 @@ class Cutter:
         is_cheaper = coarsest.status == "ok" and coarsest.count < present.count
         return coarsest if present.count == 1 or is_cheaper else present
 
+    def _with_new_commands_shared(self, units: list[Unit]) -> list[Unit]:
+        if self._has_times or not self._suite.step.shares:
+            return units
+        new = [unit for unit in units if not unit.part and not unit.command.guard]
+        return self.cut(units, [unit for unit in new if self._suite.parts[unit.command].can_split])
+
     def _pack(self, units: list[Unit], rules: Rules | None = None) -> StepPlan:
         suite = self._suite
         problem = replace(suite.problem(units), rules=rules or suite.rules.over(units))
         if not self._fresh:
             problem = suite.from_today(problem, units)
+        if self._leeway_s and self._is_cut_as_today(units):
+            problem = replace(problem, leeway_s=self._leeway_s)
         counts = [] if self._has_times or self._goal.shards == 1 else suite.test_counts(units)
         with suite.naming_its_rules():
             if len(set(counts)) > 1 or (counts and problem.startup_s):

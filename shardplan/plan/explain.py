@@ -311,6 +311,9 @@ def _notes(plan: StepPlan, suite: Suite) -> Iterator[str]:
         yield f"it is written as named jobs, each with the whole matrix, since {plan.step.matrix.why_no_more}"
     if plan.step.jobs_per_shard > 1:
         yield _about_its_matrix(plan)
+    if plan.planned and plan.step.shares_today and plan.count > 1 and plan.step.style == "jobs" and not plan.is_shared:
+        yield "named jobs cannot share work, so its shards stop sharing it; `--style guards --share` brings that back"
+    yield from _idle_shards(plan)
     if plan.evidence.has_times:
         yield from _assumptions(plan)
     yield from list(_cut_notes(plan))[:_MOST_NOTES]
@@ -321,6 +324,32 @@ def _notes(plan: StepPlan, suite: Suite) -> Iterator[str]:
     yield from plan.evidence.notes
     if plan.evidence.is_from_walls and plan.choice:
         yield "its command's time is taken from its jobs' walls, which may include set-up"
+
+
+def _idle_shards(plan: StepPlan) -> Iterator[str]:
+    """A mirror that inherits too many shards has a note of its own."""
+    if not plan.assignment or plan.count == 1 or plan.is_shared:
+        return
+    empty = []
+    doubtful = []
+    for number, shard in enumerate(plan.assignment.shards):
+        if not shard:
+            empty.append(str(number))
+        elif all(_may_hold_no_test(plan, plan.units[at]) for at in shard):
+            doubtful.append(str(number))
+    if empty and not plan.follows:
+        yield f"shard {', '.join(empty)} runs set-up alone"
+    if doubtful:
+        which = "any shard" if len(doubtful) == plan.count else f"shard {', '.join(doubtful)}"
+        yield f"{which} may run no test: only a build shows which files its command selects tests from"
+
+
+def _may_hold_no_test(plan: StepPlan, unit: Unit) -> bool:
+    command = unit.command
+    if not unit.part or plan.evidence.times[command].files:
+        return False
+    is_a_script = matches(command.text, plan.step.settings.inside)
+    return is_a_script or unit.part.startswith(HASHED_PART) or any(call.filtered for call in command.calls)
 
 
 def _assumptions(plan: StepPlan) -> Iterator[str]:

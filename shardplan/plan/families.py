@@ -58,7 +58,9 @@ class FamilyPlanner:
 
     def _mirror(self, suite: Suite, head: StepPlan) -> StepPlan:
         mirror = suite.step
-        goal = goal_for(mirror, self.options)
+        goal = head.goal if head.goal.is_upkeep else goal_for(mirror, self.options)
+        if goal.is_upkeep and not mirror.inherits_count:
+            goal = replace(goal, shards=mirror.count)
         if head.count_only or mirror.settings.shards_itself:
             return _that_shards_itself(suite, goal, head)
         if goal.budget_s is None or (self._has_own_budget(head.step) and not self._has_own_budget(mirror)):
@@ -73,7 +75,7 @@ class FamilyPlanner:
         else:
             plan = self._with_own_commands(suite, replace(goal, shards=head.count), head)
 
-        if plan.status != "refused" and self.options.shards is None and not has_times:
+        if plan.status != "refused" and goal.shards is None and not has_times:
             choice = plan.choice if head.choice else None
             return replace(plan, follows=head.step, status="no_history", reason=None, choice=choice)
         reason = plan.reason

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
-from shardplan.model import Step
+from shardplan.model import RecordedGoal, Step
 from shardplan.plan.packing import Goal
 from shardplan.schema import did_you_mean
 
@@ -29,6 +29,7 @@ class Options:
     shards: int | None = None
     steps: tuple[str, ...] = ()
     fresh: bool = False
+    recorded: bool = False  # What no flag or setting says is taken from the goal that a generated step records.
     tried: Mapping[str, OwnBudget] = field(default_factory=dict)  # By step key. It plans as if the settings had these.
 
 
@@ -37,12 +38,14 @@ class WriteOptions:
     """How plans would be written. Planning needs them too, since some plans cannot be written."""
 
     dollar: str = "$$"  # What reaches the job's shell as `$`.
+    keeps_dollars: bool = False  # A step that was written for `--no-interpolation` stays so.
     is_asked_for: bool = False  # The plans are about to be written, or shown as a diff.
     take_over: bool = False  # Steps that another sharder owns may be written.
     over_budget_too: bool = False
     inline_plans: bool | None = None  # Frozen plans travel in the step, not in files. None keeps each step as it is.
     in_place: bool = True  # False means that the pipeline files, and the plans that they name, stay as they are.
     adds_audits: bool = False  # An audit step will depend on each sharded step.
+    pins_counts: bool = False  # A fleet has settled the counts, so the steps record them beside their budgets.
 
 
 def select(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
@@ -65,25 +68,50 @@ def is_named(step: Step, names: Sequence[str]) -> bool:
 
 
 def goal_for(step: Step, options: Options) -> Goal:
-    """A step's own setting outranks a flag, unless `--step` names the step."""
+    """A step's own setting outranks a flag, unless `--step` names the step. Both outrank the goal that it records."""
+    recorded = standing_goal(step, options) or RecordedGoal()
 
-    def flag_or_setting(name: str, flag: float | None) -> float | None:
+    def chosen(name: str, flag: float | None, as_recorded: float | None) -> float | None:
         setting: float | None = getattr(step.settings, name)
         setting_outranks = name in step.settings.own and not is_named(step, options.steps)
-        return setting if flag is None or setting_outranks else flag
+        if flag is not None and not setting_outranks:
+            return flag
+        return setting if as_recorded is None or name in step.settings.given else as_recorded
 
+    keeps_its_count = step.settings.budget is None
     goal = Goal(
-        budget_s=flag_or_setting("budget", options.budget_s),
-        confidence=flag_or_setting("confidence", options.confidence) or 0.0,
-        margin=flag_or_setting("margin", options.margin) or 0.0,
-        max_shards=int(flag_or_setting("max_shards", options.max_shards) or 1),
-        shards=options.shards,
+        budget_s=chosen("budget", options.budget_s, recorded.budget_s),
+        confidence=chosen("confidence", options.confidence, recorded.confidence) or 0.0,
+        margin=chosen("margin", options.margin, recorded.margin) or 0.0,
+        max_shards=int(chosen("max_shards", options.max_shards, recorded.max_shards) or 1),
+        shards=options.shards or (recorded.shards if keeps_its_count else None),
         count_setup=step.settings.budget_includes_setup,
         at_once=step.scheduling.concurrency,
     )
     if tried := options.tried.get(step.key):
         return replace(goal, budget_s=tried.budget_s, max_shards=tried.max_shards or goal.max_shards)
     return goal
+
+
+def standing_goal(step: Step, options: Options) -> RecordedGoal | None:
+    """The step's own goal, where that counts. `--budget` or `--shards` states a new one in full."""
+    if not options.recorded or options.budget_s or options.shards:
+        return None
+    return step.standing_goal
+
+
+def as_recorded(goal: Goal) -> RecordedGoal:
+    """With only the values that are no default, and that matter."""
+    if goal.budget_s is None:
+        return RecordedGoal(shards=goal.shards)
+    default = Goal(None)
+    return RecordedGoal(
+        goal.budget_s,
+        goal.shards,
+        confidence=None if goal.confidence == default.confidence else goal.confidence,
+        margin=None if goal.margin == default.margin else goal.margin,
+        max_shards=None if goal.shards or goal.max_shards == default.max_shards else goal.max_shards,
+    )
 
 
 def goal_for_names(settings: Settings, options: Options) -> Goal:

@@ -53,6 +53,21 @@ class Planner:
             return planner.plan(goal)
         return with_advice(planner.plan(goal_for(step, self.options)), planner)
 
+    def with_upkeep(self, plans: Sequence[StepPlan]) -> list[StepPlan]:
+        """What to write for plans that are settled.
+
+        A generated step whose budget is out of reach, or that has no times for one, keeps its shards. It must still get
+        its new tests placed, or they would go on running on every shard.
+        """
+        upkeep: dict[Step, StepPlan] = {}
+        for plan in plans:
+            step = plan.step
+            is_left = plan.status in ("no_history", "over_budget") and not plan.writable and not plan.count_only
+            if is_left and step is step.head and step.standing_goal and step.count > 1 and not self.options.fresh:
+                goal = replace(plan.goal, budget_s=None, shards=step.count, is_upkeep=True)
+                upkeep |= {each.step: each for each in self.plan_family(step, goal)}
+        return [upkeep.get(plan.step, plan) for plan in plans]
+
     def as_written(self, step: Step) -> StepPlan:
         """The forecast for the step as it is checked in."""
         suite = self.suite(step)

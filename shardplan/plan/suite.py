@@ -68,7 +68,11 @@ class Suite:
         present = present_shards(self.step, units)
         if not present:
             return problem
-        sharing = problem.sharing and replace(problem.sharing, today=written_claims(self.step, units, present))
+        sharing = problem.sharing
+        if sharing:
+            number_of = {command: number for number, command in enumerate(self.step.tests)}
+            as_written = tuple(number_of[command] for command in self.step.tests_as_written)
+            sharing = replace(sharing, today=written_claims(self.step, units, present), as_written=as_written)
         return replace(problem, present=present, present_count=self.step.count, sharing=sharing)
 
     @contextmanager

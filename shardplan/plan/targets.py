@@ -3,15 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
 from shardplan.commands import features_for, follow_up_work, harmless_hooks, known_hooks, uploaded_reports
 from shardplan.config import matches
-from shardplan.model import Command, PlannedCommand, Step, Target, file_of, is_within_a_file
+from shardplan.model import Command, PlannedCommand, RecordedGoal, Step, Target, file_of, is_within_a_file
 from shardplan.pipeline import Pipelines, why_not_writable
 from shardplan.plan.families import Family, wanted_in_writing, written_together
-from shardplan.plan.goals import WriteOptions
+from shardplan.plan.goals import WriteOptions, as_recorded
 from shardplan.plan.packing import Claim
 from shardplan.plan.step_plan import StepPlan, Unit
 from shardplan.plan.timeouts import timeout_minutes
@@ -48,10 +49,25 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[Step, T
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
     taken_over = owned & {plan.step.head for plan in plans if plan.writable and plan.count > 1}
-    return {plan.step: _target(plan, options, plan.step.head in taken_over) for plan in plans if plan.writable}
+    plan_of = {plan.step: plan for plan in plans}
+    targets = {}
+    for plan in plans:
+        if plan.writable:
+            goal = _recorded_goal(plan_of.get(plan.follows or plan.step, plan), options)
+            targets[plan.step] = _target(plan, goal, options, plan.step.head in taken_over)
+    return targets
 
 
-def _target(plan: StepPlan, options: WriteOptions, takes_over: bool) -> Target:
+def _recorded_goal(plan: StepPlan, options: WriteOptions) -> RecordedGoal:
+    standing = plan.step.standing_goal
+    goal = standing if standing and plan.goal.is_upkeep else as_recorded(plan.goal)
+    if options.pins_counts:
+        goal = replace(goal, shards=plan.count, max_shards=None)
+    had_one_dollar = options.keeps_dollars and standing is not None and standing.no_interpolation
+    return replace(goal, no_interpolation=options.dollar == "$" or had_one_dollar)
+
+
+def _target(plan: StepPlan, goal: RecordedGoal, options: WriteOptions, takes_over: bool) -> Target:
     common: dict[str, Any] = {
         "count": plan.count,
         "timeout_minutes": timeout_minutes(plan),
@@ -69,7 +85,8 @@ def _target(plan: StepPlan, options: WriteOptions, takes_over: bool) -> Target:
         frozen=_frozen(plan, claims_of, work.combined if work else ()),
         inline=options.inline_plans,
         follow_up=work,
-        dollar=options.dollar,
+        dollar="$" if goal.no_interpolation else options.dollar,
+        goal=goal,
         style=style,
         labels=_labels(plan) if style == "jobs" else (),
         order=tuple(command.id for command in claims_of),

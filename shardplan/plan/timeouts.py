@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from shardplan.model import OriginalTimeout
 from shardplan.plan.packing import NO_SHARD, Assignment, evaluate
 from shardplan.plan.step_plan import StepPlan
 from shardplan.plan.written import present_shards
@@ -13,6 +14,8 @@ _HEADROOM = 1.4
 _ROUND_TO_MINUTES = 5
 # With no new shard, a timeout stays until it is this many times what fits. Two branches then seldom both change it.
 _KEPT_UP_TO = 1.5
+# While a generated step keeps its shards, a timeout also stays down to this many times the wall with a slow set-up.
+_KEPT_HEADROOM = 1.2
 
 
 def needed_minutes(plan: StepPlan) -> int | None:
@@ -27,18 +30,50 @@ def timeout_minutes(plan: StepPlan) -> int | None:
     in_force = step.default_timeout_minutes or present
     if plan.count == step.count == 1:
         return present
+    if plan.count == 1 and step.original_timeout:
+        return _minutes_for_the_plain_step(plan, step.original_timeout)
     if plan.is_shared:
         return _minutes_for_shared_work(plan, in_force)
+    if present and _outlasts_an_edit(plan, present):
+        return present
     fitting = _fitting_minutes(plan)
     if fitting is None or fitting == present:
         return fitting
-    if plan.status == "over_budget":
+    if plan.status == "over_budget" or plan.goal.is_upkeep:
         return max(fitting, in_force) if in_force else None
     if in_force is None or fitting >= in_force:
         return fitting
     if plan.count <= step.count and (plan.is_thin or in_force <= _KEPT_UP_TO * fitting):
         return present if present and present >= fitting else in_force
     return max(fitting, _rounded_up(in_force / 2)) if plan.is_thin else fitting
+
+
+def _outlasts_an_edit(plan: StepPlan, minutes: int) -> bool:
+    """Whether the timeout stays, where today's shards do and only some tests came or went."""
+    jobs = plan.assignment
+    if not (plan.step.standing_goal and plan.count == plan.step.count and plan.choice and not plan.choice.moved):
+        return False
+    if not jobs or not jobs.test_s or not plan.forecast or not plan.problem:
+        return False
+    slow_wall_s = max(jobs.test_s) + plan.forecast.slow_setup_s
+    is_long_enough = minutes * 60 >= max(_KEPT_HEADROOM * slow_wall_s, jobs.rare_wall_s or 0)
+    # One that is longer than need be is lowered by the usual rules, but not for a test that has just gone.
+    return is_long_enough and (plan.problem.leeway_s > 0 or minutes <= (needed_minutes(plan) or 0))
+
+
+def _minutes_for_the_plain_step(plan: StepPlan, original: OriginalTimeout) -> int | None:
+    """The one that it had, unless the tests have outgrown that."""
+    in_force = original.default_minutes or original.minutes
+    if in_force is None:
+        return None
+    one_job = plan.assignment
+    needed = needed_minutes(plan)
+    if needed and one_job and in_force * 60 < max(one_job.rare_wall_s or 0, one_job.tail_wall_s or 0):
+        return needed
+    present = plan.step.timeout_minutes or 0
+    is_known = needed is not None and _all_are_timed(plan)
+    # Where the times do not show it, whoever gave a shard more than that may have known better.
+    return present if original.was_raised_by_hand(present) and not is_known else original.minutes
 
 
 def _longest_job(plan: StepPlan) -> Assignment | None:

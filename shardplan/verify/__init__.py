@@ -2,7 +2,7 @@
 
 from shardplan.verify.auditor import Auditor
 from shardplan.verify.base import Change, Comparison, compare_with
-from shardplan.verify.checking import check, check_steps, is_stale
+from shardplan.verify.checking import check, check_steps, is_stale, with_arguments
 from shardplan.verify.results import Checked, RanUnit, ShardResult, StepAudit
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "check_steps",
     "compare_with",
     "is_stale",
+    "with_arguments",
 ]

@@ -66,7 +66,8 @@ def _lost_variables(step: Step, dollar: str) -> Iterator[Finding]:
         return
     if plugin := plugin_dropping_variables(step):
         message = f"the {plugin} plugin does not pass the shard variables in"
-        yield Finding(step.line_of("plugins"), "dropped-variables", message, "Give it `propagate-environment: true`.")
+        fix = f"List {INDEX} and {COUNT} under its `environment`."
+        yield Finding(step.line_of("plugins"), "dropped-variables", message, fix)
     if dropped := step.limits.drops_variables:
         yield Finding(dropped.line, "dropped-variables", dropped.why, "Make it several steps instead.")
 

@@ -1,5 +1,6 @@
 """`check`: shows from pipeline files alone that each sharded step runs each test once."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from shardplan.model import STORE, Step
 from shardplan.pipeline import (
     OwnStep,
     PipelineFile,
+    command_for,
     dependents_of,
     find_pipelines,
     lines_with_a_password,
@@ -18,13 +20,15 @@ from shardplan.pipeline import (
     read_pipelines,
     stale_matrix_lines,
 )
-from shardplan.plan import Options, Planner
+from shardplan.plan import Options, Planner, as_recorded
 from shardplan.progress import track
 from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.text import warn
 from shardplan.verify.check_guards import faults_of_guards, faults_of_named_jobs
 from shardplan.verify.check_plans import changes_since_planning, faults_of_plan
 from shardplan.verify.results import Checked, Finding, Note
+
+_BALANCE = "`shardplan balance"
 
 
 def check(
@@ -60,10 +64,27 @@ def check_steps(steps: Sequence[Step], dollar: str = "$$") -> Checked:
     for found, step in first_step.items():
         named = replace(found, message=f"{step.key}: {found.message}")
         if isinstance(named, Finding):
-            findings.append(named)
+            findings.append(_with_its_goal(named, step))
         else:
             notes.append(named)
     return Checked(sorted(findings), sorted(notes), sum(map(_is_sharded, steps)))
+
+
+def _with_its_goal(finding: Finding, step: Step) -> Finding:
+    """`balance` needs no flag for a step that it wrote. For any other, the remedy must name the step and a count."""
+    head = step.head
+    named = f"--step {shlex.quote(head.key)}"
+    fix = finding.fix.replace(f"{_BALANCE} --shards 1", f"{_BALANCE} {named} --shards 1")
+    if not head.standing_goal:
+        fix = fix.replace(f"{_BALANCE} --write", f"{_BALANCE} {named} --shards {head.count} --write")
+    return replace(finding, fix=fix)
+
+
+def with_arguments(checked: Checked, arguments: Sequence[str]) -> Checked:
+    """Each remedy gets those arguments of `check` without which `balance` would read something else."""
+    command = " ".join([_BALANCE, *map(shlex.quote, arguments)])
+    findings = [replace(finding, fix=finding.fix.replace(_BALANCE, command)) for finding in checked.findings]
+    return replace(checked, findings=findings)
 
 
 def _is_sharded(step: Step) -> bool:
@@ -171,4 +192,6 @@ def _over_budget(planner: Planner) -> Iterator[Finding]:
             f"{step.key}: at {plural(step.count, 'shard')} it misses {show_budget(plan.goal.budget_s)}: "
             f"{chance_words(assignment.chance)}, {show_time(assignment.tail_wall_s)} with a slow set-up"
         )
-        yield Finding(step.line_of("parallelism"), "over-budget", message, file=str(step.path))
+        goal = command_for(as_recorded(replace(plan.goal, shards=None)))
+        fix = f"Run `{goal} --step {shlex.quote(step.head.key)} --write`."
+        yield Finding(step.line_of("parallelism"), "over-budget", message, fix, file=str(step.path))

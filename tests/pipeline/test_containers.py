@@ -95,8 +95,7 @@ TWO_PODS = {"kubernetes": {"podSpec": {"containers": [{"command": ["pytest t"]},
 REFUSED = {
     "the image's default cannot be read": (docker(), {}),
     "what JuliaCI/julia-test#v1 runs": ({"JuliaCI/julia-test#v1": None}, {}),
-    "environment: [BUILDKITE_PARALLEL_JOB, ": ({"docker#v5": {"image": "ci", "command": ["pytest", "t"]}}, {}),
-    "drops the shard variables": ({"docker#v5": {"command": ["pytest", "t"], "env": VARIABLES}}, {}),
+    "make its `environment` a list": ({"docker#v5": {"command": ["pytest", "t"], "environment": {"A": "1"}}}, {}),
     "pins BUILDKITE_PARALLEL_JOB": (pod(command=["pytest t"], env=[{"name": VARIABLES[0], "value": "0"}]), {}),
     'command: ["/bin/sh", "-e", "-c", "pytest t"]': (docker(entrypoint="pytest", command=["t"]), {}),
     "may take its one word as a script": (docker(command=["pytest"]), {}),
@@ -161,3 +160,21 @@ def test_a_fetched_job_with_no_command_gives_times_to_the_plugins_command_and_to
     assert [shard["units"] for shard in plan["shards"]] == [["t/test_a.py"], ["t/test_b.py"]]
     project.write("fleet.yml", "queues: [{name: gpu, agents: 2, gpus_per_agent: 1}]")
     assert '"tests"' in json.dumps(project.json("fleet", "place", "--fleet", "fleet.yml"))
+
+
+@pytest.mark.parametrize("name", ["docker#v5", "docker-compose#v5"])
+def test_the_index_and_count_are_passed_in_by_name_and_taken_out_again(project, name):
+    original = write_step(project, {name: {"run": "app", "environment": ["CI"]}}, commands=["pytest a", "pytest b"])
+    project.run("balance", "--shards", 2, "--write")
+    assert sorted(project.step()["plugins"][0][name]["environment"]) == sorted([*VARIABLES, "CI"])
+    project.run("check")
+    project.run("balance", "--shards", 1, "--write")
+    assert project.step() == original
+
+
+def test_a_plugin_that_another_step_reuses_is_not_edited(project):
+    steps = (
+        "- {key: a, plugins: &p [docker#v5: {image: ci}], commands: [pytest a, pytest b]}\n- {command: ls, plugins: *p}"
+    )
+    project.write(".buildkite/pipeline.yml", steps)
+    assert "under its `environment`, with no values" in project.plan("--shards", 2, "--write")["reason"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from shardplan.config import Settings, StepSettings
-from shardplan.model import Guard, PlannedCommand, Target, Validator, command_id
+from shardplan.model import Guard, PlannedCommand, RecordedGoal, Target, Validator, command_id
 from shardplan.pipeline import read_pipelines, read_script, rewrite
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -111,7 +111,7 @@ def test_set_up_and_a_step_of_one_shard_are_left_plain():
 
 def test_our_validator_is_read_back():
     validator = sharded("pytest a").entries[0].validator
-    assert validator == Validator({0, 1, 2}, {3}, is_ours=True, hides_variables=True)
+    assert validator == Validator({0, 1, 2}, {3}, is_ours=True, hides_variables=True, goal=RecordedGoal(shards=3))
 
 
 @pytest.mark.parametrize(

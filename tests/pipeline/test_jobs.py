@@ -133,7 +133,8 @@ def test_whatever_waited_for_the_step_waits_for_every_job(project):
         group, command, block, trigger, later = steps_of(project)
         keys = [step["key"] for step in group["steps"]]
         assert len(set(keys)) == count and codes(project) == []
-        assert command["depends_on"] == later["depends_on"] == later["steps"][0]["depends_on"] == keys
+        assert command["depends_on"] == later["depends_on"] == later["steps"][0]["depends_on"]
+        assert command["depends_on"] == (keys if count > 1 else "tests")
         assert block["depends_on"] == ["other", *({"step": key, "allow_failure": True} for key in keys)]
         assert trigger["depends_on"] == [*keys, "other"]
 
@@ -168,7 +169,7 @@ def test_the_follow_up_waits_for_every_job(project):
     [
         {"agents": {"os": "windows"}},
         {"num_nodes": 2, "num_devices": 2},
-        {"plugins": [{"docker#v5": {"image": "python"}}]},
+        {"plugins": [{"docker#v5": {"image": "python", "environment": {"A": "1"}}}]},
     ],
     ids=lambda fields: next(iter(fields)),
 )

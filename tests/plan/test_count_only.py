@@ -124,7 +124,7 @@ def test_builds_with_a_failed_or_missing_shard_do_not_count(project, step):
         ("sh ci.sh", {}, "pytest part$BUILDKITE_PARALLEL_JOB", "never the count"),
         ("sh ci.sh", {}, 'N="${BUILDKITE_PARALLEL_JOB_COUNT:-1}"\n[ "$FILES" -ne "$N" ] && exit 1', "of its own"),
         (f'if [ "{INDEX}" = 0 ]; then pytest a; fi', {}, "", "written for one count"),
-        ("bktec run", {"plugins": [{"docker#v5": {"image": "ci"}}]}, "", "drops the shard variables"),
+        ("bktec run", {"plugins": [{"docker#v5": {"environment": {"A": "1"}}}]}, "", "drops the shard variables"),
     ],
 )
 def test_a_count_that_is_also_written_elsewhere_is_refused(project, step, command, fields, script, said):

@@ -65,7 +65,8 @@ def test_a_steps_own_setting_outranks_the_flag_unless_it_is_named(step, settings
 
 
 def test_named_jobs_cannot_share(step):
-    plan = step.plan(*BUDGET, "--share", "--style", "jobs")
+    step.write(SETTINGS, "style: jobs")
+    plan = step.plan(*BUDGET, "--share")
     assert plan["status"] == "refused"
     assert "--style guards or --no-share" in plan["reason"]
 

@@ -25,6 +25,7 @@ PATCH = Path("shardplan.patch")
 
 def run(options: PluginOptions) -> int:
     workspace = options.workspace()
+    workspace.recorded_goals = True
     new_jobs = _update_the_store(options, workspace)
     planned = workspace.plan()
     broken = {plan.step.head for plan in planned.plans if not _still_holds(plan.step, planned.planner, workspace)}

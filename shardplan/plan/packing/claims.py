@@ -187,6 +187,9 @@ class Claims:
         place_of_command: dict[int, int] = {}
         for unit, place in place_of.items():
             place_of_command.setdefault(self._command_of[unit], place)
+        if self._problem.leeway_s:
+            # A new line stays where its author put it. At the top, any two branches' lines would conflict.
+            place_of_command = {command: place for place, command in enumerate(self._sharing.as_written)}
 
         def rank(claim: Claim) -> tuple[int, ...]:
             command = self._command_of[claim.units[0]]

@@ -50,6 +50,7 @@ class Sharing:
     static: frozenset[int] = frozenset()  # The commands whose units stay with their owners.
     file_of: Sequence[str] = ()  # For each unit, its file, or "" for a whole command.
     today: tuple[Claim, ...] = ()  # The claims as the step is written. New units are in none.
+    as_written: tuple[int, ...] = ()  # The commands, new ones too, in the order of the step's lines.
 
 
 class Variant(NamedTuple):
@@ -76,6 +77,8 @@ class Problem:
     rules: Rules = field(default_factory=Rules)
     present: Sequence[int] = ()  # Each unit's shard today, or NO_SHARD. Leave it empty to plan from scratch.
     present_count: int = 0
+    # Today's shards stay while they meet the goal, if this much time that came or went explains why others are better.
+    leeway_s: float = 0.0
     sharing: Sharing | None = None  # None where each shard runs only its own units.
     variants: Sequence[Variant] = ()  # Set for a matrix of several combinations.
 
@@ -132,6 +135,7 @@ class Goal:
     shards: int | None = None  # Forces the count, whatever the gates and `max_shards` say.
     count_setup: bool = True  # False if the budget leaves out set-up.
     at_once: int | None = None  # The most shards that may run at the same time.
+    is_upkeep: bool = False  # Its true goal is out of reach, so the step only gets its new units placed.
 
 
 @dataclass(frozen=True)

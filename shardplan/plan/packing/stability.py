@@ -1,7 +1,7 @@
 """Plans a step that is already sharded: of the plans that are good enough, it takes the one that changes least.
 
 `_is_good_enough` depends only on the history and the assignment, and it is true of whatever `replan` returns.
-So planning a second time changes nothing.
+So planning a second time changes nothing. Before that comes `_left_in_place`: that a unit came or went moves no other.
 """
 
 from collections.abc import Iterator
@@ -54,6 +54,8 @@ class _Aim(NamedTuple):
 
 def replan(packer: Packer, best_count: int) -> Assignment:
     """`best_count` is the count that planning from scratch would give."""
+    if in_place := _left_in_place(packer, best_count):
+        return in_place
     counts = [packer.problem.present_count, best_count] if _may_keep_its_count(packer, best_count) else [best_count]
     for count in counts:
         for owners in _owners(packer, count, best_count):
@@ -61,6 +63,30 @@ def replan(packer: Packer, best_count: int) -> Assignment:
                 if _is_good_enough(packer, candidate, best_count):
                     return candidate
     return packer.best(best_count)
+
+
+def _left_in_place(packer: Packer, best_count: int) -> Assignment | None:
+    """Today's shards with the new units on them, if they meet the goal and the problem's leeway allows them."""
+    problem = packer.problem
+    count = problem.present_count
+    is_forced = packer.goal.shards is not None
+    if not problem.leeway_s or not packer.fewest_shards <= count <= packer.most_shards:
+        return None
+    present = _present_shards(packer.blocks)
+    draft = _from_present(packer.blocks, present, count)
+    if draft is None or (is_forced and count != best_count):
+        return None
+    today = packer.scored(draft.units_by_shard())
+    if is_forced:
+        is_explained = _heaviest_s(today) <= _heaviest_s(packer.owners(count)) * KEPT_IMBALANCE + problem.leeway_s
+    else:
+        # A shard whose last unit went is better dropped than filled.
+        has_no_gap = len(set(present.tolist()) - {NO_SHARD}) == count
+        is_explained = has_no_gap and (count - best_count - 1) * packer.room_s <= problem.leeway_s
+    if not is_explained:
+        return None
+    in_place = next(packer.claims.least_change_first(today)) if packer.claims else today
+    return None if in_place.failed else in_place
 
 
 def _may_keep_its_count(packer: Packer, best_count: int) -> bool:
