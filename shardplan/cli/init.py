@@ -55,7 +55,7 @@ def command(shards: int | None, budget: float | None, yes: bool, steps: tuple[st
     common = [*_pipelines_entries(settings), *budget_entry]
 
     def planned_with(answers: Sequence[SettingsEntry]) -> tuple[Workspace, Planned]:
-        workspace = Workspace(steps=steps, shards=shards)
+        workspace = Workspace(steps=steps, shards=shards, recorded_goals=True)
         workspace.config = parse_settings(with_settings_entries(before, SETTINGS_PATH, [*common, *answers]))
         return workspace, _plan(workspace)
 
@@ -131,6 +131,8 @@ def _plan(workspace: Workspace) -> Planned:
 
     planner = planner_for(wanted, workspace.shards)
     plans = {plan.step: plan for plan in planner.plan_all()}
+    kept = planner.with_upkeep([plan for plan in plans.values() if plan.status == "no_history"])
+    plans |= {plan.step: plan for plan in kept}
     with_no_times = defaultdict(list)
     for step, plan in plans.items():
         if plan.status == "no_history" and not step.parent:

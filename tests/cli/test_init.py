@@ -271,3 +271,11 @@ def test_pytest_is_followed_through_a_container_into_nox(project):
     plan = init(project)
     assert sorted(shard["units"][0] for shard in plan["shards"]) == FILES[:2]
     assert any(f"if it exits at {SCRIPT}:1" in note for note in plan["notes"])
+
+
+def test_a_sharded_step_keeps_the_goal_that_it_records(project):
+    project.pipeline(*(f"pytest {name}" for name in FILES))
+    times = project.timings({f"pytest {name}": 5 for name in FILES})
+    project.run("balance", "--budget", "8m", "--timings", times, "--write")
+    before = tree(project)
+    assert len(init(project)["shards"]) == 4 and tree(project) == before
