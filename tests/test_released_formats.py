@@ -150,3 +150,11 @@ def test_format_4_steps_read_back_with_their_ties(cut_by_case):
     cut_by_case.run("check")
     jobs = HistoryFolder(cut_by_case.root / "timing_data").jobs()
     assert {"t/b_check.py": ["t/b_check.py"]} in [run.ties for job in jobs for run in job.runs]
+
+
+def test_a_plans_hooks_and_features_and_a_killed_jobs_manifest_are_read(project):
+    shutil.copytree(SAMPLES / "format-4-killed", project.root, dirs_exist_ok=True)
+    (step,) = read_pipelines([Path(".buildkite/pipeline.yml")], Settings()).steps
+    planned = step.tests[0].split.planned
+    assert (list(planned.hooks.values()), planned.features) == (["t/conftest.py::pytest_sessionfinish"], ["ties"])
+    assert "t/b_check.py::test_two began on shard 1 and never finished" in project.run("audit", status=None).output

@@ -11,12 +11,13 @@ from decimal import Decimal
 from shardplan.commands import shell
 from shardplan.model import Command, Entry, Guard, Step, Target
 from shardplan.pipeline.guards import enclosed, own_tokens
+from shardplan.runtime.plans import shards_as_text, shards_in_text
 
 _SKIPS = "shardplan_skips"
 _RAN = "shardplan_ran"
 
 _OPENING = re.compile(
-    rf"if\s+(?P<negation>!\s+)?{_SKIPS} +(?P<id>\w+) +(?P<owners>\d{{1,6}}(?:,\d{{1,6}})*)"
+    rf"if\s+(?P<negation>!\s+)?{_SKIPS} +(?P<id>\w+) +(?P<owners>\d{{1,6}}(?:[,-]\d{{1,6}})*)"
     r"(?: +(?P<rank>\d{1,9}(?:\.\d{1,18})?))? *[;\n]\s*then\s"
 )
 _RECORDING = re.compile(rf"(?<=[;&\s]){_RAN}\b(?P<argument>[^;&|\n]*)[;\n]\s*\Z")
@@ -25,7 +26,7 @@ _LAST_STATUS = re.compile(r'(?P<quote>"?)(\$\$|\\\$|\$)\?(?P=quote)')
 
 def claimed(text: str, step: Step, test: Command, target: Target, rank: Decimal) -> str:
     """The entry that claims the test, runs `text` and records its status. The runtime ignores the rank."""
-    owners = ",".join(map(str, target.shards_of[test.id]))
+    owners = shards_as_text(target.shards_of[test.id])
     opening = f"if ! {_SKIPS} {test.id} {owners} {rank:f}; then"
     recording = f'{_RAN} "{target.dollar}?"'
     return enclosed(opening, text, [recording, "fi"], isolate=_must_be_isolated(step, test))
@@ -56,7 +57,7 @@ def read_claim(text: str) -> Guard | None:
     inner = shell.unwrap(body, "(")
     return Guard(
         inner or body,
-        tuple(map(int, opening["owners"].split(","))),
+        tuple(shards_in_text(opening["owners"])),
         "claim",
         subshell=inner is not None,
         marker=opening["id"],

@@ -1,12 +1,13 @@
 """The commands that a step should come to have, each with the place that it is written in today."""
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from shardplan.model import INDEX, Command, Entry, JobHeader, JobName, Listed, Step, Target
-from shardplan.pipeline import claims, guards, jobs, matrix, runtime_lines
+from shardplan.model import COMBINATION, INDEX, Command, Entry, JobHeader, JobName, Listed, Step, Target
+from shardplan.pipeline import claims, guards, jobs, matrix, runtime_lines, vllm
 from shardplan.pipeline.delivery import Delivery
 from shardplan.pipeline.entries import CommandField, Span
 from shardplan.pipeline.preflight import is_managed, preflight_command
@@ -83,13 +84,22 @@ def _opening(step: Step, target: Target, delivery: Delivery | None) -> list[str]
     """What every shard runs before the step's own commands."""
     if target.count == 1:
         return []
-    validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar, target.goal)
+    to_repeat = "" if delivery else _options_to_repeat(step, target)  # The runtime says it by itself.
+    validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar, target.goal, to_repeat)
     loader = delivery.loader if delivery else None
     of_a_matrix = []
     if step.matrix and not step.limits.not_posix:
         index = None if target.is_named_jobs else matrix.index_line(step.matrix, target.count)
         of_a_matrix = [matrix.combination_line(step.matrix, target.dollar), index]
     return [text for text in (*of_a_matrix, validator, preflight_command(step), loader) if text]
+
+
+def _options_to_repeat(step: Step, target: Target) -> str:
+    """Empty where a trap of ours would replace another: vLLM's generator sets one before the first command."""
+    if step.dialect == vllm.NAME or not re.fullmatch(r"[\w:.-]{1,50}", step.key):
+        return ""
+    combination = f" --combination '{target.dollar}{COMBINATION}'" if step.matrix else ""
+    return f"--step {step.key}{combination}"
 
 
 def _opens(step: Step, entry: Entry) -> bool:

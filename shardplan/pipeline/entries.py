@@ -10,7 +10,7 @@ from shardplan import upgrade
 from shardplan.commands import CommandReader, has_unknown_guard, shell
 from shardplan.model import Command, Entry, Guard, JobHeader, Loader, Obstacle, Split, Step
 from shardplan.pipeline import claims, frozen_plan, guards, jobs, matrix, runtime_lines
-from shardplan.runtime.plans import PlanError
+from shardplan.runtime.plans import PlanError, shards_in_text
 from shardplan.yamltree import Node
 
 
@@ -223,6 +223,6 @@ class _Reader:
             split = self._plan.split_of(command_id)
         except PlanError as error:
             return None, str(error)
-        if shards != ",".join(map(str, split.planned.shards)):
+        if shards_in_text(shards) != split.planned.shards:
             return split, f"its plan is for shards {split.planned.shards}, not {shards}"
         return split, ""

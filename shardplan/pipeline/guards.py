@@ -13,7 +13,7 @@ from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, GuardForm, RecordedGoal, Step, Target, Validator
 from shardplan.pipeline.goal_flags import command_for, goal_in
 from shardplan.pipeline.spelling import Block
-from shardplan.runtime.plans import WRONG_SHARD_EXIT
+from shardplan.runtime.plans import WRONG_SHARD_EXIT, shards_in_text
 
 VALIDATOR_MESSAGE = "shardplan planned"
 _MOST_INDEXES_LISTED = 16  # More would make the validator's line long, so they are given as ranges of digits.
@@ -32,10 +32,14 @@ _COMPARISON = re.compile(
 _MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
 _MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
 _ON_EVERY_SHARD = re.compile(
-    rf"(?:{_MARKER_COMMAND} && )?(?P<subshell>\(\s)shardplan_split \w+ (?P<shards>\d{{1,6}}(,\d{{1,6}})*) "
+    rf"(?:{_MARKER_COMMAND} && )?(?P<subshell>\(\s)shardplan_split \w+ (?P<shards>\d{{1,6}}([,-]\d{{1,6}})*) "
 )
 
 _HIDES_THE_VARIABLES = re.compile(rf'eval "unset {INDEX} {COUNT}; readonly {INDEX}={_INDEX} {COUNT}=\d+"')
+_SAYS_HOW_TO_REPEAT = re.compile(
+    r"shardplan_ends\(\) \{ \[ [$\\]*\? = 0 \] \|\|\s+"
+    r"""echo "To repeat this shard: [\w\s:.$\\'-]*" >&2; \};\s+trap shardplan_ends EXIT;"""
+)
 _CASE_ON_BOTH = re.compile(rf"""case\s+"?{_INDEX}"?[/:]"?{_COUNT}"?\s+in\s""")
 _ACCEPTED_PATTERN = re.compile(r"(?P<index>[\d\[\]-]+)(?:[/:](?P<count>\d{1,6}))?")
 _DIGIT = re.compile(r"(\d)|\[(\d)-(\d)\]")
@@ -54,10 +58,11 @@ class _CaseArm(NamedTuple):
     body: str
 
 
-def validator(count: int, dollar: str, goal: RecordedGoal | None) -> str:
+def validator(count: int, dollar: str, goal: RecordedGoal | None, to_repeat: str = "") -> str:
     """Stops a job whose index or count is not the planned one. It then keeps both from all that the step runs.
 
     It means the same with blanks for its line breaks, as some runners of vLLM's make it.
+    With `to_repeat`, the options by which `run` finds the step, a failed job ends by saying how to repeat it.
     """
     pairs = "|".join(f"{pattern}/{count}" for pattern in _patterns_below(count))
     given = f"{dollar}{INDEX}/{dollar}{COUNT}"
@@ -71,6 +76,12 @@ def validator(count: int, dollar: str, goal: RecordedGoal | None) -> str:
         f'    echo "To plan again, run: shardplan balance --write" >&2; exit {WRONG_SHARD_EXIT};;',
         "esac",
     ]
+    if to_repeat:
+        lines[2:2] = [
+            f"    shardplan_ends() {{ [ {dollar}? = 0 ] ||",
+            f'      echo "To repeat this shard: shardplan run {to_repeat} --shard {dollar}{INDEX}" >&2; }};',
+            "    trap shardplan_ends EXIT;",
+        ]
     return Block("\n".join(lines))
 
 
@@ -128,7 +139,7 @@ def read_guards(text: str, count: int) -> list[Guard]:
     """The commands behind a guard. There are none if the text is no guard that we know."""
     if "shardplan_split " in text and (on_all := _ON_EVERY_SHARD.match(text)):
         body = shell.unwrap(text[on_all.start("subshell") :], "(")
-        shards = tuple(map(int, on_all["shards"].split(",")))
+        shards = tuple(shards_in_text(on_all["shards"]))
         return [Guard(body, shards, "all", subshell=True, marker=on_all[1])] if body else []
     if INDEX not in text:
         return []
@@ -236,6 +247,7 @@ def read_validator(text: str) -> Validator | None:
     if INDEX not in text:
         return None
     text, hides = _HIDES_THE_VARIABLES.subn("", text)
+    text = _SAYS_HOW_TO_REPEAT.sub("", text)
     if not _only_checks(text):
         return None
     is_a_case = _CASE_ON_BOTH.match(text) or _CASE_ON_THE_INDEX.match(text)

@@ -13,6 +13,7 @@ from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, JobHeader, JobName, Listed, Step, Validator, command_id
 from shardplan.pipeline import goal_flags
 from shardplan.pipeline.runtime_lines import without_split
+from shardplan.runtime.plans import shards_in_text
 
 PRINTED_START = "shardplan job "
 # A shell ends with its last command's status. This follows set-up whose failure the whole step would have ignored.
@@ -29,7 +30,7 @@ _LONGEST_HEADER_LINE = 160  # It leaves room for indentation within 200 columns.
 _PRINTED = re.compile(rf'"?{_NAME}')  # cmd.exe prints the quotes too.
 _INDEX_LINE = re.compile(rf'eval "unset {INDEX} {COUNT}; readonly {INDEX}=\d+ {COUNT}=\d+"')
 _MARKER = re.compile(r'echo "\+\+\+ shardplan run (\w+)" &&\s+')
-_THROUGH_THE_RUNTIME = re.compile(r"\(\s+shardplan_split \w+ (\d{1,6}(?:,\d{1,6})*) ")
+_THROUGH_THE_RUNTIME = re.compile(r"\(\s+shardplan_split \w+ (\d{1,6}(?:[,-]\d{1,6})*) ")
 _MOST_REPEATS = 64  # Of one command in a step. A later repeat reads as if it had been added by hand.
 
 
@@ -122,7 +123,7 @@ def read_test(text: str, shard: int) -> Guard:
     body = text[marker.end() :] if marker else text
     split = _THROUGH_THE_RUNTIME.match(body)
     if split and (inner := shell.unwrap(body, "(")):
-        return Guard(inner, tuple(map(int, split[1].split(","))), "job", subshell=True, marker=marked_id)
+        return Guard(inner, tuple(shards_in_text(split[1])), "job", subshell=True, marker=marked_id)
     return Guard(body, (shard,), "job", marker=marked_id)
 
 

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from shardplan.commands import shell
 from shardplan.model import Loader
 from shardplan.pipeline.joining import SHELL_FILE
+from shardplan.runtime.plans import shards_as_text
 
 BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
 INLINE_PLAN_NAME = "plan.json"
@@ -19,7 +20,7 @@ _LONGEST_LOADER = 180  # It leaves room for the indentation, in a line of 200.
 _SCRIPT = r"/runtime(?P<older>/job)?\.sh"
 _CHECKED_IN = re.compile(rf"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. ([\w./-]+|\$+{{SHARDPLAN_PLAN%/\*}}){_SCRIPT}")
 _INLINE = re.compile(rf'({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*{_SCRIPT}"')
-_SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,]+) \|\| exit; ")
+_SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,-]+) \|\| exit; ")
 _ADDED_PYTHON_PATH = re.compile(r'''(:|(?<=PYTHONPATH=))"\$+SHARDPLAN_PATH/?"''')
 
 
@@ -55,7 +56,7 @@ def read_loader(text: str) -> Loader | None:
 
 def with_split(command: str, command_id: str, shards: Sequence[int], dollar: str, *, as_it_is: bool = False) -> str:
     text = command if as_it_is else _keeping_the_runtime(command, dollar)
-    return f"shardplan_split {command_id} {','.join(map(str, shards))} || exit; {text}"
+    return f"shardplan_split {command_id} {shards_as_text(shards)} || exit; {text}"
 
 
 def with_combine(command: str, command_id: str, dollar: str, *, as_it_is: bool) -> str:

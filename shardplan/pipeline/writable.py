@@ -100,7 +100,8 @@ def _uses_of_its_key(step: Step, keys: Sequence[str], files: Sequence[PipelineFi
     going = "|".join(re.escape(key) for key in step.keys if key not in keys)
     if not going:
         return
-    in_a_command = re.compile(rf"""--step[= ]+["']?({going})(?![\w:-])""")
+    # A validator's own advice on repeating a shard is written anew with the step.
+    in_a_command = re.compile(rf"""(?<!shardplan run )--step[= ]+["']?({going})(?![\w:-])""")
     for file in files:
         if step.key not in file.document.text:
             continue

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .plans import FEATURES, PlanError, digest_of, planned_command, read_plan, reading_a_plan
+from .plans import FEATURES, PlanError, digest_of, planned_command, read_plan, reading_a_plan, shards_in_text
 
 
 class JobError(Exception):
@@ -55,7 +55,7 @@ class Job:
 
     def _find_own_place(self, facts: dict[str, str], count: int) -> None:
         planned = f"the plan has this command on shards {self.shards} of {count}"
-        if sorted(facts["shards"].split(",")) != sorted(map(str, self.shards)):
+        if sorted(shards_in_text(facts["shards"])) != self.shards:
             raise PlanError(f"{planned}, but the step has it on {facts['shards']}")
         may_run_it = range(count) if "takers" in self.command else self.shards
         if facts["count"] != str(count) or facts["shard"] not in map(str, may_run_it):

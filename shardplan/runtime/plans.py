@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,19 @@ def read_plan(path: Path) -> dict[str, Any]:
         if missing := [name for name in entry.get("features", []) if name not in FEATURES]:
             raise PlanError(f"the plan needs the feature `{missing[0]}`, which this runtime lacks")
     return plan
+
+
+def shards_as_text(shards: Sequence[int]) -> str:
+    """As a step names them. Many would make its line long, so then each run of them is a range."""
+    if len(shards) <= 16:
+        return ",".join(map(str, shards))
+    runs = [[shard for _, shard in run] for _, run in groupby(enumerate(shards), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def shards_in_text(text: str) -> list[int]:
+    ranges = re.findall(r"(\d{1,6})(?:-(\d{1,4}))?", text)
+    return [shard for first, last in ranges for shard in range(int(first), int(last or first) + 1)]
 
 
 def shares_work(plan: dict[str, Any]) -> bool:

@@ -140,3 +140,16 @@ def test_one_comment_says_what_to_do_and_goes_with_the_shards(project):
         assert "add its plain command" in comment and "shardplan balance --write" in comment
     project.run("balance", "--shards", 1, "--write")
     assert project.read() == original
+
+
+@pytest.mark.parametrize("shell", SHELLS, ids=lambda shell: shell[-1])
+@pytest.mark.parametrize("join", ["\n", " && "], ids=["newline", "and"])
+def test_a_failed_shard_with_no_runtime_ends_by_saying_how_to_repeat_it(project, shell, join):
+    project.write(".buildkite/shardplan.yml", "tests: ['sh -c *']")
+    project.pipeline("sh -c 'exit 0'", "sh -c 'exit 3'")
+    project.run("balance", "--shards", 2, "--write")
+    project.run("check")
+    jobs = project.build(project.step(), shell=shell, join=join)
+    assert [job.status for job in jobs] == [0, 3] and "repeat" not in jobs[0].output
+    assert jobs[1].output.endswith("\nTo repeat this shard: shardplan run --step tests --shard 1\n")
+    assert project.run("run", "--step", "tests", "--shard", 1, status=None).exit_code == 3

@@ -133,3 +133,16 @@ def test_a_deep_folder_and_a_long_key_make_no_long_line(project):
     (loader,) = [line for line in project.read().splitlines() if "SHARDPLAN_PLAN=" in line]
     assert len(loader) <= 200
     project.run("check")
+
+
+@pytest.mark.parametrize("options", [(), ("--share",), ("--style", "jobs")])
+def test_many_shards_make_no_long_line(project, suite, monkeypatch, options):
+    for number in range(58):
+        suite.add(f"n{number}", "one")
+    write(project, *options, shards=60)
+    assert max(map(len, project.read().splitlines())) <= 200
+    project.run("check")
+    monkeypatch.setenv("RAN", "ran")
+    project.run("run", "--step", "tests", "--shard", 59)
+    (path,) = project.root.rglob("shardplan-manifests/tests*-59-*-1*.json")
+    assert len(json.loads(path.read_text())["tests"]) == 1

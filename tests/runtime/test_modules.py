@@ -26,7 +26,7 @@ def joined(tmp_path):
 
 def test_the_core_is_short_enough_to_read():
     lines = "".join(runtime_files([]).values()).splitlines()
-    assert len(lines) < 1570 and max(map(len, lines)) <= 120
+    assert len(lines) < 1600 and max(map(len, lines)) <= 120
 
 
 def test_it_passes_a_projects_ruff_and_lacks_no_name(joined):

@@ -189,3 +189,11 @@ def test_a_baseline_with_random_ids_and_a_test_that_is_now_skipped(project, step
     for name in ("whole.xml", "whole.log"):
         assert found(project, "--baseline", whole.folder / name) == [("newly-skipped", f"{B}::test_1")]
     assert found(project, "--baseline", more.folder / "whole.xml") == [("missing-test", f"{A}::test_1")]
+
+
+def test_the_test_that_a_killed_job_was_in_is_named(project, step):
+    step.tests("b", "def test_1(): pass\ndef test_2(): os.kill(os.getppid(), 9); os.kill(os.getpid(), 9)")
+    jobs = step.build()
+    assert "shardplan-manifest" not in jobs[1].output
+    gathered(project, jobs)
+    assert f"{B}::test_2 began on shard 1 and never finished" in project.run("audit", status=None).output

@@ -24,6 +24,7 @@ from ..plans import (
     planned_command,
     read_plan,
     reading_a_plan,
+    shards_in_text,
     shares_work,
 )
 from .claims import CLAIMED, LEFT, TAKEN, Claims, Decision, SharedCommand
@@ -82,7 +83,7 @@ class Line:
     def skips(self, owners: str) -> int:
         command = self._command
         earlier = self._record["claims"]
-        if sorted(owners.split(",")) != sorted(map(str, command.owners)):
+        if sorted(shards_in_text(owners)) != sorted(command.owners):
             raise PlanError(f"the plan gives this command to shards {command.owners}, but the step to {owners}")
         if command.id in earlier:
             raise PlanError(f"the step has two lines for the command {command.id}")

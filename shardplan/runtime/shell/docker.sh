@@ -20,7 +20,8 @@ takes_value() {
     before:*) return 1 ;;
   esac
   case $1 in
-    --build | --detach | --disable-content-trust | --help | --init | --interactive | --no-* | --oom-kill-disable) return 1 ;;
+    --build | --detach | --disable-content-trust | --help | --init | --interactive | --no-*) return 1 ;;
+    --oom-kill-disable) return 1 ;;
     --privileged | --publish-all | --quiet* | --read-only | --remove-orphans | --rm | --service-ports) return 1 ;;
     --sig-proxy | --tty | --use-aliases | --use-api-socket) return 1 ;;
     --*) return 0 ;;

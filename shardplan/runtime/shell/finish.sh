@@ -89,7 +89,8 @@ if [ -s stopped ]; then sort -u stopped >&2; fi
 if [ "$status" = 0 ]; then
   for data in coverage/*; do
     [ -f "$data" ] || continue
-    copy "$data" "$root/shardplan-coverage/$(cat facts/command)/${data##*/}" || fail "cannot save coverage data in $root."
+    copy "$data" "$root/shardplan-coverage/$(cat facts/command)/${data##*/}" ||
+      fail "cannot save coverage data in $root."
   done
 fi
 # end

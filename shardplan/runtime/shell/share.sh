@@ -12,8 +12,9 @@ refuse() {
 # The interpreter's own path is kept, since a shim such as pyenv's would take longer than a claim.
 find_python() {
   if [ -f "$job/python" ] && read -r python <"$job/python" && [ -x "$python" ]; then return; fi
+  probe='import fcntl, json, sys; assert sys.version_info >= (3, 9); print(sys.executable)'
   for name in python3 python; do
-    if python=$("$name" -I -S -c 'import fcntl, json, sys; assert sys.version_info >= (3, 9); print(sys.executable)' 2>/dev/null); then
+    if python=$("$name" -I -S -c "$probe" 2>/dev/null); then
       printf '%s\n' "$python" >"$job/python"
       return 0
     fi
@@ -23,6 +24,13 @@ find_python() {
 
 say() { printf 'shardplan claim %s shard %s/%s retry %s: %s\n' "$command" "$shard" "$count" "$retry" "$1"; }
 
+is_an_owner() {
+  for owners in $(echo "$value" | tr , ' '); do
+    if [ "$shard" -ge "${owners%-*}" ] && [ "$shard" -le "${owners#*-}" ]; then return 0; fi
+  done
+  return 1
+}
+
 # With no Python there is no store. An owner runs its commands, and a retry runs them all.
 decide_with_no_python() {
   fault='the job has no Python 3.9, which sharing needs'
@@ -30,17 +38,14 @@ decide_with_no_python() {
     echo "shardplan: warning: $fault. This shard runs its planned units, and a retry runs all." >&2
     : >"$job/warned"
   fi
-  case $retry:,$value, in
-    0:*",$shard,"*) ;;
-    0:*) say "left ($fault)" && exit 10 ;;
-  esac
+  if [ "$retry" = 0 ] && ! is_an_owner; then say "left ($fault)" && exit 10; fi
   say "unclaimed ($fault)"
   echo "+++ shardplan run $command shard $shard"
 }
 
 [ -f "$3" ] || refuse "the plan $3 is missing. Run \`shardplan balance --write\`, and commit the plan."
 [ -d "$job" ] || refuse "the job's temporary folder is missing. Set TMPDIR to a folder that lasts for the job."
-[ -n "$shard" ] || refuse "this job has no index. Run \`shardplan balance --write\` to restore the step's first command."
+[ -n "$shard" ] || refuse "this job has no index. Run \`shardplan balance --write\` to restore the validator."
 [ -d "$job/mounted" ] || (umask 022 && mkdir "$job/mounted")
 
 if find_python; then

@@ -1,0 +1,9 @@
+import time
+
+
+def test_one():
+    pass
+
+
+def test_two():
+    time.sleep(60)

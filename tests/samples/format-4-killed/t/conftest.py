@@ -1,0 +1,2 @@
+def pytest_sessionfinish():
+    print("done")
