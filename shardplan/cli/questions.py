@@ -90,6 +90,8 @@ class Interview:
         value = [as_pattern(answer.entry)]
         who = "Yes, as proposed." if answer == doubt.proposal else "Yes."
         evidence = _evidence_of(doubt, _MOST_LINES_KEPT) or [capitalized(shortened(doubt.why, _WIDEST_CODE)) + "."]
+        if answer.setting == "harmless_hooks" and doubt.detail:
+            evidence.append(f"{doubt.detail}.")
         if all((entry.keys, entry.value) != (keys, value) for entry in self.entries):
             self.entries.append(SettingsEntry(keys, value, [f"{_QUESTIONS[answer.setting]} {who}", *evidence]))
 

@@ -12,6 +12,7 @@ from shardplan.commands.judges import Judge
 from shardplan.commands.texts import parse_python, text_of
 from shardplan.model import TestCall
 
+_LISTS_FILES = re.compile(r"\b(walk|listdir|scandir|iterdir|r?glob)\(")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 
@@ -25,7 +26,7 @@ def sees_one_file(judge: Judge, calls: Sequence[TestCall], code: str) -> bool:
 
     `code` is the shell that makes the calls.
     """
-    if judge.acts_on_success or not _is_a_fixture(judge):
+    if judge.acts_on_success or not _fixture_of(judge):
         return False
     for call in calls:
         targets = [target for target in call.targets if not _holds_options(target, code)]
@@ -34,12 +35,48 @@ def sees_one_file(judge: Judge, calls: Sequence[TestCall], code: str) -> bool:
     return bool(calls)
 
 
-def _is_a_fixture(judge: Judge) -> bool:
-    module = parse_python(text_of(judge.path))
-    for node in module.body if module else []:
-        if isinstance(node, ast.FunctionDef) and node.name == judge.name:
-            return "fixture" in " ".join(map(ast.unparse, node.decorator_list))
-    return False
+def only_finds_leftover_files(judge: Judge) -> bool:
+    """Whether all that a fixture asserts is how the files after its session compare with those before it.
+
+    What all the tests leave behind, some shard's tests do. Any allowance, such as 1 MB, then holds for each shard.
+    """
+    fixture = _fixture_of(judge)
+    if judge.acts_on_success or not fixture:
+        return False
+    listing = {function.name for function in _functions_in(judge.path) if _LISTS_FILES.search(ast.unparse(function))}
+    from_before: set[str] = set()  # The variables that the first listing went into.
+    has_yielded = False
+    for statement in fixture.body:
+        text = ast.unparse(statement)
+        names = _names_in(statement.test if isinstance(statement, ast.Assert) else statement)
+        if isinstance(statement, ast.Assign):
+            lists_files = bool(names & listing or _LISTS_FILES.search(text))
+            if (lists_files and not has_yielded) or names & from_before:
+                from_before.update(map(ast.unparse, statement.targets))
+        elif isinstance(statement, ast.Assert):
+            if has_yielded and not names & from_before:
+                return False
+        elif text.startswith("yield"):
+            has_yielded = True
+        elif has_yielded and ("rmtree(" not in text or re.search(r"\b(assert|raise|fail)\b", text)):
+            return False
+    return has_yielded and bool(from_before)
+
+
+def _names_in(code: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
+
+
+def _functions_in(path: Path) -> list[ast.FunctionDef]:
+    module = parse_python(text_of(path))
+    return [node for node in module.body if isinstance(node, ast.FunctionDef)] if module else []
+
+
+def _fixture_of(judge: Judge) -> ast.FunctionDef | None:
+    for function in _functions_in(judge.path):
+        if function.name == judge.name and "fixture" in " ".join(map(ast.unparse, function.decorator_list)):
+            return function
+    return None
 
 
 def _holds_options(word: str, code: str) -> bool:

@@ -132,6 +132,9 @@ def _needs_of_a_whole_session(step: Step, command: Command) -> Iterator[Obstacle
             keeps_its_sessions = not step.settings.split_within and sessions.shows_one_file_to(judge)
             if keeps_its_sessions or harmless.only_reports(judge, sessions.shipped_plugins):
                 doubt = replace(doubt, proposal=doubt.answers[0])
+            elif harmless.only_finds_leftover_files(judge):
+                detail = "It looks for files that the tests leave behind. What it allows, it would allow each shard"
+                doubt = replace(doubt, proposal=doubt.answers[0], detail=detail)
             yield doubt
 
 

@@ -279,3 +279,12 @@ def test_a_sharded_step_keeps_the_goal_that_it_records(project):
     project.run("balance", "--budget", "8m", "--timings", times, "--write")
     before = tree(project)
     assert len(init(project)["shards"]) == 4 and tree(project) == before
+
+
+@pytest.mark.parametrize(("taken", "count"), [("len(os.listdir())", 2), ("time.time()", 1)])
+def test_a_check_for_leftover_files_is_proposed_but_no_other_limit(project, taken, count):
+    fixture = f"def check():\n    before = {taken}\n    yield\n    assert {taken} - before < 3\n"
+    project.write("tests/conftest.py", f"import os, time, pytest\n@pytest.fixture(scope='session')\n{fixture}")
+    project.pipeline("pytest tests")
+    init(project)
+    assert project.step().get("parallelism", 1) == count
