@@ -230,6 +230,8 @@ class Workspace:
                 # Only the steps' own goals are known, so nothing was asked of the other steps.
                 asked = {plan.step.head for plan in plans if self._has_a_goal(plan.step)}
                 plans = [plan for plan in plans if plan.step.head in asked]
+            if self.shards == 1 and not self.steps:
+                plans = _without_needless_refusals(plans)
         return Planned(planner, settle(plans, self.to_plan, write_options or self.write_options), build)
 
     def build(self, planner: Planner | None = None, *, with_optional: bool = True) -> "Build":
@@ -274,3 +276,9 @@ class Workspace:
             if plan.status == "over_budget" or (has_no_plan and is_named(plan.step, self.steps)):
                 return 1
         return int(bool(build and build.placement.over_cap))
+
+
+def _without_needless_refusals(plans: list[StepPlan]) -> list[StepPlan]:
+    """Where shards are taken off, it is no news that a step which has none could get none."""
+    of_note = {plan.step.head for plan in plans if plan.status != "refused" or plan.step.count > 1}
+    return [plan for plan in plans if plan.step.head in of_note] or plans

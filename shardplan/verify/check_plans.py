@@ -198,7 +198,11 @@ def changes_since_planning(step: Step) -> Iterator[Finding]:
             yield Finding(line, "stale-runtime", problem)
     cut = [test for test in step.tests if _is_cut(test)]
     if obstacle := obstacle_to_planning(step) or obstacle_to_sharding(step, cut):
-        fix = "Mend that and run `shardplan balance --write`, "
+        fix = (
+            "Settle that with `shardplan init`, "
+            if obstacle.answers
+            else "Mend that and run `shardplan balance --write`, "
+        )
         fix += "or take the shards off with `shardplan balance --shards 1 --write`."
         yield Finding(obstacle.line, "unsafe", f"it would not be sharded today: {worded(step, obstacle)}", fix)
         return

@@ -288,3 +288,11 @@ def test_a_check_for_leftover_files_is_proposed_but_no_other_limit(project, take
     project.pipeline("pytest tests")
     init(project)
     assert project.step().get("parallelism", 1) == count
+
+
+def test_undoing_it_says_nothing_of_a_step_that_was_never_sharded(project):
+    steps = "- {key: tests, commands: [pytest a, pytest b]}\n- {key: lint, command: ./lint.sh}\n"
+    project.write(".buildkite/pipeline.yml", f"steps:\n{steps}")
+    init(project)
+    assert project.step()["parallelism"] == 2
+    assert "refused" not in project.run("balance", "--shards", 1, "--write").output

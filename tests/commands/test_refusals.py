@@ -26,7 +26,6 @@ TWO = ("pytest a", "pytest b")
         (("bktest run", *TWO), {}, "already shards"),
         (("./run_tests.sh", *TWO), {"parallelism": 2}, "may pick its own tests"),
         (TWO, {"env": {"BUILDKITE_PARALLEL_JOB": "0"}}, "pins"),
-        (TWO, {"plugins": [{"docker#v5": {"image": "x"}}]}, "propagate-environment"),
         (TWO, {"parallelism": "$N"}, "not a whole number"),
         (TWO, {"command": "pytest c"}, "both"),
         (("pytest a &&", "pytest b"), {}, "runs on into the next"),

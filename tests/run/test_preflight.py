@@ -106,8 +106,9 @@ def test_the_setting_adds_it_after_the_validator_with_one_retry(project, retry, 
     for shards in (2, 3):
         project.run("balance", "--shards", shards, "--write")
         step = project.step()
-        lines = step.get("commands") or step["command"].splitlines()
-        assert lines[1] == "shardplan preflight --gpus 4 --free-memory 20GiB --wait 300s" and len(lines) == 5
+        script = "\n".join(step.get("commands") or [step["command"]])
+        lines = script.partition("\nesac\n")[2].splitlines()
+        assert lines[0] == "shardplan preflight --gpus 4 --free-memory 20GiB --wait 300s" and len(lines) == 4
         assert step["retry"]["automatic"] == rules and ("# kept" in project.read()) == bool(retry)
     assert "No file changed" in project.run("balance", "--shards", 3, "--write").stderr
     project.run("check")

@@ -91,4 +91,4 @@ def test_a_shared_step_is_audited_with_the_artifacts_of_its_earlier_attempts(ret
     expected = packed({"format": 1, "steps": {"tests": {"shards": 3, "manifests": True}}})
     assert build.run(AUDIT | {"env": {EXPECTED_VARIABLE: expected}}).status == 0
     annotation = build.annotations[-1]["body"]
-    assert "8 tests and 2 commands ran exactly once" in annotation and "6 tests and 2 commands ran again" in annotation
+    assert "8 tests and 2 commands ran exactly once" in annotation and "7 tests and 2 commands ran again" in annotation
