@@ -1,5 +1,7 @@
 """The `shardplan` command and its one error boundary."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -72,4 +74,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # A run makes many small objects that live to its end. By default Python would look through them all too often.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
     cli(prog_name="shardplan")

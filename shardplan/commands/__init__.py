@@ -15,7 +15,6 @@ from shardplan.commands.index import (
     pinned_variables,
     shards_itself,
 )
-from shardplan.commands.judges import forget_the_checkout
 from shardplan.commands.obstacles import obstacle_to_planning, obstacle_to_sharding, obstacles_of
 from shardplan.commands.order import variable_set_for_another
 from shardplan.commands.own_sharding import obstacle_to_counting, shows_its_sharding, why_not_one_job, works_as_one_job
@@ -33,6 +32,7 @@ from shardplan.commands.reader import CommandReader, role_from_settings, starts_
 from shardplan.commands.reports import artifact_path_for, uploaded_reports
 from shardplan.commands.selection import calls_in, has_foreign_flags, has_pytest_inside, is_selected, selections
 from shardplan.commands.sessions import features_for, harmless_hooks, known_hooks, why_whole
+from shardplan.commands.texts import forget_the_checkout, remembered
 from shardplan.commands.wrappers import launches_in, past_options, unwrapped
 
 __all__ = [
@@ -71,6 +71,7 @@ __all__ = [
     "pinned_claim_variables",
     "pinned_variables",
     "plugin_dropping_variables",
+    "remembered",
     "role_from_settings",
     "selections",
     "shards_itself",

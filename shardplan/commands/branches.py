@@ -4,8 +4,10 @@ Only a plain comparison at the script's top level is decided, of a value that no
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 
 from shardplan.commands import shell
@@ -28,7 +30,7 @@ def skipped_spans(script: str, arguments: Sequence[str], variables: Mapping[str,
     if "case" not in script and "if" not in script:
         return []
     known = {name: value for name, value in variables.items() if not _NOT_LITERAL.search(value)}
-    known = {name: value for name, value in known.items() if name in script and not _times_set(name, script)}
+    known = {name: value for name, value in known.items() if name in script and not _times_set(script)[name]}
     if not any(map(_NOT_LITERAL.search, arguments)):
         padded = [*arguments, *[""] * _MOST_ARGUMENTS]
         known |= {str(number): value for number, value in enumerate(padded[:_MOST_ARGUMENTS], start=1)}
@@ -54,14 +56,18 @@ def skipped_spans(script: str, arguments: Sequence[str], variables: Mapping[str,
     return spans
 
 
-def _times_set(name: str, script: str) -> int:
-    name = re.escape(name)
-    return len(re.findall(rf"\b{name}:?\+?=|\b(for|read|unset|getopts|printf -v)\b[^\n;]*\s{name}\b", script))
+@lru_cache(maxsize=64)
+def _times_set(script: str) -> Counter[str]:
+    """How often each name may be set: by an assignment, or as a word of a command that sets variables."""
+    names = re.findall(r"\b(\w+):?\+?=", script)
+    for words in re.findall(r"\b(?:for|read|unset|getopts|printf -v)\b([^\n;]*)", script):
+        names += set(re.findall(r"\s(\w+)", words))
+    return Counter(names)
 
 
 def _assigned_for_good(statement: str, script: str, known: Mapping[str, str]) -> dict[str, str]:
     assignment = _ASSIGNMENT.match(statement)
-    if not assignment or _times_set(assignment[1], script) != 1:
+    if not assignment or _times_set(script)[assignment[1]] != 1:
         return {}
     *_, last = shell.tokens(statement)
     name, _, word = last.text.partition("=")

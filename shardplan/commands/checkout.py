@@ -5,12 +5,12 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from shardplan.commands.texts import parse_ini, parse_python, without_braces
+from shardplan.commands.texts import parse_ini, parse_python, remembered, without_braces
 from shardplan.commands.texts import text_of as text_of
 from shardplan.model import Folder, TestCall, file_of, spell
 
@@ -34,7 +34,7 @@ def is_visible(folder: Folder, call: TestCall) -> bool:
     if call.by_package:
         return False
     if not call.targets:
-        return any(files_under(folder.path, folder.path))
+        return bool(files_under(folder.path, folder.path))
     return all(folder.locate(file_of(target)).exists() for target in call.targets)
 
 
@@ -118,15 +118,19 @@ def likely_targets(folder: Folder, targets: Sequence[str]) -> list[str]:
     return paths
 
 
-def files_under(top: Path, start: Path, *also: str) -> Iterator[str]:
+@remembered
+def files_under(top: Path, start: Path, *also: str) -> list[str]:
     """The files that pytest, started in `start`, would find in `top`, and any named `also`, relative to `top`."""
     patterns = [*(_configured(start, "python_files") or _DEFAULT_PATTERNS), *also]
     not_searched = [*_FOLDERS_NOT_SEARCHED, *_configured(start, "norecursedirs")]
+    found = []
     for parent, folders, names in os.walk(top):
+        inside = Path(parent).relative_to(top).as_posix()
         folders[:] = [name for name in folders if not _matches(parent, name, not_searched)]
         for name in names:
             if name.endswith(".py") and _matches(parent, name, patterns):
-                yield Path(parent, name).relative_to(top).as_posix()
+                found.append(name if inside == "." else f"{inside}/{name}")
+    return found
 
 
 def _files_of(folder: Folder, call: TestCall, targets: Iterable[str]) -> set[str]:
@@ -171,6 +175,7 @@ def _matches(folder: str, name: str, patterns: Iterable[str]) -> bool:
     return False
 
 
+@remembered
 def _configured(folder: Path, option: str) -> list[str]:
     """The words of an option in the configuration that pytest would find from this folder."""
     for place in (folder, *folder.parents):

@@ -5,7 +5,7 @@ That is the commands and plugins under `after`, and any coverage that must be co
 
 import re
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from shardplan.commands.advice import about
 from shardplan.commands.order import errexit_turned_off
 from shardplan.commands.plugins import is_listed
 from shardplan.commands.sessions import set_up_of, why_whole
-from shardplan.commands.texts import text_of
+from shardplan.commands.texts import remembered, text_of
 from shardplan.model import Command, FollowUpWork, Obstacle, Step
 
 _CONFIG_FILES = ".coveragerc .coveragerc.toml pyproject.toml setup.cfg tox.ini pytest.ini pytest.toml".split()
@@ -99,19 +99,18 @@ def _tests_to_combine(step: Step, cut: Collection[Command], used_after: list[str
 def _coverage_of_tests(step: Step) -> dict[Command, _Coverage]:
     """For each test that measures it: on its line, through the environment or by configuration."""
     set_up = set_up_of(step)  # Any variable may be an option, as PYTEST_ADDOPTS is.
-    configuration_in = cache(_configuration_in)
     found = {}
     for test in step.tests:
         calls = test.effects.runner_calls
         folders = {Path(), test.folder.path, *(call.folder.path for call in calls if call.folder)}
-        configs = [text for folder in folders for text in configuration_in(folder)]
+        configs = [text for folder in folders for text in _configuration_in(folder)]
         configs += [text_of(test.folder.locate(name)) for name in _NAMES_A_CONFIG_FILE.findall(test.text)]
 
         parts = [test.text, *(" ".join(call.words) for call in calls)]
         if not calls or any(word.endswith(("pytest", "py.test")) for call in calls for word in call.words):
             parts += set_up
             for text in configs:
-                parts += _ADDOPTS.findall(text)
+                parts += _ADDOPTS.findall(text) if "addopts" in text else []
         given = "\n".join(parts)
         if not _MEASURES.search(given) or _MEASURES_NOTHING.search(given):
             continue
@@ -122,5 +121,6 @@ def _coverage_of_tests(step: Step) -> dict[Command, _Coverage]:
     return found
 
 
+@remembered
 def _configuration_in(folder: Path) -> list[str]:
     return [text for name in _CONFIG_FILES if (text := text_of(folder / name))]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shardplan.commands.advice import answers
 from shardplan.commands.scope import UNKNOWN
+from shardplan.commands.texts import remembered
 from shardplan.commands.walk import effects_of_hook
 from shardplan.config import matches
 from shardplan.model import Effects, Obstacle, Step
@@ -25,9 +26,14 @@ _BASH_ENV = "BASH_ENV"
 
 
 def unsafe_hooks(step: Step) -> Iterator[Obstacle]:
-    for path, effects in read_hooks([*_BEFORE_THE_COMMANDS, "command", *_AFTER_THE_COMMANDS]):
-        if why := _why_unsafe(path.name, effects):
-            yield from unless_vouched_for(step, path, why)
+    for path, why in _unsafe_hooks():
+        yield from unless_vouched_for(step, path, why)
+
+
+@remembered
+def _unsafe_hooks() -> list[tuple[Path, str]]:
+    hooks = read_hooks([*_BEFORE_THE_COMMANDS, "command", *_AFTER_THE_COMMANDS])
+    return [(path, why) for path, effects in hooks if (why := _why_unsafe(path.name, effects))]
 
 
 def startup_files(step: Step) -> Iterator[Obstacle]:
@@ -46,13 +52,17 @@ def unless_vouched_for(step: Step, hook: Path, why: str) -> Iterator[Obstacle]:
         yield Obstacle(step.line, f"the hook {hook} {why}", answers=settling, condition="If that does no harm")
 
 
-def read_hooks(names: Iterable[str] = ()) -> Iterator[tuple[Path, Effects]]:
+def read_hooks(names: Iterable[str] = ()) -> list[tuple[Path, Effects]]:
     """Those of these names that exist, or with no names all. A hook's own text is the first that it has `sourced`."""
+    return _read_hooks(*names)
+
+
+@remembered
+def _read_hooks(*names: str) -> list[tuple[Path, Effects]]:
     if not _FOLDER.is_dir():
-        return
-    for path in [_FOLDER / name for name in names] or sorted(_FOLDER.iterdir()):
-        if path.is_file():
-            yield path, effects_of_hook(path)
+        return []
+    paths = [_FOLDER / name for name in names] or sorted(_FOLDER.iterdir())
+    return [(path, effects_of_hook(path)) for path in paths if path.is_file()]
 
 
 def a_hook_reads_the_index() -> bool:

@@ -10,23 +10,24 @@ import ast
 import builtins
 import re
 import textwrap
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from shardplan.commands.texts import parse_python, remembered
 from shardplan.runtime.surprises import possible_judges
 
 SETTING = "harmless_hooks"
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_BYTES = 4 << 20
-_MOST_FUNCTIONS_FOLLOWED = 40
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
 _LISTS_PLUGINS = re.compile(r"""(?s)\bpytest_plugins\b[^=\n]*=\s*([\[(].*?[\])]|["'][^\n]*)""")
 _MAY_BE_A_PLUGIN = re.compile(r"def pytest_|pytest_plugins|\bfixture\b.*\n\s*(async )?def |syrupy")
+_WORDS_OF_A_PLUGIN = ("pytest_", "fixture", "syrupy")  # They spare most files the slower search.
 _RUNS_AT_EXIT = ("atexit.register", "add_cleanup")
 _MOVES_SNAPSHOTS = ("get_location", "get_file_basename", "_get_file_basename")
 _STATUS = {"exitstatus", "testsfailed", "testscollected", "shouldfail", "shouldstop"}
@@ -86,24 +87,33 @@ class Source:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.text = text
+        self._folder = path.parent
+
+    @cached_property
+    def _module(self) -> ast.Module | None:
+        return parse_python(self.text)
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return list(ast.walk(ast.parse(self.text)))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return []
+        return list(ast.walk(self._module)) if self._module else []
+
+    @cached_property
+    def statements(self) -> list[ast.AST]:
+        """At any depth. They are far fewer than all its nodes."""
+        found: list[ast.AST] = list(self._module.body) if self._module else []
+        for statement in found:
+            for block in _BLOCKS:
+                found += getattr(statement, block, ())
+        return found
 
     @cached_property
     def watched(self) -> list[tuple[str, str]]:
         """The name and digest of all that a job compares with its plan."""
-        return list(possible_judges(self.text)) if self.nodes else []
+        return list(possible_judges(self.text)) if self._module else []
 
     @cached_property
     def may_be_a_plugin(self) -> bool:
-        return bool(_MAY_BE_A_PLUGIN.search(self.text))
+        return bool(any(word in self.text for word in _WORDS_OF_A_PLUGIN) and _MAY_BE_A_PLUGIN.search(self.text))
 
     @cached_property
     def listed_plugins(self) -> list[str]:
@@ -111,12 +121,16 @@ class Source:
 
     @cached_property
     def functions(self) -> list[_Function]:
-        return [node for node in self.nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
+        return [node for node in self.statements if isinstance(node, _Function)]
+
+    def functions_named(self, name: str) -> list[_Function]:
+        """A file that lacks the name need not be parsed."""
+        return [function for function in self.functions if function.name == name] if name in self.text else []
 
     @cached_property
     def imports(self) -> dict[str, _Import]:
         found = {}
-        for node in self.nodes:
+        for node in self.statements:
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     found[alias.asname or alias.name] = _Import(alias.name, "")
@@ -132,17 +146,22 @@ class Source:
         """All that it calls, and so every class of which it makes an object."""
         return sorted({ast.unparse(node.func) for node in self.nodes if isinstance(node, ast.Call)})
 
+    @cached_property
+    def _packages(self) -> set[str]:
+        """The first name in each `import a.b`."""
+        return {name.partition(".")[0] for name in self.imports if "." in name}
+
     def full_name(self, called: str) -> str | None:
         """A dotted name with its import spelled out. None if it starts with no import."""
         first, dot, rest = called.partition(".")
         if first in self.imports:
             module, name = self.imports[first]
             return _joined(module, name) + dot + rest
-        return called if any(name.startswith(f"{first}.") for name in self.imports) else None
+        return called if first in self._packages else None
 
     def imported(self, module: str, root: Path) -> Source | None:
         """The checkout's own module of this name, as a folder above this file would provide it."""
-        return _imported(self.path.parent, module, root)
+        return _imported(self._folder, module, root)
 
     def imported_files(self, root: Path) -> Iterator[Source]:
         for module, name in self.imports.values():
@@ -151,12 +170,33 @@ class Source:
                 yield found
 
 
-@cache
+@remembered
+def imported_plugins(source: Source, root: Path) -> list[Source]:
+    """The files that it imports, and that may have hooks or fixtures."""
+    return [other for other in source.imported_files(root) if other.may_be_a_plugin]
+
+
+@remembered
 def _imported(home: Path, module: str, root: Path) -> Source | None:
     level = len(module) - len(module.lstrip("."))
+    above, with_src = _import_roots(home, root)
+    return module_in(above[level - 1 : level] if level else with_src, module.lstrip("."))
+
+
+@remembered
+def _import_roots(home: Path, root: Path) -> tuple[list[Path], list[Path]]:
+    """The checkout's folders from `home` upwards, and the same followed by each one's `src`."""
     above = [folder for folder in (home, *home.parents) if folder.is_relative_to(root)]
-    folders = above[level - 1 : level] if level else [*above, *(folder / "src" for folder in above)]
-    return module_in(folders, module.lstrip("."))
+    return above, [*above, *filter(Path.is_dir, (folder / "src" for folder in above))]
+
+
+@remembered
+def _names_in(folder: Path) -> set[str]:
+    """Most imports are of no file here, which this shows without a look for each."""
+    try:
+        return {path.name.removesuffix(".py") for path in folder.iterdir()}
+    except OSError:
+        return set()
 
 
 def _joined(module: str, name: str) -> str:
@@ -164,7 +204,10 @@ def _joined(module: str, name: str) -> str:
 
 
 def module_in(folders: Iterable[Path], module: str) -> Source | None:
+    package = module.partition(".")[0]
     for folder in folders:
+        if package and package not in _names_in(folder):
+            continue
         place = folder.joinpath(*module.split("."))
         for path in (place / "__init__.py", Path(f"{place}.py")):
             if found := read_source(path):
@@ -172,7 +215,7 @@ def module_in(folders: Iterable[Path], module: str) -> Source | None:
     return None
 
 
-@cache
+@remembered
 def read_source(path: Path) -> Source | None:
     try:
         if not path.is_file():
@@ -181,12 +224,6 @@ def read_source(path: Path) -> Source | None:
             return Source(path, file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace"))
     except OSError:
         return None
-
-
-def forget_the_checkout() -> None:
-    """Hundreds of commands have the same conftests, so each file is read and judged once until this is called."""
-    for remembering in (read_source, _imported, judges_in):
-        remembering.cache_clear()
 
 
 class _Act(NamedTuple):
@@ -245,31 +282,43 @@ class _Reading:
             self._add(call.func, conditions, is_a_verdict=called.rpartition(".")[2].startswith("assert_"))
 
 
+@remembered
 def _definitions(source: Source, root: Path, called: str) -> list[tuple[Source, _Function]]:
     """The checkout's functions that a call may mean. `called` has its import spelled out."""
     owner, _, name = called.rpartition(".")
     # An imported object's method is looked for in the module that it came from.
     for module in (owner if owner.strip(".") else f"{owner}.", owner.rpartition(".")[0]):
         if owner and module and (home := source.imported(module, root)):
-            return [(home, function) for function in home.functions if function.name == name]
-    found = [(source, function) for function in source.functions if function.name == name]
+            return [(home, function) for function in home.functions_named(name)]
+    found = [(source, function) for function in source.functions_named(name)]
     if owner and name not in _PURE_METHODS and not source.full_name(called):
-        found += _methods(source, root, name, source.called)
+        found += _methods(_classes_made(source, root), name)
     return found
 
 
-def _methods(source: Source, root: Path, method: str, classes: Iterable[str]) -> Iterator[tuple[Source, _Function]]:
-    for spelled in classes:
+@remembered
+def _classes_made(source: Source, root: Path) -> list[tuple[Source, str]]:
+    return _classes(source, root, source.called)
+
+
+def _classes(source: Source, root: Path, called: Iterable[str]) -> list[tuple[Source, str]]:
+    """The file and name of each that is one of the checkout's classes."""
+    found = []
+    for spelled in called:
         module, _, name = (source.full_name(spelled) or spelled).rpartition(".")
-        if not name[:1].isupper():
-            continue
-        home = source.imported(module if module.strip(".") else f"{module}.", root) if module else source
-        if home is None:
-            continue
-        for node in home.nodes:
+        if name[:1].isupper():
+            home = source.imported(module if module.strip(".") else f"{module}.", root) if module else source
+            if home:
+                found.append((home, name))
+    return found
+
+
+def _methods(classes: Iterable[tuple[Source, str]], method: str) -> Iterator[tuple[Source, _Function]]:
+    for home, name in classes:
+        functions = home.functions_named(method) if f"def {method}" in home.text else []
+        for node in home.statements if functions else []:
             if isinstance(node, ast.ClassDef) and node.name == name:
-                members = set(node.body)
-                yield from ((home, each) for each in home.functions if each.name == method and each in members)
+                yield from ((home, function) for function in functions if function in node.body)
 
 
 def _passes_the_status_on(source: Source, call: ast.Call) -> bool:
@@ -322,7 +371,7 @@ def _is_harmless(call: ast.Call, called: str, imported: str | None) -> bool:
     return bool(_LOOKS_OR_PRINTS.fullmatch(name) or (_CLEANS_UP.fullmatch(name) and not is_told_the_result))
 
 
-@cache
+@remembered
 def judges_in(source: Source, root: Path) -> list[Judge]:
     """`root` holds the modules whose functions are followed."""
     return list(_judges_in(source, root))
@@ -331,8 +380,7 @@ def judges_in(source: Source, root: Path) -> list[Judge]:
 def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
     if not source.nodes and (hook := _ENDS_A_SESSION.search(source.text)):
         yield Judge(source.path, hook[0], "is in a file that this Python cannot parse")
-    in_functions = {node for function in source.functions for node in ast.walk(function)}
-    kept = [node for node in source.nodes if node not in in_functions or _sets_an_attribute(node)]
+    kept = [*_outside_functions(source), *filter(_sets_an_attribute, source.nodes)]
     tallies = _tallies(kept, source.nodes)
     for name, code in _endings(source):
         reading = _Reading(source, root, code)
@@ -347,6 +395,13 @@ def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
             yield judge
 
 
+def _outside_functions(source: Source) -> list[ast.AST]:
+    found = source.nodes[:1]
+    for node in found:
+        found += [child for child in ast.iter_child_nodes(node) if not isinstance(child, _Function)]
+    return found
+
+
 def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
     """The code that runs when a session ends, by the name that it goes by."""
     for function in source.functions:
@@ -357,10 +412,11 @@ def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
             yield function.name, _after_the_yield(function)
         elif "atexit.register" in decorators:
             yield function.name, list(function.body)
+    may_run_at_exit = "atexit" in source.text or "add_cleanup" in source.text
     for node in source.nodes:
         if isinstance(node, ast.Assign) and _ENDS_A_SESSION.fullmatch(_last_name(node.targets[0])):
             yield _last_name(node.targets[0]), [ast.Call(node.value, [], [])]
-        elif isinstance(node, ast.Call) and node.args:
+        elif may_run_at_exit and isinstance(node, ast.Call) and node.args:
             called = ast.unparse(node.func)
             if (source.full_name(called) or called).endswith(_RUNS_AT_EXIT):
                 yield _last_name(node.args[0]) or "lambda", [ast.Call(node.args[0], node.args[1:], node.keywords)]
@@ -391,7 +447,7 @@ def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: se
     is_a_hook = function.name.startswith("pytest_runtest")
     if not is_a_hook and "fixture" not in decorators:
         return None
-    if _CHANGES_THE_ITEMS.search(ast.unparse(function)):
+    if "session" in source.text and _CHANGES_THE_ITEMS.search(ast.unparse(function)):
         return Judge(source.path, function.name, "changes `session.items` once tests run")
     if re.search(r"scope='(session|package)'", decorators):
         teardown = _Reading(source, root, _teardown_of(source, root, function))
@@ -402,6 +458,8 @@ def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: se
         for act in teardown.acts:
             if _may_judge_all_tests(act):
                 return Judge(source.path, function.name, f"judges the session in its teardown (`{_start(act)}`)")
+    if not is_a_hook and not tallies:
+        return None
     reading = _Reading(source, root, function.body)
     for act in reading.acts:
         asked = " ".join((*act.conditions, act.code))
@@ -431,7 +489,7 @@ def _teardown_of(source: Source, root: Path, function: _Function) -> list[ast.AS
                 called = ast.unparse(getattr(item.context_expr, "func", item.context_expr))
                 for _, manager in _definitions(source, root, source.full_name(called) or called):
                     code += _after_the_yield(manager)
-                for _, method in _methods(source, root, "__exit__", [called]):
+                for _, method in _methods(_classes(source, root, [called]), "__exit__"):
                     code += method.body
     return code
 

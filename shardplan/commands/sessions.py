@@ -4,6 +4,7 @@ A session must be whole if an option, a hook or a plugin judges it, or if its st
 """
 
 import os
+import posixpath
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -16,7 +17,7 @@ from shardplan.commands.advice import about, answers, citing, worded
 from shardplan.commands.checkout import files_under, likely_targets
 from shardplan.commands.judges import Judge, Source
 from shardplan.commands.selection import ANY_PYTEST, has_pytest_inside, pytest_calls, selections_inside, selections_of
-from shardplan.commands.texts import text_of, without_comments
+from shardplan.commands.texts import bytes_of, remembered, text_of, without_comments
 from shardplan.commands.wrappers import launches_in
 from shardplan.config import matches
 from shardplan.model import Answer, CodeLine, Command, Obstacle, Step, file_of, spell
@@ -25,7 +26,7 @@ _CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "py
 _PYTEST_SETTINGS = re.compile(r"(?ms)^\s*\[(tool[.:])?pytest[\w.]*\].*?(?=^\[|\Z)")
 _ENTRY_POINTS = re.compile(r"""(?s)pytest11["'\]\s:=\[]*(.*?)(?:\]|\n\[|\Z)""")
 _NAMES_A_PLUGIN = re.compile(r"""(?<![\w-])-p[\s"',]*(?!no:)([\w.]+)|PYTEST_PLUGINS["']?\s*[:?+]?=\s*(\S+)""")
-_TEST_FILE_OF_NOTE = re.compile(r"pytest_plugins|testsfailed|terminalreporter|syrupy|session\.items")
+_WORDS_OF_NOTE = (b"pytest_plugins", b"testsfailed", b"terminalreporter", b"syrupy", b"session.items")
 # Each holds a limit against all the session's tests. No warning at all is the same on every shard.
 _THRESHOLD = re.compile(
     r"""(--max-warnings|\bmax_warnings)\b(?![\s="',]+0\b)|--(?!cov-)[\w-]*fail-under\b|--(dead|dup)-fixtures"""
@@ -53,10 +54,8 @@ _SIGNS_IN_A_COMMAND = {
     "tox": re.compile(r"\btox\b"),
 }
 _LOOP = re.compile(r"[;\n]\s*do\b")
-_SIGNS_IN_A_TEST = {
-    "ties": re.compile(r"""(mark\.|marker\(["'])(dependency|order|run)\b|xdist_group|pytest_dependency"""),
-    "snapshots": re.compile(r"syrupy|\bdef \w+\([^)]*\bsnapshot\b"),
-}
+_TYING_MARK = re.compile(r"""mark(\.|er\(["'])(dependency|order|run)\b""")
+_TAKES_A_SNAPSHOT = re.compile(r"\bdef \w+\([^)]*\bsnapshot\b")
 
 _READ: WeakKeyDictionary[Command, "_Sessions"] = WeakKeyDictionary()
 
@@ -118,8 +117,8 @@ def why_whole(step: Step, command: Command) -> str | None:
 def _needs_of_a_whole_session(step: Step, command: Command) -> Iterator[Obstacle]:
     sessions = _sessions_of(step, command)
     whys = [command.route.problem, sessions.use_of_its_status]
-    if threshold := _THRESHOLD.search(sessions.options):
-        whys.append(f"has {threshold[0]}, which is held against all its tests together")
+    if sessions.threshold:
+        whys.append(f"has {sessions.threshold}, which is held against all its tests together")
     if step.settings.collect == "own" and any("session.items" in source.text for source in sessions.sources):
         whys.append("has code that reads `session.items`, which `collect: own` would leave incomplete")
     for why in filter(None, whys):
@@ -209,6 +208,72 @@ def _sessions_of(step: Step, command: Command) -> "_Sessions":
     return _READ[command]
 
 
+@remembered
+def _folders_round(place: Path, root: Path) -> list[Path]:
+    """The checkout's folders that hold a place, with the place itself if it is one."""
+    path = root / place
+    if ".." in place.parts or not path.is_relative_to(root):
+        return []
+    if path == root:
+        return [root]
+    return [*_folders_round(path.parent, root), *([path] if path.is_dir() else [])]
+
+
+@remembered
+def _pytest_settings_in(folder: Path, *files: str | Path) -> list[str]:
+    return [section[0] for file in files for section in _PYTEST_SETTINGS.finditer(text_of(folder / file))]
+
+
+@remembered
+def _entry_points_in(folder: Path) -> list[str]:
+    names = []
+    for file in ("pyproject.toml", "setup.cfg", "setup.py"):
+        for entries in _ENTRY_POINTS.findall(text_of(folder / file)):
+            names += re.findall(r"""=[\s"']*([\w.]+)""", entries)
+    return names
+
+
+@remembered
+def _files_of_note(target: Path, start: Path) -> list[Path]:
+    """The conftests, and the test files whose text hints that they look at the session."""
+    found = []
+    for file in _files_in(target, start, "conftest.py"):
+        if f"/{file}".endswith("/conftest.py") or _may_look_at_the_session(file):
+            found.append(Path(file))
+    return found
+
+
+@remembered
+def _features_in(target: Path, start: Path) -> set[str]:
+    files = _files_in(target, start, "*.py")
+    features = {feature for file in files for feature in _features_of(file)}
+    if any(Path(folder, "__snapshots__").is_dir() for folder in set(map(posixpath.dirname, files))):
+        features.add("snapshots")
+    return features
+
+
+def _files_in(target: Path, start: Path, also: str) -> list[str]:
+    top = target.as_posix()
+    return [f"{top}/{name}" for name in sorted(files_under(target, start, also))] if target.is_dir() else [top]
+
+
+@remembered
+def _may_look_at_the_session(file: str) -> bool:
+    code = bytes_of(file)
+    return any(word in code for word in _WORDS_OF_NOTE)
+
+
+@remembered
+def _features_of(file: str) -> list[str]:
+    text = text_of(file)
+    features = []
+    if "xdist_group" in text or "pytest_dependency" in text or _TYING_MARK.search(text):
+        features.append("ties")
+    if "syrupy" in text or ("snapshot" in text and _TAKES_A_SNAPSHOT.search(text)):
+        features.append("snapshots")
+    return features
+
+
 class _Sessions:
     """What the checkout shows of one command's pytest sessions. It keeps no command, so that `_READ` lets go."""
 
@@ -226,7 +291,7 @@ class _Sessions:
         if command.effects.doubt:  # Then any line of its scripts may run.
             self._calls += [without_comments(file.text) for file in command.effects.files_read]
 
-    @property
+    @cached_property
     def use_of_its_status(self) -> str | None:
         if _EXPECTS_A_FAILURE.search(self._code):
             return "passes only if its pytest fails, which a shard without the failing test would not see"
@@ -234,6 +299,11 @@ class _Sessions:
         if not all(map(_ONLY_FAILED_TESTS.search, repeats)) and not _AFTER_A_FAILURE.search(self._code):
             return "would run all its tests again on a shard where none failed. Add `--last-failed-no-failures none`"
         return None
+
+    @cached_property
+    def threshold(self) -> str | None:
+        found = _THRESHOLD.search(self.options)
+        return found[0] if found else None
 
     def shows_one_file_to(self, judge: Judge) -> bool:
         return harmless.sees_one_file(judge, self._as_written, self._code)
@@ -253,15 +323,11 @@ class _Sessions:
     @cached_property
     def features_for_its_tests(self) -> set[str]:
         """A mark may come from any module beside the tests."""
-        paths = {source.path for source in self.sources}
-        for target in self._targets:
-            names = files_under(target, self._folder.path, "*.py") if target.is_dir() else [""]
-            paths.update(self._root / target / name for name in names)
         features: set[str] = set()
-        for text in map(text_of, paths):
-            features.update(feature for feature, sign in _SIGNS_IN_A_TEST.items() if sign.search(text))
-        if any((folder / "__snapshots__").is_dir() for folder in {path.parent for path in paths}):
-            features.add("snapshots")
+        for source in self.sources:
+            features |= _features_in(source.path, self._folder.path)
+        for target in self._targets:
+            features |= _features_in(target, self._folder.path)
         return features
 
     @cached_property
@@ -282,10 +348,8 @@ class _Sessions:
         """Those of the checkout in which pytest looks for its configuration and its first conftests."""
         found = {self._root}
         for place in (self._folder.path, *self._targets):
-            if ".." not in place.parts:
-                path = self._root / place
-                found |= {path, *path.parents}
-        return sorted(folder for folder in found if folder.is_relative_to(self._root))
+            found.update(_folders_round(place, self._root))
+        return sorted(found)
 
     @cached_property
     def options(self) -> str:
@@ -294,12 +358,10 @@ class _Sessions:
         given = self._runs + [line for line in lines if "pytest" in line.lower()]
 
         named = re.findall(r"(?:-c|--config-file)[= ](\S+)", " ".join(given))
-        for path in [*map(self._folder.locate, named), *self._files_named(_CONFIG_FILES)]:
-            given += [section[0] for section in _PYTEST_SETTINGS.finditer(text_of(path))]
+        given += _pytest_settings_in(self._root, *map(self._folder.locate, named))
+        for folder in self._folders:
+            given += _pytest_settings_in(folder, *_CONFIG_FILES)
         return re.sub(r"(?m)^\s*[#;].*", "", "\n".join(given))
-
-    def _files_named(self, names: Collection[str]) -> list[Path]:
-        return [folder / name for folder in self._folders for name in names]
 
     @cached_property
     def judges(self) -> list[Judge]:
@@ -318,21 +380,18 @@ class _Sessions:
                 continue
             found[source.path] = source
             pending += self._plugins(source.listed_plugins, source)
-            pending += [other for other in source.imported_files(self._root) if other.may_be_a_plugin]
+            pending += judges.imported_plugins(source, self._root)
         return list(found.values())
 
     def _conftests_and_tests(self) -> Iterator[Path]:
-        """A test file counts only if its text hints that it looks at the session."""
-        yield from self._files_named(["conftest.py"])
+        for folder in self._folders:
+            yield folder / "conftest.py"
         for target in self._targets:
-            names = files_under(target, self._folder.path, "conftest.py") if target.is_dir() else [""]
-            for path in (target / name for name in sorted(names)):
+            for path in _files_of_note(target, self._folder.path):
                 spelled = Path(os.path.relpath(path, self._folder.path)).as_posix()
                 # pytest loads these conftests before it looks at what is ignored.
                 is_loaded_first = path.parent.parent == target and path.match("test*/conftest.py")
-                if not is_loaded_first and all(selection.leaves_out(spelled) for selection in self._selections):
-                    continue
-                if path.name == "conftest.py" or _TEST_FILE_OF_NOTE.search(text_of(path)):
+                if is_loaded_first or not all(selection.leaves_out(spelled) for selection in self._selections):
                     yield self._root / path
 
     def _named(self) -> list[str]:
@@ -341,11 +400,7 @@ class _Sessions:
         return re.findall(r"[\w.]+", " ".join(names + self._entry_points()))
 
     def _entry_points(self) -> list[str]:
-        names = []
-        for path in self._files_named(["pyproject.toml", "setup.cfg", "setup.py"]):
-            for entries in _ENTRY_POINTS.findall(text_of(path)):
-                names += re.findall(r"""=[\s"']*([\w.]+)""", entries)
-        return names
+        return [name for folder in self._folders for name in _entry_points_in(folder)]
 
     @cached_property
     def shipped_plugins(self) -> set[Path]:

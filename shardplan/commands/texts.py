@@ -2,11 +2,14 @@
 
 import ast
 import configparser
+import os
 import re
+import stat
 import warnings
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from shardplan.files import MIB
 
@@ -14,6 +17,26 @@ _LONGEST_SCRIPT = MIB
 _MOST_SEARCHED = 4 * MIB
 _WORD = re.compile(r"[\w./=-]+")
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+Reader = TypeVar("Reader", bound=Callable[..., Any])
+_REMEMBERED: dict[tuple[object, ...], Any] = {}
+
+
+def remembered(read: Reader) -> Reader:
+    """Hundreds of commands ask about the same files, so each answer is kept until the pipelines are read again."""
+
+    @wraps(read)
+    def remembering(*arguments: object) -> Any:
+        key = (read, os.getcwd(), *arguments)  # noqa: PTH109, a Path would cost more than most answers
+        if key not in _REMEMBERED:
+            _REMEMBERED[key] = read(*arguments)
+        return _REMEMBERED[key]
+
+    return cast(Reader, remembering)
+
+
+def forget_the_checkout() -> None:
+    _REMEMBERED.clear()
 
 
 def read_script(path: Path | None) -> str | None:
@@ -24,19 +47,24 @@ def read_script(path: Path | None) -> str | None:
     return data.decode(errors="replace").replace("\r\n", "\n")
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Path | str) -> str:
     """As much of a file as is worth searching."""
-    data = _start_of(path, _MOST_SEARCHED) or b""
-    return data.decode(errors="replace")
+    return bytes_of(path).decode(errors="replace")
 
 
-def _start_of(path: Path, size: int) -> bytes | None:
+def bytes_of(path: Path | str) -> bytes:
+    return _start_of(path, _MOST_SEARCHED) or b""
+
+
+def _start_of(path: Path | str, size: int) -> bytes | None:
+    """It is asked for thousands of files, so it makes no Path."""
     try:
-        if not path.is_file():
+        status = os.stat(path)  # noqa: PTH116
+        if not stat.S_ISREG(status.st_mode):
             return None
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.readall() if status.st_size <= size else file.read(size)
+    except (OSError, ValueError):
         return None
 
 

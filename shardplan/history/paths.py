@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from shardplan.commands import checkout
+from shardplan.commands import checkout, remembered
 from shardplan.model import Command, Folder, Run, TestCall, file_of, normal_target
 
 _Paths = dict[str, str]  # A path for each name, as the name was recorded.
@@ -172,9 +172,14 @@ def _rootdir(call: TestCall, folder: Folder, targets: list[Path]) -> Path | None
         return None
     common = Path(os.path.commonpath(targets))
     for place in (common, *common.parents):
-        if any(_is_file(place / name) for name in _MARKS_OF_A_ROOTDIR):
+        if _may_be_a_rootdir(place):
             return None if place in (Path(), folder.path) else place
     return None
+
+
+@remembered
+def _may_be_a_rootdir(place: Path) -> bool:
+    return any(_is_file(place / name) for name in _MARKS_OF_A_ROOTDIR)
 
 
 def _from_a_target(files: frozenset[str], call: TestCall, folder: Folder) -> _Paths:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -24,13 +24,18 @@ class Folder:
 
     def locate(self, name: str) -> Path:
         """The local path of what a command that runs here calls `name`."""
-        if self.mount and (name == self.mount or name.startswith(self.mount + "/")):
-            return Path(name.removeprefix(self.mount).strip("/"))
-        return Path(os.path.normpath(self.path / name))
+        return _located(self.path, self.mount, name)
 
     def entered(self, name: str) -> "Folder":
         """The working directory after `cd name`."""
         return Folder(self.locate(name), self.mount)
+
+
+@lru_cache(maxsize=8192)
+def _located(folder: Path, mount: str, name: str) -> Path:
+    if mount and (name == mount or name.startswith(mount + "/")):
+        return Path(name.removeprefix(mount).strip("/"))
+    return Path(os.path.normpath(folder / name))
 
 
 @dataclass(frozen=True)

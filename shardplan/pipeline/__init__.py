@@ -3,7 +3,7 @@
 from shardplan.pipeline import bundle
 from shardplan.pipeline.audits import with_audits
 from shardplan.pipeline.combinations import with_answers
-from shardplan.pipeline.delivery import runtime_problem
+from shardplan.pipeline.delivery import is_inline, runtime_problem
 from shardplan.pipeline.dependents import dependents_of
 from shardplan.pipeline.fields import agent_tags, is_ours, mapping, plugins_in
 from shardplan.pipeline.finding import all_pipelines, default_pipelines, find_pipelines
@@ -68,6 +68,7 @@ __all__ = [
     "follow_up_key",
     "has_only_entries_of_init",
     "has_the_steps_setup",
+    "is_inline",
     "is_only_a_launcher",
     "is_ours",
     "is_read_with_pipelines",

@@ -26,7 +26,7 @@ _FILE = r"""["']?([\w./-]+\.ya?ml)["']?"""
 _UPLOAD = r"buildkite-agent\s+pipeline\s+upload\b"
 _UPLOADS_A_FILE = re.compile(rf"{_UPLOAD}(?:\s+--[\w=-]+)*[\s<]+{_FILE}(?![\w$])|\bcat\s+{_FILE}\s*\|\s*{_UPLOAD}")
 _NAMES_A_SCRIPT = re.compile(r"(?<![\w$}/.-])[\w./-]+\.(?:ba)?sh\b")
-_COMMENT = re.compile(r"(?m)^\s*#.*")
+_COMMENT = re.compile(r"(?m)^[ \t]*#.*")
 
 
 def find_pipelines(given: Sequence[Path], settings: Settings | None = None) -> list[Path]:

@@ -28,7 +28,8 @@ _WORTH_A_SETTING = 0.8
 def with_advice(family: Family, planner: FamilyPlanner) -> Family:
     if any(plan.count_only for plan in family):
         return family
-    if any(map(_waits_for_a_whole_file, family, planner.suites)):
+    waits = any(map(_waits_for_a_whole_file, family, planner.suites))
+    if waits and any(suite.rules.keeps_a_file_whole for suite in planner.suites):
         family = _with_file_advice(family, planner)
     return list(map(_with_all_doubts, [_with_inside_advice(family[0], planner.suites[0]), *family[1:]]))
 

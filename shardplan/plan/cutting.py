@@ -48,6 +48,7 @@ class Cutter:
         self._goal = goal
         self._fresh = fresh
         self._has_times = suite.evidence.has_times
+        self._pieces: dict[Unit, list[Unit]] = {}
 
     def best(self) -> StepPlan:
         """The coarsest cut that meets the goal, or else the one that comes closest."""
@@ -75,11 +76,17 @@ class Cutter:
 
     def pieces(self, unit: Unit) -> list[Unit]:
         """The next finer units, or none if the unit stays whole."""
+        if unit not in self._pieces:
+            found = self._finer(unit)
+            self._pieces[unit] = [] if found and self._suite.rules.keeps_whole(unit) else found
+        return self._pieces[unit]
+
+    def _finer(self, unit: Unit) -> list[Unit]:
         command, part = unit
         parts = self._suite.parts[command]
         rules = self._suite.rules
         shards = self._goal.shards
-        if not command.can_be_cut or rules.keeps_whole(unit):
+        if not command.can_be_cut:
             return []
         if not parts.has_times and not shards:
             return []  # No chance can be stated for parts that go by their numbers of tests.
@@ -276,7 +283,7 @@ def by_stand_in_times(problem: Problem, goal: Goal) -> Choice:
     """Packs by times that are not the step's own. Their figures mean nothing, so only the assignment is kept."""
     choice = choose(problem, replace(goal, budget_s=None))
     assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
-    return Choice(assignment, [assignment], moved=choice.moved, kept=choice.kept)
+    return Choice(assignment, moved=choice.moved, kept=choice.kept)
 
 
 def present_units(suite: Suite, units: list[Unit], *, as_written: bool = False) -> list[Unit]:

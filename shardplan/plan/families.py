@@ -101,7 +101,7 @@ class FamilyPlanner:
         idle = head.count - plan.count
         shards = choice.assignment.shards + [[] for _ in range(idle)]
         assignment = with_owners(plan.problem, goal, shards) if plan.problem else Assignment(shards)
-        choice = Choice(assignment, [assignment], choice.binds if assignment.failed else None)
+        choice = Choice(assignment, binds=choice.binds if assignment.failed else None)
         note = f"{idle} of its {head.count} inherited shards would run set-up alone; {_OWN_COUNT_HINT}"
         return replace(plan, status=status_of(choice), choice=choice, notes=(note,))
 
@@ -156,7 +156,7 @@ def _with_the_guards_of(other: StepPlan, suite: Suite, goal: Goal) -> StepPlan:
     units = same_units(other, suite.step)
     problem = suite.problem(units, other.unit_seconds)
     assignment = evaluate(problem, goal, other.assignment.shards, other.assignment.claims)
-    return suite.plan(goal, units, problem, Choice.given(assignment))
+    return suite.plan(goal, units, problem, Choice(assignment))
 
 
 def _with_inherited_commands(suite: Suite, goal: Goal, head: StepPlan) -> StepPlan:

@@ -128,7 +128,7 @@ class _Splitter:
         suite = self._suite
         if not suite.evidence.has_times:
             idle = Assignment([[] for _ in range(head.count)])
-            return StepPlan(suite.step, self.goal, suite.evidence, choice=Choice.given(idle))
+            return StepPlan(suite.step, self.goal, suite.evidence, choice=Choice(idle))
         if not suite.step.inherits_commands:
             return self.at_count(head.count)
         units = same_units(head, suite.step)
@@ -168,7 +168,7 @@ class _Splitter:
         """It has typical times alone, since sampling builds would take most of the time."""
         scorer = Scorer(problem, self.goal)
         test_s = [scorer.test_s(np.array(own, dtype=np.intp)) for own in shards]
-        return self._suite.plan(self.goal, units, problem, Choice.given(Assignment(shards, test_s)))
+        return self._suite.plan(self.goal, units, problem, Choice(Assignment(shards, test_s)))
 
 
 def _split_together(head: _Splitter, others: list[_Splitter]) -> Iterator[Family]:

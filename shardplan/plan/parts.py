@@ -116,6 +116,8 @@ class Parts:
         samples = self.samples(file)
         if max(samples.values(), default=0) <= limit_s:
             return False
+        if min(samples.values()) > limit_s:
+            return True
         if file not in self._typical_s:
             oldest_first = np.array([[samples[build]] for build in sorted(samples)])
             self._typical_s[file] = float(forecast(Observed(oldest_first)).typical[0])

@@ -72,6 +72,15 @@ class StepRules:
             is_agreed = is_agreed or self._parts[command].takes_over(file, limit_s)
         return may_part(self._settings, command.folder, file, is_agreed=is_agreed)
 
+    @property
+    def keeps_a_file_whole(self) -> bool:
+        """Whether `split_within` could make any difference."""
+        for command, parts in self._parts.items():
+            for file in parts.files if command.can_be_cut else []:
+                if not self.may_part(command, file) and parts.below(file):
+                    return True
+        return False
+
     def not_allowed(self, units: Sequence[Unit]) -> list[str]:
         """The files that these units part, though they must stay whole."""
         parted = dict.fromkeys((unit.command, file_of(unit.part)) for unit in units if is_within_a_file(unit.part))

@@ -27,7 +27,7 @@ def plan_step(suite: Suite, goal: Goal, *, fresh: bool) -> StepPlan:
     if goal.shards is None and (goal.budget_s is None or not suite.evidence.has_times):
         return blank
     if not step.tests:
-        return StepPlan(step, goal, suite.evidence, choice=Choice.given(Assignment([[]])))
+        return StepPlan(step, goal, suite.evidence, choice=Choice(Assignment([[]])))
     return Cutter(suite, goal, fresh=fresh).best()
 
 
@@ -41,7 +41,7 @@ def at_another_count(suite: Suite, plan: StepPlan, count: int) -> StepPlan:
         choice = replace(choose(plan.problem, forced), binds=None)
     else:
         swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
-        choice = Choice.given(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
+        choice = Choice(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
     return suite.plan(plan.goal, plan.units, plan.problem, choice)
 
 
@@ -59,7 +59,7 @@ def as_written(suite: Suite, goal: Goal) -> StepPlan:
     problem = suite.problem(units)
     owner_of = {unit: shard for shard, own in enumerate(shards) for unit in own}
     claims = written_claims(step, units, [owner_of[unit] for unit in range(len(units))])
-    return suite.plan(goal, units, problem, Choice.given(evaluate(problem, goal, shards, claims)), planned=False)
+    return suite.plan(goal, units, problem, Choice(evaluate(problem, goal, shards, claims)), planned=False)
 
 
 def obstacle_to_a_plan(suite: Suite, goal: Goal) -> Obstacle | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from shardplan.commands import features_for, follow_up_work, harmless_hooks, known_hooks, uploaded_reports
 from shardplan.config import matches
 from shardplan.model import Command, PlannedCommand, RecordedGoal, Step, Target, file_of, is_within_a_file
-from shardplan.pipeline import Pipelines, why_not_writable
+from shardplan.pipeline import Pipelines, is_inline, why_not_writable
 from shardplan.plan.families import Family, wanted_in_writing, written_together
 from shardplan.plan.goals import WriteOptions, as_recorded
 from shardplan.plan.packing import Claim
@@ -35,7 +35,7 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
     refusals: dict[Step, str] = {}
     settled = [plan for family in families.values() for plan in wanted_in_writing(family, refusals, options)]
     while True:
-        targets = targets_of(settled, options)
+        targets = targets_of(settled, options, in_outline=True)
         refusals |= why_not_writable(pipelines, targets)
         settled = []
         for family in families.values():
@@ -44,8 +44,11 @@ def settle(plans: Sequence[StepPlan], pipelines: Pipelines, options: WriteOption
             return settled
 
 
-def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[Step, Target]:
-    """The target of each plan that is writable."""
+def targets_of(plans: Iterable[StepPlan], options: WriteOptions, *, in_outline: bool = False) -> dict[Step, Target]:
+    """The target of each plan that is writable.
+
+    `in_outline` is enough to say whether it can be written. It spares a search of all the tests.
+    """
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
     taken_over = owned & {plan.step.head for plan in plans if plan.writable and plan.count > 1}
@@ -54,7 +57,10 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions) -> dict[Step, T
     for plan in plans:
         if plan.writable:
             goal = _recorded_goal(plan_of.get(plan.follows or plan.step, plan), options)
-            targets[plan.step] = _target(plan, goal, options, plan.step.head in taken_over)
+            target = _target(plan, goal, options, plan.step.head in taken_over)
+            if not in_outline or is_inline(plan.step, target):
+                target = replace(target, frozen=tuple(_with_what_the_checkout_shows(plan, target.frozen)))
+            targets[plan.step] = target
     return targets
 
 
@@ -133,14 +139,21 @@ def _frozen(
             "collect": step.settings.collect,
             "coverage": command.id in combined,
         }
-        if fields["plugin"]:
-            fields |= safety_fields(step, command, is_cut=is_cut)
+        if is_cut:
+            fields["reports"] = uploaded_reports(step, command)
         if claims_of:
             fields |= {"stretch": section_of[command], "script": is_script, "collect": "all"}
             fields |= _claim_fields(plan, claims_of[command], is_cut=is_cut)
-        planned = PlannedCommand(id=command.id, command=command.text, nth=command.nth, **fields)
-        frozen.append(planned.model_copy(update={"features": _features(step, command, planned, is_cut=is_cut)}))
+        frozen.append(PlannedCommand(id=command.id, command=command.text, nth=command.nth, **fields))
     return tuple(frozen)
+
+
+def _with_what_the_checkout_shows(plan: StepPlan, frozen: Sequence[PlannedCommand]) -> Iterator[PlannedCommand]:
+    for command, planned in zip(plan.step.tests, frozen, strict=False):
+        is_cut = command in plan.cut
+        fields = safety_fields(plan.step, command, is_cut=is_cut) if planned.plugin else {}
+        fields["features"] = _features(plan.step, command, planned, is_cut=is_cut)
+        yield planned.model_copy(update=fields)
 
 
 def _features(step: Step, command: Command, planned: PlannedCommand, *, is_cut: bool) -> list[str]:

@@ -38,7 +38,7 @@ def plan_count(step: Step, evidence: Evidence, goal: Goal, *, fewest: int = 1) -
         plan = plan_from_walls(blank, builds, fewest if goal.shards or works_as_one_job(step) else 2)
     elif goal.shards:
         assignment = Assignment([[shard] for shard in range(goal.shards)])
-        choice = Choice(assignment, [assignment], kept=goal.shards == step.count)
+        choice = Choice(assignment, kept=goal.shards == step.count)
         plan = StepPlan(
             step, goal, replace(evidence, times={}), "ok", _parts(goal.shards), None, choice, count_only=True
         )
@@ -65,7 +65,7 @@ def plan_from_walls(blank: StepPlan, builds: list[PastBuild], fewest: int = 1) -
     problem, assignment = tried[count]
     sweep = [tried[other][1] for other in range(fewest, count + 2)]
     binds = _what_binds(problem, goal, count) if assignment.failed else None
-    choice = Choice(assignment, sweep, binds, kept=count == blank.step.count)
+    choice = Choice(assignment, sweep.copy, binds, kept=count == blank.step.count)
     # The walls hold any set-up that was not measured apart, so the timeout and the reports may rely on them alone.
     evidence = replace(blank.evidence, times={}, setup=model.setup_s)
     return replace(

@@ -93,7 +93,7 @@ def with_waits(plan: StepPlan, waited: Assignment, sweep: list[Assignment]) -> S
         reason = f"waiting for an agent binds: up to {show_time(waited.wait_s)}"
         plan = replace(plan, status="over_budget", reason=reason)
     # The count that guards would need was found without the waits, so it is no fair comparison.
-    choice = replace(choice, assignment=waited, sweep=sweep, with_guards=None)
+    choice = replace(choice, assignment=waited, compare=sweep.copy, with_guards=None)
     return replace(plan, choice=choice)
 
 

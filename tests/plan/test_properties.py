@@ -83,4 +83,4 @@ def test_assignments_are_sound_and_planning_again_changes_nothing(seed: int) -> 
     assert choice.fits or not choose(replace(problem, present=()), goal).fits
 
     again = choose(replace(problem, present=shard_of_each(choice.assignment), present_count=count), goal)
-    assert again == replace(choice, moved=[], kept=True)
+    assert again == replace(choice, moved=[], kept=True) and again.sweep == choice.sweep

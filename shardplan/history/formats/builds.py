@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import ValidationError, model_validator
 
 from shardplan.errors import ServiceError
 from shardplan.history.formats.source import Context, TimingFile
-from shardplan.history.logs.parsing import commit_in, day_of, validated
+from shardplan.history.logs.parsing import Parsed, commit_in, day_of, validated
 from shardplan.model import MAX_SECONDS, Job, State, Step, job_name_in, key_from_label, tags_in
 from shardplan.pipeline import matrix_job, mirror_in
 from shardplan.schema import first_fault
@@ -21,7 +21,7 @@ _LIKE_A_SWITCH = re.compile(r"[\w.+-]{0,16}")
 _MOST_VARIABLES = 50  # Every job's line in the history repeats them.
 
 
-class _Reply(BaseModel):
+class _Reply(Parsed):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, given: Any) -> Any:

@@ -7,7 +7,7 @@ from itertools import chain
 from statistics import median
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from shardplan.errors import InputError
 from shardplan.history.formats.report import (
@@ -21,7 +21,7 @@ from shardplan.history.formats.report import (
     without_subtests,
 )
 from shardplan.history.formats.source import Context, TimingFile
-from shardplan.history.logs.parsing import day_at, day_in, validated
+from shardplan.history.logs.parsing import Parsed, day_at, day_in, validated
 from shardplan.model import Run, ids
 
 # CTRF, the Common Test Report Format, which many runners' reporters write. Its times are in milliseconds.
@@ -31,7 +31,7 @@ _MILLISECOND = 0.001
 _LEAST_EPOCH_MS = 1e11  # In 1973. Some reporters give clock times in seconds, which are far below it.
 
 
-class _Clocked(BaseModel):
+class _Clocked(Parsed):
     start: float | None = None
     stop: float | None = None
 
@@ -50,7 +50,7 @@ class _CtrfTest(_Timed):
     earlier: list[_Timed] | None = Field(None, alias="retryAttempts")
 
 
-class _Ctrf(BaseModel):
+class _Ctrf(Parsed):
     tool: dict[str, Any] = {}
     summary: _Clocked = _Clocked()
     tests: list[_CtrfTest]
@@ -151,7 +151,7 @@ class _Phase(_Timed):
     outcome: str
 
 
-class _Node(BaseModel):
+class _Node(Parsed):
     nodeid: str
     outcome: str
     setup: _Phase | None = None
@@ -159,7 +159,7 @@ class _Node(BaseModel):
     teardown: _Phase | None = None
 
 
-class _PytestJson(BaseModel):
+class _PytestJson(Parsed):
     created: float | None = None
     duration: Any = None
     collectors: list[_Node] = []

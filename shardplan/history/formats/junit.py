@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from xml.sax import SAXParseException
 from xml.sax.handler import ContentHandler
 from xml.sax.xmlreader import AttributesImpl
 
 from defusedxml import DefusedXmlException
-from defusedxml.expatreader import DefusedExpatParser
 
 from shardplan.errors import InputError
 from shardplan.history.formats.report import (
@@ -30,6 +29,9 @@ from shardplan.history.formats.source import Context, TimingFile
 from shardplan.history.logs.parsing import day_in
 from shardplan.history.paths import outermost_class
 from shardplan.model import MAX_SECONDS, Run, file_of, ids
+
+if TYPE_CHECKING:
+    from defusedxml.expatreader import DefusedExpatParser
 
 _MAX_DEPTH = 64  # Far more than any runner nests its suites.
 _SUITES = ("testsuites", "testsuite")
@@ -74,6 +76,8 @@ class _Suite:
 
 def _read_suites(file: TimingFile) -> list[_Suite]:
     """The root comes first."""
+    from defusedxml.expatreader import DefusedExpatParser  # It loads urllib and ssl, which few runs need.
+
     parser = DefusedExpatParser()
     report = _Handler(file, parser)
     parser.setContentHandler(report)
@@ -93,7 +97,7 @@ def _read_suites(file: TimingFile) -> list[_Suite]:
 
 
 class _Handler(ContentHandler):
-    def __init__(self, file: TimingFile, parser: DefusedExpatParser) -> None:
+    def __init__(self, file: TimingFile, parser: "DefusedExpatParser") -> None:
         super().__init__()
         self.suites: list[_Suite] = []
         self._file = file

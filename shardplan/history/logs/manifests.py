@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from shardplan.errors import InputError
-from shardplan.history.logs.parsing import parse_json, validated
+from shardplan.history.logs.parsing import Parsed, parse_json, validated
 from shardplan.model import MAX_SECONDS, PlannedCommand, State, step_key_of
 from shardplan.runtime.manifest import LOG_PREFIX, from_log
 from shardplan.runtime.plans import RUNTIME_FORMAT
@@ -43,13 +43,13 @@ class Result(NamedTuple):
     seconds: Seconds
 
 
-class Fixture(BaseModel):
+class Fixture(Parsed):
     paid: dict[str, Seconds]  # By the test whose time holds that part of its set-up and teardown.
     workers: _Count = 1  # How many processes each set it up.
     needed_by: list[str]
 
 
-class _OfAJob(BaseModel):
+class _OfAJob(Parsed):
     """What tells the job that wrote it."""
 
     step: Annotated[str, AfterValidator(step_key_of)]
@@ -159,7 +159,7 @@ class Manifest(_OfAJob):
         return "passed" if self.exit_status == 0 else "failed"
 
 
-class ClaimResult(BaseModel):
+class ClaimResult(Parsed):
     """What came of one command in one job."""
 
     # "passed" means that an earlier attempt passed this shard's part. No job writes it now.
@@ -174,7 +174,7 @@ class ClaimResult(BaseModel):
         return self.outcome in ("claimed", "unclaimed")
 
 
-class SharedCommand(BaseModel):
+class SharedCommand(Parsed):
     id: str
     command: str
     nth: int = 1

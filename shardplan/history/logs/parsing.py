@@ -8,7 +8,7 @@ import re
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from shardplan.errors import InputError
 from shardplan.schema import first_fault
@@ -19,6 +19,12 @@ _AGAIN = "Get the file again."
 _COMMIT = re.compile(r"[0-9a-f]{4,64}")  # From git's shortest abbreviation to a whole SHA-256.
 _DATETIME = TypeAdapter(datetime)
 _FIRST_YEAR = 2000  # An earlier one is a runner's way to say that it has no time, or a clock that was never set.
+
+
+class Parsed(BaseModel):
+    """What a file of one kind holds. Its validator is built on first use, so that other runs need not wait."""
+
+    model_config = ConfigDict(defer_build=True)
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Any:

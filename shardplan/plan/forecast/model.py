@@ -14,6 +14,7 @@ SAMPLED_UNITS = 1024
 """Only this many of the longest units get draws of their own, which holds the draws to 4 MB. The rest move as one."""
 MADE_AGAIN_FROM_UNITS = 200
 """From this many units on, only the latest forecasts keep their draws. The others make them again when asked."""
+_AS_TYPICAL = np.ones(DRAWS, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,19 @@ class Forecast:
     def total(self, units: Indexes) -> Draws:
         """The units' summed time in every sampled build."""
         rows = self.row[units]
-        total: Draws = self.draws[rows[rows >= 0]].sum(axis=0)
-        if self._has_short_units():
-            short_units_s = float(self.typical[units[rows < 0]].sum())
-            total += short_units_s * self.short_unit_factor
+        draws = self.draws
+        has_short_units = len(draws) < len(self.row)
+        total: Draws = draws[rows[rows >= 0] if has_short_units else rows].sum(axis=0)
+        if has_short_units:
+            total += float(self.typical[units[rows < 0]].sum()) * self.short_unit_factor
         return total
 
     def cautious(self, deviations: float) -> Floats:
         """Each unit's mean time, plus so many standard deviations."""
-        factor = self.short_unit_factor
-        seconds = self.typical * float(factor.mean() + deviations * factor.std())
+        seconds = self.typical.copy()
+        if self._has_short_units():
+            factor = self.short_unit_factor
+            seconds *= float(factor.mean() + deviations * factor.std())
         seconds_by_row = self.draws.mean(axis=1) + deviations * self.draws.std(axis=1)
         has_row = self.row >= 0
         seconds[has_row] = seconds_by_row[self.row[has_row]]
@@ -148,7 +152,7 @@ def forecast(observed: Observed) -> Forecast:
         setup_draws=setup.draws,
         sampler=partial(_recent_draws, sample) if is_made_again else draws.view,
         row=row,
-        short_unit_factor=_short_unit_factor(draws, typical[sampled]),
+        short_unit_factor=_short_unit_factor(draws, typical[sampled]) if len(sampled) < len(typical) else _AS_TYPICAL,
         agents=observed.agents,
     )
 
@@ -163,7 +167,7 @@ def certain(seconds: Floats, setups: Floats) -> Forecast:
         setup_draws=np.sort(setups),
         sampler=no_draws.view,
         row=np.full(len(seconds), -1),
-        short_unit_factor=np.ones(DRAWS, dtype=np.float32),
+        short_unit_factor=_AS_TYPICAL,
     )
 
 
@@ -177,6 +181,6 @@ def _short_unit_factor(draws: Draws, typical: Floats) -> Draws:
     shorter_half = np.argsort(typical, kind="stable")[: len(typical) // 2]
     typical_s = float(typical[shorter_half].sum())
     if not typical_s:
-        return np.ones(DRAWS, dtype=np.float32)
+        return _AS_TYPICAL
     factor: Draws = draws[shorter_half].sum(axis=0) / typical_s
     return factor

@@ -1,13 +1,13 @@
 """Forecasts the set-up time of one job, from its step's samples and those of its queue."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from shardplan.plan.forecast.draws import DRAWS, EVEN_PROBABILITIES, Floats, uniform
+from shardplan.plan.forecast.draws import DRAWS, EVEN_PROBABILITIES, Floats, Indexes, uniform
 
 RECENT_SETUPS = 100
 """The set-up samples that count. More would show rarer delays, but be slower to forget an old image or queue."""
@@ -95,17 +95,23 @@ def _draws_with_queue_delays(own: Floats, typical_s: float, queue: QueuePool, bo
 
 def _allow_for_the_unseen(draws: Floats, samples: int, work_s: float) -> Floats:
     """Adds what few samples cannot show: the times between them, and a cold start that none of them met."""
+    blur, cold, cold_factors = _the_unseen(samples)
+    draws = draws * blur
+    cold_s = min(COLD_START_S, COLD_START_FRACTION_OF_WORK * work_s) * cold_factors
+    # The two are not added, since a set-up that always takes minutes is already cold.
+    draws[cold] = np.maximum(draws[cold], cold_s)
+    return np.sort(draws)
+
+
+@lru_cache(maxsize=256)
+def _the_unseen(samples: int) -> tuple[Floats, Indexes, Floats]:
+    """The factor that blurs each draw, which draws are cold starts, and their lengths against the median one."""
     blur_quantiles, cold_quantiles = uniform("set-up", 2).astype(np.float64)
     blur = SMOOTHING / np.sqrt(max(samples, 1))
-    draws = draws * np.exp(blur * _normal(blur_quantiles))
-
     cold_rate = COLD_START_RATE / (1 + samples / COLD_START_QUARTERED_AT) ** 2
-    is_cold = cold_quantiles < cold_rate
-    median_cold_s = min(COLD_START_S, COLD_START_FRACTION_OF_WORK * work_s)
-    cold_s = median_cold_s * np.exp(COLD_START_SPREAD * _normal(cold_quantiles[is_cold] / cold_rate))
-    # The two are not added, since a set-up that always takes minutes is already cold.
-    draws[is_cold] = np.maximum(draws[is_cold], cold_s)
-    return np.sort(draws)
+    cold = np.flatnonzero(cold_quantiles < cold_rate)
+    cold_factors = np.exp(COLD_START_SPREAD * _normal(cold_quantiles[cold] / cold_rate))
+    return np.exp(blur * _normal(blur_quantiles)), cold, cold_factors
 
 
 def _percentile(ascending: Floats, percent: int) -> float:

@@ -145,6 +145,9 @@ class UnitModel:
     def _find_levels(self) -> Floats:
         """A row for each field of `_Levels`, with NaN for a new unit."""
         build_count, unit_count = self._seconds.shape
+        if build_count == 1:
+            level = np.log(self._seconds[0] + self._offset_s)
+            return np.array([level, np.full(unit_count, PRIOR_WOBBLE), level])
         levels = np.full((3, unit_count), np.nan)
         units_at_a_time = max(1, CELLS_AT_A_TIME // build_count)
         for start in range(0, len(self._known), units_at_a_time):
@@ -209,6 +212,12 @@ def _level(latest: Floats, wobble: Floats, decay: float) -> Floats:
 
 def _sample_builds(history: Floats, now: _Levels) -> Draws:
     """`history` has a row for each past build. The result has a row for each unit, and a column for each draw."""
+    if len(history) == 1:
+        # One build shows no change, no slowdown and no spike.
+        draws = np.repeat(now.level.astype(np.float32)[:, None], DRAWS, axis=1)
+        _add_wobble(draws, now.wobble)
+        _add_unforeseen_spikes(draws, noise=0.0, changes_seen=0)
+        return draws
     latest = _latest_samples(history)
     change = np.diff(latest, axis=0)
     change_sizes = np.abs(change[~np.isnan(change)])
@@ -260,9 +269,9 @@ def _add_unforeseen_spikes(draws: Draws, noise: float, changes_seen: int) -> Non
         quiet_discount = (1 - QUIET_SPIKE_FRACTION) / (1 + noise / QUIET_NOISE)
         rate *= 1 - quiet_discount
     # The size is positive only where the quantile is under the rate, and there it is exponentially distributed.
-    quantiles = uniform("spike", len(draws))
-    sizes = SPIKE_SIZE * np.log(rate / quantiles)
-    draws += np.clip(sizes, 0, LARGEST_SPIKE)
+    quantiles = uniform("spike", len(draws)).ravel()
+    spikes = np.flatnonzero(quantiles < rate)
+    draws.flat[spikes] += np.minimum(SPIKE_SIZE * np.log(rate / quantiles[spikes]), LARGEST_SPIKE)
 
 
 def _add_repeated_spikes(draws: Draws, change: Floats, noise: float, slow_builds: int) -> None:

@@ -13,6 +13,8 @@ from shardplan.plan.packing.problem import NOT_RUN, Problem, Variant
 
 CAUTIOUS_DEVIATIONS = 0.5
 """A cautious time is the mean plus this many standard deviations. More gives volatile blocks more of the slack."""
+SAME_VOLATILITY = 0.015
+"""Cautious times within this fraction of one multiple of the typical times differ by sampling noise alone."""
 MOST_BACKTRACKS = 5000
 """The search for shards under `apart` rules gives up after this many. More would take longer to refuse."""
 NAMES_SHOWN = 6
@@ -26,8 +28,10 @@ class Blocks:
         if not len(problem.names):
             raise ValueError("there is nothing to pack")
         self.problem = problem
-        leaders = _leaders(len(problem.names), problem.rules.together)
-        self.first_unit, self.of_unit = np.unique(leaders, return_inverse=True)
+        self.first_unit = self.of_unit = np.arange(len(problem.names))
+        if problem.rules.together:
+            leaders = _leaders(len(problem.names), problem.rules.together)
+            self.first_unit, self.of_unit = np.unique(leaders, return_inverse=True)
         self.unit_counts = np.bincount(self.of_unit)
         self.seconds = self._summed(_typical(problem))
         # A row for each block, and a column for each combination of a matrix.
@@ -55,6 +59,13 @@ class Blocks:
         """Each block's time, with more added the more that it varies."""
         assert self.problem.forecast
         return self._summed(self.problem.forecast.cautious(CAUTIOUS_DEVIATIONS))
+
+    @cached_property
+    def are_equally_volatile(self) -> bool:
+        """Then shards that are even in typical times are also even in risk, as with a history of one build."""
+        cautious = self.cautious_seconds
+        in_proportion = self.seconds * cautious.sum() / max(self.seconds.sum(), 1e-9)
+        return bool(np.abs(cautious - in_proportion).sum() <= SAME_VOLATILITY * cautious.sum())
 
     @cached_property
     def seconds_with_costs(self) -> Floats:

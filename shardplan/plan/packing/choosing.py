@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def choose(problem: Problem, goal: Goal) -> Choice:
 
     binds = _what_binds(packer, assignment) if assignment.failed else None
     with_guards = packer.owners(_best_count(packer.with_guards())) if assignment.without_store else None
-    return Choice(assignment, _sweep(packer, assignment), binds, moved, kept, with_guards)
+    return Choice(assignment, partial(_sweep, packer, assignment), binds, moved, kept, with_guards)
 
 
 def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Assignment:
@@ -116,7 +117,11 @@ def _fewest_helping(packer: Packer, scorer: Scorer) -> int:
     # With fewer shards than this, one shard's tests outlast both the budget and the longest block.
     fewest_useful = int(blocks.work_s / max(packer.goal.budget_s or 0, blocks.longest_s, 1e-9)) - 1
     first = max(packer.fewest_shards, min(fewest_useful, packer.most_shards - 2))
-    tried = {count: packer.best(count) for count in packer.counts_from(first)}
+    tried = {}
+    for count in packer.counts_from(first):
+        tried[count] = packer.best(count)
+        if _is_at_its_best(packer, scorer, tried[count]):
+            break
 
     least_chance = max(best.chance or 0 for best in tried.values()) - SAME_CHANCE
     walls = {count: best.tail_wall_s or 0 for count, best in tried.items() if (best.chance or 0) >= least_chance}
@@ -125,6 +130,16 @@ def _fewest_helping(packer: Packer, scorer: Scorer) -> int:
     tolerance = ROUNDING if too_few_shards else SAME_WALL
     good_wall_s = max(scorer.tail_limit_s, min(walls.values()) * (1 + tolerance))
     return min(count for count, wall_s in walls.items() if wall_s <= good_wall_s)
+
+
+def _is_at_its_best(packer: Packer, scorer: Scorer, assignment: Assignment) -> bool:
+    """Whether it does as well as its longest block would alone, which no further shard can beat."""
+    if packer.claims or packer.problem.variants or assignment.chance is None:
+        return False
+    if (assignment.tail_wall_s or 0) > (packer.blocks.longest_s + scorer.slow_setup_s) * (1 + ROUNDING):
+        return False
+    longest = np.flatnonzero(packer.blocks.of_unit == packer.blocks.seconds.argmax())
+    return assignment.chance >= scorer.chance(scorer.loads([longest])) - SAME_CHANCE
 
 
 def _what_binds(packer: Packer, assignment: Assignment) -> Binds:

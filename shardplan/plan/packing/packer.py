@@ -71,8 +71,10 @@ class Packer:
         """The shards are numbered in the order of the step's commands. It samples no builds without a budget."""
         if count not in self._shard_of:
             shard_of = self._pack(count)
-            _, first_block = np.unique(shard_of, return_index=True)
-            self._shard_of[count] = np.argsort(np.argsort(first_block))[shard_of]
+            in_order = list(dict.fromkeys(shard_of.tolist()))
+            numbers = np.zeros(count, dtype=np.intp)
+            numbers[in_order] = range(len(in_order))
+            self._shard_of[count] = numbers[shard_of]
         return self._shard_of[count]
 
     def shards(self, count: int) -> list[Indexes]:
@@ -141,7 +143,7 @@ class Packer:
         if count in (1, len(blocks)):
             return np.arange(len(blocks)) % count
         draft = self._balanced(count, blocks.seconds, thorough=count == self.goal.shards)
-        if np.ptp(blocks.by_combination, axis=1).any():
+        if self.problem.variants and np.ptp(blocks.by_combination, axis=1).any():
             return self._even_in_each_combination(draft)
         scorer = self.scorer
         if scorer and self.problem.overhang_s:
@@ -184,6 +186,8 @@ class Packer:
 
     def _with_slack_for_volatile_blocks(self, draft: Draft, scorer: Scorer) -> Indexes:
         """Gives up some evenness in typical times for a better chance on the sampled builds."""
+        if self.blocks.are_equally_volatile:
+            return draft.shard_of
         chance = scorer.chance(scorer.loads(draft.units_by_shard()))
         if not HOPELESS_CHANCE < chance < CERTAIN_CHANCE:
             return draft.shard_of

@@ -177,16 +177,17 @@ class Choice:
     """The fewest shards that pass. If no count passes, the fewest that do about as well as any."""
 
     assignment: Assignment
-    sweep: list[Assignment]  # The counts compared, up to one past the chosen. Some are left out above 16.
+    # Gives `sweep`, which most plans that are tried never need.
+    compare: Callable[[], list[Assignment]] | None = field(default=None, compare=False)
     binds: Binds | None = None  # Why it does not fit. A forced count that is too small gives "max-shards".
     moved: Sequence[int] = ()  # The units that leave their present shard. A new unit has none to leave.
     kept: bool = False  # The present assignment stands exactly as it is.
     with_guards: Assignment | None = None  # Where shards share work, what guards would need for the same goal.
 
-    @classmethod
-    def given(cls, assignment: Assignment) -> "Choice":
-        """For an assignment that was not chosen among others."""
-        return cls(assignment, [assignment])
+    @cached_property
+    def sweep(self) -> list[Assignment]:
+        """The counts compared, up to one past the chosen. Some are left out above 16."""
+        return self.compare() if self.compare else [self.assignment]
 
     @property
     def fits(self) -> bool:

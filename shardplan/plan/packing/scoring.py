@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ class Scorer:
         if delays:
             loads += np.array(delays, dtype=np.float32)[:, None]
             end_s += delays
-        else:
+        elif self.goal.at_once:
             for shard, earlier in _turns((end_s + setup_s).tolist(), self.goal.at_once):
                 loads[shard] += loads[earlier] + setup_s
                 end_s[shard] += end_s[earlier] + setup_s
@@ -79,10 +79,11 @@ class Scorer:
         loads = loads[sorted(range(len(shards)), key=lambda shard: shards[shard][:1].tolist())]
 
         chance = None if self.goal.budget_s is None else self.chance(loads)
-        walls = (loads * self.sampled_slowness(len(shards)) + self.sampled_setups(len(shards))).max(axis=0)
+        walls = self.sampled_setups(len(shards))
+        walls += loads * self.sampled_slowness(len(shards))
         job_seconds = math.fsum(test_s) + len(shards) * setup_s
         assignment = Assignment([units.tolist() for units in shards], test_s, job_seconds)
-        return self.judged(assignment, chance, float(end_s.max()) + self.slow_setup_s, walls)
+        return self.judged(assignment, chance, float(end_s.max()) + self.slow_setup_s, walls.max(axis=0))
 
     def _of_a_matrix(self, shards: Sequence[Indexes], delays: Sequence[float]) -> Assignment:
         """Every combination must meet the budget. They count as independent, which errs towards a lower chance."""
@@ -147,7 +148,7 @@ class Scorer:
 
     def chance(self, loads: Draws) -> float:
         """Shards are in the same sampled build, but their set-ups are independent, so their chances multiply."""
-        return float(self.fits(loads).prod(axis=0).mean(dtype=np.float64))
+        return float(self.fits(loads).prod(axis=0).sum(dtype=np.float64)) / len(loads[0])
 
     def fits(self, loads: Draws) -> Draws:
         """For each test time, the chance that the job's agent and set-up let it meet the budget."""
@@ -174,21 +175,21 @@ class Scorer:
         assert self.goal.budget_s is not None
         tick_s, chances = self._setup_table
         entries = (self.goal.budget_s - loads) / tick_s + 1
-        entries.clip(0, SETUP_TABLE_SIZE - 1, out=entries)
-        return chances.take(entries.astype(np.intp))
+        return chances.take(entries.astype(np.intp), mode="clip")
 
     @cached_property
     def _setup_table(self) -> tuple[float, Draws]:
         """Entry i is the chance that set-up fits in i - 1 to i ticks. Entry 0 is for tests that overrun alone."""
         setups = self.forecast.setup_draws if self.goal.count_setup else np.zeros(1)
         tick_s = max(float(setups[-1]), 0.001) / (SETUP_TABLE_SIZE - 2)
-        spare_s = (np.arange(SETUP_TABLE_SIZE) - 0.5) * tick_s
-        return tick_s, (np.searchsorted(setups, spare_s, side="right") / len(setups)).astype(np.float32)
+        first_entries = np.ceil(setups / tick_s + 0.5).astype(np.intp)
+        fitting = np.bincount(first_entries, minlength=SETUP_TABLE_SIZE).cumsum()
+        return tick_s, (fitting / len(setups)).astype(np.float32)
 
     def _startup_s(self, units: Indexes) -> float:
         if not self.problem.startup_s:
             return 0.0
-        commands = np.unique(self.problem.commands[units]).tolist()
+        commands = set(self.problem.commands[units].tolist())
         return math.fsum(self.problem.startup_s.get(command, 0.0) for command in commands)
 
     def _fixtures(self, units: Indexes) -> Iterator[Cost]:
@@ -278,7 +279,12 @@ def last_end_s(job_s: Sequence[float], at_once: int | None) -> float:
 
 def sampled_for_shards(stream: str, ascending: Floats, shard_count: int) -> Floats:
     """Each shard draws one of the equally likely values for itself, in every sampled build."""
-    return ascending[(_quantiles(stream, shard_count) * len(ascending)).astype(np.intp)]
+    return ascending.take(_picks(stream, shard_count, len(ascending)))
+
+
+@lru_cache(maxsize=32)
+def _picks(stream: str, shard_count: int, values: int) -> Indexes:
+    return (_quantiles(stream, shard_count) * values).astype(np.intp)
 
 
 def _quantiles(stream: str, shard_count: int) -> Draws:
