@@ -18,6 +18,8 @@ configuration:
     timings:
       type: [string, array]
       items: {type: string}
+    endpoint:
+      type: string
     settings:
       type: string
     step:

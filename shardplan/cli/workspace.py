@@ -191,6 +191,7 @@ class Workspace:
             self.dollar,
             keeps_dollars=self.recorded_goals and not (self.budget or self.shards),
             take_over=self.take_over,
+            only_where_better=not (self.shards or self.steps),
             over_budget_too=self.shards is not None,
             pins_counts=bool(self.fleet or self.max_gpus),
         )
@@ -198,7 +199,9 @@ class Workspace:
     @property
     def rehearsal_options(self) -> WriteOptions:
         """For running plans without saving them, so that nothing but safety holds one back."""
-        return replace(self.write_options, take_over=True, over_budget_too=True, inline_plans=True)
+        return replace(
+            self.write_options, take_over=True, only_where_better=False, over_budget_too=True, inline_plans=True
+        )
 
     @property
     def has_goal(self) -> bool:
@@ -221,7 +224,7 @@ class Workspace:
 
             planner = self.planner(whole_build=True)
             build = plan_build(self.build(planner))
-            plans = [plan for plan in build.plans if plan.planned]
+            plans = planner.with_baselines([plan for plan in build.plans if plan.planned])
         else:
             planner = self.planner()
             build = None

@@ -30,7 +30,7 @@ from shardplan.history.job_files import (
     same_once_stored,
     step_named_by,
 )
-from shardplan.model import Job, Run
+from shardplan.model import MEDIANS, Job, Run
 from shardplan.schema import did_you_mean
 
 FOLDER_SUFFIX = ".builds"
@@ -321,6 +321,8 @@ def merged(jobs: Iterable[Job]) -> list[Job]:
 
 def _merged_job(earlier: Job, later: Job) -> Job:
     """A command's later run replaces its earlier one. Reports name no command and add up, as a job may write many."""
+    if later.step and later.source == MEDIANS:
+        return later  # It sums up all of its step's recent builds.
     runs = {(run.command, run.nth): run for run in earlier.runs}
     for run in later.runs:
         key = (run.command, run.nth)

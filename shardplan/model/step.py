@@ -179,6 +179,7 @@ class Step:
     default_timeout_minutes: int | None = None  # What a generator gives it, since it has none of its own.
     original_timeout: OriginalTimeout | None = None  # None where that was not recorded.
     other_sharder: str = ""  # The name of the sharder that owns it.
+    is_one_job_for_its_sharder: bool = False  # That sharder never splits a job of this kind.
     parts_files_over_s: float | None = None  # It agreed, by using that sharder, that longer files may be parted.
     follow_up: FollowUp | None = None
 

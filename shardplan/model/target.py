@@ -26,6 +26,7 @@ class Target:
     timeout_minutes: int | None
     frozen: tuple[PlannedCommand, ...] = ()  # What the runtime must know of each command. Empty where guards do it all.
     inline: bool | None = None  # That travels in the step, and not in a file. None keeps the step's present way.
+    shared_features: frozenset[str] = frozenset()  # Those of a runtime that it has in common with other inline steps.
     is_audited: bool = False  # An audit step will wait for it, by its key.
     follow_up: FollowUpWork | None = None
     count_only: bool = False  # The step shards itself, so its commands stay as they are.

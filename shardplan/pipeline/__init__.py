@@ -14,17 +14,20 @@ from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, r
 from shardplan.pipeline.jobs import read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
 from shardplan.pipeline.matrix import COMBINATION_START, matrix_job, stale_matrix_lines
+from shardplan.pipeline.one_runtime import common_start_of, with_one_runtime
 from shardplan.pipeline.pipelines import (
     Pipelines,
     is_read_with_pipelines,
     lines_with_a_password,
     read_pipelines,
 )
+from shardplan.pipeline.previews import commands_named
 from shardplan.pipeline.saving import Rewrite, locked, removed_by, rewrite, save, unified_diff
 from shardplan.pipeline.settings_text import SettingsEntry, has_only_entries_of_init, with_settings_entries
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.uploads import (
     OwnStep,
+    as_yaml,
     can_be_waited_for,
     count_jobs,
     fingerprint,
@@ -32,7 +35,6 @@ from shardplan.pipeline.uploads import (
     own_steps,
     read_upload,
     scripts_for_the_audit,
-    step_as_text,
     step_from_text,
     step_with,
     text_to_find_marks_in,
@@ -54,10 +56,13 @@ __all__ = [
     "agent_tags",
     "all_pipelines",
     "announced_commands",
+    "as_yaml",
     "bundle",
     "can_be_waited_for",
     "command_for",
     "command_headers",
+    "commands_named",
+    "common_start_of",
     "count_jobs",
     "default_pipelines",
     "dependents_of",
@@ -94,7 +99,6 @@ __all__ = [
     "scripts_of",
     "scripts_of_job",
     "stale_matrix_lines",
-    "step_as_text",
     "step_from_text",
     "step_with",
     "text_to_find_marks_in",
@@ -102,5 +106,6 @@ __all__ = [
     "why_not_writable",
     "with_answers",
     "with_audits",
+    "with_one_runtime",
     "with_settings_entries",
 ]

@@ -1,27 +1,48 @@
-"""The archive in which the runtime travels with an inline plan."""
+"""The archive in which the runtime travels with an inline plan: a base64 tar.gz.
+
+Its text is the runtime's part and then the plan's. So bundles with the same runtime start alike, and an upload can
+hold that start once. The rest is a whole archive of the plan alone.
+"""
 
 import base64
 import gzip
 import io
 import tarfile
 import zlib
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 
 _MAX_FILES = 1000  # Far more than the runtime and one plan have.
+_BASE64_BYTES = 3  # Two texts of base64 can be joined if the first stands for a multiple of this.
 
 
-def pack(files: dict[str, str]) -> str:
-    """A base64 tar.gz."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
-        for path, text in sorted(files.items()):
-            content = text.encode()
-            member = tarfile.TarInfo(path)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return base64.b64encode(gzip.compress(buffer.getvalue(), mtime=0)).decode()
+def pack(runtime: dict[str, str], plan: dict[str, str]) -> str:
+    end_of_the_archive = bytes(2 * tarfile.BLOCKSIZE)
+    return start_for(runtime) + base64.b64encode(gzip.compress(_members(plan) + end_of_the_archive, mtime=0)).decode()
+
+
+def start_for(runtime: dict[str, str]) -> str:
+    return _start_for(tuple(runtime.items()))
+
+
+@lru_cache(maxsize=16)
+def _start_for(runtime: tuple[tuple[str, str], ...]) -> str:
+    packed = gzip.compress(_members(dict(runtime)), mtime=0)
+    while len(packed) % _BASE64_BYTES:
+        packed += gzip.compress(b"", mtime=0)
+    return base64.b64encode(packed).decode()
+
+
+def _members(files: dict[str, str]) -> bytes:
+    blocks = b""
+    for path, text in sorted(files.items()):
+        content = text.encode()
+        member = tarfile.TarInfo(path)
+        member.size = len(content)
+        blocks += member.tobuf(tarfile.GNU_FORMAT, "utf-8") + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+    return blocks
 
 
 def holds(text: str | None, files: dict[str, str]) -> bool:
@@ -35,12 +56,12 @@ def holds(text: str | None, files: dict[str, str]) -> bool:
 def unpack(text: str) -> dict[str, str]:
     """Raises PlanError."""
     try:
-        inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
-        tar = inflater.decompress(base64.b64decode(text), MAX_PLAN_BYTES)
-        if not inflater.eof:
-            raise ValueError("it is cut short or too large")
+        with gzip.open(io.BytesIO(base64.b64decode(text))) as archive:
+            tar = archive.read(MAX_PLAN_BYTES + 1)
+        if len(tar) > MAX_PLAN_BYTES:
+            raise ValueError("it is too large")
         return _files_in(tar)
-    except (ValueError, zlib.error, tarfile.TarError, RecursionError) as error:
+    except (ValueError, OSError, EOFError, zlib.error, tarfile.TarError, RecursionError) as error:
         raise PlanError(f"SHARDPLAN_BUNDLE cannot be read ({error})") from error
 
 

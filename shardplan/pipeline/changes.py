@@ -57,6 +57,11 @@ class Change:
     def edits_commands(self) -> bool:
         return not self.target.count_only and not self.step.inherits_commands
 
+    @property
+    def gives_back(self) -> bool:
+        """Whether a step that was taken over from vLLM's sharder goes back to it."""
+        return self.target.count == 1 and bool(original_of(self.document, self.node, vllm.SHARDER_FIELD))
+
     @cached_property
     def lines(self) -> list[Line]:
         assert self.source.commands
@@ -83,6 +88,8 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
     _edit_timeout(draft, change)
     if target.takes_over:
         change.set(draft, vllm.SHARDER_FIELD, False)
+        if vllm.SHARDER_FIELD not in change.node.merged():
+            draft.note(change.node, vllm.SHARDER_FIELD, original=originals.NONE)
     _edit_env(draft, change)
     if not step.inherits_commands:
         _edit_passed_variables(draft, change)
@@ -172,6 +179,8 @@ def _restore_originals(draft: Draft, change: Change) -> None:
     for mapping, key in originals.noted_fields(change.document, change.node):
         if mapping is change.node and key == field.timeout_key(change.source.fields):
             goes_back = original is not None and change.target.timeout_minutes == original.minutes
+        elif mapping is change.node and key == vllm.SHARDER_FIELD:
+            goes_back = True
         else:
             goes_back = mapping is change.node and key == "key" and not change.is_waited_for
         if goes_back:
@@ -221,6 +230,8 @@ def _edit_env(draft: Draft, change: Change) -> None:
     if change.target.takes_over:
         for name, value in vllm.variables_on_take_over(change.step).items():
             wanted.setdefault(name, value)
+    elif change.gives_back:
+        wanted = vllm.without_variables_of_take_over(wanted)
     if change.delivery and change.delivery.bundle_in_env:
         wanted[BUNDLE_VARIABLE] = change.delivery.bundle_in_env
     elif change.edits_commands:

@@ -85,7 +85,8 @@ def delivery_of(step: Step, target: Target, plan_files: PlanFiles) -> Delivery |
         path = plan_files.path_for(step)
         return Delivery(plan, runtime_lines.checked_in_loader(_as_seen_by(step, path), target.dollar), plan_file=path)
     in_a_command = [entry.loader.bundle for entry in step.entries if entry.loader and entry.loader.bundle]
-    packed = plan.bundled(in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE))
+    present = in_a_command[0] if in_a_command else step.env.get(runtime_lines.BUNDLE_VARIABLE)
+    packed = plan.bundled(present, target.shared_features)
     env_reaches_its_commands = not step.folder.mount and all(plugin.passes_everything for plugin in step.containers)
     if env_reaches_its_commands:
         return Delivery(plan, runtime_lines.inline_loader(target.dollar, None), bundle_in_env=packed)

@@ -34,10 +34,11 @@ class FrozenPlan(BaseModel):
         data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count, "commands": commands}
         return json.dumps(data, indent=2) + "\n"
 
-    def bundled(self, present: str | None) -> str:
+    def bundled(self, present: str | None, more_features: Iterable[str]) -> str:
         """The plan and the runtime, as they travel in a step. The present bundle is kept if it holds the same."""
-        files = {INLINE_PLAN_NAME: self.text, **runtime_files(self.features)}
-        return present if present and bundle.holds(present, files) else bundle.pack(files)
+        runtime = runtime_files([*self.features, *more_features])
+        plan = {INLINE_PLAN_NAME: self.text}
+        return present if present and bundle.holds(present, runtime | plan) else bundle.pack(runtime, plan)
 
     def split_of(self, command_id: str) -> Split:
         """Raises PlanError."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, GuardForm, RecordedGoal, Step, Target, Validator
+from shardplan.pipeline import previews
 from shardplan.pipeline.goal_flags import command_for, goal_in
 from shardplan.pipeline.spelling import Block
 from shardplan.runtime.plans import WRONG_SHARD_EXIT, shards_in_text
@@ -31,6 +32,7 @@ _COMPARISON = re.compile(
 )
 _MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
 _MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
+_LEADING_ID = re.compile(r": shardplan id \w+ && ")
 _ON_EVERY_SHARD = re.compile(
     rf"(?:{_MARKER_COMMAND} && )?(?P<subshell>\(\s)shardplan_split \w+ (?P<shards>\d{{1,6}}([,-]\d{{1,6}})*) "
 )
@@ -102,6 +104,15 @@ def _patterns_below(count: int) -> list[str]:
 
 def guarded(text: str, step: Step, test: Command, target: Target) -> str:
     """The entry that runs `text`, which is the test as the runtime needs it, on the test's shards."""
+    line = _behind_its_guard(text, step, test, target)
+    is_timed_by_preview = step.prints_headers or step.joined
+    if is_timed_by_preview and previews.commands_named(line[: previews.LENGTH], step.tests) != [test]:
+        # The guard leaves too little of the command in sight to tell it from another.
+        return f": shardplan id {test.id} && {line}"
+    return line
+
+
+def _behind_its_guard(text: str, step: Step, test: Command, target: Target) -> str:
     shards = target.shards_of[test.id]
     index = target.dollar + INDEX
     marker = ""
@@ -137,6 +148,8 @@ def enclosed(opening: str, command: str, closing: list[str], *, isolate: bool) -
 
 def read_guards(text: str, count: int) -> list[Guard]:
     """The commands behind a guard. There are none if the text is no guard that we know."""
+    if leading_id := _LEADING_ID.match(text):
+        text = text[leading_id.end() :]
     if "shardplan_split " in text and (on_all := _ON_EVERY_SHARD.match(text)):
         body = shell.unwrap(text[on_all.start("subshell") :], "(")
         shards = tuple(shards_in_text(on_all["shards"]))

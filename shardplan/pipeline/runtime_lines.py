@@ -13,13 +13,15 @@ from shardplan.pipeline.joining import SHELL_FILE
 from shardplan.runtime.plans import shards_as_text
 
 BUNDLE_VARIABLE = "SHARDPLAN_BUNDLE"
+RUNTIME_VARIABLE = "SHARDPLAN_RUNTIME_"  # With a digest, it names the start that an upload's bundles have in common.
 INLINE_PLAN_NAME = "plan.json"
 
 _LONGEST_LOADER = 180  # It leaves room for the indentation, in a line of 200.
 
 _SCRIPT = r"/runtime(?P<older>/job)?\.sh"
 _CHECKED_IN = re.compile(rf"SHARDPLAN_PLAN=(?P<plan>[\w./-]+) && \. ([\w./-]+|\$+{{SHARDPLAN_PLAN%/\*}}){_SCRIPT}")
-_INLINE = re.compile(rf'({BUNDLE_VARIABLE}=(?P<bundle>[\w+/=-]+) && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*{_SCRIPT}"')
+_BUNDLE = rf"{BUNDLE_VARIABLE}=(\$+{{{RUNTIME_VARIABLE}\w+:\?}})?(?P<bundle>[\w+/=-]+)"
+_INLINE = re.compile(rf'({_BUNDLE} && )?SHARDPLAN_PLAN=\$+\(mktemp -d\) && .*{_SCRIPT}"')
 _SPLIT = re.compile(r"shardplan_split (?P<reference>\w+ [\d,-]+) \|\| exit; ")
 _ADDED_PYTHON_PATH = re.compile(r'''(:|(?<=PYTHONPATH=))"\$+SHARDPLAN_PATH/?"''')
 

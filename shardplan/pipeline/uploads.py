@@ -55,7 +55,7 @@ def read_upload(text: str) -> PipelineFile:
     return read_file(tree.parse(text, _NAME, allow_repeats=True), Settings(), Keys())
 
 
-def step_as_text(fields: dict[str, Any]) -> str:
+def as_yaml(fields: dict[str, Any]) -> str:
     """For another process. Unlike JSON, it keeps which values were written with no quotes."""
     return dump(fields)
 

@@ -24,6 +24,7 @@ NAME = "vLLM"
 USUAL_FOLDER = Path(".buildkite/test_areas")
 CONFIG_FILE = "ci_config.yaml"
 SHARDER_FIELD = "automatic_shard"
+JOINED_COMMANDS = "VLLM_TEST_COMMANDS"  # The variable in which an AMD job gets its commands.
 
 _OWN_KEYS = frozenset(
     "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
@@ -108,6 +109,7 @@ def describe(step: Step, fields: Fields) -> Step:
         stops_at_failure=is_amd,  # For other steps, a build's CONTINUE_ON_FAILURE decides.
         conventions=_CONVENTIONS,
         other_sharder="vLLM's automatic_shard" if is_automatic else "",
+        is_one_job_for_its_sharder=bool(multi_node or fields.get("no_plugin") or (is_amd and fields.get("dind", True))),
         parts_files_over_s=_parts_files_over_s(step, fields, is_automatic=bool(is_automatic)),
     )
 
@@ -117,6 +119,11 @@ def variables_on_take_over(step: Step) -> dict[str, str]:
     if not step.parts_files_over_s or step.inherits_commands:
         return {}
     return {_LONG_FILE_VARIABLE: _LONG_FILE}
+
+
+def without_variables_of_take_over(env: Fields) -> dict[str, object]:
+    """A limit that the user has changed is theirs, and stays."""
+    return {name: value for name, value in env.items() if (name, value) != (_LONG_FILE_VARIABLE, _LONG_FILE)}
 
 
 def mirrors_in(node: Node, key: str = "") -> dict[str, Node]:
@@ -182,7 +189,7 @@ def as_generated(step: Step, text: str) -> str:
 
 def job_text(command: str, env: Mapping[str, object]) -> JobText:
     """What a job with this command and environment ran, whether or not the generator made it."""
-    if joined := str(env.get("VLLM_TEST_COMMANDS") or ""):
+    if joined := str(env.get(JOINED_COMMANDS) or ""):
         return _job_text(_one_statement_a_line(joined))
     if "run-amd-test" in command:
         return replace(_job_text(command), is_only_a_launcher=True)

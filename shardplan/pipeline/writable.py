@@ -21,7 +21,7 @@ from shardplan.pipeline.writing import Blocked, changes_of, edited_document
 _VALID_KEY = re.compile(r"[\w:-]{1,100}", re.ASCII)
 # A script or a bundle reaches the job in one variable, and Linux allows 128 KiB. The rest is for what the agent, a
 # plugin or a generator puts before it.
-_MAX_VARIABLE_BYTES = 120 << 10
+MAX_VARIABLE_BYTES = 120 << 10
 _GENERATOR_BYTES = 600  # The header and the tracing lines that a generator may put round each command.
 
 
@@ -77,7 +77,7 @@ def _obstacles(change: Change, head_target: Target, pipelines: Pipelines) -> Ite
     plan_is_checked_in = change.delivery and change.delivery.plan_file
     if plan_is_checked_in and hides_the_checkout(step):
         yield "its job has no full checkout, where the frozen plan would be; pass --inline"
-    if not change.edits_commands or _largest_variable(change) <= _MAX_VARIABLE_BYTES:
+    if not change.edits_commands or _largest_variable(change) <= MAX_VARIABLE_BYTES:
         return
     if change.delivery and not plan_is_checked_in:
         remedy = "check that in with `balance --write --no-inline`"

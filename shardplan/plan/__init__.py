@@ -18,7 +18,14 @@ from shardplan.plan.goals import (
     is_named,
     select,
 )
-from shardplan.plan.job_times import follow_up_seconds, forecast_seconds, job_seconds, past_walls, typical_wall_s
+from shardplan.plan.job_times import (
+    follow_up_seconds,
+    forecast_seconds,
+    job_seconds,
+    past_walls,
+    slow_wall_s,
+    typical_wall_s,
+)
 from shardplan.plan.names import BareSplit, in_whole_files, split_names
 from shardplan.plan.packing import Assignment, Goal, Partition, partition
 from shardplan.plan.planner import Planner
@@ -79,6 +86,7 @@ __all__ = [
     "safety_fields",
     "select",
     "settle",
+    "slow_wall_s",
     "split_names",
     "targets_of",
     "timeout_minutes",

@@ -9,9 +9,10 @@ from dataclasses import replace
 from shardplan.commands import obstacle_to_planning
 from shardplan.history import gather
 from shardplan.model import Obstacle, Step
+from shardplan.plan.baseline import gain_over_the_baseline
 from shardplan.plan.cutting import by_stand_in_times
 from shardplan.plan.explain import explained, what_binds
-from shardplan.plan.goals import Options, WriteOptions, goal_for
+from shardplan.plan.goals import Options, WriteOptions, goal_for, is_named
 from shardplan.plan.packing import Assignment, Choice, Goal, evaluate, with_owners
 from shardplan.plan.step_plan import StepPlan, Unit, status_of
 from shardplan.plan.steps import at_another_count, plan_step, refused_if_unsafe
@@ -33,7 +34,7 @@ class FamilyPlanner:
         self.options = options
 
     def plan(self, goal: Goal) -> Family:
-        family = self._around(plan_step(self.suites[0], goal, fresh=self.options.fresh))
+        family = self._around(self._on_its_own(self.suites[0], goal))
         if not any(plan.count_only for plan in family):
             family = self._with_enough_shards(family)
         return list(map(explained, family, self.suites))
@@ -42,11 +43,19 @@ class FamilyPlanner:
         """With the step's units on another count."""
         return list(map(explained, self._around(at_another_count(self.suites[0], head, count)), self.suites))
 
+    def _on_its_own(self, suite: Suite, goal: Goal) -> StepPlan:
+        step = suite.step
+        has_other_shards = step.count > 1 and any(command.foreign_flags for command in step.tests)
+        if goal.shards == 1 and has_other_shards and not is_named(step, self.options.steps):
+            why = f"its {step.count} shards are not shardplan's, so they stay; --step {step.key} takes them off"
+            return StepPlan(step, goal, suite.evidence).refused(why)
+        return plan_step(suite, goal, fresh=self.options.fresh)
+
     def _around(self, head: StepPlan) -> Family:
         """A refusal of one member also holds for those that share its count."""
         mirrors = [refused_if_unsafe(self._mirror(suite, head)) for suite in self.suites[1:]]
         head = refused_if_unsafe(head)
-        refused = [mirror for mirror in mirrors if mirror.status == "refused"]
+        refused = [mirror for mirror in mirrors if mirror.status == "refused" and not _has_own_shards(mirror.step)]
         if refused and head.status != "refused" and head.count > 1:
             head = head.refused(f"its mirror {refused[0].step.key} would inherit the count, but {refused[0].reason}")
         family = [head]
@@ -70,8 +79,8 @@ class FamilyPlanner:
         may_have_own_count = mirror.settings.mirror_parallelism or head.step.settings.mirror_parallelism
         if mirror.inherits_commands:
             plan = _with_inherited_commands(suite, goal, head)
-        elif may_have_own_count and mirror.needs_index and (goal.shards or has_times):
-            return plan_step(suite, goal, fresh=self.options.fresh)
+        elif _has_own_shards(mirror) or (may_have_own_count and mirror.needs_index and (goal.shards or has_times)):
+            return self._on_its_own(suite, goal)
         else:
             plan = self._with_own_commands(suite, replace(goal, shards=head.count), head)
 
@@ -138,6 +147,11 @@ class FamilyPlanner:
                 same = _with_the_guards_of(mirror, suite, head.goal)
                 if not suite.rules.not_allowed(same.units):
                     yield same
+
+
+def _has_own_shards(mirror: Step) -> bool:
+    """Its `parallelism` shows that the generator accepts one, so it is planned apart from its step."""
+    return not mirror.inherits_count and not mirror.inherits_commands and mirror.needs_index
 
 
 def same_units(plan: StepPlan, step: Step) -> list[Unit]:
@@ -210,6 +224,9 @@ def wanted_in_writing(family: Family, refusals: Mapping[Step, str], options: Wri
             marked.append(plan.unwritable(refusals[plan.step]))
             continue
         is_wanted = plan.status == "ok" or (plan.status == "over_budget" and options.over_budget_too)
+        if why := _why_it_would_be_worse(plan):
+            marked.append(plan.unwritable(why))
+            continue
         if plan.follows:
             # A mirror goes with its step. Alone, it can only be balanced anew at the count that it has.
             step = plan.step
@@ -217,6 +234,18 @@ def wanted_in_writing(family: Family, refusals: Mapping[Step, str], options: Wri
             is_wanted = marked[0].writable or (is_wanted and can_go_alone and plan.count == step.count)
         marked.append(replace(plan, writable=is_wanted and bool(plan.choice) and plan.status != "refused"))
     return marked
+
+
+def _why_it_would_be_worse(plan: StepPlan) -> str | None:
+    """Shards that a step has without us give way only to a plan that reaches its goal."""
+    step = plan.step
+    if step.standing_goal or plan.count_only or not plan.assignment or plan.count >= step.count:
+        return None
+    if not any(command.foreign_flags for command in step.tests):
+        return None
+    if plan.status == "ok" and plan.count >= (plan.goal.shards or 0):
+        return None
+    return f"its own {step.count} shards stay, since the plan has only {plan.count}, and misses its goal"
 
 
 def written_together(family: Family, options: WriteOptions) -> Family:
@@ -227,7 +256,23 @@ def written_together(family: Family, options: WriteOptions) -> Family:
         return [_held_back(plan, owners[0], options) for plan in family]
     if reason := _why_not_together(family):
         return [plan.unwritable(reason) if plan.writable else plan for plan in family]
+    if owners and options.take_over and any(plan.writable for plan in family):
+        return _taken_over_or_left(family, owners[0], options)
     return family
+
+
+def _taken_over_or_left(family: Family, owner: str, options: WriteOptions) -> Family:
+    written = [plan for plan in family if plan.writable]
+    is_sharded = any(plan.count > 1 for plan in written)
+    gain = gain_over_the_baseline(written) if is_sharded else None
+    if gain:
+        return [replace(plan, gain=gain) if plan.writable else plan for plan in family]
+    # A step that is not split stays with its sharder, and our timeout would not suit that one's shards.
+    stays_as_it_is = not is_sharded and all(plan.step.count == 1 for plan in written)
+    if not stays_as_it_is and not (options.only_where_better and any(plan.baseline for plan in written)):
+        return family
+    reason = f"it stays with {owner}" + (", which does as well; --step KEY takes it over anyway" if is_sharded else "")
+    return [replace(plan, writable=False, reason=plan.reason or reason) if plan.writable else plan for plan in family]
 
 
 def _held_back(plan: StepPlan, owner: str, options: WriteOptions) -> StepPlan:

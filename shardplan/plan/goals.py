@@ -41,9 +41,11 @@ class WriteOptions:
     keeps_dollars: bool = False  # A step that was written for `--no-interpolation` stays so.
     is_asked_for: bool = False  # The plans are about to be written, or shown as a diff.
     take_over: bool = False  # Steps that another sharder owns may be written.
+    only_where_better: bool = False  # Such a step is written only if its plan beats that sharder's.
     over_budget_too: bool = False
     inline_plans: bool | None = None  # Frozen plans travel in the step, not in files. None keeps each step as it is.
     in_place: bool = True  # False means that the pipeline files, and the plans that they name, stay as they are.
+    one_runtime: bool = False  # All inline steps get the same one, so that an upload need hold it only once.
     adds_audits: bool = False  # An audit step will depend on each sharded step.
     pins_counts: bool = False  # A fleet has settled the counts, so the steps record them beside their budgets.
 

@@ -22,6 +22,14 @@ def typical_wall_s(plan: StepPlan) -> float | None:
     return last_end_s(job_s, plan.goal.at_once) if job_s else None
 
 
+def slow_wall_s(plan: StepPlan) -> float | None:
+    """The wall with a slow set-up, to show beside the typical one. That may hold more than the budget counts."""
+    if not plan.figures or plan.figures.tail_wall_s is None:
+        return None
+    uncounted_s = plan.forecast.slow_setup_s if plan.forecast and not plan.goal.count_setup else 0.0
+    return max(plan.figures.tail_wall_s + uncounted_s, typical_wall_s(plan) or 0.0)
+
+
 def job_seconds(plan: StepPlan) -> list[float] | None:
     """A step with no forecast, or with one that does not cover its jobs, takes as long as its past jobs did."""
     step = plan.step

@@ -111,6 +111,9 @@ class Parts:
             recorded = self._file_samples.get(part, {})
         return self._times.scaled(recorded)
 
+    def has_times_within(self, file: str) -> bool:
+        return bool(self._tree(file).samples)
+
     def takes_over(self, file: str, limit_s: float) -> bool:
         """Whether the file's typical time is now over the limit."""
         samples = self.samples(file)

@@ -9,6 +9,7 @@ from shardplan.history import Evidence, Gathered, History, Records, gather
 from shardplan.model import Step, families
 from shardplan.plan import steps as one_step
 from shardplan.plan.advice import with_advice
+from shardplan.plan.baseline import with_baseline
 from shardplan.plan.explain import explained
 from shardplan.plan.families import Family, FamilyPlanner
 from shardplan.plan.forecast import Floats, QueuePool, pool, without_empty_builds
@@ -51,7 +52,13 @@ class Planner:
         planner = self.family_planner(step)
         if goal:
             return planner.plan(goal)
-        return with_advice(planner.plan(goal_for(step, self.options)), planner)
+        family = with_advice(planner.plan(goal_for(step, self.options)), planner)
+        return list(map(with_baseline, family, planner.suites)) if _has_another_sharder(family) else family
+
+    def with_baselines(self, plans: Sequence[StepPlan]) -> list[StepPlan]:
+        """For plans that were made for another goal than the user's own."""
+        owned = {plan.step.head for plan in plans if plan.step.other_sharder and not plan.baseline}
+        return [with_baseline(plan, self.suite(plan.step)) if plan.step.head in owned else plan for plan in plans]
 
     def with_upkeep(self, plans: Sequence[StepPlan]) -> list[StepPlan]:
         """What to write for plans that are settled.
@@ -110,6 +117,10 @@ class Planner:
             if own := lent[step] if step in lent else _setups_to_lend(step, records):
                 setups[records.name].append(own)
         return {queue: pool(of_steps) for queue, of_steps in setups.items()}
+
+
+def _has_another_sharder(family: Family) -> bool:
+    return any(plan.step.other_sharder for plan in family)
 
 
 def _setups_to_lend(step: Step, records: Records) -> list[float]:

@@ -56,6 +56,7 @@ class StepPlan:
     count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
     follows: Step | None = None  # The step whose count it takes.
     walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
+    baseline: Assignment | None = None  # The figures if it were left to the sharder that owns it, or its mirror.
 
     # Why.
     reason: str | None = None
@@ -63,6 +64,7 @@ class StepPlan:
     notes: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()  # Those of its notes that say what a setting would gain.
     verdicts: Mapping[int, str] = field(default_factory=dict)  # Where another step or the fleet ruled a count out.
+    gain: str = ""  # How it and the plans that share its count beat their baselines, if that is why it is written.
 
     writable: bool = False  # `--write` would write it.
     price_per_hour: float | None = None  # Of one agent.

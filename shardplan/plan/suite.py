@@ -15,7 +15,7 @@ from shardplan.commands import follow_up_work, launches_in, shell
 from shardplan.config import matches
 from shardplan.errors import InputError
 from shardplan.history import WHOLE_COMMAND, CommandTimes, Evidence, Samples
-from shardplan.model import Command, Step, enclosing, file_of
+from shardplan.model import Step, enclosing, file_of, is_within_a_file
 from shardplan.plan.fixtures import Fixtures
 from shardplan.plan.forecast import Floats, Observed, QueuePool, forecast, table, without_empty_builds
 from shardplan.plan.packing import NOT_RUN, Choice, Goal, Problem, Sharing, Variant
@@ -28,7 +28,7 @@ from shardplan.runtime.ownership import HASHED_PART
 # A step is planned several times, for other counts and for advice, and mostly on the same few cuts.
 _PROBLEMS_KEPT = 4
 
-Weights = Sequence[float] | None  # For each unit, its part of a command that is cut but was only timed whole.
+Weights = Sequence[float] | None  # For each unit, its part of a command or file that is cut but was only timed whole.
 
 
 class Suite:
@@ -152,21 +152,30 @@ class Suite:
         return Variant(np.where(runs, np.arange(len(units)), NOT_RUN))
 
     def _samples(self, units: Sequence[Unit], weights: Weights) -> Iterator[Samples]:
-        """Where only the whole command was timed, a part's fraction of that goes by its number of tests."""
-        guessed = {command for command, part in units if part and not self.evidence.times[command].files}
-        if guessed and not weights:
-            weights = [
-                self.parts[command].test_counts.get(part, 1) if command in guessed else 1 for command, part in units
-            ]
-        totals: dict[Command, float] = defaultdict(float)
-        for unit, weight in zip(units, weights or (), strict=False):
-            totals[unit.command] += weight
-        for index, (command, part) in enumerate(units):
-            if weights and command in guessed:
-                fraction = weights[index] / (totals[command] or 1)
-                yield {build: seconds * fraction for build, seconds in self.evidence.times[command].whole.items()}
-            else:
-                yield self.parts[command].samples(part) if part else self.evidence.times[command].whole
+        """Where only a whole command or file was timed, a part's fraction of that goes by its number of tests."""
+        timed_whole = {at: whole for at, unit in enumerate(units) if (whole := self._timed_whole(unit))}
+        weight_of = {}
+        totals: dict[Unit, float] = defaultdict(float)
+        for at, whole in timed_whole.items():
+            command, part = units[at]
+            weight_of[at] = weights[at] if weights else self.parts[command].test_counts.get(part, 1)
+            totals[whole] += weight_of[at]
+        for at, unit in enumerate(units):
+            command, part = whole = timed_whole.get(at, unit)
+            samples = self.parts[command].samples(part) if part else self.evidence.times[command].whole
+            if at in timed_whole:
+                fraction = weight_of[at] / (totals[whole] or 1)
+                samples = {build: seconds * fraction for build, seconds in samples.items()}
+            yield samples
+
+    def _timed_whole(self, unit: Unit) -> Unit | None:
+        """The command or file that holds the unit, if none of its parts has a time."""
+        command, part = unit
+        if part and not self.evidence.times[command].files:
+            return Unit(command)
+        if is_within_a_file(part) and not self.parts[command].has_times_within(file_of(part)):
+            return Unit(command, file_of(part))
+        return None
 
     def _lower_bounds(self, units: Sequence[Unit], seconds: Floats) -> dict[int, float]:
         """A test that timed out is a lower bound for each unit that holds it, until that unit passes again."""

@@ -61,7 +61,10 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions, *, in_outline: 
             if not in_outline or is_inline(plan.step, target):
                 target = replace(target, frozen=tuple(_with_what_the_checkout_shows(plan, target.frozen)))
             targets[plan.step] = target
-    return targets
+    if not options.one_runtime:
+        return targets
+    features = frozenset(name for target in targets.values() for each in target.frozen for name in each.features)
+    return {step: replace(target, shared_features=features) for step, target in targets.items()}
 
 
 def _recorded_goal(plan: StepPlan, options: WriteOptions) -> RecordedGoal:

@@ -21,6 +21,7 @@ from shardplan.plan import (
     written_shards,
 )
 from shardplan.quantities import plural, show_chance, show_time
+from shardplan.report import baseline
 from shardplan.report.document import (
     Block,
     Code,
@@ -82,6 +83,8 @@ class PlansReport(Report):
         advice: list[Block] = list(map(Line, self.hints))
         if form == "text":
             blocks = _for_a_screen(self.steps)
+            if beside := baseline.totals(self.plans):
+                blocks += [Gap(), *beside]
             if advice:
                 blocks += [Gap(), *advice]
             blocks += build
@@ -90,14 +93,23 @@ class PlansReport(Report):
             return blocks
 
         caveats = Line(" ".join(_caveats(self.steps)))
-        blocks = [caveats, *build, *_for_a_review(self.steps, form), *advice]
+        blocks = [caveats, *build, *self._beside_the_baseline(), *_for_a_review(self.steps, form), *advice]
         if self.diff:
             change = Section("The change", [Code(self.diff, "diff")], "closed")
             blocks.append(IfRoom(lambda: change))
         return [Section(_totals_line(self.steps), blocks)]
 
+    def _beside_the_baseline(self) -> list[Block]:
+        blocks = baseline.totals(self.plans)
+        if len(self.steps) > MOST_STEPS_IN_FULL and (table := baseline.by_step(self.plans)):
+            section = Section("Each step: automatic_shard / shardplan", [table], "closed")
+            blocks.append(IfRoom(lambda: section))
+        return blocks
+
     def as_json(self) -> dict[str, Any]:
         result: dict[str, Any] = {"steps": [_step_as_json(plan) for plan in self.plans]}
+        if totals := baseline.totals_as_json(self.plans):
+            result["totals"] = totals
         if self.hints:
             result["hint"] = "\n".join(self.hints)
         if self.diff is not None:
@@ -145,10 +157,19 @@ def overview(steps: Sequence[StepReport], form: Form) -> Table:
             "slow wall": show_time(figures.tail_wall_s) if figures else "-",
             minutes: step.minutes(figures).under(minutes) if figures else "-",
             "GPUs": str(plan.peak_gpus(figures)) if figures and step.on_gpus else None,
+            "automatic_shard's": _their_figures(step.plan) if form == "text" else None,
             "status": _status(step.plan),
         }
         rows.append(Row(cells, remark=_why_it_stays(step.plan) if form == "markdown" else ""))
     return Table(rows, text=["step", "status"], wide_only=[minutes, "GPUs"])
+
+
+def _their_figures(plan: StepPlan) -> str | None:
+    theirs = plan.baseline
+    if not theirs or not plan.step.other_sharder:
+        return None
+    minutes = show_number(plan.gpu_minutes(theirs))
+    return f"{len(theirs.shards)}, {show_chance(theirs.chance)}, {show_time(theirs.tail_wall_s)}, {minutes}"
 
 
 def _status(plan: StepPlan) -> Span:
@@ -185,11 +206,15 @@ def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
             named = f"{len(keys)} steps"
         blocks.append(Line([strong(named), f": {reason}"]))
     for plan in plans:
+        if plan.gain and not plan.follows:
+            blocks.append(Line([strong(plan.step.key), f": taken over: {plan.gain}"]))
         for advice in plan.advice:
             blocks.append(Line([strong(plan.step.key), f": {advice}"]))
     if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
         named = ", ".join(keys)
         blocks.append(Line([strong("These split a command: "), named]))
+    if any(map(_their_figures, plans)):
+        blocks.append(Line("automatic_shard's figures are its shards, chance, slow wall and GPU-minutes."))
     if shared := sum(plan.is_shared for plan in plans):
         blocks.append(Line(_needs_a_store(shared)))
     return [*blocks, Line("--step KEY shows one step in full.")]
@@ -310,6 +335,10 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
         "notes": list(plan.notes),
         "doubts": list(map(_doubt_as_json, plan.doubts)),
     }
+    if plan.step.other_sharder:
+        step["automatic_shard"] = baseline.as_json(plan)
+        step["taken_over"] = plan.writable and plan.count > 1
+        step["gain"] = plan.gain or None
     if plan.step.combinations:
         step["combinations"] = _combinations_as_json(plan)
     if assignment and plan.is_shared:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardplan.history import MeasuredBuild
 from shardplan.model import ids
-from shardplan.plan import StepPlan, forecast_seconds, typical_wall_s
+from shardplan.plan import StepPlan, forecast_seconds, slow_wall_s, typical_wall_s
 from shardplan.quantities import plural, show_budget, show_time
 from shardplan.report.document import (
     Bar,
@@ -239,7 +239,7 @@ def accuracy(plan: StepPlan, build: MeasuredBuild) -> str:
     forecast = "n/a"
     if plan.assignment:
         typical = show_time(typical_wall_s(plan))
-        slow = show_time(plan.assignment.tail_wall_s)
+        slow = show_time(slow_wall_s(plan))
         forecast = f"{typical} typically and {slow} when slow"
     _, caveat = _paired(plan, build)
     return f"{took}; the forecast was {forecast}. {caveat}".rstrip()

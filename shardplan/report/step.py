@@ -15,11 +15,12 @@ from shardplan.plan import (
     StepPlan,
     explain,
     needed_minutes,
+    slow_wall_s,
     timeout_minutes,
     typical_wall_s,
 )
 from shardplan.quantities import chance_words, plural, show_budget, show_chance, show_time
-from shardplan.report import shards
+from shardplan.report import baseline, shards
 from shardplan.report.document import (
     Block,
     Bullets,
@@ -183,7 +184,7 @@ class StepReport:
             "Shards": str(plan.count),
             "Typical wall": show_time(typical_wall_s(plan)),
             "Speed-up": "",
-            "Wall with a slow set-up": show_time(figures.tail_wall_s),
+            "Wall with a slow set-up": show_time(slow_wall_s(plan)),
         }
         if budget_s := self.plan.goal.budget_s:
             shown[f"Chance of meeting {show_budget(budget_s)}"] = show_chance(figures.chance)
@@ -266,7 +267,7 @@ def _headline(plan: StepPlan) -> str:
 def _slow_wall(plan: StepPlan, figures: Assignment) -> str:
     slow = show_time(figures.tail_wall_s)
     if plan.walls:
-        return f"walls of {show_time(typical_wall_s(plan))}, and {slow} when slow"
+        return f"walls of {show_time(typical_wall_s(plan))}, and {show_time(slow_wall_s(plan))} when slow"
     wall = f"{slow} of tests"
     if plan.goal.count_setup:
         wall = f"{slow} with a slow set-up"
@@ -283,6 +284,10 @@ def _notes(plan: StepPlan) -> list[str]:
 
 def _facts(plan: StepPlan, form: Form) -> list[tuple[str, Text]]:
     facts: list[tuple[str, Text]] = [*_sharing_facts(plan)]
+    if comparison := baseline.of_one_step(plan):
+        facts.append(("vLLM's", comparison))
+    if plan.gain:
+        facts.append(("Gain", plan.gain))
     if floor := explain.floor(plan):
         name, seconds = floor
         facts.append(("Floor", [f"{show_time(seconds)}, ", code(name)]))

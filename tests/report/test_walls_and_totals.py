@@ -89,7 +89,8 @@ def test_a_plan_that_would_not_be_written_is_not_in_the_totals(project):
     options = ["--budget", "20m", "--timings", project.timings({"pytest a.py": 15, "pytest b.py": 15})]
     markdown = project.run("balance", *options, "--format", "markdown").stdout
     assert markdown.startswith("### Jobs 1, wall 30.") and "would not be written" in markdown
-    assert project.run("balance", *options, "--take-over", "--format", "markdown").stdout.startswith("### Jobs 1 → 2")
+    markdown = project.run("balance", *options, "--take-over", "--step", "tests", "--format", "markdown").stdout
+    assert markdown.startswith("### Jobs 1 → 2")
 
 
 def test_with_no_times_only_jobs_are_counted(project):

@@ -65,7 +65,7 @@ def test_a_runtime_that_is_missing_or_edited(project):
 def test_an_inline_runtime_of_another_release(project):
     write_step(project, "--inline")
     packed = project.step()["env"]["SHARDPLAN_BUNDLE"]
-    older = bundle.pack(bundle.unpack(packed) | {"runtime.sh": ":"})
+    older = bundle.pack(bundle.unpack(packed) | {"runtime.sh": ":"}, {})
     project.write(PIPELINE, project.read().replace(packed, older).encode())
     assert codes(project) == ["stale-runtime"]
 

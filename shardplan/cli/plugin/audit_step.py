@@ -67,10 +67,8 @@ def can_be_audited(step: Step) -> bool:
     return step.count > 1 and (step.leaves_manifests or any(test.guard for test in step.tests))
 
 
-def add_audits(file: PipelineFile, expected: dict[Step, Expected], template: dict[str, Any]) -> str:
-    """The text to upload, with audits of these steps."""
-    if not expected:
-        return file.document.text
+def add_audits(file: PipelineFile, expected: dict[Step, Expected], template: dict[str, Any]) -> dict[str, Any]:
+    """The pipeline to upload, with audits of these steps."""
 
     def audit_of(steps: list[Step]) -> dict[str, Any]:
         told = {"format": 1, "steps": {step.key: expected[step].model_dump() for step in steps}}

@@ -22,8 +22,8 @@ from shardplan.errors import InputError
 from shardplan.files import write_atomically
 from shardplan.git import GitError, git
 from shardplan.model import Step, families
-from shardplan.pipeline import Rewrite, marks_of, scripts_for_the_audit, step_as_text
-from shardplan.plan import StepPlan
+from shardplan.pipeline import Rewrite, as_yaml, common_start_of, marks_of, rewrite, scripts_for_the_audit
+from shardplan.plan import StepPlan, targets_of
 from shardplan.report import PlansReport, as_markdown
 from shardplan.text import inform
 
@@ -101,16 +101,24 @@ def _prepare(options: PluginOptions, record_key: str, warnings: list[str]) -> tu
         raise CannotPlan("there is no budget. Give the plugin a `budget`, or set one in the settings.")
     workspace.history = history(options, workspace, warnings)
     # The edits do not last, so no frozen plan that is checked in may be removed for them.
-    write_options = replace(workspace.rehearsal_options, in_place=False, adds_audits=True)
+    write_options = replace(
+        workspace.rehearsal_options,
+        only_where_better=not (options.step or options.shards),
+        in_place=False,
+        one_runtime=True,
+        adds_audits=True,
+    )
     planned = workspace.plan(write_options)
-    if excess := _jobs_over_the_quota(planned.plans, workspace, options.max_jobs):
+    if excess := _jobs_over_the_quota(planned.plans, workspace, options):
         planned = with_fewer_shards(planned, excess, workspace, write_options)
         warnings.append(GAVE_UP_SHARDS.format(options.max_jobs))
-    rewrites = workspace.rewrite(planned.plans, write_options)
+    targets = targets_of(planned.plans, write_options)
+    rewrites = rewrite(workspace.to_plan, targets, in_place=False)
     orders = Orders(
         record_key=record_key,
         sharded=_sharded_steps(planned.plans, rewrites),
-        audit_template=step_as_text(audit_template(options, workspace, warnings)),
+        audit_template=as_yaml(audit_template(options, workspace, warnings)),
+        runtime=common_start_of(targets.values()),
         interpolates=workspace.dollar == "$$",
     )
     return planned, rewrites, orders
@@ -139,14 +147,15 @@ def _asks_for_shards(step: Step) -> bool:
     return any(getattr(step.settings, name) is not False for name in step.settings.own & _ASKS_FOR_SHARDS)
 
 
-def _jobs_over_the_quota(plans: Sequence[StepPlan], workspace: Workspace, max_jobs: int) -> int:
+def _jobs_over_the_quota(plans: Sequence[StepPlan], workspace: Workspace, options: PluginOptions) -> int:
     """What the generator will upload is not known yet, so every step counts, and an audit for each sharded one."""
     counts = {step.key: step.count * step.jobs_per_shard for step in workspace.all_steps}
-    if sum(counts.values()) > max_jobs:
+    if sum(counts.values()) > options.max_jobs:
         return 0  # The quota must be higher, or else the generator uploads only some of the steps.
     counts |= {plan.step.key: plan.job_count for plan in plans if plan.writable}
-    audits = sum(plan.count > 1 for plan in plans)
-    return max(sum(counts.values()) + audits - max_jobs, 0)
+    sharded = [plan.step for plan in plans if plan.writable and plan.count > 1]
+    audits = len(sharded) if options.api() else sum(not step.folder.mount for step in sharded)
+    return max(sum(counts.values()) + audits - options.max_jobs, 0)
 
 
 def _sharded_steps(plans: Sequence[StepPlan], rewrites: Sequence[Rewrite]) -> list[ShardedStep]:

@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shardplan.cli.workspace import Workspace
 from shardplan.config import MAX_SHARDS, Duration, Exclude, Patterns, ShardCount, Share, as_list
 from shardplan.errors import InputError
 from shardplan.history import Exclusion
-from shardplan.history.api import DEFAULT_URL, TOKEN_VARIABLE, Address, Client, PipelineApi, address_of
+from shardplan.history.api import DEFAULT_URL, TOKEN_VARIABLE, Address, Client, PipelineApi, address_of, endpoint_url
 from shardplan.model import Style
 from shardplan.schema import Strict, first_fault
 
@@ -25,6 +25,7 @@ class PluginOptions(Strict):
     generator: Patterns = []
     pipeline: Patterns = []
     timings: Patterns = []
+    endpoint: Annotated[str, AfterValidator(endpoint_url)] | None = None
     settings: str | None = None
     step: Patterns = []
     budget: Duration | None = None

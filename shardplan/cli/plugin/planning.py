@@ -13,11 +13,11 @@ from shardplan.cli.plugin.options import PluginOptions
 from shardplan.cli.workspace import Planned, Workspace
 from shardplan.errors import InputError, ServiceError, ShardplanError
 from shardplan.history import History, HistoryFolder
-from shardplan.history.api import Fetched, Fetcher, JobReader, PipelineApi, Wanted
-from shardplan.model import MAX_SECONDS, Step
+from shardplan.history.api import DEADLINE_S, Fetched, Fetcher, JobReader, PipelineApi, Wanted, ask_endpoint
+from shardplan.model import MAX_SECONDS, Job, Step
 from shardplan.plan import StepPlan, WriteOptions, select, settle
 from shardplan.report import Line, PlansReport, as_markdown, show, strong
-from shardplan.text import warn
+from shardplan.text import inform, warn
 
 GAVE_UP_SHARDS = "Shards were given up to keep the upload within {} jobs; see `max-jobs`."
 _FETCH_TIMEOUT_S = 180.0
@@ -36,13 +36,14 @@ def cause_of(error: Exception) -> str:
 def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> History:
     """The stored jobs and the fetched ones. The checkout stays as it is, so fetching goes into a scratch store."""
     api = options.api()
-    if api:
+    if api or options.endpoint:
         workspace.timings = tuple(path for path in workspace.timings if path.exists())
     try:
         known = workspace.history if workspace.timings or not options.timings else History([])
         stored = known.jobs
     except InputError as error:
         raise CannotPlan(f"the history cannot be read. {error.with_hint()}") from error
+    stored = [*stored, *endpoint_jobs(options, workspace, warnings)]
     if api is None:
         return History(stored, known.conflicts)
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,6 +57,18 @@ def history(options: PluginOptions, workspace: Workspace, warnings: list[str]) -
                 raise CannotPlan(f"the history is unreachable: {cause}") from error
             warnings.append(f"The history could not be refreshed, so the plan rests on what there was: {cause}")
         return History([*stored, *store.jobs()], known.conflicts, exclusions=workspace.exclusions)
+
+
+def endpoint_jobs(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> list[Job]:
+    if not options.endpoint:
+        return []
+    steps = select(workspace.all_steps, workspace.steps)
+    replies = ask_endpoint(options.endpoint, steps, options.fetch_timeout or DEADLINE_S, warn)
+    if replies.has_faults or not replies.jobs:
+        warnings.append(replies.summary)
+    else:
+        inform(replies.summary)
+    return replies.jobs
 
 
 def fetch_into(
@@ -106,13 +119,15 @@ def with_fewer_shards(planned: Planned, excess: int, workspace: Workspace, write
     plans = []
     for head, family in by_head.items():
         if counts.get(head, family[0].count) != family[0].count:
-            family = planned.planner.plan_family(head, replace(family[0].goal, shards=counts[head]))
+            goal = replace(family[0].goal, shards=counts[head])
+            family = planned.planner.with_baselines(planned.planner.plan_family(head, goal))
         plans += family
     return Planned(planned.planner, settle(plans, workspace.to_plan, write_options))
 
 
 def report(plans: PlansReport | None, markdown: str, warnings: list[str]) -> None:
     """`markdown` shows the plans. The caller draws it, since a fault in that is better met before an upload."""
+    warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         warn(warning)
     is_fine = not warnings

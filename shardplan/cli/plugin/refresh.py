@@ -5,7 +5,7 @@ from pathlib import Path
 from shardplan.build import analyse, plan_build
 from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.options import PluginOptions
-from shardplan.cli.plugin.planning import fetch_into
+from shardplan.cli.plugin.planning import endpoint_jobs, fetch_into
 from shardplan.cli.workspace import Workspace
 from shardplan.config import STORE_PATH
 from shardplan.errors import InputError
@@ -50,17 +50,24 @@ def _update_the_store(options: PluginOptions, workspace: Workspace) -> int:
     """Returns the number of new jobs."""
     store = HistoryFolder(workspace.timings[0] if workspace.timings else STORE_PATH)
     api = options.api()
-    if api is None:
-        hint = "Give the step a token that can read builds and logs."
+    if api is None and not options.endpoint:
+        hint = "Give the step a token that can read builds and logs, or give the plugin an `endpoint`."
         raise InputError(f"`mode: refresh` needs {TOKEN_VARIABLE}", hint=hint)
     if store.path.is_file():
         raise InputError("is not a store", place=store.path, hint="Name a folder first in `timings`.")
-    fetched = fetch_into(store, api, options, workspace, options.fetch_timeout, also=_other_keys_to_fetch(workspace))
-    if fetched.new:
+    warnings: list[str] = []
+    replies = endpoint_jobs(options, workspace, warnings)
+    for warning in warnings:
+        warn(warning)
+    new_jobs = store.add(replies) if replies else 0
+    if api:
+        also = _other_keys_to_fetch(workspace)
+        new_jobs += fetch_into(store, api, options, workspace, options.fetch_timeout, also).new
+    if new_jobs or replies:
         agent.upload_artifacts(f"{store.path}/**/*.jsonl")
     if not store.path.exists():
         workspace.timings = tuple(path for path in workspace.timings if path != store.path)
-    return fetched.new
+    return new_jobs
 
 
 def _still_holds(step: Step, planner: Planner, workspace: Workspace) -> bool:

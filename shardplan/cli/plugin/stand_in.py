@@ -20,15 +20,19 @@ from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.audit_step import Expected, add_audits
 from shardplan.cli.plugin.planning import cause_of
 from shardplan.errors import ServiceError
+from shardplan.history.api import TOKEN_VARIABLE
 from shardplan.model import Step
 from shardplan.pipeline import (
     PipelineFile,
+    as_yaml,
     can_be_waited_for,
     fingerprint,
     read_upload,
     step_from_text,
     text_to_find_marks_in,
+    with_one_runtime,
 )
+from shardplan.quantities import plural
 from shardplan.text import inform, warn
 
 _ORDERS = "orders.json"
@@ -55,6 +59,7 @@ class Orders(BaseModel):
     record_key: str  # Each upload is recorded in the build's meta-data, under a key that starts with this.
     sharded: list[ShardedStep] = []
     audit_template: str = ""  # As YAML, in which a number or a boolean stays one.
+    runtime: str = ""  # The text with which the steps' bundles start.
     interpolates: bool = True  # Whether the guards were written for an upload that interpolates.
 
 
@@ -184,7 +189,9 @@ def _audited(pipeline: bytes, orders: Orders, interpolates: bool) -> tuple[bytes
             elif source:
                 receipt.warnings.append(f"`{source.key}` is not audited: the generator changed its jobs' keys.")
         if expected:
-            pipeline = add_audits(upload, expected, step_from_text(orders.audit_template)).encode()
+            readable = _with_evidence(expected, receipt.warnings)
+            audited = add_audits(upload, readable, step_from_text(orders.audit_template))
+            pipeline = as_yaml(with_one_runtime(audited, orders.runtime, "$$" if interpolates else "$")).encode()
         if expected and interpolates != orders.interpolates:
             receipt.warnings.append(
                 "The shards will fail: the generator and the plugin disagree on `no-interpolation`. Set it for both."
@@ -193,6 +200,17 @@ def _audited(pipeline: bytes, orders: Orders, interpolates: bool) -> tuple[bytes
         if orders.sharded:
             receipt.warnings.append(f"An upload went as it was, so no shard in it is audited: {cause_of(error)}")
     return pipeline, receipt
+
+
+def _with_evidence(expected: dict[Step, Expected], warnings: list[str]) -> dict[Step, Expected]:
+    """The steps of which an audit could read something. With no token it has only their manifests."""
+    if os.environ.get(TOKEN_VARIABLE, "").strip():
+        return expected
+    readable = {step: each for step, each in expected.items() if each.manifests}
+    if left_out := len(expected) - len(readable):
+        steps = plural(left_out, "sharded step")
+        warnings.append(f"Not audited: {steps}. That takes the job logs, and this job has no {TOKEN_VARIABLE}.")
+    return readable
 
 
 def _source_of(step: Step, upload: PipelineFile, sharded: list[ShardedStep]) -> ShardedStep | None:

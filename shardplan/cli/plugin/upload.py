@@ -10,7 +10,7 @@ from shardplan.cli.plugin.options import PluginOptions
 from shardplan.cli.plugin.planning import GAVE_UP_SHARDS, CannotPlan, cause_of, history, report, with_fewer_shards
 from shardplan.cli.workspace import Planned, Workspace
 from shardplan.errors import InputError, ShardplanError
-from shardplan.pipeline import count_jobs, own_steps
+from shardplan.pipeline import as_yaml, count_jobs, own_steps
 from shardplan.plan import WriteOptions
 from shardplan.report import PlansReport, as_markdown
 from shardplan.text import inform
@@ -83,4 +83,4 @@ def _text(planned: Planned, template: dict[str, Any], workspace: Workspace, writ
     plan_of = {plan.step.key: plan for plan in planned.plans}
     sharded = filter(can_be_audited, result.after.steps)
     expected = {step: Expected.of(step, plan_of.get(step.key)) for step in sharded}
-    return add_audits(result.after, expected, template)
+    return as_yaml(add_audits(result.after, expected, template)) if expected else result.after.document.text

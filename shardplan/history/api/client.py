@@ -95,7 +95,7 @@ class Client:
             yield from items
             if not next_link:
                 return
-            url = _joined(url, str(next_link))
+            url = joined(url, str(next_link))
             if _origin_of(url) != _origin_of(self.url):
                 message = f"its next page is on another host, {self._scrubbed(_origin_of(url).host)}"
                 raise ServiceError(message, place=self.url, hint="The token was not sent there. Check --api-url.")
@@ -154,12 +154,12 @@ class Client:
                     raise _TryAgain(f"its download link answered {reply.status_code}")
                 return reply
             reply.close()
-            url = _joined(url, reply.headers["Location"])
+            url = joined(url, reply.headers["Location"])
         raise _TryAgain("too many redirects")
 
     def _send(self, url: str, accept: str, *, is_ours: bool) -> requests.Response:
         if not hasattr(self._local, "session"):
-            self._local.session = _Session()
+            self._local.session = Session()
         headers = {"Accept": accept, "User-Agent": f"shardplan/{__version__}"}
         answered: Mapping[str, str] = {}
         if is_ours:
@@ -228,7 +228,7 @@ class Client:
             raise _TryAgain("the answer is not JSON") from None
 
 
-class _Session(requests.Session):
+class Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Redirects are ours to follow."""
 
@@ -258,7 +258,7 @@ def _is_safe_for_a_token(url: str) -> bool:
     return scheme == "https" or (scheme == "http" and _is_loopback(host))
 
 
-def _joined(url: str, link: str) -> str:
+def joined(url: str, link: str) -> str:
     """Where a link in the reply to `url` leads. A broken link leads to no origin."""
     try:
         return urljoin(url, link)

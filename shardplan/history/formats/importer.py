@@ -70,12 +70,16 @@ class Importer(Context):
             return Imported("local run", self._read_local_run(logs))
         kind = "manifests"
         jobs = []
+        replies = vllm_timings.ReplyReader(self)
         for file in map(TimingFile, sorted(path.glob("*.json"))):
             if job_files.is_manifest(file) or job_files.is_claims_record(file):
                 jobs += self._read(file).jobs
+            elif vllm_timings.starts_a_reply(file.head) and vllm_timings.is_reply(file):
+                kind = "vLLM timings"
+                jobs.append(_under_its_step(replies.read(file)))
             elif vllm_timings.starts_a_reply(file.head):
-                kind, replied = self._read(file)
-                jobs += replied
+                jobs += self._read(file).jobs  # It says what is wrong with the file.
+        replies.warn_of_doubts()
         return Imported(kind, jobs)
 
     def _read_local_run(self, logs: list[Path]) -> list[Job]:

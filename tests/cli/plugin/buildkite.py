@@ -87,6 +87,8 @@ class Build(LoopbackServer):
         }  # fmt: skip
         given |= {"BUILDKITE_PLUGINS": json.dumps(step["plugins"])} if "plugins" in step else {}
         given |= {} if index is None else {"BUILDKITE_PARALLEL_JOB": index, "BUILDKITE_PARALLEL_JOB_COUNT": count}
+        for upload in self.uploads:
+            given |= upload.get("env", {})
         job = Job(step, {name: str(value) for name, value in (given | step.get("env", {}) | env).items()})
         job.env["BUILDKITE_JOB_ID"] = job.id
         self.jobs.append(job)

@@ -13,6 +13,7 @@ from shardplan.files import write_atomically
 from tests.cli.plugin.buildkite import flattened
 from tests.cli.plugin.conftest import VENDORED
 from tests.harness import SETTINGS, commit_all, with_our_python
+from tests.timing_endpoint import TimingEndpoint
 
 AREA = ".buildkite/test_areas/area.yaml"
 TWO = ["pytest -v t/test_a.py", "pytest -v t/test_b.py"]
@@ -49,7 +50,7 @@ def ci(project, tmp_path, monkeypatch):
     project.write("run-amd-test.sh", 'echo "Commands:$VLLM_TEST_COMMANDS"\nbash -c "$VLLM_TEST_COMMANDS"\n')
     for name in "ab":
         project.write(f"tests/t/test_{name}.py", "def test_it(): pass\n")
-    project.run("import", project.timings({"t/test_a.py": 10, "t/test_b.py": 10}, step=""))
+    project.run("import", project.timings({"t/test_a.py": 9, "t/test_b.py": 9}, step=""))
     monkeypatch.setenv("OUT", str(tmp_path / "generated.yml"))
     return project
 
@@ -82,7 +83,7 @@ def test_from_plan_to_audit_with_no_shardplan_in_the_test_jobs(ci, new_build, ap
     assert (audit["depends_on"], optional_audit["depends_on"]) == (list(counts)[:4], ["optional"])
     assert steps["not-asked"]["depends_on"] == ["whole", audit["key"]]
     body = build.annotations[0]["body"]
-    assert body.startswith("### Jobs 5 → 10, wall 20.") and "left-out" not in body and "not-asked" not in body
+    assert body.startswith("### Jobs 5 → 10, wall 18.") and "left-out" not in body and "not-asked" not in body
 
     # Python imports this before the real package, and the jobs' PATH finds this program first.
     ci.write(tmp_path / "bare/shardplan.py", "raise ImportError('not installed')")
@@ -101,20 +102,26 @@ def test_from_plan_to_audit_with_no_shardplan_in_the_test_jobs(ci, new_build, ap
 class Recorded:
     """Runs the plugin in this process, with a script in the agent's place."""
 
-    def __init__(self, project, folder, monkeypatch):
-        self.project, self.folder, self.monkeypatch = project, folder, monkeypatch
+    def __init__(self, project, folder, monkeypatch, api):
+        self.project, self.folder, self.monkeypatch, self.api = project, folder, monkeypatch, api
+        monkeypatch.setenv("BUILDKITE_ORGANIZATION_SLUG", "acme")
+        monkeypatch.setenv("BUILDKITE_PIPELINE_SLUG", "ci")
         project.write(folder / "buildkite-agent", RECORDER).chmod(0o755)
         monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
         commit_all(project.root)
 
     def run(self, *arguments, status=0, **more):
-        self.monkeypatch.setenv("BUILDKITE_PLUGIN_CONFIGURATION", json.dumps(options(*arguments, **more)))
+        given = options(*arguments, **more, **{"api-url": self.api.url})
+        self.monkeypatch.setenv("BUILDKITE_PLUGIN_CONFIGURATION", json.dumps(given))
         return self.project.run("plugin", status=status).stderr
 
     @property
+    def uploads(self):
+        return [yaml.safe_load(path.read_text()) for path in sorted(self.folder.glob("upload-*"))]
+
+    @property
     def steps(self):
-        uploads = [yaml.safe_load(path.read_text()) for path in sorted(self.folder.glob("upload-*"))]
-        return [step for upload in uploads for step in flattened(upload["steps"])]
+        return [step for upload in self.uploads for step in flattened(upload["steps"])]
 
     @property
     def sharded(self):
@@ -122,8 +129,8 @@ class Recorded:
 
 
 @pytest.fixture
-def agent(ci, tmp_path, monkeypatch):
-    return Recorded(ci, tmp_path / "agent", monkeypatch)
+def agent(ci, tmp_path, monkeypatch, api):
+    return Recorded(ci, tmp_path / "agent", monkeypatch, api)
 
 
 def test_the_checkout_is_put_back_and_a_second_run_does_nothing(ci, agent, tmp_path):
@@ -142,7 +149,7 @@ def test_a_long_file_is_parted_only_for_a_step_that_has_automatic_shard_on(ci, a
     ci.write(AREA, yaml.safe_dump({"group": "Area", "steps": steps}))
     ci.write(SETTINGS, "steps: {'off': {budget: 15m}}")
     ci.write("long.json", json.dumps({f"t/test_a.py::test_{name}": 600 for name in "xy"}))
-    agent.run(timings="long.json")
+    agent.run(timings="long.json", step=["on", "off"])
     assert agent.sharded == ["on"] and "split_within" in (agent.folder / "annotation").read_text()
 
 
@@ -169,8 +176,9 @@ def test_named_jobs_behind_block_steps_get_one_audit(agent):
 
 
 def test_an_audit_has_the_planning_steps_fields_with_their_types(ci, agent):
+    given = options(**{"api-url": agent.api.url})
     pod = {"kubernetes": {"podSpec": {"hostNetwork": True, "priority": 3}}}
-    ci.write(".buildkite/pipeline.yml", json.dumps({"steps": [{"plugins": [pod, {VENDORED: options()}]}]}))
+    ci.write(".buildkite/pipeline.yml", json.dumps({"steps": [{"plugins": [pod, {VENDORED: given}]}]}))
     agent.run()
     assert [audit["plugins"][0] for audit in audits(agent.steps)] == [pod, pod]
 
@@ -229,7 +237,7 @@ def test_a_write_that_fails_takes_back_those_before_it(ci, agent, monkeypatch):
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
 def test_a_job_that_is_stopped_leaves_nothing_for_the_next(ci, agent, tmp_path, signal):
     before = ci.read(AREA)
-    configuration = json.dumps(options([f"kill -{signal} $PPID"]))
+    configuration = json.dumps(options([f"kill -{signal} $PPID"], **{"api-url": agent.api.url}))
     env = with_our_python(BUILDKITE_PLUGIN_CONFIGURATION=configuration, TMPDIR=tmp_path)
     assert subprocess.run([sys.executable, "-m", "shardplan", "plugin"], env=env).returncode != 0
     if signal == "KILL":
@@ -263,3 +271,50 @@ def test_shared_steps_go_through_the_generator_with_their_plans(agent):
         assert "if ! shardplan_skips" in str(steps[key]) and "SHARDPLAN_BUNDLE=" in str(steps[key])
         assert key in audits(agent.steps)[0]["depends_on"]
     assert is_pristine()
+
+
+def test_with_no_token_no_audit_is_added(agent, monkeypatch):
+    monkeypatch.delenv("BUILDKITE_API_TOKEN")
+    assert "Not audited: 5 sharded steps" in agent.run()
+    assert len(agent.sharded) == 5 and not audits(agent.steps)
+
+
+def test_one_audit_serves_the_steps_of_all_groups_that_wait_for_the_same(ci, agent):
+    for name in "bc":
+        steps = [STEPS[2] | {"key": f"{name}-optional"}, STEPS[2] | {"key": name, "optional": False}]
+        ci.write(f".buildkite/test_areas/{name}.yaml", yaml.safe_dump({"group": name, "steps": steps}))
+    ci.write(AREA, yaml.safe_dump({"group": "Area", "steps": []}))
+    commit_all(ci.root)
+    agent.run(
+        ["sed -i 's/^  key: \\(.\\)$/&\\n  depends_on: image/' .buildkite/test_areas/[bc].yaml", GENERATE, UPLOAD]
+    )
+    assert sorted(audit["depends_on"] for audit in audits(agent.steps)) == [["b", "c"], ["b-optional"], ["c-optional"]]
+
+
+def test_a_step_stays_with_automatic_shard_where_that_does_as_well(ci, agent):
+    ci.write("even.json", json.dumps({"t/test_a.py": 720, "t/test_b.py": 720}))
+    agent.run(timings="even.json")
+    assert "optional" not in agent.sharded and "whole" in agent.sharded
+
+
+@pytest.mark.parametrize(
+    ("plugin", "is_shortened"),
+    [
+        ({"docker#v5": {"image": "x", "propagate-environment": True}}, [True, False]),
+        ({"docker#v5": {"image": "x"}}, [False, False]),
+        ({"kubernetes": {}}, [True, True]),
+    ],
+)
+def test_the_runtime_goes_up_once_for_the_steps_that_the_pipelines_variables_reach(agent, plugin, is_shortened):
+    add_plugin = f"""sed -i 's/^    key: .*/&\\n    plugins: [{json.dumps(plugin)}]/' "$OUT" """
+    agent.run([GENERATE, add_plugin, UPLOAD])
+    sizes = [len(str(step)) for step in agent.steps if step["key"].endswith("cut-1-5")]
+    assert [size < 5000 for size in sizes] == is_shortened
+    assert len(agent.uploads[0].get("env", {})) == any(is_shortened)
+
+
+def test_times_come_from_the_endpoint_and_a_step_with_none_stays(ci, agent):
+    with TimingEndpoint() as endpoint:
+        endpoint.add_build("optional", [(command, f"{command.split()[-1]}::test_it", 540) for command in TWO])
+        agent.run(endpoint=endpoint.url, timings="none")
+    assert agent.sharded == ["optional"]

@@ -38,7 +38,7 @@ def test_a_file_that_two_such_commands_run_counts_for_both_with_a_warning(projec
     project.pipeline(f"{LONG} a -k x", f"{LONG} a -k y")
     text = reply(timed(LONG, "a/test_x.py", 600))
     result = project.run("balance", "--budget", "1h", "--timings", project.write("reply.json", text), "--json")
-    assert "2 commands start alike" in result.stderr
+    assert "commands that start alike run 1 file" in result.stderr
     assert json.loads(result.stdout)["steps"][0]["shards"][0]["test_s"] == 1200
 
 
