@@ -74,7 +74,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A run makes many small objects that live to its end. By default Python would look through them all too often.
+    collect_garbage_seldom()
+    cli(prog_name="shardplan")
+
+
+def collect_garbage_seldom() -> None:
+    """A run makes many small objects that live to its end. By default Python would look through them all too often."""
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
-    cli(prog_name="shardplan")

@@ -32,7 +32,7 @@ _COMPARISON = re.compile(
 )
 _MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
 _MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
-_LEADING_ID = re.compile(r": shardplan id \w+ && ")
+_LEADING_ID = re.compile(r"true shardplan id \w+ && ")
 _ON_EVERY_SHARD = re.compile(
     rf"(?:{_MARKER_COMMAND} && )?(?P<subshell>\(\s)shardplan_split \w+ (?P<shards>\d{{1,6}}([,-]\d{{1,6}})*) "
 )
@@ -108,7 +108,7 @@ def guarded(text: str, step: Step, test: Command, target: Target) -> str:
     is_timed_by_preview = step.prints_headers or step.joined
     if is_timed_by_preview and previews.commands_named(line[: previews.LENGTH], step.tests) != [test]:
         # The guard leaves too little of the command in sight to tell it from another.
-        return f": shardplan id {test.id} && {line}"
+        return f"true shardplan id {test.id} && {line}"
     return line
 
 

@@ -131,9 +131,10 @@ def is_a_list_of_texts(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, str) for item in value)
 
 
-def dump(data: Any) -> str:
-    """Block YAML, with no line folded."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_NEVER_FOLDED)
+def dump(data: Any, *, for_a_program: bool = False) -> str:
+    """Block YAML, with no line folded. For a program it is written far faster, but with escapes for emoji."""
+    dumper = _QuickDumper if for_a_program else _Dumper
+    return yaml.dump(data, Dumper=dumper, sort_keys=False, allow_unicode=True, width=_NEVER_FOLDED)
 
 
 def _as_json(value: Any) -> str:
@@ -180,3 +181,8 @@ _Dumper.add_representer(Plain, _represent_plain)
 _Dumper.add_representer(str, _represent_text)
 _Dumper.add_representer(dict, _represent_mapping)
 _Dumper.add_representer(Dumped, _represent_on_one_line)
+
+
+class _QuickDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    ignore_aliases = _Dumper.ignore_aliases
+    yaml_representers = _Dumper.yaml_representers

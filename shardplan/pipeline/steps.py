@@ -215,6 +215,8 @@ class _Reader:
             source = replace(source, jobs=group.nodes)
         if self.file.dialect == vllm.NAME:
             step = vllm.describe(step, source.fields)
+        elif vllm.JOINED_COMMANDS in step.env:
+            step = replace(step, conventions=vllm.OF_A_GENERATED_AMD_STEP)
         step = replace(step, original_timeout=self._original_timeout(step, source, holder))
         try:
             step, commands = _with_commands(step, holder, group)

@@ -41,11 +41,11 @@ class OwnStep:
         return field.queue_of(self.surroundings)
 
 
-def own_steps(file: PipelineFile) -> Iterator[OwnStep]:
-    for node in field.all_steps(file.root):
+def own_steps(root: Node) -> Iterator[OwnStep]:
+    for node in field.all_steps(root):
         written = node.merged().get("plugins")
         for plugin in filter(field.is_ours, field.plugins_in(written and written.data())):
-            top = {name: as_written(value) for name, value in file.root.merged().items() if name != "steps"}
+            top = {name: as_written(value) for name, value in root.merged().items() if name != "steps"}
             fields = field.with_defaults(as_written(node), top)
             surroundings = top | fields | {"env": mapping(top.get("env")) | mapping(fields.get("env"))}
             yield OwnStep(node.line, key_of(node), field.label_of(node.data()), plugin.options, surroundings)
@@ -56,8 +56,8 @@ def read_upload(text: str) -> PipelineFile:
 
 
 def as_yaml(fields: dict[str, Any]) -> str:
-    """For another process. Unlike JSON, it keeps which values were written with no quotes."""
-    return dump(fields)
+    """For another program. Unlike JSON, it keeps which values were written with no quotes."""
+    return dump(fields, for_a_program=True)
 
 
 def step_from_text(text: str) -> dict[str, Any]:

@@ -40,6 +40,8 @@ _LONG_FILE_VARIABLE = "SHARDPLAN_SPLIT_FILES_OVER"
 _CONVENTIONS = Conventions(
     test_folders=("tests", "examples"), setup_scripts=(".buildkite/scripts/check-*", ".buildkite/scripts/install-*")
 )
+# Hundreds of an upload's steps start this one long script, which shows nothing of their commands.
+OF_A_GENERATED_AMD_STEP = Conventions(setup_scripts=("*/run-amd-test.sh",))
 _CHECKOUT = Folder(mount="/vllm-workspace")
 
 # What the generator puts round each command in a job's script.

@@ -156,7 +156,7 @@ def _exposed_passwords(files: Sequence[PipelineFile]) -> Iterator[Finding]:
 def _planners_on_gpu_queues(files: Sequence[PipelineFile], settings: Settings) -> Iterator[Finding]:
     """Planning and auditing must never hold an agent that shards need."""
     for file in files:
-        for own in own_steps(file):
+        for own in own_steps(file.root):
             step_on = _queues_of_shards(own, files, settings)
             own_queues = {own.queue, str(own.options.get("queue") or "")} - {""}
             for queue in sorted(own_queues & step_on.keys()):

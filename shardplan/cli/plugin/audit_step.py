@@ -13,11 +13,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from shardplan import yamltree
 from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.options import PluginOptions
 from shardplan.cli.plugin.planning import CannotPlan
 from shardplan.cli.workspace import Workspace
-from shardplan.config import Settings
+from shardplan.commands import checkout
 from shardplan.errors import InputError, ServiceError
 from shardplan.files import packed, unpacked
 from shardplan.model import Plugin, Step
@@ -29,7 +30,6 @@ from shardplan.pipeline import (
     mapping,
     own_steps,
     plugins_in,
-    read_pipelines,
     with_audits,
 )
 from shardplan.plan import StepPlan
@@ -92,7 +92,7 @@ def told_by_the_planner() -> dict[str, Expected]:
 def audit_template(options: PluginOptions, workspace: Workspace, warnings: list[str]) -> dict[str, Any]:
     """The fields that all of a build's audit steps have. None holds a secret's value."""
     dollar = workspace.dollar
-    written = _as_in_its_file(workspace.config) or _escaped(_as_buildkite_has_it(), dollar)
+    written = _as_in_its_file() or _escaped(_as_buildkite_has_it(), dollar)
 
     def can_be_copied(what: str, value: Any, *, is_a_secret: bool = False) -> bool:
         if is_a_secret or _holds_a_secret(value):
@@ -132,11 +132,12 @@ def audit_template(options: PluginOptions, workspace: Workspace, warnings: list[
     return step
 
 
-def _as_in_its_file(settings: Settings) -> dict[str, Any]:
+def _as_in_its_file() -> dict[str, Any]:
     found: list[OwnStep] = []
     for path in sorted([*Path(".buildkite").rglob("*.y*ml"), *Path().glob("buildkite.y*ml")]):
         with suppress(InputError):
-            found += own_steps(read_pipelines([path], settings).files[0])
+            if "plugins" in checkout.text_of(path) and (root := yamltree.load(path, allow_repeats=True).root):
+                found += own_steps(root)
     same_key = [own for own in found if own.key and own.key == os.environ.get("BUILDKITE_STEP_KEY")]
     same_options = [own for own in found if own.options == _own_options()]
     same_label = [own for own in same_options if own.label == os.environ.get("BUILDKITE_LABEL")]

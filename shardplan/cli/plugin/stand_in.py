@@ -16,6 +16,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from shardplan.cli.main import collect_garbage_seldom
 from shardplan.cli.plugin import agent
 from shardplan.cli.plugin.audit_step import Expected, add_audits
 from shardplan.cli.plugin.planning import cause_of
@@ -106,6 +107,7 @@ def _receipts(folder: Path) -> list[Receipt]:
 
 
 def main() -> None:
+    collect_garbage_seldom()
     real_agent, folder, *arguments = sys.argv[1:]
     try:
         sys.exit(_upload([real_agent, "pipeline", "upload"], Path(folder), arguments))

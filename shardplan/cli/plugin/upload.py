@@ -50,7 +50,7 @@ def _check_settings(workspace: Workspace) -> None:
     if file.dialect != "Buildkite":
         hint = "Use `mode: generate`, or run `shardplan balance --write` before the generator."
         raise InputError(f"is in {file.dialect}'s dialect, which Buildkite cannot take", place=file.path, hint=hint)
-    for own in own_steps(file):
+    for own in own_steps(file.root):
         names_this_file = Path(str(own.options.get("pipeline"))).resolve() == file.path.resolve()
         if names_this_file and own.options.get("mode", "upload") == "upload":
             hint = "Keep the test steps in another file."

@@ -104,11 +104,12 @@ def test_a_newer_reply_replaces_all_of_the_older(project, endpoint):
 @pytest.mark.parametrize("flags", [[], ["--share"]])
 def test_the_lines_that_we_write_tell_their_commands_apart(project, endpoint, pair, flags):
     write_steps(project, {"one": pair})
+    original = project.read(AREA)
     project.run("balance", "--shards", 2, "--write", *flags)
     project.run("check")
     record(endpoint, "one", project.step(name=AREA)["commands"][-2:], [11, 7])
     project.run("balance", "--shards", 1, "--write")
-    assert project.step(name=AREA)["commands"] == pair
+    assert project.read(AREA) == original
     project.run("fetch", "--endpoint", endpoint.url)
     plan = project.plan("--shards", 2)
     assert sorted(round(shard["test_s"] / 60) for shard in plan["shards"]) == [7, 11]
@@ -121,7 +122,7 @@ def test_a_line_with_its_id_runs_once_and_keeps_its_status(project, shell, join)
     project.run("balance", "--shards", 2, "--write")
     project.run("check")
     step = project.step(name=AREA)
-    assert all(line.startswith(": shardplan id ") for line in step["commands"][1:])
+    assert all(line.startswith("true shardplan id ") for line in step["commands"][1:])
     assert ran(project.build(step, shell=shell, join=join)) == ["-v", "-v"]
     assert [job.status for job in project.build(step, shell=shell, join=join, fail="-v")] == [6, 6]
 
