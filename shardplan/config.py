@@ -108,6 +108,9 @@ class StepSettings(Common):
         return self._own
 
 
+_NO_SETTINGS_OF_ITS_OWN = StepSettings.model_construct()
+
+
 class Settings(Common):
     format: Literal[1] = _setting(1, "The version of this file's format.")
     pipelines: Patterns = _setting([], "Files and folders to read, in place of the usual ones.")
@@ -118,7 +121,7 @@ class Settings(Common):
     steps: dict[str, StepSettings] = _setting({}, "Settings for single steps, by key.")
 
     def for_step(self, key: str) -> StepSettings:
-        own = self.steps.get(key) or StepSettings.model_construct()
+        own = self.steps.get(key) or _NO_SETTINGS_OF_ITS_OWN
         inherited = {name: getattr(self, name) for name in Common.model_fields if name not in own.model_fields_set}
         added_up = {name: getattr(own, name) + getattr(self, name) for name in _ADDED_UP}
         merged = own.model_copy(update=inherited | added_up)

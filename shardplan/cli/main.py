@@ -80,5 +80,5 @@ def main() -> None:
 
 def collect_garbage_seldom() -> None:
     """A run makes many small objects that live to its end. By default Python would look through them all too often."""
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(2_000_000, 20, 20)
     atexit.register(gc.freeze)

@@ -127,7 +127,13 @@ class Workspace:
 
     @cached_property
     def paths(self) -> list[Path]:
+        if not self.pipelines and self._default_paths:
+            return self._default_paths
         return find_pipelines(self.pipelines, self.config)
+
+    @cached_property
+    def _default_paths(self) -> list[Path]:
+        return default_pipelines(self.config)
 
     @cached_property
     def read(self) -> Pipelines:
@@ -152,7 +158,7 @@ class Workspace:
     def local_steps(self) -> list[Step]:
         """The steps of the default pipelines, for the commands that can do without any."""
         try:
-            return self.all_steps if self.pipelines or default_pipelines(self.config) else []
+            return self.all_steps if self.pipelines or self._default_paths else []
         except InputError as error:
             warn(f"going on without the pipelines here: {error}")
             return []

@@ -35,7 +35,11 @@ def is_visible(folder: Folder, call: TestCall) -> bool:
         return False
     if not call.targets:
         return bool(files_under(folder.path, folder.path))
-    return all(folder.locate(file_of(target)).exists() for target in call.targets)
+    return all(exists(folder, file_of(target)) for target in call.targets)
+
+
+def exists(folder: Folder, name: str) -> bool:
+    return os.path.exists(folder.locate(name))  # noqa: PTH110, it is asked of every file of every step
 
 
 def selected_files(folder: Folder, call: TestCall) -> list[str]:
@@ -125,11 +129,11 @@ def files_under(top: Path, start: Path, *also: str) -> list[str]:
     not_searched = [*_FOLDERS_NOT_SEARCHED, *_configured(start, "norecursedirs")]
     found = []
     for parent, folders, names in os.walk(top):
-        inside = Path(parent).relative_to(top).as_posix()
+        inside = parent.removeprefix(str(top)).strip(os.sep).replace(os.sep, "/")
         folders[:] = [name for name in folders if not _matches(parent, name, not_searched)]
         for name in names:
             if name.endswith(".py") and _matches(parent, name, patterns):
-                found.append(name if inside == "." else f"{inside}/{name}")
+                found.append(f"{inside}/{name}" if inside else name)
     return found
 
 

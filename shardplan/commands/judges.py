@@ -11,7 +11,7 @@ import builtins
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -100,11 +100,11 @@ class Source:
     @cached_property
     def statements(self) -> list[ast.AST]:
         """At any depth. They are far fewer than all its nodes."""
-        found: list[ast.AST] = list(self._module.body) if self._module else []
-        for statement in found:
-            for block in _BLOCKS:
-                found += getattr(statement, block, ())
-        return found
+        return _with_inner_statements(self.body, into_functions=True)
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self._module.body if self._module else []
 
     @cached_property
     def watched(self) -> list[tuple[str, str]]:
@@ -378,10 +378,11 @@ def judges_in(source: Source, root: Path) -> list[Judge]:
 
 
 def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
-    if not source.nodes and (hook := _ENDS_A_SESSION.search(source.text)):
+    if not source.statements and (hook := _ENDS_A_SESSION.search(source.text)):
         yield Judge(source.path, hook[0], "is in a file that this Python cannot parse")
-    kept = [*_outside_functions(source), *filter(_sets_an_attribute, source.nodes)]
-    tallies = _tallies(kept, source.nodes)
+    kept = _with_inner_statements(source.body, into_functions=False)
+    kept += filter(_sets_an_attribute, source.statements)
+    tallies = _tallies(kept, lambda: source.nodes)
     for name, code in _endings(source):
         reading = _Reading(source, root, code)
         if reading.acts:
@@ -395,10 +396,12 @@ def _judges_in(source: Source, root: Path) -> Iterator[Judge]:
             yield judge
 
 
-def _outside_functions(source: Source) -> list[ast.AST]:
-    found = source.nodes[:1]
-    for node in found:
-        found += [child for child in ast.iter_child_nodes(node) if not isinstance(child, _Function)]
+def _with_inner_statements(body: list[ast.stmt], *, into_functions: bool) -> list[ast.AST]:
+    found: list[ast.AST] = list(body)
+    for statement in found:
+        if into_functions or not isinstance(statement, _Function):
+            for block in _BLOCKS:
+                found += getattr(statement, block, ())
     return found
 
 
@@ -413,10 +416,10 @@ def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
         elif "atexit.register" in decorators:
             yield function.name, list(function.body)
     may_run_at_exit = "atexit" in source.text or "add_cleanup" in source.text
-    for node in source.nodes:
+    for node in source.nodes if may_run_at_exit else source.statements:
         if isinstance(node, ast.Assign) and _ENDS_A_SESSION.fullmatch(_last_name(node.targets[0])):
             yield _last_name(node.targets[0]), [ast.Call(node.value, [], [])]
-        elif may_run_at_exit and isinstance(node, ast.Call) and node.args:
+        elif isinstance(node, ast.Call) and node.args:
             called = ast.unparse(node.func)
             if (source.full_name(called) or called).endswith(_RUNS_AT_EXIT):
                 yield _last_name(node.args[0]) or "lambda", [ast.Call(node.args[0], node.args[1:], node.keywords)]
@@ -452,7 +455,7 @@ def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: se
     if re.search(r"scope='(session|package)'", decorators):
         teardown = _Reading(source, root, _teardown_of(source, root, function))
         own = list(ast.walk(function))
-        if teardown.acts and teardown.names & (_RESULT | tallies | _tallies(own, own)):
+        if teardown.acts and teardown.names & (_RESULT | tallies | _tallies(own, own.copy)):
             why = f"acts on what the whole session did, in its teardown (`{_start(teardown.acts[0])}`)"
             return Judge(source.path, function.name, why, _acts_on_success(teardown, set()))
         for act in teardown.acts:
@@ -517,16 +520,21 @@ def _targets(node: ast.AST) -> list[ast.expr]:
     return node.targets if isinstance(node, ast.Assign) else []
 
 
-def _tallies(statements: list[ast.AST], scope: list[ast.AST]) -> set[str]:
+def _tallies(statements: list[ast.AST], scope: Callable[[], list[ast.AST]]) -> set[str]:
     """The names that start empty, or at nought and are then changed. Tests may add to them."""
-    stores = Counter(_last_name(node) for node in scope if _is_stored(node))
     found = set()
+    at_nought = set()
     for statement in statements:
         for name in map(_last_name, _targets(statement)):
             given = statement.value  # type: ignore[attr-defined]
             value = "" if isinstance(given, ast.BinOp) else ast.unparse(given)  # A long sum nests too deep.
-            if _EMPTY.fullmatch(value) or (value in ("0", "0.0", "False", "True") and stores[name] > 1):
+            if _EMPTY.fullmatch(value):
                 found.add(name)
+            elif value in ("0", "0.0", "False", "True"):
+                at_nought.add(name)
+    if at_nought:
+        stores = Counter(_last_name(node) for node in scope() if _is_stored(node))
+        found.update(name for name in at_nought if stores[name] > 1)
     return found - {""}
 
 

@@ -13,6 +13,7 @@ from shardplan.commands.hooks import as_hooks_leave_it
 from shardplan.commands.route import route_of
 from shardplan.commands.scope import Scope
 from shardplan.commands.selection import calls_in, selections_inside, without_foreign_flags
+from shardplan.commands.texts import remembered
 from shardplan.commands.walk import effects_of
 from shardplan.commands.wrappers import unwrapped
 from shardplan.config import StepSettings, matches
@@ -86,9 +87,12 @@ class CommandReader:
         return command
 
     def _follow(self, text: str) -> tuple[Effects, Scope]:
-        scope = self._scope.copy()
-        scope.folder = self.folder
-        return effects_of(text, scope, self._conventions), scope
+        scope = replace(self._scope.copy(), folder=self.folder, early_exits=list(self._scope.early_exits))
+        # Many steps, and most mirrors, run the same command in the same state.
+        followed = _followed_in(scope.state, self._conventions)
+        if text not in followed:
+            followed[text] = effects_of(text, scope, self._conventions), scope
+        return followed[text]
 
     def _role_of(self, text: str, effects: Effects, *, has_our_guard: bool) -> tuple[Role, str]:
         """The role, and what makes it unclear."""
@@ -190,3 +194,9 @@ def _folder_after(text: str, folder: Folder) -> Folder:
         if len(call.words) == 2 and call.program == "cd" and not call.in_subshell:
             folder = folder.entered(call.words[1])
     return folder
+
+
+@remembered
+def _followed_in(_state: object, _conventions: Conventions) -> dict[str, tuple[Effects, Scope]]:
+    """What each command that was read in this state does, and the state that it leaves."""
+    return {}

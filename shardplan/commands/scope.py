@@ -69,6 +69,12 @@ class Scope:
     container: tuple[str, ...] = ()  # The call of docker within which this shell runs.
     early_exits: list[Call] = field(default_factory=list)  # Each `exit 0` that may keep it from coming this far.
 
+    @property
+    def state(self) -> tuple[object, ...]:
+        """All that it holds, as a key."""
+        values = (tuple(value.items()) if isinstance(value, dict) else value for value in vars(self).values())
+        return tuple(tuple(value) if isinstance(value, list) else value for value in values)
+
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
 

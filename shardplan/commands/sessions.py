@@ -209,6 +209,12 @@ def _sessions_of(step: Step, command: Command) -> "_Sessions":
 
 
 @remembered
+def _the_root() -> Path:
+    """It is a part of many keys, which compare fastest when it is one object."""
+    return Path.cwd()
+
+
+@remembered
 def _folders_round(place: Path, root: Path) -> list[Path]:
     """The checkout's folders that hold a place, with the place itself if it is one."""
     path = root / place
@@ -278,7 +284,7 @@ class _Sessions:
     """What the checkout shows of one command's pytest sessions. It keeps no command, so that `_READ` lets go."""
 
     def __init__(self, step: Step, command: Command) -> None:
-        self._root = Path.cwd()
+        self._root = _the_root()
         self._folder = command.folder
         self._runs = [" ".join(call.words) for call in command.effects.runner_calls]
         self._selections = selections_inside(command)

@@ -28,9 +28,12 @@ def remembered(read: Reader) -> Reader:
     @wraps(read)
     def remembering(*arguments: object) -> Any:
         key = (read, os.getcwd(), *arguments)  # noqa: PTH109, a Path would cost more than most answers
-        if key not in _REMEMBERED:
-            _REMEMBERED[key] = read(*arguments)
-        return _REMEMBERED[key]
+        try:
+            return _REMEMBERED[key]
+        except KeyError:
+            pass
+        answer = _REMEMBERED[key] = read(*arguments)
+        return answer
 
     return cast(Reader, remembering)
 

@@ -56,7 +56,7 @@ class Speller:
         folder = self._command.folder
         if not self._spelled or len(calls) != 1 or not checkout.is_visible(folder, calls[0]):
             return None
-        return {file for file in self._spelled.values() if not folder.locate(file).exists()}
+        return {file for file in self._spelled.values() if not checkout.exists(folder, file)}
 
     def _respell(self, files: frozenset[str], call: TestCall) -> _Paths:
         folder = self._command.folder
@@ -168,12 +168,17 @@ def _rootdir(call: TestCall, folder: Folder, targets: list[Path]) -> Path | None
     """The rootdir, unless it is the call's own folder or the checkout's. Paths from those are matched as text."""
     if call.rootdir:
         return folder.locate(call.rootdir)
+    return _rootdir_above(folder.path, *targets)
+
+
+@remembered
+def _rootdir_above(start: Path, *targets: Path) -> Path | None:
     if any(target.is_absolute() for target in targets):
         return None
     common = Path(os.path.commonpath(targets))
     for place in (common, *common.parents):
         if _may_be_a_rootdir(place):
-            return None if place in (Path(), folder.path) else place
+            return None if place in (Path(), start) else place
     return None
 
 

@@ -96,7 +96,8 @@ def _listed_or_usual(settings: Settings) -> list[Path]:
 
 
 def _has_a_generated_step(path: Path) -> bool:
-    text = _COMMENT.sub("", checkout.text_of(path))
+    text = checkout.text_of(path)
+    text = _COMMENT.sub("", text) if "shardplan" in text else ""
     return VALIDATOR_MESSAGE in text or PRINTED_START in text
 
 

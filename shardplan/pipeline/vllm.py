@@ -3,15 +3,15 @@
 A step may describe a second job, its mirror, which is read as a plain step of its own.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from shardplan import yamltree
-from shardplan.commands import shell
+from shardplan.commands import remembered, shell
 from shardplan.config import Settings, StepSettings
 from shardplan.errors import InputError
 from shardplan.model import Conventions, Folder, Obstacle, Step
@@ -259,17 +259,17 @@ def _parts_files_over_s(step: Step, fields: Fields, *, is_automatic: bool) -> fl
         raise InputError(f"{_LONG_FILE_VARIABLE}: {error}", place=f"{step.path}:{step.line_of('env')}") from error
 
 
+@remembered
 def _automatic_by_default(pipeline: Path) -> bool:
     for folder in (pipeline.parent / "..", pipeline.parent, Path(".buildkite")):
         config = folder / CONFIG_FILE
         if config.is_file():
-            return _sets_automatic_default(config.read_bytes(), config)
+            return _sets_automatic_default(Path(os.path.normpath(config)))
     return False
 
 
-@lru_cache(maxsize=8)
-def _sets_automatic_default(content: bytes, config: Path) -> bool:
-    """Every step asks, so the answer is kept for as long as the file has this content."""
+@remembered
+def _sets_automatic_default(config: Path) -> bool:
     root = yamltree.load(config).root
     return bool(root and mapping(root.data()).get("automatic_shard_default"))
 

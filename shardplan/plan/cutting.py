@@ -218,13 +218,23 @@ class Cutter:
             return
         # No cut helps where set-up alone misses the budget.
         misses_its_budget = not plan.choice.fits and plan.choice.binds != "set-up"
-        if misses_its_budget or plan.count < (self._goal.shards or 0):
+        is_short_of_shards = plan.count < (self._goal.shards or 0)
+        if misses_its_budget and not is_short_of_shards and self._waits_for_a_unit_that_stays_whole(plan):
+            return
+        if misses_its_budget or is_short_of_shards:
             too_long = self._too_long(plan)
             yield [unit for unit in too_long if not unit.part]
             yield [unit for unit in plan.units if not unit.part]
             yield too_long
         if self._goal.shards:
             yield list(self._on_heavy_shards(plan))
+
+    def _waits_for_a_unit_that_stays_whole(self, plan: StepPlan) -> bool:
+        """Then no cut of another unit could make it fit, or faster by enough to be worth it."""
+        assert plan.problem and plan.forecast and plan.assignment and plan.assignment.test_s
+        longest = int(plan.forecast.typical.argmax())
+        least_s = max(Scorer(plan.problem, self._goal).room_s, max(plan.assignment.test_s) * _WORTH_CUTTING)
+        return plan.forecast.typical[longest] > least_s and not self.pieces(plan.units[longest])
 
     def _too_long(self, plan: StepPlan) -> list[Unit]:
         """The units that miss the budget alone, or that leave a shard empty."""
@@ -236,7 +246,7 @@ class Cutter:
         found = []
         for index in np.argsort(-typical, kind="stable")[:_LONGEST_LOOKED_AT]:
             leaves_a_shard_empty = is_short_of_units and typical[index] > mean_shard_s
-            if not leaves_a_shard_empty and not scorer.assignment([np.array([index])]).failed:
+            if not leaves_a_shard_empty and scorer.passes_alone(index):
                 break
             found.append(plan.units[index])
         return found

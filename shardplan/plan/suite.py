@@ -153,7 +153,13 @@ class Suite:
 
     def _samples(self, units: Sequence[Unit], weights: Weights) -> Iterator[Samples]:
         """Where only a whole command or file was timed, a part's fraction of that goes by its number of tests."""
-        timed_whole = {at: whole for at, unit in enumerate(units) if (whole := self._timed_whole(unit))}
+        is_timed_by_file = {command: bool(times.files) for command, times in self.evidence.times.items()}
+        timed_whole = {}
+        for at, (command, part) in enumerate(units):
+            if part and not is_timed_by_file[command]:
+                timed_whole[at] = Unit(command)
+            elif is_within_a_file(part) and not self.parts[command].has_times_within(file_of(part)):
+                timed_whole[at] = Unit(command, file_of(part))
         weight_of = {}
         totals: dict[Unit, float] = defaultdict(float)
         for at, whole in timed_whole.items():
@@ -167,15 +173,6 @@ class Suite:
                 fraction = weight_of[at] / (totals[whole] or 1)
                 samples = {build: seconds * fraction for build, seconds in samples.items()}
             yield samples
-
-    def _timed_whole(self, unit: Unit) -> Unit | None:
-        """The command or file that holds the unit, if none of its parts has a time."""
-        command, part = unit
-        if part and not self.evidence.times[command].files:
-            return Unit(command)
-        if is_within_a_file(part) and not self.parts[command].has_times_within(file_of(part)):
-            return Unit(command, file_of(part))
-        return None
 
     def _lower_bounds(self, units: Sequence[Unit], seconds: Floats) -> dict[int, float]:
         """A test that timed out is a lower bound for each unit that holds it, until that unit passes again."""

@@ -85,7 +85,10 @@ class Forecast:
         if self._has_short_units():
             factor = self.short_unit_factor
             seconds *= float(factor.mean() + deviations * factor.std())
-        seconds_by_row = self.draws.mean(axis=1) + deviations * self.draws.std(axis=1)
+        draws = self.draws
+        mean = draws.sum(axis=1) / DRAWS
+        off_the_mean = draws - mean[:, None]
+        seconds_by_row = mean + deviations * np.sqrt(np.einsum("ij,ij->i", off_the_mean, off_the_mean) / DRAWS)
         has_row = self.row >= 0
         seconds[has_row] = seconds_by_row[self.row[has_row]]
         return seconds
@@ -136,7 +139,7 @@ def forecast(observed: Observed) -> Forecast:
 
     def sample() -> Draws:
         unbounded = history.sample(sampled, typical, raised_by)
-        return np.maximum(unbounded, at_least[sampled, None].astype(np.float32))
+        return np.maximum(unbounded, at_least[sampled, None].astype(np.float32), out=unbounded)
 
     # Every plan of a run keeps its forecast. Many draws take far more memory than the history that they come from.
     is_made_again = len(sampled) >= MADE_AGAIN_FROM_UNITS and len(typical) <= 2 * SAMPLED_UNITS

@@ -35,8 +35,9 @@ class Blocks:
         self.unit_counts = np.bincount(self.of_unit)
         self.seconds = self._summed(_typical(problem))
         # A row for each block, and a column for each combination of a matrix.
-        self.by_combination = np.column_stack([self._seconds_in(each) for each in problem.variants] or [self.seconds])
+        self.by_combination = self.seconds[:, None]
         if problem.variants:
+            self.by_combination = np.column_stack([self._seconds_in(each) for each in problem.variants])
             self.seconds = self.by_combination.max(axis=1)
 
         self.joined = self._joined()  # The units of each block that has several.

@@ -52,6 +52,7 @@ _TOTAL_BITS = 52
 """All ticks together fit in this many bits, so any sum of them is exact in a float64 too."""
 _DECIMAL_NOISE = 2.0**-48
 """Adding up decimals in binary takes them about this far from the decimal result, as a fraction of it."""
+_JUST_UNDER_A_MICROSECOND = Fraction(1 - 2 * _DECIMAL_NOISE) / 10**6
 
 
 @dataclass(frozen=True)
@@ -316,7 +317,7 @@ def _to_ticks(seconds: Floats) -> tuple[NDArray[np.int64], Fraction]:
     shift = _TOTAL_BITS - math.frexp(total)[1]
     scaled = np.ldexp(seconds, shift)
     counts = np.floor(scaled)
-    tick = Fraction(2) ** -shift
+    tick = Fraction(1, 1 << shift) if shift >= 0 else Fraction(1 << -shift)
 
     # A time such as 0.1 s is not exact in binary, but it may be in microseconds.
     if not np.array_equal(counts, scaled) and total * 1e6 < 2.0**_TOTAL_BITS:
@@ -324,7 +325,7 @@ def _to_ticks(seconds: Floats) -> tuple[NDArray[np.int64], Fraction]:
         if np.all(np.abs(microseconds - np.rint(microseconds)) <= microseconds * _DECIMAL_NOISE):
             counts = np.rint(microseconds)
             # The tick is a little short, so that a count which was rounded up does not overstate its time.
-            tick = Fraction(1 - 2 * _DECIMAL_NOISE) / 10**6
+            tick = _JUST_UNDER_A_MICROSECOND
     whole_counts = counts.astype(np.int64)
     common_factor = int(np.gcd.reduce(whole_counts))
     return whole_counts // common_factor, tick * common_factor

@@ -85,6 +85,11 @@ class Scorer:
         assignment = Assignment([units.tolist() for units in shards], test_s, job_seconds)
         return self.judged(assignment, chance, float(end_s.max()) + self.slow_setup_s, walls.max(axis=0))
 
+    def passes_alone(self, unit: int) -> bool:
+        """Whether a shard with this one unit passes both gates."""
+        shard = np.array([unit])
+        return self.test_s(shard) <= self.room_s and not self.assignment([shard]).failed
+
     def _of_a_matrix(self, shards: Sequence[Indexes], delays: Sequence[float]) -> Assignment:
         """Every combination must meet the budget. They count as independent, which errs towards a lower chance."""
         jobs = [[variant.of(units) for units in shards] for variant in self.problem.variants]
