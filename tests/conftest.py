@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Python would spend much of the run looking through the same live objects.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.hookimpl(wrapper=True)

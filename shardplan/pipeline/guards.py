@@ -30,7 +30,7 @@ _ONLY_DECIDE = {"test", "[", "[[", "echo", "printf", "exit", ":", "true", "false
 _COMPARISON = re.compile(
     rf"""(?:test|\[\[?)\s+"?{_INDEX}"?\s+(?P<operator>==?|!=|-eq|-ne)\s+{_NUMBER}(?:\s+\]\]?)?\s*"""
 )
-_MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|: shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
+_MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|(?::|true) shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
 _MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
 _LEADING_ID = re.compile(r"true shardplan id \w+ && ")
 _ON_EVERY_SHARD = re.compile(
@@ -120,7 +120,7 @@ def _behind_its_guard(text: str, step: Step, test: Command, target: Target) -> s
         marker = f'echo "+++ shardplan run {test.id} shard {index}"'
     elif test.nth > 1:
         # It prints nothing. It tells a command that the step really has twice from a guard that was copied.
-        marker = f": shardplan repeat {test.id}"
+        marker = f"true shardplan repeat {test.id}"
     announcement = f" {marker};" if marker else ""
 
     if len(shards) == 1:

@@ -46,7 +46,8 @@ class FamilyPlanner:
     def _on_its_own(self, suite: Suite, goal: Goal) -> StepPlan:
         step = suite.step
         has_other_shards = step.count > 1 and any(command.foreign_flags for command in step.tests)
-        if goal.shards == 1 and has_other_shards and not is_named(step, self.options.steps):
+        is_asked_for = step.settings.shards_itself or is_named(step, self.options.steps)
+        if goal.shards == 1 and has_other_shards and not is_asked_for:
             why = f"its {step.count} shards are not shardplan's, so they stay; --step {step.key} takes them off"
             return StepPlan(step, goal, suite.evidence).refused(why)
         return plan_step(suite, goal, fresh=self.options.fresh)

@@ -234,7 +234,6 @@ def test_the_consent_holds_for_a_file_that_grows_long_later(project, options):
     vllm_step(project, automatic_shard=True)
     record(project, {test: min(seconds, 140) for test, seconds in SECONDS.items()})
     assert not parted(project.plan("--shards", 2, "--take-over", "--write", *options))
-    project.run("balance", "--shards", 1, "--write")
     step = project.step(name=AREA)
     assert (step["automatic_shard"], step["env"]) == (False, AGREED)
     record(project, builds=range(8, 11))

@@ -3,11 +3,12 @@ import gzip
 import io
 import json
 import random
+import subprocess
 import tarfile
 
 import pytest
 
-from shardplan.pipeline.bundle import pack, unpack
+from shardplan.pipeline.bundle import pack, start_for, unpack
 from shardplan.pipeline.joining import FEATURES, runtime_files
 from shardplan.runtime.plans import MAX_PLAN_BYTES, PlanError
 from tests.runtime.step import VALIDATE
@@ -18,13 +19,24 @@ def test_files_come_back_as_they_were(alphabet):
     chance = random.Random(0)
     words = ["".join(chance.choices(alphabet, k=chance.randint(1, 300))) for _ in range(120)]
     files = {"empty": "", "é/" + "long" * 40: "".join(chance.choices(words, k=300))}
-    assert unpack(pack(files)) == files
+    packed = pack(files, {"plan": alphabet})
+    assert unpack(packed) == files | {"plan": alphabet}
+    assert unpack(packed.removeprefix(start_for(files))) == {"plan": alphabet}
+
+
+@pytest.mark.parametrize("tools", [[], ["busybox"]], ids=["GNU", "busybox"])
+def test_tar_reads_the_two_parts_as_one_archive(tmp_path, tools):
+    for length in range(1, 7):  # The runtime's part is padded by its length.
+        files = {"runtime": "abcdef"[:length]}
+        archive = subprocess.check_output([*tools, "base64", "-d"], input=pack(files, {"plan": "{}"}).encode())
+        subprocess.run([*tools, "tar", "-xzf", "-", "-C", tmp_path], input=archive, check=True)
+        assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files | {"plan": "{}"}
 
 
 def test_the_text_depends_on_the_files_alone(monkeypatch):
-    first = pack({"a": "one\n", "b": "two\n"})
+    first = pack({"a": "one\n", "b": "two\n"}, {})
     monkeypatch.setattr("time.time", lambda: 1e9)
-    assert pack({"b": "two\n", "a": "one\n"}) == first
+    assert pack({"b": "two\n", "a": "one\n"}, {}) == first
 
 
 def archive_of(name, kind=tarfile.REGTYPE):
@@ -38,7 +50,7 @@ def archive_of(name, kind=tarfile.REGTYPE):
 
 def test_what_shardplan_did_not_pack_is_refused():
     too_large = base64.b64encode(gzip.compress(bytes(MAX_PLAN_BYTES + 1024), 1)).decode()
-    cut_short = pack({"a": "b"})[:-8]
+    cut_short = pack({"a": "b"}, {})[:-8]
     for text in [
         "",
         "é",
@@ -55,7 +67,7 @@ def test_what_shardplan_did_not_pack_is_refused():
 
 def test_an_inline_step_needs_no_file_and_leaves_room_for_a_plan(step):
     step.tests("b", "def test_1(): ran('SHARDPLAN_BUNDLE' in os.environ)")
-    bundle = pack({**runtime_files(FEATURES.keys() - {"share"}), "t.json": json.dumps(step.plan)})
+    bundle = pack(runtime_files(FEATURES.keys() - {"share"}), {"t.json": json.dumps(step.plan)})
     script = f"""{VALIDATE}; rm -r .buildkite
         d=$(mktemp -d) && printf %s "$SHARDPLAN_BUNDLE" | base64 -d | tar -xzf - -C "$d"
         SHARDPLAN_PLAN=$d/t.json && . "$d/runtime.sh"

@@ -24,7 +24,7 @@ def test_each_example_is_valid(name):
     text = (REPOSITORY / name).read_text()
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", text) if name.endswith(".md") else [text]
     files = [read_upload(block) for block in blocks if "plugins:" in block]
-    examples = [step.options for file in files for step in own_steps(file)]
+    examples = [step.options for file in files for step in own_steps(file.root)]
     assert examples
     for options in examples:
         jsonschema.validate(options, SCHEMA)
