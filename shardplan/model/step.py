@@ -97,6 +97,7 @@ class OriginalTimeout:
     minutes: int | None
     default_minutes: int | None = None  # What a generator gave it, since it had none of its own.
     raised_to: int | None = None  # What shardplan has since made it, where that is longer.
+    is_for_a_shard: bool = False  # It was set for the shards of the sharder that the step was taken over from.
 
     def is_below(self, minutes: int | None) -> bool:
         in_force = self.default_minutes or self.minutes

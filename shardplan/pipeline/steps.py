@@ -217,7 +217,10 @@ class _Reader:
             step = vllm.describe(step, source.fields)
         elif vllm.JOINED_COMMANDS in step.env:
             step = replace(step, conventions=vllm.OF_A_GENERATED_AMD_STEP)
-        step = replace(step, original_timeout=self._original_timeout(step, source, holder))
+        original = self._original_timeout(step, source, holder)
+        if original and notes.original_of(self.file.document, source.node, vllm.SHARDER_FIELD):
+            original = replace(original, is_for_a_shard=True)
+        step = replace(step, original_timeout=original)
         try:
             step, commands = _with_commands(step, holder, group)
             if commands:

@@ -27,7 +27,7 @@ from shardplan.plan.job_times import (
     typical_wall_s,
 )
 from shardplan.plan.names import BareSplit, in_whole_files, split_names
-from shardplan.plan.packing import Assignment, Goal, Partition, partition
+from shardplan.plan.packing import Assignment, Choice, Goal, Partition, partition
 from shardplan.plan.planner import Planner
 from shardplan.plan.step_plan import Status, StepPlan, whole_units
 from shardplan.plan.targets import safety_fields, settle, targets_of
@@ -49,6 +49,7 @@ __all__ = [
     "Assignment",
     "BareSplit",
     "CannotGoFaster",
+    "Choice",
     "Family",
     "Goal",
     "Halved",

@@ -131,10 +131,11 @@ def gain_over_the_baseline(family: Sequence[StepPlan]) -> str | None:
         return None
     our_minutes = sum(_minutes(plan, ours) for plan, ours, _ in pairs)
     their_minutes = sum(_minutes(plan, theirs) for plan, _, theirs in pairs)
+    is_free = our_minutes <= their_minutes * (1 + _SAME_COST)
+    is_free = is_free and not any(_is_faster(theirs, than=ours) for _, ours, theirs in pairs)
     for plan, ours, theirs in pairs:
-        # Speed is worth a price only where the rule misses the budget.
-        is_worth_it = theirs.failed or our_minutes <= their_minutes * (1 + _SAME_COST)
-        if is_worth_it and _is_faster(ours, than=theirs):
+        # Speed is worth a price, in minutes or in another's speed, only where the rule misses the budget.
+        if (theirs.failed or is_free) and _is_faster(ours, than=theirs):
             whose = f"{plan.step.key} gets " if len(family) > 1 else ""
             chances = f"{show_chance(ours.chance)} chance against {show_chance(theirs.chance)}"
             walls = f"a slow wall of {show_time(ours.tail_wall_s)} against {show_time(theirs.tail_wall_s)}"
@@ -142,6 +143,13 @@ def gain_over_the_baseline(family: Sequence[StepPlan]) -> str | None:
     if our_minutes < their_minutes * (1 - _SAME_COST):
         return f"it costs {1 - our_minutes / their_minutes:.0%} less"
     return None
+
+
+def with_any_loss(plan: StepPlan) -> StepPlan:
+    """For a plan that is written because it was asked for."""
+    if plan.assignment and plan.baseline and plan.count > 1 and _is_slower(plan.assignment, than=plan.baseline):
+        return plan.with_advice("this is slower than with automatic_shard; `--shards 1 --write` gives the step back")
+    return plan
 
 
 def _minutes(plan: StepPlan, assignment: Assignment) -> float:

@@ -197,7 +197,7 @@ def verdict(plan: StepPlan, assignment: Assignment) -> str:
     if assignment.failed:
         return f"fails: {_misses(plan, assignment, brief=True)}"
     if plan.goal.shards:
-        return "not the count asked for"
+        return "not its step's count" if plan.follows else "not the count asked for"
     return "too narrow to change the plan"
 
 

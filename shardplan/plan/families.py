@@ -6,14 +6,16 @@ A mirror runs a step again on other hardware. It takes that step's count, and of
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from shardplan.commands import obstacle_to_planning
 from shardplan.history import gather
 from shardplan.model import Obstacle, Step
-from shardplan.plan.baseline import gain_over_the_baseline
+from shardplan.plan.baseline import gain_over_the_baseline, with_any_loss
 from shardplan.plan.cutting import by_stand_in_times
 from shardplan.plan.explain import explained, what_binds
 from shardplan.plan.goals import Options, WriteOptions, goal_for, is_named
-from shardplan.plan.packing import Assignment, Choice, Goal, evaluate, with_owners
+from shardplan.plan.packing import Assignment, Choice, Goal, Variant, choose, evaluate, with_owners
 from shardplan.plan.step_plan import StepPlan, Unit, status_of
 from shardplan.plan.steps import at_another_count, plan_step, refused_if_unsafe
 from shardplan.plan.suite import Suite
@@ -148,6 +150,22 @@ class FamilyPlanner:
                 same = _with_the_guards_of(mirror, suite, head.goal)
                 if not suite.rules.not_allowed(same.units):
                     yield same
+            if mirror.step.inherits_commands:
+                yield from self._balanced_for_both(head, mirror, count)
+
+    def _balanced_for_both(self, head: StepPlan, mirror: StepPlan, count: int) -> Iterator[StepPlan]:
+        """Shards that are even by the times of each, as a matrix's are for each combination."""
+        suite = self.suites[0]
+        of_the_mirror = next(each for each in self.suites if each.step is mirror.step)
+        finest = max(head, mirror, key=lambda plan: len(plan.units))
+        units = same_units(finest, suite.step)
+        if len(units) < count or suite.rules.not_allowed(units):
+            return
+        problem = replace(suite.problem(units), rules=suite.rules.over(units))
+        places = np.arange(len(units))
+        variants = [Variant(places), Variant(places, of_the_mirror.problem(same_units(finest, mirror.step)))]
+        both = choose(replace(problem, variants=variants, sharing=None), replace(head.goal, shards=count))
+        yield suite.plan(head.goal, units, problem, Choice(with_owners(problem, head.goal, both.assignment.shards)))
 
 
 def _has_own_shards(mirror: Step) -> bool:
@@ -271,7 +289,7 @@ def _taken_over_or_left(family: Family, owner: str, options: WriteOptions) -> Fa
     # A step that is not split stays with its sharder, and our timeout would not suit that one's shards.
     stays_as_it_is = not is_sharded and all(plan.step.count == 1 for plan in written)
     if not stays_as_it_is and not (options.only_where_better and any(plan.baseline for plan in written)):
-        return family
+        return [with_any_loss(plan) if plan.writable else plan for plan in family]
     reason = f"it stays with {owner}" + (", which does as well; --step KEY takes it over anyway" if is_sharded else "")
     return [replace(plan, writable=False, reason=plan.reason or reason) if plan.writable else plan for plan in family]
 

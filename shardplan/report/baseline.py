@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from shardplan.plan import Assignment, StepPlan
 from shardplan.quantities import chance_words, plural, show_chance, show_time
-from shardplan.report.document import Block, Line, Row, Table, Text, code, strong
+from shardplan.report.document import Block, Line, Row, Span, Table, Text, code, strong
 from shardplan.report.figures import show_number
 
 _RESTATED = "restated from its public description, not run"
-_AT_THEIR_COST = "--confidence 0.8 --margin 0"  # As measured in docs/internals/forecast.md.
+_THEIR_CONFIDENCE = 0.8  # As measured in docs/internals/forecast.md.
+_AT_THEIR_COST = f"--confidence {_THEIR_CONFIDENCE} --margin 0"
 
 
 class _Total(NamedTuple):
@@ -73,18 +74,24 @@ def totals(plans: Sequence[StepPlan]) -> list[Block]:
         }
         rows.append(Row(cells))
     title: Text = [strong("Beside vLLM's automatic_shard"), f", {_RESTATED}, on {plural(len(compared), 'step')}:"]
-    return [Line(title), Table(rows, text=[""]), *_price(found["shardplan"], found["automatic_shard"], has_a_budget)]
+    blocks: list[Block] = [Line(title), Table(rows, text=[""])]
+    if has_a_budget:
+        blocks += _price(found["as_written" if taken else "shardplan"], found["automatic_shard"], compared)
+    return blocks
 
 
-def _price(ours: _Total, theirs: _Total, has_a_budget: bool) -> list[Line]:
-    if not has_a_budget:
-        return []
-    lines = [Line("Overruns are the steps that are expected to miss the budget in one build.")]
+def _price(ours: _Total, theirs: _Total, plans: Sequence[StepPlan]) -> list[Line]:
+    meaning = "Within budget is by the confidence and the margin. "
+    lines = [Line(meaning + "Overruns are the steps that are expected to miss the budget in one build.")]
     if ours.shards > theirs.shards and theirs.gpu_minutes:
         jobs = f"{ours.shards / theirs.shards - 1:+.0%} jobs"
         minutes = f"{ours.gpu_minutes / theirs.gpu_minutes - 1:+.0%} GPU-minutes"
-        price = f"The price is {jobs} and {minutes}. For about their cost with our balance, use "
-        lines.append(Line([price, code(_AT_THEIR_COST), " and the setting ", code("mirror_parallelism"), "."]))
+        price: list[str | Span] = [f"The price is {jobs} and {minutes}."]
+        if any(plan.goal.confidence > _THEIR_CONFIDENCE or plan.goal.margin for plan in plans):
+            price += [" Nearer their cost, with our balance: ", code(_AT_THEIR_COST), "."]
+        if any(plan.follows and not plan.step.inherits_commands for plan in plans):
+            price += [" With the setting ", code("mirror_parallelism"), ", some mirrors need not share a count."]
+        lines.append(Line(price))
     return lines
 
 

@@ -314,7 +314,7 @@ def _caveats(steps: Sequence[StepReport]) -> list[str]:
     if shared := sum(step.after.is_shared for step in steps):
         sentences.append(_needs_a_store(shared))
     if sharders := sorted({step.plan.step.other_sharder for step in steps} - {""}):
-        sentences.append(f"Before is each step as it is written, with no shards from {' or '.join(sharders)}.")
+        sentences.append(f"Before has the shards of {' or '.join(sharders)}, by its public description.")
     return sentences
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardplan.history import MeasuredBuild
 from shardplan.plan import (
     Assignment,
+    Choice,
     Planner,
     Status,
     StepPlan,
@@ -71,8 +72,10 @@ class StepReport:
 
     @cached_property
     def before(self) -> StepPlan:
-        """The forecast for the step as it is checked in."""
-        return self.planner.as_written(self.plan.step) if self.plan.planned else self.plan
+        """The forecast for the step as it is checked in, with the shards that another sharder gives it."""
+        plan = self.plan
+        written = self.planner.as_written(plan.step) if plan.planned else plan
+        return replace(written, choice=Choice(plan.baseline)) if plan.baseline else written
 
     @property
     def after(self) -> StepPlan:

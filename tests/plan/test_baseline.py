@@ -123,6 +123,39 @@ def test_a_step_is_not_taken_over_at_its_mirrors_cost(project):
     assert project.read(AREA) == original
 
 
+def test_a_named_step_and_its_mirror_get_shards_that_suit_both(project):
+    commands = timed(project, "one", [450, 450, 450, 10, 10, 10, 450, 10])
+    timed(project, "amd-one", [10, 450, 10, 450, 10, 450, 10, 450])
+    write_steps(project, one={"commands": commands, "mirror": {"amd": NATIVE_AMD}})
+    steps = balance(project, "--budget", "20m", "--step", "one", "--take-over", "--write")["steps"]
+    assert [(step["status"], len(step["shards"])) for step in steps] == [("ok", 2)] * 2
+    written = project.read(AREA)
+    balance(project, "--write")
+    assert project.read(AREA) == written
+
+
+def test_a_named_step_says_where_its_mirror_is_slower_than_before(project):
+    commands = timed(project, "one", [270] * 8)
+    timed(project, "amd-one", [900] * 8)
+    write_steps(project, one={"commands": commands, "mirror": {"amd": NATIVE_AMD}})
+    steps = balance(project, "--budget", "20m", "--max-shards", 3, "--step", "one", "--take-over")["steps"]
+    assert ["slower than with automatic_shard" in " ".join(step["notes"]) for step in steps] == [False, True]
+
+
+def test_a_step_that_is_given_back_gets_the_timeout_that_its_sharder_had(project):
+    write_steps(project, one={"commands": timed(project, "one", [600] * 4), "timeout_in_minutes": 30})
+    original = project.read(AREA)
+    balance(project, "--budget", "20m", "--step", "one", "--take-over", "--write")
+    assert project.read(AREA) != original
+    balance(project, "--shards", 1, "--write")
+    assert project.read(AREA) == original
+
+
+def test_a_review_starts_from_the_shards_that_the_step_has_today(two_steps):
+    options = ["--budget", "20m", "--timings", "times", "--take-over", "--format", "markdown"]
+    assert two_steps.run("balance", *options).stdout.startswith("### Jobs 4 → 5,")
+
+
 def test_a_step_that_stays_on_one_job_keeps_its_timeout(project):
     write_steps(project, one={"commands": timed(project, "one", [600]), "timeout_in_minutes": 5})
     original = project.read(AREA)
