@@ -124,8 +124,8 @@ def test_a_step_is_not_taken_over_at_its_mirrors_cost(project):
 
 
 def test_a_named_step_and_its_mirror_get_shards_that_suit_both(project):
-    commands = timed(project, "one", [450, 450, 450, 10, 10, 10, 450, 10])
-    timed(project, "amd-one", [10, 450, 10, 450, 10, 450, 10, 450])
+    commands = timed(project, "one", [400, 400, 400, 10, 10, 10, 400, 10])
+    timed(project, "amd-one", [10, 400, 10, 400, 10, 400, 10, 400])
     write_steps(project, one={"commands": commands, "mirror": {"amd": NATIVE_AMD}})
     steps = balance(project, "--budget", "20m", "--step", "one", "--take-over", "--write")["steps"]
     assert [(step["status"], len(step["shards"])) for step in steps] == [("ok", 2)] * 2
@@ -195,7 +195,7 @@ def test_a_mirror_that_timed_a_file_whole_spreads_that_over_its_parts(project):
 
 
 def test_no_slow_wall_is_shown_below_the_typical_one(project):
-    write_steps(project, one={"commands": timed(project, "one", [600, 600], setup_s=120)})
+    write_steps(project, one={"commands": timed(project, "one", [600, 600], setup_s=120), "automatic_shard": False})
     project.write(SETTINGS, "budget_includes_setup: false")
     output = project.run("balance", "--budget", "15m", "--timings", "times", "--format", "markdown").stdout
     assert "| Typical wall | 22.0m | 12.0m |" in output and "| Wall with a slow set-up | 22.0m | 12.0m |" in output

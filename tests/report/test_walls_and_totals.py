@@ -86,9 +86,9 @@ def test_the_totals_come_first_and_own_up_to_steps_with_no_times(project):
 
 def test_a_plan_that_would_not_be_written_is_not_in_the_totals(project):
     project.pipeline("pytest a.py", "pytest b.py", automatic_shard=True)
-    options = ["--budget", "20m", "--timings", project.timings({"pytest a.py": 15, "pytest b.py": 15})]
+    options = ["--budget", "10m", "--timings", project.timings({"pytest a.py": 7, "pytest b.py": 7})]
     markdown = project.run("balance", *options, "--format", "markdown").stdout
-    assert markdown.startswith("### Jobs 1, wall 30.") and "would not be written" in markdown
+    assert markdown.startswith("### Jobs 1, wall 14.") and "would not be written" in markdown
     markdown = project.run("balance", *options, "--take-over", "--step", "tests", "--format", "markdown").stdout
     assert markdown.startswith("### Jobs 1 → 2")
 
