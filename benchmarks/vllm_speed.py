@@ -8,10 +8,8 @@ import json
 import re
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections import defaultdict
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 from harness import DEFAULT_DATA, PLAN_STATUSES, SHARDPLAN, Measured, measure
@@ -24,33 +22,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tree", type=Path, required=True, help="An unpacked source release.")
     parser.add_argument("--before", required=True, help="The `shardplan` of the release to compare with.")
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         once = with_times(arguments.tree, Path(scratch, "once"), copies=1)
         many = with_times(arguments.tree, Path(scratch, "many"), COPIES)
-        twin = with_times(arguments.tree, Path(scratch, "twin"), copies=1)
-        before, now = beside_today(once, twin, arguments.before)
-        larger, now_again = beside_today(once, many, *SHARDPLAN)
+        runs: dict[str, list[Measured]] = defaultdict(list)
+        # A shared machine has slow spells, which only ever add time. So they take turns, and each one's best counts.
+        for _ in range(arguments.rounds):
+            runs["before"].append(plan(once, arguments.before))
+            runs["now"].append(plan(once, *SHARDPLAN))
+            runs[f"now, {COPIES} times the steps"].append(plan(many, *SHARDPLAN))
 
-    common = within_budget(before).keys() & within_budget(now[0]).keys()
-    usual = replace(now[0], cpu_s=mean(run.cpu_s for run in now))
-    rows = {"before": (before, now), "now": (usual, now), f"now, {COPIES} times the steps": (larger, now_again)}
+    common = within_budget(runs["before"][0]).keys() & within_budget(runs["now"][0]).keys()
+    now_s = min(run.cpu_s for run in runs["now"])
     print("| Planner | CPU s | Against now | Peak MB | Steps within budget | Shards of those that both meet |")
-    for name, (run, others) in rows.items():
-        ratio = run.cpu_s / mean(other.cpu_s for other in others)
-        met = within_budget(run)
+    for name, measured in runs.items():
+        cpu_s = sorted(run.cpu_s for run in measured)
+        met = within_budget(measured[0])
         shards = sum(len(met[key]["shards"]) for key in common)
-        print(f"| {name} | {run.cpu_s:.1f} | {ratio:.1f} | {run.megabytes:.0f} | {len(met)} | {shards} |")
-
-
-def beside_today(once: Path, folder: Path, *program: object) -> tuple[Measured, list[Measured]]:
-    """One long run, and today's planner again and again beside it, so that a slow spell of the machine meets both."""
-    with ThreadPoolExecutor(1) as pool:
-        long_run = pool.submit(plan, folder, *program)
-        short_runs = [plan(once, *SHARDPLAN)]
-        while not long_run.done():
-            short_runs.append(plan(once, *SHARDPLAN))
-    return long_run.result(), short_runs
+        times = f"{cpu_s[0]:.1f} to {cpu_s[-1]:.1f} | {cpu_s[0] / now_s:.1f}"
+        print(f"| {name} | {times} | {measured[0].megabytes:.0f} | {len(met)} | {shards} |")
 
 
 def linked_copy(tree: Path, folder: Path) -> Path:

@@ -4,7 +4,10 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -32,6 +35,19 @@ _MODULES = {
     "plugin": "plugin",
     "import": "import_",
 }
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+
+
+@contextmanager
+def _one_thread_for_numpy() -> Iterator[None]:
+    """As it loads, it starts a spinning thread for each core, which our small tables never use. No job may see this."""
+    is_ours = _BLAS_THREADS not in os.environ
+    os.environ.setdefault(_BLAS_THREADS, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_BLAS_THREADS]
 
 
 class _LazyGroup(click.Group):
@@ -43,7 +59,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f"shardplan.cli.{_MODULES[cmd_name]}")
+        with _one_thread_for_numpy():
+            module = importlib.import_module(f"shardplan.cli.{_MODULES[cmd_name]}")
         command: click.Command = module.command
         return command
 

@@ -39,7 +39,7 @@ def is_visible(folder: Folder, call: TestCall) -> bool:
 
 
 def exists(folder: Folder, name: str) -> bool:
-    return os.path.exists(folder.locate(name))  # noqa: PTH110, it is asked of every file of every step
+    return os.path.exists(folder.place_of(name))  # noqa: PTH110, it is asked of every file of every step
 
 
 def selected_files(folder: Folder, call: TestCall) -> list[str]:
@@ -83,8 +83,12 @@ def function_names(path: Path) -> set[str]:
 
 def must_stay_whole(folder: Folder, call: TestCall, file: str) -> bool:
     """A notebook's cells, and tests that are tied by marks, run in one process and in their order."""
-    path = folder.locate(file)
-    return not call.can_be_cut or path.suffix != ".py" or bool(_TIES_TESTS.search(text_of(path)))
+    return not call.can_be_cut or _runs_in_order(folder.locate(file))
+
+
+@remembered
+def _runs_in_order(path: Path) -> bool:
+    return path.suffix != ".py" or bool(_TIES_TESTS.search(text_of(path)))
 
 
 def shares_fixtures(folder: Folder, call: TestCall, file: str, *, across_files: bool) -> bool:

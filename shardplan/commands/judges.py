@@ -450,7 +450,7 @@ def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: se
     is_a_hook = function.name.startswith("pytest_runtest")
     if not is_a_hook and "fixture" not in decorators:
         return None
-    if "session" in source.text and _CHANGES_THE_ITEMS.search(ast.unparse(function)):
+    if "session.items" in source.text and _CHANGES_THE_ITEMS.search(ast.unparse(function)):
         return Judge(source.path, function.name, "changes `session.items` once tests run")
     if re.search(r"scope='(session|package)'", decorators):
         teardown = _Reading(source, root, _teardown_of(source, root, function))

@@ -259,8 +259,11 @@ def _features_in(target: Path, start: Path) -> set[str]:
 
 
 def _files_in(target: Path, start: Path, also: str) -> list[str]:
+    """A file is spelled in one way, so that it is read once."""
     top = target.as_posix()
-    return [f"{top}/{name}" for name in sorted(files_under(target, start, also))] if target.is_dir() else [top]
+    if not target.is_dir():
+        return [top]
+    return [f"{top}/{name}".removeprefix("./") for name in sorted(files_under(target, start, also))]
 
 
 @remembered

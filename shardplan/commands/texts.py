@@ -71,6 +71,7 @@ def _start_of(path: Path | str, size: int) -> bytes | None:
         return None
 
 
+@lru_cache(maxsize=32)
 def parse_python(code: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():

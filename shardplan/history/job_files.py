@@ -13,7 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -41,7 +41,6 @@ _CONFLICT_MARKERS = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
 _LIST_PREFIX = "names-"
 _RESTORE_HINT = "Restore it from git."
 
-_JOB = TypeAdapter(Job)
 _TIMES = ":ms"
 _NAMES = ":names"
 _TIMES_FIELDS = {field.name for field in fields(Run) if field.type == dict[str, float]}
@@ -54,6 +53,11 @@ class MergeConflict(InputError):
     def __init__(self, place: str) -> None:
         hint = "Keep the lines of both sides, and delete git's marker lines."
         super().__init__("has a merge conflict", place=place, hint=hint)
+
+
+@cache
+def _job_schema() -> TypeAdapter[Job]:
+    return TypeAdapter(Job)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -309,7 +313,7 @@ def _rounded(job: Job) -> Any:
 
 
 def _record(job: Job) -> Any:
-    return _JOB.dump_python(job, exclude_defaults=True, exclude={"step"})
+    return _job_schema().dump_python(job, exclude_defaults=True, exclude={"step"})
 
 
 def read_job_lines(path: Path, names: NameLists | None) -> Iterator[tuple[str, Job | None]]:
@@ -331,7 +335,7 @@ def _read_job(line: str, step: str, names: NameLists | None, place: str) -> Job:
     try:
         record = json.loads(line) | {"step": step}
         record["runs"] = [_unpacked(run, names) for run in record.get("runs", ())]
-        job = _JOB.validate_python(record)
+        job = _job_schema().validate_python(record)
     except ValidationError as error:
         _, fault = first_fault(error)
         raise InputError(f"is not a job record ({fault})", place=place, hint=hint) from error

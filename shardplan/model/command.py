@@ -24,18 +24,20 @@ class Folder:
 
     def locate(self, name: str) -> Path:
         """The local path of what a command that runs here calls `name`."""
-        return _located(self.path, self.mount, name)
+        return _as_path(self.place_of(name))
+
+    def place_of(self, name: str) -> str:
+        """The same as text, which costs far less for thousands of files."""
+        if self.mount and (name == self.mount or name.startswith(self.mount + "/")):
+            return name.removeprefix(self.mount).strip("/") or "."
+        return os.path.normpath(os.path.join(self.path, name))  # noqa: PTH118
 
     def entered(self, name: str) -> "Folder":
         """The working directory after `cd name`."""
         return Folder(self.locate(name), self.mount)
 
 
-@lru_cache(maxsize=8192)
-def _located(folder: Path, mount: str, name: str) -> Path:
-    if mount and (name == mount or name.startswith(mount + "/")):
-        return Path(name.removeprefix(mount).strip("/"))
-    return Path(os.path.normpath(folder / name))
+_as_path = lru_cache(maxsize=8192)(Path)
 
 
 @dataclass(frozen=True)

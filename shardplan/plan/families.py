@@ -131,7 +131,8 @@ class FamilyPlanner:
         if could_fit and head.status == "ok":
             neediest = max(could_fit, key=lambda plan: plan.count)
             must_fit = {plan.step for plan in (head, *could_fit)}
-            for raised in map(self._around, self._heads_to_try(head, neediest)):
+            heads = (plan for plan in self._heads_to_try(head, neediest) if plan.status == "ok")
+            for raised in map(self._around, heads):
                 if all(plan.status == "ok" for plan in raised if plan.step in must_fit):
                     family = [_raised_for(neediest.step, raised[0], head), *raised[1:]]
                     break
