@@ -16,14 +16,14 @@ _DECIMAL_PLACES = 6  # Further digits are only floating-point noise.
 
 
 def print_report(report: "Report", as_json: bool, form: str = "text") -> None:
-    from shardplan.report import as_markdown, show
+    from shardplan import report as drawers
 
     if as_json:
         print_json(report.as_json())
     elif form == "markdown":
-        click.echo(as_markdown(report))
+        click.echo(drawers.as_markdown(report))
     else:
-        show(report)
+        drawers.show(report)
 
 
 def print_result(fields: dict[str, Any], *lines: str, as_json: bool) -> None:

@@ -10,6 +10,7 @@ from shardplan.commands import follow_up, hooks, index, order, plugins, reports,
 from shardplan.commands.advice import about, citing
 from shardplan.commands.reader import is_named_like_a_test
 from shardplan.commands.selection import has_pytest_inside, pytest_calls
+from shardplan.commands.texts import remembered
 from shardplan.config import matches
 from shardplan.model import INDEX, CodeLine, Command, Obstacle, Step
 
@@ -29,6 +30,11 @@ def obstacle_to_planning(step: Step, *, only_to_restore: bool = False) -> Obstac
 
 def obstacle_to_sharding(step: Step, cut: Collection[Command]) -> Obstacle | None:
     """The first that makes it unsafe to part them."""
+    return _first_to_sharding(step, tuple(cut))
+
+
+@remembered
+def _first_to_sharding(step: Step, cut: tuple[Command, ...]) -> Obstacle | None:
     return next(_to_sharding(step, cut), None)
 
 

@@ -184,7 +184,7 @@ def _rootdir_above(start: Path, *targets: Path) -> Path | None:
 
 @remembered
 def _may_be_a_rootdir(place: Path) -> bool:
-    return any(_is_file(place / name) for name in _MARKS_OF_A_ROOTDIR)
+    return any(_is_file(f"{place}/{name}") for name in _MARKS_OF_A_ROOTDIR)
 
 
 def _from_a_target(files: frozenset[str], call: TestCall, folder: Folder) -> _Paths:
@@ -203,6 +203,6 @@ def _within(folder: str, files: Iterable[str]) -> _Paths:
     return {file: normal_target(f"{folder}/{file}") for file in files}
 
 
-def _is_file(path: Path) -> bool:
+def _is_file(path: Path | str) -> bool:
     """A recorded name may be too long for a path, where `Path.is_file` would raise."""
     return os.path.isfile(path)  # noqa: PTH113

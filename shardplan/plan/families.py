@@ -34,6 +34,7 @@ class FamilyPlanner:
         """The step's own suite comes first."""
         self.suites = suites
         self.options = options
+        self._alone: dict[Step, StepPlan] = {}  # The plan that a mirror would have, where its step's count is too low.
 
     def plan(self, goal: Goal) -> Family:
         family = self._around(self._on_its_own(self.suites[0], goal))
@@ -99,6 +100,9 @@ class FamilyPlanner:
         return "budget" in step.settings.own or step.key in self.options.tried
 
     def _with_own_commands(self, suite: Suite, goal: Goal, head: StepPlan) -> StepPlan:
+        alone = self._alone.get(suite.step)
+        if alone and alone.choice and alone.status == "ok" and alone.count == goal.shards:
+            return replace(alone, goal=goal)
         plan = plan_step(suite, goal, fresh=self.options.fresh)
         choice = plan.choice
         if choice and plan.problem and not suite.evidence.has_times and head.evidence.has_times:
@@ -122,7 +126,7 @@ class FamilyPlanner:
         head = family[0]
         if not head.choice or head.goal.shards:
             return family
-        alone = {}
+        alone = self._alone = {}
         for plan, suite in zip(family, self.suites, strict=True):
             if plan.follows and plan.status == "over_budget":
                 alone[plan.step] = plan_step(suite, replace(plan.goal, shards=None), fresh=self.options.fresh)

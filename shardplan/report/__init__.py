@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 
 from shardplan.report.document import Block, Code, Form, Line, Report, Row, Section, Span, Table, code, strong
 from shardplan.report.figures import some_of
-from shardplan.report.markdown import as_markdown
-from shardplan.report.terminal import show
 
 # These load on first use, so that a command does not wait for the packages behind another's subject.
 _MODULE_OF = {
@@ -23,6 +21,8 @@ _MODULE_OF = {
     "PlacementReport": "fleet",
     "PlansReport": "plans",
     "as_html": "html",
+    "as_markdown": "markdown",
+    "show": "terminal",
 }
 
 if TYPE_CHECKING:
@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from shardplan.report.history import HistoryReport
     from shardplan.report.html import as_html
     from shardplan.report.insights import InsightsReport
+    from shardplan.report.markdown import as_markdown
     from shardplan.report.plans import PlansReport
+    from shardplan.report.terminal import show
 else:
 
     def __getattr__(name: str) -> object:
