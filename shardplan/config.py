@@ -21,6 +21,11 @@ STORE_PATH = Path("timing_data")
 # A step has its own and the top level's.
 _ADDED_UP = ("tests", "setup", "after", "inside", "split_within", "never_split", "harmless_hooks", "runtime_features")
 Feature = Literal["coverage", "docker", "ranks", "reruns", "snapshots", "ties", "tox"]
+# shardplan writes these in each job, or they decide what it runs and when.
+_NOT_OF_A_SIZE = frozenset(
+    "command commands key id identifier label name parallelism matrix mirror steps depends_on if skip soft_fail "
+    "working_dir timeout timeout_in_minutes automatic_shard".split()
+)
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
 
@@ -34,6 +39,21 @@ def exclusion_parts(text: str) -> tuple[str, str]:
     if not rule:
         raise ValueError(f"{text!r} is no rule; write build=83851, build=100..120, branch=GLOB or env.NAME=VALUE")
     return rule[1] or rule[3], rule[2] or ("*" if rule[4] is None else rule[4])
+
+
+def _checked_sizes(sizes: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
+    for gpus, fields in sizes.items():
+        if not fields:
+            raise ValueError(f"{gpus} has no keys; give those that ask for such a job, as in {{num_devices: {gpus}}}")
+        if names := sorted(fields.keys() & _NOT_OF_A_SIZE):
+            raise ValueError(
+                f"{gpus} sets `{names[0]}`, which is the same in every job; keep the keys that ask for GPUs"
+            )
+        if fields.get("num_devices", gpus) != gpus:
+            raise ValueError(
+                f"{gpus} asks for {fields['num_devices']} devices; list a size under its own number of GPUs"
+            )
+    return sizes
 
 
 def _in_an_editor(**schema: Any) -> WithJsonSchema:
@@ -51,6 +71,12 @@ Share = Annotated[
 ]
 Memory = Annotated[int, BeforeValidator(parse_memory), _in_an_editor(type="string", pattern=r"\d *[MGTmgt]")]
 ShardCount = Annotated[int, Field(ge=1, le=MAX_SHARDS)]
+Gpus = Annotated[int, Field(ge=1, le=1024)]
+Sizes = Annotated[
+    dict[Gpus, dict[str, Any]],
+    AfterValidator(_checked_sizes),
+    _in_an_editor(type="object", additionalProperties={"type": "object", "minProperties": 1}),
+]
 Patterns = Annotated[list[str], BeforeValidator(as_list), _TEXTS]
 
 
@@ -85,10 +111,14 @@ class Common(Strict):
     preflight: Preflight | bool | None = _setting(None, "Check the GPUs before any test.")
     style: Style | None = _setting(None, "One parallel step, or a named job for each shard. Unset keeps what it has.")
     share: bool | None = _setting(None, "A free shard takes the next test. Unset keeps what the step does.")
+    sizes: Sizes = _setting({}, "Each smaller job that exists, by its GPUs, with the step keys that ask for it.")
 
 
 class StepSettings(Common):
     gpus: Annotated[int, Field(ge=0)] | None = _setting(None, "GPUs that one job holds.")
+    needs_gpus: dict[str, Gpus] = _setting(
+        {}, "Units, as globs, and their GPUs. Any other needs the step's own number."
+    )
     shards_itself: bool = _setting(False, "The step picks its own tests by the index, so only its count is planned.")
     queue: str | None = _setting(None, "Which queue's history to use.")
     together: list[list[str]] = _setting([], "Lists of units that share a shard.")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+import numpy as np
+
 from shardplan.build.model import Build, DryRun, Outcome
 from shardplan.build.placement import Placement
 from shardplan.build.series import WHOLE_STEP
@@ -173,7 +175,7 @@ def _likeliest_to_save(today: DryRun) -> list[int]:
 
     def gpu_and_job_time(part: int) -> tuple[float, float]:
         job_s = sum(seconds[part])
-        return job_s * today.parts[part].gpus, job_s
+        return job_s * today.mean_gpus(part), job_s
 
     costliest = sorted(timed, key=gpu_and_job_time, reverse=True)
     return list(dict.fromkeys(longest[:_MOST_CRITICAL_STEPS] + costliest[:_MOST_COSTLY_STEPS]))
@@ -182,16 +184,24 @@ def _likeliest_to_save(today: DryRun) -> list[int]:
 def _saving(today: DryRun, part: int, name: str, halved: Halved) -> Saving:
     seconds = list(today.seconds)
     seconds[part] = halved.job_s
-    finish_s = Placement(today.parts, seconds, today.agents).finish_s
+    finish_s = Placement(today.parts, seconds, today.agents, today.gpus).finish_s
     return Saving(
         step=today.parts[part].key,
         unit=name,
         seconds=max(today.seconds[part]) - max(halved.job_s),
         build_seconds=max(today.finish_s - finish_s, 0.0),
         shards=halved.fewer_shards,
-        gpu_minutes=halved.job_seconds_saved * today.parts[part].gpus / 60,
+        gpu_minutes=_gpu_seconds_saved(today, part, halved) / 60,
         job_minutes=halved.job_seconds_saved / 60,
     )
+
+
+def _gpu_seconds_saved(today: DryRun, part: int, halved: Halved) -> float:
+    """Where its jobs differ in size, the saving is on those that got shorter."""
+    gains_s = [max(before - after, 0) for before, after in zip(today.seconds[part], halved.job_s, strict=False)]
+    if part not in today.gpus or not any(gains_s):
+        return halved.job_seconds_saved * today.mean_gpus(part)
+    return halved.job_seconds_saved * float(np.average(today.gpus[part], weights=gains_s))
 
 
 def _retries(build: Build) -> list[Retries]:

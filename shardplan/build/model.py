@@ -8,10 +8,11 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError
+from statistics import fmean
 
 from shardplan.build.fleet import Fleet
 from shardplan.build.parts import Part, Paths, Spans, cycle_error, parts_of
-from shardplan.build.placement import Placement
+from shardplan.build.placement import Placement, Sizes
 from shardplan.model import OtherStep, Step
 from shardplan.plan import (
     OwnBudget,
@@ -38,6 +39,7 @@ class Option:
     spans: Spans
     price: float  # What "cheapest" goes by. Only its order has a meaning.
     plans: Sequence[StepPlan] = ()  # Those that the times come from.
+    gpus: Sizes = field(default_factory=dict)
     untimed: Sequence[int] = ()  # The parts of which no time is known. Their jobs count as taking none.
     extra_s: Spans = field(default_factory=dict)  # What holding a part to a budget has added to its span.
     # The settings, by step key, from which the planner makes these very plans. None where they are not known.
@@ -158,35 +160,38 @@ class Build:
     def _option(self, jobs: Mapping[int, list[float] | None], plans: Sequence[StepPlan] = ()) -> Option:
         """None means that no time is known. Jobs of these plans then take none, and other parts get no job."""
         counts = {self.position[plan.step]: plan.job_count for plan in plans}
+        smaller = {self.position[plan.step]: plan.gpus_by_shard for plan in plans if plan.smaller}
         seconds = {}
         spans = {}
+        gpus = {}
         price = 0.0
-        for part, times in jobs.items():
+        for position, times in jobs.items():
             if times is None:
-                times = [0.0] * counts.get(part, 1) if plans else []
-            seconds[part] = times
-            spans[part] = self.parts[part].usual_wait_s + max(times) if times else 0.0
-            price += (sum(times) + len(times) * _TIE_BREAK_S) * self._rates[part]
-        return Option(seconds, spans, price, plans, untimed=[part for part, times in jobs.items() if times is None])
+                times = [0.0] * counts.get(position, 1) if plans else []
+            seconds[position] = times
+            part = self.parts[position]
+            if position in smaller and len(smaller[position]) == len(times):
+                gpus[position] = smaller[position]
+            own = list(zip(map(part.of_size, gpus.get(position, [part.gpus] * len(times))), times, strict=True))
+            spans[position] = max((job.usual_wait_s + job_s for job, job_s in own), default=0.0)
+            price += sum((job_s + _TIE_BREAK_S) * self._rate(job) for job, job_s in own)
+        untimed = [position for position, times in jobs.items() if times is None]
+        return Option(seconds, spans, price, plans, gpus, untimed)
 
     @cached_property
     def _follow_ups(self) -> dict[Step | None, int]:
         return {part.step: position for position, part in enumerate(self.parts) if part.kind == "follow-up"}
 
-    @cached_property
-    def _rates(self) -> list[float]:
-        """The price of a second of each part's jobs.
+    def _rate(self, part: Part) -> float:
+        """The price of a second of its jobs: money where that is known, or else GPUs, where none count as one."""
+        return (self.price_per_hour(part) or 0.0) if self._has_prices else max(part.gpus, 1)
 
-        It is money if every test step's queue has a price. Otherwise it is GPUs, where a job with none counts as one.
-        """
-        money = [self.price_per_hour(part) or 0.0 for part in self.parts]
-        of_tests = []
-        for step, part in self.position.items():
-            if step.tests and step not in self.left_out:
-                of_tests.append(money[part])
-        if of_tests and all(of_tests):
-            return money
-        return [max(part.gpus, 1) for part in self.parts]
+    @cached_property
+    def _has_prices(self) -> bool:
+        """Whether every queue that tests may run on has one."""
+        parts = [self.part_of(step) for step in self.position if step.tests and step not in self.left_out]
+        sizes = [each for part in parts for each in (part, *part.smaller.values())]
+        return bool(sizes) and all(map(self.price_per_hour, sizes))
 
 
 @dataclass(frozen=True)
@@ -210,9 +215,14 @@ class DryRun(Placement):
         self.price = sum(option.price for option in options)
         self.agents = {queue.name: queue.agents for queue in build.fleet.queues} if build.fleet else {}
         seconds = dict(build.unplanned.seconds)
+        gpus: dict[int, Sequence[int]] = {}
         for option in options:
             seconds.update(option.seconds)
-        super().__init__(build.parts, [seconds[part] for part in range(len(seconds))], self.agents)
+            gpus.update(option.gpus)
+        super().__init__(build.parts, [seconds[part] for part in range(len(seconds))], self.agents, gpus)
+
+    def mean_gpus(self, part: int) -> float:
+        return fmean(self.gpus.get(part) or [self.parts[part].gpus])
 
     def options_with(self, changes: Mapping[int, Option]) -> tuple[Option, ...]:
         """`changes` is by the position of the family."""
@@ -246,7 +256,7 @@ class DryRun(Placement):
 
     @property
     def gpu_minutes(self) -> float:
-        return sum(job.wall_s * self.parts[job.part].gpus for job in self.jobs) / 60
+        return sum(job.wall_s * job.gpus for job in self.jobs) / 60
 
     @property
     def cost(self) -> float | None:

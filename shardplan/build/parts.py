@@ -40,6 +40,7 @@ class Part:
     limit: int = 0  # How many of the group's jobs may run at once.
     ordered: bool = True  # Whether the group's jobs start in the pipeline's order.
     usual_wait_s: float = 0.0  # What a job waits for an agent, apart from this build's own jobs.
+    smaller: Mapping[int, "Part"] = field(default_factory=dict)  # By GPUs, the same for each of its smaller jobs.
 
     # Where it comes from.
     kind: Kind = "step"
@@ -48,6 +49,9 @@ class Part:
     waits_for: tuple[str, ...] = ()
     past_waits: list[float] = field(default_factory=list)
     past_jobs: Sequence[Job] = ()  # Only where it has no step, and so no plan.
+
+    def of_size(self, gpus: int) -> "Part":
+        return self.smaller.get(gpus, self)
 
 
 def parts_of(planner: Planner, others: Sequence[OtherStep], fleet: Fleet | None, left_out: Set[Step]) -> list[Part]:
@@ -78,7 +82,7 @@ def _steps(evidence: Mapping[Step, Evidence], fleet: Fleet | None) -> Iterator[P
         queues = fleet.holding(step, known.records.name) if fleet else []
         # A step that states no number of GPUs is counted as using one only where it may have some.
         may_have_gpus = not fleet or any(queue.gpus_per_agent != 0 for queue in queues)
-        yield Part(
+        part = Part(
             key=step.key,
             queues=tuple(queue.name for queue in queues),
             gpus=step.gpus if step.stated_gpus or may_have_gpus else 0,
@@ -92,6 +96,21 @@ def _steps(evidence: Mapping[Step, Evidence], fleet: Fleet | None) -> Iterator[P
             waits_for=scheduling.waits_for,
             past_waits=pooled[pool],
         )
+        smaller = {}
+        for gpus in {*step.sizes, *step.gpus_by_shard} - {step.gpus}:
+            queues = fleet.holding(step.of_size(gpus), known.queue_of(gpus)) if fleet else []
+            waits = _waits_of_a_smaller_job(step, known, gpus, pooled) or part.past_waits
+            own = replace(part, gpus=gpus, queues=tuple(queue.name for queue in queues))
+            smaller[gpus] = replace(own, past_waits=waits, usual_wait_s=median(waits or [0.0]))
+        yield replace(part, smaller=smaller)
+
+
+def _waits_of_a_smaller_job(
+    step: Step, known: Evidence, gpus: int, pooled: Mapping[str | Step, list[float]]
+) -> list[float]:
+    """Its own, or else those of the other steps on its queue."""
+    own = known.sizes.smaller.get(gpus)
+    return own.waits[-_RECENT_WAITS:] if own and own.waits else pooled.get(step.of_size(gpus).scheduling.queue, [])
 
 
 def _follow_ups(parts: Sequence[Part]) -> Iterator[Part]:

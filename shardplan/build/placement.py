@@ -8,6 +8,7 @@ The search for shard counts runs this thousands of times, so measure any change 
 from bisect import insort
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import accumulate
@@ -21,6 +22,7 @@ _PART_QUEUES = 1
 
 _OUTSIDE = ""  # The queue of the jobs that run outside the fleet. It always has a free agent.
 
+Sizes = Mapping[int, Sequence[int]]  # By a part's position, the GPUs of each of its jobs, if some are smaller.
 _Waiting = tuple[int, float, int]  # A part's negated priority, when it queued, and its position. The least goes first.
 
 
@@ -37,6 +39,7 @@ class PlacedJob(NamedTuple):
     start_s: float
     finish_s: float
     waited_for: int | None  # The position of the job whose end let this one start.
+    gpus: int
 
     @property
     def wait_s(self) -> float:
@@ -48,23 +51,38 @@ class PlacedJob(NamedTuple):
 
 
 class Placement:
-    def __init__(self, parts: Sequence[Part], seconds: Sequence[Sequence[float]], agents: Mapping[str, int]) -> None:
+    def __init__(
+        self, parts: Sequence[Part], seconds: Sequence[Sequence[float]], agents: Mapping[str, int], gpus: Sizes
+    ) -> None:
         """`seconds` has the time of each job of each part, and `agents` the size of each queue.
 
         A part with no job is done as soon as all that it waits for is.
         """
         self.parts = parts
         self.seconds = seconds
-        scheduler = _Scheduler(parts, seconds, agents)
+        self.gpus = gpus
+        if not gpus:
+            scheduler = _Scheduler(parts, seconds, agents)
+            self.finish_s = scheduler.run()
+            self.jobs = scheduler.jobs  # In the order that they start.
+            return
+        of_one_size, shards = _with_a_part_for_each_size(parts, seconds, gpus)
+        scheduler = _Scheduler(of_one_size, [[seconds[part][at] for at in own] for part, own in shards], agents)
         self.finish_s = scheduler.run()
-        self.jobs = scheduler.jobs  # In the order that they start.
+        self.jobs = []
+        for job in scheduler.jobs:
+            part, own = shards[job.part]
+            self.jobs.append(job._replace(part=part, shard=own[job.shard], shards=len(seconds[part])))
+
+    def behind_s(self, job: PlacedJob) -> float:
+        """How long it waits for this build's other jobs."""
+        return job.wait_s - self.parts[job.part].of_size(job.gpus).usual_wait_s
 
     @cached_property
     def peak_gpus(self) -> int:
         changes = []
         for job in self.jobs:
-            gpus = self.parts[job.part].gpus
-            changes += [(job.start_s, gpus), (job.finish_s, -gpus)]
+            changes += [(job.start_s, job.gpus), (job.finish_s, -job.gpus)]
         return max(accumulate(change for _, change in sorted(changes)), default=0)
 
     @cached_property
@@ -78,6 +96,25 @@ class Placement:
             job = self.jobs[job.waited_for]
             path.append(job)
         return path[::-1]
+
+
+def _with_a_part_for_each_size(
+    parts: Sequence[Part], seconds: Sequence[Sequence[float]], gpus: Sizes
+) -> tuple[list[Part], list[tuple[int, list[int]]]]:
+    """The parts in their order, and for each the position of the one that it is from, with those of its shards."""
+    shards: list[tuple[int, list[int]]] = []
+    places = defaultdict(list)
+    for position, times in enumerate(seconds):
+        sizes = gpus.get(position) or [0] * len(times)
+        for size in dict.fromkeys(sizes or [0]):
+            places[position].append(len(shards))
+            shards.append((position, [shard for shard, own in enumerate(sizes) if own == size]))
+    found = []
+    for position, own in shards:
+        part = parts[position]
+        after = tuple(place for earlier in part.after for place in places[earlier])
+        found.append(replace(part.of_size(gpus[position][own[0]]) if position in gpus else part, after=after))
+    return found, shards
 
 
 class _Scheduler:
@@ -240,8 +277,9 @@ class _Scheduler:
             waited_for = self._job_that_freed(queue, agent)
         heappush(self.events, (finish_s, _JOB_ENDS, len(self.jobs)))
         ready_s = self.ready_s[position]
+        times = (ready_s, now, finish_s)
         self.jobs.append(
-            PlacedJob(position, part.key, shard, len(seconds), queue, agent, ready_s, now, finish_s, waited_for)
+            PlacedJob(position, part.key, shard, len(seconds), queue, agent, *times, waited_for, part.gpus)
         )
 
     def _job_that_freed(self, queue: str, agent: int) -> int:

@@ -51,8 +51,13 @@ class BuildPlan:
     def is_stuck(self) -> bool:
         """A step on a queue that the fleet does not list may well run. One that its queue cannot hold never will."""
         fleet = self.placement.build.fleet
-        evidence = self.placement.build.planner.evidence
-        return any(fleet and fleet.serving(step, evidence[step].records.name) for step in self.homeless)
+        homeless = self.homeless
+        for plan in self.plans:
+            for gpus in set(plan.gpus_by_shard) if plan.step in homeless else ():
+                job = plan.step.of_size(gpus), plan.evidence.queue_of(gpus)
+                if fleet and fleet.serving(*job) and not fleet.holding(*job):
+                    return True
+        return False
 
 
 def plan_build(build: Build, *, as_written: bool = False) -> BuildPlan:
@@ -96,7 +101,10 @@ def _planned_alone(build: Build, head: Step) -> Family:
 
 
 def _why_homeless(build: Build, plan: StepPlan) -> str | None:
-    return build.fleet.why_not(plan.step, plan.evidence.records.name) if build.fleet else None
+    for gpus in sorted(set(plan.gpus_by_shard), reverse=True):
+        if why := build.fleet and build.fleet.why_not(plan.step.of_size(gpus), plan.evidence.queue_of(gpus)):
+            return why if gpus == plan.step.gpus else f"for its jobs on {plural(gpus, 'GPU')}, {why}"
+    return None
 
 
 class _Together:
@@ -134,7 +142,9 @@ class _Together:
         found = {}
         for plan in family:
             part = self.build.position[plan.step]
-            waits = affordable_waits(plan, self.build.parts[part].usual_wait_s)
+            waits = affordable_waits(
+                plan, [self.build.parts[part].of_size(gpus).usual_wait_s for gpus in plan.gpus_by_shard]
+            )
             if waits and len(waits) == len(option.seconds[part]):
                 found[part] = waits
         return found
@@ -146,10 +156,9 @@ class _Together:
             affordable_s.update(self.affordable_s[option])
         missed = set()
         for job in run.jobs:
-            if waits := affordable_s.get(job.part):
-                behind_s = job.start_s - job.ready_s - run.parts[job.part].usual_wait_s
-                if behind_s > waits[job.shard % len(waits)] + ROUNDING_S:
-                    missed.add(job.part)
+            waits = affordable_s.get(job.part)
+            if waits and run.behind_s(job) > waits[job.shard % len(waits)] + ROUNDING_S:
+                missed.add(job.part)
         return len(missed)
 
     def _chosen(self, family: int) -> Family:
@@ -189,14 +198,17 @@ class _Together:
         for job in run.jobs:
             if job.part == position:
                 shard = job.shard % plan.count  # A matrix has each shard once for each combination.
-                behind_s[shard] = max(job.wait_s - part.usual_wait_s, behind_s.get(shard, 0.0))
-        return figures_with_waits(plan, part.past_waits, [behind_s.get(shard, 0.0) for shard in range(plan.count)])
+                behind_s[shard] = max(run.behind_s(job), behind_s.get(shard, 0.0))
+        past_waits = [part.of_size(gpus).past_waits for gpus in plan.gpus_by_shard]
+        return figures_with_waits(plan, past_waits, [behind_s.get(shard, 0.0) for shard in range(plan.count)])
 
     def _restated(self, plan: StepPlan, waited: Assignment | None, sweep: Sequence[Assignment | None] = ()) -> StepPlan:
         if not waited:
             return plan
         plan = with_waits(plan, waited, [row for row in sweep or [waited] if row])
-        return replace(plan, price_per_hour=self.build.price_per_hour(self.build.part_of(plan.step)))
+        part = self.build.part_of(plan.step)
+        prices = {gpus: self.build.price_per_hour(part.of_size(gpus)) for gpus in (plan.step.gpus, *part.smaller)}
+        return replace(plan, prices_per_hour=prices)
 
     def _why_not(self, run: DryRun, waited: Assignment | None) -> str:
         """Why the search passed over the count that this run has."""

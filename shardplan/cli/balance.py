@@ -78,7 +78,7 @@ def _tell_of_new_tests(plans: list[StepPlan]) -> bool:
     are_placed = True
     for plan in plans:
         step = plan.step
-        if not step.standing_goal or step.count == 1 or step.inherits_commands:
+        if not step.standing_goal or not step.is_sharded or step.inherits_commands:
             continue
         new = [command for command in step.commands if command.role in ("test", "unclear") and not command.guard]
         if new and not plan.writable:

@@ -147,12 +147,12 @@ def _plan(workspace: Workspace) -> Planned:
 
 def _is_served(plan: StepPlan) -> bool:
     """It is split, or it meets its budget without that."""
-    return plan.writable and (plan.count > 1 or plan.goal.shards is None)
+    return plan.writable and (plan.is_sharded or plan.goal.shards is None)
 
 
 def _write(workspace: Workspace, plans: Sequence[StepPlan], settings: str | None) -> list[Path]:
     with locked(workspace.paths):
-        rewrites = workspace.rewrite([plan for plan in plans if plan.count > 1], workspace.write_options)
+        rewrites = workspace.rewrite([plan for plan in plans if plan.is_sharded], workspace.write_options)
         if settings is None:
             return save(rewrites)
         write_atomically(SETTINGS_PATH, settings)
@@ -170,7 +170,7 @@ def _outcome(plan: StepPlan) -> list[str]:
 
 
 def _what_is_next(plans: Sequence[StepPlan], written: Sequence[Path]) -> list[str]:
-    split = [plan for plan in plans if plan.writable and plan.count > 1]
+    split = [plan for plan in plans if plan.writable and plan.is_sharded]
     lines = [f"{len(split)} of {plural(len(plans), 'step')} split."]
     if written:
         names = {f"{PLANS_FOLDER}/" if PLANS_FOLDER in path.parents else str(path) for path in written}

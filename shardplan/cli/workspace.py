@@ -289,5 +289,5 @@ class Workspace:
 
 def _without_needless_refusals(plans: list[StepPlan]) -> list[StepPlan]:
     """Where shards are taken off, it is no news that a step which has none could get none."""
-    of_note = {plan.step.head for plan in plans if plan.status != "refused" or plan.step.count > 1}
+    of_note = {plan.step.head for plan in plans if plan.status != "refused" or plan.step.is_sharded}
     return [plan for plan in plans if plan.step.head in of_note] or plans

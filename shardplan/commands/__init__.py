@@ -21,6 +21,7 @@ from shardplan.commands.own_sharding import obstacle_to_counting, shows_its_shar
 from shardplan.commands.plugins import (
     belongs_in_the_follow_up,
     dropped_by,
+    drops,
     hides_the_checkout,
     key_for_names,
     lacks_the_index,
@@ -45,6 +46,7 @@ __all__ = [
     "checkout",
     "doubts_of",
     "dropped_by",
+    "drops",
     "features_for",
     "follow_up_work",
     "forget_the_checkout",

@@ -140,9 +140,13 @@ def dropped_by(container: Plugin) -> list[str]:
     `propagate-environment` passes what Buildkite gives the job, and nothing that an agent's hook sets. So the store,
     which may hold a password, is always passed by its name.
     """
-    needed = [STORE] if container.passes_everything else [*JOB_IDENTITY, STORE]
-    listed = {item.partition("=")[0] for item in _listed_variables(container)}
-    return [name for name in needed if name not in listed]
+    return [name for name in (*JOB_IDENTITY, STORE) if drops(container, name)]
+
+
+def drops(container: Plugin, name: str) -> bool:
+    if container.passes_everything and name != STORE:
+        return False
+    return all(item.partition("=")[0] != name for item in _listed_variables(container))
 
 
 def key_for_names(container: Plugin) -> str | None:

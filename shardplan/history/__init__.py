@@ -22,6 +22,7 @@ from shardplan.history.logs.scripts import step_of_log
 from shardplan.history.logs.sections import Section
 from shardplan.history.paths import same_path
 from shardplan.history.records import History, Records, load_history
+from shardplan.history.sizes import Cases
 from shardplan.history.times import (
     WHOLE_COMMAND,
     ByBuild,
@@ -42,6 +43,7 @@ __all__ = [
     "SUFFIX",
     "WHOLE_COMMAND",
     "ByBuild",
+    "Cases",
     "ClaimResult",
     "ClaimsRecord",
     "CommandTimes",

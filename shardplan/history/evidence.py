@@ -11,6 +11,7 @@ from shardplan.history.builds import Builds, tidied
 from shardplan.history.combinations import as_written, records_by_combination
 from shardplan.history.matching import Matcher
 from shardplan.history.records import BUILDS_USED, Records
+from shardplan.history.sizes import BySize, by_size, gpus_if_smaller
 from shardplan.history.times import CommandTimes, PartTimes
 from shardplan.history.walls import MeasuredBuild, measured_builds, setup_samples
 from shardplan.model import MEDIANS, Command, Job, Step
@@ -34,11 +35,22 @@ class Evidence:
     is_from_walls: bool = False  # Its one command was not timed, and has its jobs' walls as its times.
     has_medians: bool = False  # Some record sums up many builds.
     gone_s: Sequence[float] = ()  # The times of the commands and files that went after the latest build.
+    sizes: BySize = field(default_factory=BySize)
     combinations: Mapping[Step, "Evidence"] = field(default_factory=dict)  # Of those that have records of their own.
 
     @property
     def has_times(self) -> bool:
         return any(times.whole for times in self.times.values())
+
+    def queue_of(self, gpus: int) -> str:
+        """The one that the jobs of that size ran on, or else the step's."""
+        own = self.sizes.smaller.get(gpus)
+        return own.queue if own and own.queue else self.records.name
+
+    def waits_of(self, gpus: int) -> list[float]:
+        """A full-size job's stand in until that size has its own."""
+        own = self.sizes.smaller.get(gpus)
+        return own.waits if own and own.waits else self.waits
 
     @property
     def notes(self) -> list[str]:
@@ -66,7 +78,9 @@ class Evidence:
 def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Evidence:
     """Times are restated for one agent, unless `as_they_ran` is set."""
     builds = tidied(as_written(step, records.jobs) if step.combinations else records.jobs, newest=BUILDS_USED)
-    agents = ALL_ALIKE if as_they_ran else spread_of(builds.jobs)
+    full_size = [job for job in builds.jobs if not gpus_if_smaller(step, job)]
+    has_sizes = bool(step.sizes) or len(full_size) < len(builds.jobs)
+    agents = ALL_ALIKE if as_they_ran else spread_of(full_size)
     jobs = list(map(agents.on_the_base_agent, builds.jobs))
 
     matcher = Matcher(step, Builds(builds.names, jobs))
@@ -79,8 +93,10 @@ def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Eviden
         builds.names,
         measured=measured_builds(builds.jobs, step, with_jobs=False),
         times=times,
-        setup=setup_samples(jobs, step),
-        waits=[job.wait_s for job in jobs if job.wait_s is not None],
+        # A smaller job's set-up stands in until a full-size one has its own.
+        setup=setup_samples(full_size, step) or setup_samples(jobs, step),
+        waits=[job.wait_s for job in full_size if job.wait_s is not None],
+        sizes=by_size(step, builds) if has_sizes else BySize(),
         agents=agents,
         has_medians=any(job.source == MEDIANS for job in jobs),
         gone_s=matcher.gone_s(times.values()),

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from shardplan.commands import calls_in, checkout, is_selected, selections
 from shardplan.history.builds import BuildRun, Builds, Origin, names_in
@@ -27,6 +28,15 @@ from shardplan.model import (
     is_within_a_file,
     with_file,
 )
+
+
+class Shown(NamedTuple):
+    """What one build shows of one file."""
+
+    build: int
+    names: set[str]  # Its tests, however they ended, or else the file itself.
+    skipped: set[str]
+    is_finished: bool
 
 
 class Matcher:
@@ -57,6 +67,16 @@ class Matcher:
         if renamed := find_renames(command, collector.times, collector.speller.unused_files(), former_targets):
             collector = self._collect(command, renamed)
         return collector.times
+
+    def shown_of(self, command: Command) -> dict[str, list[Shown]]:
+        """By file, oldest first. A run from before the command was edited shows nothing of what it selects now."""
+        collector = _Collector(command, CommandTimes(), self.matched, self._origins, is_matrix=self._is_matrix)
+        collector.add_runs(self._own_runs(command))
+        is_filtered = any(call.filtered for call in command.calls)
+        # A report of the step may hold tests that another of its commands selected.
+        for report in self._reports if not is_filtered or len(self._repeats) == 1 else ():
+            collector.add_report(report)
+        return collector.shown()
 
     def gone_s(self, all_times: Iterable[CommandTimes]) -> list[float]:
         """Ask after `times_of`. An untimed unit may be one of these, under a name that could not be traced."""
@@ -248,6 +268,21 @@ class _Collector:
                 self.times.unfinished[build].update(map(file_of, cut_off))
             for file in spellings.keys() & unfinished:
                 self.times.unfinished[build].add(spellings[file])
+
+    def shown(self) -> dict[str, list[Shown]]:
+        """In place of `finish`, which blurs what ran with what was skipped."""
+        times = self.times
+        found = defaultdict(list)
+        for build in sorted(times.tests.keys() | self._skipped.keys() | self._failed.keys()):
+            ran = times.tests[build].keys() | self._failed[build].keys() | times.cut_off[build].keys()
+            unfinished = {*times.unfinished[build], *map(file_of, self._failed[build])}
+            by_file = defaultdict(set)
+            for name in ran | self._skipped[build].keys():
+                by_file[file_of(name)].add(name)
+            for file, names in by_file.items():
+                found[file].append(Shown(build, names, names - ran, file not in unfinished))
+        found.pop(WHOLE_COMMAND, None)
+        return dict(found)
 
     def finish(self) -> None:
         self._allow_for_failures()

@@ -16,6 +16,7 @@ from shardplan.history.builds import Exclusion, excluded_builds, tidied
 from shardplan.history.folder import HistoryFolder, StoredStep, merged, require_steps, stored_steps
 from shardplan.history.formats import Importer
 from shardplan.history.job_files import MergeConflict
+from shardplan.history.sizes import gpus_if_smaller
 from shardplan.history.walls import setup_samples
 from shardplan.model import MATRIX_TOKEN, Command, Job, Step, command_name, key_from_label
 
@@ -50,7 +51,8 @@ class Records:
 
     def setups(self, step: Step) -> list[float]:
         """The step's set-up samples in the builds that planning uses. No test's time is read for them."""
-        return setup_samples(tidied(self.outlines, newest=BUILDS_USED).jobs, step)
+        jobs = tidied(self.outlines, newest=BUILDS_USED).jobs
+        return setup_samples([job for job in jobs if not gpus_if_smaller(step, job)], step)
 
 
 class History:
@@ -111,7 +113,7 @@ class History:
         keys = [*self._own_key(step), ""]
         queues: set[str] = set()
         for key in keys:
-            queues.update(job.queue for job in self.outlines_of(key))
+            queues.update(job.queue for job in self.outlines_of(key) if not gpus_if_smaller(step, job))
         recorded = sorted(queues - {""})
         named = step.settings.queue or step.scheduling.queue
         if "$" in named:
@@ -122,17 +124,17 @@ class History:
 
         if MATRIX_TOKEN.search(named):
             own = {each.scheduling.queue for each in step.combinations}
-            return Records(min(own) if len(own) == 1 else "", partial(self._jobs_on, own, keys))
+            return Records(min(own) if len(own) == 1 else "", partial(self._jobs_on, step, own, keys))
         fitting = _fitting_queues(recorded, named, step.scheduling.device)
         if len(fitting) == 1:
             (queue,) = fitting
-            return Records(queue, partial(self._jobs_on, [queue], keys))
+            return Records(queue, partial(self._jobs_on, step, [queue], keys))
 
         problem = ""
         if recorded:
             fault = "and the step names none of them" if fitting else f"not from {wanted}"
             problem = f"its history is from {', '.join(recorded)}, {fault}; set steps.{step.key}.queue to use one"
-        return Records(wanted, partial(self._jobs_on, [], keys), problem)
+        return Records(wanted, partial(self._jobs_on, step, [], keys), problem)
 
     def tests_seen_in_logs(self, steps: Iterable[Step]) -> dict[str, list[str]]:
         """By step key, the text of each command that could not be read, but that a job's log shows to run tests."""
@@ -160,12 +162,12 @@ class History:
                 return [name]
         return []
 
-    def _jobs_on(self, queues: Collection[str], keys: list[str], *, outlines: bool) -> list[Job]:
+    def _jobs_on(self, step: Step, queues: Collection[str], keys: list[str], *, outlines: bool) -> list[Job]:
         read = self.outlines_of if outlines else self.jobs_of
         jobs = []
         for key in keys:
             jobs += read(key)
-        return [job for job in jobs if not job.queue or job.queue in queues]
+        return [job for job in jobs if not job.queue or job.queue in queues or gpus_if_smaller(step, job)]
 
     @cached_property
     def _left_out(self) -> set[str]:

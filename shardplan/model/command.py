@@ -1,7 +1,7 @@
 """A step's commands: what each does, and any sharding that is written round it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -177,6 +177,12 @@ class PlannedCommand(BaseModel):
     claim: str = ""  # Where whole commands are one claim, the id of the first.
     script: bool = False  # It may start several pytest sessions.
 
+    # These are set only where some jobs are smaller than the step.
+    new_files_on: list[int] = []  # Its full-size shards, if it also has smaller ones.
+    needs: dict[str, int] = {}  # Globs for the files that a smaller job may run, with the GPUs that each needs.
+    cases: dict[str, str] = {}  # By function, a word for each case that a full-size job collected.
+    skips: list[str] = []  # The cases, functions and modules that a full-size job skipped.
+
 
 @dataclass(frozen=True)
 class Split:
@@ -185,10 +191,11 @@ class Split:
     count: int
     planned: PlannedCommand
     whole_plan: Sequence[PlannedCommand] = ()
+    smaller: Mapping[int, int] = field(default_factory=dict)  # The GPUs of each shard that is smaller than the step.
 
     @cached_property
     def owners(self) -> Owners:
-        return Owners(self.planned.shards, self.planned.units)
+        return Owners(self.planned.new_files_on or self.planned.shards, self.planned.units)
 
 
 # A test goes to one shard, and set-up runs on all. An "after" command runs once, when all shards have passed.

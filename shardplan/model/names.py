@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 INDEX = "BUILDKITE_PARALLEL_JOB"
 COUNT = "BUILDKITE_PARALLEL_JOB_COUNT"
+STEP_KEY = "BUILDKITE_STEP_KEY"
 
 STORE = "SHARDPLAN_SHARE"  # Where shards that share work keep their claims. It may hold a password.
 # What tells one build's claims from another's, and a retry from the attempt before it.
@@ -87,6 +88,8 @@ class JobHeader:
     is_keyless: bool = False  # The step had no `key` of its own.
     is_matrix: bool = False
     goal: RecordedGoal | None = None
+    gpus: int = 0  # Set where the job is smaller than its step.
+    full_size: tuple[str, ...] = ()  # What a full-size job has in place of each value that makes this one smaller.
 
 
 class JobFault(NamedTuple):

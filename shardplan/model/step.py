@@ -122,6 +122,14 @@ class Scheduling:
     starts_in_order: bool = True
 
 
+class Size(NamedTuple):
+    """A job with fewer GPUs than its step."""
+
+    fields: Mapping[str, Any]  # The step keys that ask for it.
+    queue: str = ""  # This and the device are empty where they are the step's.
+    device: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Shard:
     """One job of a step, in whichever form the step is written: an index, a count, and what it runs."""
@@ -131,6 +139,8 @@ class Shard:
     line: int
     entries: tuple[Entry, ...] = ()  # Its script, set-up included.
     env: Mapping[str, str] = field(default_factory=dict)  # What tells it its index, unless its script does.
+    gpus: int = 0  # Set where it is smaller than its step.
+    asks_for_its_size: bool = True  # False where its keys are not those that the settings now give that size.
 
     @property
     def commands(self) -> list[Command]:
@@ -187,6 +197,7 @@ class Step:
     # Where and when it runs.
     scheduling: Scheduling = Scheduling()
     stated_gpus: int | None = None
+    sizes: Mapping[int, Size] = field(default_factory=dict)  # By GPUs, the smaller jobs that some unit may fit.
     may_fail_softly: bool = False  # Some failures, or all, leave the build green.
 
     # These are set for a matrix step alone.
@@ -272,6 +283,8 @@ class Step:
         head = self.head
         if head.settings.shards_itself:
             return "guards"
+        if head.sizes:
+            return "jobs"  # The jobs of one parallel step are all alike.
         return head.settings.style or ("jobs" if head.jobs else "guards")
 
     def as_written_for(self, count: int) -> "Step":
@@ -308,8 +321,18 @@ class Step:
         if head.settings.shards_itself:
             return False
         if head.settings.share is None:
-            return head.shares_today and self.style == "guards"
+            return head.shares_today and self.may_share
         return head.settings.share
+
+    @property
+    def may_share(self) -> bool:
+        """Jobs that are named for their sizes may. Those that are named for their tests may not."""
+        return self.style == "guards" or bool(self.head.sizes)
+
+    @property
+    def is_sharded(self) -> bool:
+        """One smaller job counts, since it is written and watched as a shard is."""
+        return self.count > 1 or bool(self.jobs)
 
     @property
     def needs_index(self) -> bool:
@@ -331,6 +354,19 @@ class Step:
         if self.stated_gpus is None:
             return self.dialect == "vLLM"  # Its generator gives a step one GPU by default.
         return self.stated_gpus > 0
+
+    @property
+    def gpus_by_shard(self) -> list[int]:
+        return [job.gpus or self.gpus for job in self.jobs] or [self.gpus] * self.count
+
+    def of_size(self, gpus: int) -> "Step":
+        """The step as whatever finds an agent for one of its jobs sees it."""
+        if gpus == self.gpus:
+            return self
+        size = self.sizes.get(gpus, Size({}))
+        scheduling = self.scheduling
+        scheduling = replace(scheduling, queue=size.queue or scheduling.queue, device=size.device or scheduling.device)
+        return replace(self, stated_gpus=gpus, scheduling=scheduling)
 
     def shard(self, index: int) -> Shard:
         if self.jobs:

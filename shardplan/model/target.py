@@ -1,7 +1,7 @@
 """What a step should become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from shardplan.model.command import PlannedCommand
@@ -37,6 +37,13 @@ class Target:
     labels: tuple[str, ...] = ()  # A few words on what each shard runs.
     order: tuple[str, ...] = ()  # Where shards share work, the ids of the tests in the order of claiming.
     goal: RecordedGoal | None = None
+    smaller: Mapping[int, int] = field(default_factory=dict)  # The GPUs of each shard that is smaller than the step.
+    stays_a_job: bool = False  # Even one shard is written as a named job, since that or its step's is a smaller one.
+
+    @property
+    def is_sharded(self) -> bool:
+        """False means the step as its author wrote it."""
+        return self.count > 1 or self.stays_a_job
 
     @property
     def is_shared(self) -> bool:
@@ -44,7 +51,7 @@ class Target:
 
     @property
     def is_named_jobs(self) -> bool:
-        return self.style == "jobs" and self.count > 1
+        return self.style == "jobs" and self.is_sharded
 
     @property
     def parallelism(self) -> int:

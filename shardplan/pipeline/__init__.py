@@ -11,7 +11,7 @@ from shardplan.pipeline.follow_up import downloads_coverage, follow_up_key, has_
 from shardplan.pipeline.frozen_plan import FOLDER as PLANS_FOLDER
 from shardplan.pipeline.goal_flags import command_for
 from shardplan.pipeline.job_script import Script, is_only_a_launcher, preview, read_script, scripts_of, scripts_of_job
-from shardplan.pipeline.jobs import read_printed_header
+from shardplan.pipeline.jobs import gpus_named_in, read_printed_header
 from shardplan.pipeline.local_job import LocalJob, Upload, announced_commands, follow_up_job, local_job
 from shardplan.pipeline.matrix import COMBINATION_START, matrix_job, stale_matrix_lines
 from shardplan.pipeline.one_runtime import common_start_of, with_one_runtime
@@ -24,6 +24,7 @@ from shardplan.pipeline.pipelines import (
 from shardplan.pipeline.previews import commands_named
 from shardplan.pipeline.saving import Rewrite, locked, removed_by, rewrite, save, unified_diff
 from shardplan.pipeline.settings_text import SettingsEntry, has_only_entries_of_init, with_settings_entries
+from shardplan.pipeline.sizes import why_one_size, with_sizes
 from shardplan.pipeline.steps import PipelineFile
 from shardplan.pipeline.uploads import (
     OwnStep,
@@ -71,6 +72,7 @@ __all__ = [
     "fingerprint",
     "follow_up_job",
     "follow_up_key",
+    "gpus_named_in",
     "has_only_entries_of_init",
     "has_the_steps_setup",
     "is_inline",
@@ -104,8 +106,10 @@ __all__ = [
     "text_to_find_marks_in",
     "unified_diff",
     "why_not_writable",
+    "why_one_size",
     "with_answers",
     "with_audits",
     "with_one_runtime",
     "with_settings_entries",
+    "with_sizes",
 ]

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardplan.commands import dropped_by, key_for_names, lacks_the_index
+from shardplan.commands import dropped_by, drops, key_for_names, lacks_the_index
 from shardplan.model import (
     COUNT,
     INDEX,
     JOB_IDENTITY,
+    STEP_KEY,
     STORE,
+    JobHeader,
     JobName,
     Step,
     Target,
@@ -19,7 +21,7 @@ from shardplan.model import (
     without_shard_number,
 )
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import matrix, originals, preflight, vllm
+from shardplan.pipeline import matrix, originals, preflight, sizes, vllm
 from shardplan.pipeline.command_field import set_commands
 from shardplan.pipeline.command_lines import Line, lines_of, lines_of_job
 from shardplan.pipeline.containers import plugins_of
@@ -60,7 +62,7 @@ class Change:
     @property
     def gives_back(self) -> bool:
         """Whether a step that was taken over from vLLM's sharder goes back to it."""
-        return self.target.count == 1 and bool(original_of(self.document, self.node, vllm.SHARDER_FIELD))
+        return not self.target.is_sharded and bool(original_of(self.document, self.node, vllm.SHARDER_FIELD))
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -72,6 +74,12 @@ class Change:
         """New fields go before this one."""
         commands = self.source.commands
         return commands.key if commands and not commands.is_in_a_plugin else "plugins"
+
+    def values_of_shard(self, shard: int | None) -> sizes.Values:
+        """Those that make its job smaller, if it is."""
+        if shard is None or shard not in self.target.smaller:
+            return {}
+        return sizes.values_of_size(self.step, self.source.fields, self.target.smaller[shard])
 
     def set(self, draft: Draft, key: str, value: Wanted) -> None:
         draft.set(self.node, key, value, before=self.commands_key)
@@ -96,7 +104,9 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
     if change.edits_commands:
         commands = change.source.commands
         assert commands
-        lines = lines_of_job(change.lines, step, target, job, is_keyless=is_keyless) if job else change.lines
+        lines = change.lines
+        if job:
+            lines = lines_of_job(lines, step, target, _header_of(change, job, is_keyless=is_keyless))
         may_unfold = originals.can_be_unfolded(change.document, commands.holder, commands.key)
         set_commands(draft, step, commands, target, lines, change.lines, may_unfold=may_unfold)
         _edit_artifacts(draft, change)
@@ -107,10 +117,28 @@ def edit_step(draft: Draft, change: Change, job: JobName | None, *, is_keyless: 
     _edit_label(draft, change, job)
     if change.edits_commands:
         _edit_heading(draft, change)
-    if target.count > 1:
+    if target.is_sharded:
         _record_originals(draft, change)
     else:
         _restore_originals(draft, change)
+
+
+def edit_size(draft: Draft, change: Change, shard: int | None) -> None:
+    """It comes after the edits of the step and of its mirrors, and starts from whichever size its first job has."""
+    values = change.source.full_size | change.values_of_shard(shard)
+    sizes.put_values(draft, change.node, values, before=change.commands_key)
+
+
+def _header_of(change: Change, job: JobName, *, is_keyless: bool) -> JobHeader:
+    full_size = {path: sizes.value_at(change.source.fields, path) for path in change.values_of_shard(job.shard)}
+    return JobHeader(
+        job,
+        is_keyless=is_keyless,
+        is_matrix=bool(change.step.matrix),
+        goal=change.target.goal,
+        gpus=change.target.smaller.get(job.shard, 0),
+        full_size=sizes.as_words(full_size),
+    )
 
 
 def follow_up_of(change: Change) -> dict[str, Any] | None:
@@ -119,6 +147,7 @@ def follow_up_of(change: Change) -> dict[str, Any] | None:
         return None
     draft = Draft(change.node)
     _edit_passed_variables(draft, change)
+    edit_size(draft, change, None)
     present = as_written(change.source.follow_up) if change.source.follow_up else {}
     fields = matrix.unsharded(draft.data(change.node), change.step.matrix)
     if change.step.matrix:
@@ -130,7 +159,7 @@ def _edit_heading(draft: Draft, change: Change) -> None:
     """The comment that tells a contributor what the generated lines are."""
     commands = change.source.commands
     assert commands
-    is_wanted = change.target.count > 1
+    is_wanted = change.target.is_sharded
     if is_wanted == has_heading(change.document, change.node):
         return
     # It goes above the commands if it can. A key that follows a dash has no room above it.
@@ -151,7 +180,7 @@ def _record_originals(draft: Draft, change: Change) -> None:
             continue
         if mapping is node and key == "key" and not change.target.is_named_jobs and not step.has_key:
             draft.note(node, key, original=originals.NONE)
-        elif step.count == 1 or key in _MAY_CHANGE_LATER:
+        elif not step.is_sharded or key in _MAY_CHANGE_LATER:
             originals.record(draft, change.document, mapping, key)
 
 
@@ -210,7 +239,7 @@ def _edit_timeout(draft: Draft, change: Change) -> None:
     wanted = change.target.timeout_minutes
     key = field.timeout_key(change.source.fields)
     is_a_variable = change.source.fields.get(key) is not None and step.timeout_minutes is None
-    goes_back = change.target.count == 1 and step.original_timeout and wanted == step.original_timeout.minutes
+    goes_back = not change.target.is_sharded and step.original_timeout and wanted == step.original_timeout.minutes
     if not wanted or is_a_variable or goes_back:
         return  # Its note brings the original one back.
     current = step.timeout_minutes
@@ -264,6 +293,8 @@ def _edit_passed_variables(draft: Draft, change: Change) -> None:
         reused_at = (listed or options.real).first_reuse()
         # Those in a list that other steps reuse were put there by hand, and stay.
         if listed and not reused_at:
+            if step.shares_today and step.jobs and not (target.is_shared and target.is_named_jobs):
+                items = _without(items, (STEP_KEY,))
             if step.shares_today and not target.is_shared:
                 items = _without(_without(items, JOB_IDENTITY), (STORE,))
             if step.count > 1 and target.parallelism == 1:
@@ -276,6 +307,8 @@ def _edit_passed_variables(draft: Draft, change: Change) -> None:
             # The job's identity is added as a whole, so that it can be told from names that the step's author listed.
             names += [] if dropped == [STORE] else JOB_IDENTITY
             names += [STORE] if STORE in dropped else []
+        if target.is_shared and target.is_named_jobs and drops(plugin, STEP_KEY):
+            names.append(STEP_KEY)  # Each named job has a step id of its own, so their keys tell whose claims they are.
         if names and reused_at:
             why = f"line {reused_at} reuses its {plugin.short_name} plugin through an anchor"
             raise Reused(f"{why}; list {', '.join(names)} under its `{key}`, with no values")
@@ -322,7 +355,7 @@ def _edit_for_the_follow_up(draft: Draft, change: Change) -> None:
 def _edit_retry(draft: Draft, change: Change) -> None:
     if change.step.settings.preflight is None or change.target.count_only:
         return
-    if change.target.count > 1 and preflight.preflight_command(change.step):
+    if change.target.is_sharded and preflight.preflight_command(change.step):
         preflight.add_retry(draft, change.node, before=change.commands_key)
     else:
         preflight.remove_retry(draft, change.node)

@@ -35,7 +35,7 @@ def set_commands(
     With `may_unfold`, the field is one text or a list on one line, and each item can get a line of its own.
     """
     leaving = {line.place for line in all_lines if line.place} - {line.place for line in lines}
-    must_be_joined = step.joined and target.count > 1
+    must_be_joined = step.joined and target.is_sharded
     is_unchanged = [line.text for line in lines] == [entry.text for entry in step.entries]
     if is_unchanged and not step.jobs and not (must_be_joined and step.breaks_joining):
         return
@@ -47,7 +47,7 @@ def set_commands(
     is_one_plain_command = field.script is field.node and field.node.real.style != "|" and len(step.entries) == 1
     if field.script and not is_one_plain_command:
         script = _script_of(field.script, lines, leaving)
-        _set_script(draft, field, Block(script) if target.count > 1 else script, may_unfold=may_unfold)
+        _set_script(draft, field, Block(script) if target.is_sharded else script, may_unfold=may_unfold)
         return
 
     items = []
@@ -58,7 +58,7 @@ def set_commands(
         place = line.place.node if line.place else None
         items.append(Placed(_item(line, strip=may_be_joined or is_followed), place))
     listed = Edited(field.node, items, {place.node for place in leaving})
-    if may_unfold and target.count > 1 and not step.jobs:
+    if may_unfold and target.is_sharded and not step.jobs:
         draft.set(field.holder, field.key, replace(listed, as_block_list=True))
     elif field.node.style == "flow" and (step.jobs or target.is_named_jobs):
         draft.set(field.holder, field.key, data_of(listed))

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from shardplan.model import COMBINATION, INDEX, Command, Entry, JobHeader, JobName, Listed, Step, Target
+from shardplan.model import COMBINATION, INDEX, Command, Entry, JobHeader, Listed, Step, Target
 from shardplan.pipeline import claims, guards, jobs, matrix, runtime_lines, vllm
 from shardplan.pipeline.delivery import Delivery
 from shardplan.pipeline.entries import CommandField, Span
@@ -56,22 +57,27 @@ def lines_of(step: Step, field: CommandField, target: Target, delivery: Delivery
     if target.is_shared:
         in_order = _in_claiming_order(in_order, target)
     lines += [line._replace(place=place) for line, place in zip(in_order, places, strict=True)]
-    if step.follow_up and target.count == 1:
+    if step.follow_up and not target.is_sharded:
         lines += map(Line, step.follow_up.commands)
     return lines
 
 
-def lines_of_job(lines: list[Line], step: Step, target: Target, name: JobName, *, is_keyless: bool) -> list[Line]:
-    own = [line for line in lines if not line.test or name.shard in target.shards_of[line.test.id]]
-    listed = tuple(line.test for line in own if line.test)
-    header = JobHeader(name, listed, is_keyless, bool(step.matrix), target.goal)
+def lines_of_job(lines: list[Line], step: Step, target: Target, header: JobHeader) -> list[Line]:
+    """Jobs that share work each have all the tests, in claims."""
+    name = header.name
+    own = lines
+    if not target.is_shared:
+        own = [line for line in lines if not line.test or name.shard in target.shards_of[line.test.id]]
+        header = replace(header, tests=tuple(line.test for line in own if line.test))
+    if header.gpus and (check := preflight_command(step, header.gpus)):
+        own = [line._replace(text=check) if line.text == preflight_command(step) else line for line in own]
     opening = list(map(Line, jobs.header_lines(header)))
     if step.limits.not_posix:
         return opening + own
     if target.frozen or any(INDEX in line.text for line in lines):
         opening.append(Line(jobs.index_line(name)))
     if own and _may_fail_unnoticed(own[-1], lines):
-        own.append(Line(jobs.CLOSING))
+        own = [*own, Line(jobs.CLOSING)]
     return opening + own
 
 
@@ -82,7 +88,7 @@ def stays(step: Step, command: Command, target: Target) -> bool:
 
 def _opening(step: Step, target: Target, delivery: Delivery | None) -> list[str]:
     """What every shard runs before the step's own commands."""
-    if target.count == 1:
+    if not target.is_sharded:
         return []
     to_repeat = "" if delivery else _options_to_repeat(step, target)  # The runtime says it by itself.
     validator = None if target.is_named_jobs else guards.validator(target.count, target.dollar, target.goal, to_repeat)
@@ -107,7 +113,7 @@ def _opens(step: Step, entry: Entry) -> bool:
 
 
 def _sharded(step: Step, test: Command, target: Target, rank: Decimal) -> str:
-    if target.count == 1:
+    if not target.is_sharded:
         return test.text
     text = test.text
     if test.id in target.with_the_runtime:

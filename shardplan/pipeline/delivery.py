@@ -80,7 +80,7 @@ def delivery_of(step: Step, target: Target, plan_files: PlanFiles) -> Delivery |
     """None where guards do it all."""
     if not target.frozen:
         return None
-    plan = FrozenPlan(step=step.key, count=target.count, commands=list(target.frozen))
+    plan = FrozenPlan(step=step.key, count=target.count, commands=list(target.frozen), smaller=dict(target.smaller))
     if not is_inline(step, target):
         path = plan_files.path_for(step)
         return Delivery(plan, runtime_lines.checked_in_loader(_as_seen_by(step, path), target.dollar), plan_file=path)

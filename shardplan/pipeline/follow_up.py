@@ -6,7 +6,7 @@ from typing import Any
 from shardplan.commands import belongs_in_the_follow_up, shell
 from shardplan.model import STORE, FollowUp, Step, Target, step_key_of, without_shard_number
 from shardplan.pipeline import fields as field
-from shardplan.pipeline import matrix, runtime_lines
+from shardplan.pipeline import matrix, runtime_lines, sizes
 from shardplan.pipeline.delivery import Delivery, is_our_artifact
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.preflight import is_managed
@@ -112,7 +112,7 @@ def follow_ups_in(items: list[Node]) -> dict[str, Node]:
     return found
 
 
-def read_follow_up(node: Node, step: Step, step_node: Node, root: Node) -> FollowUp:
+def read_follow_up(node: Node, step: Step, step_node: Node, full_size: sizes.Values, root: Node) -> FollowUp:
     texts = _command_texts(node)
     at = texts.index(MARKER)
     in_the_step = {plugin.short_name for plugin in step.plugins}
@@ -120,7 +120,7 @@ def read_follow_up(node: Node, step: Step, step_node: Node, root: Node) -> Follo
     for plugin in field.plugins_in(node.data().get("plugins")):
         if belongs_in_the_follow_up(step, plugin) and plugin.short_name not in in_the_step:
             moved.append(plugin.name)
-    fields = matrix.unsharded(step_node.data(), step.matrix)
+    fields = matrix.unsharded(sizes.with_values(step_node.data(), full_size), step.matrix)
     own = node.data()
     if step.matrix and "matrix" in own:
         fields["matrix"] = matrix.without_shards(step_node, step.matrix)

@@ -22,6 +22,7 @@ class FrozenPlan(BaseModel):
     step: str
     count: int
     commands: list[PlannedCommand]
+    smaller: dict[int, int] = {}  # The GPUs of each shard that is smaller than the step.
 
     @property
     def features(self) -> set[str]:
@@ -31,8 +32,9 @@ class FrozenPlan(BaseModel):
     def text(self) -> str:
         """A unit has a line of its own, so that two branches' changes merge."""
         commands = [command.model_dump(exclude_defaults=True) for command in self.commands]
-        data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count, "commands": commands}
-        return json.dumps(data, indent=2) + "\n"
+        data = {"format": RUNTIME_FORMAT, "step": self.step, "count": self.count}
+        sizes = {"smaller": self.smaller} if self.smaller else {}
+        return json.dumps({**data, **sizes, "commands": commands}, indent=2) + "\n"
 
     def bundled(self, present: str | None, more_features: Iterable[str]) -> str:
         """The plan and the runtime, as they travel in a step. The present bundle is kept if it holds the same."""
@@ -44,7 +46,7 @@ class FrozenPlan(BaseModel):
         """Raises PlanError."""
         for planned in self.commands:
             if planned.id == command_id:
-                return Split(self.count, planned, self.commands)
+                return Split(self.count, planned, self.commands, self.smaller)
         raise PlanError("its plan does not hold this command")
 
 

@@ -21,10 +21,12 @@ from shardplan.model import (
     job_name_in,
     step_label_of,
 )
-from shardplan.pipeline import containers, vllm
+from shardplan.pipeline import containers, sizes, vllm
 from shardplan.pipeline import jobs as lines
 from shardplan.pipeline.entries import CommandField, Span, Unreadable, Written, command_field, read_entries, read_job
 from shardplan.pipeline.fields import COMMAND_NAMES, KEY_NAMES, LABEL_NAMES, has_commands, key_of, kind_of
+from shardplan.pipeline.preflight import at_any_size
+from shardplan.pipeline.sizes import Values
 from shardplan.yamltree import Node
 
 _RESTORE = "Restore it from git. To drop its tests, remove only those, and run `shardplan balance --write`."
@@ -34,6 +36,13 @@ _SAME_IN_ALL = "Make the same change in every job. If it is a test, list it unde
 class Member(NamedTuple):
     name: JobName
     node: Node
+    gpus: int = 0  # Set where it says that it is smaller than its step.
+    full_size: Values = {}
+
+    @property
+    def fields(self) -> Any:
+        """As a full-size job would have them."""
+        return sizes.with_values(self.node.data(), self.full_size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +102,12 @@ def job_groups(items: list[Node]) -> dict[Node, JobGroup]:
         # Either sign is enough, so that a job which has lost one is still found.
         header = _header_in(item)
         if name := header.name if header else job_name_in(key_of(item)):
-            by_step.setdefault(name.step, []).append(Member(name, item))
+            member = (
+                Member(name, item, header.gpus, sizes.values_in(header.full_size)) if header else Member(name, item)
+            )
+            by_step.setdefault(name.step, []).append(member)
     groups: dict[Node, JobGroup] = {}
-    for members in by_step.values():
+    for members in map(_with_full_sizes_as_edited, by_step.values()):
         faults = tuple(_faults_of_numbers(members))
         if not faults:
             faults = (*_faults_of_fields(members), *_faults_of_places(members, items))
@@ -104,13 +116,32 @@ def job_groups(items: list[Node]) -> dict[Node, JobGroup]:
     return groups
 
 
+def _with_full_sizes_as_edited(members: list[Member]) -> list[Member]:
+    """A job that is full-size outranks what the smaller ones say of that, so its queue can be changed in place."""
+    whole = next((member.node.data() for member in members if not member.gpus), None)
+    if whole is None:
+        return members
+    return [each._replace(full_size={path: sizes.value_at(whole, path) for path in each.full_size}) for each in members]
+
+
+def with_sizes_checked(step: Step, group: JobGroup) -> Step:
+    """Notes each smaller job that does not ask for what the settings now give its size."""
+    stale = set()
+    for member in group.members:
+        wanted = sizes.values_of_size(step, member.fields, member.gpus) if member.gpus in step.sizes else None
+        if member.gpus and (not wanted or sizes.with_values(member.fields, wanted) != member.node.data()):
+            stale.add(member.name.shard)
+    jobs = tuple(replace(job, asks_for_its_size=job.name.shard not in stale) for job in step.jobs)
+    return replace(step, jobs=jobs)
+
+
 def as_one_step(first: Step, group: JobGroup) -> Step:
     """The first job, or its mirror, with the step's own label and count."""
     jobs = []
     for member in sorted(group.members, key=lambda member: member.name):
         name = member.name._replace(step=first.key)
         written_key = "" if first.parent else key_of(member.node)
-        jobs.append(Shard(name, written_key or name.key, member.node.line))
+        jobs.append(Shard(name, written_key or name.key, member.node.line, gpus=0 if first.parent else member.gpus))
     header = _header_in(group.nodes[0])
     return replace(
         first,
@@ -169,7 +200,7 @@ def _holders(step: Step, group: JobGroup) -> list[Member]:
     if not step.parent or step.inherits_commands:
         return group.members
     holders = []
-    for name, node in group.members:
+    for name, node, *_ in group.members:
         mirror = vllm.mirrors_in(node, step.parent.key).get(step.key)
         if mirror and has_commands(mirror):
             holders.append(Member(name._replace(step=step.key), mirror))
@@ -237,7 +268,7 @@ def _faults_of_numbers(members: list[Member]) -> Iterator[JobFault]:
     first = members[0]
     count = first.name.shards
     line_of: dict[int, int] = {}
-    for name, node in members:
+    for name, node, *_ in members:
         if name.shard in line_of:
             message = f"job {name.number} is also at line {line_of[name.shard]}, so its tests run twice"
             yield JobFault("copied-job", node.line, message, "Remove the copy, and add new tests to a job that stays.")
@@ -270,7 +301,7 @@ def _faults_of_fields(members: list[Member]) -> Iterator[JobFault]:
 
 
 def _common_fields(member: Member) -> Any:
-    """The job's data without what is its own: its key, its commands, and the end of its label."""
+    """The job's data without what is its own: its key, its commands, its size, and the end of its label."""
     holders = {member.node.real, *(mirror.real for mirror in vllm.mirrors_in(member.node).values())}
 
     commands = _command_fields(member.node)
@@ -290,7 +321,7 @@ def _common_fields(member: Member) -> Any:
                 data[name] = step_label_of(str(data[name]))
         return data
 
-    return common(member.node)
+    return sizes.with_values(common(member.node), member.full_size)
 
 
 def _faults_of_places(members: list[Member], items: list[Node]) -> Iterator[JobFault]:
@@ -321,7 +352,7 @@ def _faults_of_setup(jobs: Sequence[_Job]) -> Iterator[JobFault]:
     first_texts = {line.entry.text for line in first.setup}
     for job in others:
         for ours, theirs in zip_longest(first.setup, job.setup):
-            if ours and theirs and ours.entry.text == theirs.entry.text:
+            if ours and theirs and at_any_size(ours.entry.text) == at_any_size(theirs.entry.text):
                 continue
             odd = theirs if theirs and (not ours or theirs.entry.text not in first_texts) else ours
             numbers = f"{first.header.name.number} and {job.header.name.number}"

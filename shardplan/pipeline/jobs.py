@@ -13,19 +13,24 @@ from shardplan.commands import shell
 from shardplan.model import COUNT, INDEX, Command, Guard, JobHeader, JobName, Listed, Step, Validator, command_id
 from shardplan.pipeline import goal_flags
 from shardplan.pipeline.runtime_lines import without_split
+from shardplan.quantities import plural
 from shardplan.runtime.plans import shards_in_text
 
 PRINTED_START = "shardplan job "
 # A shell ends with its last command's status. This follows set-up whose failure the whole step would have ignored.
 CLOSING = ": shardplan job ends"
 
-_NAME = rf"{PRINTED_START}(?P<number>[1-9]\d{{0,3}})/(?P<count>[1-9]\d{{0,3}}) of (?P<step>[\w:-]+)"
+_NAME = (
+    rf"{PRINTED_START}(?P<number>[1-9]\d{{0,3}})/(?P<count>[1-9]\d{{0,3}}) of (?P<step>[\w:-]+)"
+    r"(, (?P<gpus>[1-9]\d{0,3}) GPUs?)?"
+)
 _LISTED = re.compile(r" (\w{8})=(\d{1,9}(?:\.\d{1,18})?)")
 _ORDER = rf"order(?:{_LISTED.pattern})+"
 _HEADER = re.compile(
     rf'echo "{_NAME}(?P<keyless>, no key)?(?P<matrix>, matrix)?(, by {goal_flags.COMMAND})?(, {_ORDER})?"'
 )
-_MORE_OF_THE_HEADER = re.compile(rf'echo "shardplan {_ORDER}"')
+_FULL_SIZE = "shardplan full size has "
+_MORE_OF_THE_HEADER = re.compile(rf'echo "(shardplan {_ORDER}|{_FULL_SIZE}(?P<value>[\w%#/.~-]+=[\w%/.~-]*))"')
 _LONGEST_HEADER_LINE = 160  # It leaves room for indentation within 200 columns.
 _PRINTED = re.compile(rf'"?{_NAME}')  # cmd.exe prints the quotes too.
 _INDEX_LINE = re.compile(rf'eval "unset {INDEX} {COUNT}; readonly {INDEX}=\d+ {COUNT}=\d+"')
@@ -37,6 +42,8 @@ _MOST_REPEATS = 64  # Of one command in a step. A later repeat reads as if it ha
 def header_lines(header: JobHeader) -> list[str]:
     """sh, cmd.exe and PowerShell all take them. A long list of tests goes on in further commands."""
     parts = [f"{PRINTED_START}{header.name.number} of {header.name.step}"]
+    if header.gpus:
+        parts.append(plural(header.gpus, "GPU"))
     if header.is_keyless:
         parts.append("no key")
     if header.is_matrix:
@@ -51,6 +58,7 @@ def header_lines(header: JobHeader) -> list[str]:
             texts.append(f"shardplan order{listed}")
         else:
             texts[-1] += addition
+    texts += [_FULL_SIZE + value for value in header.full_size]
     return [f'echo "{text}"' for text in texts]
 
 
@@ -72,17 +80,26 @@ def marked(text: str, step: Step, test: Command) -> str:
 def header_among(texts: Iterable[str]) -> JobHeader | None:
     texts = list(texts)
     for found in filter(None, map(_HEADER.fullmatch, texts)):
-        whole = " ".join([found[0], *filter(_MORE_OF_THE_HEADER.fullmatch, texts)])
+        more = list(filter(None, map(_MORE_OF_THE_HEADER.fullmatch, texts)))
+        whole = " ".join(line[0] for line in (found, *more))
         tests = tuple(Listed(test_id, Decimal(rank)) for test_id, rank in _LISTED.findall(whole))
         goal = goal_flags.goal_in(found[0])
-        return JobHeader(_name_in(found), tests, bool(found["keyless"]), bool(found["matrix"]), goal)
+        gpus = int(found["gpus"] or 0)
+        full_size = tuple(line["value"] for line in more if gpus and line["value"])
+        return JobHeader(_name_in(found), tests, bool(found["keyless"]), bool(found["matrix"]), goal, gpus, full_size)
     return None
 
 
-def read_printed_header(line: str) -> JobName | None:
-    """The job that a line of a log names."""
+def read_printed_header(line: str) -> JobHeader | None:
+    """The job that a line of a log names, and its size."""
     found = _PRINTED.match(line)
-    return _name_in(found) if found else None
+    return JobHeader(_name_in(found), gpus=int(found["gpus"] or 0)) if found else None
+
+
+def gpus_named_in(script: str) -> int | None:
+    """Those of a smaller job, from its commands in whatever form a generator has left them."""
+    found = _PRINTED.search(script)
+    return int(found["gpus"]) if found and found["gpus"] else None
 
 
 def gives_the_index(text: str) -> bool:

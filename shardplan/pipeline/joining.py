@@ -27,6 +27,7 @@ FEATURES = {
     "reports": ("reports",),
     "reruns": ("reruns",),
     "share": ("share/commands", "share/holdings", "share/sessions"),
+    "sizes": ("sizes",),
     "snapshots": ("snapshots",),
     "ties": ("ties",),
     "tox": ("tox_plugin",),
@@ -41,7 +42,7 @@ _WITHOUT_PYTEST = (
     "share/stores share/redis share/claims share/commands share/holdings tox_plugin no_coverage_reports"
 ).split()
 _WITH_PYTEST = (
-    "selection surprises own_files reports reruns snapshots case_ids ties share/sessions fixtures "
+    "selection surprises own_files reports reruns snapshots case_ids ties sizes share/sessions fixtures "
     "part_fixtures combining recorder plugin coverage"
 ).split()
 _STANDS_ALONE = "no_coverage_reports"  # The shell copies it out, so it keeps its own imports.

@@ -1,5 +1,6 @@
 """The GPU check that a setting adds to a sharded step, and the one automatic retry that comes with it."""
 
+import re
 from typing import Any
 
 from shardplan.config import Preflight, as_list
@@ -15,11 +16,12 @@ _OUR_RULE = {"exit_status": NOT_READY_EXIT, "limit": 1}
 _DEFAULT_RULE = {"exit_status": "*", "limit": 2}  # This is what `automatic: true` stands for.
 
 
-def preflight_command(step: Step) -> str | None:
+def preflight_command(step: Step, gpus: int = 0) -> str | None:
+    """`gpus` are those of a smaller job."""
     wanted = Preflight() if step.settings.preflight is True else step.settings.preflight
     if not wanted or not step.gpus:
         return None
-    command = f"shardplan preflight --gpus {step.gpus}"
+    command = f"shardplan preflight --gpus {gpus or step.gpus}"
     if wanted.free_memory:
         command += f" --free-memory {_size(wanted.free_memory)}"
     if wanted.wait:
@@ -32,6 +34,11 @@ def preflight_command(step: Step) -> str | None:
 def is_managed(step: Step, command: Command) -> bool:
     """Whether the command is a preflight that the setting put there. With no setting, it is its author's."""
     return step.settings.preflight is not None and command.text.startswith("shardplan preflight ")
+
+
+def at_any_size(text: str) -> str:
+    """A command, less the number of GPUs that a preflight asks for."""
+    return re.sub(r"^(shardplan preflight --gpus) \d+", r"\1", text)
 
 
 def add_retry(draft: Draft, step: Node, before: str) -> None:

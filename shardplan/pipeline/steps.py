@@ -3,18 +3,19 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from dataclasses import field as data_field
 from pathlib import Path
 
 from shardplan.config import Settings
 from shardplan.errors import InputError
 from shardplan.model import OriginalTimeout, OtherStep, Step, key_from_label
-from shardplan.pipeline import buildkite, containers, matrix, notes, originals, vllm
+from shardplan.pipeline import buildkite, containers, matrix, notes, originals, sizes, vllm
 from shardplan.pipeline import fields as field
 from shardplan.pipeline.combinations import with_combinations, with_follow_up
 from shardplan.pipeline.entries import CommandField, Unreadable, command_field, read_entries
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.follow_up import follow_up_key, follow_ups_in, read_follow_up
-from shardplan.pipeline.job_groups import JobGroup, as_one_step, job_groups, with_all_commands
+from shardplan.pipeline.job_groups import JobGroup, as_one_step, job_groups, with_all_commands, with_sizes_checked
 from shardplan.yamltree import Document, Node
 
 
@@ -27,6 +28,7 @@ class Source:
     commands: CommandField | None = None  # None where they cannot be read.
     jobs: tuple[Node, ...] = ()  # Where it is named jobs. `node` is then the first, and the spans are in any of them.
     follow_up: Node | None = None
+    full_size: sizes.Values = data_field(default_factory=dict)  # What `fields` has where `node` is a smaller job.
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -173,7 +175,7 @@ class _Reader:
         self, node: Node, around: _Surroundings, group: JobGroup | None, follow_ups: Mapping[str, Node]
     ) -> None:
         reading = matrix.read(node, self.top)
-        fields = matrix.unsharded(node.data(), reading.matrix)
+        fields = matrix.unsharded(group.members[0].fields if group else node.data(), reading.matrix)
         place = self.file.document.place(node)
         if group:
             fields["commands"] = group.commands
@@ -212,11 +214,14 @@ class _Reader:
         """Finishes the step with the commands that `holder` has."""
         if group:
             step = as_one_step(step, group)
-            source = replace(source, jobs=group.nodes)
+            source = replace(source, jobs=group.nodes, full_size={} if step.parent else group.members[0].full_size)
         if self.file.dialect == vllm.NAME:
             step = vllm.describe(step, source.fields)
         elif vllm.JOINED_COMMANDS in step.env:
             step = replace(step, conventions=vllm.OF_A_GENERATED_AMD_STEP)
+        step = sizes.with_sizes(step)
+        if group and not step.parent:
+            step = with_sizes_checked(step, group)
         original = self._original_timeout(step, source, holder)
         if original and notes.original_of(self.file.document, source.node, vllm.SHARDER_FIELD):
             original = replace(original, is_for_a_shard=True)
@@ -230,7 +235,9 @@ class _Reader:
         except Unreadable as fault:
             step = step.with_limits(unreadable=fault.obstacle)
         if source.follow_up:
-            step = with_follow_up(step, read_follow_up(source.follow_up, step, source.node, self.file.root))
+            step = with_follow_up(
+                step, read_follow_up(source.follow_up, step, source.node, source.full_size, self.file.root)
+            )
         self.file.steps.append(step)
         self.file.sources[step.key] = source
         return step
@@ -239,10 +246,10 @@ class _Reader:
         """A timeout with no note is the original one only where our other comment shows that comments have lasted."""
         document = self.file.document
         key = field.timeout_key(source.fields)
-        note = notes.original_of(document, source.node, key) if step.count > 1 else ""
+        note = notes.original_of(document, source.node, key) if step.is_sharded else ""
         is_inherited = key not in source.node.merged()
-        if step.count == 1 or (not note and not (step.parent and is_inherited)):
-            is_known = step.count == 1 or notes.has_heading(document, holder)
+        if not step.is_sharded or (not note and not (step.parent and is_inherited)):
+            is_known = not step.is_sharded or notes.has_heading(document, holder)
             return OriginalTimeout(step.timeout_minutes, step.default_timeout_minutes) if is_known else None
 
         raised_to = notes.raise_of(document, source.node, key)

@@ -18,6 +18,7 @@ from shardplan.model import Conventions, Folder, Obstacle, Step
 from shardplan.pipeline.buildkite import plain_step
 from shardplan.pipeline.fields import Fields, dependencies, env_of, label_of, mapping, steps_in, whole_number
 from shardplan.quantities import parse_duration
+from shardplan.runtime.plans import MIRROR_VARIABLE
 from shardplan.yamltree import Node
 
 NAME = "vLLM"
@@ -29,6 +30,7 @@ JOINED_COMMANDS = "VLLM_TEST_COMMANDS"  # The variable in which an AMD job gets 
 _OWN_KEYS = frozenset(
     "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
 )
+_COUNTS = frozenset(["num_devices", "num_gpus"])
 _NOT_INHERITED_BY_MIRRORS = ("device", "gpu", "agents", SHARDER_FIELD, "mirror", "label")
 _AMD_JOB_NAME = re.compile(r"AMD: (.*?)(?: \((?:mi|gfx)\w+\))?")
 _AMD_DEVICE = re.compile(r"(?:mi|gfx)\d+[a-z]?(?:_[a-z]+)?(?:_(?P<gpus>\d{1,3}))?")
@@ -128,6 +130,29 @@ def without_variables_of_take_over(env: Fields) -> dict[str, object]:
     return {name: value for name, value in env.items() if (name, value) != (_LONG_FILE_VARIABLE, _LONG_FILE)}
 
 
+def keeping_mirrors_whole(step: Step, fields: Fields, size: Fields) -> dict[str, object]:
+    """The keys by which a smaller job's mirrors keep their own hardware, and know that they have it."""
+    mirrors = {}
+    for name, mirror in mapping(fields.get("mirror")).items():
+        own: dict[str, object] = {}
+        if not isinstance(mirror, dict):
+            continue
+        if size.keys() & _COUNTS and not mirror.keys() & _COUNTS:
+            own["num_devices"] = _gpus_of_device(str(mirror.get("device"))) or step.gpus
+        if _inherits_commands(mirror):
+            own["env"] = {MIRROR_VARIABLE: "1"}
+        mirrors[name] = own
+    return {"mirror": mirrors} if mirrors else {}
+
+
+def why_not_a_size(step: Step, fields: Fields, size: Fields) -> str:
+    if step.dialect != NAME and (names := sorted(size.keys() & _OWN_KEYS)):
+        return f"sets `{names[0]}`, which only vLLM's generator knows; give this step `sizes` of its own"
+    if fields.get("mirror") and (names := sorted(size.keys() - _COUNTS - set(_NOT_INHERITED_BY_MIRRORS))):
+        return f"sets `{names[0]}`, which its mirror would inherit; keep `num_devices`, `device` or `agents`"
+    return ""
+
+
 def mirrors_in(node: Node, key: str = "") -> dict[str, Node]:
     """The mirrors of the step with this key, by their own keys."""
     written = node.merged().get("mirror")
@@ -219,10 +244,12 @@ def _stated_gpus(step: Step, fields: Fields, device: str) -> int | None:
         return step.settings.gpus
     if fields.get("no_gpu") or "cpu" in device:
         return 0
+    return _gpus_of_device(device) or whole_number(fields, "num_devices") or whole_number(fields, "num_gpus")
+
+
+def _gpus_of_device(device: str) -> int | None:
     amd = _AMD_DEVICE.fullmatch(device)
-    if amd and amd["gpus"]:
-        return int(amd["gpus"])
-    return whole_number(fields, "num_devices") or whole_number(fields, "num_gpus")
+    return int(amd["gpus"]) if amd and amd["gpus"] else None
 
 
 def _generated_key(step: Step) -> str:

@@ -10,6 +10,7 @@ from shardplan.config import as_list
 from shardplan.errors import InputError
 from shardplan.model import Step, Target, step_key_of
 from shardplan.pipeline import fields as field
+from shardplan.pipeline import sizes
 from shardplan.pipeline.changes import Change
 from shardplan.pipeline.delivery import PlanFiles
 from shardplan.pipeline.dependents import dependents_of, may_depend
@@ -63,9 +64,12 @@ def _obstacles(change: Change, head_target: Target, pipelines: Pipelines) -> Ite
     if target.is_named_jobs:
         yield from _obstacles_to_named_jobs(change, keys)
         yield from _taken_keys(step, keys, pipelines.files)
+    for gpus in sorted(set(target.smaller.values())):
+        if why := sizes.why_not_asked_for(step, change.source.fields, gpus):
+            yield f"the size {gpus} in the settings {why}"
     if step.follow_up and not target.follow_up:
         yield from _obstacles_to_losing_the_follow_up(step, pipelines.files)
-    if target.count == 1:
+    if not target.is_sharded:
         return
 
     if (target.is_audited or target.follow_up) and not step.has_key and not _VALID_KEY.fullmatch(step.key):

@@ -7,7 +7,7 @@ from shardplan.errors import InputError
 from shardplan.model import JobName, Step, Target, families
 from shardplan.pipeline import fields as field
 from shardplan.pipeline import matrix
-from shardplan.pipeline.changes import Change, edit_step, follow_up_of
+from shardplan.pipeline.changes import Change, edit_size, edit_step, follow_up_of
 from shardplan.pipeline.command_lines import stays
 from shardplan.pipeline.delivery import PlanFiles, delivery_of
 from shardplan.pipeline.dependents import NewKeys, dependents_of, may_depend
@@ -160,6 +160,8 @@ class _Writer:
             job = None if shard is None else JobName(change.step.key, shard, change.target.count)
             edit_step(draft, change, job, is_keyless=is_keyless and not change.step.parent)
         head = family[0]
+        if not head.step.parent:
+            edit_size(draft, head, shard)
         if head.step.matrix:
             return matrix.with_shards(draft, node, head.step.matrix, head.target.parallelism)
         return draft.wanted(node)
@@ -173,9 +175,11 @@ def _reads_back(old: Step, new: Step, target: Target) -> bool:
     """Whether it has the same commands, in the same order, on the planned shards."""
     if new.count != target.count or bool(new.jobs) != target.is_named_jobs or new.limits.unreadable:
         return False
+    if {job.name.shard: job.gpus for job in new.jobs if job.gpus} != target.smaller or new.gpus != old.gpus:
+        return False
     if target.count_only:
         return [entry.text for entry in new.entries] == [entry.text for entry in old.entries]
-    if target.count == 1:
+    if not target.is_sharded:
         # With no guard round it, a script's compound command reads back as its several lines.
         return not any(command.guard for command in new.commands)
     wanted = []

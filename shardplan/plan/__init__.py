@@ -28,8 +28,10 @@ from shardplan.plan.job_times import (
 )
 from shardplan.plan.names import BareSplit, in_whole_files, split_names
 from shardplan.plan.packing import Assignment, Choice, Goal, Partition, partition
+from shardplan.plan.parts import Parts
 from shardplan.plan.planner import Planner
-from shardplan.plan.step_plan import Status, StepPlan, whole_units
+from shardplan.plan.sizes import Needs
+from shardplan.plan.step_plan import Status, StepPlan, Unit, whole_units
 from shardplan.plan.targets import safety_fields, settle, targets_of
 from shardplan.plan.timeouts import needed_minutes, timeout_minutes
 from shardplan.plan.what_if import (
@@ -53,15 +55,18 @@ __all__ = [
     "Family",
     "Goal",
     "Halved",
+    "Needs",
     "Options",
     "Outcome",
     "OwnBudget",
     "Partition",
+    "Parts",
     "Planner",
     "Replay",
     "Status",
     "StepBacktest",
     "StepPlan",
+    "Unit",
     "WriteOptions",
     "affordable_waits",
     "as_recorded",

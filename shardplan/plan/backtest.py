@@ -82,7 +82,7 @@ def _replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
     if problem.fixtures or any(times.shared for times in plan.evidence.times.values()):
         seconds, problem = _with_fixtures_apart(plan, build, own, seconds)
 
-    def outcome(shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Outcome:
+    def outcome(shards: list[list[int]], claims: tuple[Claim, ...] = (), gpus: tuple[int, ...] = ()) -> Outcome:
         setups = setup_samples(own, plan.step)
         if len(setups) < len(shards):
             # A build with few jobs shows few set-ups, so later builds lend theirs.
@@ -90,12 +90,12 @@ def _replay(plan: StepPlan, build: str, from_now: list[Job]) -> Replay | None:
         as_it_ran = replace(problem, forecast=certain(seconds, np.array(setups or plan.evidence.setup or [0.0])))
         # Each combination of a matrix is taken to be as slow as the slowest.
         places = [np.where(each.places == NOT_RUN, NOT_RUN, np.arange(len(each.places))) for each in problem.variants]
-        as_it_ran = replace(as_it_ran, variants=list(map(Variant, places)))
-        figures = evaluate(as_it_ran, plan.goal, shards, claims)
+        as_it_ran = replace(as_it_ran, variants=list(map(Variant, places)), sizes=dict.fromkeys(problem.sizes))
+        figures = evaluate(as_it_ran, plan.goal, shards, claims, gpus)
         job_minutes = (figures.job_seconds or 0) / 60
-        return Outcome(len(shards), 1 - (figures.chance or 0), job_minutes * plan.step.gpus, job_minutes)
+        return Outcome(len(shards), 1 - (figures.chance or 0), plan.gpu_minutes(figures) or 0, job_minutes)
 
-    ours = outcome(assignment.shards, assignment.claims)
+    ours = outcome(assignment.shards, assignment.claims, assignment.gpus)
     return Replay(build, 1 - assignment.chance, ours, outcome(_longest_first(plan, plan.goal.budget_s)))
 
 

@@ -37,7 +37,7 @@ _SAME_COST = 0.02
 def with_baseline(plan: StepPlan, suite: Suite) -> StepPlan:
     """A step with no times has none, and nor has one whose count is fixed, which the rule leaves alone."""
     step = plan.step
-    if step.count > 1 or not step.tests or not suite.evidence.has_times:
+    if step.is_sharded or not step.tests or not suite.evidence.has_times:
         return plan
     units = whole_units(step)
     shards = [list(range(len(units)))]
@@ -147,14 +147,14 @@ def gain_over_the_baseline(family: Sequence[StepPlan]) -> str | None:
 
 def with_any_loss(plan: StepPlan) -> StepPlan:
     """For a plan that is written because it was asked for."""
-    if plan.assignment and plan.baseline and plan.count > 1 and _is_slower(plan.assignment, than=plan.baseline):
+    if plan.assignment and plan.baseline and plan.is_sharded and _is_slower(plan.assignment, than=plan.baseline):
         return plan.with_advice("this is slower than with automatic_shard; `--shards 1 --write` gives the step back")
     return plan
 
 
 def _minutes(plan: StepPlan, assignment: Assignment) -> float:
     """A job with no GPU still holds an agent."""
-    return (assignment.job_seconds or 0) * max(plan.step.gpus, 1) / 60
+    return plan.gpu_minutes(assignment) or (assignment.job_seconds or 0) / 60
 
 
 def _is_slower(one: Assignment, *, than: Assignment) -> bool:

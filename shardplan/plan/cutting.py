@@ -67,7 +67,9 @@ class Cutter:
 
     def coarsest_units(self) -> list[Unit]:
         whole = whole_units(self._suite.step)
-        return self.cut(whole, [unit for unit in whole if self._suite.rules.needs_files(unit.command)])
+        rules, needs = self._suite.rules, self._suite.needs
+        by_file = [unit for unit in whole if rules.needs_files(unit.command) or needs.differ_within(unit.command)]
+        return self.cut(whole, by_file)
 
     def cut(self, units: Sequence[Unit], chosen: Iterable[Unit]) -> list[Unit]:
         """The units, with each chosen one replaced by its pieces."""
@@ -195,7 +197,7 @@ class Cutter:
             problem = replace(problem, leeway_s=self._leeway_s)
         counts = [] if self._has_times or self._goal.shards == 1 else suite.test_counts(units)
         with suite.naming_its_rules():
-            if len(set(counts)) > 1 or (counts and problem.startup_s):
+            if len(set(counts)) > 1 or (counts and (problem.startup_s or problem.sizes)):
                 counted = replace(problem, forecast=forecast(Observed(np.array([counts]))))
                 choice = by_stand_in_times(counted, self._goal)
             else:
@@ -292,7 +294,7 @@ class Cutter:
 def by_stand_in_times(problem: Problem, goal: Goal) -> Choice:
     """Packs by times that are not the step's own. Their figures mean nothing, so only the assignment is kept."""
     choice = choose(problem, replace(goal, budget_s=None))
-    assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims)
+    assignment = Assignment(choice.assignment.shards, claims=choice.assignment.claims, gpus=choice.assignment.gpus)
     return Choice(assignment, moved=choice.moved, kept=choice.kept)
 
 

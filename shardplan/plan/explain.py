@@ -23,6 +23,7 @@ from shardplan.model import SEPARATOR, Command, is_within_a_file
 from shardplan.plan.cutting import EVEN_ENOUGH
 from shardplan.plan.forecast import ASSUMED_FIXED_FRACTION, WallModel
 from shardplan.plan.packing import Assignment
+from shardplan.plan.size_notes import notes_on_sizes
 from shardplan.plan.step_plan import THIN_BELOW_SAMPLES, Status, StepPlan, Unit
 from shardplan.plan.suite import Suite
 from shardplan.plan.walls import UNSET, forecast_of_walls, past_builds, present_walls
@@ -53,7 +54,7 @@ def explained(plan: StepPlan, suite: Suite) -> StepPlan:
     status = plan.status
     reason = plan.reason or _reason(plan, suite)
     walls = None
-    is_left_as_it_is = plan.choice is None or plan.count == plan.step.count == 1
+    is_left_as_it_is = plan.choice is None or not (plan.is_sharded or plan.step.is_sharded)
     if is_left_as_it_is and not plan.count_only and (builds := present_walls(plan.step, plan.evidence)):
         walls = forecast_of_walls(builds, plan.goal)
         status, reason = _by_walls(plan, walls, builds) or (status, reason)
@@ -187,6 +188,9 @@ def verdict(plan: StepPlan, assignment: Assignment) -> str:
         return "chosen, but over budget" if plan.goal.shards else "best, but over budget"
     if count in plan.verdicts:
         return plan.verdicts[count]
+    if plan.step.sizes and not assignment.failed and not plan.goal.shards:
+        is_dearer = (plan.gpu_minutes(assignment) or 0) > (plan.gpu_minutes(chosen) or 0)
+        return "passes, but costs more" if is_dearer else "too narrow to change the plan"
     if count > plan.count and chosen.tail_wall_s and assignment.tail_wall_s:
         if assignment.tail_wall_s > chosen.tail_wall_s * (1 - _WORTH_A_SHARD):
             longest = floor(plan)
@@ -311,9 +315,11 @@ def _notes(plan: StepPlan, suite: Suite) -> Iterator[str]:
         yield f"it is written as named jobs, each with the whole matrix, since {plan.step.matrix.why_no_more}"
     if plan.step.jobs_per_shard > 1:
         yield _about_its_matrix(plan)
-    if plan.planned and plan.step.shares_today and plan.count > 1 and plan.step.style == "jobs" and not plan.is_shared:
+    if plan.planned and plan.step.shares_today and plan.count > 1 and not plan.step.may_share and not plan.is_shared:
         yield "named jobs cannot share work, so its shards stop sharing it; `--style guards --share` brings that back"
     yield from _idle_shards(plan)
+    if plan.planned and plan.step.settings.needs_gpus and not plan.step.parent and plan.goal.shards != 1:
+        yield from notes_on_sizes(plan, suite)
     if plan.evidence.has_times:
         yield from _assumptions(plan)
     yield from list(_cut_notes(plan))[:_MOST_NOTES]

@@ -57,10 +57,13 @@ class FamilyPlanner:
 
     def _around(self, head: StepPlan) -> Family:
         """A refusal of one member also holds for those that share its count."""
-        mirrors = [refused_if_unsafe(self._mirror(suite, head)) for suite in self.suites[1:]]
+        mirrors = [self._mirror(suite, head) for suite in self.suites[1:]]
+        if head.smaller:
+            mirrors = [replace(mirror, mirrors_a_smaller_job=True) for mirror in mirrors]
+        mirrors = list(map(refused_if_unsafe, mirrors))
         head = refused_if_unsafe(head)
         refused = [mirror for mirror in mirrors if mirror.status == "refused" and not _has_own_shards(mirror.step)]
-        if refused and head.status != "refused" and head.count > 1:
+        if refused and head.status != "refused" and head.is_sharded:
             head = head.refused(f"its mirror {refused[0].step.key} would inherit the count, but {refused[0].reason}")
         family = [head]
         for mirror in mirrors:
@@ -169,7 +172,7 @@ class FamilyPlanner:
         problem = replace(suite.problem(units), rules=suite.rules.over(units))
         places = np.arange(len(units))
         variants = [Variant(places), Variant(places, of_the_mirror.problem(same_units(finest, mirror.step)))]
-        both = choose(replace(problem, variants=variants, sharing=None), replace(head.goal, shards=count))
+        both = choose(replace(problem, variants=variants, sharing=None, sizes={}), replace(head.goal, shards=count))
         yield suite.plan(head.goal, units, problem, Choice(with_owners(problem, head.goal, both.assignment.shards)))
 
 
@@ -193,7 +196,9 @@ def _with_the_guards_of(other: StepPlan, suite: Suite, goal: Goal) -> StepPlan:
     assert other.assignment
     units = same_units(other, suite.step)
     problem = suite.problem(units, other.unit_seconds)
-    assignment = evaluate(problem, goal, other.assignment.shards, other.assignment.claims)
+    shards, claims = other.assignment.shards, other.assignment.claims
+    # A mirror's claims know nothing of sizes, so with those the step's jobs are all full-size.
+    assignment = evaluate(problem, goal, shards, claims, () if claims else problem.smallest_sizes(shards))
     return suite.plan(goal, units, problem, Choice(assignment))
 
 
@@ -275,7 +280,7 @@ def _why_it_would_be_worse(plan: StepPlan) -> str | None:
 def written_together(family: Family, options: WriteOptions) -> Family:
     """Takes back what cannot be written without the rest of the family, or without leave of its sharder."""
     owners = [plan.step.other_sharder for plan in family if plan.step.other_sharder]
-    is_sharded = any(plan.count > 1 or plan.step.count > 1 for plan in family)
+    is_sharded = any(plan.is_sharded or plan.step.is_sharded for plan in family)
     if owners and is_sharded and not options.take_over:
         return [_held_back(plan, owners[0], options) for plan in family]
     if reason := _why_not_together(family):
@@ -287,12 +292,12 @@ def written_together(family: Family, options: WriteOptions) -> Family:
 
 def _taken_over_or_left(family: Family, owner: str, options: WriteOptions) -> Family:
     written = [plan for plan in family if plan.writable]
-    is_sharded = any(plan.count > 1 for plan in written)
+    is_sharded = any(plan.is_sharded for plan in written)
     gain = gain_over_the_baseline(written) if is_sharded else None
     if gain:
         return [replace(plan, gain=gain) if plan.writable else plan for plan in family]
     # A step that is not split stays with its sharder, and our timeout would not suit that one's shards.
-    stays_as_it_is = not is_sharded and all(plan.step.count == 1 for plan in written)
+    stays_as_it_is = not is_sharded and not any(plan.step.is_sharded for plan in written)
     if not stays_as_it_is and not (options.only_where_better and any(plan.baseline for plan in written)):
         return [with_any_loss(plan) if plan.writable else plan for plan in family]
     reason = f"it stays with {owner}" + (", which does as well; --step KEY takes it over anyway" if is_sharded else "")
@@ -311,7 +316,7 @@ def _held_back(plan: StepPlan, owner: str, options: WriteOptions) -> StepPlan:
 
 def _why_not_together(family: Family) -> str | None:
     head, *mirrors = family
-    if head.writable and (head.step.jobs or (head.step.style == "jobs" and head.count > 1)):
+    if head.writable and (head.step.jobs or (head.step.style == "jobs" and head.is_sharded)):
         for mirror in mirrors:
             if not mirror.writable:
                 return f"its mirror {mirror.step.key} is a part of each named job, but {mirror.reason or 'has no plan'}"

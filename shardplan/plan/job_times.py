@@ -51,14 +51,15 @@ def forecast_seconds(plan: StepPlan) -> list[float] | None:
     """One time for each shard of the plan. A step of one job also runs its `after` commands."""
     if not (plan.assignment and plan.assignment.expected_test_s and plan.forecast):
         return None
-    after_s = _after_commands_s(plan) if plan.count == 1 else 0.0
-    return [seconds + plan.forecast.typical_setup_s + after_s for seconds in plan.assignment.expected_test_s]
+    after_s = _after_commands_s(plan) if not plan.is_sharded else 0.0
+    jobs = zip(plan.assignment.expected_test_s, plan.forecasts, strict=True)
+    return [seconds + forecast.typical_setup_s + after_s for seconds, forecast in jobs]
 
 
 def follow_up_seconds(plan: StepPlan, past_jobs: Sequence[Job]) -> list[float] | None:
     """The list is empty if the plan has no follow-up job. One that never ran takes its step's set-up and commands."""
     if plan.planned:
-        has_one = plan.count > 1 and follow_up_work(plan.step, plan.cut) is not None
+        has_one = plan.is_sharded and follow_up_work(plan.step, plan.cut) is not None
     else:
         has_one = plan.step.follow_up is not None
     if not has_one:

@@ -70,7 +70,7 @@ class Planner:
         for plan in plans:
             step = plan.step
             is_left = plan.status in ("no_history", "over_budget") and not plan.writable and not plan.count_only
-            if is_left and step is step.head and step.standing_goal and step.count > 1 and not self.options.fresh:
+            if is_left and step is step.head and step.standing_goal and step.is_sharded and not self.options.fresh:
                 goal = replace(plan.goal, budget_s=None, shards=step.count, is_upkeep=True)
                 upkeep |= {each.step: each for each in self.plan_family(step, goal)}
         return [upkeep.get(plan.step, plan) for plan in plans]

@@ -62,7 +62,7 @@ class StepRules:
         """Whether a rule names the unit, or something needs its whole session, so that it may not be cut."""
         if not unit.part and unit.command.can_be_cut and why_whole(self._step, unit.command):
             return True
-        names = [unit.part] if unit.part else _names_of(unit.command)
+        names = [unit.part] if unit.part else names_of(unit.command)
         return matches_path(names, self._whole)
 
     def may_part(self, command: Command, file: str) -> bool:
@@ -116,14 +116,14 @@ class StepRules:
         """Every name by which a rule may mean the unit."""
         if unit.part:
             return enclosing(unit.part)
-        names = _names_of(unit.command)
+        names = names_of(unit.command)
         parts = self._parts[unit.command]
         if parts.can_split:
             names += parts.files
         return names
 
 
-def _names_of(command: Command) -> list[str]:
+def names_of(command: Command) -> list[str]:
     """A command goes by its text, and by its path if it runs only one."""
     targets = [target for call in command.calls for target in call.targets]
     return [command.text, *targets] if len(targets) == 1 else [command.text]

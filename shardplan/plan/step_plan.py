@@ -55,6 +55,7 @@ class StepPlan:
     planned: bool = True  # False means that it forecasts the step as it is checked in.
     count_only: bool = False  # The step shards itself. Each unit then stands for one shard's whole part.
     follows: Step | None = None  # The step whose count it takes.
+    mirrors_a_smaller_job: bool = False
     walls: Assignment | None = None  # The forecast of its present jobs, where nothing but their walls is known.
     baseline: Assignment | None = None  # The figures if it were left to the sharder that owns it, or its mirror.
 
@@ -67,7 +68,7 @@ class StepPlan:
     gain: str = ""  # How it and the plans that share its count beat their baselines, if that is why it is written.
 
     writable: bool = False  # `--write` would write it.
-    price_per_hour: float | None = None  # Of one agent.
+    prices_per_hour: Mapping[int, float | None] = field(default_factory=dict)  # Of one agent, by a job's GPUs.
 
     @property
     def assignment(self) -> Assignment | None:
@@ -81,6 +82,22 @@ class StepPlan:
     @property
     def count(self) -> int:
         return len(self.assignment.shards) if self.assignment else self.step.count
+
+    @property
+    def smaller(self) -> dict[int, int]:
+        """The GPUs of each shard that is smaller than the step."""
+        gpus = self.assignment.gpus if self.assignment else self.step.gpus_by_shard
+        return {shard: own for shard, own in enumerate(gpus) if own < self.step.gpus}
+
+    @property
+    def is_sharded(self) -> bool:
+        """As for a step, one smaller job counts."""
+        return self.count > 1 or bool(self.smaller) or self.mirrors_a_smaller_job
+
+    @property
+    def gpus_by_shard(self) -> list[int]:
+        smaller = self.smaller
+        return [smaller.get(shard, self.step.gpus) for shard in range(self.count)]
 
     @property
     def job_count(self) -> int:
@@ -108,9 +125,23 @@ class StepPlan:
     def forecast(self) -> Forecast | None:
         return self.problem.forecast if self.problem else None
 
+    @property
+    def forecasts(self) -> list[Forecast]:
+        """That of each shard's size. It is empty with no forecast."""
+        if not self.problem or not self.problem.forecast:
+            return []
+        return [self.problem.sizes.get(gpus) or self.problem.forecast for gpus in self.gpus_by_shard]
+
     @cached_property
     def unit_seconds(self) -> list[float] | None:
-        return self.forecast.typical.tolist() if self.forecast else None
+        """Each on the size that it is planned for."""
+        if not self.forecast:
+            return None
+        seconds = self.forecast.typical.copy()
+        if self.assignment and self.assignment.gpus:
+            for units, forecast in zip(self.assignment.shards, self.forecasts, strict=True):
+                seconds[units] = forecast.typical[units]
+        return [*seconds.tolist()]
 
     @property
     def is_thin(self) -> bool:
@@ -136,9 +167,19 @@ class StepPlan:
             return [command for command in self.step.tests if unit_counts[command] > 1]
         return [command for command in self.step.tests if len(self.shards_of.get(command, ())) > 1]
 
+    def units_on_smaller_jobs(self) -> list[Unit]:
+        """Where shards share work, all that such a job may claim."""
+        if not self.assignment or not self.smaller:
+            return []
+        found = {unit for shard in self.smaller for unit in self.assignment.shards[shard]}
+        for claim in self.assignment.claims:
+            if not self.smaller.keys().isdisjoint(claim.allowed):
+                found.update(claim.units)
+        return [self.units[unit] for unit in sorted(found)]
+
     @property
     def needs_plugin(self) -> bool:
-        return bool(self.cut)
+        return bool(self.cut or self.smaller)
 
     def refused(self, reason: str) -> "StepPlan":
         """The plan of a step that must not be sharded. It has no assignment."""
@@ -163,20 +204,26 @@ class StepPlan:
     def gpu_minutes(self, assignment: Assignment) -> float | None:
         if assignment.job_seconds is None:
             return None
+        if assignment.gpus:
+            return float(np.dot(assignment.gpus, assignment.job_s)) / 60
         return assignment.job_seconds * self.step.gpus / 60
 
     def cost(self, assignment: Assignment) -> float | None:
-        if assignment.job_seconds is None or self.price_per_hour is None:
+        prices = [self.prices_per_hour.get(gpus) for gpus in assignment.gpus or [self.step.gpus]]
+        if assignment.job_seconds is None or None in prices:
             return None
-        return assignment.job_seconds / 3600 * self.price_per_hour
+        job_s = assignment.job_s if assignment.gpus else [assignment.job_seconds]
+        return sum(seconds / 3600 * (price or 0) for seconds, price in zip(job_s, prices, strict=True))
 
     def peak_gpus(self, assignment: Assignment) -> int:
-        return len(assignment.shards) * self.step.jobs_per_shard * self.step.gpus
+        return sum(assignment.gpus) or len(assignment.shards) * self.step.jobs_per_shard * self.step.gpus
 
     def queue_wait_s(self, assignment: Assignment) -> float | None:
         """The median wait of the last shard to get an agent, were each to wait as past jobs did."""
         if assignment.wait_s is not None:
             return assignment.wait_s
-        if not self.evidence.waits:
-            return None
-        return float(np.quantile(self.evidence.waits, 0.5 ** (1 / len(assignment.shards) / self.step.jobs_per_shard)))
+        medians = []
+        for gpus, jobs in Counter(assignment.gpus or [self.step.gpus] * len(assignment.shards)).items():
+            if waits := self.evidence.waits_of(gpus):
+                medians.append(float(np.quantile(waits, 0.5 ** (1 / jobs / self.step.jobs_per_shard))))
+        return max(medians, default=None)

@@ -9,7 +9,7 @@ from shardplan.plan.packing import Assignment, Choice, Goal, choose, evaluate
 from shardplan.plan.step_plan import StepPlan, whole_units
 from shardplan.plan.suite import Suite
 from shardplan.plan.walls import count_as_written, plan_count
-from shardplan.plan.written import written_claims, written_shards
+from shardplan.plan.written import written_claims, written_gpus, written_shards
 
 _SHARE_IN_JOBS = (
     "`share` needs one parallel step, but its style is `jobs`, where each job lists its own tests. "
@@ -41,7 +41,7 @@ def at_another_count(suite: Suite, plan: StepPlan, count: int) -> StepPlan:
         choice = replace(choose(plan.problem, forced), binds=None)
     else:
         swept = next(assignment for assignment in plan.choice.sweep if len(assignment.shards) == count)
-        choice = Choice(evaluate(plan.problem, plan.goal, swept.shards, swept.claims))
+        choice = Choice(evaluate(plan.problem, plan.goal, swept.shards, swept.claims, swept.gpus))
     return suite.plan(plan.goal, plan.units, plan.problem, choice)
 
 
@@ -59,7 +59,8 @@ def as_written(suite: Suite, goal: Goal) -> StepPlan:
     problem = suite.problem(units)
     owner_of = {unit: shard for shard, own in enumerate(shards) for unit in own}
     claims = written_claims(step, units, [owner_of[unit] for unit in range(len(units))])
-    return suite.plan(goal, units, problem, Choice(evaluate(problem, goal, shards, claims)), planned=False)
+    assignment = evaluate(problem, goal, shards, claims, written_gpus(step))
+    return suite.plan(goal, units, problem, Choice(assignment), planned=False)
 
 
 def obstacle_to_a_plan(suite: Suite, goal: Goal) -> Obstacle | None:
@@ -78,9 +79,9 @@ def refused_if_unsafe(plan: StepPlan) -> StepPlan:
     step = plan.step
     if plan.evidence.records.has_conflict and plan.goal.shards != 1 and step.tests:
         return plan.refused(plan.evidence.records.problem)
-    if plan.count_only or not plan.choice or plan.count == 1:
+    if plan.count_only or not plan.choice or not plan.is_sharded:
         return plan
-    if step.shares and step.style == "jobs" and not step.matrix:
+    if step.shares and not step.may_share and not step.matrix:
         return plan.refused_for(Obstacle(step.line, _SHARE_IN_JOBS))
     obstacle = obstacle_to_sharding(step.as_written_for(plan.count), plan.cut)
     return plan.refused_for(obstacle) if obstacle else plan

@@ -17,12 +17,13 @@ from shardplan.errors import InputError
 from shardplan.history import WHOLE_COMMAND, CommandTimes, Evidence, Samples
 from shardplan.model import Step, enclosing, file_of, is_within_a_file
 from shardplan.plan.fixtures import Fixtures
-from shardplan.plan.forecast import Floats, Observed, QueuePool, forecast, table, without_empty_builds
+from shardplan.plan.forecast import Floats, Forecast, Observed, QueuePool, forecast, table, without_empty_builds
 from shardplan.plan.packing import NOT_RUN, Choice, Goal, Problem, Sharing, Variant
 from shardplan.plan.parts import Parts
 from shardplan.plan.rules import StepRules
+from shardplan.plan.sizes import Needs, observed_by_size
 from shardplan.plan.step_plan import StepPlan, Unit, status_of
-from shardplan.plan.written import present_shards, written_claims
+from shardplan.plan.written import present_shards, written_claims, written_gpus
 from shardplan.runtime.ownership import HASHED_PART
 
 # A step is planned several times, for other counts and for advice, and mostly on the same few cuts.
@@ -37,6 +38,7 @@ class Suite:
         self.evidence = evidence
         self.queue = queue
         self.parts = {command: Parts(command, times) for command, times in evidence.times.items()}
+        self.needs = Needs(step, self.parts)
         self._problems: dict[tuple[object, ...], Problem] = {}
 
     @cached_property
@@ -73,7 +75,8 @@ class Suite:
             number_of = {command: number for number, command in enumerate(self.step.tests)}
             as_written = tuple(number_of[command] for command in self.step.tests_as_written)
             sharing = replace(sharing, today=written_claims(self.step, units, present), as_written=as_written)
-        return replace(problem, present=present, present_count=self.step.count, sharing=sharing)
+        gpus = written_gpus(self.step)
+        return replace(problem, present=present, present_count=self.step.count, present_gpus=gpus, sharing=sharing)
 
     @contextmanager
     def naming_its_rules(self) -> Iterator[None]:
@@ -110,8 +113,13 @@ class Suite:
     def _problem(self, units: Sequence[Unit], weights: Weights) -> Problem:
         fixtures = self.fixtures(units)
         observed = self.observe(units, weights, fixtures)
-        seconds = without_empty_builds(observed.seconds)
-        expected = forecast(replace(observed, seconds=seconds)) if seconds.size else None
+        step = self.step
+        sizes: dict[int, Forecast | None] = dict.fromkeys([*step.sizes, step.gpus] if step.sizes else [])
+        if self.evidence.sizes.smaller:
+            by_size = observed_by_size(step, self.evidence, units, observed)
+            observed = by_size.pop(step.gpus)
+            sizes |= {gpus: _forecast_of(own) for gpus, own in by_size.items()}
+        expected = _forecast_of(observed)
         number_of = {command: number for number, command in enumerate(self.step.tests)}
         in_parts = dict.fromkeys(unit.command for unit in units if unit.part)
         times = self.evidence.times
@@ -124,6 +132,8 @@ class Suite:
             sharing=self._sharing(units) if self.step.shares else None,
             overhang_s=fixtures.overhangs(expected.typical) if expected else (),
             workers={number_of[command]: times[command].workers for command in in_parts},
+            sizes=sizes,
+            needs=list(map(self.needs.of, units)) if sizes else (),
             variants=[suite._as_a_variant(self.step, units) for suite in self._of_combinations],
         )
 
@@ -209,3 +219,8 @@ class Suite:
                 static.add(number)
         section_of = [number for number, section in enumerate(step.stretches) for _ in section]
         return Sharing(section_of, frozenset(owners_only), frozenset(static), [file_of(unit.part) for unit in units])
+
+
+def _forecast_of(observed: Observed) -> Forecast | None:
+    seconds = without_empty_builds(observed.seconds)
+    return forecast(replace(observed, seconds=seconds)) if seconds.size else None

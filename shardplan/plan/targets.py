@@ -14,8 +14,11 @@ from shardplan.pipeline import Pipelines, is_inline, why_not_writable
 from shardplan.plan.families import Family, wanted_in_writing, written_together
 from shardplan.plan.goals import WriteOptions, as_recorded
 from shardplan.plan.packing import Claim
+from shardplan.plan.parts import Parts
+from shardplan.plan.sizes import Needs, fields_for_smaller_jobs
 from shardplan.plan.step_plan import StepPlan, Unit
 from shardplan.plan.timeouts import timeout_minutes
+from shardplan.quantities import plural
 from shardplan.runtime.ownership import HASHED_PART
 
 # Buildkite's list of jobs cuts off a long label, and the step's own words come first.
@@ -51,7 +54,7 @@ def targets_of(plans: Iterable[StepPlan], options: WriteOptions, *, in_outline: 
     """
     plans = list(plans)
     owned = {plan.step.head for plan in plans if plan.step.other_sharder}
-    taken_over = owned & {plan.step.head for plan in plans if plan.writable and plan.count > 1}
+    taken_over = owned & {plan.step.head for plan in plans if plan.writable and plan.is_sharded}
     plan_of = {plan.step: plan for plan in plans}
     targets = {}
     for plan in plans:
@@ -86,7 +89,7 @@ def _target(plan: StepPlan, goal: RecordedGoal, options: WriteOptions, takes_ove
     }
     if plan.count_only:
         return Target(shards_of={}, count_only=True, **common)
-    work = follow_up_work(plan.step, plan.cut) if plan.count > 1 else None
+    work = follow_up_work(plan.step, plan.cut) if plan.is_sharded else None
     claims_of = _claims_by_command(plan)
     style = plan.step.as_written_for(plan.count).style
     return Target(
@@ -98,6 +101,8 @@ def _target(plan: StepPlan, goal: RecordedGoal, options: WriteOptions, takes_ove
         goal=goal,
         style=style,
         labels=_labels(plan) if style == "jobs" else (),
+        smaller=plan.smaller,
+        stays_a_job=plan.is_sharded and plan.count == 1,
         order=tuple(command.id for command in claims_of),
         **common,
     )
@@ -119,7 +124,7 @@ def _frozen(
     """Empty where guards do it all. `combined` are the ids of the commands whose coverage a follow-up combines."""
     assert plan.assignment
     step = plan.step
-    needs_sessions = bool(plan.cut or combined)
+    needs_sessions = bool(plan.needs_plugin or combined)
     if step.inherits_commands or not (needs_sessions or claims_of):
         return ()
     owners: dict[Command, dict[str, int]] = defaultdict(dict)
@@ -128,6 +133,9 @@ def _frozen(
             if unit.part:
                 owners[unit.command][unit.part] = shard
     section_of = {test: number for number, section in enumerate(step.stretches) for test in section}
+    on_smaller_jobs = defaultdict(set)
+    for command, part in plan.units_on_smaller_jobs():
+        on_smaller_jobs[command].add(file_of(part))
 
     frozen = []
     for command in step.tests:
@@ -147,8 +155,26 @@ def _frozen(
         if claims_of:
             fields |= {"stretch": section_of[command], "script": is_script, "collect": "all"}
             fields |= _claim_fields(plan, claims_of[command], is_cut=is_cut)
+        if plan.smaller:
+            fields |= _size_fields(plan, command, on_smaller_jobs[command])
         frozen.append(PlannedCommand(id=command.id, command=command.text, nth=command.nth, **fields))
     return tuple(frozen)
+
+
+def _size_fields(plan: StepPlan, command: Command, files: set[str]) -> dict[str, Any]:
+    """`files` are those of the command that a smaller job may run. An empty name stands for all."""
+    if not files:
+        return {}
+    parts = Parts(command, plan.evidence.times[command])
+    is_any_file = any(not file or file.startswith(HASHED_PART) for file in files)
+    full_size = [shard for shard in plan.shards_of[command] if shard not in plan.smaller]
+    return {
+        "plugin": True,
+        "script": matches(command.text, plan.step.settings.inside),
+        "new_files_on": full_size,
+        "needs": Needs(plan.step, {command: parts}).globs_for_the_job(command),
+        **fields_for_smaller_jobs(plan.evidence.sizes.cases[command], None if is_any_file else files),
+    }
 
 
 def _with_what_the_checkout_shows(plan: StepPlan, frozen: Sequence[PlannedCommand]) -> Iterator[PlannedCommand]:
@@ -168,6 +194,7 @@ def _features(step: Step, command: Command, planned: PlannedCommand, *, is_cut: 
         "reports": bool(planned.reports),
         "combine": planned.coverage,
         "share": bool(planned.takers),
+        "sizes": bool(planned.needs),
     }
     features = {feature for feature, is_needed in by_the_plan.items() if is_needed}
     if planned.plugin:
@@ -210,9 +237,11 @@ def _labels(plan: StepPlan) -> tuple[str, ...]:
     assert plan.assignment
     position = {command: at for at, command in enumerate(plan.step.tests)}
     labels = []
-    for shard in plan.assignment.shards:
+    for shard, gpus in zip(plan.assignment.shards, plan.gpus_by_shard, strict=True):
         units = sorted((plan.units[at] for at in shard), key=lambda unit: (position[unit.command], unit.part))
-        labels.append(_what_it_runs(units))
+        size = plural(gpus, "GPU") if plan.smaller else ""
+        what = "shared" if plan.is_shared else _what_it_runs(units)
+        labels.append(f"{what} on {size}" if size else what)
     return tuple(labels)
 
 

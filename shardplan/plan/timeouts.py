@@ -28,9 +28,9 @@ def timeout_minutes(plan: StepPlan) -> int | None:
     step = plan.step
     present = step.timeout_minutes
     in_force = step.default_timeout_minutes or present
-    if plan.count == step.count == 1:
+    if not plan.is_sharded and not step.is_sharded:
         return present
-    if plan.count == 1 and step.original_timeout:
+    if not plan.is_sharded and step.original_timeout:
         return _minutes_for_the_plain_step(plan, step.original_timeout)
     if plan.is_shared:
         return _minutes_for_shared_work(plan, in_force)
@@ -55,7 +55,7 @@ def _outlasts_an_edit(plan: StepPlan, minutes: int) -> bool:
         return False
     if not jobs or not jobs.test_s or not plan.forecast or not plan.problem:
         return False
-    slow_wall_s = max(jobs.test_s) + plan.forecast.slow_setup_s
+    slow_wall_s = max(jobs.test_s) + max(forecast.slow_setup_s for forecast in plan.forecasts)
     is_long_enough = minutes * 60 >= max(_KEPT_HEADROOM * slow_wall_s, jobs.rare_wall_s or 0)
     # One that is longer than need be is lowered by the usual rules, but not for a test that has just gone.
     return is_long_enough and (plan.problem.leeway_s > 0 or minutes <= (needed_minutes(plan) or 0))
@@ -86,7 +86,7 @@ def _longest_job(plan: StepPlan) -> Assignment | None:
 def _minutes_for(plan: StepPlan, jobs: Assignment | None) -> int | None:
     if not jobs or not jobs.test_s or not plan.forecast:
         return None
-    slow_wall_s = max(jobs.test_s) + plan.forecast.slow_setup_s
+    slow_wall_s = max(jobs.test_s) + max(forecast.slow_setup_s for forecast in plan.forecasts)
     # One combination of a matrix may have a far slower set-up than the others.
     slow_wall_s = max([slow_wall_s, *jobs.job_s])
     return _rounded_up(max(_HEADROOM * slow_wall_s, jobs.rare_wall_s or 0) / 60)

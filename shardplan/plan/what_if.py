@@ -63,23 +63,25 @@ def _swept_counts(plan: StepPlan) -> list[int]:
     return [len(assignment.shards) for assignment in plan.choice.sweep] if plan.choice else []
 
 
-def affordable_waits(plan: StepPlan, usual_wait_s: float) -> list[float]:
+def affordable_waits(plan: StepPlan, usual_waits_s: list[float]) -> list[float]:
     """How long each shard may wait behind the build's other jobs and still meet the budget."""
     assignment = plan.assignment
     if not assignment or not assignment.test_s or assignment.tail_wall_s is None or not plan.goal.budget_s:
         return []
     if assignment.failed:
         return [-1.0] * len(assignment.test_s)
-    spare_s = plan.goal.budget_s * (1 - plan.goal.margin) - usual_wait_s - assignment.tail_wall_s
+    spare_s = plan.goal.budget_s * (1 - plan.goal.margin) - assignment.tail_wall_s
     if assignment.claims:
         # The others make up for one late shard, but not for all of them. So each may wait as long as all could.
-        return [spare_s] * plan.count
+        return [spare_s - max(usual_waits_s)] * plan.count
     heaviest_s = max(assignment.test_s)
-    return [spare_s + heaviest_s - test_s for test_s in assignment.test_s]
+    return [
+        spare_s + heaviest_s - own_s - wait_s for own_s, wait_s in zip(assignment.test_s, usual_waits_s, strict=True)
+    ]
 
 
-def figures_with_waits(plan: StepPlan, past_waits: list[float], behind_s: list[float]) -> Assignment | None:
-    """Each shard waits for a draw from `past_waits`, and then `behind_s` for the build's other jobs."""
+def figures_with_waits(plan: StepPlan, past_waits: list[list[float]], behind_s: list[float]) -> Assignment | None:
+    """Each shard waits for a draw from its `past_waits`, and then `behind_s` for the build's other jobs."""
     if not (plan.assignment and plan.problem and plan.problem.forecast):
         return None
     return evaluate_with_waits(plan.problem, plan.goal, plan.assignment, past_waits, behind_s)
@@ -121,7 +123,7 @@ def _least_budget_s(plan: StepPlan) -> int:
     def figures(budget_s: int | None) -> Assignment:
         assert plan.problem and plan.assignment
         goal = replace(plan.goal, budget_s=budget_s)
-        return evaluate(plan.problem, goal, plan.assignment.shards, plan.assignment.claims)
+        return evaluate(plan.problem, goal, plan.assignment.shards, plan.assignment.claims, plan.assignment.gpus)
 
     # No budget under this one passes the slow set-up gate.
     least = passing = max(math.ceil(round((figures(None).tail_wall_s or 0) / (1 - plan.goal.margin), 3)), 1)

@@ -10,7 +10,7 @@ from shardplan.plan.step_plan import Unit
 
 def present_shards(step: Step, units: Sequence[Unit]) -> list[int]:
     """Each unit's shard today, or NO_SHARD. The list is empty if the step is not sharded."""
-    if step.count <= 1:
+    if not step.is_sharded:
         return []
     present = [shard if 0 <= shard < step.count else NO_SHARD for shard in map(_named_shard, units)]
     return present if any(shard != NO_SHARD for shard in present) else []
@@ -29,6 +29,11 @@ def written_shards(step: Step, units: Sequence[Unit]) -> list[list[int]] | None:
             return None
         shards[shard].append(index)
     return shards
+
+
+def written_gpus(step: Step) -> tuple[int, ...]:
+    """Each shard's, if some are smaller than the step."""
+    return tuple(step.gpus_by_shard) if any(job.gpus for job in step.jobs) else ()
 
 
 def written_claims(step: Step, units: Sequence[Unit], owners: Sequence[int]) -> tuple[Claim, ...]:

@@ -137,7 +137,7 @@ def _shard_row(shard: ShardResult) -> Row:
     if shard.state == "passed" and shard.test_s is not None and shard.forecast_s:
         off_by = f"{shard.test_s / shard.forecast_s - 1:+.0%}"
     cells = {
-        "shard": str(shard.index),
+        "shard": f"{shard.index}, {plural(shard.gpus, 'GPU')}" if shard.gpus else str(shard.index),
         "tests": "n/a" if shard.tests is None else f"{shard.tests:,}",
         "forecast": show_time(shard.forecast_s),
         "actual": show_time(shard.test_s),

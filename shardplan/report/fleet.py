@@ -1,8 +1,8 @@
 """A fleet's queues and what fits on them, and a build's dry run on them."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from shardplan.model import Step
@@ -38,12 +38,18 @@ class FleetReport(Report):
 
     def document(self, form: Form) -> list[Block]:
         queues = Table([_queue_row(queue) for queue in self.fleet.queues], text=["queue", "model"])
-        steps = Table([self._step_row(step) for step in self.past_queues], text=["step", "on"])
+        steps = Table([self._step_row(*jobs) for jobs in self._jobs_by_size()], text=["step", "on"])
         return [queues, Gap(), steps] if steps.rows else [queues]
 
-    def _step_row(self, step: Step) -> Row:
-        fields = self._step_as_json(step)
-        queues = self.fleet.holding(step, self.past_queues[step])
+    def _jobs_by_size(self) -> Iterator[tuple[Step, str]]:
+        """A step stands once for each size of job that it has, with that many shards and its past queue."""
+        for step, past_queue in self.past_queues.items():
+            for gpus, count in Counter(step.gpus_by_shard).items():
+                yield replace(step.of_size(gpus), count=count), past_queue
+
+    def _step_row(self, step: Step, past_queue: str) -> Row:
+        fields = self._step_as_json(step, past_queue)
+        queues = self.fleet.holding(step, past_queue)
         on_gpus = step.has_gpus or any(queue.gpus_per_agent for queue in queues)
         cells: dict[str, Text | None] = {
             "step": code(step.key),
@@ -57,11 +63,11 @@ class FleetReport(Report):
     def as_json(self) -> dict[str, Any]:
         return {
             "queues": [_queue_as_json(queue) for queue in self.fleet.queues],
-            "steps": [self._step_as_json(step) for step in self.past_queues],
+            "steps": [self._step_as_json(*jobs) for jobs in self._jobs_by_size()],
         }
 
-    def _step_as_json(self, step: Step) -> dict[str, Any]:
-        queues = self.fleet.holding(step, self.past_queues[step])
+    def _step_as_json(self, step: Step, past_queue: str) -> dict[str, Any]:
+        queues = self.fleet.holding(step, past_queue)
         agents = sum(queue.agents for queue in queues)
         return {
             "key": step.key,
@@ -69,7 +75,7 @@ class FleetReport(Report):
             "gpus": step.gpus,
             "shards": step.count,
             "fit_at_once": min(agents, step.scheduling.concurrency or agents),
-            "reason": self.fleet.why_not(step, self.past_queues[step]),
+            "reason": self.fleet.why_not(step, past_queue),
         }
 
 
@@ -199,6 +205,7 @@ class PlacementReport(Report):
             {
                 "step": job.key,
                 "shard": job.shard,
+                "gpus": job.gpus,
                 "queue": job.queue or None,
                 "agent": _agent_of(job),
                 "wait_s": job.wait_s,

@@ -210,7 +210,7 @@ def _for_a_screen(steps: Sequence[StepReport]) -> list[Block]:
             blocks.append(Line([strong(plan.step.key), f": taken over: {plan.gain}"]))
         for advice in plan.advice:
             blocks.append(Line([strong(plan.step.key), f": {advice}"]))
-    if keys := [plan.step.key for plan in plans if plan.needs_plugin]:
+    if keys := [plan.step.key for plan in plans if plan.cut]:
         named = ", ".join(keys)
         blocks.append(Line([strong("These split a command: "), named]))
     if any(map(_their_figures, plans)):
@@ -337,7 +337,7 @@ def _step_as_json(plan: StepPlan) -> dict[str, Any]:
     }
     if plan.step.other_sharder:
         step["automatic_shard"] = baseline.as_json(plan)
-        step["taken_over"] = plan.writable and plan.count > 1
+        step["taken_over"] = plan.writable and plan.is_sharded
         step["gain"] = plan.gain or None
     if plan.step.combinations:
         step["combinations"] = _combinations_as_json(plan)
@@ -379,6 +379,7 @@ def _shards_as_json(plan: StepPlan, assignment: Assignment) -> list[dict[str, An
         {
             "index": index,
             "units": [plan.units[unit].name for unit in shard],
+            "gpus": assignment.gpus[index] if assignment.gpus else plan.step.gpus,
             "test_s": assignment.test_s[index] if assignment.test_s else None,
         }
         for index, shard in enumerate(assignment.shards)

@@ -54,20 +54,26 @@ def planned(plan: StepPlan, form: Form) -> list[Block]:
     return [timeline]
 
 
-def _setups_s(plan: StepPlan) -> tuple[float, float]:
-    """The typical set-up and the slow one, if the budget counts them."""
+def _setups_s(plan: StepPlan) -> list[tuple[float, float]]:
+    """Each shard's typical set-up and its slow one, if the budget counts them."""
     if plan.forecast and plan.goal.count_setup:
-        return plan.forecast.typical_setup_s, plan.forecast.slow_setup_s
-    return 0.0, 0.0
+        return [(forecast.typical_setup_s, forecast.slow_setup_s) for forecast in plan.forecasts]
+    return [(0.0, 0.0)] * plan.count
+
+
+def _name_of(plan: StepPlan, shard: int) -> str:
+    size = f", {plural(plan.gpus_by_shard[shard], 'GPU')}" if plan.smaller else ""
+    return f"shard {shard}{size}"
 
 
 def _with_longest_units(plan: StepPlan, most_units: int) -> Timeline:
     """Each shard's tests and then a slow set-up, which is what is held against the budget."""
     assert plan.assignment
     test_s = plan.assignment.test_s
-    _, setup_s = _setups_s(plan)
+    setups_s = [slow_s for _, slow_s in _setups_s(plan)]
     bars = []
     for index, shard in enumerate(plan.assignment.shards):
+        setup_s = setups_s[index]
         total = "n/a"
         segments = []
         if test_s:
@@ -75,10 +81,10 @@ def _with_longest_units(plan: StepPlan, most_units: int) -> Timeline:
             if setup_s:
                 total += f" + {show_time(setup_s)}"
             segments = [Segment(0, test_s[index], "unit"), Segment(test_s[index], setup_s, "slow")]
-        bars.append(Bar(f"shard {index}", total, segments, _longest_units(plan, shard, most_units)))
+        bars.append(Bar(_name_of(plan, index), total, segments, _longest_units(plan, shard, most_units)))
 
     legend: dict[Kind, str] = {"unit": "tests"}
-    if setup_s:
+    if any(setups_s):
         legend["slow"] = "slow set-up"
     header = ["", " + ".join(legend.values()), "units"]
     caption = _AS_PLANNED if plan.is_shared else ""
@@ -110,12 +116,13 @@ def _unit_by_unit(plan: StepPlan) -> list[Block]:
     walls_s = forecast_seconds(plan)
     if not test_s or not seconds or not walls_s:
         return []
-    usual_setup_s, slow_setup_s = _setups_s(plan)
-    axis_s = max(max(test_s) + slow_setup_s, plan.goal.budget_s or 0)
+    setups_s = _setups_s(plan)
+    axis_s = max(max(test_s) + max(slow_s for _, slow_s in setups_s), plan.goal.budget_s or 0)
     narrowest_s = _NARROWEST * axis_s
 
     bars = []
     for index, shard in enumerate(plan.assignment.shards):
+        usual_setup_s, slow_setup_s = setups_s[index]
         segments: list[Segment] = []
         short = [seconds[unit] for unit in shard if seconds[unit] < narrowest_s]
         _extend(segments, "set-up", usual_setup_s, "setup")
@@ -126,7 +133,7 @@ def _unit_by_unit(plan: StepPlan) -> list[Block]:
                 _extend(segments, plan.units[unit].name, seconds[unit], "unit")
         _extend(segments, plural(len(short), "short unit"), sum(short), "unit")
         _extend(segments, "more if set-up is slow", slow_setup_s - usual_setup_s, "slow")
-        bars.append(Bar(f"shard {index}", show_time(walls_s[index]), segments))
+        bars.append(Bar(_name_of(plan, index), show_time(walls_s[index]), segments))
 
     legend: dict[Kind, str] = {"setup": "set-up", "unit": "tests", "slow": "more if set-up is slow"}
     caption = "The figure is a shard's typical wall."

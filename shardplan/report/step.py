@@ -1,6 +1,7 @@
 """One step's plan: the verdict, the shards, the counts that lost, and the evidence."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -88,11 +89,11 @@ class StepReport:
         plan = self.plan
         if not plan.writable or not plan.choice:
             return False
-        if plan.count != plan.step.count or timeout_minutes(plan) != plan.step.timeout_minutes:
+        if plan.gpus_by_shard != plan.step.gpus_by_shard or timeout_minutes(plan) != plan.step.timeout_minutes:
             return True
         if plan.is_shared or plan.step.shares_today:
             return plan.is_shared != plan.step.shares_today or not plan.choice.kept
-        if plan.count == 1:
+        if not plan.is_sharded:
             return False
         return bool(plan.choice.moved) or self.before.assignment is None
 
@@ -151,7 +152,7 @@ class StepReport:
         plan = self.plan
         assert plan.choice
         sweep = plan.choice.sweep
-        most_seconds = max(tried.job_seconds or 0 for tried in sweep) or 1
+        most_minutes = max(self.minutes(tried).value or 0 for tried in sweep) or 1
         has_waits = any(plan.queue_wait_s(tried) for tried in sweep)
         rows = []
         for tried in sweep:
@@ -160,7 +161,7 @@ class StepReport:
                 "shards": str(len(tried.shards)),
                 "chance": Span(show_chance(tried.chance), fraction=tried.chance),
                 "slow wall": show_time(tried.tail_wall_s),
-                minutes.heading: Span(show_number(minutes.value), fraction=(tried.job_seconds or 0) / most_seconds),
+                minutes.heading: Span(show_number(minutes.value), fraction=(minutes.value or 0) / most_minutes),
                 "GPUs": str(plan.peak_gpus(tried)) if self.on_gpus else None,
                 "wait": show_time(plan.queue_wait_s(tried)) if has_waits else None,
                 "cost": show_cost(plan.cost(tried)),
@@ -194,7 +195,7 @@ class StepReport:
         minutes = self.minutes(figures)
         shown[capitalized(minutes.noun)] = show_number(minutes.value)
         if self.on_gpus:
-            shown["Peak GPUs"] = str(plan.job_count * plan.step.gpus)
+            shown["Peak GPUs"] = str(sum(plan.gpus_by_shard) * plan.step.jobs_per_shard)
         shown["Timeout"] = f"{timeout}m" if timeout else "none"
         return shown
 
@@ -250,6 +251,8 @@ def _headline(plan: StepPlan) -> str:
     if plan.walls and plan.status not in ("ok", "over_budget"):
         return f"{status_words(plan.status)}; {wall}"
     count = plural(plan.count, "shard")
+    if plan.smaller:
+        count += f" ({_sizes(plan)})"
     if plan.is_shared:
         count += " sharing work"
     if figures.tail_wall_s is None:
@@ -265,6 +268,13 @@ def _headline(plan: StepPlan) -> str:
     if figures.chance is None:
         verb = "may meet"
     return f"{count} {verb} {budget}: {forecast}"
+
+
+def _sizes(plan: StepPlan) -> str:
+    """Such as "2 on 4 GPUs, 2 on 2"."""
+    (gpus, jobs), *smaller = sorted(Counter(plan.gpus_by_shard).items(), reverse=True)
+    largest = f"{jobs} on {plural(gpus, 'GPU')}" if smaller else f"on {plural(gpus, 'GPU')}"
+    return ", ".join([largest, *(f"{jobs} on {gpus}" for gpus, jobs in smaller)])
 
 
 def _slow_wall(plan: StepPlan, figures: Assignment) -> str:
@@ -377,7 +387,7 @@ def _coverage(plan: StepPlan) -> str:
     if plan.count == 1:
         return f"{commands} in one job, as written."
 
-    if plan.needs_plugin:
+    if plan.cut:
         commands += f", cut into {plural(len(plan.units), 'unit')}"
     sizes = " + ".join(str(len(shard)) for shard in plan.assignment.shards)
     sentences = [f"{commands}, each on exactly one shard: {sizes} = {len(plan.units):,}."]
@@ -385,9 +395,11 @@ def _coverage(plan: StepPlan) -> str:
         sentences.append("That is the plan. A shard skips a unit only on seeing that another shard has taken it.")
     if setup_count := len(plan.step.commands) - len(plan.step.tests):
         sentences.append(f"Set-up ({plural(setup_count, 'command')}) runs on every shard.")
-    if plan.needs_plugin:
+    if plan.cut:
         sentences.append("A test that the plan does not know goes to one shard, by its name.")
-    if plan.planned:
+    if plan.smaller:
+        sentences.append("A skip on a smaller job fails it, unless a full-size run showed the same.")
+    elif plan.planned:
         sentences.append("A wrong index or count exits 78 before any test.")
     return " ".join(sentences)
 

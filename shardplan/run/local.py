@@ -24,7 +24,7 @@ from shardplan.report import AuditReport, Block, Code, Form, Line, Report, Span
 from shardplan.run.job import JOB_ID, RunningJob
 from shardplan.run.processes import Signals, as_a_shell_reports, shell_for, unsharded_environment
 from shardplan.run.side_by_side import run_side_by_side
-from shardplan.run.slots import Slot, slots_for
+from shardplan.run.slots import Slots
 from shardplan.runtime.job import file_name
 from shardplan.text import inform, warn
 from shardplan.verify import Auditor, StepAudit
@@ -101,7 +101,7 @@ class WholeStep:
     def __init__(self, step: Step, *, interpolates: bool, devices: str | None, at_once: int | None) -> None:
         _check_it_has_shards(step)
         self._step = step
-        self._slots = slots_for(step, devices, min(at_once or step.count, step.count))
+        self._slots = Slots(step, devices, min(at_once or step.count, step.count))
         self._interpolates = interpolates
         self._signals = Signals()
         self._shards: list[RunningJob] = []
@@ -113,10 +113,10 @@ class WholeStep:
         shards = []
         scripts = []
         for index in range(step.count):
-            slot = self._slots[index % len(self._slots)]
+            slot = self._slots.in_order[index]
             job = local_job(step, index, Upload(self._interpolates, unsharded_environment()))
             job = replace(job, env=slot.confine(job.env))
-            shards.append({"index": index, "devices": slot.gpus, **_as_planned(job)})
+            shards.append({"index": index, "gpus": step.gpus_by_shard[index], "devices": slot.gpus, **_as_planned(job)})
             scripts.append(f"# Shard {index}\n(\n{job.preview}\n)")
         fields = {"step": step.key, "shared": step.shares_today, "exit_status": None, "shards": shards}
         return Outcome(fields, [Code("\n".join(scripts))])
@@ -136,16 +136,16 @@ class WholeStep:
 
         with self._signals:
             try:
-                run_side_by_side(self._shards, self._slots, self._signals)
+                run_side_by_side(dict(zip(self._shards, step.gpus_by_shard, strict=True)), self._slots, self._signals)
             finally:
                 build.tidy()
-            if step.count > 1 and not self._signals.received:
+            if step.is_sharded and not self._signals.received:
                 self._audits = self._audit(build, settings, history)
             why_no_follow_up = self._why_no_follow_up(with_follow_up)
             if follow_up and why_no_follow_up:
                 follow_up.state = "not_run"
             elif follow_up:
-                run_side_by_side([follow_up], self._slots, self._signals)
+                run_side_by_side({follow_up: step.gpus}, self._slots, self._signals)
         return self._outcome(build, follow_up, why_no_follow_up)
 
     def _audit(self, build: "_Build", settings: Settings, history: History) -> list[StepAudit]:
@@ -202,12 +202,15 @@ class WholeStep:
         if why_no_follow_up:
             blocks.append(Line(f"The follow-up job was not run: {why_no_follow_up}."))
         blocks.append(Line([Span(verdict, "bad" if exit_status else "good"), f" Logs: {build.folder}"]))
+        shards = []
+        for index, (job, gpus) in enumerate(zip(self._shards, self._step.gpus_by_shard, strict=True)):
+            shards.append({"index": index, "gpus": gpus, **_as_it_ran(job)})
         fields = {
             "step": self._step.key,
             "shared": self._step.shares_today,
             "exit_status": exit_status,
             "logs": str(build.folder),
-            "shards": [{"index": index, **_as_it_ran(job)} for index, job in enumerate(self._shards)],
+            "shards": shards,
             "follow_up": follow_up and _as_it_ran(follow_up) | {"reason": why_no_follow_up or None},
             "audit": audit.as_json() if self._audits else None,
         }
@@ -299,13 +302,15 @@ def _check_it_can_run(step: Step) -> None:
         warn("the step's plugins, such as docker, are not run")
 
 
-def _announce(step: Step, slots: list[Slot]) -> None:
-    has_gpus = bool(slots[0].gpus)
-    each = f", with {plural(step.gpus, 'GPU')} each" if has_gpus else ""
+def _announce(step: Step, slots: Slots) -> None:
+    has_gpus = bool(slots.in_order[0].gpus)
+    *larger, smallest = sorted(set(step.gpus_by_shard), reverse=True)
+    sizes = " or ".join([*map(str, larger), plural(smallest, "GPU")])
+    each = f", with {sizes} each" if has_gpus else ""
     sharing = " that share work" if step.shares_today else ""
-    turns = f", {len(slots)} at a time" if len(slots) < step.count else ""
+    turns = f", {slots.at_once_at_most} at a time" if slots.at_once_at_most < step.count else ""
     inform(f"Running {_name_of(step)}: {plural(step.count, 'shard')}{sharing}{each}{turns}.")
-    if step.count == 1:
+    if not step.is_sharded:
         inform("It is not sharded, so there is no audit. To try a plan, pass --budget or --shards.")
     if turns and has_gpus and step.stated_gpus is None:
         inform("If it needs no GPU, set `gpus: 0` for it in the settings.")

@@ -2,8 +2,8 @@
 
 import signal
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
@@ -13,7 +13,7 @@ from rich.text import Text
 
 from shardplan.run.job import GRACE_S, RunningJob, State
 from shardplan.run.processes import Signals
-from shardplan.run.slots import Slot
+from shardplan.run.slots import Slot, Slots
 from shardplan.text import inform, shortened, visible, without_token
 
 _SHOW_EVERY_S = 0.25
@@ -30,21 +30,21 @@ _STYLES: dict[State, str] = {
 }
 
 
-def run_side_by_side(jobs: Sequence[RunningJob], slots: Sequence[Slot], signals: Signals) -> None:
-    """Each job in turn takes a slot that is free."""
-    waiting = deque(jobs)
-    free = deque(slots)
+def run_side_by_side(jobs: Mapping[RunningJob, int], slots: Slots, signals: Signals) -> None:
+    """Each job in turn takes its number of GPUs, if so many are free."""
+    waiting = dict(jobs)
     running: dict[Future[None], Slot] = {}
     told_of_stopping = False
-    with _progress(jobs) as show, ThreadPoolExecutor(len(slots)) as pool:
+    with _progress(list(jobs)) as show, ThreadPoolExecutor(len(jobs)) as pool:
         try:
             while waiting or running:
-                while waiting and free:
-                    slot = free.popleft()
-                    running[pool.submit(waiting.popleft().run, slot, signals)] = slot
+                for job, gpus in list(waiting.items()):
+                    if slot := slots.take(gpus):
+                        del waiting[job]
+                        running[pool.submit(job.run, slot, signals)] = slot
                 for ended in wait(running, _SHOW_EVERY_S, FIRST_COMPLETED).done:
                     ended.result()
-                    free.append(running.pop(ended))
+                    slots.give_back(running.pop(ended))
                 if signals.received and not told_of_stopping:
                     told_of_stopping = True
                     inform(f"Stopping. What is left in {GRACE_S:g}s, or on a second Ctrl-C, is killed.")

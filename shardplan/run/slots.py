@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,20 +33,52 @@ class Slot:
         return {name: value for name, value in env.items() if name not in VISIBILITY} | self.variables
 
 
-def slots_for(step: Step, devices: str | None, at_once: int) -> list[Slot]:
-    """One for each shard that may run at once. `devices` is the value of --devices."""
-    if step.gpus:
-        slots = _slots_with_gpus(step, devices)[:at_once] or [Slot()] * at_once
-    else:
-        slots = [Slot((), {CUDA: "", HIP: ""})] * at_once
-        if devices is not None:
+class Slots:
+    """The machine's GPUs, of which each job takes as many as its size."""
+
+    def __init__(self, step: Step, devices: str | None, at_once: int) -> None:
+        """`devices` is the value of --devices."""
+        self._at_once = at_once
+        self._taken: list[Slot] = []
+        self._names: list[str] = []
+        self._variables: Callable[[list[str]], dict[str, str]] = lambda _: {} if step.gpus else {CUDA: "", HIP: ""}
+        if step.gpus:
+            names, variables = _gpus_for(step, devices)
+            if names:
+                self._names, self._variables = names, variables
+        elif devices is not None:
             warn(f"{step.key} needs no GPU, so {_FLAG} is not used")
-    for message in dict.fromkeys(_clashes(step, slots)):
-        warn(message)
-    return slots
+        self.in_order, self.at_once_at_most = self._if_ended_in_order(step.gpus_by_shard)
+        for message in dict.fromkeys(_clashes(step, self.in_order, self.at_once_at_most)):
+            warn(message)
+
+    def take(self, gpus: int) -> Slot | None:
+        """The first GPUs that are free. None if the job must wait."""
+        held = {name for slot in self._taken for name in slot.gpus}
+        own = [name for name in self._names if name not in held][:gpus]
+        if len(self._taken) == self._at_once or len(own) < min(gpus, len(self._names)):
+            return None
+        self._taken.append(Slot(tuple(own), self._variables(own)))
+        return self._taken[-1]
+
+    def give_back(self, slot: Slot) -> None:
+        self._taken.remove(slot)
+
+    def _if_ended_in_order(self, sizes: list[int]) -> tuple[list[Slot], int]:
+        """The slot that each shard would get, and the most that would run at once."""
+        slots = []
+        most = 0
+        for gpus in sizes:
+            while not (slot := self.take(gpus)):
+                self._taken.pop(0)
+            slots.append(slot)
+            most = max(most, len(self._taken))
+        self._taken.clear()
+        return slots, most
 
 
-def _slots_with_gpus(step: Step, devices: str | None) -> list[Slot]:
+def _gpus_for(step: Step, devices: str | None) -> tuple[list[str], Callable[[list[str]], dict[str, str]]]:
+    """The GPUs that its shards may use, and the variables that confine a shard to some of them."""
     machine = all_gpus()
     is_nvidia = _has_uuids(machine)
     is_amd = not is_nvidia and _AMD_DRIVER.exists()
@@ -64,24 +96,23 @@ def _slots_with_gpus(step: Step, devices: str | None) -> list[Slot]:
 
     if not names and machine.problem:
         warn(f"{machine.problem}. If this machine has GPUs, name them with {_FLAG}.")
-    if 0 < len(names) < step.gpus:
-        message = f"each shard of {step.key} needs {plural(step.gpus, 'GPU')}, but {source} only {len(names)}"
+    most = max(step.gpus_by_shard)
+    if 0 < len(names) < most:
+        which = "each shard" if min(step.gpus_by_shard) == most else "the largest shard"
+        message = f"{which} of {step.key} needs {plural(most, 'GPU')}, but {source} only {len(names)}"
         raise InputError(message, hint=f"Name more with {_FLAG}, or lower the step's `gpus` in the settings.")
-    if step.gpus > 1 and any(name.startswith("MIG-") for name in names):
-        warn(f"each shard needs {step.gpus} GPUs, but CUDA may let a process use only one MIG slice")
+    if most > 1 and any(name.startswith("MIG-") for name in names):
+        warn(f"each shard needs {most} GPUs, but CUDA may let a process use only one MIG slice")
 
-    slots = []
-    for start in range(0, len(names) - step.gpus + 1, step.gpus):
-        own = names[start : start + step.gpus]
-        variables = dict.fromkeys([CUDA, HIP], ",".join(own))
+    def variables(own: list[str]) -> dict[str, str]:
         if is_amd:
             # HIP counts within what ROCr leaves, so the same list in both would pick other GPUs, or none.
-            variables = {ROCR: ",".join(own), HIP: _first(step.gpus), CUDA: _first(step.gpus)}
-        elif is_nvidia and not variable:
-            # The indexes are nvidia-smi's. CUDA's own put the fastest GPU first.
-            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        slots.append(Slot(tuple(own), variables))
-    return slots
+            return {ROCR: ",".join(own), HIP: _first(len(own)), CUDA: _first(len(own))}
+        # The indexes are nvidia-smi's. CUDA's own put the fastest GPU first.
+        order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if is_nvidia and not variable else {}
+        return dict.fromkeys([CUDA, HIP], ",".join(own)) | order
+
+    return names, variables
 
 
 def _first(count: int) -> str:
@@ -154,7 +185,7 @@ def _gpu_named(name: str, machine: Probe, place: str) -> Gpu:
     return named[0]
 
 
-def _clashes(step: Step, slots: list[Slot]) -> Iterator[str]:
+def _clashes(step: Step, slots: list[Slot], at_once: int) -> Iterator[str]:
     """Raises InputError if a command would take a shard off its GPUs. A script may never reach such a line."""
     for variable in VISIBILITY:
         if slots[0].variables and variable in step.env:
@@ -169,7 +200,7 @@ def _clashes(step: Step, slots: list[Slot]) -> Iterator[str]:
             for file in command.effects.files_read:
                 if _picks_gpus(file.text, variable):
                     yield f"{file.name} sets {variable}, so what it starts may use another shard's GPUs"
-        if len(slots) > 1:
+        if at_once > 1:
             yield from _writes_in_common(command)
 
 

@@ -48,14 +48,14 @@ def written_part(item: Any, function: str) -> str:
     """The start of a function's name that its source spells out. Libraries such as ddt add parameters to it."""
     if not hasattr(item, "cls") or item.path.suffix != ".py" or not function:
         return function
-    written = [_words_of(str(item.path))]
+    written = [words_of(str(item.path))]
     scopes = function.split("::")
     for at, scope in enumerate(scopes):
         if scope in written[0]:
             continue
         # It may be inherited from another file.
         code = getattr(inspect.unwrap(getattr(item, "function", item)), "__code__", None)
-        written.append(_words_of(code.co_filename if code else ""))
+        written.append(words_of(code.co_filename if code else ""))
         start = scope
         while "_" in start and not any(start in words for words in written):
             start = start.rpartition("_")[0]
@@ -65,7 +65,7 @@ def written_part(item: Any, function: str) -> str:
 
 
 @cache
-def _words_of(file: str) -> frozenset[str]:
+def words_of(file: str) -> frozenset[str]:
     try:
         return frozenset(re.findall(r"\w+", Path(file).read_text(encoding="utf-8", errors="replace")))
     except OSError:

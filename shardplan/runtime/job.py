@@ -45,6 +45,7 @@ class Job:
         with reading_a_plan():
             self.command = planned_command(self.plan, self.facts["command"])
             self.shards: list[int] = sorted(self.command["shards"])
+            self.shards_for_new_files: list[int] = self.command.get("new_files_on", self.shards)
             # if combine
             if self.combines:
                 if not self.command.get("coverage"):
@@ -85,11 +86,19 @@ def fields_of_job(facts: Mapping[str, str], plan: dict[str, Any]) -> dict[str, A
         "job": facts["job"],
         "retry": retry_count(facts["retry"]),
         "queue": facts["queue"],
+        # if sizes
+        "gpus": gpus_if_smaller(facts, plan) or None,
+        # end
         "combination": facts.get("combination", ""),
         "shard": int(facts["shard"]),
         "count": plan["count"],
         "plan": digest_of(plan),
     }
+
+
+def gpus_if_smaller(facts: Mapping[str, str], plan: dict[str, Any]) -> int:
+    """It is 0 for a job that has all its step's GPUs."""
+    return 0 if facts.get("mirror") else plan.get("smaller", {}).get(facts["shard"], 0)
 
 
 def retry_count(variable: str) -> int:

@@ -23,7 +23,7 @@ class OwnFiles(Feature):
 
     def start(self) -> None:
         self._is_on = not self.session.is_rerun()
-        self._owners = Owners(self.job.shards, self.job.command.get("units", {}))
+        self._owners = Owners(self.job.shards_for_new_files, self.job.command.get("units", {}))
         self._names = Names(self.config)
         self._owners_of: dict[str, set[int]] = {}  # Each file that pytest came to.
         self._skipped: list[Any] = []

@@ -12,6 +12,7 @@ from typing import NamedTuple
 HASHED_PART = "files by hash, part"
 
 DIGEST_OPENING = "[~"
+ANY_CASE = "-"  # In a plan's list of cases, it stands for one that has no id, or none that lasts.
 _DIGEST = re.compile(r"\[~[0-9a-f]{10}\]")
 
 
@@ -32,6 +33,11 @@ def digested(test: str) -> str:
     """The id that a manifest gives the test."""
     file, separator, inside = test.partition("::")
     return file + separator + digested_case(inside)
+
+
+def word_for_case(test: str) -> str:
+    """The digest in a manifest's id."""
+    return test.partition(DIGEST_OPENING)[2].removesuffix("]") or ANY_CASE
 
 
 def function_of(inside: str) -> str:
@@ -57,11 +63,11 @@ class FileOwners:
         hashed_parts = [shard for unit, shard in units.items() if unit.startswith(HASHED_PART)]
         self._shards_for_new_files = sorted(hashed_parts or shards)
         self._owners = units
-        self._spellings = {_plain_path(unit): unit for unit in sorted(units)}
+        self._spellings = {plain_path(unit): unit for unit in sorted(units)}
 
     def unit_of_file(self, path: str) -> OwnedUnit:
         """A new file gets the same name and owner on every agent."""
-        if file := _longest_ending(path, self._spellings):
+        if file := longest_ending(path, self._spellings):
             return OwnedUnit(self._spellings[file], self._owners[self._spellings[file]], is_planned=True)
         name = path.rpartition("/")[2]
         return OwnedUnit(f"new {name}", _by_hash(name, self._shards_for_new_files), is_planned=False)
@@ -77,7 +83,7 @@ class Owners(FileOwners):
         self._planned_files: dict[str, str] = {}
         self._first_cases: dict[tuple[str, str], str] = {}  # Of each function that is cut.
         for unit, shard in sorted(units.items()):
-            file, _, inside = _plain_path(digested(unit)).partition("::")
+            file, _, inside = plain_path(digested(unit)).partition("::")
             self._files[file][inside] = shard
             self._units[file, inside] = unit
             if inside != function_of(inside):
@@ -109,15 +115,15 @@ class Owners(FileOwners):
 
     def _planned_file(self, path: str) -> str:
         if path not in self._planned_files:
-            self._planned_files[path] = _longest_ending(path, self._files)
+            self._planned_files[path] = longest_ending(path, self._files)
         return self._planned_files[path]
 
 
-def _plain_path(unit: str) -> str:
+def plain_path(unit: str) -> str:
     return re.sub(r"^(\.\./|/)+", "", unit)
 
 
-def _longest_ending(path: str, planned: Container[str]) -> str:
+def longest_ending(path: str, planned: Container[str]) -> str:
     """The longest ending of the path that the plan names, or "" if there is none."""
     names = path.split("/")
     endings = ("/".join(names[at:]) for at in range(len(names)))

@@ -16,6 +16,7 @@ CLAIMS_FORMAT = 1
 MAX_PLAN_BYTES = 64 << 20
 MANIFEST_FOLDER = "shardplan-manifests"
 COVERAGE_FOLDER = "shardplan-coverage"
+MIRROR_VARIABLE = "SHARDPLAN_MIRROR"  # A mirror of a smaller job runs its plan, but on hardware of its own.
 WRONG_SHARD_EXIT = 78
 # EX_TEMPFAIL in sysexits.h. The step's retry rule matches it, so that the job gets another chance at an agent.
 NOT_READY_EXIT = 75

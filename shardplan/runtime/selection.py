@@ -35,7 +35,7 @@ class Part:
         self.selected = [tests[id(item)] for item in pytest_session.items]
         names = Names(session.config)
         self.names = {test: names.of_test(test) for test in self.selected}
-        owners = FileOwners(job.shards, job.command.get("units", {}))
+        owners = FileOwners(job.shards_for_new_files, job.command.get("units", {}))
         self.units = {test: owners.unit_of_file(test.path.as_posix()) for test in self.collected}
         self.forced: set[Test] = set()  # These run here, whoever owns them.
         self.mine: list[Test] = []  # Where shards share work, these are all that it may come to run.

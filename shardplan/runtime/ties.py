@@ -23,7 +23,7 @@ _Marks = list[tuple[Test, Any]]  # Marks of one kind, each with its test.
 
 class Ties(Feature):
     def before_pick(self, part: Part) -> None:
-        owners = Owners(self.job.shards, self.job.command.get("units", {}))
+        owners = Owners(self.job.shards_for_new_files, self.job.command.get("units", {}))
         part.units = {test: owners.unit_of(test.path.as_posix(), test.inside) for test in part.collected}
         parted = [test for test in part.collected if owners.first_case_of(test.path.as_posix(), test.function)]
         for group in self._groups(part.collected, parted):

@@ -66,6 +66,8 @@ def _shard_result(run: StepRun, index: int) -> ShardResult:
     if not attempts:
         return result
     last = attempts[-1]
+    sizes = [file.gpus for file in last.files] + [last.job.gpus if last.job else None]
+    result.gpus = next(filter(None, sizes), None)
     for session in last.sessions:
         begun = sum(test.outcome != "not run" for test in session.tests.values())
         result.tests = (result.tests or 0) + begun

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from shardplan.commands import (
     checkout,
     dropped_by,
+    drops,
     features_for,
     follow_up_work,
     hides_the_checkout,
@@ -15,7 +16,7 @@ from shardplan.commands import (
     worded,
 )
 from shardplan.config import may_part
-from shardplan.model import STORE, Command, Split, Step, file_of, is_within_a_file
+from shardplan.model import STEP_KEY, STORE, Command, Split, Step, file_of, is_within_a_file
 from shardplan.pipeline import has_the_steps_setup, runtime_problem
 from shardplan.plan import safety_fields
 from shardplan.quantities import plural
@@ -182,7 +183,7 @@ def _lost_claim_variables(step: Step) -> Iterator[Finding]:
     for pinned in pinned_claim_variables(step):
         yield Finding(pinned.line, "pinned-index", pinned.why, "Remove that.")
     for container in step.containers:
-        dropped = dropped_by(container)
+        dropped = dropped_by(container) + ([STEP_KEY] if step.jobs and drops(container, STEP_KEY) else [])
         if STORE in dropped and STORE in step.env and container.passes_everything:
             dropped.remove(STORE)
         if dropped:

@@ -26,6 +26,7 @@ from shardplan.quantities import chance_words, plural, show_budget, show_time
 from shardplan.text import warn
 from shardplan.verify.check_guards import faults_of_guards, faults_of_named_jobs
 from shardplan.verify.check_plans import changes_since_planning, faults_of_plan
+from shardplan.verify.check_sizes import faults_of_sizes
 from shardplan.verify.results import Checked, Finding, Note
 
 _BALANCE = "`shardplan balance"
@@ -113,7 +114,7 @@ def _check_as_written(step: Step, dollar: str) -> Iterator[Finding | Note]:
         return
     if step.limits.unseen and step.count > 1:
         yield Note(step.limits.unseen.line, step.limits.unseen.why)
-    if step.limits.unreadable and step.count > 1:
+    if step.limits.unreadable and step.is_sharded:
         message = f"nothing can be proved: {step.limits.unreadable.why}"
         yield Finding(step.limits.unreadable.line, "unreadable", message, "Simplify that command.")
         if step.jobs:
@@ -125,6 +126,7 @@ def _check_as_written(step: Step, dollar: str) -> Iterator[Finding | Note]:
     elif _is_sharded(step):
         yield from faults_of_named_jobs(step) if step.jobs else faults_of_guards(step, dollar)
         yield from faults_of_plan(step)
+        yield from faults_of_sizes(step)
 
 
 def _unknown_count(step: Step) -> Iterator[Finding | Note]:
@@ -173,11 +175,11 @@ def _queues_of_shards(own: OwnStep, files: Sequence[PipelineFile], settings: Set
     if named:
         files = read_pipelines(find_pipelines(named), settings).files
     may_shard = bool(named) and own.options.get("mode", "upload") == "upload"
-    step_on = {}
+    step_on: dict[str, str] = {}
     for file in files:
         for step in file.steps:
-            if step.gpus and step.tests and (may_shard or step.count > 1):
-                step_on[step.scheduling.queue] = step.key
+            if step.gpus and step.tests and (may_shard or step.is_sharded):
+                step_on |= {step.of_size(gpus).scheduling.queue: step.key for gpus in (step.gpus, *step.sizes)}
     return step_on
 
 

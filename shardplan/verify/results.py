@@ -73,6 +73,7 @@ class ShardResult:
     test_s: float | None = None
     wall_s: float | None = None
     forecast_s: float | None = None
+    gpus: int | None = None  # Set where its job was smaller than its step.
     # These are filled in only where shards share work.
     attempts: int = 0
     units: list[RanUnit] = field(default_factory=list)  # As it ran them, in all its attempts.

@@ -121,14 +121,24 @@ def _collected_sizes(manifests: Iterable[Manifest]) -> Counter[str]:
         own = _cases(manifest, manifest.tests)
         if not manifest.names:
             own.update(file for file in map(file_of, manifest.tests) if file in manifest.left_tests)
-        own.update(manifest.left_tests)
+        # A smaller job may make other cases of the files that it leaves to larger ones.
+        files = set(map(file_of, manifest.tests))
+        own.update(
+            {name: size for name, size in manifest.left_tests.items() if not manifest.gpus or file_of(name) in files}
+        )
         for name, size in own.items():
             # A plugin may add cases after collection.
             most[name] = max(most[name], min(size, manifest.collection_size))
     return most
 
 
-def differences_in_collections(manifests: Sequence[Manifest]) -> list[Problem]:
+def differences_in_collections(manifests: Sequence[Manifest]) -> Iterator[Problem]:
+    """Only jobs of one size must agree, since cases may be made from the number of GPUs."""
+    for gpus in dict.fromkeys(manifest.gpus for manifest in manifests):
+        yield from _differences([manifest for manifest in manifests if manifest.gpus == gpus])
+
+
+def _differences(manifests: Sequence[Manifest]) -> list[Problem]:
     whole = [manifest for manifest in manifests if manifest.collect == "all"]
     if len({manifest.collection_digest for manifest in whole}) < 2:
         return []
@@ -188,7 +198,8 @@ def lost_tests(manifests: Sequence[Manifest]) -> Iterator[Problem]:
         if unnamed > 0:
             yield Problem(file, f"no shard ran {plural(unnamed, 'other test')} of {file}")
             counted[file] += unnamed
-    unnamed = max(manifest.collection_size for manifest in manifests) - counted.total()
+    largest = [manifest for manifest in manifests if not manifest.gpus] or manifests
+    unnamed = max(manifest.collection_size for manifest in largest) - counted.total()
     if unnamed > 0:
         text = first.planned.command
         yield Problem(text, f"no shard ran {plural(unnamed, 'other test')} of `{text}`")

@@ -76,7 +76,7 @@ def run(options: PluginOptions) -> int:
 
 
 def _checked_in(steps: list[Step], options: PluginOptions) -> dict[str, Expected]:
-    sharded = [step for step in select(steps, options.step) if step.count > 1 and not step.limits.unseen]
+    sharded = [step for step in select(steps, options.step) if step.is_sharded and not step.limits.unseen]
     if not sharded:
         raise InputError("there is no sharded step to audit", hint="Name the file that has them in `pipeline`.")
     return {step.key: Expected.of(step) for step in sharded}

@@ -64,7 +64,7 @@ class Expected(BaseModel):
 
 
 def can_be_audited(step: Step) -> bool:
-    return step.count > 1 and (step.leaves_manifests or any(test.guard for test in step.tests))
+    return step.is_sharded and (step.leaves_manifests or any(test.guard for test in step.tests))
 
 
 def add_audits(file: PipelineFile, expected: dict[Step, Expected], template: dict[str, Any]) -> dict[str, Any]:

@@ -153,7 +153,7 @@ def _jobs_over_the_quota(plans: Sequence[StepPlan], workspace: Workspace, option
     if sum(counts.values()) > options.max_jobs:
         return 0  # The quota must be higher, or else the generator uploads only some of the steps.
     counts |= {plan.step.key: plan.job_count for plan in plans if plan.writable}
-    sharded = [plan.step for plan in plans if plan.writable and plan.count > 1]
+    sharded = [plan.step for plan in plans if plan.writable and plan.is_sharded]
     audits = len(sharded) if options.api() else sum(not step.folder.mount for step in sharded)
     return max(sum(counts.values()) + audits - options.max_jobs, 0)
 

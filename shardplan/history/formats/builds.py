@@ -12,7 +12,7 @@ from shardplan.errors import ServiceError
 from shardplan.history.formats.source import Context, TimingFile
 from shardplan.history.logs.parsing import Parsed, commit_in, day_of, validated
 from shardplan.model import MAX_SECONDS, Job, State, Step, job_name_in, key_from_label, tags_in
-from shardplan.pipeline import matrix_job, mirror_in
+from shardplan.pipeline import gpus_named_in, matrix_job, mirror_in
 from shardplan.schema import first_fault
 
 _STATES: dict[str, State] = {"passed": "passed", "failed": "failed", "canceled": "canceled", "timed_out": "timed_out"}
@@ -167,6 +167,7 @@ def record_of(build: ApiBuild, job: ApiJob, key: str) -> Job:
         shards=job.parallel_group_total,
         combination=job.combination,
         queue=job.queue,
+        gpus=gpus_named_in(job.command),
         agent=job.agent.hostname or job.agent.name,  # Agents on one host share its hardware.
         state=_state(job),
         retried=job.retried,

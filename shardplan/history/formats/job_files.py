@@ -116,6 +116,7 @@ def _job_that_wrote(written: Manifest | ClaimsRecord, build: str, context: Conte
         shards=written.count,
         combination=written.combination,
         queue=written.queue,
+        gpus=written.gpus,
         shared_attempt=written.retry,
         commit=commit_in(written.commit),
         date=day_at(written.began),

@@ -78,6 +78,7 @@ def _placed(job: Job, log: ScannedLog, script: Script | None) -> Job:
         job,
         shard=shard,
         shards=shards,
+        gpus=log.gpus or job.gpus,
         combination=log.combination or job.combination,
         commit=job.commit or log.commit,
         date=job.date or day_at(log.first),

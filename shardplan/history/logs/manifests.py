@@ -58,6 +58,7 @@ class _OfAJob(Parsed):
     job: str = ""
     retry: int = 0
     queue: str = ""
+    gpus: Annotated[int, Field(ge=1)] | None = None  # Set where it was smaller than its step.
     combination: str = ""
     shard: int
     count: _Count

@@ -110,6 +110,7 @@ class ScannedLog:
     script: str = ""  # As the agent printed it.
     commit: str = ""  # As git abbreviated it.
     named_job: JobName | None = None  # What a named job's first command printed.
+    gpus: int | None = None  # Those that it printed, if it is smaller than its step.
     shared_job: SharedJob | None = None  # None too where a shared job failed before its first test.
     combination: str = ""  # What the first command of a matrix job printed.
     marked_shard: int | None = None
@@ -239,7 +240,8 @@ class _Scanner:
         elif claim := _CLAIM.match(text):
             self._read_claim(time, claim)
         elif not (log.named_job or log.sessions) and (job := read_printed_header(text)):
-            log.named_job = job
+            log.named_job = job.name
+            log.gpus = job.gpus or None
         elif text.startswith(COMBINATION_START) and not (log.combination or log.sessions):
             log.combination = text.removeprefix(COMBINATION_START).strip()[:_MAX_COMBINATION_CHARACTERS]
         elif text.startswith(_AGENT_LINE_STARTS):

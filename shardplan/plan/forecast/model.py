@@ -93,6 +93,14 @@ class Forecast:
         seconds[has_row] = seconds_by_row[self.row[has_row]]
         return seconds
 
+    def only(self, units: Indexes) -> "Forecast":
+        """That of some of the units, in the same sampled builds."""
+        rows = self.row[units]
+        has_row = rows >= 0
+        draws = self.draws[rows[has_row]]
+        row = np.where(has_row, has_row.cumsum() - 1, -1)
+        return replace(self, typical=self.typical[units], sampler=draws.view, row=row)
+
     def with_unit_halved(self, unit: int) -> "Forecast":
         typical = self.typical.copy()
         typical[unit] /= 2

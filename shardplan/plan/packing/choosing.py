@@ -1,17 +1,18 @@
 """Chooses the shard count and its assignment, or scores a given one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from shardplan.plan.forecast import Forecast, Indexes, uniform
+from shardplan.plan.forecast import Floats, Forecast, Indexes, uniform
 from shardplan.plan.packing.packer import Packer
 from shardplan.plan.packing.problem import NO_SHARD, Assignment, Binds, Choice, Claim, Goal, Problem, Rules
 from shardplan.plan.packing.scoring import ROUNDING, SLOW_SETUP_GATE, Scorer
 from shardplan.plan.packing.simulation import Waits, with_claims
-from shardplan.plan.packing.stability import replan
+from shardplan.plan.packing.sizing import Sizer
+from shardplan.plan.packing.stability import replan, replan_sizes
 
 DOMINANT_SETUP_FRACTION = 0.75
 """A typical set-up of this fraction of the budget leaves so little time that more shards mostly buy more set-up."""
@@ -30,60 +31,73 @@ def choose(problem: Problem, goal: Goal) -> Choice:
     packer = Packer(problem, goal)
     packer.check_rules_fit()
     best_count = _best_count(packer)
+    is_replanned = bool(problem.present and problem.present_count)
+    sweep = partial(_sweep, packer, packer.best)
+
+    # One forced shard is the step as its author wrote it.
+    if problem.sizes and packer.scorer and (goal.shards != 1 or goal.is_upkeep):
+        sizer = Sizer(packer, packer.best(best_count))
+        assignment = replan_sizes(sizer) if is_replanned else sizer.best
+        sweep = partial(_sweep, packer, sizer.at_count)
+        with_guards = sizer.with_guards if assignment.without_store else None
+    else:
+        assignment = replan(packer, best_count) if is_replanned else packer.best(best_count)
+        with_guards = packer.owners(_best_count(packer.with_guards())) if assignment.without_store else None
 
     moved = []
     kept = False
-    if problem.present and problem.present_count:
-        assignment = replan(packer, best_count)
+    if is_replanned:
         changed = []
         for shard, units in enumerate(assignment.shards):
             changed += [unit for unit in units if problem.present[unit] != shard]
         moved = sorted(unit for unit in changed if problem.present[unit] != NO_SHARD)
         has_todays_claims = assignment.claims == (problem.sharing.today if problem.sharing else ())
-        kept = not changed and len(assignment.shards) == problem.present_count and has_todays_claims
-    else:
-        assignment = packer.best(best_count)
-
+        has_todays_jobs = len(assignment.shards) == problem.present_count and assignment.gpus == problem.present_gpus
+        kept = not changed and has_todays_jobs and has_todays_claims
     binds = _what_binds(packer, assignment) if assignment.failed else None
-    with_guards = packer.owners(_best_count(packer.with_guards())) if assignment.without_store else None
-    return Choice(assignment, partial(_sweep, packer, assignment), binds, moved, kept, with_guards)
+    return Choice(assignment, partial(sweep, assignment), binds, moved, kept, with_guards)
 
 
-def evaluate(problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = ()) -> Assignment:
+def evaluate(
+    problem: Problem, goal: Goal, shards: list[list[int]], claims: tuple[Claim, ...] = (), gpus: tuple[int, ...] = ()
+) -> Assignment:
     """Works out the figures of a given assignment. It may have empty shards, and is not held to the rules."""
     if problem.forecast is None:
-        return Assignment([sorted(units) for units in shards], claims=claims)
-    scorer = Scorer(problem, goal)
+        return Assignment([sorted(units) for units in shards], claims=claims, gpus=gpus)
+    scorer = Scorer(problem, goal).on(gpus)
     owners = scorer.assignment(_as_arrays(shards))
     return with_claims(scorer, owners, claims) if claims else owners
 
 
 def with_owners(problem: Problem, goal: Goal, shards: list[list[int]]) -> Assignment:
-    """As `evaluate`, but where the shards share work it finds their claims, as near to today's as it can."""
-    owners = evaluate(problem, goal, shards)
+    """As `evaluate`, but it finds the shards' sizes and, where they share work, their claims, as near to today's."""
+    owners = evaluate(problem, goal, shards, gpus=problem.smallest_sizes(shards))
     claims = Packer(problem, goal).claims if problem.sharing else None
     return next(claims.least_change_first(owners)) if claims else owners
 
 
 def evaluate_with_waits(
-    problem: Problem, goal: Goal, assignment: Assignment, usual: Sequence[float], own: Sequence[float]
+    problem: Problem, goal: Goal, assignment: Assignment, usual: Sequence[Sequence[float]], own: Sequence[float]
 ) -> Assignment:
-    """Each shard draws one of its queue's `usual` waits, and then waits its `own` seconds behind other jobs."""
-    usual_waits = np.sort(np.array(usual or [0.0], dtype=np.float64))
-    typical_wait_s = float(np.median(usual_waits))
+    """Each shard draws one of the `usual` waits of its size's queue, and then waits its `own` seconds behind others."""
+    usual_waits = [np.sort(np.array(waits or [0.0], dtype=np.float64)) for waits in usual]
 
     # A wait comes before the tests just as set-up does, so it is scored as a part of set-up.
-    def with_the_wait(forecast: Forecast) -> Forecast:
-        draws = usual_waits[(uniform("wait", 1)[0] * len(usual_waits)).astype(np.intp)]
-        slow_s = typical_wait_s
+    def with_the_wait(waits: Floats, forecast: Forecast) -> Forecast:
+        draws = waits[(uniform("wait", 1)[0] * len(waits)).astype(np.intp)]
+        slow_s = float(np.median(waits))
         if goal.count_setup:
             draws += forecast.setup_draws
             slow_s += forecast.slow_setup_s
         return replace(forecast, setup_draws=np.sort(draws), slow_setup_s=slow_s)
 
-    waiting = problem.with_forecasts(with_the_wait)
-    waited = Scorer(waiting, replace(goal, count_setup=True)).assignment(_as_arrays(assignment.shards), own)
-    waited = replace(waited, wait_s=typical_wait_s + max(own))
+    sizes = {}
+    for gpus, waits in dict(zip(assignment.gpus, usual_waits, strict=False)).items():
+        sizes[gpus] = problem.of_size(gpus).with_forecasts(partial(with_the_wait, waits)).forecast
+    waiting = replace(problem.with_forecasts(partial(with_the_wait, usual_waits[0])), sizes=sizes)
+    scorer = Scorer(waiting, replace(goal, count_setup=True)).on(assignment.gpus)
+    wait_s = max(float(np.median(waits)) + behind_s for waits, behind_s in zip(usual_waits, own, strict=True))
+    waited = replace(scorer.assignment(_as_arrays(assignment.shards), own), wait_s=wait_s)
     if assignment.claims:
         waited = with_claims(Scorer(problem, goal), waited, assignment.claims, Waits(usual_waits, own))
     # The rare wall sets the step's timeout, and a timeout does not count waiting.
@@ -164,7 +178,7 @@ def _what_binds(packer: Packer, assignment: Assignment) -> Binds:
     return "max-shards" if any(count > most and packer.passes(count) for count in higher) else "variance"
 
 
-def _sweep(packer: Packer, chosen: Assignment) -> list[Assignment]:
+def _sweep(packer: Packer, at_count: Callable[[int], Assignment], chosen: Assignment) -> list[Assignment]:
     chosen_count = len(chosen.shards)
     counts = {packer.fewest_shards, chosen_count - 1, chosen_count, chosen_count + 1}
     if chosen_count <= FULL_SWEEP_UP_TO:
@@ -172,4 +186,4 @@ def _sweep(packer: Packer, chosen: Assignment) -> list[Assignment]:
     else:
         counts.update(2**power for power in range(chosen_count.bit_length()))
     possible = [count for count in sorted(counts) if packer.fewest_shards <= count <= len(packer.blocks)]
-    return [chosen if count == chosen_count else packer.best(count) for count in possible]
+    return [chosen if count == chosen_count else at_count(count) for count in possible]

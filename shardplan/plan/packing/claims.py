@@ -109,6 +109,9 @@ class Claims:
                 pinned += [Claim((unit,), owner, (owner,)) for unit in units]
                 continue
             allowed = open_shards
+            if owners.gpus:
+                need = max(self._problem.needs[unit] for unit in units)
+                allowed = tuple(shard for shard in allowed if owners.gpus[shard] >= need)
             for command in commands & self._sharing.owners_only:
                 allowed = tuple(shard for shard in allowed if shard in owners_of[command])
             claim_of[block] = Claim(units, owner, allowed)

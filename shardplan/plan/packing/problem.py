@@ -1,7 +1,7 @@
 """What is to be packed, what the result must meet, and the result. Units are given by their indexes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -82,6 +82,11 @@ class Problem:
     sharing: Sharing | None = None  # None where each shard runs only its own units.
     variants: Sequence[Variant] = ()  # Set for a matrix of several combinations.
 
+    # These are set where some units fit a smaller job.
+    sizes: Mapping[int, Forecast | None] = field(default_factory=dict)  # By GPUs. None takes the step's own forecast.
+    needs: Sequence[int] = ()  # The GPUs of each unit.
+    present_gpus: tuple[int, ...] = ()  # Today's, in the form of `Assignment.gpus`.
+
     # These two are set where a command's tests run side by side.
     overhang_s: Sequence[float] = ()  # How far each unit outlasts its time when no work of its command comes after it.
     workers: Mapping[int, int] = field(default_factory=dict)  # How many of each command's tests run at once.
@@ -91,6 +96,46 @@ class Problem:
         assert self.forecast
         variants = [each._replace(own=each.own and each.own.with_forecasts(change)) for each in self.variants]
         return replace(self, forecast=change(self.forecast), variants=variants)
+
+    def of_size(self, gpus: int) -> "Problem":
+        """As if every job had that size."""
+        return replace(self, forecast=self.sizes.get(gpus) or self.forecast, sizes={}, needs=(), present_gpus=())
+
+    def only(self, units: Indexes) -> "Problem":
+        """Some of the units, to be packed afresh on shards of their own."""
+        place = {unit: at for at, unit in enumerate(units.tolist())}
+
+        def kept(group: Iterable[int]) -> list[int]:
+            return [place[unit] for unit in group if unit in place]
+
+        fixtures = []
+        for cost in self.fixtures:
+            if own := kept(cost.units.tolist()):
+                held_by = None if cost.held_by is None else place.get(cost.held_by)
+                fixtures.append(cost._replace(units=np.array(own), held_by=held_by))
+        commands = self.commands[units].tolist()
+        together, apart, alone = self.rules
+        return Problem(
+            [self.names[unit] for unit in place],
+            self.forecast.only(units) if self.forecast else None,
+            command_of=commands,
+            startup_s={command: self.startup_s[command] for command in sorted(self.startup_s.keys() & set(commands))},
+            fixtures=fixtures,
+            rules=Rules([own for own in map(kept, together) if own], list(map(kept, apart)), kept(alone)),
+            overhang_s=[self.overhang_s[unit] for unit in place] if self.overhang_s else (),
+            workers=self.workers,
+        )
+
+    def smallest_sizes(self, shards: Sequence[Sequence[int]]) -> tuple[int, ...]:
+        """The fewest GPUs with which each shard can run its units, in the form of `Assignment.gpus`."""
+        gpus = []
+        for units in shards if self.sizes else ():
+            need = max((self.needs[unit] for unit in units), default=max(self.sizes))
+            gpus.append(min(size for size in self.sizes if size >= need))
+        return self.unless_all_full_size(gpus)
+
+    def unless_all_full_size(self, gpus: Sequence[int]) -> tuple[int, ...]:
+        return tuple(gpus) if gpus and min(gpus) < max(self.sizes) else ()
 
     @cached_property
     def commands(self) -> Indexes:
@@ -151,6 +196,7 @@ class Assignment:
     rare_wall_s: float | None = None  # The 99th percentile of that wall.
     wait_s: float | None = None  # The longest wait for an agent, where `chance` and `tail_wall_s` count waiting.
     failed: tuple[str, ...] = ()  # The gates that it fails: "chance", "slow set-up", both or neither.
+    gpus: tuple[int, ...] = ()  # Each shard's, where some are smaller than the step. `job_s` is then set too.
 
     # For a matrix, the figures above are of all its jobs, and `test_s` is of each shard's slowest.
     combinations: tuple["Assignment", ...] = ()  # The figures of each, alone.

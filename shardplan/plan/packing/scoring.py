@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -59,11 +60,29 @@ class Scorer:
         # This is the most typical test time that passes that gate.
         self.room_s = self.tail_limit_s * (1 + ROUNDING) - self.slow_setup_s
         self._overhang_s = np.array(problem.overhang_s, dtype=np.float64)
+        self._gpus: tuple[int, ...] = ()
+        self._of_sizes: dict[int, Scorer] = {}
+
+    def on(self, gpus: tuple[int, ...]) -> "Scorer":
+        """The scorer for shards of these sizes. With none, they are all the step's own."""
+        scorer = copy(self)
+        scorer._gpus = gpus
+        return scorer
+
+    def of_size(self, gpus: int) -> "Scorer":
+        if gpus not in self._of_sizes:
+            self._of_sizes[gpus] = Scorer(self.problem.of_size(gpus), self.goal)
+        return self._of_sizes[gpus]
+
+    def of_shards(self, count: int) -> list["Scorer"]:
+        return list(map(self.of_size, self._gpus)) or [self] * count
 
     def assignment(self, shards: Sequence[Indexes], delays: Sequence[float] = ()) -> Assignment:
         """Works out every figure. `delays`, if given, says how many seconds late each shard starts."""
         if self.problem.variants:
             return self._of_a_matrix(shards, delays)
+        if self._gpus:
+            return self._of_several_sizes(shards, delays)
         setup_s = self.forecast.typical_setup_s
         test_s = [self.test_s(units) for units in shards]
         loads = self.loads(shards)
@@ -89,6 +108,28 @@ class Scorer:
         """Whether a shard with this one unit passes both gates."""
         shard = np.array([unit])
         return self.test_s(shard) <= self.room_s and not self.assignment([shard]).failed
+
+    def _of_several_sizes(self, shards: Sequence[Indexes], delays: Sequence[float]) -> Assignment:
+        """Each job has the times and the set-up of its own size, in the same sampled builds as the others."""
+        scorers = self.of_shards(len(shards))
+        jobs = list(zip(scorers, shards, strict=True))
+        test_s = [scorer.test_s(units) for scorer, units in jobs]
+        setup_s = np.array([scorer.forecast.typical_setup_s for scorer in scorers])
+        job_s = (setup_s + test_s).tolist()
+        start_s = np.array(delays or [0.0] * len(shards))
+        loads = np.array([scorer.loads([units])[0] for scorer, units in jobs]) + start_s[:, None].astype(np.float32)
+        for shard, earlier in _turns(job_s, None if delays else self.goal.at_once):
+            loads[shard] += loads[earlier] + setup_s[earlier]
+            start_s[shard] = start_s[earlier] + job_s[earlier]
+
+        chance = None
+        if self.goal.budget_s is not None:
+            chance = float(np.prod([scorer.fits(load) for scorer, load in zip(scorers, loads, strict=True)], 0).mean())
+        walls = self.sampled_setups(len(shards)) + loads * self.sampled_slowness(len(shards))
+        tail_wall_s = float((start_s + test_s + [scorer.slow_setup_s for scorer in scorers]).max())
+        assignment = Assignment([units.tolist() for units in shards], test_s, math.fsum(job_s))
+        assignment = replace(assignment, gpus=self._gpus, job_s=tuple(job_s))
+        return self.judged(assignment, chance, tail_wall_s, walls.max(axis=0))
 
     def _of_a_matrix(self, shards: Sequence[Indexes], delays: Sequence[float]) -> Assignment:
         """Every combination must meet the budget. They count as independent, which errs towards a lower chance."""
@@ -166,7 +207,9 @@ class Scorer:
 
     def sampled_setups(self, shard_count: int) -> Floats:
         """Each shard's set-up in every sampled build."""
-        return sampled_for_shards("shard", self.forecast.setup_draws, shard_count)
+        if self._gpus:
+            return sampled_by_shard("shard", [scorer.forecast.setup_draws for scorer in self.of_shards(shard_count)])
+        return self.forecast.setup_draws.take(_picks("shard", shard_count, len(self.forecast.setup_draws)))
 
     def sampled_slowness(self, shard_count: int) -> Draws | float:
         """The factor on each shard's test time that its agent brings, in every sampled build."""
@@ -282,9 +325,9 @@ def last_end_s(job_s: Sequence[float], at_once: int | None) -> float:
     return max(end_s)
 
 
-def sampled_for_shards(stream: str, ascending: Floats, shard_count: int) -> Floats:
-    """Each shard draws one of the equally likely values for itself, in every sampled build."""
-    return ascending.take(_picks(stream, shard_count, len(ascending)))
+def sampled_by_shard(stream: str, ascending: Sequence[Floats]) -> Floats:
+    """Each shard draws one of its own equally likely values, in every sampled build."""
+    return np.array([own.take(_picks(stream, len(ascending), len(own))[at]) for at, own in enumerate(ascending)])
 
 
 @lru_cache(maxsize=32)

@@ -4,6 +4,7 @@ Each shard walks the claims in order, and takes each free one that it may run. W
 only on the claims before it. So claims can be dealt out one by one, each to the allowed shard that is free first.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ import numpy as np
 
 from shardplan.plan.forecast import Draws, Flags, Floats, Indexes
 from shardplan.plan.packing.problem import Assignment, Claim, Problem
-from shardplan.plan.packing.scoring import Scorer, sampled_for_shards
+from shardplan.plan.packing.scoring import Scorer, sampled_by_shard
 
 COMMAND_CLAIM_S = 2.0
 """What a shard pays to claim a command, which starts a Python twice. It allows for a slow agent and a distant store."""
@@ -31,7 +32,7 @@ LONG_CLAIM_FRACTION = 0.03
 class Waits(NamedTuple):
     """How long the shards wait for agents."""
 
-    usual: Floats  # Each shard draws one of these, which are ascending.
+    usual: Sequence[Floats]  # Each shard draws one of its own, which are ascending.
     own: Sequence[float]  # It then waits this long behind other jobs of the same build.
 
 
@@ -60,13 +61,15 @@ def with_claims(
     goal = scorer.goal
     forecast = scorer.forecast
     count = len(owners.shards)
+    scorer = scorer.on(owners.gpus)
+    typical_setups_s = [each.forecast.typical_setup_s for each in scorer.of_shards(count)]
     # A fleet's waits already hold the turns that `concurrency` makes shards take.
     simulation = Simulation(scorer.problem, claims, count, None if waits else goal.at_once)
     typical_waits = np.zeros((1, count))
     starts = setups = scorer.sampled_setups(count).T
     if waits:
-        typical_waits += np.median(waits.usual) + np.array(waits.own)
-        starts = setups + sampled_for_shards("wait", waits.usual, count).T + np.array(waits.own)
+        typical_waits += np.array([np.median(usual) for usual in waits.usual]) + waits.own
+        starts = setups + sampled_by_shard("wait", waits.usual).T + np.array(waits.own)
 
     fixture_draws = [fixture.draws for fixture in scorer.problem.fixtures]
     slowness = np.transpose(scorer.sampled_slowness(count)) if forecast.agents else None
@@ -77,17 +80,19 @@ def with_claims(
         chance = float(np.mean(counted.max(axis=1) <= goal.budget_s))
 
     # On typical times, each shard has a turn as the one that meets a slow set-up.
-    one_is_slow = np.full((count, count), forecast.typical_setup_s)
+    one_is_slow = np.tile(np.array(typical_setups_s, dtype=np.float64), (count, 1))
     if goal.count_setup:
-        np.fill_diagonal(one_is_slow, forecast.slow_setup_s)
+        np.fill_diagonal(one_is_slow, [each.forecast.slow_setup_s for each in scorer.of_shards(count)])
     tail_ends = simulation.in_turns(simulation.typical_ends(one_is_slow + typical_waits))
     if not goal.count_setup:
         tail_ends -= one_is_slow
 
     busy_s = simulation.typical_ends(typical_waits) - typical_waits
     test_s = [round(float(seconds), 3) for seconds in busy_s[0]]
-    job_seconds = sum(test_s) + count * forecast.typical_setup_s
+    job_seconds = sum(test_s) + math.fsum(typical_setups_s)
     shared = replace(owners, claims=claims, shared_test_s=test_s, job_seconds=job_seconds, without_store=owners)
+    if owners.gpus:
+        shared = replace(shared, job_s=tuple(np.add(test_s, typical_setups_s).tolist()))
     return scorer.judged(shared, chance, round(float(tail_ends.max()), 3), ends.max(axis=1))
 
 

@@ -4,6 +4,7 @@
 So planning a second time changes nothing. Before that comes `_left_in_place`: that a unit came or went moves no other.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from shardplan.plan.packing.blocks import Blocks
 from shardplan.plan.packing.packer import Packer
 from shardplan.plan.packing.problem import NO_SHARD, Assignment
 from shardplan.plan.packing.search import Draft, even_out, raise_chance
+from shardplan.plan.packing.sizing import Sizer
 
 # Without these margins, a step near a gate would gain and lose a shard from one build to the next.
 # Stricter ones change the count less often, and keep more spare shards.
@@ -34,6 +36,13 @@ KEPT_OWNER_IMBALANCE = 1.25
 """The heaviest owner may be this many times as heavy as the best. It is loose, as owners count only with no store."""
 KEPT_CHANCE_LOSS = 0.05
 """The chance may be this much under that of the best assignment."""
+
+# Where jobs may differ in size, today's stay while they cost no more than these many times the cheapest plan.
+KEPT_COST = 1.05
+KEPT_COST_OF_FULL_SIZE = 1.02
+"""While no job is smaller yet. The user has just asked for a saving."""
+KEPT_COST_WITH_NEW_UNITS = 1.2
+"""Where a time is only a guess."""
 
 # A repair aims well inside those limits, so that the next build does not call for another.
 REPAIRED_IMBALANCE = 1.03
@@ -63,6 +72,80 @@ def replan(packer: Packer, best_count: int) -> Assignment:
                 if _is_good_enough(packer, candidate, best_count):
                     return candidate
     return packer.best(best_count)
+
+
+def replan_sizes(sizer: Sizer) -> Assignment:
+    """Where jobs differ in size, today's stay while they cost about as little as the best, with one move at most."""
+    packer = sizer.packer
+    best = sizer.best
+    present = _present_shards(packer.blocks)
+    for shard_of, gpus in _near_todays_sizes(sizer, present):
+        owners = sizer.scored(packer.blocks.units_by_shard(shard_of, len(gpus)), gpus)
+        is_today = (shard_of == present)[present != NO_SHARD].all()
+        candidate = next(packer.claims.least_change_first(owners)) if packer.claims else owners
+        if _is_near_the_cheapest(sizer, candidate):
+            return candidate
+        if is_today and not candidate.failed and _passes(best):
+            break  # It costs too much, and one move saves no job.
+
+    shard_of = np.empty(len(packer.blocks), dtype=np.intp)
+    for shard, units in enumerate(best.shards):
+        shard_of[packer.blocks.of_unit[units]] = shard
+    renumbered = _renumbered_like_present(packer.blocks, shard_of, present, len(best.shards))
+    old_numbers = [int(shard_of[renumbered == shard][0]) for shard in range(len(best.shards))]
+    gpus = [best.gpus[shard] for shard in old_numbers] if best.gpus else []
+    owners = sizer.scored(packer.blocks.units_by_shard(renumbered, len(best.shards)), gpus)
+    candidates = packer.claims.least_change_first(owners) if packer.claims else [owners]
+    return next((each for each in candidates if _is_near_the_cheapest(sizer, each)), best)
+
+
+def _near_todays_sizes(sizer: Sizer, present: Indexes) -> Iterator[tuple[Indexes, list[int]]]:
+    """Today's jobs with each block on one that it fits, and then with one block moved off the heaviest."""
+    packer = sizer.packer
+    problem, blocks = packer.problem, packer.blocks
+    count = problem.present_count
+    gpus = np.array(problem.present_gpus or [max(problem.sizes)] * count)
+    is_allowed = packer.fewest_shards <= count <= packer.most_shards and set(gpus.tolist()) <= problem.sizes.keys()
+    if not is_allowed or (packer.goal.shards and count != len(sizer.best.shards)):
+        return
+    fits = sizer.needs[:, None] <= gpus
+    placed = Draft(
+        blocks, np.where((present != NO_SHARD) & fits[np.arange(len(blocks)), present], present, NO_SHARD), count
+    )
+    for block in sorted(placed.blocks_on(NO_SHARD).tolist(), key=lambda block: -blocks.seconds[block]):
+        is_open = placed.shards_open_to(block) & fits[block]
+        if not is_open.any():
+            return
+        placed.move(block, int(np.where(is_open, placed.test_s, np.inf).argmin()))
+    draft = _from_present(blocks, placed.shard_of, count) if placed.block_counts.all() else None
+    if draft is None or not fits[np.arange(len(blocks)), draft.shard_of].all():
+        return
+    yield draft.shard_of.copy(), gpus.tolist()
+
+    heaviest = int(draft.test_s.argmax())
+    moves = []
+    for block in draft.blocks_on(heaviest).tolist() if draft.block_counts[heaviest] > 1 else []:
+        for shard in np.flatnonzero(draft.shards_open_to(block) & fits[block]).tolist():
+            heavier_s = max(draft.test_s[heaviest] - blocks.seconds[block], draft.test_s[shard] + blocks.seconds[block])
+            if heavier_s < draft.test_s[heaviest]:
+                moves.append((heavier_s, block, shard))
+    for _, block, shard in sorted(moves)[:MOST_MOVES_RECHECKED]:
+        yield np.where(np.arange(len(blocks)) == block, shard, draft.shard_of), gpus.tolist()
+
+
+def _is_near_the_cheapest(sizer: Sizer, assignment: Assignment) -> bool:
+    """As with `_is_good_enough`, it is true of whatever `replan_sizes` returns."""
+    problem = sizer.packer.problem
+    best = sizer.best
+    kept_cost = KEPT_COST if problem.present_gpus else KEPT_COST_OF_FULL_SIZE
+    if problem.present_gpus and math.isinf(problem.leeway_s):
+        kept_cost = KEPT_COST_WITH_NEW_UNITS
+    if sizer.gpu_seconds(assignment) > sizer.gpu_seconds(best) * kept_cost:
+        return False
+    if _passes(best):
+        return _passes(assignment)
+    aim = _Aim(_heaviest_s(best) * KEPT_IMBALANCE + problem.leeway_s, (best.chance or 0) - KEPT_CHANCE_LOSS)
+    return aim.is_met_by(assignment)
 
 
 def _left_in_place(packer: Packer, best_count: int) -> Assignment | None:

@@ -87,7 +87,7 @@ class SharedCommand:
             work = self.of_unit(unit)
             if len(work.may_run) > 1:
                 shards |= work.may_run
-        return frozenset(shards)
+        return frozenset(shards.intersection(self._entry.get("new_files_on", shards)))
 
     def _check(self) -> None:
         if not self.may_run <= set(range(self._plan["count"])):

@@ -17,6 +17,7 @@ from ..job import fields_of_job, file_name, read_json, write
 from ..plans import (
     CLAIMS_FORMAT,
     MANIFEST_FOLDER,
+    MIRROR_VARIABLE,
     PLAN_AGAIN,
     WRONG_SHARD_EXIT,
     PlanError,
@@ -42,6 +43,7 @@ _FACT_VARIABLES = {
     "job": "BUILDKITE_JOB_ID",
     "retry": "BUILDKITE_RETRY_COUNT",
     "queue": "BUILDKITE_AGENT_META_DATA_QUEUE",
+    "mirror": MIRROR_VARIABLE,
 }
 
 

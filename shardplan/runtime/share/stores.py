@@ -93,7 +93,9 @@ class StoreClient:
         if not facts["build_id"] and not facts["build"]:
             raise StoreError("BUILDKITE_BUILD_ID is not set, so one build's claims cannot be told from another's")
         build = facts["build_id"] or [facts["pipeline"], facts["build"]]
-        step = json.dumps([build, facts["step_id"], facts["step"], plan_digest])
+        # Each named job is a Buildkite step of its own.
+        key, is_named = re.subn(r"--shard-\d+-of-\d+$", "", facts["step"])
+        step = json.dumps([build, "" if is_named else facts["step_id"], key, plan_digest])
         space = hashlib.sha256(step.encode()).hexdigest()[:32]
         if address.lower().startswith(("redis://", "rediss://")):
             from .redis import RedisStore

@@ -62,6 +62,16 @@ if [ ! -f "$1" ] && [ "$sessions" != 0 ] && [ ! -f sessions/stray ] && [ ! -s fa
     >sessions/stray 2>/dev/null
 fi
 
+# if sizes
+# A script's sessions may each select some of a file's cases, so only all of them together can lack one.
+set -- sessions/*.lacking
+if [ "$status" = 0 ] && [ -f "$1" ] && [ ! -f sessions/fault ]; then
+  cat sessions/*.cases >sessions/cases
+  lacking=$(cat "$@" | grep -vxFf sessions/cases | cut -f 1 | sort -u | head -n 5)
+  if [ -n "$lacking" ]; then printf '%s %s' "$lacking" "$(cat sessions/lacks)" >sessions/fault; fi
+fi
+
+# end
 if [ -f sessions/fault ]; then
   status=0
   fail "$(cat sessions/fault)"

@@ -78,6 +78,9 @@ fact queue "${BUILDKITE_AGENT_META_DATA_QUEUE-}"
 fact combination "${SHARDPLAN_COMBINATION-}"
 fact shared_checkout "${SHARDPLAN_SHARED_CHECKOUT-}"
 fact rank_variables "$(env | grep -E '^[A-Z_]*(RANKS?|SIZE|PROCID|TASKS|TASKS_PER_NODE)=[0-9]' || :)"
+# if sizes
+fact mirror "${SHARDPLAN_MIRROR-}"
+# end
 # if reruns
 fact sessions_always_run "${SHARDPLAN_SESSIONS_ALWAYS_RUN-}"
 mkdir -p ../failures && chmod 777 ../failures

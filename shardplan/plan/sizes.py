@@ -1,0 +1,140 @@
+"""Which of a step's units fit a smaller job, what they take there, and what such a job must know to lose none."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardplan.config import matches_path
+from shardplan.history import Cases, Evidence
+from shardplan.model import Command, Step, enclosing, file_of, is_within_a_file
+from shardplan.plan.forecast import Floats, Observed
+from shardplan.plan.parts import Parts
+from shardplan.plan.rules import names_of
+from shardplan.plan.step_plan import Unit
+from shardplan.runtime.ownership import ANY_CASE, HASHED_PART, function_in, word_for_case
+
+
+class Needs:
+    """Applies `needs_gpus`. Where several of its globs fit a unit, the largest number counts."""
+
+    def __init__(self, step: Step, parts: Mapping[Command, Parts]) -> None:
+        self._step = step
+        self._parts = parts
+        self._globs = step.settings.needs_gpus
+
+    def of(self, unit: Unit) -> int:
+        """A unit whose skips no job would see needs the step's own number."""
+        command, part = unit
+        if not can_be_watched(command):
+            return self._step.gpus
+        files = [part] if part and not part.startswith(HASHED_PART) else self._parts[command].files
+        as_a_whole = self._of_the_command(command)
+        needs = [max([*as_a_whole, *self._of_a_part(file)], default=self._step.gpus) for file in files or [""]]
+        return min(max(needs), self._step.gpus)
+
+    def differ_within(self, command: Command) -> bool:
+        """Whether its files fit different sizes, so that a cut may save GPUs."""
+        if not self._step.sizes or not self._parts[command].can_split:
+            return False
+        needs = {self.of(Unit(command, file)) for file in self._parts[command].files}
+        return len({sum(need <= gpus for gpus in self._step.sizes) for need in needs}) > 1
+
+    def unmatched(self) -> list[str]:
+        """The globs that fit nothing, which may be mistyped."""
+        names = [name for command, parts in self._parts.items() for name in (*names_of(command), *parts.files)]
+        return [glob for glob in self._globs if not matches_path(names, [glob, file_of(glob)])]
+
+    def unwatched(self) -> list[Command]:
+        """The commands that a glob names in vain."""
+        globs = list(self._globs)
+        return [each for each in self._parts if not can_be_watched(each) and matches_path(names_of(each), globs)]
+
+    def globs_for_the_job(self, command: Command) -> dict[str, int]:
+        """For the runtime, which holds the end of a file's whole path against them."""
+        globs = {"*": max(own)} if (own := self._of_the_command(command)) else {}
+        for glob, gpus in self._globs.items():
+            path = re.sub(r"^(\.*/)+", "", file_of(glob.strip()))
+            if gpus < self._step.gpus and (matches_path(self._parts[command].files, [file_of(glob)]) or "*" in path):
+                globs |= dict.fromkeys([path, path.replace("**/", "")], min(gpus, globs.get(path, gpus)))
+        return dict(sorted(globs.items()))
+
+    def _of_the_command(self, command: Command) -> list[int]:
+        """A glob for one of several files would also fit the end of their command, and is not meant for that."""
+        files = self._parts[command].files
+        targets = [target for call in command.calls for target in call.targets]
+        others = [*files, *targets] if len(targets) > 1 else files if len(files) > 1 else []
+        found = []
+        for glob, gpus in self._globs.items():
+            if matches_path(names_of(command), [glob]) and not matches_path(others, [glob]):
+                found.append(gpus)
+        return found
+
+    def _of_a_part(self, part: str) -> list[int]:
+        """A glob for some of a file's tests may raise what the file needs, but says nothing of its other tests."""
+        own = [gpus for glob, gpus in self._globs.items() if part and matches_path(enclosing(part), [glob])]
+        for glob, gpus in self._globs.items() if own else ():
+            if is_within_a_file(glob) and matches_path([file_of(part)], [file_of(glob)]) and not is_within_a_file(part):
+                own.append(gpus)
+        return own
+
+
+def can_be_watched(command: Command) -> bool:
+    """Whether the runtime reaches all its tests."""
+    return command.can_be_cut and not command.route.problem
+
+
+def gpus_by_build(evidence: Evidence, units: Sequence[Unit]) -> Floats:
+    """A row for each build and a column for each unit, as `BySize.gpus_of` gives them."""
+    table = np.zeros((len(evidence.builds), len(units)))
+    columns: dict[Unit, list[int]] = {}
+    for at, (command, part) in enumerate(units if evidence.sizes.smaller else ()):
+        file = Unit(command, file_of(part))
+        if file not in columns:
+            columns[file] = [evidence.sizes.gpus_of(build, *file) for build in range(len(table))]
+        table[:, at] = columns[file]
+    return table
+
+
+def observed_by_size(step: Step, evidence: Evidence, units: Sequence[Unit], observed: Observed) -> dict[int, Observed]:
+    """For each size and the step's own. Other sizes' times and set-ups stand in where it has none."""
+    ran_on = gpus_by_build(evidence, units)
+    found = {}
+    for gpus in (*step.sizes, step.gpus):
+        own = np.where(ran_on == (gpus if gpus < step.gpus else 0), observed.seconds, np.nan)
+        found[gpus] = replace(observed, seconds=np.where(np.isnan(own).all(axis=0), observed.seconds, own))
+        if (history := evidence.sizes.smaller.get(gpus)) and history.setups:
+            is_the_same_queue = evidence.queue_of(gpus) == evidence.records.name
+            found[gpus] = replace(
+                found[gpus], setup=history.setups, queue=observed.queue if is_the_same_queue else None
+            )
+    return _each_at_its_slowest(found) if step.shares else found
+
+
+def _each_at_its_slowest(by_size: dict[int, Observed]) -> dict[int, Observed]:
+    """Where shards share work, a unit may run on any job that it fits."""
+    tables = np.array([observed.seconds for observed in by_size.values()])
+    means = np.nansum(tables, axis=1) / np.maximum((~np.isnan(tables)).sum(axis=1), 1)
+    slowest = np.take_along_axis(tables, means.argmax(axis=0)[None, None, :], axis=0)[0]
+    return {gpus: replace(observed, seconds=slowest) for gpus, observed in by_size.items()}
+
+
+def fields_for_smaller_jobs(cases: Mapping[str, Cases], files: set[str] | None) -> dict[str, Any]:
+    """Those of a frozen plan, for these files of one command, or with None for all."""
+    words: dict[str, str] = {}
+    skips: list[str] = []
+    for file, own in sorted(cases.items()):
+        if files is None or file in files:
+            words |= dict(_words_by_function(own))
+            skips += sorted(own.skips)
+    return {"cases": words, "skips": skips}
+
+
+def _words_by_function(cases: Cases) -> Iterator[tuple[str, str]]:
+    lasting: dict[str, list[str]] = {function: [] for function in cases.counts}
+    for name in sorted(cases.ids):
+        lasting[function_in(name)].append(word_for_case(name))
+    for function, words in sorted(lasting.items()):
+        yield function, " ".join(words + [ANY_CASE] * (cases.counts[function] - len(words)))
