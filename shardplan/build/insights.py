@@ -13,7 +13,7 @@ from shardplan.build.slowdowns import Slower, find_slowdowns
 from shardplan.build.speed import FLOORS_FOUND, FamilyOptions, Floor, extend_all, floors_of, options_of, price_curve
 from shardplan.build.target import OutOfReach, Reached, reach
 from shardplan.history import Evidence, MeasuredBuild
-from shardplan.plan import Halved, halvings
+from shardplan.plan import Halved, Proposal, halvings, proposals_for
 from shardplan.progress import track
 
 # Each saving is scored again, so only the likeliest are tried: those of the longest steps on the critical path, and of
@@ -81,6 +81,7 @@ class Insights:
     savings: Sequence[Saving]
     floors: Sequence[Floor]
     retries: Sequence[Retries]
+    proposals: Sequence[Proposal]
     curve: Sequence[Outcome]
     gaps: Gaps
     gpu_steps: frozenset[str]  # The keys of the steps that are known to run on GPUs.
@@ -92,6 +93,7 @@ def analyse(today: DryRun, target_s: float | None = None) -> Insights:
     build = today.build
     families = [FamilyOptions(build, option) for option in today.options]
     extend_all(build, families, target_s)
+    asked_about = set(build.planner.steps) - build.left_out
     return Insights(
         today=today.outcome,
         is_planned=any(plan.planned and plan.assignment for plan in today.plans),
@@ -100,6 +102,7 @@ def analyse(today: DryRun, target_s: float | None = None) -> Insights:
         savings=_savings(today),
         floors=floors_of(build, families)[:FLOORS_FOUND],
         retries=_retries(build),
+        proposals=proposals_for((plan for plan in today.plans if plan.step in asked_about), build.planner),
         curve=price_curve(today, options_of(families)),
         gaps=_gaps(today),
         gpu_steps=build.gpu_steps,

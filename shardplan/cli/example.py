@@ -11,6 +11,7 @@ from shardplan.files import write_atomically
 
 _FILES = (
     "pipelines/lora.yaml",
+    "smaller-jobs.yml",
     "timing_data/lora-tp-distributed.jsonl",
     "timing_data/README.md",
     "timing_data/held_out/build-86572.csv",
@@ -31,6 +32,7 @@ def command(folder: Path, as_json: bool) -> None:
     for path, text in texts.items():
         write_atomically(path, text)
     lines = [f"Wrote the example to {folder}. In that folder, run:", "  shardplan balance --budget 20m"]
+    lines += ["Then give each job only the GPUs that it needs:", f"{lines[-1]} --settings smaller-jobs.yml"]
     print_result({"files": [str(path) for path in texts]}, *lines, as_json=as_json)
 
 

@@ -27,9 +27,9 @@ from shardplan.pipeline import (
     save,
     with_settings_entries,
 )
-from shardplan.plan import Planner, StepPlan, select, settle
+from shardplan.plan import Planner, StepPlan, proposals_for, select, settle
 from shardplan.quantities import plural, show_budget, show_chance
-from shardplan.report import PlansReport
+from shardplan.report import PlansReport, proposal_as_json, proposal_lines
 from shardplan.runtime.plans import MANIFEST_FOLDER
 from shardplan.text import warn
 from shardplan.yamltree import MAX_BYTES
@@ -75,14 +75,20 @@ def command(shards: int | None, budget: float | None, yes: bool, steps: tuple[st
     if answers != interview.entries:
         workspace, planned = planned_with(answers)
     after = with_settings_entries(before, SETTINGS_PATH, [*common, *answers]) if served or budget_entry else before
+    # They are only shown, even with --yes, since a wrong one fails builds.
+    proposals = proposals_for(planned.plans, planned.planner)
     written = _write(workspace, planned.plans, after if after != before else None)
 
     last_words = _what_is_next(planned.plans, written)
     if as_json:
         report = PlansReport(planned.planner, planned.plans).as_json()
+        report["proposals"] = list(map(proposal_as_json, proposals))
         print_json(report | {"settings": after if after != before else "", "hint": "\n".join(last_words)})
     else:
-        interview.say("", *(line for plan in planned.plans for line in _outcome(plan)), "", *last_words)
+        interview.say("", *(line for plan in planned.plans for line in _outcome(plan)))
+        for sentence, lines in map(proposal_lines, proposals):
+            interview.say("", sentence, *(f"  {line}" for line in lines))
+        interview.say("", *last_words)
     raise SystemExit(workspace.exit_code(planned.plans))
 
 

@@ -8,6 +8,7 @@ from shardplan.commands import checkout, shell
 from shardplan.commands.advice import MEANINGS, about, line_to_add, one_step, worded
 from shardplan.commands.doubts import doubts_of
 from shardplan.commands.follow_up import follow_up_work
+from shardplan.commands.gpu_needs import Declared, declared_gpus, may_be_read_for_gpus
 from shardplan.commands.index import (
     has_unknown_guard,
     is_shown_to_repeat,
@@ -39,11 +40,13 @@ from shardplan.commands.wrappers import launches_in, past_options, unwrapped
 __all__ = [
     "MEANINGS",
     "CommandReader",
+    "Declared",
     "about",
     "artifact_path_for",
     "belongs_in_the_follow_up",
     "calls_in",
     "checkout",
+    "declared_gpus",
     "doubts_of",
     "dropped_by",
     "drops",
@@ -62,6 +65,7 @@ __all__ = [
     "lacks_the_index",
     "launches_in",
     "line_to_add",
+    "may_be_read_for_gpus",
     "may_hide_the_checkout",
     "obstacle_to_counting",
     "obstacle_to_planning",

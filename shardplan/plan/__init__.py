@@ -30,6 +30,7 @@ from shardplan.plan.names import BareSplit, in_whole_files, split_names
 from shardplan.plan.packing import Assignment, Choice, Goal, Partition, partition
 from shardplan.plan.parts import Parts
 from shardplan.plan.planner import Planner
+from shardplan.plan.proposals import Proposal, proposals_for
 from shardplan.plan.sizes import Needs
 from shardplan.plan.step_plan import Status, StepPlan, Unit, whole_units
 from shardplan.plan.targets import safety_fields, settle, targets_of
@@ -62,6 +63,7 @@ __all__ = [
     "Partition",
     "Parts",
     "Planner",
+    "Proposal",
     "Replay",
     "Status",
     "StepBacktest",
@@ -89,6 +91,7 @@ __all__ = [
     "partition",
     "past_walls",
     "plans_that_run",
+    "proposals_for",
     "safety_fields",
     "select",
     "settle",

@@ -30,7 +30,7 @@ class Needs:
         command, part = unit
         if not can_be_watched(command):
             return self._step.gpus
-        files = [part] if part and not part.startswith(HASHED_PART) else self._parts[command].files
+        files = [part] if part and not part.startswith(HASHED_PART) else self._files_of(command)
         as_a_whole = self._of_the_command(command)
         needs = [max([*as_a_whole, *self._of_a_part(file)], default=self._step.gpus) for file in files or [""]]
         return min(max(needs), self._step.gpus)
@@ -44,7 +44,7 @@ class Needs:
 
     def unmatched(self) -> list[str]:
         """The globs that fit nothing, which may be mistyped."""
-        names = [name for command, parts in self._parts.items() for name in (*names_of(command), *parts.files)]
+        names = [name for command in self._parts for name in (*names_of(command), *self._files_of(command))]
         return [glob for glob in self._globs if not matches_path(names, [glob, file_of(glob)])]
 
     def unwatched(self) -> list[Command]:
@@ -57,9 +57,13 @@ class Needs:
         globs = {"*": max(own)} if (own := self._of_the_command(command)) else {}
         for glob, gpus in self._globs.items():
             path = re.sub(r"^(\.*/)+", "", file_of(glob.strip()))
-            if gpus < self._step.gpus and (matches_path(self._parts[command].files, [file_of(glob)]) or "*" in path):
+            if gpus < self._step.gpus and (matches_path(self._files_of(command), [file_of(glob)]) or "*" in path):
                 globs |= dict.fromkeys([path, path.replace("**/", "")], min(gpus, globs.get(path, gpus)))
         return dict(sorted(globs.items()))
+
+    def _files_of(self, command: Command) -> list[str]:
+        """Where neither the checkout nor the history shows them, the paths on its line stand for them."""
+        return self._parts[command].files or [file_of(target) for call in command.calls for target in call.targets]
 
     def _of_the_command(self, command: Command) -> list[int]:
         """A glob for one of several files would also fit the end of their command, and is not meant for that."""

@@ -68,7 +68,7 @@ def _minutes_for_the_plain_step(plan: StepPlan, original: OriginalTimeout) -> in
         return None
     one_job = plan.assignment
     needed = None if original.is_for_a_shard else needed_minutes(plan)
-    if needed and one_job and in_force * 60 < max(one_job.rare_wall_s or 0, one_job.tail_wall_s or 0):
+    if needed and one_job and in_force * 60 < (one_job.tail_wall_s or 0):
         return needed
     present = plan.step.timeout_minutes or 0
     is_known = needed is not None and _all_are_timed(plan)

@@ -21,6 +21,8 @@ _MODULE_OF = {
     "PlacementReport": "fleet",
     "PlansReport": "plans",
     "as_html": "html",
+    "proposal_as_json": "proposals",
+    "proposal_lines": "proposals",
     "as_markdown": "markdown",
     "show": "terminal",
 }
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from shardplan.report.insights import InsightsReport
     from shardplan.report.markdown import as_markdown
     from shardplan.report.plans import PlansReport
+    from shardplan.report.proposals import proposal_as_json, proposal_lines
     from shardplan.report.terminal import show
 else:
 
@@ -66,6 +69,8 @@ __all__ = [
     "as_html",
     "as_markdown",
     "code",
+    "proposal_as_json",
+    "proposal_lines",
     "show",
     "some_of",
     "strong",

@@ -32,6 +32,7 @@ from shardplan.report.document import (
     code,
 )
 from shardplan.report.figures import Minutes, minutes_heading, show_cost, show_number, some_of
+from shardplan.report.proposals import proposal_as_json, proposal_blocks
 from shardplan.text import capitalized, visible
 
 
@@ -43,13 +44,14 @@ class _Sizes(NamedTuple):
     savings: int
     floors: int
     points: int
+    proposals: int
     unit: int
 
 
 _SIZES: dict[Form, _Sizes] = {
-    "text": _Sizes(links=4, slowdowns=3, savings=5, floors=3, points=6, unit=32),
-    "markdown": _Sizes(links=12, slowdowns=5, savings=6, floors=4, points=7, unit=400),
-    "html": _Sizes(links=30, slowdowns=5, savings=6, floors=4, points=7, unit=70),
+    "text": _Sizes(links=4, slowdowns=3, savings=5, floors=3, points=6, proposals=1, unit=32),
+    "markdown": _Sizes(links=12, slowdowns=5, savings=6, floors=4, points=7, proposals=5, unit=400),
+    "html": _Sizes(links=30, slowdowns=5, savings=6, floors=4, points=7, proposals=5, unit=70),
 }
 _OBSTACLES_SHOWN = 8
 _PATH = re.compile(r"(?!-)[^=]*(/|\.py)[^=]*")  # A word that is neither an option nor a variable.
@@ -76,6 +78,8 @@ class InsightsReport(Report):
             for title, body in parts.items():
                 if body:
                     blocks.append(Section(title, body))
+        if insights.proposals:
+            blocks.append(Section("What needs fewer GPUs", proposal_blocks(insights.proposals, sizes.proposals)))
         if isinstance(insights.target, Reached):
             blocks.append(_reached(insights.target, insights))
         elif insights.target:
@@ -92,6 +96,7 @@ class InsightsReport(Report):
             "today": _fields(insights.today),
             "floors": [_fields(floor) for floor in insights.floors],
             "retries": [_fields(retries) for retries in insights.retries],
+            "proposals": list(map(proposal_as_json, insights.proposals)),
             "untimed": [*insights.gaps.untimed, *insights.gaps.unknown_keys],
         }
         if insights.target:

@@ -330,7 +330,7 @@ def _sharing_facts(plan: StepPlan) -> list[tuple[str, str]]:
         return []
     order = f"a free shard takes the next of {plural(len(shared.claims), 'piece')} of work"
     if limited := sum(len(claim.allowed) < plan.count for claim in shared.claims):
-        order += f"; settings or costly fixtures keep {limited:,} to some shards"
+        order += f"; {'sizes, ' if plan.smaller else ''}settings or costly fixtures keep {limited:,} to some shards"
     facts = [("Sharing", order)]
     if plan.with_guards:
         verdict = _unshared_verdict(shared, plan.with_guards)

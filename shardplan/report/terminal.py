@@ -162,12 +162,13 @@ class _Terminal:
         marks = {"unit": full, "critical": full, "setup": light, "slow": light}
         per_second = _BAR_WIDTH / (timeline.end_s or 1)
         budget_column = round(timeline.budget_s * per_second) if timeline.budget_s else None
+        width = max([_NAME_WIDTH, *(len(bar.name + _GAP) for bar in timeline.bars if bar.contents)])
         for bar in timeline.bars:
             drawn = ""
             for segment in bar.segments:
                 end_column = round(segment.end_s * per_second)
                 drawn = drawn.ljust(end_column, marks[segment.kind])
-            self._bar(bar, drawn.ljust(_BAR_WIDTH), budget_column)
+            self._bar(bar, drawn.ljust(_BAR_WIDTH), budget_column, width)
 
         legend = []
         for kind, words in timeline.legend.items():
@@ -175,10 +176,10 @@ class _Terminal:
         if timeline.budget_s:
             legend.append(f"| {show_budget(timeline.budget_s)} budget")
         for line in filter(None, [_GAP.join(legend), timeline.caption]):
-            self._print(" " * _NAME_WIDTH, _styled(line, "dim"))
+            self._print(" " * width, _styled(line, "dim"))
 
-    def _bar(self, bar: Bar, drawn: str, budget_column: int | None) -> None:
-        name = _styled(bar.name.ljust(_NAME_WIDTH), "bold")
+    def _bar(self, bar: Bar, drawn: str, budget_column: int | None, width: int) -> None:
+        name = _styled(bar.name.ljust(width), "bold")
         if not bar.segments:
             self._print(name)
         elif budget_column is None:
@@ -190,8 +191,8 @@ class _Terminal:
         for content, time in bar.contents:
             text = _styled(content)
             if self.console.is_terminal:
-                text = _within(text, self.room - _NAME_WIDTH - 1)
-            self._print(((time + _GAP).rjust(_NAME_WIDTH), "dim"), text)
+                text = _within(text, self.room - width - 1)
+            self._print(((time + _GAP).rjust(width), "dim"), text)
 
 
 def _styled(text: Text, style: str = "") -> RichText:

@@ -45,7 +45,6 @@ class Job:
         with reading_a_plan():
             self.command = planned_command(self.plan, self.facts["command"])
             self.shards: list[int] = sorted(self.command["shards"])
-            self.shards_for_new_files: list[int] = self.command.get("new_files_on", self.shards)
             # if combine
             if self.combines:
                 if not self.command.get("coverage"):
@@ -68,6 +67,7 @@ class Job:
             self.shards = [self.shard]  # The step's shell has claimed all of it.
         # end
         self.runs_a_part = self.claims_tests or len(self.shards) > 1
+        self.shards_for_new_files = self.command.get("new_files_on", self.shards) if self.runs_a_part else self.shards
 
     def note(self, name: str, text: str = "") -> None:
         write(self.sessions / name, text)

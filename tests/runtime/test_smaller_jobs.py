@@ -1,0 +1,154 @@
+"""No test is lost to a smaller job. Real pytest runs in the written jobs, with a stand-in count of GPUs."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import with_our_python
+from tests.sizes import gpus_of, jobs_of, run_job, settings
+
+HEADING = "import os, pytest\nGPUS = int(os.environ['GPUS'])\ndef test_fine(): pass\n"
+SKIPS = "def test_it():\n    if GPUS < 4: pytest.skip('few')\n"
+IS_MARKED = "@pytest.mark.skipif(GPUS < 4, reason='few')\ndef test_it(): pass\n"
+ALWAYS_SKIPS = "@pytest.mark.skip\n@pytest.mark.parametrize('n', ['a b', 2])\ndef test_off(n): pass\n"
+SKIPS_ITS_FILE = "if GPUS < 4: pytest.skip('few', allow_module_level=True)\n"
+FEWER_CASES = "@pytest.mark.parametrize('n', range(GPUS))\ndef test_it(n): pass\n"
+OTHER_CASES = "@pytest.mark.parametrize('n', [GPUS])\ndef test_it(n): pass\n"
+IS_NOT_DEFINED = "if GPUS >= 4:\n    def test_it(): pass\n"
+WHOLE = ["pytest -v t/test_small.py", "pytest -v t/test_big.py"]
+CUT = ["pytest -v t"]
+
+
+def suite(project, small, commands=CUT, big="", **more):
+    project.write("t/test_small.py", HEADING + small)
+    project.write("t/test_big.py", HEADING + big)
+    project.pipeline(*commands, agents={"queue": "gpu-4"})
+    times = project.timings({"t/test_small.py": 12, "t/test_big.py": 12}, step="")
+    project.run("import", times)
+    settings(project, {"test_small.py": 2}, **more)
+
+
+def import_a_run(project, *options, gpus=4):
+    command = [sys.executable, "-m", "pytest", "t", "--junitxml=report.xml"]
+    subprocess.run(command, env=with_our_python(GPUS=gpus, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1), capture_output=True)
+    project.run("import", "report.xml", *options)
+
+
+def written(project, *options):
+    """The job on 2 GPUs, and the one on 4."""
+    project.run("balance", "--shards", 2, "--write", *options)
+    project.run("check")
+    small, big = sorted(jobs_of(project), key=gpus_of)
+    assert (gpus_of(small), gpus_of(big)) == (2, 4)
+    return small, big
+
+
+def assert_red(done, *words):
+    assert done.returncode and all(word in done.stdout for word in (*words, "steps.tests.needs_gpus")), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "commands", "name"),
+    [
+        (SKIPS, WHOLE, "::test_it"),
+        (IS_MARKED, CUT, "::test_it"),
+        (ALWAYS_SKIPS, CUT, "::test_off"),
+        (SKIPS_ITS_FILE, CUT, ""),
+    ],
+)
+def test_with_only_times_any_skip_fails(project, code, commands, name):
+    suite(project, code, commands)
+    assert_red(run_job(project, written(project)[0]), f"test_small.py{name}", "was skipped on this 2-GPU job")
+
+
+@pytest.mark.parametrize(("code", "commands"), [(FEWER_CASES, WHOLE), (OTHER_CASES, CUT), (IS_NOT_DEFINED, CUT)])
+def test_a_case_that_is_not_collected_fails(project, code, commands):
+    suite(project, code, commands)
+    import_a_run(project, "--step", "tests")
+    assert_red(run_job(project, written(project)[0]), "t/test_small.py::test_it had cases")
+
+
+def test_a_file_that_is_not_collected_fails(project):
+    suite(project, "")
+    project.write("t/conftest.py", "import os\ncollect_ignore = ['test_small.py'] * (os.environ['GPUS'] == '2')\n")
+    import_a_run(project, "--step", "tests")
+    assert_red(run_job(project, written(project)[0]), "t/test_small.py::test_fine had cases")
+
+
+def test_a_skip_at_every_size_passes_but_a_new_one_does_not_and_cannot_be_imported(project):
+    suite(
+        project,
+        ALWAYS_SKIPS + "def test_gone(): pass\n",
+        ["pytest -v t --junitxml=job.xml"],
+        big=IS_MARKED + FEWER_CASES.replace("_it", "_n"),
+    )
+    import_a_run(project, "--step", "tests")
+    small, big = written(project)
+    project.write("t/test_small.py", HEADING + ALWAYS_SKIPS)  # A test that was deleted is not missed.
+    for job in (small, big):
+        done = run_job(project, job, BUILDKITE_BUILD_NUMBER=50)
+        assert done.returncode == 0, done.stdout
+    audit = project.json("audit", "shardplan-manifests")["steps"][0]
+    assert [shard["gpus"] for shard in audit["shards"]] == [None, 2]
+
+    project.write("t/test_small.py", HEADING + ALWAYS_SKIPS + IS_MARKED)
+    assert_red(run_job(project, small, BUILDKITE_BUILD_NUMBER=51), "::test_it")
+    project.run("import", "shardplan-manifests")
+    project.run("import", "job.xml", "--step", "tests")
+    assert_red(run_job(project, written(project)[0]), "::test_it")
+
+
+def test_a_report_that_names_no_step_excuses_no_skip(project):
+    suite(project, IS_MARKED)
+    import_a_run(project, gpus=0)
+    assert_red(run_job(project, written(project)[0]), "::test_it")
+
+
+def test_a_new_file_goes_to_a_full_size_job_and_may_skip_on_the_other(project):
+    suite(project, "")
+    jobs = written(project)
+    for number in range(6):
+        project.write(f"t/test_new_{number}.py", HEADING + SKIPS_ITS_FILE)
+    small, big = (run_job(project, job) for job in jobs)
+    assert (small.returncode, big.returncode) == (0, 0) and "7 passed" in big.stdout, small.stdout
+
+
+def test_a_new_file_fails_where_no_job_of_its_command_is_full_size(project):
+    suite(project, "", ["pytest t --ignore t/test_big.py", "pytest t/test_big.py"])
+    small, _ = written(project)
+    project.write("t/test_new.py", HEADING)
+    assert_red(run_job(project, small), "test_new.py would run on this 2-GPU job")
+
+
+def test_a_script_may_select_its_cases_in_several_sessions_but_hide_none(project):
+    project.write("run.sh", "set -e\npytest t/test_small.py -k fine\npytest t/test_small.py -k 'not fine'\n")
+    suite(project, FEWER_CASES, ["bash run.sh", WHOLE[1]])
+    project.run("import", project.timings({"bash run.sh": 12}))
+    settings(project, {"bash run.sh": 2}, inside=["bash run.sh"])
+    assert run_job(project, written(project)[0], GPUS=4, SHARDPLAN_MIRROR=1).returncode == 0  # As if full-size.
+    project.run("import", "shardplan-manifests")
+    small, _ = written(project)
+    assert run_job(project, small, GPUS=4).returncode == 0
+    assert_red(run_job(project, small), "t/test_small.py::test_it had cases")
+
+
+def test_a_mirror_skips_as_it_always_did(project):
+    suite(project, IS_MARKED)
+    assert run_job(project, written(project)[0], SHARDPLAN_MIRROR=1).returncode == 0
+    (manifest,) = project.root.glob("shardplan-manifests/*.json")
+    assert json.loads(manifest.read_text())["gpus"] is None
+
+
+@pytest.mark.parametrize("commands", [WHOLE, CUT])
+@pytest.mark.parametrize(("first", "passed"), [(0, ["1 passed", "2 passed"]), (1, ["", "passed"])])
+def test_a_job_that_shares_work_claims_only_what_fits_it(project, commands, first, passed):
+    suite(project, "", commands, big=IS_MARKED)
+    jobs = written(project, "--share")
+    env = {"SHARDPLAN_SHARE": "./claims", "BUILDKITE_BUILD_ID": "one"}
+    done = {at: run_job(project, jobs[at], BUILDKITE_JOB_ID=at, **env) for at in (first, 1 - first)}
+    for at, words in enumerate(passed):
+        assert done[at].returncode == 0 and words in done[at].stdout, done[at].stdout
+    assert "test_big.py::test" not in done[0].stdout
+    project.run("audit", "shardplan-manifests")
