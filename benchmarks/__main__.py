@@ -22,7 +22,7 @@ NEED_DATA = (
     "logs",
     "slowdowns",
 )
-NEED_NO_DATA = ("suites", "shared_fixtures", "same_as_unsharded")
+NEED_NO_DATA = ("suites", "sizes", "shared_fixtures", "same_as_unsharded")
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ Feature = Literal["coverage", "docker", "ranks", "reruns", "snapshots", "ties", 
 # shardplan writes these in each job, or they decide what it runs and when.
 _NOT_OF_A_SIZE = frozenset(
     "command commands key id identifier label name parallelism matrix mirror steps depends_on if skip soft_fail "
-    "working_dir timeout timeout_in_minutes automatic_shard".split()
+    "timeout timeout_in_minutes".split()
 )
 MAX_SHARDS = 500  # Buildkite's default quota of jobs in one upload
 
@@ -44,14 +44,10 @@ def exclusion_parts(text: str) -> tuple[str, str]:
 def _checked_sizes(sizes: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
     for gpus, fields in sizes.items():
         if not fields:
-            raise ValueError(f"{gpus} has no keys; give those that ask for such a job, as in {{num_devices: {gpus}}}")
+            raise ValueError(f"{gpus} has no keys; give those that ask for such a job, such as its `agents`")
         if names := sorted(fields.keys() & _NOT_OF_A_SIZE):
             raise ValueError(
                 f"{gpus} sets `{names[0]}`, which is the same in every job; keep the keys that ask for GPUs"
-            )
-        if fields.get("num_devices", gpus) != gpus:
-            raise ValueError(
-                f"{gpus} asks for {fields['num_devices']} devices; list a size under its own number of GPUs"
             )
     return sizes
 

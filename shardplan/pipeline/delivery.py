@@ -21,7 +21,7 @@ from shardplan.runtime.plans import COVERAGE_FOLDER, PlanError
 # A folder whose name says how deep in the checkout it is. A variable, `~` or a glob may stand for any depth.
 _PLAIN_FOLDER = re.compile(r"[\w./ -]+")
 _PLAN_NAME = re.compile(rf"\b{FOLDER.name}/([\w.-]+\.json)")
-_OLDER_LOADER = re.compile(rf".*\b{FOLDER.name}/runtime/job\.sh")
+_OLDER_LOADER = f"{FOLDER.name}/runtime/job.sh"
 _OLDER_FILES = ("runtime/*.sh", "runtime/shardplan_runtime/**/*.py")
 
 
@@ -121,7 +121,8 @@ def runtime_to_check_in(changed: Mapping[Path, FrozenPlan | None], pipelines: It
 
     `changed` has the plans that are about to be written or removed, and `pipelines` the texts that will load plans.
     """
-    with_an_older_runtime = plans_named_in("\n".join(_OLDER_LOADER.findall("\n".join(pipelines))))
+    older_loaders = [line for text in pipelines for line in text.splitlines() if _OLDER_LOADER in line]
+    with_an_older_runtime = plans_named_in("\n".join(older_loaders))
     files: dict[Path, str | None] = dict.fromkeys(FOLDER / name for name in joining.FILES)
     if not with_an_older_runtime:
         files |= {path: None for pattern in _OLDER_FILES for path in sorted(FOLDER.glob(pattern))}

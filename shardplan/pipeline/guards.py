@@ -30,7 +30,7 @@ _ONLY_DECIDE = {"test", "[", "[[", "echo", "printf", "exit", ":", "true", "false
 _COMPARISON = re.compile(
     rf"""(?:test|\[\[?)\s+"?{_INDEX}"?\s+(?P<operator>==?|!=|-eq|-ne)\s+{_NUMBER}(?:\s+\]\]?)?\s*"""
 )
-_MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|(?::|true) shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
+_MARKER_COMMAND = rf"""(?:echo "\+\+\+ shardplan run|(?:true|:) shardplan repeat) (\w+)(?: shard {_INDEX}")?"""
 _MARKER = re.compile(rf"{_MARKER_COMMAND}[;\n]\s*")
 _LEADING_ID = re.compile(r"true shardplan id \w+ && ")
 _ON_EVERY_SHARD = re.compile(

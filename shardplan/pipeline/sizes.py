@@ -71,7 +71,7 @@ def why_not_asked_for(step: Step, fields: Fields, gpus: int) -> str:
             return f"sets the command of {plugin.name}; keep the options that ask for GPUs"
     if all(value_at(fields, path) == value for path, value in _changes({}, wanted)):
         return "asks for just what the step does; give the keys that make a job smaller"
-    return vllm.why_not_a_size(step, fields, wanted)
+    return vllm.why_not_a_size(step, fields, wanted, gpus)
 
 
 def _changes(present: Any, wanted: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -145,9 +145,13 @@ def keeping_mirrors_whole(step: Step, fields: Fields, size: Fields) -> dict[str,
     return {"mirror": mirrors} if mirrors else {}
 
 
-def why_not_a_size(step: Step, fields: Fields, size: Fields) -> str:
+def why_not_a_size(step: Step, fields: Fields, size: Fields, gpus: int) -> str:
     if step.dialect != NAME and (names := sorted(size.keys() & _OWN_KEYS)):
         return f"sets `{names[0]}`, which only vLLM's generator knows; give this step `sizes` of its own"
+    if names := sorted(size.keys() & _OWN_KEYS - _COUNTS - {"device"}):
+        return f"sets `{names[0]}`, which is the same in every job; keep the keys that ask for GPUs"
+    if (asked := _gpus_asked_for(size, str(size.get("device")))) not in (None, gpus):
+        return f"asks for {asked} devices; list a size under its own number of GPUs"
     if fields.get("mirror") and (names := sorted(size.keys() - _COUNTS - set(_NOT_INHERITED_BY_MIRRORS))):
         return f"sets `{names[0]}`, which its mirror would inherit; keep `num_devices`, `device` or `agents`"
     return ""
@@ -244,6 +248,10 @@ def _stated_gpus(step: Step, fields: Fields, device: str) -> int | None:
         return step.settings.gpus
     if fields.get("no_gpu") or "cpu" in device:
         return 0
+    return _gpus_asked_for(fields, device)
+
+
+def _gpus_asked_for(fields: Fields, device: str) -> int | None:
     return _gpus_of_device(device) or whole_number(fields, "num_devices") or whole_number(fields, "num_gpus")
 
 

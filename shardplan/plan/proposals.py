@@ -70,7 +70,8 @@ def _with_its_saving(proposal: Proposal, plan: StepPlan, planner: Planner) -> Pr
     """A step with no goal is held to the wall that it has."""
     assert plan.assignment
     settings = plan.step.settings
-    sizes = {gpus: {"num_devices": gpus} for gpus in proposal.missing_sizes} | settings.sizes
+    # This plan is never written, so a size that is missing needs no keys.
+    sizes = {gpus: settings.sizes.get(gpus, {}) for gpus in (*proposal.missing_sizes, *settings.sizes)}
     settings = settings.model_copy(update={"needs_gpus": settings.needs_gpus | proposal.needs_gpus, "sizes": sizes})
     step = with_sizes(replace(plan.step, settings=settings))
     goal = plan.goal if plan.planned else replace(plan.goal, budget_s=least_budget_s(plan), shards=None)

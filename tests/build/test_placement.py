@@ -11,11 +11,11 @@ Q = ("q",)
 
 
 def starts(steps, seconds, agents):
-    return {(job.key, job.shard): job.start_s for job in Placement(steps, seconds, {"q": agents}).jobs}
+    return {(job.key, job.shard): job.start_s for job in Placement(steps, seconds, {"q": agents}, {}).jobs}
 
 
 def test_the_first_free_agent_and_the_critical_path():
-    placed = Placement([Part("a", Q, 4), Part("b", Q, 1, after=(0,))], [[10, 4, 7], [5]], {"q": 2})
+    placed = Placement([Part("a", Q, 4), Part("b", Q, 1, after=(0,))], [[10, 4, 7], [5]], {"q": 2}, {})
     assert [(job.agent, job.start_s, job.finish_s) for job in placed.jobs] == [
         (0, 0, 10),
         (1, 0, 4),
@@ -41,13 +41,13 @@ def test_a_concurrency_group_keeps_its_order_unless_eager(ordered, start):
 
 def test_the_critical_path_follows_a_concurrency_group_across_queues():
     steps = [Part("a", ("p",), group="g", limit=1), Part("b", Q, group="g", limit=1)]
-    placed = Placement(steps, [[5], [3]], {"p": 1, "q": 1})
+    placed = Placement(steps, [[5], [3]], {"p": 1, "q": 1}, {})
     assert [(job.part, job.start_s) for job in placed.critical_path] == [(0, 0), (1, 5)]
 
 
 def test_a_cycle_is_named():
     with pytest.raises(InputError, match="a, b"):
-        Placement([Part("a", Q, after=(1,)), Part("b", Q, after=(0,))], [[1], [1]], {"q": 1})
+        Placement([Part("a", Q, after=(1,)), Part("b", Q, after=(0,))], [[1], [1]], {"q": 1}, {})
 
 
 @st.composite
@@ -75,7 +75,7 @@ def builds(draw):
 @given(builds())
 def test_no_agent_is_double_booked_and_no_dependency_or_limit_is_broken(build):
     steps, seconds, agents = build
-    jobs = Placement(*build).jobs
+    jobs = Placement(*build, {}).jobs
     for step, times in enumerate(seconds):
         assert sorted(job.shard for job in jobs if job.part == step) == list(range(len(times)))
     for earlier, later in combinations(jobs, 2):

@@ -153,6 +153,19 @@ def test_a_size_that_would_not_work_is_refused(project, size, why):
     assert why in balance(project, *BUDGET, "--write", status=None)["reason"] and project.read() == original
 
 
+@pytest.mark.parametrize(
+    ("size", "why"),
+    [
+        ({"num_devices": 3}, "asks for 3 devices"),
+        ({"device": "mi300_8"}, "asks for 8 devices"),
+        ({"num_devices": 2, "working_dir": "/"}, "sets `working_dir`"),
+    ],
+)
+def test_a_size_that_would_not_work_in_vllm_is_refused(project, size, why):
+    step_of(project, MINUTES, {"a.py": 2}, sizes={2: size}, fields={"num_devices": 4})
+    assert why in balance(project, *BUDGET, "--write", status=None)["reason"]
+
+
 @pytest.mark.parametrize("own_commands", [{}, {"commands": ["pytest a.py", "pytest c.py"]}])
 @pytest.mark.parametrize("minutes", [5, 12])
 def test_a_mirror_keeps_its_hardware(project, own_commands, minutes):

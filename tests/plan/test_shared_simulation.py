@@ -179,6 +179,6 @@ def test_a_shard_that_waits_for_an_agent_leaves_its_work_to_the_others():
     problem = with_setups(problem_of([100] * 8), 60, 60, [60.0] * DRAWS)
     goal = Goal(720)
     shared = evaluate(problem, goal, [[0, 1, 2, 3], [4, 5, 6, 7]], claims_of(*[BOTH] * 8))
-    waited = evaluate_with_waits(problem, goal, shared, usual=[50], own=[0, 200])
+    waited = evaluate_with_waits(problem, goal, shared, usual=[[50], [50]], own=[0, 200])
     assert (waited.tail_wall_s, waited.failed, waited.claims) == (50 + 60 + 5 * 102, (), shared.claims)
     assert (waited.without_store.tail_wall_s, waited.wait_s) == (250 + 60 + 400, 250)

@@ -1,14 +1,12 @@
 """Plans whose jobs differ in size. But for the reference case, all times are made up."""
 
 import itertools
-import random
 
-import numpy as np
 import pytest
 
-from shardplan.plan.forecast import Observed, forecast
-from shardplan.plan.packing import Goal, Problem, choose, evaluate
+from shardplan.plan.packing import Goal, choose
 from tests.harness import SETTINGS
+from tests.plan.brute_force import cheapest_by_brute_force, gpu_seconds, random_problem
 from tests.sizes import ON_QUEUES, balance, files_by_size, jobs_of, settings, step_of
 
 BUDGET = ("--budget", "20m")
@@ -24,40 +22,6 @@ def test_the_reference_case_costs_less_than_unsharded(project):
     plan = project.plan(*BUDGET, "--settings", "smaller-jobs.yml")
     assert plan["status"] == "ok" and plan["chance"] >= 0.9 and plan["gpu_minutes"] <= 155 and plan["peak_gpus"] <= 12
     assert "another size stands in" in notes_of(plan) and "any skip fails" in notes_of(plan)
-
-
-def partitions(units):
-    if not units:
-        yield []
-        return
-    for rest in partitions(units[1:]):
-        yield [[units[0]], *rest]
-        for at in range(len(rest)):
-            yield [*rest[:at], [units[0], *rest[at]], *rest[at + 1 :]]
-
-
-def random_problem(seed, units):
-    chance = random.Random(seed)
-    sizes = chance.choice([(2, 4), (1, 4), (1, 2, 4), (2, 4, 8)])
-    typical = [chance.uniform(30, 800) for _ in range(units)]
-    seconds = np.array([[each * chance.lognormvariate(0, 0.05) for each in typical] for _ in range(8)])
-    setup_s = chance.uniform(10, 240)
-    expected = forecast(Observed(seconds, [setup_s * chance.uniform(0.8, 1.3) for _ in range(12)]))
-    needs = [chance.choice(sizes) for _ in range(units)]
-    return Problem(list(map(str, range(units))), expected, sizes=dict.fromkeys(sizes), needs=needs)
-
-
-def gpu_seconds(problem, plan):
-    return np.dot(plan.gpus, plan.job_s) if plan.gpus else max(problem.sizes) * plan.job_seconds
-
-
-def cheapest_by_brute_force(problem, goal):
-    costs = []
-    for shards in partitions(list(range(len(problem.names)))):
-        if max(problem.forecast.typical[shard].sum() for shard in shards) <= goal.budget_s:
-            plan = evaluate(problem, goal, shards, gpus=problem.smallest_sizes(shards))
-            costs += [] if plan.failed else [gpu_seconds(problem, plan)]
-    return min(costs, default=None)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -219,7 +183,6 @@ def test_a_fleet_places_each_job_on_its_own_queue_with_its_own_wait(project):
     [
         ("sizes: {2: {}}", "has no keys"),
         ("sizes: {2: {command: x}}", "sets `command`"),
-        ("sizes: {2: {num_devices: 4}}", "asks for 4 devices"),
         ("sizes: {two: {num_devices: 2}}", "valid integer"),
         ("steps: {tests: {needs_gpus: {a.py: 0}}}", "greater than or equal to 1"),
     ],

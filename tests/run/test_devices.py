@@ -1,6 +1,7 @@
 import pytest
 
 from tests.run.machine import TORCH_WITH_TWO_GPUS
+from tests.sizes import step_of
 
 SAY = 'echo "$CUDA_VISIBLE_DEVICES|$HIP_VISIBLE_DEVICES|${ROCR_VISIBLE_DEVICES-unset}" >> seen'
 TWO_EACH = "steps: {tests: {gpus: 2}}"
@@ -137,3 +138,21 @@ def test_a_script_that_picks_gpus_gets_a_warning(machine):
     machine.gpus(2)
     machine.step("CUDA_VISIBLE_DEVICES=0 pytest a", "")
     assert "tests/0.sh sets CUDA_VISIBLE_DEVICES" in machine.run("--dry-run").stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--share"]])
+def test_a_smaller_job_gets_only_its_own_gpus_and_is_watched(machine, options):
+    project = machine.project
+    counts = "import os, pytest\nGPUS = os.environ['CUDA_VISIBLE_DEVICES'].count(',') + 1\n"
+    project.write("a.py", counts + "def test_it(): assert GPUS >= 2\n")
+    project.write("b.py", counts + "def test_it(): assert GPUS == 4\n")
+    step_of(project, {"a.py": 12, "b.py": 12}, {"a.py": 2})
+    machine.gpus(6)
+    options = ["--timings", "timings.csv", "--shards", 2, *options]
+    result = machine.json(*options)
+    assert [(shard["gpus"], ",".join(shard["devices"])) for shard in result["shards"]] == [(4, "0,1,2,3"), (2, "4,5")]
+    assert result["audit"]["ok"] and machine.devices(*options, "--devices", "1,2,3,4") == ["1,2,3,4", "1,2"]
+    assert "the largest shard of tests needs 4 GPUs" in machine.error(*options, "--devices", "0,1")
+
+    project.write("a.py", counts + "def test_it():\n    if GPUS < 4: pytest.skip()\n")
+    assert "was skipped on this 2-GPU job" in machine.run(*options[:4], status=1).output

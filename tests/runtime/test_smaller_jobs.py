@@ -56,6 +56,7 @@ def assert_red(done, *words):
         (IS_MARKED, CUT, "::test_it"),
         (ALWAYS_SKIPS, CUT, "::test_off"),
         (SKIPS_ITS_FILE, CUT, ""),
+        (SKIPS, ["pytest -p xdist -n 2 t"], "::test_it"),
     ],
 )
 def test_with_only_times_any_skip_fails(project, code, commands, name):
@@ -63,7 +64,10 @@ def test_with_only_times_any_skip_fails(project, code, commands, name):
     assert_red(run_job(project, written(project)[0]), f"test_small.py{name}", "was skipped on this 2-GPU job")
 
 
-@pytest.mark.parametrize(("code", "commands"), [(FEWER_CASES, WHOLE), (OTHER_CASES, CUT), (IS_NOT_DEFINED, CUT)])
+@pytest.mark.parametrize(
+    ("code", "commands"),
+    [(FEWER_CASES, WHOLE), (OTHER_CASES, CUT), (IS_NOT_DEFINED, CUT), (FEWER_CASES, ["pytest -p xdist -n 2 t"])],
+)
 def test_a_case_that_is_not_collected_fails(project, code, commands):
     suite(project, code, commands)
     import_a_run(project, "--step", "tests")

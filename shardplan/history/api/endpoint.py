@@ -1,9 +1,9 @@
-"""vLLM's timing endpoint. It is asked once for each step, with no credentials, and all under one deadline."""
+"""vLLM's timing endpoint. It is asked once for each key, with no credentials, and all under one deadline."""
 
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +14,8 @@ from shardplan.errors import InputError
 from shardplan.files import MIB
 from shardplan.history.api.client import BACK_OFF_S, Session, joined
 from shardplan.history.formats.source import Context, TimingFile
-from shardplan.history.formats.vllm_timings import ReplyReader
-from shardplan.model import Job, Step
+from shardplan.history.formats.vllm_timings import ReplyReader, has_times
+from shardplan.model import Job, JobName, Step
 from shardplan.quantities import plural
 
 DEADLINE_S = 60.0
@@ -77,28 +77,49 @@ def endpoint_url(text: str) -> str:
 def ask_endpoint(url: str, steps: Sequence[Step], deadline_s: float, warn: Callable[[str], None]) -> Replies:
     """Asks for those of the steps that have tests."""
     steps = [step for step in steps if step.tests]
-    if named := [step.key for step in steps if step.style == "jobs"]:
-        warn(
-            f"the endpoint files named jobs under their own keys, so {named[0]}'s times go stale. Use `style: guards`."
-        )
-    keys = list(dict.fromkeys(step.generated_key or step.key for step in steps))
-    answers = _Requests(url, deadline_s).answers(keys)
+    series_of = {step.generated_key or step.key: _series_of(step) for step in steps}
+    answers = _Requests(url, deadline_s).answers([series for own in series_of.values() for series in own])
     reader = ReplyReader(Context(steps=steps, warn=warn))
     replies = Replies()
-    for key in keys:
+    for key, own in series_of.items():
         try:
-            replies.jobs.append(_job_in(answers.get(key, _Failed(_TOO_SLOW)), key, reader))
+            bodies = {name: body for series in own for name, body in _bodies_of(series, answers)}
+            replies.jobs.append(_job_in(bodies, key, reader))
         except _Failed as failure:
             replies.missed[key] = str(failure)
     reader.warn_of_doubts()
     return replies
 
 
-def _job_in(answer: bytes | _Failed, key: str, reader: ReplyReader) -> Job:
-    if isinstance(answer, _Failed):
-        raise answer
+def _series_of(step: Step) -> list[list[str]]:
+    """The keys that it may have run under: its own, and those of its named jobs at each count."""
+    series = [[step.generated_key or step.key]]
+    if step.style == "jobs" or step.head.jobs:
+        most = max(step.count, step.head.settings.max_shards)
+        series += [[JobName(step.key, shard, count).key for shard in range(count)] for count in range(1, most + 1)]
+    return series
+
+
+def _bodies_of(series: list[str], answers: Mapping[str, bytes | _Failed]) -> Iterator[tuple[str, bytes]]:
+    """A fault in any reply costs the step all its times, since the rest would pass for the whole."""
+    for key in series:
+        answer = answers.get(key, _Failed(_TOO_SLOW))
+        if isinstance(answer, bytes):
+            yield key, answer
+        elif str(answer) != _NO_TIMES:
+            raise answer
+        if key == series[0] and not _shows_a_run(answer):
+            return
+
+
+def _shows_a_run(answer: bytes | _Failed | None) -> bool:
+    return isinstance(answer, bytes) and has_times(answer)
+
+
+def _job_in(bodies: Mapping[str, bytes], key: str, reader: ReplyReader) -> Job:
+    files = {name: TimingFile(Path(name), iter([body])) for name, body in bodies.items()}
     try:
-        job = reader.read(TimingFile(Path(key), iter([answer])), asked_for=key)
+        job = reader.read_together(files, key)
     except InputError as error:
         raise _Failed(_MALFORMED) from error
     if not job.runs:
@@ -119,30 +140,37 @@ class _Requests:
     def _left_s(self) -> float:
         return max(self._ends - time.monotonic(), 0)
 
-    def answers(self, keys: Sequence[str]) -> dict[str, bytes | _Failed]:
+    def answers(self, all_series: Sequence[list[str]]) -> dict[str, bytes | _Failed]:
         """Those that came in time."""
         threads = []
-        for at, key in enumerate(keys):
+        for at, series in enumerate(all_series):
             # Slow replies may hold every slot. The other steps must still be asked in time.
-            has_a_slot = self._slots.acquire(timeout=self._left_s / (2 * len(keys) - at))
-            threads.append(threading.Thread(target=self._ask, args=(key, has_a_slot), daemon=True))
+            has_a_slot = self._slots.acquire(timeout=self._left_s / (2 * len(all_series) - at))
+            threads.append(threading.Thread(target=self._ask_in_turn, args=(series, has_a_slot), daemon=True))
             threads[-1].start()
         for thread in threads:
             thread.join(self._left_s)
         return dict(self._answers)
 
-    def _ask(self, key: str, has_a_slot: bool) -> None:
+    def _ask_in_turn(self, series: list[str], has_a_slot: bool) -> None:
+        """Where the first job of a count never ran, neither did the others."""
+        first, *others = series
         try:
-            for pause in (0, *BACK_OFF_S[: _ATTEMPTS - 1]):
-                if pause >= self._left_s:
-                    return
-                time.sleep(pause)
-                self._answers[key] = self._attempt(key)
-                if not isinstance(self._answers[key], _TryAgain):
-                    return
+            self._ask(first)
+            for key in others if _shows_a_run(self._answers.get(first)) else ():
+                self._ask(key)
         finally:
             if has_a_slot:
                 self._slots.release()
+
+    def _ask(self, key: str) -> None:
+        for pause in (0, *BACK_OFF_S[: _ATTEMPTS - 1]):
+            if pause >= self._left_s:
+                return
+            time.sleep(pause)
+            self._answers[key] = self._attempt(key)
+            if not isinstance(self._answers[key], _TryAgain):
+                return
 
     def _attempt(self, key: str) -> bytes | _Failed:
         try:

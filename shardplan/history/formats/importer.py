@@ -74,10 +74,10 @@ class Importer(Context):
         for file in map(TimingFile, sorted(path.glob("*.json"))):
             if job_files.is_manifest(file) or job_files.is_claims_record(file):
                 jobs += self._read(file).jobs
-            elif vllm_timings.starts_a_reply(file.head) and vllm_timings.is_reply(file):
+            elif vllm_timings.has_times(file.head) and vllm_timings.is_reply(file):
                 kind = "vLLM timings"
                 jobs.append(_under_its_step(replies.read(file)))
-            elif vllm_timings.starts_a_reply(file.head):
+            elif vllm_timings.has_times(file.head):
                 jobs += self._read(file).jobs  # It says what is wrong with the file.
         replies.warn_of_doubts()
         return Imported(kind, jobs)

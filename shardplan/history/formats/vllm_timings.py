@@ -1,7 +1,7 @@
 """The reply of vLLM's timing endpoint: one step's times by file and by test, each summed up over builds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
@@ -50,8 +50,8 @@ class _Reply(_Fields):
     files: list[_File]
 
 
-def starts_a_reply(head: bytes) -> bool:
-    return b'"observedMs"' in head
+def has_times(text: bytes) -> bool:
+    return b'"observedMs"' in text
 
 
 def is_reply(file: TimingFile) -> bool:
@@ -78,28 +78,33 @@ class ReplyReader:
         self._steps_in_doubt: list[str] = []
         self._files_in_doubt: set[str] = set()
 
-    def read(self, file: TimingFile, asked_for: str = "") -> Job:
-        """Raises InputError for a reply that is damaged, or is not about the step that was asked for."""
+    def read(self, file: TimingFile) -> Job:
+        """Raises InputError for a reply that is damaged."""
         context = self._context
         reply = validated(_Reply, file.json, file.name, "vLLM's timings")
-        if asked_for and reply.step not in (None, asked_for):
-            raise InputError("is about another step", place=file.name)
-        key = reply.step or asked_for or context.step or _step_that_ran(reply.files, context.steps)
+        key = reply.step or context.step or _step_that_ran(reply.files, context.steps)
         if not key:
             context.warn(f"{file.name}: its step is not known, so its set-up time is left out; pass --step KEY")
+        return self._job(key, reply.files, reply.setup_s if key else None)
+
+    def read_together(self, files: Mapping[str, TimingFile], key: str) -> Job:
+        """The replies for a step and its named jobs, by the key that each was asked for and must be about."""
+        replies = []
+        for asked_for, file in files.items():
+            replies.append(validated(_Reply, file.json, file.name, "vLLM's timings"))
+            if replies[-1].step not in (None, asked_for):
+                raise InputError("is about another step", place=file.name)
+        setups = [reply.setup_s for reply in replies if reply.setup_s is not None]
+        return self._job(key, [timed for reply in replies for timed in reply.files], max(setups, default=None))
+
+    def _job(self, key: str, files: Sequence[_File], setup_s: float | None) -> Job:
         commands: Sequence[Command] = ()
-        for step in context.steps:
+        for step in self._context.steps:
             if key and key in (step.key, step.generated_key):
                 commands = step.tests
                 break
         # Each reply sums up much the same builds as the one before. Under one name, it replaces that one.
-        return Job(
-            step=key,
-            build=MEDIANS,
-            setup_s=reply.setup_s if key else None,
-            source=MEDIANS,
-            runs=self._runs(key, reply.files, commands),
-        )
+        return Job(step=key, build=MEDIANS, setup_s=setup_s, source=MEDIANS, runs=self._runs(key, files, commands))
 
     def warn_of_doubts(self) -> None:
         keys = list(dict.fromkeys(self._steps_in_doubt))

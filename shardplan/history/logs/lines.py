@@ -43,7 +43,8 @@ _BLANK_LINE_WITHIN_BYTES = 1024  # Room for the few `--- generated file ---` lin
 # What mpirun's --tag-output and torchrun's --tee put before each piece that a rank prints, in mid-line too.
 _RANK_TAG = re.compile(rb"\[(?:\d+,\d+\]<std(?:out|err)>|(?:rank|default)\d+\]): ?")
 _ECHO_FOLLOWS = ("~~~ Running commands", "~~~ Running script")
-_ECHO_ENDS = ("+++", "---", "~~~", "===", COMBINATION_START)
+# A job's first output may have the same stamp as its script.
+_ECHO_ENDS = ("+++", "---", "~~~", "===", COMBINATION_START, "shardplan job ", '"shardplan job ')
 _AGENTS_TRAP = "trap 'kill -- $$' INT TERM QUIT; "
 
 

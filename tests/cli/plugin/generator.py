@@ -21,9 +21,8 @@ def expanded(step, is_wanted):
     steps = [{**shared, "key": key, "commands": prepared(step["commands"])}]
     if "mirror" in step:
         joined = " && ".join(prepared(step["commands"]))
-        steps.append(
-            {**shared, "key": f"amd-{key}", "command": "bash run-amd-test.sh", "env": {"VLLM_TEST_COMMANDS": joined}}
-        )
+        env = {**step["mirror"]["amd"].get("env", {}), "VLLM_TEST_COMMANDS": joined}
+        steps.append({**shared, "key": f"amd-{key}", "command": "bash run-amd-test.sh", "env": env})
     if not is_wanted:
         steps = [{"block": "Run it", "key": f"block-{key}", "depends_on": []}] + [
             each | {"depends_on": [f"block-{key}"]} for each in steps

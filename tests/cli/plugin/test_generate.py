@@ -318,3 +318,17 @@ def test_times_come_from_the_endpoint_and_a_step_with_none_stays(ci, agent):
         endpoint.add_build("optional", [(command, f"{command.split()[-1]}::test_it", 540) for command in TWO])
         agent.run(endpoint=endpoint.url, timings="none")
     assert agent.sharded == ["optional"]
+
+
+def test_a_smaller_job_fails_on_a_skip_but_its_mirror_does_not(ci, new_build, api):
+    step = {**STEPS[0], "key": "cut", "num_devices": 4, "mirror": {"amd": {"device": "mi300_4"}}}
+    ci.write(AREA, yaml.safe_dump({"group": "Area", "steps": [step]}))
+    ci.write(SETTINGS, "steps: {cut: {needs_gpus: {test_a.py: 2}, sizes: {2: {num_devices: 2}}}}")
+    ci.write("tests/t/test_a.py", "import pytest\ndef test_it(): pytest.skip()\n")
+    build = new_build(api)
+    job = build.run({"plugins": [{VENDORED: options(**{"api-url": api.url})}]})
+    assert job.status == 0, job.text
+    (audit,) = audits(build.steps)
+    jobs = {step["key"]: build.run(step) for step in build.steps if step["key"] in audit["depends_on"]}
+    assert len(jobs) == 4 and [key for key, job in jobs.items() if job.status] == ["cut--shard-2-of-2"]
+    assert "was skipped on this 2-GPU job" in jobs["cut--shard-2-of-2"].text

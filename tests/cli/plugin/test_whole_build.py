@@ -1,13 +1,15 @@
 """The real agent runs every job here."""
 
 import json
+import re
 import shutil
 import subprocess
 
 import pytest
 
+from shardplan.history import HistoryFolder
 from tests.cli.plugin.conftest import VENDORED
-from tests.harness import REPOSITORY, commit_all
+from tests.harness import REPOSITORY, SETTINGS, commit_all
 from tests.rest_api import TOKEN, api_job
 
 STEPS = """
@@ -204,3 +206,26 @@ def test_this_repositorys_own_pipeline_is_sharded(project, new_build):
     assert job.status == 0 and build.steps[0]["parallelism"] > 1 and build.steps[-1]["depends_on"] == ["tests"], (
         job.text
     )
+
+
+def test_smaller_jobs_from_upload_to_audit_and_history(ci, new_build, api):
+    ci.write(SETTINGS, "steps: {split: {gpus: 4, needs_gpus: {test_a.py: 2}, sizes: {2: {agents: {queue: small}}}}}")
+    build = new_build(api)
+    options = {"api-url": api.url, "step": "split", "budget": "15m"}
+    job = build.run(planner(**options))
+    assert job.status == 0, job.text
+    jobs = [step for step in build.steps if step.get("key", "").startswith("split--")]
+    assert [step["agents"] for step in jobs] == [{"queue": queue, "gpu": "h100"} for queue in ("gpu", "small")]
+    (audit,) = [step for step in build.steps if step.get("key", "").startswith("shardplan-audit")]
+    assert audit["depends_on"] == [step["key"] for step in jobs] and "1 on 4 GPUs" in build.annotations[0]["body"]
+    assert [build.run(step).status for step in jobs] == [0, 0]
+    audited = build.run(audit)
+    assert audited.status == 0 and "4 tests ran exactly once" in audited.text, audited.text
+
+    shutil.rmtree(ci.root / "timing_data")
+    for job in build.jobs[1:3]:
+        # On a busy agent, a job's first output has the same stamp as its script.
+        log = re.sub(rb"(t=\d+)(\a.*\n\x1b_bk;)t=\d+(?=\ashardplan job )", rb"\1\2\1", job.log)
+        ci.run("import", ci.write("job.log", log), "--step", "split", "--build", 1)
+    stored = sorted(HistoryFolder(ci.root / "timing_data").jobs(), key=lambda job: job.shard)
+    assert [(job.gpus, len(job.runs), job.setup_s > 0) for job in stored] == [(None, 1, True), (2, 1, True)]

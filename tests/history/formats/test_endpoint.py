@@ -6,7 +6,7 @@ import threading
 import pytest
 import yaml
 
-from tests.harness import SHELLS, ran
+from tests.harness import SETTINGS, SHELLS, ran
 from tests.rest_api import TOKEN
 from tests.timing_endpoint import TimingEndpoint, preview
 
@@ -98,6 +98,18 @@ def test_a_newer_reply_replaces_all_of_the_older(project, endpoint):
     record(endpoint, "one", ["pytest a.py"], [5])
     project.run("fetch", "--endpoint", endpoint.url)
     assert project.samples() == {"tests/a.py": [300]}
+
+
+def test_named_jobs_keep_their_step_timed(project, endpoint):
+    write_steps(project, {"one": ["pytest a.py", "pytest b.py"]}, num_devices=4)
+    project.write(SETTINGS, "steps: {one: {needs_gpus: {a.py: 2}, sizes: {2: {num_devices: 2}}}}")
+    for number, (file, minutes) in enumerate({"b.py": 11, "a.py": 13}.items(), 1):
+        endpoint.add_build(f"one--shard-{number}-of-2", [(f"pytest {file}", f"tests/{file}::test_it", minutes * 60)])
+    assert minutes_by_shard(project, endpoint) == [11, 13]
+    assert len(endpoint.requests) == 1 + 16 + 1  # The step, each count's first job, and the second of the two.
+
+    endpoint.faults["one--shard-2-of-2"] = lambda _: (403, {}, {})
+    assert "answered 403 (one)" in project.error("fetch", "--endpoint", endpoint.url, status=3)
 
 
 @pytest.mark.parametrize("pair", [SHORT_PAIR, LONG_PAIR, [LONG_PAIR[0]] * 2])
