@@ -16,7 +16,7 @@ ALLOWED = 1.02
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=300, help="how many steps to try")
+    parser.add_argument("--cases", type=int, default=2000, help="how many steps to try")
     ratios = []
     missed = 0
     for seed in range(parser.parse_args().cases):

@@ -28,9 +28,8 @@ _KINDS = {
     # Such as `prefiller_tp_size`. It may be that of one of several engines, whose GPUs add up.
     "part": re.compile(r"\w+_(parallel_size|[tpd]p_size|world_size)"),
 }
-_MAY_DECLARE = re.compile(
-    r"(?i)parallel.size|p_size|_gpus|world_size|nproc|device_count"
-)  # It spares most files a parse.
+# It spares most files a parse.
+_MAY_DECLARE = re.compile(r"(?i)parallel.size|p_size|_gpus|world_size|nproc|device_count")
 _OPTION = re.compile(r"(?<![\w-])--?([a-z_-]+)(?:[= ](\S*))?")
 _COUNTS_DEVICES = re.compile(r"\w*device_count\w*|num_gpus_available")
 _NAMES_A_DEVICE = re.compile(r"cuda:([1-9]\d{0,2})")
@@ -51,6 +50,11 @@ class Declared(NamedTuple):
 
 class _Unknown(Exception):
     """The file has a number of GPUs that only running it would show."""
+
+
+class _Number(NamedTuple):
+    value: int
+    line: int  # Where it is spelled out.
 
 
 class _Count(NamedTuple):
@@ -158,8 +162,7 @@ class _File:
         """Raises _Unknown, but only for the file with the tests. Others mostly pass on what that gives them."""
         for node in ast.walk(code):
             try:
-                for kind, gpus in self._declared_at(node, follows_calls=has_the_tests):
-                    line = getattr(node, "lineno", 1)
+                for kind, (gpus, line) in self._declared_at(node, follows_calls=has_the_tests):
                     text = self.source.text.split("\n")[line - 1].strip()
                     yield _Count(kind, gpus, CodeLine(text, self.source.path.relative_to(Path.cwd()).as_posix(), line))
             except _Unknown:
@@ -185,7 +188,7 @@ class _File:
                 return [(_file_of(other), code) for code in _file_of(other).definitions.get(original, ())]
         return [(self, code) for code in self.definitions.get(name, ())]
 
-    def _declared_at(self, node: ast.AST, *, follows_calls: bool) -> Iterator[tuple[str, int]]:
+    def _declared_at(self, node: ast.AST, *, follows_calls: bool) -> Iterator[tuple[str, _Number]]:
         """Each kind and number that this one node gives."""
         for name, value in self._bindings_at(node):
             kind = _kind_of(name)
@@ -194,7 +197,8 @@ class _File:
             if kind:
                 yield kind, self._largest(value, _MOST_STEPS_BACK if follows_calls else 0)
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield from (("total", int(number) + 1) for number in _NAMES_A_DEVICE.findall(node.value))
+            for index in _NAMES_A_DEVICE.findall(node.value):
+                yield "total", _Number(int(index) + 1, node.lineno)
         elif (
             follows_calls and isinstance(node, ast.Name | ast.Attribute) and _COUNTS_DEVICES.fullmatch(_last_name(node))
         ):
@@ -217,7 +221,7 @@ class _File:
                 yield name, node
             case ast.Constant(value=str(text)) if not isinstance(self._parent[node], ast.Expr):
                 for name, word in _OPTION.findall(text):
-                    yield name, ast.Constant(word) if word else self._after(node)
+                    yield name, ast.Constant(word, lineno=node.lineno) if word else self._after(node)
 
     def _assigned_to(self, target: ast.AST) -> ast.AST | None:
         statement = self._parent[target]
@@ -229,7 +233,7 @@ class _File:
         words = getattr(holder, "elts", None) or getattr(holder, "values", [])
         return next((after for before, after in pairwise(words) if before is option), None)
 
-    def _least_devices(self, counting: ast.AST) -> int:
+    def _least_devices(self, counting: ast.AST) -> _Number:
         """For a count of the GPUs, the number that it is held against."""
         if isinstance(self._parent[counting], ast.Call):
             counting = self._parent[counting]
@@ -237,18 +241,19 @@ class _File:
             case ast.Compare(left=left, ops=[ast.Lt() | ast.GtE()], comparators=[least]) if left is counting:
                 return self._largest(least, _MOST_STEPS_BACK)
             case ast.Compare(left=left, ops=[ast.LtE() | ast.Gt()], comparators=[too_few]) if left is counting:
-                return self._largest(too_few, _MOST_STEPS_BACK) + 1
+                number = self._largest(too_few, _MOST_STEPS_BACK)
+                return _Number(number.value + 1, number.line)
             case ast.Compare(left=least, ops=[ast.Gt() | ast.LtE()]):
                 return self._largest(least, _MOST_STEPS_BACK)
         raise _Unknown
 
-    def _largest(self, value: ast.AST | None, steps_back: int) -> int:
+    def _largest(self, value: ast.AST | None, steps_back: int) -> _Number:
         """The largest number that it may be, or that a list of it holds."""
         match value:
             case ast.Constant(value=number) if str(number).isdecimal() and len(str(number)) < 5:
-                return int(str(number))
+                return _Number(int(str(number)), value.lineno)
             case ast.Constant(value=None):
-                return 1
+                return _Number(1, value.lineno)
             case ast.List(elts=items) | ast.Tuple(elts=items) if items:
                 return max(self._largest(item, steps_back) for item in items)
             case ast.FormattedValue(value=inner):
@@ -258,7 +263,8 @@ class _File:
             case ast.IfExp(body=one, orelse=other):
                 return max(self._largest(one, steps_back), self._largest(other, steps_back))
             case ast.BinOp(left=one, op=ast.Mult(), right=other):
-                return self._largest(one, steps_back) * self._largest(other, steps_back)
+                factors = self._largest(one, steps_back), self._largest(other, steps_back)
+                return _Number(factors[0].value * factors[1].value, value.lineno)
             case ast.Name(id=name) | ast.arg(arg=name) if steps_back:
                 given = self._values_of(name, value) or [None]
                 return max(self._largest(each, steps_back - 1) for each in given)

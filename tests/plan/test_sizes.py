@@ -24,13 +24,14 @@ def test_the_reference_case_costs_less_than_unsharded(project):
     assert "another size stands in" in notes_of(plan) and "any skip fails" in notes_of(plan)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 906])
 def test_it_is_as_cheap_as_brute_force(seed):
-    problem = random_problem(seed, units=6)
+    units = 5 + seed % 4  # The cheapest plan of 10 must be packed for its chance, and that of 906 exactly.
+    problem = random_problem(seed, units)
     plan = choose(problem, Goal(1200)).assignment
-    assert not plan.failed and sorted(itertools.chain(*plan.shards)) == list(range(6))
-    for units, gpus in zip(plan.shards, plan.gpus, strict=False):
-        assert max(problem.needs[unit] for unit in units) <= gpus
+    assert not plan.failed and sorted(itertools.chain(*plan.shards)) == list(range(units))
+    for shard, gpus in zip(plan.shards, plan.gpus, strict=False):
+        assert max(problem.needs[unit] for unit in shard) <= gpus
     assert gpu_seconds(problem, plan) <= 1.02 * cheapest_by_brute_force(problem, Goal(1200))
 
 

@@ -33,7 +33,9 @@ COUNT_STEP_DIVISOR = 8
 class Packer:
     """Packs each count once, when it is first asked for. Raises InputError if the rules contradict each other."""
 
-    def __init__(self, problem: Problem, goal: Goal) -> None:
+    def __init__(self, problem: Problem, goal: Goal, *, thorough: bool = False) -> None:
+        """With `thorough` it searches long at every count, and not only at a forced one or after a near miss."""
+        self._thorough = thorough
         self.problem = problem
         self.goal = goal
         self.blocks = Blocks(problem)
@@ -79,6 +81,13 @@ class Packer:
 
     def shards(self, count: int) -> list[Indexes]:
         return self.blocks.units_by_shard(self.shard_of(count), count)
+
+    def likeliest_shards(self, count: int) -> list[Indexes]:
+        """As `shards`, but it seeks a better chance even where all blocks are about as volatile."""
+        assert self.scorer
+        draft = Draft(self.blocks, self.shard_of(count).copy(), count)
+        raise_chance(draft, self.scorer, self.scorer.room_s)
+        return draft.units_by_shard()
 
     def scored(self, shards: list[Indexes]) -> Assignment:
         if self.scorer is None:
@@ -142,7 +151,7 @@ class Packer:
         blocks = self.blocks
         if count in (1, len(blocks)):
             return np.arange(len(blocks)) % count
-        draft = self._balanced(count, blocks.seconds, thorough=count == self.goal.shards)
+        draft = self._balanced(count, blocks.seconds, thorough=self._thorough or count == self.goal.shards)
         if self.problem.variants and np.ptp(blocks.by_combination, axis=1).any():
             return self._even_in_each_combination(draft)
         scorer = self.scorer

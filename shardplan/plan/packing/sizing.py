@@ -6,6 +6,7 @@ all but settles the cost. So these are tried from the cheapest up, each size's b
 
 import heapq
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -24,6 +25,8 @@ MOST_UNITS_PACKED = 20_000
 """A search ends once its packings have held this many units, and keeps the cheapest plan so far."""
 LEAST_UNITS_A_PACKING = 25
 """A packing of fewer units takes about as long as one of this many."""
+PACKED_EXACTLY = 10
+"""The best packing of up to this many units is found about as fast as a good one."""
 WAYS_FOR_SHARED_WORK = 3
 """Shards that share work even themselves out, so only this many ways are played out for the same jobs."""
 ORDERS = 8
@@ -31,7 +34,7 @@ ORDERS = 8
 AS_FAST = 1.02
 """Where no budget is met, a plan counts as fast as the full-size one if its wall is within this factor."""
 AS_LIKELY = 0.02
-"""Its chance must be within this too. It is also the doubt that a size's blocks get before they are packed."""
+"""Its chance must be within this too. A plan that misses the bar's chance by less is packed again for its chance."""
 _COST_OF_A_JOB = 1e-6  # Of two plans that cost the same, the one with fewer jobs wins.
 
 Counts = tuple[int, ...]  # The jobs of each size, the largest first.
@@ -179,28 +182,31 @@ class Sizer:
         for place, units in units_of.items():
             if not shares and _best_chance(self._scorers[place], units, counts[place]) < bar.chance - AS_LIKELY:
                 return None, [place]
-        shards: list[Indexes] = []
-        gpus: list[int] = []
+        nearly = bar._replace(chance=bar.chance - AS_LIKELY)
+        packers = {}
         for place, units in units_of.items():
-            packer = self._packer_of(place, units)
-            if counts[place] < packer.fewest_shards:
+            packer = packers[place] = self._packer_of(place, units)
+            if counts[place] < packer.fewest_shards or not (shares or nearly.is_met_by(packer.owners(counts[place]))):
                 return None, [place]
-            own = packer.owners(counts[place])
-            if not shares and not bar.is_met_by(own):
-                return None, [place]
-            shards += [units[shard] for shard in own.shards]
-            gpus += [self._sizes[place]] * counts[place]
-        assignment = self.scored(shards, gpus)
+
+        def joined(pack: Callable[[Packer, int], list[Indexes]]) -> Assignment:
+            shards = [units_of[place][shard] for place in in_use for shard in pack(packers[place], counts[place])]
+            return self.scored(shards, np.repeat(self._sizes, counts).tolist())
+
+        assignment = joined(Packer.shards)
         if shares and self.packer.claims:
             assignment = self.packer.claims.best_for(assignment)
+        elif nearly.is_met_by(assignment) and not bar.is_met_by(assignment):
+            assignment = joined(Packer.likeliest_shards)
         return (assignment, []) if bar.is_met_by(assignment) else (None, in_use)
 
     def _packer_of(self, place: int, units: Indexes) -> Packer:
         self._units_packed += max(len(units), LEAST_UNITS_A_PACKING)
         key = (place, units.tobytes())
         if key not in self._packers:
+            problem = self._scorers[place].problem.only(units)
             goal = replace(self.packer.goal, shards=None, at_once=None)
-            self._packers[key] = Packer(self._scorers[place].problem.only(units), goal)
+            self._packers[key] = Packer(problem, goal, thorough=len(units) <= PACKED_EXACTLY)
         return self._packers[key]
 
 
