@@ -158,3 +158,13 @@ def test_a_plans_hooks_and_features_and_a_killed_jobs_manifest_are_read(project)
     planned = step.tests[0].split.planned
     assert (list(planned.hooks.values()), planned.features) == (["t/conftest.py::pytest_sessionfinish"], ["ties"])
     assert "t/b_check.py::test_two began on shard 1 and never finished" in project.run("audit", status=None).output
+
+
+def test_a_step_with_a_smaller_job_is_read_with_its_size_cases_and_skips(project):
+    shutil.copytree(SAMPLES / "format-4-sizes", project.root, dirs_exist_ok=True)
+    assert [shard["gpus"] for shard in project.json("audit")["steps"][0]["shards"]] == [None, 2]
+    assert {job.gpus for job in HistoryFolder(project.root / "timing_data").jobs()} == {None, 2}
+    written = json.loads(project.read(".buildkite/shardplans/tests.json"))
+    assert [shard["gpus"] for shard in project.plan("--write")["shards"]] == [4, 2]
+    assert holds(json.loads(project.read(".buildkite/shardplans/tests.json")), written)
+    project.run("check")
