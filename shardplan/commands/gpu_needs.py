@@ -29,9 +29,15 @@ _KINDS = {
     "part": re.compile(r"\w+_(parallel_size|[tpd]p_size|world_size)"),
 }
 # It spares most files a parse.
-_MAY_DECLARE = re.compile(r"(?i)parallel.size|p_size|_gpus|world_size|nproc|device_count")
+_MAY_DECLARE = re.compile(r"(?i)parallel.size|p_size|gpu|world_size|nproc|device_count")
 _OPTION = re.compile(r"(?<![\w-])--?([a-z_-]+)(?:[= ](\S*))?")
 _COUNTS_DEVICES = re.compile(r"\w*device_count\w*|num_gpus_available")
+# Such as `multi_gpu_test(4)` and `mark.gpus(4)`, and `set_device(3)`, which counts from 0.
+_TAKES_A_COUNT = re.compile(r"(?i)\w*gpu\w*")
+_TAKES_AN_INDEX = re.compile(r"set_device\w*|device|cuda")
+_HOLDS_A_COUNT = re.compile(r"(?i)\w*?(?:gpus?_?(\d{1,2})|(?<![a-z\d])x?(\d{1,2})_?gpus?)")
+_ASKS_FOR_FIXTURES = ("usefixtures", "getfixturevalue")
+_HAS_NO_TESTS = ("object", "ABC", "TestCase", "IsolatedAsyncioTestCase")
 _NAMES_A_DEVICE = re.compile(r"cuda:([1-9]\d{0,2})")
 # These choose GPUs, or tests by the GPUs, or hand the work to another program, in ways that no number shows.
 _OUT_OF_SIGHT = re.compile(
@@ -127,7 +133,11 @@ def _names_in(code: ast.AST) -> tuple[list[str], list[str]]:
     """Those that it uses, and those of its parameters, which may be fixtures."""
     nodes = list(ast.walk(code))
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    return sorted(used), [node.arg for node in nodes if isinstance(node, ast.arg)]
+    parameters = [node.arg for node in nodes if isinstance(node, ast.arg)]
+    for node in nodes:
+        if isinstance(node, ast.Call) and _last_name(node) in _ASKS_FOR_FIXTURES:
+            parameters += [str(each.value) for each in node.args if isinstance(each, ast.Constant)]
+    return sorted(used), parameters
 
 
 class _File:
@@ -145,6 +155,7 @@ class _File:
         conftests = [read_source(folder / "conftest.py") for folder in self.source.path.parents]
         fixtures = [_file_of(each) for each in conftests if each and each.path.is_relative_to(Path.cwd())]
         pending = [(self, statement) for statement in (*statements, *self.definitions.get("", ()))]
+        pending += [(each, code) for each in fixtures for code in each.definitions.get("", ())]
         seen = set()
         while pending:
             file, code = pending.pop()
@@ -155,7 +166,7 @@ class _File:
             names, parameters = _names_in(code)
             for name in names:
                 pending += file._defining(name)
-            for name in parameters if file is self else ():
+            for name in parameters if file is self or file in fixtures else ():
                 pending += [(each, code) for each in (self, *fixtures) for code in each.definitions.get(name, ())]
 
     def counts_in(self, code: ast.AST, *, has_the_tests: bool) -> Iterator[_Count]:
@@ -184,25 +195,46 @@ class _File:
             module, original = self.source.imports[name]
             other = self.source.imported(module, Path.cwd())
             top = Path.cwd() / self.source.path.relative_to(Path.cwd()).parts[0]
-            if other and other.path.is_relative_to(top):
+            # The product's own packages mostly pass on what a test gives them.
+            if other and (other.path.is_relative_to(top) or not other.path.with_name("__init__.py").exists()):
                 return [(_file_of(other), code) for code in _file_of(other).definitions.get(original, ())]
         return [(self, code) for code in self.definitions.get(name, ())]
 
     def _declared_at(self, node: ast.AST, *, follows_calls: bool) -> Iterator[tuple[str, _Number]]:
         """Each kind and number that this one node gives."""
+        steps_back = _MOST_STEPS_BACK if follows_calls else 0
         for name, value in self._bindings_at(node):
             kind = _kind_of(name)
             if kind == "part":
                 raise _Unknown
             if kind:
-                yield kind, self._largest(value, _MOST_STEPS_BACK if follows_calls else 0)
+                yield kind, self._largest(value, steps_back)
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             for index in _NAMES_A_DEVICE.findall(node.value):
                 yield "total", _Number(int(index) + 1, node.lineno)
-        elif (
-            follows_calls and isinstance(node, ast.Name | ast.Attribute) and _COUNTS_DEVICES.fullmatch(_last_name(node))
-        ):
-            yield "total", self._least_devices(node)
+        elif isinstance(node, ast.Name | ast.Attribute) and _COUNTS_DEVICES.fullmatch(_last_name(node)):
+            yield "total", self._least_devices(node, steps_back)
+        elif isinstance(node, ast.Attribute) and (digits := _HOLDS_A_COUNT.fullmatch(node.attr)):
+            yield "total", _Number(int(digits[1] or digits[2]), node.lineno)
+        elif isinstance(node, ast.Call):
+            yield from (("total", number) for number in self._passed_by_place(node, steps_back))
+        elif isinstance(node, ast.ClassDef) and self._may_inherit_unread_tests(node):
+            raise _Unknown
+
+    def _may_inherit_unread_tests(self, own: ast.ClassDef) -> bool:
+        unread = [name for name in map(_last_name, own.bases) if name not in _HAS_NO_TESTS and not self._defining(name)]
+        return own.name.startswith("Test") and bool(unread)
+
+    def _passed_by_place(self, call: ast.Call, steps_back: int) -> Iterator[_Number]:
+        """A call that is named for GPUs may take anything, so only a decorator's argument must be known."""
+        name = _last_name(call)
+        is_a_decorator = call in getattr(self._parent[call], "decorator_list", ())
+        for value in call.args:
+            is_a_number = isinstance(value, ast.Constant) and type(value.value) is int
+            if _TAKES_A_COUNT.fullmatch(name) and (is_a_number or is_a_decorator):
+                yield self._largest(value, steps_back)
+            elif _TAKES_AN_INDEX.fullmatch(name) and is_a_number and self._largest(value, 0).value:
+                yield _Number(self._largest(value, 0).value + 1, value.lineno)
 
     def _bindings_at(self, node: ast.AST) -> Iterator[tuple[object, ast.AST | None]]:
         """The names that it gives a value, each with that value. None stands for one that is given elsewhere."""
@@ -219,6 +251,8 @@ class _File:
                 yield name, self._assigned_to(node)
             case ast.arg(arg=name):
                 yield name, node
+            case ast.FunctionDef(name=name) if _kind_of(name):  # A property or a fixture.
+                yield from ((name, each.value) for each in ast.walk(node) if isinstance(each, ast.Return))
             case ast.Constant(value=str(text)) if not isinstance(self._parent[node], ast.Expr):
                 for name, word in _OPTION.findall(text):
                     yield name, ast.Constant(word, lineno=node.lineno) if word else self._after(node)
@@ -233,18 +267,18 @@ class _File:
         words = getattr(holder, "elts", None) or getattr(holder, "values", [])
         return next((after for before, after in pairwise(words) if before is option), None)
 
-    def _least_devices(self, counting: ast.AST) -> _Number:
+    def _least_devices(self, counting: ast.AST, steps_back: int) -> _Number:
         """For a count of the GPUs, the number that it is held against."""
         if isinstance(self._parent[counting], ast.Call):
             counting = self._parent[counting]
         match self._parent[counting]:
             case ast.Compare(left=left, ops=[ast.Lt() | ast.GtE()], comparators=[least]) if left is counting:
-                return self._largest(least, _MOST_STEPS_BACK)
+                return self._largest(least, steps_back)
             case ast.Compare(left=left, ops=[ast.LtE() | ast.Gt()], comparators=[too_few]) if left is counting:
-                number = self._largest(too_few, _MOST_STEPS_BACK)
+                number = self._largest(too_few, steps_back)
                 return _Number(number.value + 1, number.line)
             case ast.Compare(left=least, ops=[ast.Gt() | ast.LtE()]):
-                return self._largest(least, _MOST_STEPS_BACK)
+                return self._largest(least, steps_back)
         raise _Unknown
 
     def _largest(self, value: ast.AST | None, steps_back: int) -> _Number:

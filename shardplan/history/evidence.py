@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 
@@ -82,6 +82,8 @@ def gather(step: Step, records: Records, *, as_they_ran: bool = False) -> Eviden
     has_sizes = bool(step.sizes) or len(full_size) < len(builds.jobs)
     agents = ALL_ALIKE if as_they_ran else spread_of(full_size)
     jobs = list(map(agents.on_the_base_agent, builds.jobs))
+    if has_sizes:
+        jobs = [replace(job, gpus=gpus_if_smaller(step, job) or None) for job in jobs]
 
     matcher = Matcher(step, Builds(builds.names, jobs))
     times = {command: matcher.times_of(command) for command in step.tests}

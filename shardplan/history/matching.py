@@ -241,7 +241,7 @@ class _Collector:
 
     def add_tests(self, recorded: BuildRun, *, is_own: bool) -> None:
         """Adds the run's tests that the command selects."""
-        build, _, run, unfinished = recorded
+        build, job, run, unfinished = recorded
         files = frozenset(map(file_of, names_in(run)))
         for call in self._command.calls or selections(self._command.text):
             spellings = self.speller.spell(files, call, run, is_own=is_own)
@@ -257,7 +257,7 @@ class _Collector:
             else:
                 passed = self._selected(run.tests, spellings, named_by)
             if passed and (added := self._add_passed(build, passed)):
-                self._parts.append(RunPart(build, run, added, spellings))
+                self._parts.append(RunPart(build, run, added, spellings, job.gpus))
 
             if skipped := self._selected(run.skipped, spellings, named_by):
                 self._skipped[build].update(skipped)

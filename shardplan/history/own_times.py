@@ -33,6 +33,7 @@ class RunPart(NamedTuple):
     run: Run
     tests: list[str]  # As the command spells them. The one that ran first comes first.
     spellings: dict[str, str]  # The command's spelling of each of the run's files.
+    gpus: int | None = None  # Those of its job, if that was smaller than the step.
 
     def spelled(self, recorded: str) -> str:
         file = file_of(recorded)
@@ -71,7 +72,7 @@ def _scale_to_the_clock(times: CommandTimes, parts: list[RunPart]) -> None:
     """Turns the times of tests that ran side by side into their fractions of the clock."""
     times.workers = _workers(times, [part.run for part in parts])
     parts_in_build = Counter(part.build for part in parts)
-    for build, run, names, _ in parts:
+    for build, run, names, *_ in parts:
         if run.wall_s is not None:
             fraction = _fraction_of_the_clock(run.tests | run.failed, run.wall_s, times.workers)
         elif times.workers > 1 and _had_work_for_one_worker(run, times):
@@ -230,38 +231,39 @@ def _take_out_warm_up(times: CommandTimes, parts: list[RunPart]) -> None:
     tests = times.tests
     one_at_a_time = [part for part in parts if part.run.wall_s is None]
     times.first_tests = sorted((part.build, part.tests[0]) for part in one_at_a_time)
-    later_s = _times_when_later(times)
-    compared = [(build, test) for build, test in times.first_tests if test in later_s]
+    later_s = _times_when_later(times, one_at_a_time)
+    compared = [first for first in times.first_tests if first in later_s]
     if not compared:
         return
     times.warm_up_is_measured = True
 
     extra_s: dict[int, list[float]] = defaultdict(list)
     for build, test in compared:
-        extra_s[build].append(max(tests[build][test] - later_s[test], 0.0))
+        extra_s[build].append(max(tests[build][test] - later_s[build, test], 0.0))
     warm_up = SharedTime("warm-up", {build: median(seconds) for build, seconds in extra_s.items()}, tests=None)
-    usual_s = median(later_s[test] for _, test in compared[-RECENT_STARTUPS:])
+    usual_s = median(later_s[first] for first in compared[-RECENT_STARTUPS:])
     if warm_up.median_s < max(_LEAST_WARM_UP_FRACTION * usual_s, _LEAST_WARM_UP_S):
         return
 
     times.shared.append(warm_up)
     for build, test in times.first_tests:
         seconds = tests[build][test]
-        least_s = min(later_s.get(test, 0.0), seconds)
+        least_s = min(later_s.get((build, test), 0.0), seconds)
         tests[build][test] = max(seconds - warm_up.seconds_in(build), least_s)
 
 
-def _times_when_later(times: CommandTimes) -> dict[str, float]:
-    """For each test that came first in some run, its usual time in the builds where it did not."""
+def _times_when_later(times: CommandTimes, parts: list[RunPart]) -> dict[tuple[int, str], float]:
+    """For each build and test that came first in it, the test's usual time where it did not, on a job of that size."""
     tests = times.tests
     firsts = set(times.first_tests)
     builds = sorted({build for build, _ in firsts})
-    found = {}
-    for test in {test for _, test in firsts}:
+    gpus_of = {(part.build, test): part.gpus for part in parts if part.gpus for test in part.tests}
+    usual_s = {}
+    for test, gpus in {(test, gpus_of.get((build, test))) for build, test in firsts}:
         later = []
         for build in builds:
-            if test in tests[build] and (build, test) not in firsts:
+            if test in tests[build] and (build, test) not in firsts and gpus_of.get((build, test)) == gpus:
                 later.append(tests[build][test])
         if later:
-            found[test] = recent_median(later)
-    return found
+            usual_s[test, gpus] = recent_median(later)
+    return {first: usual_s[key] for first in firsts if (key := (first[1], gpus_of.get(first))) in usual_s}

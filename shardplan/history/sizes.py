@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
+from shardplan.config import may_part
 from shardplan.history.builds import Builds, names_in
 from shardplan.history.matching import Matcher, Shown
 from shardplan.history.paths import same_path
@@ -13,6 +15,8 @@ from shardplan.model import MEDIANS, Command, Job, Step, command_name, file_of, 
 from shardplan.runtime.ownership import digested, function_in
 
 SEVERAL_SIZES = -1
+_BUILDS_COMPARED = 4
+_CHANGES_OF_NO_EDIT = 2  # Ids that changed only once among those builds may have been edited.
 
 
 def gpus_if_smaller(step: Step, job: Job) -> int:
@@ -32,7 +36,7 @@ class Cases(NamedTuple):
     counts: Mapping[str, int]  # Of each function's cases. It has the file alone where no record names its tests.
     ids: frozenset[str]  # Those that are the same in each build.
     skips: frozenset[str]  # Cases, functions whose ids change, or the file if it skips itself.
-    is_from_full_size: bool = True
+    full_size_build: str = ""  # The one that shows all this, if any does.
 
 
 @dataclass(frozen=True)
@@ -93,16 +97,24 @@ def _cases_by_command(step: Step, builds: Builds) -> dict[Command, dict[str, Cas
     # The runtime held each of these against a full-size run, which may since have left the history.
     watched = [job for job in own if job.gpus and job.state == "passed" and job.source in ("log", "buildkite")]
 
-    matchers = [Matcher(step, Builds(builds.names, jobs)) for jobs in (full_size, watched)]
+    # Each job is taken by itself, since the others of its build may be of another size.
+    each_alone = [[replace(job, shards=None) for job in jobs] for jobs in (full_size, watched)]
+    matchers = [Matcher(step, Builds(builds.names, jobs)) for jobs in (*each_alone, own)]
     found = {}
     for command in step.tests:
-        at_full_size, on_smaller_jobs = (matcher.shown_of(command) for matcher in matchers)
-        cases = {file: _cases_of(file, shown, is_from_full_size=False) for file, shown in on_smaller_jobs.items()}
+        at_full_size, on_smaller_jobs, on_all = (matcher.shown_of(command) for matcher in matchers)
+        cases = {file: _cases_of(file, shown)[1] for file, shown in on_smaller_jobs.items()}
         for file, shown in at_full_size.items():
-            ran_since = [each for each in on_smaller_jobs.get(file, []) if each.build > shown[-1].build]
-            own_cases = _cases_of(file, shown, is_from_full_size=True)
-            # Once a test has run, it is no longer one that skips at every size.
-            cases[file] = own_cases._replace(skips=own_cases.skips - _names_that_ran(file, ran_since))
+            if may_part(step.settings, command.folder, file, is_agreed=bool(step.parts_files_over_s)):
+                # A build shows all of such a file only if no part of it was on another job.
+                shown = [each._replace(is_finished=each.is_finished and each in on_all[file]) for each in shown]
+            build, own_cases = _cases_of(file, shown)
+            if build is not None:
+                # Once a test has run, it is no longer one that skips at every size.
+                since = [each for each in (*shown, *on_smaller_jobs.get(file, [])) if each.build > build]
+                skips = own_cases.skips - _names_that_ran(file, since)
+                cases[file] = own_cases._replace(skips=skips, full_size_build=builds.names[build])
+            cases.setdefault(file, own_cases)
         found[command] = cases
     return found
 
@@ -112,23 +124,30 @@ def _names_that_ran(file: str, builds: Iterable[Shown]) -> set[str]:
     return {*ran, *map(function_in, ran), file} if ran else set()
 
 
-def _cases_of(file: str, builds: Sequence[Shown], *, is_from_full_size: bool) -> Cases:
+def _cases_of(file: str, builds: Sequence[Shown]) -> tuple[int | None, Cases]:
     """The newest build that names the file's tests speaks. One that did not finish it does only if no other did."""
     with_tests = [shown for shown in builds if any(map(is_within_a_file, shown.names)) or shown.skipped]
     finished = [shown for shown in with_tests if shown.is_finished] or with_tests
     if not finished:
-        return Cases({file: 1}, frozenset(), frozenset(), is_from_full_size=False)
+        return None, Cases({file: 1}, frozenset(), frozenset())
     newest = finished[-1]
-    ids = {digested(name) for name in newest.names if is_within_a_file(name)}
-    skips = {digested(name) for name in newest.skipped if is_within_a_file(name) or not ids}
-    by_function = defaultdict(set)
-    for name in ids:
-        by_function[function_in(name)].add(name)
+    *earlier, by_function = [_ids_by_function(shown) for shown in finished[-_BUILDS_COMPARED:]]
+    skips = {digested(name) for name in newest.skipped if is_within_a_file(name) or not by_function}
 
-    # An id that holds a path or a random number is another in each build, so only the number of such cases counts.
-    before = set(map(digested, finished[-2].names)) if len(finished) > 1 else ids
-    timed_before = set(map(function_in, before))
-    lasting = {name for name in ids if name in before or function_in(name) not in timed_before}
-    skips |= {function for function, own in by_function.items() if own <= skips and own.isdisjoint(lasting)}
-    counts = {function: len(own) for function, own in by_function.items()}
-    return Cases(counts, frozenset(lasting), frozenset(skips), is_from_full_size)
+    # An id that holds a path or a random number keeps changing, so only the number of such cases counts.
+    lasting: set[str] = set()
+    for function, ids in by_function.items():
+        versions = [*(each[function] for each in earlier if function in each), ids]
+        changes = sum(before != after for before, after in pairwise(versions))
+        lasting |= ids if changes < _CHANGES_OF_NO_EDIT else ids.intersection(*versions)
+        if ids <= skips and ids.isdisjoint(lasting):
+            skips.add(function)
+    counts = {function: len(ids) for function, ids in by_function.items()}
+    return newest.build, Cases(counts, frozenset(lasting), frozenset(skips))
+
+
+def _ids_by_function(shown: Shown) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for name in map(digested, filter(is_within_a_file, shown.names)):
+        found[function_in(name)].add(name)
+    return found

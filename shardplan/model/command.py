@@ -182,6 +182,7 @@ class PlannedCommand(BaseModel):
     needs: dict[str, int] = {}  # Globs for the files that a smaller job may run, with the GPUs that each needs.
     cases: dict[str, str] = {}  # By function, a word for each case that a full-size job collected.
     skips: list[str] = []  # The cases, functions and modules that a full-size job skipped.
+    as_skipped: dict[str, tuple[str, str]] = {}  # By their function: that build, and a digest of its text then.
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ _CALLED_BY_THE_SHELL = ("Job", "report_unfinished")
 
 # Features are called in this order. The shell cuts the file at `import pytest`, for Pythons that have none.
 _WITHOUT_PYTEST = (
-    "plans job ownership environment collection manifest session ranks "
+    "plans job ownership environment collection definitions manifest session ranks "
     "share/stores share/redis share/claims share/commands share/holdings tox_plugin no_coverage_reports"
 ).split()
 _WITH_PYTEST = (

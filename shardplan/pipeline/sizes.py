@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote
 
+from shardplan.commands import calls_in
+from shardplan.config import matches
 from shardplan.model import Size, Step
 from shardplan.pipeline import fields as field
 from shardplan.pipeline import vllm
@@ -19,6 +21,10 @@ from shardplan.pipeline.draft import Draft, Edited, Wanted
 from shardplan.pipeline.fields import Fields
 from shardplan.pipeline.spelling import Dumped
 from shardplan.yamltree import Node
+
+_OF_THE_MACHINE = frozenset(
+    "agents plugins env image cache secrets gpu priority retry concurrency concurrency_group concurrency_method".split()
+)
 
 KeyPath = tuple[str, ...]
 Values = dict[KeyPath, Any]  # None stands for a key that is absent.
@@ -44,6 +50,9 @@ def why_one_size(step: Step) -> str:
         return "it shards itself, so any job may get any test"
     if step.limits.not_posix:
         return "a Windows job cannot be watched for skips"
+    for text in (command.text for command in step.commands if command.role == "setup"):
+        if "pytest()" in text or (calls_in(text) and matches(text, step.settings.setup)):
+            return f"a smaller job runs only the pytest of its tests, and `{text}` is set-up"
     if step.stated_gpus is None:
         return f"its own number of GPUs is not known; set steps.{step.key}.gpus"
     return ""
@@ -69,6 +78,8 @@ def why_not_asked_for(step: Step, fields: Fields, gpus: int) -> str:
             return f"names the plugin {plugin.name}, which the step lacks; spell it as the step does"
         if {"command", "args"} & plugin.options.keys():
             return f"sets the command of {plugin.name}; keep the options that ask for GPUs"
+    if names := sorted(wanted.keys() - _OF_THE_MACHINE - vllm.OWN_KEYS):
+        return f"sets `{names[0]}`, which does not choose a job's machine; give such keys as `agents` or `plugins`"
     if all(value_at(fields, path) == value for path, value in _changes({}, wanted)):
         return "asks for just what the step does; give the keys that make a job smaller"
     return vllm.why_not_a_size(step, fields, wanted, gpus)

@@ -27,7 +27,7 @@ CONFIG_FILE = "ci_config.yaml"
 SHARDER_FIELD = "automatic_shard"
 JOINED_COMMANDS = "VLLM_TEST_COMMANDS"  # The variable in which an AMD job gets its commands.
 
-_OWN_KEYS = frozenset(
+OWN_KEYS = frozenset(
     "device num_devices num_gpus num_nodes working_dir source_file_dependencies mirror automatic_shard".split()
 )
 _COUNTS = frozenset(["num_devices", "num_gpus"])
@@ -84,7 +84,7 @@ class JobText:
 
 
 def recognises(root: Node) -> bool:
-    return "group" in root.merged() or any(_OWN_KEYS & item.merged().keys() for item in steps_in(root))
+    return "group" in root.merged() or any(OWN_KEYS & item.merged().keys() for item in steps_in(root))
 
 
 def describe(step: Step, fields: Fields) -> Step:
@@ -146,9 +146,9 @@ def keeping_mirrors_whole(step: Step, fields: Fields, size: Fields) -> dict[str,
 
 
 def why_not_a_size(step: Step, fields: Fields, size: Fields, gpus: int) -> str:
-    if step.dialect != NAME and (names := sorted(size.keys() & _OWN_KEYS)):
+    if step.dialect != NAME and (names := sorted(size.keys() & OWN_KEYS)):
         return f"sets `{names[0]}`, which only vLLM's generator knows; give this step `sizes` of its own"
-    if names := sorted(size.keys() & _OWN_KEYS - _COUNTS - {"device"}):
+    if names := sorted(size.keys() & OWN_KEYS - _COUNTS - {"device"}):
         return f"sets `{names[0]}`, which is the same in every job; keep the keys that ask for GPUs"
     if (asked := _gpus_asked_for(size, str(size.get("device")))) not in (None, gpus):
         return f"asks for {asked} devices; list a size under its own number of GPUs"

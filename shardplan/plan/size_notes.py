@@ -60,7 +60,7 @@ def _what_is_watched(plan: StepPlan, suite: Suite) -> Iterator[str]:
     for command, part in plan.units_on_smaller_jobs():
         cases = plan.evidence.sizes.cases[command]
         files = [file_of(part)] if part else suite.parts[command].files or list(cases) or [""]
-        if not all(file in cases and cases[file].is_from_full_size for file in files):
+        if not all(file in cases and cases[file].full_size_build for file in files):
             unknown.append(Unit(command, file_of(part)))
     if not unknown:
         yield "on a smaller job, a skip or a missing case that the full-size run did not show fails the job"

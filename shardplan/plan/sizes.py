@@ -14,6 +14,7 @@ from shardplan.plan.forecast import Floats, Observed
 from shardplan.plan.parts import Parts
 from shardplan.plan.rules import names_of
 from shardplan.plan.step_plan import Unit
+from shardplan.runtime.definitions import FileOfTests
 from shardplan.runtime.ownership import ANY_CASE, HASHED_PART, function_in, word_for_case
 
 
@@ -125,15 +126,31 @@ def _each_at_its_slowest(by_size: dict[int, Observed]) -> dict[int, Observed]:
     return {gpus: replace(observed, seconds=slowest) for gpus, observed in by_size.items()}
 
 
-def fields_for_smaller_jobs(cases: Mapping[str, Cases], files: set[str] | None) -> dict[str, Any]:
-    """Those of a frozen plan, for these files of one command, or with None for all."""
+def fields_for_smaller_jobs(command: Command, cases: Mapping[str, Cases], files: set[str] | None) -> dict[str, Any]:
+    """Those of a frozen plan, for these files of the command, or with None for all."""
     words: dict[str, str] = {}
     skips: list[str] = []
+    as_skipped: dict[str, tuple[str, str]] = {}
     for file, own in sorted(cases.items()):
         if files is None or file in files:
             words |= dict(_words_by_function(own))
             skips += sorted(own.skips)
-    return {"cases": words, "skips": skips}
+            as_skipped |= dict(_as_skipped(command, file, own))
+    return {"cases": words, "skips": skips, "as_skipped": as_skipped}
+
+
+def _as_skipped(command: Command, file: str, cases: Cases) -> Iterator[tuple[str, tuple[str, str]]]:
+    """No record has a test's text, so it is that of the first plan to know of the build."""
+    path = command.folder.locate(file)
+    if not cases.skips or not path.is_file():
+        return
+    source = FileOfTests(path)
+    today = command.split.planned.as_skipped if command.split else {}
+    for function in sorted(set(map(function_in, cases.skips))):
+        if function in today and cases.full_size_build in ("", today[function][0]):
+            yield function, today[function]
+        else:
+            yield function, (cases.full_size_build, source.digest_of_skips(function))
 
 
 def _words_by_function(cases: Cases) -> Iterator[tuple[str, str]]:

@@ -173,7 +173,7 @@ def _size_fields(plan: StepPlan, command: Command, files: set[str]) -> dict[str,
         "script": matches(command.text, plan.step.settings.inside),
         "new_files_on": full_size,
         "needs": Needs(plan.step, {command: parts}).globs_for_the_job(command),
-        **fields_for_smaller_jobs(plan.evidence.sizes.cases[command], None if is_any_file else files),
+        **fields_for_smaller_jobs(command, plan.evidence.sizes.cases[command], None if is_any_file else files),
     }
 
 

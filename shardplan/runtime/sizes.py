@@ -5,16 +5,20 @@ A skip becomes a failure in pytest's own reports too, so that no report of this 
 
 from __future__ import annotations
 
-import re
+import inspect
+import sys
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .collection import Test, words_of
+from .collection import Names, Test, words_of
+from .definitions import FileOfTests
 from .job import JobError, gpus_if_smaller, write
 from .ownership import (
     ANY_CASE,
@@ -22,6 +26,7 @@ from .ownership import (
     OwnedUnit,
     Owners,
     digested_case,
+    function_in,
     function_of,
     longest_ending,
     plain_path,
@@ -31,12 +36,29 @@ from .selection import Part
 from .session import Feature, Session
 
 _MOST_NAMED = 5
+_file_of_tests = cache(FileOfTests)
 
 
 def _lines_for(function: str, words: list[str]) -> Iterator[str]:
     """One for each id, and one for each number up to that of its cases."""
     yield from (f"{function}\t{word}" for word in words if word != ANY_CASE)
     yield from (f"{function}\tcase {number}" for number in range(len(words)))
+
+
+class SkippedFiles(Feature):
+    """A file that skips itself has no tests, so only this tells a later plan that it does so at full size."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._files: set[str] = set()
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped and report.nodeid.endswith(".py"):
+            self._files.add(Names(self.config).of_file(self.config.rootpath / report.nodeid))
+
+    def add_to_manifest(self, manifest: dict[str, Any]) -> None:
+        if self._files and not manifest["gpus"]:
+            manifest["skipped_files"] = sorted(self._files)
 
 
 class SmallerJob(Feature):
@@ -51,6 +73,7 @@ class SmallerJob(Feature):
         self._gpus = gpus_if_smaller(self.job.facts, self.job.plan)
         self._owners = Owners(self.job.shards_for_new_files, command.get("units", {}))
         self._skips = set(command.get("skips", ()))
+        self._as_skipped: dict[str, list[str]] = command.get("as_skipped", {})
         self._cases: dict[str, str] = command.get("cases", {})
         known = [name.partition("::")[0] for name in (*self._skips, *self._cases)]
         self._files: dict[str, str] = {plain_path(file): file for file in known}
@@ -58,8 +81,8 @@ class SmallerJob(Feature):
         self._here = f"on this {self._gpus}-GPU job"
         setting = f"`steps.{self.job.plan['step']}.needs_gpus`"
         self._remedy = (
-            f"If it needs more GPUs, correct {setting}. If not, import a full-size run that shows the same. "
-            "Then run `shardplan balance --write`."
+            f"If it needs more GPUs, correct {setting}. If it is the same at full size, import a full-size run of "
+            "this code. Then run `shardplan balance --write`."
         )
 
     def before_pick(self, part: Part) -> None:
@@ -86,22 +109,31 @@ class SmallerJob(Feature):
         if report.skipped and not hasattr(report, "wasxfail"):
             test = self._tests.get(id(item)) or Test(item)
             names = [name for inside in _spellings(test) for name in (inside, function_of(inside))]
-            if self._skips.isdisjoint(f"{self._as_planned(test.path)}::{name}" for name in names):
-                self._fail(report)
+            file = self._as_planned(test.path)
+            excuses = self._skips.intersection(f"{file}::{name}" for name in names)
+            if not any(self._still_holds(excuse, test.path) for excuse in excuses):
+                self._fail(report, has_changed=bool(excuses))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        if (
-            report.skipped
-            and self._as_planned(collector.path) not in self._skips
-            and self._has_tests_in(collector.path)
-        ):
-            self._fail(report)
+        if report.skipped and self._has_tests_in(collector.path):
+            file = self._as_planned(collector.path)
+            if file not in self._skips or not self._still_holds(file, collector.path):
+                self._fail(report, has_changed=file in self._skips)
 
-    def _fail(self, report: Any) -> None:
+    def _still_holds(self, skip: str, path: Path) -> bool:
+        """A test that was switched on again may now skip for want of GPUs."""
+        function = function_in(skip)
+        _, digest = self._as_skipped.get(function, ("", ""))
+        return digest in ("", _file_of_tests(path).digest_of_skips(function))
+
+    def _fail(self, report: Any, *, has_changed: bool) -> None:
         reason = f" ({report.longrepr[2]})" if isinstance(report.longrepr, tuple) else ""
-        why = f"{report.nodeid} was skipped {self._here}{reason}, and no full-size run shows that skip. {self._remedy}"
+        doubt = "it was edited since a full-size run skipped it" if has_changed else "no full-size run shows that skip"
+        why = f"{report.nodeid} was skipped {self._here}{reason}, and {doubt}. {self._remedy}"
+        if report.when == "collect":
+            why += " A file that skips itself shows in a JUnit report, and not in pytest's own output."
         report.outcome = "failed"
         report.longrepr = f"shardplan: {why}"
         self.job.fail(why)
@@ -134,25 +166,51 @@ class SmallerJob(Feature):
             yield from _lines_for(function, list(own.elements()))
 
     def _lines_of_expected(self, collected: list[Test]) -> Iterator[str]:
-        classes = {(self._as_planned(test.path), test.inside.partition("::")[0]) for test in collected}
+        items = {(self._as_planned(test.path), test.inside.partition("::")[0]): test.item for test in collected}
         for function, text in self._cases.items():
             file, _, inside = function.partition("::")
             words = text.split()
             cases = [inside if word == ANY_CASE else f"{inside}{DIGEST_OPENING}{word}]" for word in words]
             is_due = any(self._may_run(self._owners.unit_of(file, case)) for case in cases)
-            if is_due and not self._was_deleted(file, inside.split("::") if inside else [], classes):
+            if is_due and not self._was_deleted(file, inside.split("::") if inside else [], items):
                 yield from _lines_for(function, words)
 
-    def _was_deleted(self, file: str, scopes: list[str], classes: set[tuple[str, str]]) -> bool:
-        """Whether the source no longer has it. A class that is there may inherit it, unless that was collected."""
+    def _was_deleted(self, file: str, scopes: list[str], items: dict[tuple[str, str], Any]) -> bool:
+        """Whether the source no longer has it. `items` has a collected test of each class and function."""
         starts = (self.config.invocation_params.dir, self.config.rootpath, Path(self.job.facts["directory"]))
         path = next((start / file for start in starts if (start / file).is_file()), None)
         if path is None:
             return any((start / file).parent.is_dir() for start in starts)
-        words = words_of(str(path))
-        if words.issuperset(scopes) or re.search(rb"import +\*", path.read_bytes()):
+        if not scopes or _may_define(path, scopes, set()):
             return False
-        return scopes[0] not in words or (file, scopes[0]) in classes
+        # A class that is there may inherit it.
+        if len(scopes) > 1 and _may_define(path, scopes[:1], set()):
+            own = getattr(items.get((file, scopes[0])), "cls", None)
+            return own is not None and not any(_may_hand_down(base, scopes[-1]) for base in own.__mro__[1:])
+        return True
+
+
+def _may_define(path: Path, scopes: list[str], seen: set[Path]) -> bool:
+    """By itself, or through `import *`."""
+    seen.add(path)
+    source = _file_of_tests(path)
+    for name in source.star_imports():
+        own = next((each for each in list(sys.modules.values()) if _file_of_module(each) == path), None)
+        package = getattr(own, "__package__", "")
+        other = _file_of_module(sys.modules.get(resolve_name(name, package) if package else name))
+        if other is None or (other not in seen and _may_define(other, scopes, seen)):
+            return True
+    return source.may_define(scopes)
+
+
+def _may_hand_down(base: type, name: str) -> bool:
+    path = _file_of_module(inspect.getmodule(base))
+    return path is not None and name in words_of(str(path)) and _file_of_tests(path).may_define([base.__name__, name])
+
+
+def _file_of_module(module: object) -> Path | None:
+    file = getattr(module, "__dict__", {}).get("__file__")  # A lazy module would load on any other look.
+    return Path(file) if isinstance(file, str) else None
 
 
 def _spellings(test: Test) -> set[str]:

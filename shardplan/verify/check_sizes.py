@@ -20,13 +20,14 @@ def faults_of_sizes(step: Step) -> Iterator[Finding]:
     for job in step.jobs:
         which = f"job {job.name.number} has {plural(job.gpus, 'GPU')}"
         if not job.asks_for_its_size:
-            yield Finding(job.line, "stale-size", f"{which}, but does not ask for them as `sizes` in the settings does")
+            why = "does not ask for them as `sizes` does" if job.gpus in step.sizes else "no unit may use that size now"
+            yield Finding(job.line, "stale-size", f"{which}, but {why}")
         for test in step.tests if job.gpus else ():
             units = _units_on(job, test)
             if units and not (test.plan_reference and test.split and test.split.planned.needs):
                 yield Finding(test.line, "stale-size", f"{which}, and would not notice a skip in `{test.text}`")
             elif unit := next((unit for unit in units if needs.of(unit) > job.gpus), None):
-                yield Finding(test.line, "stale-size", f"{which}, but `{unit.name}` needs {needs.of(unit)}")
+                yield Finding(test.line, "stale-size", f"{which}, but `{unit.name}` needs more by `needs_gpus`")
 
 
 def _units_on(job: Shard, test: Command) -> list[Unit]:

@@ -121,7 +121,7 @@ def test_a_file_that_has_come_to_need_more_is_found_and_moved(project):
     step_of(project, MINUTES, {"a.py": 2})
     balance(project, *BUDGET, "--write")
     settings(project, {"b.py": 2})
-    assert "`pytest a.py` needs 4" in project.run("check", status=1).output
+    assert "`pytest a.py` needs more" in project.run("check", status=1).output
     plan = balance(project, "--write")
     assert sorted((shard["gpus"], *shard["units"]) for shard in plan["shards"]) == [
         (2, "pytest b.py"),
@@ -143,6 +143,7 @@ def test_the_full_size_queue_can_be_changed_in_place(project):
     ("size", "why"),
     [
         ({"agents": {"queue": "gpu-4"}}, "asks for just what the step does"),
+        ({"agent": {"queue": "gpu-2"}}, "sets `agent`, which does not choose"),
         ({"num_devices": 2}, "only vLLM's generator knows"),
         ({"plugins": [{"docker#v6": {"gpus": 2}}]}, "which the step lacks"),
     ],

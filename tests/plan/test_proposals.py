@@ -34,6 +34,15 @@ def proposed(project):
         (TP2 + "def test_b(): Server(['--tensor-parallel-size', '4'])\n", 4),
         (TP2 + "def test_b(): Server('-tp=4')\n", 4),
         (TP2 + "def test_b(): torch.ones(1, device='cuda:2')\n", 3),
+        (TP2 + "@skip_if_lt_x_gpu(4)\ndef test_b(): pass\n", 4),
+        (TP2 + "@pytest.mark.gpu4\ndef test_b(): pass\n", 4),
+        (TP2 + "def test_b(): torch.cuda.set_device(3)\n", 4),
+        (TP2 + "class TestB(TestCase):\n    @property\n    def world_size(self): return 4\n", 4),
+        (TP2 + "@pytest.mark.gpus(count())\ndef test_b(): pass\n", None),
+        (TP2 + "class TestB(MultiProcessTestCase): pass\n", None),
+        (TP2 + "@pytest.mark.usefixtures('four')\ndef test_b(): pass\n", None),
+        (TP2 + "def test_b(request): request.getfixturevalue('on_four')\n", None),
+        (TP2 + "from marks import needs_four\n@needs_four\ndef test_b(): pass\n", None),
         ("def test_a(): pass\n", None),
         (TP2 + "def test_b(): LLM(tensor_parallel_size=int(os.environ['TP']))\n", None),
         (TP2 + "def test_b(): LLM(tensor_parallel_size=torch.cuda.device_count())\n", None),
@@ -49,7 +58,13 @@ def proposed(project):
 )
 def test_what_a_file_declares(project, code, gpus):
     step_with(project, code)
-    project.write("tests/conftest.py", "@pytest.fixture\ndef large_server(): return LLM(tensor_parallel_size=8)\n")
+    fixtures = [
+        "large_server(): LLM(tensor_parallel_size=8)",
+        "four():\n    if device_count() < 4: pytest.skip()",
+        "on_four(four): pass",
+    ]
+    project.write("tests/conftest.py", "".join(f"@pytest.fixture\ndef {each}\n" for each in fixtures))
+    project.write("marks.py", "needs_four = pytest.mark.skipif(device_count() < 4, reason='')\n")
     project.write("tests/helpers.py", "def start(): return LLM(tensor_parallel_size=8)\n")
     assert proposed(project) == ([{"tests/test_a.py": gpus}] if gpus else [])
 

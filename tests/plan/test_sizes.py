@@ -146,6 +146,18 @@ def test_a_size_that_has_run_has_its_own_times_and_set_up(project):
     assert plan["gpu_minutes"] == pytest.approx(4 * 12.5 + 2 * 16, rel=0.01)
 
 
+def test_a_file_that_is_slower_on_a_smaller_job_is_no_warm_up(project):
+    project.pipeline("pytest t", agents={"queue": "gpu-4"})
+    settings(project, {"test_a.py": 2})
+    rows = ["step,build,shard,unit,seconds,queue"]
+    for build in range(1, 4):
+        rows += [f"tests,{build},0,t/test_big.py,600,gpu-4", f"tests,{build},0,t/test_a.py,420,gpu-4"]
+        rows += [f"tests,{build + 3},0,t/test_big.py,600,gpu-4", f"tests,{build + 3},1,t/test_a.py,720,gpu-2"]
+    project.write("timings.csv", "\n".join(rows))
+    plan = balance(project, "--budget", "17m")
+    assert [(shard["gpus"], round(shard["test_s"] / 60)) for shard in plan["shards"]] == [(4, 10), (2, 12)]
+
+
 @pytest.mark.parametrize(("minutes", "setup_s"), [(25, 30), (12, 500)])
 def test_a_size_that_proves_too_slow_is_given_up(project, minutes, setup_s):
     step_of(project, {"a.py": 12, "b.py": 12}, {"a.py": 2})

@@ -104,6 +104,98 @@ def test_a_skip_at_every_size_passes_but_a_new_one_does_not_and_cannot_be_import
     assert_red(run_job(project, written(project)[0]), "::test_it")
 
 
+def run_build(project, jobs, number):
+    """Returns whether each job passed, and imports what they left."""
+    done = [run_job(project, job, BUILDKITE_BUILD_NUMBER=number, BUILDKITE_JOB_ID=job["key"]) for job in jobs]
+    project.run("import", "shardplan-manifests")
+    return [each.returncode == 0 for each in done]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "passes"),
+    [("", ALWAYS_SKIPS, True), ("@pytest.mark.skip\n" + IS_MARKED, IS_MARKED, False), ("", FEWER_CASES, False)],
+)
+def test_one_build_on_a_full_size_job_renews_what_is_known_of_a_file(project, before, after, passes):
+    suite(project, before)
+    import_a_run(project, "--step", "tests", "--build", 40)
+    project.write("t/test_small.py", HEADING + after)
+    settings(project, {"test_big.py": 2})
+    assert run_build(project, written(project), 41) == [True, True]
+    settings(project, {"test_small.py": 2})
+    project.run("import", project.timings({"t/test_small.py": 12, "t/test_big.py": 12}, step=""))
+    assert (run_job(project, written(project)[0]).returncode == 0) == passes
+
+
+def test_a_full_size_job_shows_that_a_file_skips_itself(project):
+    suite(project, "pytest.importorskip('absent')\n")
+    jobs = written(project)
+    assert run_build(project, jobs, 41) == [False, True]
+    assert run_job(project, written(project)[0]).returncode == 0
+
+
+def test_a_test_that_is_switched_on_again_is_no_longer_excused(project):
+    suite(project, "@pytest.mark.skip(reason='flaky')\n" + IS_MARKED + ALWAYS_SKIPS)
+    import_a_run(project, "--step", "tests")
+    written(project)
+    project.write("t/test_small.py", HEADING + IS_MARKED + "# A note.\n" + ALWAYS_SKIPS.replace("'", '"'))
+    done = run_job(project, written(project)[0])
+    assert_red(done, "::test_it was skipped", "it was edited since")
+    assert "2 skipped" in done.stdout
+
+
+def test_a_case_that_was_edited_is_held_to_its_id(project):
+    suite(project, OTHER_CASES.replace("GPUS", "2"))
+    import_a_run(project, "--step", "tests")
+    project.write("t/test_small.py", HEADING + OTHER_CASES)
+    import_a_run(project, "--step", "tests")
+    assert_red(run_job(project, written(project)[0]), "::test_it had cases")
+
+
+def test_cases_whose_ids_keep_changing_are_counted(project):
+    suite(project, OTHER_CASES.replace("GPUS", "os.getpid()"))
+    for _ in range(3):
+        import_a_run(project, "--step", "tests")
+    assert run_job(project, written(project)[0]).returncode == 0
+
+
+BASE = "class Base:\n    def test_kept(self): pass\n"
+INHERITS = "from base import *\nclass TestOwn(Base): pass\n"
+FOR_EACH_GPU = "for n in range(GPUS): globals()[f'test_{n}'] = lambda: None\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "base_after", "passes"),
+    [
+        ("def test_it(): pass\n", "# def test_it(): pass\n", BASE, True),
+        ("def test_it(): pass\n", "class TestIt:\n    def test_it(self): pass\n", BASE, True),
+        (INHERITS + "def test_it(): pass\n", INHERITS, BASE, True),
+        (INHERITS, INHERITS, BASE + "    if False:\n        def test_base(self): pass\n", False),
+        (FOR_EACH_GPU, FOR_EACH_GPU, BASE, False),
+    ],
+)
+def test_a_test_that_is_gone_from_the_source_is_not_missed(project, before, after, base_after, passes):
+    project.write("t/base.py", BASE + "    def test_base(self): pass\n")
+    suite(project, before)
+    import_a_run(project, "--step", "tests")
+    small, _ = written(project)
+    project.write("t/test_small.py", HEADING + after)
+    project.write("t/base.py", base_after)
+    done = run_job(project, small)
+    assert (done.returncode == 0, "had cases" in done.stdout) == (passes, not passes), done.stdout
+
+
+def test_a_plain_pytest_that_is_added_to_a_smaller_job_fails_it(project):
+    suite(project, "", ["pytest --version", *WHOLE], big=IS_MARKED)
+    jobs = [job | {"commands": [*job["commands"], WHOLE[1]]} for job in written(project)]
+    small, big = (run_job(project, job) for job in jobs)
+    assert (
+        (small.returncode, big.returncode) == (78, 0)
+        and "1 passed" in small.stdout
+        and "lacks this pytest" in small.stdout
+    )
+    assert run_job(project, jobs[0], SHARDPLAN_MIRROR=1).returncode == 0
+
+
 def test_a_report_that_names_no_step_excuses_no_skip(project):
     suite(project, IS_MARKED)
     import_a_run(project, gpus=0)

@@ -121,6 +121,7 @@ def _with_tests(run: Run, sessions: Sequence[Manifest]) -> Run:
     ties: dict[str, list[str]] = {}
     for session in sessions:
         own_s = _own_seconds(session)
+        skipped.update(dict.fromkeys(session.skipped_files, 0.0))
         for name, (outcome, seconds) in session.tests.items():
             if session.names and seconds is None:
                 continue

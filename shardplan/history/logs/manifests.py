@@ -92,6 +92,7 @@ class Manifest(_OfAJob):
     collection_size: int = 0
     collection_digest: str = ""
     tests: dict[str, Result] = {}
+    skipped_files: list[str] = []  # Those that skipped themselves on a full-size job, whoever owns them.
     fixtures: dict[str, Fixture] | None = None  # None where they were not timed.
     ranks: int = 1  # How many processes a launcher started, each to run all its tests.
     workers: int = 0  # How many processes ran tests.

@@ -16,6 +16,9 @@ _shardplan_start() {
   SHARDPLAN_PATH=$(_shardplan_run start.sh "$_shardplan_job" "$_shardplan_plan" "$_shardplan_root" \
     "${BUILDKITE_PARALLEL_JOB-}" "${BUILDKITE_PARALLEL_JOB_COUNT-}" "$@") || return 78
   _shardplan_command=${SHARDPLAN_PATH%/*}
+  # if sizes
+  if [ -n "$_shardplan_is_smaller" ]; then unset -f pytest; fi
+  # end
   trap '/bin/sh "$_shardplan_command/finish" "$?"; exit "$?"' EXIT
   # dash and ash skip the EXIT trap when a signal ends them.
   trap 'exit 130' INT
@@ -83,6 +86,21 @@ case $SHARDPLAN_PLAN in
   *) _shardplan_plan=$_shardplan_root/$SHARDPLAN_PLAN ;;
 esac
 _shardplan_step=$(sed -n 's/.*"step": "\([^"]*\)".*/\1/p' "$_shardplan_plan" 2>/dev/null || :)
+# if sizes
+# A test that was added to a smaller job by hand could skip unseen.
+_shardplan_is_smaller=
+if [ -z "${SHARDPLAN_MIRROR-}" ] && [ -f "$_shardplan_plan" ] &&
+  tr -d ' \t\r\n' <"$_shardplan_plan" | grep "\"smaller\":{[^}]*\"${BUILDKITE_PARALLEL_JOB-}\":" >/dev/null; then
+  _shardplan_is_smaller=1
+  pytest() {
+    case " $* " in
+      *' --version '* | *' --help '* | *' --collect-only '* | *' --co '*) ;;
+      *) echo "shardplan: the plan of this smaller job lacks this pytest. Run \`shardplan balance --write\`." >&2 && exit 78 ;;
+    esac
+    command pytest "$@"
+  }
+fi
+# end
 _shardplan_job=$(mktemp -d) && _shardplan_job=$(CDPATH='' cd "$_shardplan_job" && pwd -P) || return
 # A trap of the step's own comes first. With one for TERM, this shell waits until finish.sh has named the running test.
 trap >|"$_shardplan_job/traps"
