@@ -409,7 +409,8 @@ def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
     """The code that runs when a session ends, by the name that it goes by."""
     for function in source.functions:
         decorators = " ".join(map(ast.unparse, function.decorator_list))
-        if _ENDS_A_SESSION.fullmatch(function.name) or _ENDS_A_SESSION.search(decorators):
+        hook_names = [function.name, *re.findall(r"specname='(\w+)'", decorators)]
+        if any(map(_ENDS_A_SESSION.fullmatch, hook_names)):
             yield function.name, list(function.body)
         elif function.name == "pytest_cmdline_main":
             yield function.name, _after_the_yield(function)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .collection import Test
+from .definitions import DEFINITIONS
 from .session import Feature
 
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/+[\w.]")
@@ -23,7 +24,6 @@ _KNOWS_THE_AGENT = frozenset(
     "__file__ __import__ cuda datetime faker frozenset getpass glob hash id multiprocessing open os pathlib platform "
     "psutil random secrets set shutil socket subprocess sys tempfile time uuid".split()
 )
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class PartedFiles(Feature):
@@ -127,7 +127,7 @@ class _WordsOfFile:
     def _read(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
             words = _words_in(statement)
-            if isinstance(statement, _DEFINITIONS):
+            if isinstance(statement, DEFINITIONS):
                 self._rests_on[statement.name] |= words
                 for decorator in statement.decorator_list:
                     self._note_parameters(statement.name, decorator)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .plans import digest_of
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MAKES_ANY_NAME = re.compile(r"\b(globals|locals|vars)\(\)|(?<!\.)\b(setattr|exec)\(")
 
 
@@ -49,7 +49,7 @@ class FileOfTests:
             statements = list(_statements(body))
             simple = [node for node in statements if not hasattr(node, "body") and not _is_an_import(node)]
             found += [node for node in simple if re.search("(?i)skip|pytestmark", self._text_of(node))]
-            own = [node for node in statements if isinstance(node, _DEFINITIONS) and _binds(node, scope)]
+            own = [node for node in statements if isinstance(node, DEFINITIONS) and _binds(node, scope)]
             found += [decorator for node in own for decorator in node.decorator_list]
             body = [inner for node in own for inner in node.body]
         # A formatter changes nothing that is left.
@@ -72,7 +72,7 @@ def _statements(body: list[ast.stmt]) -> Iterator[ast.AST]:
         node = pending.pop()
         if isinstance(node, ast.stmt):
             yield node
-        if not isinstance(node, (*_DEFINITIONS, ast.expr)):
+        if not isinstance(node, (*DEFINITIONS, ast.expr)):
             pending += reversed(list(ast.iter_child_nodes(node)))
 
 
@@ -81,7 +81,7 @@ def _is_an_import(node: ast.AST) -> bool:
 
 
 def _binds(node: ast.AST, name: str) -> bool:
-    if isinstance(node, _DEFINITIONS):
+    if isinstance(node, DEFINITIONS):
         return bool(re.fullmatch(rf"{node.name}(_\d.*)?", name))
     if isinstance(node, ast.ImportFrom):
         return any(name == (each.asname or each.name) for each in node.names)
