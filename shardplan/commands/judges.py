@@ -24,6 +24,7 @@ SETTING = "harmless_hooks"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_BYTES = 4 << 20
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_MARK = re.compile(r"(\w+\.)?mark\.")
 _ENDS_A_SESSION = re.compile(r"pytest_(sessionfinish|terminal_summary|unconfigure|runtestloop|testnodedown)\b")
 _LISTS_PLUGINS = re.compile(r"""(?s)\bpytest_plugins\b[^=\n]*=\s*([\[(].*?[\])]|["'][^\n]*)""")
 _MAY_BE_A_PLUGIN = re.compile(r"def pytest_|pytest_plugins|\bfixture\b.*\n\s*(async )?def |syrupy")
@@ -405,10 +406,15 @@ def _with_inner_statements(body: list[ast.stmt], *, into_functions: bool) -> lis
     return found
 
 
+def _decorators_of(function: _Function) -> str:
+    """A mark's arguments are a test's data, and may be any text."""
+    return " ".join(text for text in map(ast.unparse, function.decorator_list) if not _MARK.match(text))
+
+
 def _endings(source: Source) -> Iterator[tuple[str, list[ast.AST]]]:
     """The code that runs when a session ends, by the name that it goes by."""
     for function in source.functions:
-        decorators = " ".join(map(ast.unparse, function.decorator_list))
+        decorators = _decorators_of(function)
         hook_names = [function.name, *re.findall(r"specname='(\w+)'", decorators)]
         if any(map(_ENDS_A_SESSION.fullmatch, hook_names)):
             yield function.name, list(function.body)
@@ -447,7 +453,7 @@ def _asks_for_the_result(function: _Function) -> bool:
 
 def _goes_by_totals(source: Source, root: Path, function: _Function, tallies: set[str]) -> Judge | None:
     """For a fixture, and for a hook that runs with each test."""
-    decorators = " ".join(map(ast.unparse, function.decorator_list))
+    decorators = _decorators_of(function)
     is_a_hook = function.name.startswith("pytest_runtest")
     if not is_a_hook and "fixture" not in decorators:
         return None

@@ -42,7 +42,7 @@ def why_whole(project):
         f"from helpers import sweep\n{FINISH}sweep()",
         "def pytest_terminal_summary(terminalreporter):\n    terminalreporter.write(f\"{len(terminalreporter.stats.get('passed', []))}\")",
         "def pytest_unconfigure(config): config.server.stop()",
-        "@pytest.mark.parametrize('hook', ['pytest_unconfigure'])\ndef test_it(hook): assert hook",
+        "@pytest.mark.parametrize('hook', ['pytest_unconfigure', 'atexit.register'])\ndef test_it(hook): assert hook",
         "import atexit, shutil\natexit.register(shutil.rmtree, 'scratch')",
         "def pytest_collection_finish(session): session.items[:] = session.items[:2]",
         f"{FIXTURE}server = start(); yield server; assert server.save_and_exit() == 0",
