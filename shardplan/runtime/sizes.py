@@ -6,6 +6,8 @@ A skip becomes a failure in pytest's own reports too, so that no report of this 
 from __future__ import annotations
 
 import inspect
+import mmap
+import os
 import sys
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
@@ -36,6 +38,8 @@ from .selection import Part
 from .session import Feature, Session
 
 _MOST_NAMED = 5
+_LONGEST_REASON = 500
+_IN_A_CHILD = "Skipped in a forked child"
 _file_of_tests = cache(FileOfTests)
 
 
@@ -59,6 +63,43 @@ class SkippedFiles(Feature):
     def add_to_manifest(self, manifest: dict[str, Any]) -> None:
         if self._files and not manifest["gpus"]:
             manifest["skipped_files"] = sorted(self._files)
+
+
+class ForkedSkips(Feature):
+    """vLLM runs a test in a forked child, which exits with 0 when it skips. This reports the skip, and not a pass.
+
+    Full-size jobs do so too, or no run could show that the test skips at every size.
+    """
+
+    @staticmethod
+    def is_needed(session: Session) -> bool:
+        return not session.job.combines and bool(session.job.plan.get("smaller"))
+
+    def start(self) -> None:
+        self._reason = mmap.mmap(-1, _LONGEST_REASON)  # Children share this memory.
+        os.register_at_fork(after_in_child=self._listen_for_skips)
+
+    def _listen_for_skips(self) -> None:
+        skipped: Any = pytest.skip.Exception
+        original = skipped.__init__
+
+        def noting_the_reason(error: Any, *arguments: Any, **options: Any) -> None:
+            original(error, *arguments, **options)
+            self._write(f"{_IN_A_CHILD}: {error.msg}")
+
+        skipped.__init__ = noting_the_reason
+
+    def _write(self, reason: str) -> None:
+        self._reason[:] = reason.encode(errors="replace")[:_LONGEST_REASON].ljust(_LONGEST_REASON)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        reason = self._reason[:].decode(errors="replace").strip("\0 ")
+        self._write("")
+        if reason and report.passed and report.when == "call":
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, reason)
 
 
 class SmallerJob(Feature):
@@ -134,6 +175,8 @@ class SmallerJob(Feature):
         why = f"{report.nodeid} was skipped {self._here}{reason}, and {doubt}. {self._remedy}"
         if report.when == "collect":
             why += " A file that skips itself shows in a JUnit report, and not in pytest's own output."
+        if _IN_A_CHILD in reason:
+            why += " Outside these jobs such a skip shows as a pass, so make it a `skipif` mark first."
         report.outcome = "failed"
         report.longrepr = f"shardplan: {why}"
         self.job.fail(why)

@@ -13,6 +13,18 @@ HEADING = "import os, pytest\nGPUS = int(os.environ['GPUS'])\ndef test_fine(): p
 SKIPS = "def test_it():\n    if GPUS < 4: pytest.skip('few')\n"
 IS_MARKED = "@pytest.mark.skipif(GPUS < 4, reason='few')\ndef test_it(): pass\n"
 ALWAYS_SKIPS = "@pytest.mark.skip\n@pytest.mark.parametrize('n', ['a b', 2])\ndef test_off(n): pass\n"
+IN_A_CHILD = """
+def forked(test):
+    def wrapper():
+        if os.fork() == 0:
+            try: test()
+            finally: os._exit(0)
+        os.wait()
+    return wrapper
+@forked
+def test_forks(): pass
+@forked
+"""
 SKIPS_ITS_FILE = "if GPUS < 4: pytest.skip('few', allow_module_level=True)\n"
 FEWER_CASES = "@pytest.mark.parametrize('n', range(GPUS))\ndef test_it(n): pass\n"
 OTHER_CASES = "@pytest.mark.parametrize('n', [GPUS])\ndef test_it(n): pass\n"
@@ -57,6 +69,8 @@ def assert_red(done, *words):
         (ALWAYS_SKIPS, CUT, "::test_off"),
         (SKIPS_ITS_FILE, CUT, ""),
         (SKIPS, ["pytest -p xdist -n 2 t"], "::test_it"),
+        (IN_A_CHILD + SKIPS, WHOLE, "::test_it"),
+        (IN_A_CHILD + SKIPS, ["pytest -p xdist -n 2 t --junitxml=job.xml"], "::test_it"),
     ],
 )
 def test_with_only_times_any_skip_fails(project, code, commands, name):
@@ -113,7 +127,13 @@ def run_build(project, jobs, number):
 
 @pytest.mark.parametrize(
     ("before", "after", "passes"),
-    [("", ALWAYS_SKIPS, True), ("@pytest.mark.skip\n" + IS_MARKED, IS_MARKED, False), ("", FEWER_CASES, False)],
+    [
+        ("", ALWAYS_SKIPS, True),
+        ("@pytest.mark.skip\n" + IS_MARKED, IS_MARKED, False),
+        ("", FEWER_CASES, False),
+        ("", IN_A_CHILD + SKIPS.replace("< 4", "< 8"), True),
+        ("", IN_A_CHILD + SKIPS, False),
+    ],
 )
 def test_one_build_on_a_full_size_job_renews_what_is_known_of_a_file(project, before, after, passes):
     suite(project, before)
