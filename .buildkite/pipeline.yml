@@ -6,4 +6,4 @@ steps:
           pipeline: .buildkite/tests.yml
           step: tests
           timings: .buildkite/timings.csv
-          budget: 3m
+          budget: 8m

@@ -22,7 +22,7 @@ from shardplan.history import CommandTimes, MeasuredBuild
 from shardplan.model import SEPARATOR, Command, is_within_a_file
 from shardplan.plan.cutting import EVEN_ENOUGH
 from shardplan.plan.forecast import ASSUMED_FIXED_FRACTION, WallModel
-from shardplan.plan.packing import Assignment
+from shardplan.plan.packing import Assignment, choose
 from shardplan.plan.size_notes import notes_on_sizes
 from shardplan.plan.step_plan import THIN_BELOW_SAMPLES, Status, StepPlan, Unit
 from shardplan.plan.suite import Suite
@@ -158,7 +158,18 @@ def what_binds(plan: StepPlan) -> str:
         return f"--max-shards {plan.goal.max_shards} binds: {misses}"
     if binds == "rules":
         return f"the rules in the settings bind: {misses}"
+    if plan.goal.count_setup and not plan.forecast.slow_setup_s and _fits_without_setup(plan):
+        return (
+            "the tests fit, but set-up is not known, so the chance allows for cold starts of minutes. "
+            "Measure it with `shardplan fetch`, or set `budget_includes_setup: false`"
+        )
     return f"times vary too much for any count: at best, {misses}"
+
+
+def _fits_without_setup(plan: StepPlan) -> bool:
+    if plan.problem is None or plan.count_only:
+        return False
+    return choose(plan.problem, replace(plan.goal, count_setup=False)).fits
 
 
 def _misses(plan: StepPlan, assignment: Assignment, *, brief: bool = False) -> str:

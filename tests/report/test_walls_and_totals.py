@@ -52,6 +52,16 @@ def test_a_time_out_since_the_last_pass_counts(project):
     assert project.plan("--budget", "20m", *timings, status=1)["chance"] == 0
 
 
+def test_a_miss_that_only_an_assumed_cold_start_causes_says_so(project):
+    minutes = {f"pytest t{number}.py": 2 for number in range(10)}
+    project.pipeline(*minutes)
+    timings = ("--timings", project.timings(minutes, setup=0))
+    assert "set-up is not known" in project.plan("--budget", "4m", *timings, status=1)["reason"]
+    assert "vary too much" in project.plan("--budget", "122s", "--margin", 0, *timings, status=1)["reason"]
+    project.write(".buildkite/shardplan.yml", "budget_includes_setup: false\n")
+    assert project.plan("--budget", "4m", *timings)["chance"] >= 0.9
+
+
 def test_a_lone_command_takes_the_wall_as_its_time(project):
     project.pipeline("pytest t")
     plan = project.plan("--budget", "30m", *walls(project, {"Tests": 40}), status=1)
