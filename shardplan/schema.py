@@ -59,6 +59,8 @@ def first_fault(error: ValidationError) -> tuple[list[int | str], str]:
     # pydantic puts the name of a union's member among the keys.
     keys = [key for key in fault["loc"] if not str(key).startswith(("function-", "constrained-"))]
     message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "dict_type":
+        message = "should be a mapping, with a `KEY: VALUE` for each entry"
     if where := ".".join(map(str, keys)):
         message = f"{where}: {message}"
     cause = fault.get("ctx", {}).get("error")

@@ -5,6 +5,7 @@ the step can be read back even where all its jobs are smaller and their comments
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -25,6 +26,8 @@ from shardplan.yamltree import Node
 _OF_THE_MACHINE = frozenset(
     "agents plugins env image cache secrets gpu priority retry concurrency concurrency_group concurrency_method".split()
 )
+_LISTS_OF_VARIABLES = frozenset({"environment", "env", "envFrom"})
+_COUNTS_GPUS = re.compile(r"gpus|[\w.]+/gpu")
 
 KeyPath = tuple[str, ...]
 Values = dict[KeyPath, Any]  # None stands for a key that is absent.
@@ -78,11 +81,33 @@ def why_not_asked_for(step: Step, fields: Fields, gpus: int) -> str:
             return f"names the plugin {plugin.name}, which the step lacks; spell it as the step does"
         if {"command", "args"} & plugin.options.keys():
             return f"sets the command of {plugin.name}; keep the options that ask for GPUs"
+        if any(_LISTS_OF_VARIABLES.intersection(path) for path, _ in _leaves(plugin.options)):
+            return f"would replace the variables that {plugin.name} passes in; put them under the size's own `env`"
+    if not isinstance(wanted.get("agents", {}), dict | list):
+        return "gives `agents` no tag; write it as `{queue: NAME}`"
     if names := sorted(wanted.keys() - _OF_THE_MACHINE - vllm.OWN_KEYS):
         return f"sets `{names[0]}`, which does not choose a job's machine; give such keys as `agents` or `plugins`"
     if all(value_at(fields, path) == value for path, value in _changes({}, wanted)):
         return "asks for just what the step does; give the keys that make a job smaller"
-    return vllm.why_not_a_size(step, fields, wanted, gpus)
+    return _why_other_gpus(step, fields, gpus) or vllm.why_not_a_size(step, fields, wanted, gpus)
+
+
+def _why_other_gpus(step: Step, fields: Fields, gpus: int) -> str:
+    """A plugin may ask for GPUs in several places, as a pod does in its requests and its limits."""
+    smaller = with_values(fields, values_of_size(step, fields, gpus))
+    for plugin in field.plugins_in(smaller.get("plugins")):
+        for path, value in _leaves(plugin.options):
+            if path and _COUNTS_GPUS.fullmatch(path[-1]) and str(value).isdecimal() and int(value) not in (0, gpus):
+                return f"leaves {plugin.name} with `{'.'.join(path)}: {value}`; set that to {gpus}"
+    return ""
+
+
+def _leaves(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if not data or not isinstance(data, Mapping | list):
+        yield path, data
+        return
+    for name, value in data.items() if isinstance(data, Mapping) else enumerate(data):
+        yield from _leaves(value, (*path, str(name)))
 
 
 def _changes(present: Any, wanted: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -146,12 +146,38 @@ def test_the_full_size_queue_can_be_changed_in_place(project):
         ({"agent": {"queue": "gpu-2"}}, "sets `agent`, which does not choose"),
         ({"num_devices": 2}, "only vLLM's generator knows"),
         ({"plugins": [{"docker#v6": {"gpus": 2}}]}, "which the step lacks"),
+        ({"agents": "gpu-2"}, "gives `agents` no tag"),
     ],
 )
 def test_a_size_that_would_not_work_is_refused(project, size, why):
     step_of(project, MINUTES, {"a.py": 2}, sizes={2: size})
     original = project.read()
     assert why in balance(project, *BUDGET, "--write", status=None)["reason"] and project.read() == original
+
+
+def pod(**container):
+    return {"podSpec": {"containers": [container]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "size", "why"),
+    [
+        ("docker#v5.12.0", {"gpus": "4"}, {"gpu": 2}, "with `gpus: 4`; set that to 2"),
+        ("docker#v5.12.0", {"gpus": "4"}, {"gpus": 1}, "with `gpus: 1`"),
+        ("docker#v5.12.0", {"environment": ["TOKEN"]}, {"environment": ["TP=2"]}, "would replace the variables"),
+        ("kubernetes", pod(env=[{"name": "TOKEN"}]), pod(env=[{"name": "TP"}]), "would replace the variables"),
+        (
+            "kubernetes",
+            pod(resources={"requests": {"nvidia.com/gpu": 4}, "limits": {"nvidia.com/gpu": 4}}),
+            pod(resources={"limits": {"nvidia.com/gpu": 2}}),
+            "requests.nvidia.com/gpu: 4",
+        ),
+    ],
+)
+def test_a_size_that_would_break_a_plugin_is_refused(project, name, own, size, why):
+    step_of(project, MINUTES, {"a.py": 2}, sizes={2: {"plugins": [{name: size}]}}, fields={"plugins": [{name: own}]})
+    plan = balance(project, *BUDGET, "--write", status=None)
+    assert plan["status"] == "refused" and why in plan["reason"]
 
 
 @pytest.mark.parametrize(
