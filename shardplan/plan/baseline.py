@@ -141,7 +141,8 @@ def gain_over_the_baseline(family: Sequence[StepPlan]) -> str | None:
             walls = f"a slow wall of {show_time(ours.tail_wall_s)} against {show_time(theirs.tail_wall_s)}"
             return f"{whose}{chances}, and {walls}"
     if our_minutes < their_minutes * (1 - _SAME_COST):
-        return f"it costs {1 - our_minutes / their_minutes:.0%} less"
+        who = "with its mirrors, the step" if len(family) > 1 else "it"
+        return f"{who} costs {1 - our_minutes / their_minutes:.0%} less"
     return None
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from shardplan.config import matches_path
 from shardplan.history import Cases, Evidence
 from shardplan.model import Command, Step, enclosing, file_of, is_within_a_file
-from shardplan.plan.forecast import Floats, Observed
+from shardplan.plan.forecast import Floats, Indexes, Observed
 from shardplan.plan.parts import Parts
 from shardplan.plan.rules import names_of
 from shardplan.plan.step_plan import Unit
@@ -119,11 +119,22 @@ def observed_by_size(step: Step, evidence: Evidence, units: Sequence[Unit], obse
 
 
 def _each_at_its_slowest(by_size: dict[int, Observed]) -> dict[int, Observed]:
-    """Where shards share work, a unit may run on any job that it fits."""
-    tables = np.array([observed.seconds for observed in by_size.values()])
-    means = np.nansum(tables, axis=1) / np.maximum((~np.isnan(tables)).sum(axis=1), 1)
-    slowest = np.take_along_axis(tables, means.argmax(axis=0)[None, None, :], axis=0)[0]
+    """Where shards share work, a unit may run on any job that it fits.
+
+    More GPUs seldom slow a test, so a larger size's times count only where they are both newer and longer.
+    """
+    slowest, *larger = (by_size[gpus].seconds for gpus in sorted(by_size))
+    for seconds in larger:
+        (build, last_s), (own_build, own_last_s) = _newest(slowest), _newest(seconds)
+        slowest = np.where((own_build > build) & (own_last_s > last_s), seconds, slowest)
     return {gpus: replace(observed, seconds=slowest) for gpus, observed in by_size.items()}
+
+
+def _newest(seconds: Floats) -> tuple[Indexes, Floats]:
+    """The build of each unit's last sample, and that sample."""
+    builds = np.arange(len(seconds))[:, None]
+    newest = np.where(np.isnan(seconds), -1, builds).max(axis=0, initial=-1)
+    return newest, np.where(builds == newest, seconds, 0).sum(axis=0)
 
 
 def fields_for_smaller_jobs(command: Command, cases: Mapping[str, Cases], files: set[str] | None) -> dict[str, Any]:

@@ -146,6 +146,17 @@ def test_a_size_that_has_run_has_its_own_times_and_set_up(project):
     assert plan["gpu_minutes"] == pytest.approx(4 * 12.5 + 2 * 16, rel=0.01)
 
 
+@pytest.mark.parametrize(("later_at_full_size", "minutes"), [(None, 6), (3, 6), (9, 9)])
+def test_shared_work_takes_a_larger_sizes_time_only_if_that_is_newer_and_longer(project, later_at_full_size, minutes):
+    step_of(project, {"a.py": 12, "b.py": 12}, {"a.py": 2})
+    add_builds_on_the_small_queue(project, minutes=6, setup_s=30)
+    if later_at_full_size:
+        rows = [f"tests,{build},test,pytest a.py,{later_at_full_size * 60},gpu-4\n" for build in range(19, 29)]
+        project.write("timings.csv", (project.read("timings.csv") + "".join(rows)).encode())
+    plan = balance(project, "--budget", "14m", "--share")
+    assert [round(shard["test_s"] / 60) for shard in plan["shards"]] == [12, minutes]
+
+
 def test_a_file_that_is_slower_on_a_smaller_job_is_no_warm_up(project):
     project.pipeline("pytest t", agents={"queue": "gpu-4"})
     settings(project, {"test_a.py": 2})
