@@ -37,6 +37,7 @@ class Shown(NamedTuple):
     names: set[str]  # Its tests, however they ended, or else the file itself.
     skipped: set[str]
     is_finished: bool
+    is_a_report: bool  # No run of the command itself, so it may have chosen other tests.
 
 
 class Matcher:
@@ -280,7 +281,8 @@ class _Collector:
             for name in ran | self._skipped[build].keys():
                 by_file[file_of(name)].add(name)
             for file, names in by_file.items():
-                found[file].append(Shown(build, names, names - ran, file not in unfinished))
+                is_a_report = build not in times.own_builds
+                found[file].append(Shown(build, names, names - ran, file not in unfinished, is_a_report))
         found.pop(WHOLE_COMMAND, None)
         return dict(found)
 

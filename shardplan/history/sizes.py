@@ -1,7 +1,7 @@
 """What a step's records say of each size of job: what ran on it, and which tests a full-size job has and skips."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -86,8 +86,8 @@ def by_size(step: Step, builds: Builds) -> BySize:
 
 
 def _cases_by_command(step: Step, builds: Builds) -> dict[Command, dict[str, Cases]]:
-    """A record that names no step may be from a laptop, where every GPU test skips, so it shows nothing here."""
-    own = [job for job in builds.jobs if job.step and job.source != MEDIANS]
+    """A record that may be from a laptop, where every GPU test skips, shows nothing here."""
+    own = [job for job in builds.jobs if job.step and job.gpus != 0 and job.source != MEDIANS]
     with_smaller_jobs = {job.build for job in own if gpus_if_smaller(step, job)}
     full_size = []
     for job in own:
@@ -108,7 +108,9 @@ def _cases_by_command(step: Step, builds: Builds) -> dict[Command, dict[str, Cas
             if may_part(step.settings, command.folder, file, is_agreed=bool(step.parts_files_over_s)):
                 # A build shows all of such a file only if no part of it was on another job.
                 shown = [each._replace(is_finished=each.is_finished and each in on_all[file]) for each in shown]
-            build, own_cases = _cases_of(file, shown)
+            # Only a report can show that a filter now leaves a test out.
+            is_filtered = any(call.filtered for call in command.calls)
+            build, own_cases = _cases_of(file, shown if is_filtered else list(_with_what_reports_left_out(shown)))
             if build is not None:
                 # Once a test has run, it is no longer one that skips at every size.
                 since = [each for each in (*shown, *on_smaller_jobs.get(file, [])) if each.build > build]
@@ -117,6 +119,19 @@ def _cases_by_command(step: Step, builds: Builds) -> dict[Command, dict[str, Cas
             cases.setdefault(file, own_cases)
         found[command] = cases
     return found
+
+
+def _with_what_reports_left_out(builds: Iterable[Shown]) -> Iterator[Shown]:
+    """A report may be of a few tests, as with `-k`, so a function that it lacks keeps its earlier cases."""
+    earlier: set[str] = set()
+    for shown in builds:
+        functions = set(map(function_in, filter(is_within_a_file, shown.names)))
+        if shown.is_a_report and functions:
+            left_out = {name for name in earlier if function_in(name) not in functions}
+            shown = shown._replace(names=shown.names | left_out)
+        if shown.is_finished and functions:
+            earlier = set(filter(is_within_a_file, shown.names))
+        yield shown
 
 
 def _names_that_ran(file: str, builds: Iterable[Shown]) -> set[str]:

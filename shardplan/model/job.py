@@ -50,7 +50,7 @@ class Job:
     shards: int | None = None
     combination: str = ""  # Of its step's matrix, as `combination_name` spells it.
     queue: str = ""
-    gpus: int | None = None  # Set where the job was smaller than its step.
+    gpus: int | None = None  # Set where the job was smaller than its step. It is 0 where it may have had none.
     agent: str = ""  # The agent's host, or else its name.
     state: State = "passed"
     retried: bool = False  # A later attempt replaced this one.

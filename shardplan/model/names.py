@@ -13,6 +13,7 @@ COUNT = "BUILDKITE_PARALLEL_JOB_COUNT"
 STEP_KEY = "BUILDKITE_STEP_KEY"
 
 STORE = "SHARDPLAN_SHARE"  # Where shards that share work keep their claims. It may hold a password.
+LOCAL_RUN = "shardplan run --step "  # With the step's key, it opens the log of a shard that ran on this machine.
 # What tells one build's claims from another's, and a retry from the attempt before it.
 JOB_IDENTITY = ("BUILDKITE_BUILD_ID", "BUILDKITE_STEP_ID", "BUILDKITE_RETRY_COUNT", "BUILDKITE_JOB_ID")
 

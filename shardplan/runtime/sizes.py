@@ -122,8 +122,8 @@ class SmallerJob(Feature):
         self._here = f"on this {self._gpus}-GPU job"
         setting = f"`steps.{self.job.plan['step']}.needs_gpus`"
         self._remedy = (
-            f"If it needs more GPUs, correct {setting}. If it is the same at full size, import a full-size run of "
-            "this code. Then run `shardplan balance --write`."
+            f"If it needs more GPUs, correct {setting}. If it is the same at full size, import a whole full-size "
+            "run of this code. Then run `shardplan balance --write`."
         )
 
     def before_pick(self, part: Part) -> None:

@@ -66,7 +66,8 @@ def _shard_result(run: StepRun, index: int) -> ShardResult:
     if not attempts:
         return result
     last = attempts[-1]
-    sizes = [file.gpus for file in last.files] + [last.job.gpus if last.job else None]
+    # A mirror's log names its step's size. Only its files know that it keeps its own hardware.
+    sizes = [file.gpus for file in last.files] or [last.job.gpus if last.job else None]
     result.gpus = next(filter(None, sizes), None)
     for session in last.sessions:
         begun = sum(test.outcome != "not run" for test in session.tests.values())

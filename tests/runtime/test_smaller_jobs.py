@@ -1,8 +1,10 @@
 """No test is lost to a smaller job. Real pytest runs in the written jobs, with a stand-in count of GPUs."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,8 +44,8 @@ def suite(project, small, commands=CUT, big="", **more):
     settings(project, {"test_small.py": 2}, **more)
 
 
-def import_a_run(project, *options, gpus=4):
-    command = [sys.executable, "-m", "pytest", "t", "--junitxml=report.xml"]
+def import_a_run(project, *options, gpus=4, only=""):
+    command = [sys.executable, "-m", "pytest", "t", "--junitxml=report.xml", "-k", only]
     subprocess.run(command, env=with_our_python(GPUS=gpus, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1), capture_output=True)
     project.run("import", "report.xml", *options)
 
@@ -222,6 +224,57 @@ def test_a_report_that_names_no_step_excuses_no_skip(project):
     assert_red(run_job(project, written(project)[0]), "::test_it")
 
 
+@pytest.mark.parametrize("commands", [WHOLE, CUT])
+@pytest.mark.parametrize("what", ["", "shard-*.log", "manifests"])
+def test_a_local_run_excuses_a_skip_only_if_its_step_is_named(project, monkeypatch, commands, what):
+    suite(project, IS_MARKED, commands)
+    settings(project, {"test_big.py": 2})
+    written(project)
+    for name, value in with_our_python(GPUS=0, CUDA_VISIBLE_DEVICES="", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1).items():
+        monkeypatch.setenv(name, value)
+    folder = Path(project.json("run", "--step", "tests", "--all")["logs"])
+    files = sorted(folder.glob(what)) if what else [folder]
+    settings(project, {"test_small.py": 2})
+    assert "--step" not in project.run("import", *files).output
+    assert_red(run_job(project, written(project)[0]), "::test_it")
+    shutil.rmtree("timing_data")
+    project.run("import", project.timings({"t/test_small.py": 12, "t/test_big.py": 12}, step=""))
+    project.run("import", *files, "--step", "tests")
+    assert run_job(project, written(project)[0]).returncode == 0
+
+
+def test_a_report_of_a_few_tests_hides_no_other(project):
+    suite(project, FEWER_CASES + "def test_gone(): pass\n")
+    import_a_run(project, "--step", "tests")
+    project.write("t/test_small.py", HEADING + FEWER_CASES)
+    import_a_run(project, "--step", "tests", only="test_fine")
+    small, _ = written(project)
+    assert_red(run_job(project, small), "::test_it had cases")
+    assert run_job(project, small, GPUS=4).returncode == 0
+
+
+def test_a_log_that_may_be_a_mirrors_excuses_no_skip(project):
+    suite(project, IS_MARKED, WHOLE)
+    project.pipeline(*WHOLE, num_devices=4, working_dir="/vllm-workspace", mirror={"amd": {"device": "mi300_4"}})
+    settings(project, {"test_small.py": 2}, sizes={2: {"num_devices": 2}})
+
+    def log_of(job, **env):
+        lines = run_job(project, job | {"agents": {"queue": "gpu-0"}}, **env).stdout.splitlines()
+        stamped = [f"[2026-01-01T00:00:00.{at:03}Z] {line}\n" for at, line in enumerate(lines)]
+        return project.write("job.log", "".join(stamped).encode())
+
+    assert "may be of amd-tests" in project.run("import", log_of(project.step() | {"key": "amd-tests"})).output
+    project.run("balance", "--shards", 2, "--write")
+    (small,) = [job for job in jobs_of(project) if job["num_devices"] == 2]
+    log = log_of(small, SHARDPLAN_MIRROR=1, BUILDKITE_BUILD_NUMBER=7, BUILDKITE_STEP_KEY=f"amd-{small['key']}")
+    project.run("import", log)
+    assert "amd-tests" in [step["key"] for step in project.json("history")["steps"]]
+    audit = project.json("audit", log, status=None)["steps"][0]
+    assert {shard["gpus"] for shard in audit["shards"]} == {None}
+    project.run("balance", "--shards", 2, "--write")
+    assert_red(run_job(project, small | {"agents": {"queue": "gpu-2"}}), "::test_it")
+
+
 def test_a_new_file_goes_to_a_full_size_job_and_may_skip_on_the_other(project):
     suite(project, "")
     jobs = written(project)
@@ -244,7 +297,7 @@ def test_a_script_may_select_its_cases_in_several_sessions_but_hide_none(project
     project.run("import", project.timings({"bash run.sh": 12}))
     settings(project, {"bash run.sh": 2}, inside=["bash run.sh"])
     assert run_job(project, written(project)[0], GPUS=4, SHARDPLAN_MIRROR=1).returncode == 0  # As if full-size.
-    project.run("import", "shardplan-manifests")
+    project.run("import", "shardplan-manifests", "--step", "tests")
     small, _ = written(project)
     assert run_job(project, small, GPUS=4).returncode == 0
     assert_red(run_job(project, small), "t/test_small.py::test_it had cases")

@@ -18,11 +18,12 @@ from shardplan.history.logs.manifests import (
     read_manifest,
 )
 from shardplan.history.logs.parsing import commit_in, day_at
-from shardplan.history.logs.scan import is_log_reply, scan_log
-from shardplan.history.logs.scripts import step_of_log
-from shardplan.model import Job, Run, State
+from shardplan.history.logs.scan import ScannedLog, is_log_reply, scan_log
+from shardplan.history.logs.scripts import heirs_of, step_of_log
+from shardplan.model import LOCAL_RUN, Job, Run, State, step_key_of
 
 _BUILD_IN_FILE_NAME = re.compile(r"_build_(\d+)_")  # As Buildkite names a download.
+_LOCAL_RUN = re.compile(rf"\[.*?\] {LOCAL_RUN}(.+)")
 _CLAIMS_FILE_NAME = re.compile(r"-\d+-claims(-[\w-]+)?-\d+\.json$")
 
 
@@ -45,11 +46,11 @@ def jobs_of_log(file: TimingFile, context: Context) -> list[Job]:
     if log.first is None:
         raise no_timestamps(file)
     began = iso_time(log.first)
-    key = context.step or step_of_log(log, context.steps, context.settings)
+    key, had_its_gpus = _step_that_ran(log, file, context)
     numbered = _BUILD_IN_FILE_NAME.search(file.path.name)
     build = context.build or (numbered[1] if numbered else began)
 
-    job = Job(key, build, began, state=log.state, source="log")
+    job = Job(key, build, began, gpus=None if had_its_gpus else 0, state=log.state, source="log")
     seen = read_job_log(log, job, context.steps, context.settings)
     job = with_manifests(seen.job, seen.manifests)
     if job.state == "canceled" and not log.agents_state:
@@ -60,6 +61,24 @@ def jobs_of_log(file: TimingFile, context: Context) -> list[Job]:
     if not job.is_shared:  # There, the other shards may have claimed everything.
         context.warn(f"{file.name}: shows no test command, so only its wall time is kept")
     return [job]
+
+
+def _step_that_ran(log: ScannedLog, file: TimingFile, context: Context) -> tuple[str, bool]:
+    """Its key, and whether the job is known to have run on that step's own agents."""
+    if context.step:
+        return context.step, True
+    if local := _LOCAL_RUN.match(file.opening):
+        return local[1], False
+    # A manifest that lacks Buildkite's variables has only its plan's key, which a mirror shares.
+    named = next((step_key_of(manifest.step) for manifest in log.manifests if manifest.build), "")
+    key = step_of_log(log, context.steps, context.settings)
+    heirs = heirs_of(key, context.steps)
+    if named in heirs:
+        return named, True
+    if heirs and not named and not log.headers:
+        context.warn(f"{file.name}: is kept as a job of {key}, but may be of {heirs[0]}; pass --step KEY")
+        return key, False
+    return key, True
 
 
 def is_manifest(file: TimingFile) -> bool:
@@ -108,7 +127,8 @@ def jobs_of_claims_record(file: TimingFile, context: Context) -> list[Job]:
 
 
 def _job_that_wrote(written: Manifest | ClaimsRecord, build: str, context: Context) -> Job:
-    """As a job of a shared step."""
+    """As a job of a shared step. One outside Buildkite may have run on a laptop."""
+    had_its_gpus = written.build or context.step
     return Job(
         step=context.step or written.step,
         build=build,
@@ -116,7 +136,7 @@ def _job_that_wrote(written: Manifest | ClaimsRecord, build: str, context: Conte
         shards=written.count,
         combination=written.combination,
         queue=written.queue,
-        gpus=written.gpus,
+        gpus=written.gpus or (None if had_its_gpus else 0),
         shared_attempt=written.retry,
         commit=commit_in(written.commit),
         date=day_at(written.began),

@@ -18,11 +18,14 @@ _SESSIONS_COMPARED = 50
 def step_of_log(log: ScannedLog, steps: Sequence[Step], settings: Settings, likeliest: str = "") -> str:
     """The key of the one step that agrees with the log, or else `likeliest`."""
     key = log.named_job.step if log.named_job else _step_that_agrees(log, steps, settings)
-    # A step that inherits its commands prints what the other does, but for headers. Only the user can tell them apart.
-    heirs = [step.key for step in steps if step.inherits_commands and step.head.key == key]
-    if not key or (likeliest in heirs and not log.headers):
+    if not key or (likeliest in heirs_of(key, steps) and not log.headers):
         return likeliest
     return key
+
+
+def heirs_of(key: str, steps: Sequence[Step]) -> list[str]:
+    """The steps that inherit its commands. They print what it does, but for headers."""
+    return [step.key for step in steps if step.inherits_commands and step.head.key == key]
 
 
 def steps_of_log(log: ScannedLog, key: str, steps: Sequence[Step]) -> list[Step]:
