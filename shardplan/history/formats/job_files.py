@@ -23,7 +23,7 @@ from shardplan.history.logs.scripts import heirs_of, step_of_log
 from shardplan.model import LOCAL_RUN, Job, Run, State, step_key_of
 
 _BUILD_IN_FILE_NAME = re.compile(r"_build_(\d+)_")  # As Buildkite names a download.
-_LOCAL_RUN = re.compile(rf"\[.*?\] {LOCAL_RUN}(.+)")
+_LOCAL_RUN = re.compile(rf"\[.*?\] {LOCAL_RUN}(\S+)")
 _CLAIMS_FILE_NAME = re.compile(r"-\d+-claims(-[\w-]+)?-\d+\.json$")
 
 
