@@ -104,12 +104,12 @@ def _cases_by_command(step: Step, builds: Builds) -> dict[Command, dict[str, Cas
     for command in step.tests:
         at_full_size, on_smaller_jobs, on_all = (matcher.shown_of(command) for matcher in matchers)
         cases = {file: _cases_of(file, shown)[1] for file, shown in on_smaller_jobs.items()}
+        is_filtered = any(call.filtered for call in command.calls)
         for file, shown in at_full_size.items():
             if may_part(step.settings, command.folder, file, is_agreed=bool(step.parts_files_over_s)):
                 # A build shows all of such a file only if no part of it was on another job.
                 shown = [each._replace(is_finished=each.is_finished and each in on_all[file]) for each in shown]
-            # Only a report can show that a filter now leaves a test out.
-            is_filtered = any(call.filtered for call in command.calls)
+            # Under a filter, a test that a report lacks may be one that the command now leaves out.
             build, own_cases = _cases_of(file, shown if is_filtered else list(_with_what_reports_left_out(shown)))
             if build is not None:
                 # Once a test has run, it is no longer one that skips at every size.

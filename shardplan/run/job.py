@@ -20,7 +20,7 @@ from typing import Literal
 import psutil
 
 from shardplan.history import MARKER_START, plain
-from shardplan.model import LOCAL_RUN, STEP_KEY, step_key_of
+from shardplan.model import LOCAL_RUN, STEP_KEY
 from shardplan.pipeline import LocalJob, command_headers
 from shardplan.quantities import show_time
 from shardplan.run.processes import Signals, as_a_shell_reports, shell_for
@@ -104,7 +104,7 @@ class RunningJob:
         self._output = select.poll()
         self._output.register(source, select.POLLIN)
         with self.log.open("wb", buffering=0) as self._file, os.fdopen(source, "rb"):
-            self._write_line(LOCAL_RUN + step_key_of(self._job.env[STEP_KEY]))
+            self._write_line(LOCAL_RUN + self._job.env[STEP_KEY])
             self._write_line("~~~ Running commands")
             self._start(slot, sink)
             self._copy_until(lambda: self._has_ended() or bool(signals.received))

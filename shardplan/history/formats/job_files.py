@@ -20,7 +20,7 @@ from shardplan.history.logs.manifests import (
 from shardplan.history.logs.parsing import commit_in, day_at
 from shardplan.history.logs.scan import ScannedLog, is_log_reply, scan_log
 from shardplan.history.logs.scripts import heirs_of, step_of_log
-from shardplan.model import LOCAL_RUN, Job, Run, State, step_key_of
+from shardplan.model import LOCAL_RUN, Job, Run, State
 
 _BUILD_IN_FILE_NAME = re.compile(r"_build_(\d+)_")  # As Buildkite names a download.
 _LOCAL_RUN = re.compile(rf"\[.*?\] {LOCAL_RUN}(\S+)")
@@ -70,7 +70,7 @@ def _step_that_ran(log: ScannedLog, file: TimingFile, context: Context) -> tuple
     if local := _LOCAL_RUN.match(file.opening):
         return local[1], False
     # A manifest that lacks Buildkite's variables has only its plan's key, which a mirror shares.
-    named = next((step_key_of(manifest.step) for manifest in log.manifests if manifest.build), "")
+    named = next((manifest.step for manifest in log.manifests if manifest.build), "")
     key = step_of_log(log, context.steps, context.settings)
     heirs = heirs_of(key, context.steps)
     if named in heirs:
