@@ -261,11 +261,14 @@ def test_a_log_that_may_be_a_mirrors_excuses_no_skip(project):
     def log_of(job, **env):
         lines = run_job(project, job | {"agents": {"queue": "gpu-0"}}, **env).stdout.splitlines()
         stamped = [f"[2026-01-01T00:00:00.{at:03}Z] {line}\n" for at, line in enumerate(lines)]
+        stamped.append("[2026-01-01T00:00:01.000Z] The command exited with status 0\n")
         return project.write("job.log", "".join(stamped).encode())
 
     assert "may be of amd-tests" in project.run("import", log_of(project.step() | {"key": "amd-tests"})).output
     project.run("balance", "--shards", 2, "--write")
     (small,) = [job for job in jobs_of(project) if job["num_devices"] == 2]
+    # A container may get none of Buildkite's variables.
+    project.run("import", log_of(small, SHARDPLAN_MIRROR=1, BUILDKITE_STEP_KEY=""), "--build", 6)
     log = log_of(small, SHARDPLAN_MIRROR=1, BUILDKITE_BUILD_NUMBER=7, BUILDKITE_STEP_KEY=f"amd-{small['key']}")
     project.run("import", log)
     assert "amd-tests" in [step["key"] for step in project.json("history")["steps"]]

@@ -74,11 +74,13 @@ def _placed(job: Job, log: ScannedLog, script: Script | None) -> Job:
         shards = script.count
     if not shards and log.named_job:
         shards = log.named_job.shards
+    # A mirror prints its step's size, so a manifest knows better.
+    gpus = log.manifests[0].gpus if log.manifests else log.gpus
     return replace(
         job,
         shard=shard,
         shards=shards,
-        gpus=log.gpus or job.gpus,
+        gpus=gpus or job.gpus,
         combination=log.combination or job.combination,
         commit=job.commit or log.commit,
         date=job.date or day_at(log.first),
