@@ -136,7 +136,7 @@ def test_every_format_reads_a_number_by_one_rule(project, written, seconds):
         ("job,wall_seconds\n\n", "bad:1: has a header and no rows"),
         ("unit,minutes\na.py,1\nb.py,\n", "bad:3: the row has no minutes"),
         ("unit,seconds\na.py,1\ncafé.py,2\n".encode("cp1252"), "bad:3: is not UTF-8 text. Save it as UTF-8"),
-        (gzip.compress(b"{}"), "is compressed"),
+        (gzip.compress(b"{}", mtime=0), "is compressed"),
         (ctrf("jest", [{"name": "a"}]), "is not CTRF (tests.0.duration"),
         ('{"exitcode": 0, "summary": {"passed": 1}}', "--json-report-summary"),
         ('{"$report_type": "SessionStart"}\n{"$report_ty', "bad:2: is cut off"),
